@@ -1,0 +1,7 @@
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(shardprof_common STATIC ${sources})
+target_include_directories(shardprof_common PUBLIC "${PROJECT_SOURCE_DIR}")
+target_include_directories(shardprof_common SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+target_link_libraries(shardprof_common PRIVATE Boost::headers nlohmann_json::nlohmann_json)

@@ -1,0 +1,82 @@
+#include "common/channel.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+#include "common/error.hpp"
+
+namespace shardprof {
+namespace {
+
+using Descriptors = std::array<int, 2>;
+
+/// One byte, with room for the descriptors. It points into itself, so it stays where it is made.
+struct Datagram {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(Descriptors))> control{};
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+};
+
+bool peer_has_gone() { return errno == EPIPE || errno == ECONNRESET; }
+
+}  // namespace
+
+std::pair<Channel, Channel> Channel::connected_pair() {
+  Descriptors ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw os_error("cannot create a socket pair");
+  }
+  return {Channel(UniqueFd(ends[0])), Channel(UniqueFd(ends[1]))};
+}
+
+bool Channel::send(const msg::Message& message, int attachment) const {
+  const Bytes encoded = msg::encode(message);
+  const Segment body = Segment::publish(encoded.size(), [&](std::span<std::byte> bytes) {
+    std::memcpy(bytes.data(), encoded.data(), encoded.size());
+  });
+  const Descriptors descriptors{body.fd(), attachment};
+  const std::size_t size = (attachment < 0 ? 1 : 2) * sizeof(int);
+
+  Datagram datagram;
+  cmsghdr* control = CMSG_FIRSTHDR(&datagram.header);
+  control->cmsg_level = SOL_SOCKET;
+  control->cmsg_type = SCM_RIGHTS;
+  control->cmsg_len = CMSG_LEN(size);
+  std::memcpy(CMSG_DATA(control), descriptors.data(), size);
+  datagram.header.msg_controllen = CMSG_SPACE(size);
+  while (::sendmsg(fd(), &datagram.header, MSG_NOSIGNAL) < 0) {
+    if (peer_has_gone()) return false;
+    if (errno != EINTR) throw os_error("cannot send to the other process");
+  }
+  return true;
+}
+
+std::optional<Packet> Channel::receive() const {
+  Datagram datagram;
+  ssize_t received = 0;
+  while ((received = ::recvmsg(fd(), &datagram.header, MSG_CMSG_CLOEXEC)) < 0) {
+    if (peer_has_gone()) return std::nullopt;
+    if (errno != EINTR) throw os_error("cannot receive from the other process");
+  }
+  if (received == 0) return std::nullopt;
+
+  Descriptors descriptors{-1, -1};
+  if (const cmsghdr* control = CMSG_FIRSTHDR(&datagram.header)) {
+    std::memcpy(descriptors.data(), CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
+  }
+  UniqueFd body(descriptors[0]);
+  UniqueFd attachment(descriptors[1]);
+  if ((datagram.header.msg_flags & MSG_CTRUNC) != 0) {
+    throw Error("too many open files to receive a message; raise `ulimit -n`");
+  }
+  const Mapping mapping = Segment::adopt(std::move(body)).map_read_only();
+  return Packet{msg::decode(mapping.bytes()), std::move(attachment)};
+}
+
+}  // namespace shardprof

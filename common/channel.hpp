@@ -1,0 +1,40 @@
+// Messages between two processes.
+//
+// Each message is published as a segment of its own. The socket carries one byte and descriptors:
+// the message's segment and at most one attachment. So it wakes the other side and reports its
+// death, while results and tensors of any size cross in shared memory.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "common/messages.hpp"
+#include "common/unique_fd.hpp"
+
+namespace shardprof {
+
+/// The descriptor on which a newly started worker finds its channel.
+constexpr int worker_channel_fd = 3;
+
+struct Packet {
+  msg::Message message;
+  UniqueFd attachment;
+};
+
+class Channel {
+ public:
+  static std::pair<Channel, Channel> connected_pair();
+  explicit Channel(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  /// False if the other side has gone.
+  bool send(const msg::Message& message, int attachment = -1) const;
+  /// Blocks; empty if the other side has gone.
+  std::optional<Packet> receive() const;
+
+  int fd() const { return socket_.get(); }
+
+ private:
+  UniqueFd socket_;
+};
+
+}  // namespace shardprof

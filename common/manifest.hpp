@@ -1,0 +1,31 @@
+// What is known of a model's layers without running them. docs/formats.md describes the file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/tensors.hpp"
+
+namespace shardprof {
+
+/// Weights that several layers hold: the name that each layer's file has for one, and its bytes.
+using SharedWeights = std::map<std::string, std::uint64_t>;
+
+struct LayerInfo {
+  std::string file;  // within the folder
+  std::string name;
+  std::vector<TensorSpec> inputs;  // tensors only; empty where the shapes are not known
+  std::vector<TensorSpec> outputs;
+  std::uint64_t weights_bytes = 0;
+  SharedWeights shared_weights;
+};
+
+struct Manifest {
+  std::string model_name;
+  std::string dtype;  // empty where it is not known
+  std::vector<LayerInfo> layers;
+};
+
+}  // namespace shardprof

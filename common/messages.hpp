@@ -1,0 +1,141 @@
+// What the orchestrator and its workers say to each other.
+//
+// The orchestrator sends a request and waits for its `Reply`, or for `Failed`; a worker never
+// speaks first. Both programs come from one build, so messages carry no version. Any aggregate of
+// numbers, strings, vectors, maps and optionals can be a message: add it to `Message`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/bundle.hpp"
+#include "common/child_state.hpp"
+#include "common/manifest.hpp"
+
+namespace shardprof::msg {
+
+struct Done {};
+
+struct Failed {
+  std::string cause;
+};
+
+// To the primed process
+
+struct Forked {
+  int pid = 0;
+};
+
+/// Attached: the socket that the new worker serves.
+struct Fork {
+  using Reply = Forked;
+};
+
+/// Asks for `wait_for_child`, which only the parent can call.
+struct Wait {
+  using Reply = ChildState;
+  int pid = 0;
+  Until until = Until::ended;
+};
+
+// To a worker
+
+/// The first request to every worker.
+struct Setup {
+  using Reply = Done;
+  int threads = 0;  // 0: LibTorch's default
+  std::vector<std::string> libraries;
+};
+
+struct Runtime {
+  std::string libtorch;
+  int threads = 0;
+  std::string device;  // as LibTorch spells it
+};
+
+/// Fails if the device is absent.
+struct DescribeRuntime {
+  using Reply = Runtime;
+  std::string device;
+};
+
+struct Identity {
+  std::string hash;
+  std::string dtype;  // empty unless asked for and some layer has floating-point weights
+};
+
+struct Identify {
+  using Reply = Identity;
+  std::vector<std::string> files;
+  bool find_dtype = false;
+};
+
+/// Attached: the segment.
+struct Published {
+  BundleLayout layout;
+};
+
+struct MakeInputs {
+  using Reply = Published;
+  std::vector<TensorSpec> specs;
+  std::int64_t batch_size = 0;
+};
+
+struct LayerFile {
+  int layer = 0;
+  std::string path;
+  SharedWeights shared_weights;
+};
+
+struct Loaded {
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t weights_bytes = 0;
+};
+
+/// Attached: the segment of the inputs.
+struct Load {
+  using Reply = Loaded;
+  std::vector<LayerFile> files;
+  std::string device;
+  BundleLayout inputs;
+};
+
+/// Attached, if asked for: the segment of the outputs.
+struct Passed {
+  double seconds = 0;
+  std::uint64_t footprint_bytes = 0;  // the most memory that this process alone has held
+  std::vector<TensorInfo> outputs;
+  std::optional<BundleLayout> published;
+};
+
+struct Pass {
+  using Reply = Passed;
+  bool timed = false;
+  bool publish = false;
+};
+
+struct SplitDone {
+  Manifest manifest;
+};
+
+struct Split {
+  using Reply = SplitDone;
+  std::string model;
+  std::string folder;
+  std::vector<TensorSpec> inputs;  // empty: what the exporter recorded in the model, if anything
+  std::vector<std::string> at;     // likewise
+};
+
+using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
+                             Runtime, Identify, Identity, MakeInputs, Published, Load, Loaded, Pass,
+                             Passed, Split, SplitDone>;
+
+Bytes encode(const Message& message);
+/// Throws `Error` on anything that `encode` did not write.
+Message decode(std::span<const std::byte> bytes);
+
+}  // namespace shardprof::msg

@@ -1,0 +1,67 @@
+#include "common/segment.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <boost/interprocess/mapped_region.hpp>
+
+#include "common/error.hpp"
+
+namespace shardprof {
+namespace {
+
+namespace ipc = boost::interprocess;
+
+constexpr int all_seals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
+
+/// What mapped_region needs to know of a descriptor.
+struct Mappable {
+  int fd;
+  ipc::mapping_handle_t get_mapping_handle() const { return {fd, false}; }
+};
+
+Mapping map(int fd, std::size_t size, ipc::mode_t mode) {
+  // The kernel maps no empty range; an empty region stands for it.
+  if (size == 0) return Mapping(std::make_shared<ipc::mapped_region>());
+  try {
+    return Mapping(std::make_shared<ipc::mapped_region>(Mappable{fd}, mode, 0, size));
+  } catch (const ipc::interprocess_exception& error) {
+    throw Error("cannot map " + std::to_string(size) + " bytes of shared memory: " + error.what());
+  }
+}
+
+}  // namespace
+
+Mapping::Mapping(std::shared_ptr<ipc::mapped_region> region) : region_(std::move(region)) {}
+
+std::span<std::byte> Mapping::bytes() const {
+  return {static_cast<std::byte*>(region_->get_address()), region_->get_size()};
+}
+
+Segment Segment::publish(std::size_t size, const std::function<void(std::span<std::byte>)>& fill) {
+  UniqueFd fd(::memfd_create("shardprof", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!fd || ::fchmod(fd.get(), S_IRUSR | S_IWUSR) != 0 ||
+      ::ftruncate(fd.get(), static_cast<off_t>(size)) != 0) {
+    throw os_error("cannot create " + std::to_string(size) + " bytes of shared memory");
+  }
+  fill(map(fd.get(), size, ipc::read_write).bytes());
+  if (::fcntl(fd.get(), F_ADD_SEALS, all_seals) != 0) throw os_error("cannot seal shared memory");
+  return {std::move(fd), size};
+}
+
+Segment Segment::adopt(UniqueFd fd) {
+  const int seals = ::fcntl(fd.get(), F_GET_SEALS);
+  struct stat status{};
+  if (seals < 0 || (seals & all_seals) != all_seals || ::fstat(fd.get(), &status) != 0) {
+    throw Error("expected a sealed shared-memory segment from the other process");
+  }
+  return {std::move(fd), static_cast<std::size_t>(status.st_size)};
+}
+
+// A private mapping, because kernels before 6.7 refuse any shared one of a sealed memfd.
+Mapping Segment::map_read_only() const { return map(fd(), size_, ipc::read_private); }
+
+Mapping Segment::map_copy_on_write() const { return map(fd(), size_, ipc::copy_on_write); }
+
+}  // namespace shardprof

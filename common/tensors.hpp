@@ -1,0 +1,54 @@
+// Descriptions of tensors that need no LibTorch. Types are spelled as in Python: "torch.float32".
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace shardprof {
+
+using Shape = std::vector<std::int64_t>;
+
+/// A tensor that exists.
+struct TensorInfo {
+  std::string dtype;
+  Shape sizes;
+  std::uint64_t bytes = 0;  // elements times element size, whatever the strides
+
+  bool operator==(const TensorInfo&) const = default;
+};
+
+/// One dimension: `size`, or `size` times the batch size.
+struct Dim {
+  std::int64_t size = 0;
+  bool per_sample = false;
+
+  bool operator==(const Dim&) const = default;
+};
+
+/// A tensor at any batch size.
+struct TensorSpec {
+  std::string name;   // of the argument; may be empty
+  std::string dtype;  // empty: the model's floating-point type
+  std::vector<Dim> dims;
+  std::int64_t limit = 0;  // integers are valid in [0, limit); 0 if that is not known
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+Shape sizes_at(const TensorSpec& spec, std::int64_t batch_size);
+
+/// The sizes for one sample. `spec` says which dimensions grow with the batch; where it is null or
+/// does not fit, a first dimension that equals the batch size is taken for the batch.
+Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec* spec);
+
+std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors);
+
+/// "batch", "12*batch" or "197".
+std::string to_string(const Dim& dim);
+/// "[8, 197, 768]".
+std::string to_string(const Shape& shape);
+/// "float32[8, 197, 768], int64[8]".
+std::string to_string(const std::vector<TensorInfo>& tensors);
+
+}  // namespace shardprof

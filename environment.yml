@@ -1,0 +1,34 @@
+# The whole toolchain. `make` creates it in .toolchain/ and updates it when this file changes.
+name: shardprof
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - cxx-compiler
+  - cmake>=3.25
+  - ninja
+  - ccache
+  # Libraries
+  - libtorch=2.13.0=cpu*
+  - libboost-devel=1.91
+  - yaml-cpp=0.8
+  - cli11=2
+  - nlohmann_json=3
+  - fmt
+  - xxhash
+  # Exporter
+  - python=3.12
+  - pytorch=2.13.0=cpu*
+  - torchvision=0.28
+  - timm
+  - transformers=5
+  - pyyaml
+  # Tests and linters
+  - gtest
+  - gmock
+  - pytest
+  - clang-tools
+  - ruff
+  - mypy
+  - types-pyyaml
