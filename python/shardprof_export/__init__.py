@@ -1,0 +1,1 @@
+"""Turns a Python model into one TorchScript file that `shardprof split` can cut."""

@@ -1,0 +1,51 @@
+"""Writes the TorchScript file, whole or not at all."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from shardprof_export.errors import ExportError, summarise
+
+METADATA_FILE = "shardprof.json"
+
+# Generous for the code and debug records, which take under 1 MB for ViT-B.
+_CODE_BYTES = 8 << 20
+
+
+def _unwritable(path: Path, error: Exception) -> ExportError:
+    cause = getattr(error, "strerror", None) or summarise(error)
+    return ExportError(f"cannot write {path}: {cause}; choose a writable place with enough space")
+
+
+def check_writable(path: Path) -> None:
+    """Fails now on what would otherwise fail after a long download."""
+    try:
+        if path.is_dir():
+            raise ExportError(f"cannot write {path}: it is a folder; give -o a file name")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _check_room(module: torch.jit.ScriptModule, folder: Path) -> None:
+    """A write that fails inside torch.jit.save aborts the process, so try the space first."""
+    weights_bytes = sum(tensor.nbytes for tensor in (*module.parameters(), *module.buffers()))
+    with tempfile.TemporaryFile(dir=folder) as file:
+        os.posix_fallocate(file.fileno(), 0, weights_bytes + _CODE_BYTES)
+
+
+def save(module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: Path) -> None:
+    """Saves `module` with `metadata` embedded, and then renames it to `path`."""
+    try:
+        _check_room(module, path.parent)
+        # An archive records the name that it was saved under, so only the folder's is random.
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
+            draft = Path(folder, "model.tmp")
+            torch.jit.save(module, draft, _extra_files={METADATA_FILE: json.dumps(metadata)})
+            draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        raise _unwritable(path, error) from error
