@@ -1,0 +1,16 @@
+// Runs saved layers in a chain, the way a sweep will, and compares them with the whole model.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/manifest.hpp"
+
+namespace shardprof {
+
+/// Fills in each layer's `inputs` and `outputs` from what it sees at two batch sizes. Throws unless
+/// the chain gives the model's output at both. Holds the model or one layer at a time.
+void check_layers(const std::string& model_path, const std::string& folder,
+                  const std::vector<TensorSpec>& inputs, Manifest& manifest);
+
+}  // namespace shardprof

@@ -1,0 +1,92 @@
+#include "worker/split/flat_model.hpp"
+
+#include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <map>
+
+#include "worker/graph_walk.hpp"
+#include "worker/split/inliner.hpp"
+
+namespace shardprof {
+namespace {
+
+void add_mutations(const Inlined& inlined, Mutations& mutations) {
+  // Unless it is told that the module is frozen, AliasDb takes any weight to alias any input.
+  const jit::AliasDb aliases(inlined.graph, /*isFrozen=*/true);
+  for (const auto& [node, attribute] : inlined.attributes) {
+    const Identity contents = contents_of(attribute.value);
+    if (node->kind() == c10::prim::SetAttr) {
+      mutations.assigned.insert(attribute.path);
+    } else if (contents != nullptr && aliases.hasWriters(node->output())) {
+      mutations.written.insert(contents);
+    }
+  }
+  for (const auto& [list, identity] : inlined.constant_lists) {
+    if (aliases.hasWriters(list)) mutations.written.insert(identity);
+  }
+}
+
+/// Removes dead code, and returns the calls as spans of the nodes that are left.
+std::vector<Call> prune(const Inlined& inlined) {
+  const auto nodes = inlined.graph->nodes();
+  const std::vector<const jit::Node*> all(nodes.begin(), nodes.end());
+  jit::EliminateDeadCode(inlined.graph);
+
+  std::unordered_map<const jit::Node*, std::size_t> left_through;
+  auto next = inlined.graph->nodes().begin();
+  std::size_t left = 0;
+  for (const jit::Node* node : all) {
+    if (node == *next) {
+      ++next;
+      ++left;
+    }
+    left_through[node] = left;
+  }
+  std::vector<Call> calls;
+  for (const InlinedCall& inlined_call : inlined.calls) {
+    Call& call = calls.emplace_back(inlined_call.call);
+    call.begin = left_through.at(inlined_call.before);
+    call.end = left_through.at(inlined_call.last);
+  }
+  return calls;
+}
+
+std::vector<MutatedAttribute> find_accesses(const Inlined& inlined, const Mutations& mutations) {
+  std::vector<MutatedAttribute> mutated;
+  // Attributes that view one storage change together, so they count as one.
+  std::map<std::pair<std::string, Identity>, std::size_t> index;
+  for_each_node(inlined.graph->block(), [&](jit::Node* node) {
+    const auto found = inlined.attributes.find(node);
+    if (found == inlined.attributes.end()) return;
+    const auto& [path, value] = found->second;
+    const bool assigned = mutations.assigned.contains(path);
+    if (!assigned && !mutations.written.contains(contents_of(value))) return;
+    const auto [entry, is_new] =
+        index.try_emplace({assigned ? path : "", contents_of(value)}, mutated.size());
+    if (is_new) mutated.push_back({.path = path, .value = value, .assigned = assigned});
+    mutated[entry->second].accesses.push_back(node);
+  });
+  return mutated;
+}
+
+}  // namespace
+
+FlatModel flatten(const jit::Module& module) {
+  for (jit::Module part : module.modules()) {
+    if (part.hasattr("training")) part.setattr("training", false);
+  }
+  // Starting from "nothing changes" keeps the writes in branches that never run, such as those for
+  // training, from counting. A pass that finds no new write has assumed nothing false.
+  Mutations mutations;
+  while (true) {
+    const Mutations assumed = mutations;
+    const Inlined inlined = inline_forward(module, assumed);
+    add_mutations(inlined, mutations);
+    if (mutations != assumed) continue;
+    std::vector<Call> calls = prune(inlined);
+    return {module, inlined.graph, std::move(calls), find_accesses(inlined, mutations)};
+  }
+}
+
+}  // namespace shardprof

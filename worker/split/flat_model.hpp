@@ -1,0 +1,39 @@
+// A model's `forward` as one graph, with every call inlined and traced back to its module.
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "worker/split/outline.hpp"
+
+namespace shardprof {
+
+namespace jit = torch::jit;
+
+/// An attribute that `forward` changes.
+struct MutatedAttribute {
+  std::string path;
+  c10::IValue value;  // before the first pass
+  /// It is given a new value, rather than only changed in place, so when it is read matters.
+  bool assigned = false;
+  std::vector<jit::Node*> accesses;  // prim::GetAttr and prim::SetAttr, in blocks too
+};
+
+struct FlatModel {
+  jit::Module module;
+  /// Takes `forward`'s arguments, `self` first. Every weight is a prim::GetAttr by the first name
+  /// that the module has for it, and every tuple outside control flow is a prim::TupleConstruct.
+  std::shared_ptr<jit::Graph> graph;
+  /// As in `Outline`, but spanning the graph's top-level nodes rather than steps.
+  std::vector<Call> calls;
+  std::vector<MutatedAttribute> mutated;
+};
+
+/// Puts the module in eval mode, and turns the tensor constants in its code into buffers.
+FlatModel flatten(const jit::Module& module);
+
+}  // namespace shardprof
