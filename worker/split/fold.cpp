@@ -16,7 +16,7 @@ bool is_none(const jit::Value* value) { return value->type()->kind() == c10::Typ
 
 std::optional<Values> fold_tuple_access(const jit::Node* node, const Values& inputs) {
   if (inputs[0]->node()->kind() != prim::TupleConstruct) return std::nullopt;
-  const Values items = inputs[0]->node()->inputs().vec();
+  Values items = inputs[0]->node()->inputs().vec();
   if (node->kind() == prim::TupleUnpack) return items;
   const std::optional<std::int64_t> index = jit::constant_as<std::int64_t>(inputs[1]);
   const std::int64_t count = std::ssize(items);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <filesystem>
+#include <fstream>
 #include <iomanip>
 #include <map>
 
@@ -21,6 +22,32 @@ namespace {
 
 std::string layer_file(std::size_t number) {
   return c10::str("layer_", std::setfill('0'), std::setw(3), number, ".pt");
+}
+
+/// Hides a failed write from LibTorch, which would meet it again in a destructor and abort.
+class QuietFile : public std::filebuf {
+ public:
+  int error() const { return error_; }
+
+ protected:
+  std::streamsize xsputn(const char* data, std::streamsize size) override {
+    if (error_ == 0 && std::filebuf::xsputn(data, size) != size) error_ = errno;
+    return size;
+  }
+
+ private:
+  int error_ = 0;
+};
+
+void save(const jit::Module& piece, const std::string& path) {
+  QuietFile file;
+  if (file.open(path, std::ios::out | std::ios::binary) != nullptr) {
+    std::ostream stream(&file);
+    piece.save(stream);
+    if (file.error() == 0 && file.close() != nullptr) return;
+    if (file.error() != 0) errno = file.error();
+  }
+  throw os_error("cannot write " + path);
 }
 
 SharedWeights weights_by_path(const jit::Module& piece) {
@@ -58,7 +85,7 @@ std::vector<LayerInfo> write_layers(const jit::Module& module, const std::vector
                       .name = starts[i].name,
                       .weights_bytes = weights_bytes({piece}),
                       .shared_weights = weights_by_path(piece)});
-    piece.save(folder / layers.back().file);
+    save(piece, folder / layers.back().file);
   }
   drop_unshared_weights(layers);
   return layers;
@@ -101,8 +128,7 @@ Written load_and_cut(const msg::Split& request) {
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
-    throw Error(
-        c10::str("cannot split ", request.model, " into ", request.folder, ": ", cause_of(error)));
+    throw Error(c10::str("cannot split ", request.model, ": ", cause_of(error)));
   }
   return {std::move(manifest), std::move(inputs)};
 }

@@ -381,6 +381,14 @@ TEST_F(Split, TheCheckCatchesLayersThatDifferFromTheModel) {
               fails_with({"do not match", "off by up to"}));
 }
 
+TEST_F(Split, ReportsAFullDisk) {
+  module_of("(self, x):\n  return x + self.w", {{"w", at::zeros({100'000})}}).save(model_path());
+  fs::create_directory(folder());
+  fs::create_symlink("/dev/full", folder() / "layer_001.pt");
+  const msg::Split request{.model = model_path(), .folder = folder()};
+  EXPECT_THAT([&] { split_model(request); }, fails_with({"layer_001.pt", "No space left"}));
+}
+
 TEST_F(Split, WritesTheSameFilesEveryTime) {
   const jit::Module model = sequence();
   const auto hash = [&] {
