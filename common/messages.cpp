@@ -45,7 +45,8 @@ void unpack(const json& tree, T& value) {
   } else if constexpr (is_a<T, std::optional>) {
     if (!tree.empty()) unpack(tree.at(0), value.emplace());
   } else if constexpr (std::is_aggregate_v<T>) {
-    boost::pfr::for_each_field(value, [&](auto& field, std::size_t i) { unpack(tree.at(i), field); });
+    boost::pfr::for_each_field(value,
+                               [&](auto& field, std::size_t i) { unpack(tree.at(i), field); });
   } else {
     tree.get_to(value);
   }

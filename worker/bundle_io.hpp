@@ -1,0 +1,31 @@
+// Puts values into shared memory and takes them out; common/bundle.hpp describes the layout.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include "common/bundle.hpp"
+
+namespace shardprof {
+
+/// The tensors must be on the CPU.
+Bundle publish_bundle(const c10::IValue& value);
+
+/// A bundle as the input of pass after pass. Its pages stay shared until a layer writes to them.
+class BundleReader {
+ public:
+  explicit BundleReader(Bundle bundle);
+
+  /// The value as it was published, whatever was done to those returned before. It is valid while
+  /// this reader lives, and until the next call.
+  c10::IValue fresh_value();
+
+  /// Copies every page now, so that a layer's first write to one takes no page fault.
+  void unshare();
+
+ private:
+  BundleLayout layout_;
+  Mapping original_;
+  Mapping working_;
+};
+
+}  // namespace shardprof

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/messages.hpp"
+#include "worker/bundle_io.hpp"
+#include "worker/device.hpp"
+#include "worker/memory.hpp"
+#include "worker/shard.hpp"
+
+namespace shardprof {
+
+/// Measures one range of layers. A process runs at most one, so that its memory readings are clean.
+class RangeJob {
+ public:
+  RangeJob(const msg::Load& request, Segment inputs);
+
+  const msg::Loaded& loaded() const { return loaded_; }
+  /// `outputs` receives the segment if the request asks to publish.
+  msg::Passed pass(const msg::Pass& request, std::optional<Segment>& outputs);
+
+ private:
+  BundleReader inputs_;
+  std::unique_ptr<Shard> shard_;
+  std::unique_ptr<Device> device_;
+  msg::Loaded loaded_;
+  Footprint footprint_;
+  bool has_run_ = false;
+};
+
+}  // namespace shardprof

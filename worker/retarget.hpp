@@ -1,0 +1,13 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <vector>
+
+namespace shardprof {
+
+/// Moves the modules' tensors to `device`, tied ones once, and makes `forward` create its tensors
+/// there too: tracing bakes the device that it ran on into the code. Call it before the first pass.
+void retarget(const std::vector<torch::jit::Module>& modules, c10::Device device);
+
+}  // namespace shardprof

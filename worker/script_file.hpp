@@ -1,0 +1,19 @@
+// Reading TorchScript archives.
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <string>
+
+#include "common/hasher.hpp"
+
+namespace shardprof {
+
+/// Loads onto the CPU, wherever the module was saved from.
+torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra = nullptr);
+
+/// Adds the archive's weights and code, but not what differs between two saves of one model: the
+/// file's own name, and debug records, which hold paths of the machine that traced it.
+void hash_script(const std::string& path, Hasher& hasher);
+
+}  // namespace shardprof

@@ -1,0 +1,97 @@
+// A shard of TorchScript files, one per layer.
+#include <cstring>
+#include <map>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "worker/arguments.hpp"
+#include "worker/error_text.hpp"
+#include "worker/retarget.hpp"
+#include "worker/script_file.hpp"
+#include "worker/shard.hpp"
+#include "worker/weights.hpp"
+
+namespace shardprof {
+namespace {
+
+namespace jit = torch::jit;
+
+/// Compares bytes, because `at::equal` would start threads while memory is being measured.
+bool same_weight(const at::Tensor& a, const at::Tensor& b) {
+  return a.scalar_type() == b.scalar_type() && a.sizes() == b.sizes() &&
+         a.strides() == b.strides() && a.storage_offset() == b.storage_offset() &&
+         a.storage().nbytes() == b.storage().nbytes() &&
+         std::memcmp(a.storage().data(), b.storage().data(), a.storage().nbytes()) == 0;
+}
+
+/// Replaces the module's copy of each shared weight with the one that an earlier layer loaded.
+void tie_weights(const jit::Module& module, const msg::LayerFile& file,
+                 std::map<std::string, at::Tensor>& loaded) {
+  for (const auto& [path, bytes] : file.shared_weights) {
+    const Error stale("the manifest says that " + file.path + " shares the weight " + path +
+                      ", but it does not; split the model again");
+    jit::Module owner = module;
+    std::vector<std::string> names = split(path, '.');
+    const std::string leaf = names.back();
+    names.pop_back();
+    for (const std::string& name : names) {
+      if (!owner.hasattr(name) || !owner.attr(name).isModule()) throw Error(stale);
+      owner = owner.attr(name).toModule();
+    }
+    if (!owner.hasattr(leaf) || !owner.attr(leaf).isTensor()) throw Error(stale);
+    const at::Tensor weight = owner.attr(leaf).toTensor();
+    const auto [first, is_new] = loaded.emplace(path, weight);
+    if (is_new) continue;
+    if (!same_weight(first->second, weight)) throw Error(stale);
+    owner.setattr(leaf, first->second);
+  }
+}
+
+class ScriptShard final : public Shard {
+ public:
+  explicit ScriptShard(const std::vector<msg::LayerFile>& files) : first_layer_(files.at(0).layer) {
+    std::map<std::string, at::Tensor> shared;
+    for (const msg::LayerFile& file : files) {
+      jit::Module& module = modules_.emplace_back(load_script(file.path));
+      const std::optional<jit::Method> method = module.find_method("forward");
+      if (!method) throw Error(file.path + " has no forward method");
+      methods_.push_back(*method);
+      for (jit::Module part : module.modules()) {
+        if (part.hasattr("training")) part.setattr("training", false);  // frozen modules lack it
+      }
+      tie_weights(module, file, shared);
+    }
+  }
+
+  c10::IValue forward(c10::IValue value) override {
+    for (std::size_t i = 0; i < methods_.size(); ++i) {
+      try {
+        std::vector<c10::IValue> arguments =
+            bind_arguments(methods_[i].function().getSchema(), value);
+        value = c10::IValue();  // lets the layer free an input as soon as it is done with it
+        value = methods_[i](std::move(arguments));
+      } catch (const std::exception& error) {
+        if (methods_.size() == 1) throw;
+        throw Error(c10::str("in layer ", first_layer_ + i, ", ", cause_of(error)));
+      }
+    }
+    return value;
+  }
+
+  std::uint64_t weights_bytes() const override { return shardprof::weights_bytes(modules_); }
+
+  void move_to(c10::Device device) override { retarget(modules_, device); }
+
+ private:
+  int first_layer_;
+  std::vector<jit::Module> modules_;
+  std::vector<jit::Method> methods_;
+};
+
+}  // namespace
+
+std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files) {
+  return std::make_unique<ScriptShard>(files);
+}
+
+}  // namespace shardprof

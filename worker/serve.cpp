@@ -1,0 +1,109 @@
+#include "worker/serve.hpp"
+
+#include <unistd.h>
+
+#include "common/error.hpp"
+#include "worker/error_text.hpp"
+#include "worker/inputs.hpp"
+#include "worker/range_job.hpp"
+#include "worker/runtime.hpp"
+#include "worker/script_file.hpp"
+#include "worker/split/split.hpp"
+#include "worker/weights.hpp"
+
+namespace shardprof {
+namespace {
+
+msg::Identity identify(const msg::Identify& request) {
+  msg::Identity identity;
+  Hasher hasher;
+  for (const std::string& path : request.files) {
+    hash_script(path, hasher);
+    if (request.find_dtype && identity.dtype.empty()) {
+      identity.dtype = weights_dtype(load_script(path));
+    }
+  }
+  identity.hash = hasher.hex();
+  return identity;
+}
+
+class Server {
+ public:
+  explicit Server(Channel channel) : channel_(std::move(channel)) {}
+
+  void run() {
+    while (std::optional<Packet> packet = channel_.receive()) {
+      attachment_ = std::move(packet->attachment);
+      try {
+        std::visit([&](const auto& request) { answer(request); }, packet->message);
+      } catch (const std::exception& error) {
+        channel_.send(msg::Failed{cause_of(error)});
+      }
+    }
+  }
+
+ private:
+  void answer(const msg::Fork& /*request*/) {
+    Channel for_child(std::move(attachment_));
+    const int parent = ::getpid();
+    const int pid = ::fork();
+    if (pid < 0) throw os_error("cannot fork a worker");
+    if (pid > 0) {
+      channel_.send(msg::Forked{pid});
+    } else {
+      detach_and_die_with(parent);
+      std::swap(channel_, for_child);  // closes the parent's, so that its death is seen
+    }
+  }
+
+  void answer(const msg::Wait& request) {
+    channel_.send(wait_for_child(request.pid, request.until));
+  }
+
+  void answer(const msg::Setup& request) {
+    set_up_runtime(request);
+    channel_.send(msg::Done{});
+  }
+
+  void answer(const msg::DescribeRuntime& request) { channel_.send(describe_runtime(request)); }
+
+  void answer(const msg::Identify& request) { channel_.send(identify(request)); }
+
+  void answer(const msg::Split& request) { channel_.send(msg::SplitDone{split_model(request)}); }
+
+  void answer(const msg::MakeInputs& request) {
+    Bundle bundle =
+        publish_bundle(c10::ivalue::Tuple::create(make_inputs(request.specs, request.batch_size)));
+    channel_.send(msg::Published{std::move(bundle.layout)}, bundle.segment.fd());
+  }
+
+  void answer(const msg::Load& request) {
+    if (job_) throw Error("a worker measures only one range");
+    channel_.send(job_.emplace(request, Segment::adopt(std::move(attachment_))).loaded());
+  }
+
+  void answer(const msg::Pass& request) {
+    if (!job_) throw Error("no layers are loaded");
+    std::optional<Segment> outputs;
+    const msg::Passed reply = job_->pass(request, outputs);
+    channel_.send(reply, outputs ? outputs->fd() : -1);
+  }
+
+  template <typename Reply>
+  void answer(const Reply& /*message*/) {
+    throw Error("a worker was sent a message that is not a request");
+  }
+
+  Channel channel_;
+  UniqueFd attachment_;
+  std::optional<RangeJob> job_;
+};
+
+}  // namespace
+
+void serve(Channel channel) {
+  prime_runtime();
+  Server(std::move(channel)).run();
+}
+
+}  // namespace shardprof
