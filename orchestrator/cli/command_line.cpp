@@ -1,0 +1,240 @@
+// The one source of the commands' flags and help. It is one file because CLI11 is slow to compile.
+#include "orchestrator/cli/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "orchestrator/io/limits.hpp"
+#include "orchestrator/io/numbers.hpp"
+#include "orchestrator/system/installation.hpp"
+
+namespace shardprof {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+constexpr const char* default_model = "google/vit-base-patch16-224";
+
+/// A whole number in decimal: CLI11's own conversion would read 010 as eight.
+template <typename Target>
+CLI::Option* add_count(CLI::App& app, const std::string& flags, Target& target, int least, int most,
+                       const std::string& help) {
+  const auto assign = [&target, flags, least, most](const std::string& text) {
+    const std::optional<std::int64_t> value = parse_integer(text);
+    if (!value || *value < least || *value > most) {
+      throw CLI::ValidationError(flags, "'" + text + "' is not a whole number from " +
+                                            std::to_string(least) + " to " + std::to_string(most));
+    }
+    target = static_cast<int>(*value);
+  };
+  CLI::Option* option = app.add_option_function<std::string>(flags, assign, help)->type_name("N");
+  if constexpr (std::is_same_v<Target, int>) {
+    if (target >= least) option->default_str(std::to_string(target));
+  }
+  return option;
+}
+
+/// An option that may be repeated, with one value each time.
+CLI::Option* add_repeated(CLI::App& app, const std::string& flags, const std::string& help,
+                          const std::function<void(const std::string&)>& take) {
+  return app
+      .add_option_function<Texts>(
+          flags, [take](const Texts& values) { std::ranges::for_each(values, take); }, help)
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void add_shapes(CLI::App& app, std::vector<TensorSpec>& shapes, const std::string& of) {
+  add_repeated(app, "-s,--shape-input",
+               "Input of " + of + ", without the batch, once per tensor: 3,224,224 or 128:int64",
+               [&](const std::string& text) { shapes.push_back(parse_shape(text)); })
+      ->type_name("SHAPE");
+}
+
+void add_libraries(CLI::App& app, Texts& libraries) {
+  add_repeated(app, "--load-library", "Shared library of custom operators; may be repeated",
+               [&](const std::string& path) { libraries.push_back(fs::absolute(path).string()); })
+      ->type_name("FILE");
+}
+
+void add_export_options(CLI::App& app, ExportOptions& options) {
+  app.add_flag("--random-weights", options.random_weights,
+               "Seeded random weights in place of pretrained ones");
+  add_count(app, "--seq-len", options.seq_len, 1, 1 << 24, "Tokens per sample of a text model");
+}
+
+void add_split_options(CLI::App& app, SplitOptions& options) {
+  add_repeated(app, "--at", "Cut before these modules",
+               [&](const std::string& name) { options.at.push_back(name); })
+      ->delimiter(',')
+      ->type_name("MODULE,...");
+}
+
+void define(CLI::App& app, ExportCommand& command) {
+  app.add_option("source", command.options.source, "A preset's name")->required();
+  app.add_option("-o,--output", command.output, "The TorchScript file")
+      ->required()
+      ->type_name("FILE");
+  add_export_options(app, command.options);
+}
+
+void define(CLI::App& app, SplitCommand& command) {
+  app.add_option("model", command.model, "A TorchScript file")->required()->type_name("FILE");
+  app.add_option("-o,--output", command.folder, "Folder for the layers and manifest.yml")
+      ->required()
+      ->type_name("DIR");
+  add_shapes(app, command.options.inputs, "the model");
+  add_split_options(app, command.options);
+  add_libraries(app, command.libraries);
+}
+
+void define(CLI::App& app, ShowCommand& command) {
+  app.add_option("results", command.results, "A results file")->required()->type_name("FILE");
+  app.add_option("--format", command.format, "How to print it")
+      ->check(CLI::IsMember({"table", "json", "csv"}))
+      ->capture_default_str();
+}
+
+void define_model(CLI::App& app, ProfileCommand& command) {
+  app.option_defaults()->group("Model");
+  app.add_option("-m,--model-name", command.model_name, "Model to export; with -M, only a label")
+      ->type_name("NAME")
+      ->default_str(default_model);
+  app.add_option_function<std::string>(
+         "-M,--model-file", [&](const std::string& path) { command.source.file = path; },
+         "A whole TorchScript model, or a folder of layer files")
+      ->type_name("PATH");
+  add_export_options(app, command.source.exported);
+  add_split_options(app, command.source.split);
+  add_libraries(app, command.libraries);
+  add_shapes(app, command.shapes, "the first layer profiled");
+  add_count(app, "-b,--batch-size", command.batch_size, 1, limits::batch_size, "Samples per pass");
+}
+
+void define_sweep(CLI::App& app, ProfileCommand& command) {
+  app.option_defaults()->group("Sweep");
+  add_count(app, "-l,--layer-start", command.layer_start, 1, limits::layers, "First layer");
+  add_count(app, "-L,--layer-end", command.layer_end, 1, limits::layers, "Last layer, included");
+  const auto set_modes = [&](const Texts& modes) {
+    const auto has = [&](const char* mode) { return std::ranges::count(modes, mode) > 0; };
+    command.modes = {has("individual"), has("cumulative"), has("range")};
+  };
+  app.add_option_function<Texts>("--mode", set_modes,
+                                 "Each layer; start..k for every k; start..end. Any subset")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->check(CLI::IsMember({"individual", "cumulative", "range"}))
+      ->default_str("individual");
+  add_count(app, "-i,--iterations", command.iterations, 1, limits::iterations, "Timed passes");
+  app.add_flag("-w,--warmup,!--no-warmup", "Run untimed passes first (the default), or do not");
+  add_count(app, "--warmup-passes", command.warmup_passes, 0, limits::iterations, "How many");
+  app.add_flag("--force", command.force, "Measure the chosen layers again");
+}
+
+void define_machine(CLI::App& app, ProfileCommand& command) {
+  app.option_defaults()->group("Machine");
+  app.add_option("-d,--device", command.device, "cpu, cuda or cuda:N")->capture_default_str();
+  add_count(app, "--threads", command.threads, 1, 4096, "Threads per pass; by default LibTorch's");
+  app.add_option_function<std::string>(
+         "--memory-budget",
+         [&](const std::string& text) { command.memory_budget_bytes = parse_size(text); },
+         "Memory for all live workers, such as 2GB; by default half of what is available")
+      ->type_name("SIZE");
+  const auto set_timeout = [&](const std::string& text) {
+    command.timeout_s = parse_number(text).value_or(0);
+    if (command.timeout_s <= 0) throw UsageError("--timeout takes seconds above 0, not " + text);
+  };
+  app.add_option_function<std::string>("--timeout", set_timeout,
+                                       "Longest wait for one load or pass")
+      ->type_name("SECONDS")
+      ->default_str(std::to_string(static_cast<int>(command.timeout_s)));
+  app.add_option_function<std::string>(
+         "--spawn",
+         [&](const std::string& how) { command.spawn = how == "exec" ? Spawn::exec : Spawn::fork; },
+         "Fork workers from a primed process, or start each anew")
+      ->check(CLI::IsMember({"fork", "exec"}))
+      ->default_str("fork");
+}
+
+void define(CLI::App& app, ProfileCommand& command) {
+  app.add_option("-o,--results-yml", command.results, "Results file; one that exists is extended")
+      ->type_name("FILE")
+      ->capture_default_str();
+  define_model(app, command);
+  define_sweep(app, command);
+  define_machine(app, command);
+}
+
+/// Checks the options against each other, and fills in those that follow from others.
+template <typename AnyCommand>
+void finish(const CLI::App& /*app*/, AnyCommand& /*command*/) {}
+
+void finish(const CLI::App& app, ProfileCommand& command) {
+  if (command.layer_start > command.layer_end.value_or(limits::layers)) {
+    throw UsageError("--layer-start is after --layer-end");
+  }
+  if (app.count("--warmup") > 0 && !app["--warmup"]->as<bool>()) {
+    if (app.count("--warmup-passes") > 0 && command.warmup_passes > 0) {
+      throw UsageError("--no-warmup and --warmup-passes contradict each other");
+    }
+    command.warmup_passes = 0;
+  }
+  ModelSource& source = command.source;
+  if (!source.file) {
+    if (command.model_name.empty()) command.model_name = default_model;
+    source.exported.source = command.model_name;
+    return;
+  }
+  if (source.exported.random_weights || source.exported.seq_len) {
+    throw UsageError("--random-weights and --seq-len shape an export; -M takes a model as it is");
+  }
+  if (fs::is_directory(*source.file) && !source.split.at.empty()) {
+    throw UsageError("--at cuts a whole model, but " + source.file->string() + " is a folder");
+  }
+  if (command.layer_start == 1) source.split.inputs = command.shapes;
+  if (command.model_name.empty()) {
+    const fs::path path = fs::absolute(*source.file).lexically_normal();
+    command.model_name = (path.has_filename() ? path : path.parent_path()).filename().string();
+  }
+}
+
+template <typename Options>
+void add_command(CLI::App& app, const char* name, const char* help, Command& chosen) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* command = app.add_subcommand(name, help);
+  define(*command, *options);
+  command->callback([command, options, &chosen] {
+    finish(*command, *options);
+    chosen = *options;
+  });
+}
+
+}  // namespace
+
+Command parse_command_line(const Texts& arguments) {
+  CLI::App app("Profiles a neural network layer by layer, for splitting it across devices.",
+               "shardprof");
+  app.set_version_flag("--version", "shardprof " + version());
+  app.require_subcommand(0, 1);
+  app.option_defaults()->take_last();
+  Command chosen;
+  add_command<ProfileCommand>(app, "profile", "Measure each layer's time and memory", chosen);
+  add_command<ShowCommand>(app, "show", "Print a results file", chosen);
+  add_command<ExportCommand>(app, "export", "Turn a Python model into TorchScript", chosen);
+  add_command<SplitCommand>(app, "split", "Cut a TorchScript model into layer files", chosen);
+  try {
+    app.parse(Texts(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForVersion& call) {
+    return PrintCommand{std::string(call.what()) + "\n"};
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{app.help()};
+  } catch (const CLI::ParseError& error) {
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
+    throw UsageError(std::string(error.what()) + "; see `shardprof " + command + "--help`");
+  }
+  if (app.get_subcommands().empty()) throw UsageError("name a command; see `shardprof --help`");
+  return chosen;
+}
+
+}  // namespace shardprof

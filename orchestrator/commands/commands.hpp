@@ -1,0 +1,70 @@
+// One struct of options and one `run` per command. `run` returns the exit status, or throws.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "orchestrator/model/model_source.hpp"
+#include "orchestrator/report/console.hpp"
+#include "orchestrator/sweep/job.hpp"
+
+namespace shardprof {
+
+struct ExportCommand {
+  ExportOptions options;
+  std::string output;
+};
+
+struct SplitCommand {
+  std::string model;
+  std::string folder;
+  SplitOptions options;
+  std::vector<std::string> libraries;
+};
+
+struct ProfileCommand {
+  std::string results = "profiler_results.yml";
+  std::string model_name;
+  ModelSource source;
+  std::vector<TensorSpec> shapes;
+  std::vector<std::string> libraries;
+  int layer_start = 1;
+  std::optional<int> layer_end;
+  Modes modes{.individual = true};
+  std::string device = "cpu";
+  int threads = 0;  // LibTorch's default
+  int batch_size = 8;
+  int warmup_passes = 3;
+  int iterations = 10;
+  std::optional<std::uint64_t> memory_budget_bytes;
+  double timeout_s = 1800;
+  Spawn spawn = Spawn::fork;
+  bool force = false;
+};
+
+struct ShowCommand {
+  std::string results;
+  std::string format = "table";
+};
+
+/// Help or the version.
+struct PrintCommand {
+  std::string text;
+};
+
+using Command =
+    std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand>;
+
+int run(const ExportCommand& command, Console& console);
+int run(const SplitCommand& command, Console& console);
+int run(const ProfileCommand& command, Console& console);
+int run(const ShowCommand& command, Console& console);
+
+inline int run(const PrintCommand& command, Console& /*console*/) {
+  print_result(command.text);
+  return 0;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,21 @@
+// The largest inputs that are accepted, far above real use. docs/limits.md lists them.
+#pragma once
+
+#include <cstdint>
+
+namespace shardprof::limits {
+
+constexpr std::uint64_t file_bytes = 128'000'000;
+constexpr std::uint64_t yaml_depth = 64;
+constexpr std::uint64_t yaml_values = 8'000'000;
+/// What aliases may add to a document.
+constexpr std::uint64_t alias_values = 1'000'000;
+constexpr std::uint64_t alias_bytes = 64'000'000;
+
+constexpr int layers = 100'000;
+constexpr int batch_size = 1'000'000;
+constexpr int iterations = 1'000'000;
+constexpr std::uint64_t tensor_dims = 64;
+constexpr std::int64_t tensor_elements = std::int64_t{1} << 36;
+
+}  // namespace shardprof::limits

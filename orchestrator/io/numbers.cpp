@@ -1,0 +1,132 @@
+#include "orchestrator/io/numbers.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "orchestrator/io/limits.hpp"
+
+namespace shardprof {
+namespace {
+
+// Above it a double no longer holds every whole number.
+constexpr double largest_exact = 9007199254740992.0;
+
+template <typename T>
+std::optional<T> parse_whole_text(std::string_view spaced) {
+  std::string text = trim(spaced);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
+  T value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+/// Three significant digits in the largest of `units`, each 1000 times the one before, that fits.
+std::string format_scaled(double value, std::initializer_list<const char*> units) {
+  const auto* unit = units.begin();
+  for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
+  const int decimals = static_cast<int>(value < 99.95) + static_cast<int>(value < 9.995);
+  return fmt::format("{:.{}f} {}", value, decimals, *unit);
+}
+
+std::string without_brackets(const std::string& text) {
+  const bool bracketed = text.size() >= 2 && ((text.front() == '(' && text.back() == ')') ||
+                                              (text.front() == '[' && text.back() == ']'));
+  return bracketed ? trim(text.substr(1, text.size() - 2)) : text;
+}
+
+}  // namespace
+
+std::optional<double> parse_number(std::string_view text) {
+  const std::optional<double> value = parse_whole_text<double>(text);
+  return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+  if (const auto exact = parse_whole_text<std::int64_t>(text)) return exact;
+  const std::optional<double> value = parse_number(text);
+  if (!value || std::trunc(*value) != *value || std::abs(*value) > largest_exact) {
+    return std::nullopt;
+  }
+  return static_cast<std::int64_t>(*value);
+}
+
+std::uint64_t parse_size(const std::string& text) {
+  static const std::map<std::string, double> factors{
+      {"", 1},        {"k", 1e3},     {"m", 1e6},     {"g", 1e9},    {"t", 1e12},
+      {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
+  const std::size_t unit_at = text.find_last_of("0123456789.") + 1;
+  std::string unit = lower_case(trim(text.substr(unit_at)));
+  if (unit.ends_with('b')) unit.pop_back();
+  const std::optional<double> amount = parse_number(text.substr(0, unit_at));
+  const auto factor = factors.find(unit);
+  const double bytes = amount && factor != factors.end() ? *amount * factor->second : 0;
+  if (bytes < 1 || bytes > largest_exact) {
+    throw UsageError("'" + text + "' is not a size; write one such as 500MB, 2GB or 1.5 GiB");
+  }
+  return static_cast<std::uint64_t>(std::round(bytes));
+}
+
+TensorSpec parse_shape(const std::string& text) {
+  const UsageError bad("'" + text + "' is not a shape; write one sample's sizes, such as " +
+                       "3,224,224 or 128:int64");
+  const std::vector<std::string> parts = split(lower_case(text), ':');
+  if (parts.size() > 2 || trim(parts[0]).empty()) throw UsageError(bad);
+  TensorSpec spec{.dims = {{.size = 1, .per_sample = true}}};
+  if (parts.size() == 2) {
+    spec.dtype = trim(parts[1]);
+    if (spec.dtype.empty()) throw UsageError(bad);
+    if (!spec.dtype.starts_with("torch.")) spec.dtype.insert(0, "torch.");
+  }
+
+  std::string sizes = without_brackets(trim(parts[0]));
+  if (sizes.empty()) return spec;              // "()": one scalar per sample
+  if (sizes.ends_with(',')) sizes.pop_back();  // Python's "(128,)"
+  for (std::size_t at = 0; (at = sizes.find("×")) != std::string::npos;) sizes.replace(at, 2, "x");
+  std::ranges::replace(sizes, 'x', ',');
+  for (const std::string& part : split(sizes, ',')) {
+    const std::optional<std::int64_t> size = parse_whole_text<std::int64_t>(part);
+    if (!size || *size < 1) throw UsageError(bad);
+    spec.dims.push_back({.size = *size});
+  }
+  return spec;
+}
+
+void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size) {
+  double elements = 1;
+  for (const Dim& dim : spec.dims) {
+    elements *= static_cast<double>(std::max<std::int64_t>(dim.size, 1)) *
+                static_cast<double>(dim.per_sample ? batch_size : 1);
+  }
+  if (spec.dims.size() > limits::tensor_dims ||
+      elements > static_cast<double>(limits::tensor_elements)) {
+    throw Error(fmt::format(
+        "an input of {:.3g} elements in {} dimensions is past the limit of {} in {}; check its "
+        "shape and the batch size",
+        elements, spec.dims.size(), limits::tensor_elements, limits::tensor_dims));
+  }
+}
+
+std::string format_bytes(double bytes) {
+  if (bytes < 999.5) return fmt::format("{:.0f} B", bytes);
+  return format_scaled(bytes / 1000, {"kB", "MB", "GB", "TB"});
+}
+
+std::string format_seconds(double seconds) {
+  return format_scaled(seconds * 1e6, {"us", "ms", "s"});
+}
+
+std::string format_clock(double seconds) {
+  const long long whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace shardprof

@@ -1,0 +1,35 @@
+// Numbers, sizes and shapes as people type and read them, in any locale.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/tensors.hpp"
+
+namespace shardprof {
+
+/// Empty unless the whole text is a finite number.
+std::optional<double> parse_number(std::string_view text);
+/// Also takes "8.0" and "1e3".
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+/// "2GB", "1.5 GiB", "512m" or a bare number of bytes. Throws `UsageError`.
+std::uint64_t parse_size(const std::string& text);
+
+/// One sample's "3,224,224", "3x224x224" or "(3, 224, 224)", with an optional ":int64". The spec
+/// gets a batch dimension in front. Throws `UsageError`.
+TensorSpec parse_shape(const std::string& text);
+
+/// Throws `Error` if a tensor of that spec would be past the limits at that batch size.
+void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size);
+
+/// "2.36 MB", in powers of 1000.
+std::string format_bytes(double bytes);
+/// "14.3 ms".
+std::string format_seconds(double seconds);
+/// "1:05" or "2:01:05".
+std::string format_clock(double seconds);
+
+}  // namespace shardprof

@@ -1,0 +1,79 @@
+#include "orchestrator/io/tensor_yaml.hpp"
+
+#include "common/text.hpp"
+#include "orchestrator/io/limits.hpp"
+
+namespace shardprof {
+namespace {
+
+std::int64_t read_size(const yaml::Node& node) { return node.as_int(0, limits::tensor_elements); }
+
+Dim read_dim(const yaml::Node& node) {
+  if (trim(node.scalar) == "batch") return {.size = 1, .per_sample = true};
+  const std::vector<std::string> factors = split(node.scalar, '*');
+  if (factors.size() != 2 || trim(factors[1]) != "batch") return {.size = read_size(node)};
+  yaml::Node factor = node;
+  factor.scalar = factors[0];
+  return {.size = read_size(factor), .per_sample = true};
+}
+
+}  // namespace
+
+yaml::Node specs_to_yaml(const std::vector<TensorSpec>& specs) {
+  return yaml::list_of(specs, [](const TensorSpec& spec) {
+    yaml::Node node = yaml::map();
+    if (!spec.name.empty()) node.set("name", yaml::text(spec.name));
+    node.set("dtype", yaml::text(spec.dtype));
+    node.set("shape", yaml::list_of(spec.dims, [](const Dim& dim) {
+               return dim.per_sample ? yaml::text(to_string(dim)) : yaml::integer(dim.size);
+             }));
+    if (spec.limit > 0) node.set("limit", yaml::integer(spec.limit));
+    return node;
+  });
+}
+
+std::vector<TensorSpec> read_specs(const yaml::Node& node) {
+  return yaml::read_list(node, [](const yaml::Node& item) {
+    const yaml::Node* limit = item.find("limit");
+    return TensorSpec{.name = item.text_or("name", ""),
+                      .dtype = item.text_or("dtype", ""),
+                      .dims = yaml::read_list(item.at("shape"), read_dim),
+                      .limit = limit != nullptr ? limit->as_int(0) : 0};
+  });
+}
+
+yaml::Node shapes_to_yaml(const std::vector<Shape>& shapes) {
+  return yaml::list_of(shapes,
+                       [](const Shape& shape) { return yaml::list_of(shape, yaml::integer); });
+}
+
+std::vector<Shape> read_shapes(const yaml::Node& node) {
+  return yaml::read_list(node, [&](const yaml::Node& shape) {
+    if (shape.kind != yaml::Node::Kind::list) {
+      throw yaml::BadValue(shape.line, node.key + " must be a list of lists, such as [[197, 768]]");
+    }
+    return yaml::read_list(shape, read_size);
+  });
+}
+
+yaml::Node shared_weights_to_yaml(const SharedWeights& weights) {
+  yaml::Node node = yaml::map();
+  for (const auto& [id, bytes] : weights) node.set(id, bytes_to_yaml(bytes));
+  return node;
+}
+
+SharedWeights read_shared_weights(const yaml::Node& node) {
+  SharedWeights weights;
+  for (const yaml::Node& item : node.as_map()) weights[item.key] = read_bytes(item);
+  return weights;
+}
+
+yaml::Node bytes_to_yaml(std::uint64_t bytes) {
+  return yaml::integer(static_cast<std::int64_t>(bytes));
+}
+
+std::uint64_t read_bytes(const yaml::Node& node) {
+  return static_cast<std::uint64_t>(node.as_int(0));
+}
+
+}  // namespace shardprof

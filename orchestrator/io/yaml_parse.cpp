@@ -1,0 +1,158 @@
+#include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <map>
+#include <optional>
+#include <set>
+#include <sstream>
+
+#include "orchestrator/io/limits.hpp"
+#include "orchestrator/io/yaml.hpp"
+
+namespace shardprof::yaml {
+namespace {
+
+using Kind = Node::Kind;
+
+/// How much a tree holds.
+struct Extent {
+  std::uint64_t values = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t depth = 0;
+};
+
+Extent extent_of(const Node& node) {
+  Extent extent{1, node.key.size() + node.scalar.size(), 0};
+  for (const Node& item : node.items) {
+    const Extent inner = extent_of(item);
+    extent = {extent.values + inner.values, extent.bytes + inner.bytes,
+              std::max(extent.depth, inner.depth + 1)};
+  }
+  return extent;
+}
+
+class TreeBuilder final : public YAML::EventHandler {
+ public:
+  Node root;
+
+  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    add({.line = mark.line + 1}, anchor);
+  }
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& value) override {
+    const Kind kind = tag == "!" || tag.ends_with(":str") ? Kind::text : Kind::plain;
+    add({.kind = kind, .line = mark.line + 1, .scalar = value}, anchor);
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) throw BadValue(mark.line + 1, "an alias refers to itself");
+    check_depth(extent_of(found->second).depth, mark);
+    add(counted_copy(found->second), YAML::NullAnchor);
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    open(Kind::list, mark, anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open(Kind::map, mark, anchor);
+  }
+  void OnMapEnd() override { close(); }
+
+ private:
+  struct Open {
+    Node node;
+    YAML::anchor_t anchor = YAML::NullAnchor;
+    std::optional<Node> key;  // that waits for its value
+    std::set<std::string> keys;
+  };
+
+  void check_depth(std::uint64_t more, const YAML::Mark& mark) const {
+    if (open_.size() + more > limits::yaml_depth) {
+      throw BadValue(mark.line + 1, fmt::format("nested more than {} deep", limits::yaml_depth));
+    }
+  }
+
+  Node counted_copy(const Node& node) {
+    const Extent extent = extent_of(node);
+    copied_.values += extent.values;
+    copied_.bytes += extent.bytes;
+    if (copied_.values > limits::alias_values || copied_.bytes > limits::alias_bytes) {
+      throw BadValue(node.line, fmt::format("aliases expand to more than {} values or {} bytes",
+                                            limits::alias_values, limits::alias_bytes));
+    }
+    return node;
+  }
+
+  void open(Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    check_depth(1, mark);
+    open_.push_back({.node = {.kind = kind, .line = mark.line + 1}, .anchor = anchor});
+  }
+
+  void close() {
+    Open closed = std::move(open_.back());
+    open_.pop_back();
+    add(std::move(closed.node), closed.anchor);
+  }
+
+  void add(Node node, YAML::anchor_t anchor) {
+    if (++values_ > limits::yaml_values) {
+      throw BadValue(node.line, fmt::format("more than {} values", limits::yaml_values));
+    }
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = counted_copy(node);
+    if (open_.empty()) {
+      root = std::move(node);
+    } else if (open_.back().node.kind == Kind::list) {
+      open_.back().node.items.push_back(std::move(node));
+    } else {
+      add_to_map(open_.back(), std::move(node));
+    }
+  }
+
+  static void add_to_map(Open& parent, Node node) {
+    if (!parent.key) {
+      if (!node.is_scalar()) node.reject("a name as the key");
+      if (!parent.keys.insert(node.scalar).second) {
+        throw BadValue(node.line, "the key " + node.scalar + " is given twice");
+      }
+      parent.key = std::move(node);
+      return;
+    }
+    node.key = std::move(parent.key->scalar);
+    node.plain_key = parent.key->kind == Kind::plain;
+    node.line = parent.key->line;
+    parent.key.reset();
+    parent.node.items.push_back(std::move(node));
+  }
+
+  std::vector<Open> open_;
+  std::map<YAML::anchor_t, Node> anchors_;
+  std::uint64_t values_ = 0;
+  Extent copied_;
+};
+
+}  // namespace
+
+Node parse(const std::string& document) {
+  std::istringstream stream(document);
+  TreeBuilder first;
+  TreeBuilder second;
+  try {
+    YAML::Parser parser(stream);
+    parser.HandleNextDocument(first);
+    parser.HandleNextDocument(second);
+  } catch (const YAML::Exception& error) {
+    throw BadValue(error.mark.line + 1, "not valid YAML: " + error.msg);
+  }
+  if (second.root.kind != Kind::null) {
+    throw BadValue(second.root.line, "a second document starts here; a file holds one");
+  }
+  return std::move(first.root);
+}
+
+}  // namespace shardprof::yaml

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "common/manifest.hpp"
+#include "orchestrator/io/files.hpp"
+
+namespace shardprof {
+
+/// A model as one TorchScript file per layer. Layers are counted from 1.
+struct LayerFolder {
+  fs::path path;
+  /// Without a manifest.yml, each layer has its file's name, and its file's size as its weights.
+  Manifest manifest;
+
+  int size() const { return static_cast<int>(manifest.layers.size()); }
+  const LayerInfo& layer(int number) const { return manifest.layers.at(number - 1); }
+  fs::path file(int number) const { return path / layer(number).file; }
+};
+
+/// Throws if the folder has no layers, or other ones than its manifest lists.
+LayerFolder open_layer_folder(const fs::path& path);
+
+/// The names of a folder's *.pt files in natural order, so 2 before 10.
+std::vector<std::string> layer_file_names(const fs::path& folder);
+
+}  // namespace shardprof

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "orchestrator/model/exporter.hpp"
+#include "orchestrator/model/layer_folder.hpp"
+#include "orchestrator/model/splitter.hpp"
+#include "orchestrator/report/console.hpp"
+
+namespace shardprof {
+
+/// A model as the user names it to `profile`.
+struct ModelSource {
+  std::optional<fs::path> file;  // a whole model or a folder of layers; without it, an export
+  ExportOptions exported;
+  SplitOptions split;
+};
+
+/// The model's layers, exported and split into the cache if need be.
+LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console& console);
+
+}  // namespace shardprof

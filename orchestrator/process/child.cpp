@@ -1,0 +1,84 @@
+#include "orchestrator/process/child.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/process/v2/environment.hpp>
+#include <boost/process/v2/posix/bind_fd.hpp>
+#include <boost/process/v2/process.hpp>
+#include <boost/process/v2/stdio.hpp>
+
+#include "common/child_state.hpp"
+#include "common/error.hpp"
+#include "common/unique_fd.hpp"
+#include "orchestrator/process/signals.hpp"
+
+namespace shardprof {
+namespace {
+
+namespace bp = boost::process::v2;
+
+/// Runs in the child, between fork and exec.
+struct TieToParent {
+  int parent = ::getpid();
+
+  boost::system::error_code on_exec_setup(bp::posix::default_launcher& /*launcher*/,
+                                          const bp::filesystem::path& /*program*/,
+                                          const char* const*& /*arguments*/) const {
+    detach_and_die_with(parent);
+    return {};
+  }
+};
+
+std::vector<std::string> environment_with(const std::map<std::string, std::string>& changes) {
+  std::vector<std::string> entries;
+  for (const auto& entry : bp::environment::current()) {
+    if (!changes.contains(entry.key().string())) entries.push_back(entry.string());
+  }
+  for (const auto& [name, value] : changes) entries.emplace_back(name).append("=").append(value);
+  return entries;
+}
+
+}  // namespace
+
+int start_child(const Launch& launch) {
+  const bp::filesystem::path program = launch.program.find('/') == std::string::npos
+                                           ? bp::environment::find_executable(launch.program)
+                                           : bp::filesystem::path(launch.program);
+  if (program.empty()) throw Error("cannot find " + launch.program + " on PATH");
+  // dup2 onto the same number would leave the descriptor to be closed by exec.
+  const UniqueFd passed(::fcntl(launch.fd, F_DUPFD_CLOEXEC, launch.as_fd + 1));
+  try {
+    boost::asio::io_context context;
+    bp::process child(context, program, launch.arguments, bp::process_stdio{.in = nullptr},
+                      bp::posix::bind_fd(launch.as_fd, passed.get()),
+                      bp::process_environment(environment_with(launch.environment)), TieToParent{});
+    const int pid = child.id();
+    child.detach();
+    return pid;
+  } catch (const boost::system::system_error& error) {
+    throw Error("cannot start " + launch.program + ": " + error.code().message());
+  }
+}
+
+bool wait_readable(int fd, const Patience& patience) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int tick_ms = 100;
+  auto start = Clock::now();
+  int resumed = times_resumed();
+  for (;;) {
+    throw_if_interrupted();
+    pollfd watched{.fd = fd, .events = POLLIN};
+    const int ready = ::poll(&watched, 1, tick_ms);
+    if (ready > 0) return true;
+    if (ready < 0 && errno != EINTR) throw os_error("cannot wait for another process");
+    // Time spent suspended is not the other process's fault.
+    if (resumed != times_resumed()) start = Clock::now();
+    resumed = times_resumed();
+    if (patience.timeout && Clock::now() - start > *patience.timeout) return false;
+    if (patience.while_waiting) patience.while_waiting();
+  }
+}
+
+}  // namespace shardprof

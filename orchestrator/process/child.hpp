@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shardprof {
+
+struct Launch {
+  std::string program;  // searched on PATH if it has no slash
+  std::vector<std::string> arguments;
+  std::map<std::string, std::string> environment;  // on top of this process's
+  int fd = -1;                                     // that the child gets ...
+  int as_fd = -1;                                  // ... under this number
+};
+
+/// Starts a child that dies with this process and reads nothing from the terminal. The caller must
+/// reap the id that it returns.
+int start_child(const Launch& launch);
+
+/// How to wait for another process.
+struct Patience {
+  std::optional<std::chrono::duration<double>> timeout;  // none: for ever
+  std::function<void()> while_waiting;                   // called about ten times a second
+};
+
+/// Waits until `fd` has data or is closed; false after the timeout. Throws `Interrupted`.
+bool wait_readable(int fd, const Patience& patience);
+
+}  // namespace shardprof

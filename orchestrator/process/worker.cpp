@@ -1,0 +1,119 @@
+#include "orchestrator/process/worker.hpp"
+
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "orchestrator/system/installation.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Runs a request to the primed process, and names that process if it is lost.
+template <typename Ask>
+auto of_primed(const Worker& primed, Ask ask) {
+  try {
+    return ask();
+  } catch (const WorkerFailure& failure) {
+    if (!primed.has_ended()) throw;
+    std::string cause = failure.what();
+    throw PrimedFailure(
+        cause.replace(0, std::string_view("the worker").size(), "the primed process"));
+  }
+}
+
+}  // namespace
+
+Worker::Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, Patience patience)
+    : channel_(std::move(channel)),
+      pid_(pid),
+      parent_(std::move(parent)),
+      patience_(std::move(patience)) {}
+
+Worker::~Worker() {
+  try {
+    if (!ended_) end();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it is gone, and nobody asks how it went
+  }
+}
+
+void Worker::pause() {
+  ::kill(pid_, SIGSTOP);
+  paused_ = true;
+  // If it has died instead, the next request finds that out.
+  wait(Until::stopped_or_ended);
+}
+
+Packet Worker::exchange(const msg::Message& request, int attachment) {
+  if (ended_) throw WorkerFailure("the worker has ended");
+  std::optional<Packet> reply;
+  bool in_time = true;
+  try {
+    const bool sent = channel_.send(request, attachment);
+    if (std::exchange(paused_, false)) ::kill(pid_, SIGCONT);
+    in_time = !sent || wait_readable(channel_.fd(), patience_);
+    if (sent && in_time) reply = channel_.receive();
+  } catch (...) {
+    end();  // its reply would be taken for that of the next request
+    throw;
+  }
+  if (!reply) {
+    const ChildState state = end();
+    if (in_time) throw WorkerFailure("the worker " + to_string(state));
+    throw WorkerFailure(
+        fmt::format("the worker timed out after {:g} s; if it is only slow, raise --timeout",
+                    patience_.timeout->count()));
+  }
+  if (const auto* failed = std::get_if<msg::Failed>(&reply->message)) {
+    throw WorkerFailure(failed->cause);
+  }
+  return std::move(*reply);
+}
+
+ChildState Worker::wait(Until until) {
+  if (!parent_) return wait_for_child(pid_, until);
+  return of_primed(*parent_, [&] { return parent_->ask(msg::Wait{pid_, until}); });
+}
+
+ChildState Worker::end() {
+  ended_ = true;
+  ::kill(pid_, SIGKILL);
+  try {
+    return wait(Until::ended);
+  } catch (...) {
+    if (parent_ && parent_->ended_) ::waitpid(pid_, nullptr, 0);  // it has passed to us
+    throw;
+  }
+}
+
+Spawner::Spawner(WorkerOptions options) : options_(std::move(options)) {
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+std::unique_ptr<Worker> Spawner::start() {
+  std::unique_ptr<Worker> worker = options_.spawn == Spawn::fork ? fork() : exec();
+  worker->ask(options_.setup);
+  return worker;
+}
+
+std::unique_ptr<Worker> Spawner::exec() const {
+  auto [ours, theirs] = Channel::connected_pair();
+  const int pid = start_child({.program = worker_program(),
+                               .arguments = {"--serve"},
+                               .fd = theirs.fd(),
+                               .as_fd = worker_channel_fd});
+  return std::make_unique<Worker>(std::move(ours), pid, nullptr, options_.patience);
+}
+
+std::unique_ptr<Worker> Spawner::fork() {
+  if (!primed_ || primed_->has_ended()) primed_ = exec();
+  auto [ours, theirs] = Channel::connected_pair();
+  const int socket = theirs.fd();
+  const int pid = of_primed(*primed_, [&] { return primed_->ask(msg::Fork{}, socket); }).pid;
+  if (pid <= 1) throw WorkerFailure("the primed process gave no process id");
+  return std::make_unique<Worker>(std::move(ours), pid, primed_, options_.patience);
+}
+
+}  // namespace shardprof

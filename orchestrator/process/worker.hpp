@@ -1,0 +1,79 @@
+// Worker processes, as the orchestrator holds them.
+//
+// A forked worker is the primed process's child, so that process waits for it on our behalf. If
+// the primed process dies its workers die too, and pass to us, as the orchestrator is a subreaper.
+// Either way an id is never signalled after it has been reaped.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/channel.hpp"
+#include "common/error.hpp"
+#include "orchestrator/process/child.hpp"
+#include "orchestrator/process/worker_failure.hpp"
+
+namespace shardprof {
+
+class Worker {
+ public:
+  /// `parent` is the primed process that forked it, or null if it is our own child.
+  Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, Patience patience);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  /// Throws `WorkerFailure` or `Interrupted`. `received` gets the reply's attachment.
+  template <typename Request>
+  typename Request::Reply ask(const Request& request, int attachment = -1,
+                              UniqueFd* received = nullptr) {
+    Packet packet = exchange(request, attachment);
+    auto* reply = std::get_if<typename Request::Reply>(&packet.message);
+    if (reply == nullptr) throw WorkerFailure("the worker gave an answer to another question");
+    if (received != nullptr) *received = std::move(packet.attachment);
+    return std::move(*reply);
+  }
+
+  /// Stops the process, so that its idle threads cannot spin. The next request continues it.
+  void pause();
+
+  bool has_ended() const { return ended_; }
+
+ private:
+  Packet exchange(const msg::Message& request, int attachment);
+  ChildState wait(Until until);
+  /// Kills and reaps it, and returns how it ended, which is not by our hand if it was dying anyway.
+  ChildState end();
+
+  Channel channel_;
+  int pid_;
+  std::shared_ptr<Worker> parent_;
+  Patience patience_;
+  bool paused_ = false;
+  bool ended_ = false;
+};
+
+enum class Spawn { fork, exec };
+
+struct WorkerOptions {
+  Spawn spawn = Spawn::exec;
+  msg::Setup setup;
+  Patience patience;
+};
+
+/// Starts fresh workers. It starts a primed process when it first needs one, and again if that
+/// dies.
+class Spawner {
+ public:
+  explicit Spawner(WorkerOptions options);
+  std::unique_ptr<Worker> start();
+
+ private:
+  std::unique_ptr<Worker> exec() const;
+  std::unique_ptr<Worker> fork();
+
+  WorkerOptions options_;
+  std::shared_ptr<Worker> primed_;
+};
+
+}  // namespace shardprof

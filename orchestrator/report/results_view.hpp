@@ -1,0 +1,17 @@
+// The forms in which `show` prints results.
+#pragma once
+
+#include <string>
+
+#include "orchestrator/report/style.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+std::string results_table(const Results& results, const Style& style);
+/// The whole file, under the same keys.
+std::string results_json(const Results& results);
+/// One line per layer, then per range.
+std::string results_csv(const Results& results);
+
+}  // namespace shardprof

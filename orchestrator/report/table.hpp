@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "orchestrator/report/style.hpp"
+
+namespace shardprof {
+
+/// Text in aligned columns.
+class Table {
+ public:
+  enum class Look { text, number, bar };
+  struct Column {
+    std::string title;
+    Look look = Look::text;
+  };
+
+  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+
+  void add(std::vector<std::string> cells) { rows_.push_back(std::move(cells)); }
+  std::string render(const Style& style) const;
+
+ private:
+  std::vector<Column> columns_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+}  // namespace shardprof

@@ -1,0 +1,29 @@
+// Whether two sets of results may share a file: their numbers must be ones that can be summed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+/// Something in which two sets of results differ, with the value that each has.
+struct Conflict {
+  std::string what;
+  std::string first;
+  std::string second;
+};
+
+/// What either does not record, as PipeEdge does not record the machine, cannot conflict.
+std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
+
+/// "batch size: 8 in a.yml, 4 in this run; ...".
+std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std::string& first,
+                               const std::string& second);
+
+/// Gives `results` what only `other` says of the model, machine, settings and inputs, and its
+/// unknown keys. The two must not conflict.
+void adopt_description(Results& results, const Results& other);
+
+}  // namespace shardprof

@@ -1,0 +1,70 @@
+// A results file in memory. docs/formats.md describes the file.
+//
+// Each part keeps the node that it was read from, and is written over that node, so keys that this
+// release does not know stay where they were.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/manifest.hpp"
+#include "orchestrator/io/yaml.hpp"
+#include "orchestrator/results/layer_range.hpp"
+
+namespace shardprof {
+
+/// The optional fields are those that PipeEdge's rows lack.
+struct Row {
+  std::string name;
+  std::vector<Shape> shape_in;
+  std::vector<Shape> shape_out;
+  double memory_mb = 0;
+  double time_s = 0;
+  bool complete = true;
+  std::optional<std::uint64_t> weights_bytes;
+  SharedWeights shared_weights;
+  std::optional<std::uint64_t> bytes_in;
+  std::optional<std::uint64_t> bytes_out;
+  std::vector<double> samples_s;
+  yaml::Node source;
+
+  bool from_pipeedge() const { return !weights_bytes && samples_s.empty(); }
+};
+
+/// What a run gave to the layer at which it started.
+struct Inputs {
+  std::vector<TensorSpec> tensors;
+  std::string file;    // empty where they are generated
+  std::string sha256;  // of the file
+  yaml::Node source;
+};
+
+struct Failure {
+  std::string cause;
+  yaml::Node source;
+};
+
+using Rows = std::map<LayerRange, Row>;
+
+struct Results {
+  std::string model_name;
+  std::string dtype;
+  int batch_size = 0;
+  int layers = 0;
+  yaml::Node system = yaml::map();
+  yaml::Node settings = yaml::map();  // all but `inputs`
+  std::map<int, Inputs> inputs;       // by starting layer
+  Rows layer_rows;
+  Rows range_rows;
+  std::map<LayerRange, Failure> failures;
+  yaml::Node source;
+
+  const Row* layer_row(int layer) const {
+    const auto found = layer_rows.find({layer, layer});
+    return found == layer_rows.end() ? nullptr : &found->second;
+  }
+};
+
+}  // namespace shardprof

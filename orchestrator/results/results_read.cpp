@@ -1,0 +1,143 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "orchestrator/io/document.hpp"
+#include "orchestrator/io/limits.hpp"
+#include "orchestrator/io/tensor_yaml.hpp"
+#include "orchestrator/results/results_file.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+namespace {
+
+using yaml::Node;
+
+int read_count(const Node& node, int least, int most) {
+  return static_cast<int>(node.as_int(least, most));
+}
+
+std::optional<std::uint64_t> read_optional_bytes(const Node& row, std::string_view key) {
+  const Node* node = row.find(key);
+  return node != nullptr ? std::optional(read_bytes(*node)) : std::nullopt;
+}
+
+/// Empty if the key is absent.
+const Node& section(const Node& parent, std::string_view key) {
+  static const Node nothing;
+  const Node* node = parent.find(key);
+  return node != nullptr ? *node : nothing;
+}
+
+/// In a list on one line, a decimal comma reads as two numbers. The median gives that away.
+void check_samples(const Row& row, const Node& samples) {
+  const auto is_whole = [](const Node& item) {
+    return item.scalar.find_first_of(".eE") == std::string::npos;
+  };
+  if (std::ranges::any_of(samples.items, is_whole) &&
+      std::abs(summarise(row.samples_s).p50 - row.time_s) > 0.01 * row.time_s) {
+    throw yaml::BadValue(samples.line,
+                         "the median of samples is not the row's time; write each with a decimal "
+                         "point, not a comma");
+  }
+}
+
+Row read_row(const Node& node) {
+  const Node* complete = node.find("complete");
+  const Node& samples = section(section(node, "timing"), "samples");
+  Row row{.name = node.text_or("name", ""),
+          .shape_in = read_shapes(node.at("shape_in")),
+          .shape_out = read_shapes(node.at("shape_out")),
+          .memory_mb = node.at("memory").as_quantity(),
+          .time_s = node.at("time").as_quantity(),
+          .complete = complete == nullptr || complete->as_bool(),
+          .weights_bytes = read_optional_bytes(node, "weights_bytes"),
+          .shared_weights = read_shared_weights(section(node, "shared_weights")),
+          .bytes_in = read_optional_bytes(node, "bytes_in"),
+          .bytes_out = read_optional_bytes(node, "bytes_out"),
+          .samples_s = yaml::read_list(samples, std::mem_fn(&Node::as_quantity)),
+          .source = node};
+  check_samples(row, samples);
+  if (!row.samples_s.empty()) {
+    // They are written from `samples_s`, and as nodes they take many times the memory.
+    Node timing = node.at("timing");
+    timing.set("samples", yaml::list());
+    row.source.set("timing", std::move(timing));
+  }
+  return row;
+}
+
+LayerRange read_layer(const Node& node, int layers) {
+  const int layer = read_count(node.at("layer"), 1, layers);
+  return {layer, layer};
+}
+
+LayerRange read_range(const Node& node, int layers) {
+  const int first = read_count(node.at("layer_start"), 1, layers);
+  return {first, read_count(node.at("layer_end"), first, layers)};
+}
+
+Rows read_rows(const Node& list, int layers, LayerRange (*read_key)(const Node&, int)) {
+  Rows rows;
+  for (const Node& node : list.as_list()) {
+    const LayerRange range = read_key(node, layers);
+    const auto [earlier, is_new] = rows.emplace(range, read_row(node));
+    if (!is_new) {
+      throw yaml::BadValue(node.line, fmt::format("a duplicate row for {}; the first is on line {}",
+                                                  to_string(range), earlier->second.source.line));
+    }
+  }
+  return rows;
+}
+
+std::map<int, Inputs> read_inputs(const Node& by_layer, int layers) {
+  std::map<int, Inputs> inputs;
+  for (const Node& node : by_layer.as_map()) {
+    Node layer = yaml::text(node.key);
+    layer.line = node.line;
+    inputs[read_count(layer, 1, layers)] = {.tensors = read_specs(node.at("tensors")),
+                                            .file = node.text_or("file", ""),
+                                            .sha256 = node.text_or("sha256", ""),
+                                            .source = node};
+  }
+  return inputs;
+}
+
+Node read_map(const Node& node) {
+  Node copy = yaml::map();
+  copy.items = node.as_map();
+  return copy;
+}
+
+}  // namespace
+
+Results parse_results(const std::string& text) {
+  Node root = read_document(text, results_format_version);
+  if (std::ranges::count(root.items, "profile_data", &Node::key) == 0) {
+    throw yaml::BadValue(0, "profile_data is missing, so this is not a whole results file");
+  }
+  Results results{.model_name = root.at("model_name").as_text(),
+                  .dtype = root.at("dtype").as_text(),
+                  .batch_size = read_count(root.at("batch_size"), 1, limits::batch_size),
+                  .layers = read_count(root.at("layers"), 1, limits::layers),
+                  .system = read_map(section(root, "system")),
+                  .settings = read_map(section(root, "settings"))};
+  results.inputs = read_inputs(section(results.settings, "inputs"), results.layers);
+  results.settings.erase("inputs");
+  results.layer_rows = read_rows(section(root, "profile_data"), results.layers, read_layer);
+  results.range_rows = read_rows(section(root, "ranges"), results.layers, read_range);
+  for (const Node& node : section(root, "failures").as_list()) {
+    results.failures[read_range(node, results.layers)] = {node.at("cause").as_text(), node};
+  }
+  root.erase("profile_data");
+  root.erase("ranges");
+  root.erase("failures");
+  results.source = std::move(root);
+  return results;
+}
+
+Results read_results(const fs::path& path) {
+  return yaml::in_file(path.string(), [&] { return parse_results(read_file(path)); });
+}
+
+}  // namespace shardprof

@@ -1,0 +1,108 @@
+#include "orchestrator/io/tensor_yaml.hpp"
+#include "orchestrator/results/results_file.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+namespace {
+
+using yaml::Node;
+
+/// Our keys in our order, then those of `source` that we do not have.
+Node with_other_keys(Node ours, const Node& source) {
+  for (const Node& item : source.items) {
+    if (ours.find(item.key) == nullptr) ours.items.push_back(item);
+  }
+  return ours;
+}
+
+Node range_to_yaml(const LayerRange& range) {
+  Node node;
+  node.set("layer_start", yaml::integer(range.first));
+  node.set("layer_end", yaml::integer(range.last));
+  return node;
+}
+
+Node layer_to_yaml(const LayerRange& range) {
+  Node node;
+  node.set("layer", yaml::integer(range.first));
+  return node;
+}
+
+Node timing_to_yaml(const Row& row) {
+  const Summary summary = summarise(row.samples_s);
+  Node node;
+  node.set("samples", yaml::list_of(row.samples_s, yaml::number));
+  for (const auto& [key, value] : {std::pair{"mean", summary.mean},
+                                   {"stddev", summary.stddev},
+                                   {"min", summary.min},
+                                   {"max", summary.max},
+                                   {"p50", summary.p50},
+                                   {"p90", summary.p90},
+                                   {"p95", summary.p95},
+                                   {"p99", summary.p99}}) {
+    node.set(key, yaml::number(value));
+  }
+  const Node* before = row.source.find("timing");
+  return before != nullptr ? with_other_keys(std::move(node), *before) : node;
+}
+
+Node row_to_yaml(Node node, const Row& row) {
+  if (!row.name.empty()) node.set("name", yaml::text(row.name));
+  node.set("shape_in", shapes_to_yaml(row.shape_in));
+  node.set("shape_out", shapes_to_yaml(row.shape_out));
+  node.set("memory", yaml::number(row.memory_mb));
+  node.set("time", yaml::number(row.time_s));
+  if (!row.from_pipeedge() || !row.complete) node.set("complete", yaml::boolean(row.complete));
+  if (row.weights_bytes) {
+    node.set("weights_bytes", bytes_to_yaml(*row.weights_bytes));
+    node.set("shared_weights", shared_weights_to_yaml(row.shared_weights));
+  }
+  if (row.bytes_in) node.set("bytes_in", bytes_to_yaml(*row.bytes_in));
+  if (row.bytes_out) node.set("bytes_out", bytes_to_yaml(*row.bytes_out));
+  if (!row.samples_s.empty()) node.set("timing", timing_to_yaml(row));
+  return with_other_keys(std::move(node), row.source);
+}
+
+Node rows_to_yaml(const Rows& rows, Node (*key_to_yaml)(const LayerRange&)) {
+  return yaml::list_of(
+      rows, [&](const auto& entry) { return row_to_yaml(key_to_yaml(entry.first), entry.second); });
+}
+
+Node settings_to_yaml(const Results& results) {
+  Node settings = results.settings;
+  if (results.inputs.empty()) return settings;
+  Node& by_layer = settings.set("inputs", yaml::map());
+  for (const auto& [layer, inputs] : results.inputs) {
+    Node node;
+    if (!inputs.file.empty()) {
+      node.set("file", yaml::text(inputs.file));
+      node.set("sha256", yaml::text(inputs.sha256));
+    }
+    node.set("tensors", specs_to_yaml(inputs.tensors));
+    by_layer.set(layer, with_other_keys(std::move(node), inputs.source));
+  }
+  return settings;
+}
+
+}  // namespace
+
+Node results_to_yaml(const Results& results) {
+  Node root;
+  root.set("format_version", yaml::integer(results_format_version));
+  root.set("model_name", yaml::text(results.model_name));
+  root.set("dtype", yaml::text(results.dtype));
+  root.set("batch_size", yaml::integer(results.batch_size));
+  root.set("layers", yaml::integer(results.layers));
+  root.set("system", results.system);
+  root.set("settings", settings_to_yaml(results));
+  root.set("profile_data", rows_to_yaml(results.layer_rows, layer_to_yaml));
+  root.set("ranges", rows_to_yaml(results.range_rows, range_to_yaml));
+  root.set("failures", yaml::list_of(results.failures, [](const auto& entry) {
+             Node node = range_to_yaml(entry.first);
+             node.set("cause", yaml::text(entry.second.cause));
+             return with_other_keys(std::move(node), entry.second.source);
+           }));
+  return with_other_keys(std::move(root), results.source);
+}
+
+}  // namespace shardprof

@@ -1,0 +1,117 @@
+#include "orchestrator/results/store.hpp"
+
+#include "common/hasher.hpp"
+#include "orchestrator/io/document.hpp"
+#include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/results_file.hpp"
+
+namespace shardprof {
+namespace {
+
+std::string hash_of(const std::string& text) {
+  Hasher hasher;
+  hasher.add(text);
+  return hasher.hex();
+}
+
+void lay_over(Rows& rows, const Rows& own, bool replace) {
+  for (const auto& [range, row] : own) {
+    const auto [place, is_new] = rows.emplace(range, row);
+    Row& theirs = place->second;
+    // Another run may have got further with the same layer.
+    if (is_new || (!replace && std::pair(theirs.complete, theirs.samples_s.size()) >
+                                   std::pair(row.complete, row.samples_s.size()))) {
+      continue;
+    }
+    yaml::Node unknown_keys = std::move(theirs.source);
+    theirs = row;
+    theirs.source = std::move(unknown_keys);
+  }
+}
+
+bool has_rows(const Results& results) {
+  return !results.layer_rows.empty() || !results.range_rows.empty();
+}
+
+/// A failed range has no row, but a failure never costs a finished one.
+void add_failure(Results& results, const LayerRange& range, const Failure& failure) {
+  bool finished = false;
+  for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    const auto row = rows->find(range);
+    if (row == rows->end()) continue;
+    if (row->second.complete) {
+      finished = true;
+    } else {
+      rows->erase(row);
+    }
+  }
+  if (!finished) results.failures[range].cause = failure.cause;
+}
+
+}  // namespace
+
+ResultsStore::ResultsStore(const fs::path& path) : name_(path.string()), file_(path) {
+  read_if_changed();
+}
+
+void ResultsStore::begin(Results description, bool replace) {
+  own_ = std::move(description);
+  replace_ = replace;
+  fits_saved();
+}
+
+void ResultsStore::put_layer(int layer, Row row) {
+  own_.layer_rows[{layer, layer}] = std::move(row);
+}
+
+void ResultsStore::put_range(const LayerRange& range, Row row) {
+  own_.range_rows[range] = std::move(row);
+}
+
+void ResultsStore::put_failure(const LayerRange& range, const std::string& cause) {
+  own_.layer_rows.erase(range);
+  own_.range_rows.erase(range);
+  own_.failures[range] = {cause};
+}
+
+void ResultsStore::save() {
+  const FolderLock lock = file_.lock();
+  read_if_changed();
+  Results merged =
+      fits_saved() ? *saved_ : Results{.source = saved_ ? saved_->source : yaml::Node()};
+  // Inputs that led to no row, say for a mistyped shape, must not bar the run that corrects them.
+  const std::map<int, Inputs> recorded_inputs = merged.inputs;
+  adopt_description(merged, own_);
+  if (!has_rows(own_)) merged.inputs = recorded_inputs;
+  lay_over(merged.layer_rows, own_.layer_rows, replace_);
+  lay_over(merged.range_rows, own_.range_rows, replace_);
+  std::erase_if(merged.failures, [&](const auto& failure) {
+    return own_.layer_rows.contains(failure.first) || own_.range_rows.contains(failure.first);
+  });
+  for (const auto& [range, failure] : own_.failures) add_failure(merged, range, failure);
+
+  const std::string text = write_document(results_to_yaml(merged));
+  file_.replace(text, lock);
+  saved_ = std::move(merged);
+  saved_hash_ = hash_of(text);
+}
+
+void ResultsStore::read_if_changed() {
+  // An empty file, such as mktemp makes, holds nothing that could be lost.
+  const std::string text = fs::exists(file_.path()) ? read_file(file_.path()) : "";
+  const std::string hash = hash_of(text);
+  if (text.empty() || hash == saved_hash_) return;
+  saved_ = yaml::in_file(name_, [&] { return parse_results(text); });
+  saved_hash_ = hash;
+}
+
+bool ResultsStore::fits_saved() const {
+  if (!saved_) return false;
+  const std::vector<Conflict> conflicts = find_conflicts(*saved_, own_);
+  if (conflicts.empty() || !has_rows(*saved_)) return conflicts.empty();
+  throw Error("cannot add to " + name_ + ", which holds other measurements (" +
+              describe_conflicts(conflicts, "the file", "this run") +
+              "); name another file with -o");
+}
+
+}  // namespace shardprof

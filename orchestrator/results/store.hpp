@@ -1,0 +1,46 @@
+// The results file of a running sweep.
+//
+// The store holds only this run's rows. A save locks the folder, lays them over what the file holds
+// at that moment and replaces it whole, so a reader never sees half a file and two runs on one file
+// keep each other's rows.
+#pragma once
+
+#include <optional>
+
+#include "orchestrator/io/files.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+class ResultsStore {
+ public:
+  /// Throws if the file cannot be written, or exists and is not a whole results file.
+  explicit ResultsStore(const fs::path& path);
+
+  /// The file as last read or written; empty if there is none.
+  const std::optional<Results>& saved() const { return saved_; }
+
+  /// Describes this run. Throws if the file holds results that its rows must not join. With
+  /// `replace`, its rows also take the place of ones that have more samples.
+  void begin(Results description, bool replace);
+
+  void put_layer(int layer, Row row);
+  void put_range(const LayerRange& range, Row row);
+  void put_failure(const LayerRange& range, const std::string& cause);
+
+  void save();
+
+ private:
+  void read_if_changed();
+  /// False if there is no file, or it describes another run but has no rows; throws if it has.
+  bool fits_saved() const;
+
+  std::string name_;  // as the user typed it
+  OutputFile file_;
+  std::string saved_hash_;
+  std::optional<Results> saved_;
+  Results own_;
+  bool replace_ = false;
+};
+
+}  // namespace shardprof

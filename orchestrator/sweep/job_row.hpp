@@ -1,0 +1,11 @@
+#pragma once
+
+#include "orchestrator/model/layer_folder.hpp"
+#include "orchestrator/sweep/job.hpp"
+
+namespace shardprof {
+
+/// The row for what a job has measured so far.
+Row row_of(const Job& job, const LayerFolder& model, int batch_size, int iterations);
+
+}  // namespace shardprof

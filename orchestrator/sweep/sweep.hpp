@@ -1,0 +1,48 @@
+// Runs jobs in groups that fit the memory budget.
+//
+// A group's workers all stay alive, and each round takes one pass from each in turn. Drift in the
+// machine's speed then falls on all alike, and no layer finds its own weights still in the cache,
+// just as in a real stage. A failure costs only the jobs that cannot do without what failed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "orchestrator/sweep/executor.hpp"
+#include "orchestrator/sweep/job.hpp"
+
+namespace shardprof {
+
+struct SweepSettings {
+  int iterations = 0;
+  int warmup_passes = 0;
+  std::uint64_t budget_bytes = 0;
+  /// Several layers whose weights exceed it are not tried together. One layer is always tried.
+  std::uint64_t largest_range_bytes = 0;
+  std::size_t most_workers = 1;
+};
+
+struct Step {
+  enum class Kind { feed, load, warm_up, time };
+  Kind kind = Kind::load;
+  LayerRange range;
+  double expected_s = 0;  // 0 if that is not known
+};
+
+/// It is called only while every worker is stopped, so its work disturbs no timing.
+class SweepObserver {
+ public:
+  virtual ~SweepObserver() = default;
+  virtual void starting(const Step& step) = 0;
+  /// The job has a new sample, or is done.
+  virtual void measured(const Job& job) = 0;
+  virtual void failed(const LayerRange& range, const std::string& cause) = 0;
+  virtual void over_budget(const LayerRange& range, std::uint64_t bytes) = 0;
+};
+
+/// `inputs` enter `input_layer`, at or before the first layer of every job. Layers between that no
+/// job covers run once, untimed. Each job ends done, failed, or blocked by a failure before it.
+void run_sweep(std::vector<Job>& jobs, int input_layer, SharedBundle inputs,
+               const SweepSettings& settings, Executor& executor, SweepObserver& observer);
+
+}  // namespace shardprof

@@ -1,0 +1,18 @@
+// Where the other parts of shardprof are, relative to the running program.
+#pragma once
+
+#include <string>
+
+#include "orchestrator/io/files.hpp"
+
+namespace shardprof {
+
+std::string version();
+fs::path worker_program();
+fs::path presets_folder();
+/// The folder to put on Python's path for the exporter.
+fs::path exporter_folder();
+/// $SHARDPROF_PYTHON, else the Python that the build was given, else "python3".
+std::string python_program();
+
+}  // namespace shardprof
