@@ -17,6 +17,8 @@ dependencies:
   - nlohmann_json=3
   - fmt
   - xxhash
+  - libzip
+  - openssl
   # Exporter
   - python=3.12
   - pytorch=2.13.0=cpu*
@@ -28,7 +30,8 @@ dependencies:
   - gtest
   - gmock
   - pytest
-  - clang-tools
+  - clang-tools=22
+  - clang-22
   - ruff
   - mypy
   - types-pyyaml

@@ -1,4 +1,4 @@
-find_package(Torch REQUIRED)
+find_package(Torch REQUIRED GLOBAL)
 if(Torch_VERSION VERSION_LESS 2.10)
   message(FATAL_ERROR "LibTorch 2.10 or newer is needed; found ${Torch_VERSION} in ${Torch_DIR}")
 endif()

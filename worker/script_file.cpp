@@ -42,6 +42,12 @@ torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMa
   }
 }
 
+void set_eval_mode(const torch::jit::Module& module) {
+  for (torch::jit::Module part : module.modules()) {
+    if (part.hasattr("training")) part.setattr("training", false);
+  }
+}
+
 void hash_script(const std::string& path, Hasher& hasher) {
   const std::unique_ptr<Archive> archive = open_archive(path);
   std::vector<std::string> records = archive->getAllRecords();

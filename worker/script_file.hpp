@@ -12,6 +12,9 @@ namespace shardprof {
 /// Loads onto the CPU, wherever the module was saved from.
 torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra = nullptr);
 
+/// Unlike `Module::eval`, it also takes frozen modules, which have no mode.
+void set_eval_mode(const torch::jit::Module& module);
+
 /// Adds the archive's weights and code, but not what differs between two saves of one model: the
 /// file's own name, and debug records, which hold paths of the machine that traced it.
 void hash_script(const std::string& path, Hasher& hasher);

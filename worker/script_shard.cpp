@@ -56,9 +56,7 @@ class ScriptShard final : public Shard {
       const std::optional<jit::Method> method = module.find_method("forward");
       if (!method) throw Error(file.path + " has no forward method");
       methods_.push_back(*method);
-      for (jit::Module part : module.modules()) {
-        if (part.hasattr("training")) part.setattr("training", false);  // frozen modules lack it
-      }
+      set_eval_mode(module);
       tie_weights(module, file, shared);
     }
   }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "worker/graph_walk.hpp"
+#include "worker/script_file.hpp"
 #include "worker/split/inliner.hpp"
 
 namespace shardprof {
@@ -73,9 +74,7 @@ std::vector<MutatedAttribute> find_accesses(const Inlined& inlined, const Mutati
 }  // namespace
 
 FlatModel flatten(const jit::Module& module) {
-  for (jit::Module part : module.modules()) {
-    if (part.hasattr("training")) part.setattr("training", false);
-  }
+  set_eval_mode(module);
   // Starting from "nothing changes" keeps the writes in branches that never run, such as those for
   // training, from counting. A pass that finds no new write has assumed nothing false.
   Mutations mutations;

@@ -1,0 +1,19 @@
+find_package(GTest CONFIG REQUIRED)
+
+function(add_unit_tests name library)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${library} GTest::gmock_main)
+  target_precompile_headers(${name} PRIVATE <gmock/gmock.h>)
+  # What is tested is in the libraries; optimising the tests themselves only slows the build.
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+add_unit_tests(orchestrator_tests shardprof_orchestrator common/*.cpp orchestrator/*.cpp)
+add_unit_tests(worker_tests shardprof_worker_lib worker/*.cpp)
+target_precompile_headers(worker_tests PRIVATE <torch/csrc/jit/api/module.h>)
+
+add_library(probe_ops MODULE support/probe_ops.cpp)
+target_link_libraries(probe_ops PRIVATE torch)

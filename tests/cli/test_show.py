@@ -1,0 +1,79 @@
+"""What terminals, logs and other programs are shown."""
+
+import contextlib
+import csv
+import json
+import os
+import pty
+
+import pytest
+from torch import nn
+
+RESULTS = """
+model_name: tiny
+dtype: torch.float32
+batch_size: 2
+layers: 4
+profile_data:
+- {layer: 1, name: first, shape_in: [[1]], shape_out: [[1]], memory: 2.5, time: 0.03,
+   weights_bytes: 2000000, shared_weights: {tied: 2000000}, bytes_out: 1500}
+- {layer: 2, name: "=second()", shape_in: [[1]], shape_out: [[1]], memory: 3.0, time: 0.01,
+   weights_bytes: 2000000, shared_weights: {tied: 2000000}, bytes_out: 8, complete: false}
+failures:
+- {layer_start: 3, layer_end: 3, cause: it broke}
+"""
+
+
+def test_the_table_has_name_time_share_memory_and_output(shardprof):
+    shardprof.results_path.write_text(RESULTS)
+    shardprof.env["LC_ALL"] = "C"
+    assert shardprof.run("show", "results.yml").stdout == (
+        "tiny: 4 layers, batch 2, torch.float32\n"
+        "\n"
+        "layer  name            time  share                     memory   output\n"
+        "    1  first        30.0 ms  75.0%  ################  2.50 MB  1.50 kB\n"
+        "    2  =second()   *10.0 ms  25.0%  #####             3.00 MB      8 B\n"
+        "       total of 2   40.0 ms                           3.50 MB\n"
+        "\n"
+        "* Unfinished: run the same profile command again to top it up.\n"
+        "Some layers share weights, which the total counts once.\n"
+        "Not measured: layers 3-4\n"
+        "Failed: layer 3: it broke\n"
+    )
+
+
+def test_csv_has_the_figures_and_starts_no_formula(shardprof):
+    shardprof.results_path.write_text(RESULTS)
+    text = shardprof.run("show", "results.yml", "--format", "csv").stdout
+    rows = [(row["name"], row["time"], row["memory"]) for row in csv.DictReader(text.splitlines())]
+    assert rows == [("first", "0.03", "2.5"), ("'=second()", "0.01", "3")]
+
+
+def test_a_run_ends_with_the_table_and_logs_plain_lines(shardprof):
+    shardprof.save_layers(nn.ReLU(), nn.Linear(4, 4))
+    finished = shardprof.profile("-s", 4, "--mode", "individual,range")
+
+    assert finished.stdout == shardprof.run("show", "results.yml").stdout
+    assert "\nlayer 2: " in finished.stderr
+    assert "\x1b" not in finished.stderr + finished.stdout
+    as_json = shardprof.run("show", "results.yml", "--format", "json").stdout
+    assert json.loads(as_json) == json.loads(json.dumps(shardprof.results()))
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_a_bar_and_colour_unless_no_color_is_set(shardprof, no_color):
+    shardprof.save_layers(nn.ReLU())
+    shardprof.env.update(TERM="xterm", NO_COLOR=no_color)
+    ours, theirs = pty.openpty()
+    process = shardprof.start_profile("-s", 4, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    screen = b""
+    with contextlib.suppress(OSError):  # how a terminal reports its end
+        while chunk := os.read(ours, 4096):
+            screen += chunk
+    os.close(ours)
+    shardprof.finish(process)
+
+    assert b"\r\x1b[K[" in screen
+    assert b"ETA" in screen
+    assert (b"\x1b[0m" in screen) == (no_color == "")

@@ -1,0 +1,22 @@
+"""Fixtures for tests that run the real binaries."""
+
+import pytest
+import torch
+
+from support.product import PROBE_LIBRARY, Product
+
+
+@pytest.fixture
+def shardprof(tmp_path):
+    """The program, run in an empty folder with a cache of its own."""
+    product = Product(tmp_path)
+    yield product
+    product.end_started()
+
+
+@pytest.fixture
+def probed(shardprof):
+    """The same, with the probe operators loaded here and in its workers."""
+    torch.ops.load_library(PROBE_LIBRARY)
+    shardprof.profile_flags = ["--load-library", PROBE_LIBRARY]
+    return shardprof

@@ -1,0 +1,211 @@
+#include "orchestrator/sweep/sweep.hpp"
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "common/text.hpp"
+#include "orchestrator/process/worker_failure.hpp"
+
+namespace shardprof {
+namespace {
+
+using State = Job::State;
+using testing::Each;
+using testing::ElementsAre;
+using testing::Field;
+
+/// Its one tensor's shape names the layer that it is meant for.
+SharedBundle input_of(int layer) {
+  return std::make_shared<Bundle>(
+      Bundle{{.tensors = {{.sizes = {layer}}}}, Segment::publish(0, [](std::span<std::byte>) {})});
+}
+
+/// Plays the workers and the observer. A pass is logged as "w3" (warm-up) or "t1-2" (timed).
+class Stage final : public Executor, public SweepObserver {
+ public:
+  std::uint64_t layer_bytes = 100;
+  /// May change the outcome of a worker's nth pass, or throw.
+  std::function<void(const LayerRange&, int, PassOutcome&)> script = [](auto&&...) {};
+  SweepSettings settings{.iterations = 2,
+                         .warmup_passes = 1,
+                         .budget_bytes = 100'000,
+                         .largest_range_bytes = 100'000,
+                         .most_workers = 100};
+  std::vector<Job> jobs;
+  std::vector<std::string> passes;
+  std::vector<std::string> failures;
+  std::vector<LayerRange> too_large;
+  int alive = 0;
+  int most_alive = 0;
+
+  std::string run(const Modes& modes, LayerRange layers, const Results* earlier = nullptr) {
+    jobs = plan_jobs(modes, layers, earlier);
+    run_sweep(jobs, 1, input_of(1), settings, *this, *this);
+    EXPECT_EQ(alive, 0);
+    return join(passes, " ");
+  }
+
+  std::uint64_t expected_weights_bytes(const LayerRange& range) const override {
+    return layer_bytes * range.size();
+  }
+  std::unique_ptr<RangeWorker> start(const LayerRange& range, const Bundle& inputs) override {
+    EXPECT_EQ(inputs.layout.tensors.at(0).sizes, Shape{range.first});
+    return std::make_unique<Actor>(*this, range);
+  }
+  void starting(const Step& /*step*/) override {}
+  void measured(const Job& /*job*/) override {}
+  void failed(const LayerRange& range, const std::string& cause) override {
+    failures.push_back(to_string(range) + ": " + cause);
+  }
+  void over_budget(const LayerRange& range, std::uint64_t /*bytes*/) override {
+    too_large.push_back(range);
+  }
+
+ private:
+  class Actor final : public RangeWorker {
+   public:
+    Actor(Stage& stage, LayerRange range) : stage_(stage), range_(range) {
+      stage.most_alive = std::max(stage.most_alive, ++stage.alive);
+    }
+    ~Actor() override { --stage_.alive; }
+    ShardMemory memory() const override { return {1, stage_.expected_weights_bytes(range_)}; }
+    PassOutcome pass(bool timed, bool publish) override {
+      PassOutcome outcome{.seconds = static_cast<double>(++passes_),
+                          .footprint_bytes = memory().weights_bytes,
+                          .published = publish ? input_of(range_.last + 1) : nullptr};
+      stage_.script(range_, passes_, outcome);
+      stage_.passes.push_back(
+          fmt::format("{}{}{}", timed ? 't' : 'w', range_.first,
+                      range_.size() > 1 ? fmt::format("-{}", range_.last) : ""));
+      return outcome;
+    }
+
+   private:
+    Stage& stage_;
+    LayerRange range_;
+    int passes_ = 0;
+  };
+};
+
+constexpr Modes individual{.individual = true};
+constexpr Modes all_modes{true, true, true};
+
+TEST(Sweep, TakesOnePassFromEachLayerPerRoundAndKeepsOnlyTheTimedOnes) {
+  Stage stage;
+  stage.settings.warmup_passes = 2;
+  EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 w3 w1 w2 w3 t1 t2 t3 t1 t2 t3");
+  EXPECT_THAT(stage.jobs, Each(Field(&Job::samples_s, ElementsAre(3, 4))));
+}
+
+TEST(Sweep, WithoutWarmUpTheFirstPassIsASample) {
+  Stage stage;
+  stage.settings.warmup_passes = 0;
+  EXPECT_EQ(stage.run(individual, {1, 2}), "t1 t2 t1 t2");
+}
+
+TEST(Sweep, ModesShareRoundsAndMeasureNoRangeTwice) {
+  Stage stage;
+  stage.settings.iterations = 1;
+  EXPECT_EQ(stage.run(all_modes, {1, 3}), "w1 w2 w3 w1-3 w1-2 t1 t2 t3 t1-3 t1-2");
+  EXPECT_TRUE(stage.jobs[0].as_layer && stage.jobs[0].as_range);
+}
+
+TEST(Sweep, EarlierLayersRunOnceUntimedToMakeTheInput) {
+  Stage stage;
+  EXPECT_EQ(stage.run(individual, {3, 3}), "w1 w2 w3 t3 t3");
+  EXPECT_EQ(stage.most_alive, 1);
+}
+
+TEST(Sweep, GroupsStayWithinTheBudget) {
+  Stage stage;
+  stage.settings.budget_bytes = 250;
+  EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 t1 t2 t1 t2 w3 t3 t3");
+  EXPECT_EQ(stage.most_alive, 2);
+}
+
+TEST(Sweep, AWorkerThatOutgrowsTheBudgetSendsTheLastOneToTheNextGroup) {
+  Stage stage;
+  stage.settings.budget_bytes = 250;
+  stage.script = [](const LayerRange& range, int pass, PassOutcome& outcome) {
+    if (range.first == 1 && pass == 3) outcome.footprint_bytes = 200;
+  };
+  EXPECT_EQ(stage.run(individual, {1, 2}), "w1 w2 t1 t2 t1 w2 t2");
+  EXPECT_THAT(stage.jobs, Each(Field(&Job::samples_s, testing::SizeIs(2))));
+}
+
+TEST(Sweep, ALayerOverTheBudgetRunsAloneButARangeThatCannotFitFails) {
+  Stage stage;
+  stage.settings.budget_bytes = stage.settings.largest_range_bytes = 50;
+  EXPECT_EQ(stage.run(all_modes, {1, 2}), "w1 t1 t1 w2 t2 t2");
+  EXPECT_THAT(stage.too_large, testing::Contains(LayerRange{2, 2}));
+  EXPECT_THAT(stage.failures, ElementsAre(testing::StartsWith("layers 1-2: its 200 B of weights")));
+}
+
+TEST(Sweep, ADisturbedPassIsTakenAgain) {
+  Stage stage;
+  stage.script = [](const LayerRange&, int pass, PassOutcome& out) { out.disturbed = pass == 2; };
+  stage.run(individual, {1, 1});
+  EXPECT_THAT(stage.jobs[0].samples_s, ElementsAre(3, 4));
+}
+
+TEST(Sweep, AFailureBlocksOnlyTheLayersThatLackItsOutput) {
+  for (const int failing_pass : {1, 2}) {
+    Stage stage;
+    stage.script = [&](const LayerRange& range, int pass, PassOutcome&) {
+      if (range.first == 2 && pass == failing_pass) throw WorkerFailure("no");
+    };
+    stage.run(individual, {1, 3});
+    EXPECT_THAT(stage.failures, ElementsAre("layer 2: no"));
+    EXPECT_EQ(stage.jobs[0].state, State::done);
+    EXPECT_EQ(stage.jobs[1].state, State::failed);
+    EXPECT_EQ(stage.jobs[2].state, failing_pass == 1 ? State::blocked : State::done);
+  }
+}
+
+TEST(Sweep, WorkersLostWithThePrimedProcessStartAgain) {
+  Stage stage;
+  stage.script = [](const LayerRange& range, int pass, PassOutcome&) {
+    if (range.first == 2 && pass == 2) throw PrimedFailure("gone");
+  };
+  EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 w3 t1 w1 w3 t1 t3 t3");
+  EXPECT_THAT(stage.failures, ElementsAre("layer 2: gone"));
+}
+
+TEST(Sweep, ResumesByToppingUpWhatIsUnfinished) {
+  Results earlier;
+  earlier.layer_rows[{1, 1}] = {.complete = true};
+  earlier.layer_rows[{2, 2}] = {.complete = false, .samples_s = {9}};
+  Stage stage;
+  EXPECT_EQ(stage.run(individual, {1, 3}, &earlier), "w1 w2 w3 t2 t3 t3");
+  EXPECT_THAT(stage.jobs[0].samples_s, ElementsAre(9, 2));
+}
+
+TEST(Sweep, AlwaysEndsWithEveryJobSettledWhateverTheBudgetAndFaults) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
+  for (int trial = 0; trial < 300; ++trial) {
+    Stage stage;
+    stage.settings.budget_bytes = random() % 1500;
+    stage.settings.most_workers = 1 + random() % 8;
+    stage.settings.warmup_passes = static_cast<int>(random() % 3);
+    stage.script = [&](const LayerRange&, int, PassOutcome& outcome) {
+      outcome.footprint_bytes += random() % 200;
+      if (random() % 60 == 0) throw WorkerFailure("no");
+      if (random() % 100 == 0) throw PrimedFailure("gone");
+    };
+    stage.run(all_modes, {1 + static_cast<int>(random() % 3), 6});
+    EXPECT_LE(stage.most_alive, stage.settings.most_workers);
+    for (const Job& job : stage.jobs) {
+      if (job.state == State::done) {
+        EXPECT_EQ(job.samples_s.size(), 2);
+      } else {
+        EXPECT_THAT(job.state, testing::AnyOf(State::failed, State::blocked));
+        EXPECT_FALSE(stage.failures.empty());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shardprof

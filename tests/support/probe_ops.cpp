@@ -1,0 +1,56 @@
+// Operators through which a test layer reports on the process that runs it, or misbehaves. Each
+// returns its tensor, so that the compiler cannot drop the call.
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
+#include <torch/library.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <map>
+#include <thread>
+
+namespace {
+
+/// Appends one line of JSON to `log`.
+at::Tensor record(const at::Tensor& x, const std::string& log, std::int64_t tag) {
+  std::ofstream file(log, std::ios::app);
+  file.precision(17);
+  file << R"({"tag": )" << tag << R"(, "pid": )" << ::getpid() << R"(, "parent": )" << ::getppid()
+       << R"(, "grad": )" << c10::GradMode::is_enabled() << R"(, "threads": )"
+       << at::get_num_threads() << R"(, "contiguous": )" << x.is_contiguous() << R"(, "sum": )"
+       << x.to(at::kDouble).sum().item<double>() << "}\n";
+  return x;
+}
+
+/// Does `what` on the process's `call`th call with that `what`.
+at::Tensor fault(const at::Tensor& x, const std::string& what, std::int64_t call) {
+  static std::map<std::string, std::int64_t> calls;
+  if (++calls[what] != call) return x;
+  TORCH_CHECK(what != "throw", "the probe was told to throw");
+  if (what == "segfault") std::raise(SIGSEGV);
+  if (what == "kill") std::raise(SIGKILL);
+  if (what == "exit") ::_exit(3);
+  if (what == "throw in a thread") {
+    std::thread([] { TORCH_CHECK(false, "the probe was told to throw"); }).join();
+  }
+  if (what == "kill parent") ::kill(::getppid(), SIGKILL);
+  if (what == "stop parent") return ::kill(::getppid(), SIGSTOP), x;
+  for (;;) ::pause();
+}
+
+/// Blocks the process's `call`th call until the FIFO is opened for writing and closed again.
+at::Tensor gate(const at::Tensor& x, const std::string& fifo, std::int64_t call) {
+  static std::int64_t calls = 0;
+  if (++calls == call) std::ifstream(fifo).get();
+  return x;
+}
+
+}  // namespace
+
+TORCH_LIBRARY(probe, library) {
+  library.def("record", record);
+  library.def("fault", fault);
+  library.def("gate", gate);
+}

@@ -1,0 +1,112 @@
+"""Runs shardprof as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("SHARDPROF_PROGRAM", ROOT / "build/bin/shardprof"))
+PROBE_LIBRARY = str(ROOT / "build/tests/libprobe_ops.so")
+HANG_S = 600  # only turns a hang into a failure
+
+
+def pipeedge_file(name):
+    """A file of PipeEdge's, which its licence keeps out of this repository."""
+    path = ROOT.parent / "shared/pipeedge" / name
+    if not path.exists():
+        pytest.skip(f"PipeEdge's {name} is not beside the checkout")
+    return path
+
+
+def read_yaml(path):
+    return yaml.safe_load(Path(path).read_text(encoding="utf-8"))
+
+
+def run_chain(folder, *inputs):
+    """What the folder's layers give when Python runs them one after another."""
+    value = inputs
+    with torch.no_grad():
+        for layer in read_yaml(folder / "manifest.yml")["layers"]:
+            module = torch.jit.load(folder / layer["file"])
+            value = module(*value) if isinstance(value, tuple) else module(value)
+    return value
+
+
+class Product:
+    def __init__(self, folder):
+        self.folder = folder
+        self.results_path = folder / "results.yml"
+        self.log = str(folder / "probe.jsonl")
+        self.profile_flags = []
+        # The hub's cache would otherwise move with XDG_CACHE_HOME.
+        hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
+        self.env = {"HF_HOME": str(hub), **os.environ, "XDG_CACHE_HOME": str(folder / "cache")}
+        self._started = []
+
+    def start(self, *arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        command = [PROGRAM, *map(str, arguments)]
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=self.env, encoding="utf-8", **options
+        )
+        self._started.append(process)
+        return process
+
+    def end_started(self):
+        for process in self._started:
+            with process:
+                process.kill()
+
+    @staticmethod
+    def finish(process, status=0):
+        out, err = process.communicate(timeout=HANG_S)
+        assert process.returncode == status, err
+        return subprocess.CompletedProcess(process.args, status, out, err)
+
+    def run(self, *arguments, status=0, **options):
+        return self.finish(self.start(*arguments, **options), status)
+
+    def error(self, *arguments, status=1):
+        """The one line with which it refuses."""
+        return error_line(self.run(*arguments, status=status))
+
+    def start_profile(self, *arguments, **options):
+        """Profiles the folder `layers`, unless the arguments name another."""
+        flags = ["-M", "layers", "-o", self.results_path.name, *self.profile_flags]
+        return self.start("profile", *flags, *arguments, **options)
+
+    def profile(self, *arguments, status=0, **options):
+        return self.finish(self.start_profile(*arguments, **options), status)
+
+    def save_layers(self, *modules, name="layers"):
+        folder = self.folder / name
+        folder.mkdir(exist_ok=True)
+        for number, module in enumerate(modules, 1):
+            torch.jit.script(module).save(folder / f"layer{number}.pt")
+        return folder
+
+    def results(self):
+        return read_yaml(self.results_path)
+
+    def rows(self):
+        return {row["layer"]: row for row in self.results()["profile_data"]}
+
+    def ranges(self):
+        return {(row["layer_start"], row["layer_end"]): row for row in self.results()["ranges"]}
+
+    def passes(self):
+        """What `Probe` layers have recorded, in order."""
+        return [json.loads(line) for line in Path(self.log).read_text().splitlines()]
+
+
+def error_line(finished):
+    errors = [line for line in finished.stderr.splitlines() if line.startswith("error: ")]
+    assert len(errors) == 1, finished.stderr
+    assert "frame #" not in finished.stderr
+    assert "Traceback" not in finished.stderr
+    return errors[0]
