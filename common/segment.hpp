@@ -13,7 +13,7 @@
 #include "common/unique_fd.hpp"
 
 namespace boost::interprocess {
-class mapped_region;
+class mapped_region;  // NOLINT(readability-identifier-naming)
 }
 
 namespace shardprof {
