@@ -1,9 +1,11 @@
-"""Writes the TorchScript file, whole or not at all."""
+"""Writes the TorchScript file and those beside it, each whole or not at all."""
 
+import contextlib
 import json
 import os
+import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -25,7 +27,7 @@ def check_writable(path: Path) -> None:
     """Fails now on what would otherwise fail after a long download."""
     try:
         if path.is_dir():
-            raise ExportError(f"cannot write {path}: it is a folder; give -o a file name")
+            raise ExportError(f"cannot write {path}: it is a folder; give a file name")
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise _unwritable(path, error) from error
@@ -38,14 +40,29 @@ def _check_room(module: torch.jit.ScriptModule, folder: Path) -> None:
         os.posix_fallocate(file.fileno(), 0, weights_bytes + _CODE_BYTES)
 
 
-def save(module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: Path) -> None:
-    """Saves `module` with `metadata` embedded, and then renames it to `path`."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, and then renames it to `path`."""
     try:
-        _check_room(module, path.parent)
         # An archive records the name that it was saved under, so only the folder's is random.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
             draft = Path(folder, "model.tmp")
-            torch.jit.save(module, draft, _extra_files={METADATA_FILE: json.dumps(metadata)})
+            yield draft
             draft.replace(path)
-    except (OSError, RuntimeError) as error:
+    except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def save(module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: Path) -> None:
+    """Saves `module` with `metadata` embedded."""
+    with replacing(path) as draft:
+        _check_room(module, path.parent)
+        try:
+            torch.jit.save(module, draft, _extra_files={METADATA_FILE: json.dumps(metadata)})
+        except RuntimeError as error:
+            if call := re.search(r"Could not export Python function call '(.*?)'", str(error)):
+                raise ExportError(
+                    f"the model calls {call[1]}, which runs only in Python; "
+                    "write it with torch's operators, or as a custom operator in C++"
+                ) from error
+            raise _unwritable(path, error) from error

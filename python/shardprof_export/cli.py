@@ -6,7 +6,6 @@ fix (exit 1). Everything else goes to stderr, which the user sees.
 
 import argparse
 import contextlib
-import importlib
 import os
 import signal
 import sys
@@ -14,9 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from shardprof_export.errors import ExportError, summarise
-
-_REQUIRED_PACKAGES = ("yaml", "torch", "transformers")
+from shardprof_export.errors import ExportError, describe, require
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,11 +23,23 @@ class _Parser(argparse.ArgumentParser):
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="python -m shardprof_export", description="Trace a model to TorchScript.")
-    parser.add_argument("--preset", type=Path, required=True, help="a file from configs/models")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="the file to write")
-    parser.add_argument("--random-weights", action="store_true", help="seeded; needs no network")
-    parser.add_argument("--seq-len", type=int, metavar="N", help="tokens a sample, for text models")
-    return parser.parse_args(argv)
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--preset", type=Path, help="a file from configs/models")
+    model.add_argument("--source", help="any other model; see docs/exporting.md")
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, help="the file to write")
+    add("--random-weights", action="store_true", help="seeded; downloads no weights")
+    add("--seq-len", type=int, metavar="N", help="tokens a sample, for text models")
+    add("--dtype", choices=("float32", "float16", "bfloat16"), help="of weights and inputs")
+    add("--trust-remote-code", action="store_true", help="run code that comes with the model")
+    add("--shape", action="append", default=[], help="of one input, without the batch")
+    add("--text", type=Path, metavar="FILE", help="sentences to tokenise, one a line")
+    add("--inputs-output", type=Path, metavar="FILE", help="the .npz to write their tokens to")
+    add("--dependencies", type=Path, metavar="FILE", help="receives the paths that were used")
+    args = parser.parse_args(argv)
+    if (args.text is None) != (args.inputs_output is None):
+        parser.error("--text and --inputs-output go together")
+    return args
 
 
 @contextlib.contextmanager
@@ -47,28 +56,12 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
-def _require_packages() -> None:
-    for package in _REQUIRED_PACKAGES:
-        try:
-            importlib.import_module(package)
-        except (ImportError, OSError) as error:
-            raise ExportError(
-                f"{sys.executable} cannot import {package} ({summarise(error)}); run `make` to "
-                "create the toolchain, or install torch, transformers and pyyaml for that Python"
-            ) from error
-
-
 def _run(args: argparse.Namespace) -> None:
+    require("numpy", "torch")
     # Imported late, so that a missing package is a message and not a traceback.
-    from shardprof_export import archive, huggingface, preset, quiet, trace  # noqa: PLC0415
+    from shardprof_export import export  # noqa: PLC0415
 
-    chosen = preset.read(args.preset)
-    if args.seq_len is not None:
-        chosen = chosen.with_seq_len(args.seq_len)
-    archive.check_writable(args.output)
-    with quiet.libraries():
-        model = huggingface.load(chosen, random_weights=args.random_weights)
-        archive.save(trace.trace(model), model.metadata(), args.output)
+    export.run(args)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -76,7 +69,6 @@ def main(argv: Sequence[str]) -> int:
     try:
         args = _parse(argv)
         with _stdout_to_stderr():
-            _require_packages()
             _run(args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -85,8 +77,8 @@ def main(argv: Sequence[str]) -> int:
         return 1
     except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
         print(
-            f"export failed with {type(error).__name__}: {summarise(error)}; check the preset, and "
-            "that torch and transformers have the versions in environment.yml"
+            f"export failed with {describe(error)}; check the model, and that torch and the "
+            "model's library have the versions in environment.yml"
         )
         return 1
     return 0

@@ -1,4 +1,12 @@
-"""Failures that the user can act on."""
+"""Failures that the user can act on, and remarks that they should see."""
+
+import difflib
+import importlib
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
 
 
 class ExportError(Exception):
@@ -6,6 +14,50 @@ class ExportError(Exception):
 
 
 def summarise(error: BaseException) -> str:
-    """The first line of a library's error, which is often a page long."""
+    """The telling line of a library's error, which is often a page long."""
     lines = str(error).strip().splitlines()
-    return lines[0].rstrip(".: ") if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    # TorchScript puts the cause after a traceback of its own.
+    line = lines[-1] if "TorchScript interpreter" in lines[0] else lines[0]
+    return line.removeprefix("RuntimeError: ").rstrip(".: ")
+
+
+def is_users_file(name: str) -> bool:
+    """Whether that source file is neither installed nor part of the exporter."""
+    ours = (Path(__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    return Path(name).is_file() and not any(Path(name).is_relative_to(path) for path in ours)
+
+
+def describe(error: BaseException) -> str:
+    """The error's type and summary, and the line of the user's code that it came through."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}: {summarise(error)}"
+
+
+def nearest(name: str, names: Iterable[str], cutoff: float = 0.0) -> str:
+    """Up to three of `names` that resemble `name`, as a list to print."""
+    by_lower = {other.lower(): other for other in names}
+    found = difflib.get_close_matches(name.lower(), by_lower, cutoff=cutoff)
+    return ", ".join(by_lower[other] for other in found)
+
+
+def require(*packages: str) -> None:
+    """Makes a missing package a message and not a traceback."""
+    for package in packages:
+        try:
+            importlib.import_module(package)
+        except (ImportError, OSError) as error:
+            raise ExportError(
+                f"{sys.executable} cannot import {package} ({summarise(error)}); run `make` to "
+                "create the toolchain, or install it for that Python"
+            ) from error
+
+
+def note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -18,13 +19,28 @@ class Input:
     """Without the batch dimension."""
     limit: int | None = None
     """For integers: the valid values are [0, limit)."""
+    marks_padding: bool = False
+    """Has ones for the tokens of a sentence, and zeros after them."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {','.join(map(str, self.shape))}:{self.dtype}".replace(":torch.", ":")
+
+    @property
+    def is_integer(self) -> bool:
+        return not (self.dtype.is_floating_point or self.dtype.is_complex)
 
     def example(self, batch_size: int, generator: torch.Generator) -> torch.Tensor:
         """A batch of valid random values."""
         size = (batch_size, *self.shape)
-        if self.limit is None:
+        if not self.is_integer:
             return torch.randn(size, dtype=self.dtype, generator=generator)
-        return torch.randint(self.limit, size, dtype=self.dtype, generator=generator)
+        if self.limit is not None:
+            return torch.randint(self.limit, size, dtype=self.dtype, generator=generator)
+        ones = torch.ones(size, dtype=self.dtype)
+        if self.marks_padding:
+            # Given no padding, a model may take a shortcut that the trace would keep.
+            ones[-1, ..., 1 + size[-1] // (batch_size + 1) :] = 0
+        return ones
 
     def metadata(self) -> dict[str, object]:
         """This input's entry in `shardprof.json`."""
@@ -33,21 +49,43 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Vocabulary:
+    """Where a model's tokenizer is, and the ids that the model itself expects."""
+
+    repo: str
+    pad_id: int | None = None
+    decoder_start_id: int | None = None
+
+
+@dataclass(frozen=True)
 class Model:
-    """A module, how to call it and where to cut it."""
+    """A module, how to call it and what is known about it."""
 
     name: str
     module: torch.nn.Module
     inputs: tuple[Input, ...]
-    run: Callable[..., torch.Tensor]
-    """Calls `module.forward`, given one tensor for each of `inputs`."""
-    cuts: tuple[str, ...]
-    """The modules before whose call the splitter cuts, in order."""
+    run: Callable[..., object]
+    """Calls `module`, given one tensor for each of `inputs`."""
+    cuts: tuple[str, ...] | None = None
+    """The modules before whose call the splitter cuts, in order. None leaves it to the splitter."""
+    batch_size: int | None = None
+    """Set where the model takes no other."""
+    vocabulary: Vocabulary | None = None
+    repos: tuple[str, ...] = ()
+    """The hub repositories or folders that it was made from."""
+    files: tuple[Path, ...] = ()
+    """Other files that it was made from."""
+
+    def examples(self, batch_size: int, seed: int = SEED) -> tuple[torch.Tensor, ...]:
+        """New tensors on every call, since a model may write to its inputs."""
+        generator = torch.Generator().manual_seed(seed)
+        return tuple(item.example(batch_size, generator) for item in self.inputs)
 
     def metadata(self) -> dict[str, object]:
         """The content of `shardprof.json`."""
         return {
             "name": self.name,
             "inputs": [item.metadata() for item in self.inputs],
-            "cuts": list(self.cuts),
+            **({} if self.cuts is None else {"cuts": list(self.cuts)}),
+            **({} if self.batch_size is None else {"batch_size": self.batch_size}),
         }

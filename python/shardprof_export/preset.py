@@ -1,8 +1,8 @@
 """Reads a preset. The format is described in configs/models/README.md."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import yaml
 
@@ -48,17 +48,11 @@ class Preset:
     blocks: str
     block_cuts: tuple[str, ...]
 
-    def with_seq_len(self, tokens: int) -> Self:
-        """This preset with another length for its token inputs."""
-        if not any(isinstance(item, TokenInput) for item in self.inputs):
-            raise ExportError(f"{self.name} takes no tokens; leave out --seq-len")
-        if tokens < 1:
-            raise ExportError(f"--seq-len must be at least 1, not {tokens}")
-        inputs = tuple(
-            replace(item, tokens=tokens) if isinstance(item, TokenInput) else item
-            for item in self.inputs
-        )
-        return replace(self, inputs=inputs)
+
+def shipped_names() -> list[str]:
+    """The names of the presets that come with the exporter."""
+    folder = Path(__file__).parents[2] / "configs" / "models"
+    return [read(path).name for path in sorted(folder.glob("*.yml"))]
 
 
 def read(path: Path) -> Preset:

@@ -1,22 +1,29 @@
 """Keeps the libraries' chatter off the user's terminal."""
 
 import contextlib
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
 
-from huggingface_hub.utils import logging as hub_logging
-from huggingface_hub.utils.tqdm import enable_progress_bars
-from transformers.utils import logging as transformers_logging
-
 
 @contextlib.contextmanager
 def libraries() -> Iterator[None]:
-    """Silences warnings, load reports and progress bars, except for downloads on a terminal."""
-    transformers_logging.set_verbosity_error()
-    hub_logging.set_verbosity_error()
-    with warnings.catch_warnings(action="ignore"):
-        transformers_logging.disable_progress_bar()  # This turns off the hub's bars too.
-        if sys.stderr.isatty():
-            enable_progress_bars()
-        yield
+    """Silences warnings and load reports."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def transformers_progress() -> None:
+    """Turns off progress bars, except for downloads on a terminal."""
+    # Imported late, since they take seconds and most sources need neither.
+    from huggingface_hub.utils.tqdm import enable_progress_bars  # noqa: PLC0415
+    from transformers.utils.logging import disable_progress_bar  # noqa: PLC0415
+
+    disable_progress_bar()  # This turns off the hub's bars too.
+    if sys.stderr.isatty():
+        enable_progress_bars()

@@ -1,16 +1,21 @@
 """Traces a model to TorchScript, keeping its modules' true names."""
 
+import contextlib
 import inspect
+import sys
+from collections.abc import Iterator
 
 import torch
 
-from shardprof_export.model import SEED, Model
+from shardprof_export import dataflow, outputs
+from shardprof_export.errors import ExportError, warn
+from shardprof_export.model import Model
 
 # Not 1, for which models and broadcasting can take a path that is wrong for other sizes.
-_BATCH_SIZE = 2
+BATCH_SIZE = 2
 
 
-class Exported(torch.nn.Module):
+class _Exported(torch.nn.Module):
     """Has the model's contents and the `forward` that the file should have.
 
     It adopts the model's children: holding the model itself would prefix every name.
@@ -18,15 +23,19 @@ class Exported(torch.nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        for name, child in model.module.named_children():
-            self.add_module(name, child)
-        for name, parameter in model.module.named_parameters(recurse=False):
-            self.register_parameter(name, parameter)
-        for name, buffer in model.module.named_buffers(recurse=False):
-            self.register_buffer(name, buffer)
+        # named_children() and its kin would leave out the second name of anything shared.
+        self._modules.update(model.module._modules.items())
+        self._parameters.update(model.module._parameters.items())
+        self._buffers.update(model.module._buffers.items())
 
-        def forward(*tensors: torch.Tensor) -> torch.Tensor:
-            return model.run(*tensors)
+        def forward(*tensors: torch.Tensor) -> outputs.Plain:
+            result = outputs.plain(model.run(*tensors))
+            if not any(outputs.leaves(result)):
+                raise ExportError(
+                    f"{model.name} returns no tensor; make it return one, or a tuple, list or "
+                    "dict of them"
+                )
+            return result
 
         # The tracer names the graph's inputs after this signature.
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -36,14 +45,45 @@ class Exported(torch.nn.Module):
         self.forward = forward
 
 
-def trace(model: Model) -> torch.jit.ScriptModule:
+def named_like[T](base: type[T], qualified_name: str) -> type[T]:
+    """A subclass of `base` that TorchScript records under that name, which the splitter reads."""
+    module, _, name = qualified_name.rpartition(".")
+    return type(name, (base,), {"__module__": module or base.__module__})
+
+
+@contextlib.contextmanager
+def _cuttable() -> Iterator[None]:
+    """Steers the libraries away from what would spoil the cuts."""
+    with contextlib.ExitStack() as stack:
+        # The fast path runs a whole nn.TransformerEncoderLayer as one operator.
+        stack.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
+        # Whatever the source, since a user's own model may be built on transformers.
+        if "transformers.masking_utils" in sys.modules:
+            from shardprof_export.hf import masks  # noqa: PLC0415
+
+            stack.enter_context(masks.only_from_inputs())
+        yield
+
+
+def trace(model: Model, batch_size: int = BATCH_SIZE) -> torch.jit.ScriptModule:
     """Puts the model in eval mode, turns off its gradients and traces it on seeded inputs."""
-    model.module.eval().requires_grad_(False)
-    generator = torch.Generator().manual_seed(SEED)
-    examples = tuple(item.example(_BATCH_SIZE, generator) for item in model.inputs)
-    with torch.no_grad():
+    model.module.eval()
+    for parameter in model.module.parameters():
+        parameter.requires_grad_(False)
+    original = type(model.module)
+    root = named_like(_Exported, f"{original.__module__}.{original.__name__}")(model)
+    root.training = False
+    with torch.no_grad(), _cuttable(), dataflow.branches_on_inputs() as branches:
         # The tracer's own check costs three more passes and only repeats the same inputs.
         traced: torch.jit.ScriptModule = torch.jit.trace(
-            Exported(model).eval(), examples, check_trace=False, _store_inputs=False
+            root, model.examples(batch_size), check_trace=False, strict=False, _store_inputs=False
+        )
+    for place in branches:
+        warn(
+            f"{place} branches on the values of the inputs, and the trace keeps only the path "
+            "that it saw; return torch.jit.script(model) to keep both"
         )
     return traced

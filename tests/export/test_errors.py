@@ -114,7 +114,7 @@ def test_file_that_is_no_preset(export, text, expected):
 
 
 def test_what_a_library_prints_goes_to_stderr(export, tiny, monkeypatch):
-    def noisy_then_interrupted(_model):
+    def noisy_then_interrupted(*_arguments):
         print("from Python")
         os.write(1, b"from C\n")
         raise KeyboardInterrupt

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from shardprof_export import huggingface, preset, quiet, trace
+from shardprof_export import preset, quiet, trace
+from shardprof_export.options import Options
+from shardprof_export.sources import preset_model
 
 FOLDER = Path(__file__).parents[2] / "configs/models"
 
@@ -26,7 +28,7 @@ MODELS = {
 
 def without_weights(chosen):
     with torch.device("meta"):
-        return huggingface.load(chosen, random_weights=True)
+        return preset_model.load(chosen, Options(random_weights=True))
 
 
 def shapes_across(graph, cuts):

@@ -1,0 +1,105 @@
+"""Turns a model into TorchScript that is known to compute what the model does."""
+
+import contextlib
+from collections.abc import Callable
+
+import torch
+from torch.jit._fuser import optimized_execution
+
+from shardprof_export import outputs, trace
+from shardprof_export.errors import ExportError, describe, warn
+from shardprof_export.model import SEED, Model
+
+_OTHER_BATCH_SIZE = trace.BATCH_SIZE + 1
+
+# Shares of an output's largest value. Libraries choose other kernels under a tracer, which round
+# differently; a wrong trace is off by far more.
+_TOLERANCE = 1e-3
+_HALF_TOLERANCE = 5e-2
+
+
+def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
+    """The model as TorchScript, and the batch size if it takes only one."""
+    script, size = _first_that_runs(model)
+    if model.batch_size is None and _agree(model, script, _OTHER_BATCH_SIZE):
+        return script, None
+    if not _agree(model, script, size):
+        if _agree(model, model.run, size):
+            raise ExportError(
+                f"the trace of {model.name} is wrong for inputs other than the traced ones, so its "
+                "Python code depends on their values; give a function that returns "
+                "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
+            )
+        warn(f"{model.name} gives another output on every call, so its trace cannot be checked")
+        if model.batch_size is None and _runs(model, script, _OTHER_BATCH_SIZE):
+            return script, None
+    if model.batch_size is None:
+        warn(
+            f"the batch size {size} is baked into {model.name}, so the export takes no other; "
+            "to free it, use x.shape[0] in place of len(x), int(...), a fixed number or a loop "
+            "over the samples"
+        )
+    return script, size
+
+
+def _first_that_runs(model: Model) -> tuple[torch.jit.ScriptModule, int]:
+    failures = []
+    # Some models are written for one sample at a time.
+    for size in (model.batch_size,) if model.batch_size else (trace.BATCH_SIZE, 1):
+        try:
+            if not isinstance(model.module, torch.jit.ScriptModule):
+                return trace.trace(model, size), size
+            _outputs(model, model.module.eval(), size)
+            return model.module, size
+        except ExportError:
+            raise
+        except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
+            failures.append(describe(error))
+    inputs = " and ".join(map(str, model.inputs))
+    if _runs(model, model.run, model.batch_size or trace.BATCH_SIZE):
+        raise ExportError(
+            f"{model.name} runs but cannot be traced ({failures[0]}); give a function that returns "
+            "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
+        )
+    raise ExportError(
+        f"{model.name} fails on {inputs} ({failures[0]}); "
+        "give -s once for each input, without the batch dimension"
+    )
+
+
+def _outputs(model: Model, run: Callable[..., object], batch_size: int) -> list[torch.Tensor]:
+    inputs = model.examples(batch_size, SEED + 1)
+    torch.manual_seed(SEED)  # For models that draw random numbers even in eval mode.
+    with torch.no_grad(), optimized_execution(False):
+        # Copied, since an output can be a buffer that the next call changes.
+        return [tensor.clone() for _, tensor in outputs.leaves(outputs.plain(run(*inputs)))]
+
+
+def _runs(model: Model, run: Callable[..., object], batch_size: int) -> bool:
+    with contextlib.suppress(Exception):
+        _outputs(model, run, batch_size)
+        return True
+    return False
+
+
+def _agree(model: Model, run: Callable[..., object], batch_size: int) -> bool:
+    """Whether `run` gives what the model does, on inputs that the tracer has not seen."""
+    with contextlib.suppress(Exception):
+        actual = _outputs(model, run, batch_size)
+        if run is model.module and isinstance(run, torch.jit.ScriptModule):
+            return True
+        expected = _outputs(model, model.run, batch_size)
+        types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}
+        tolerance = _HALF_TOLERANCE if types & {torch.float16, torch.bfloat16} else _TOLERANCE
+        return all(_close(*pair, tolerance) for pair in zip(actual, expected, strict=True))
+    return False
+
+
+def _close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    if actual.shape != expected.shape:
+        return False
+    if expected.numel() == 0 or not (expected.is_floating_point() or expected.is_complex()):
+        return bool((actual == expected).all())
+    actual, expected = actual.to_dense().to(expected.dtype), expected.to_dense()
+    scale = float(expected.abs().nan_to_num(nan=0.0, posinf=0.0).max())
+    return torch.allclose(actual, expected, rtol=0.0, atol=tolerance * scale, equal_nan=True)

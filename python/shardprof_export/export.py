@@ -1,0 +1,64 @@
+"""One export, from the command's arguments to its files."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from shardprof_export import archive, convert, dependencies, quiet, sources
+from shardprof_export.errors import ExportError, require
+from shardprof_export.model import Model
+from shardprof_export.options import Options, Shape
+
+
+def run(args: argparse.Namespace) -> None:
+    options = Options(
+        random_weights=args.random_weights,
+        seq_len=args.seq_len,
+        dtype=getattr(torch, args.dtype) if args.dtype else None,
+        trust_remote_code=args.trust_remote_code,
+        shapes=tuple(map(Shape.parse, args.shape)),
+        padded_text=args.text is not None,
+    )
+    for path in filter(None, (args.output, args.inputs_output, args.dependencies)):
+        archive.check_writable(path)
+    sentences = _read_sentences(args.text) if args.text else []
+
+    with quiet.libraries():
+        if args.preset:
+            model = sources.load_preset(args.preset, options)
+        else:
+            model = sources.load(args.source, options)
+        arrays = _tokenise(model, sentences, options) if sentences else {}
+        script, batch_size = convert.to_script(model)
+        archive.save(script, replace(model, batch_size=batch_size).metadata(), args.output)
+
+    if arrays:
+        with archive.replacing(args.inputs_output) as draft, draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+    if args.dependencies:
+        with archive.replacing(args.dependencies) as draft:
+            draft.write_text(dependencies.listing(model), "utf-8", "surrogateescape")
+
+
+def _read_sentences(path: Path) -> list[str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ExportError(f"cannot read {path}: {error.strerror}; check --text") from error
+    except UnicodeDecodeError as error:
+        raise ExportError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from error
+    # splitlines() would also break at form feeds and Unicode's separators.
+    sentences = [line.strip() for line in text.split("\n") if line.strip()]
+    if not sentences:
+        raise ExportError(f"{path} has no sentences; write one on each line")
+    return sentences
+
+
+def _tokenise(model: Model, sentences: list[str], options: Options) -> dict[str, np.ndarray]:
+    require("transformers")
+    from shardprof_export.hf import text  # noqa: PLC0415 (most exports do not need it)
+
+    return text.tokenise(model, sentences, trust_remote_code=options.trust_remote_code)

@@ -1,0 +1,1 @@
+"""What the sources that use the Hugging Face hub or transformers share."""

@@ -1,0 +1,114 @@
+"""Reaches a Hugging Face repository or a folder like one, and explains why it cannot."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import httpx
+from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_hub_url
+from huggingface_hub.file_download import repo_folder_name
+
+from shardprof_export.errors import ExportError, summarise
+
+CONFIG_FILE = "config.json"
+NO_DOWNLOAD = "use --random-weights, which needs no download"
+NO_WEIGHTS = "use --random-weights, which needs only the configuration"
+
+_CONNECT_TIMEOUT_S = 5
+
+
+def _is_reachable(repo: str) -> bool:
+    timeout = httpx.Timeout(constants.HF_HUB_ETAG_TIMEOUT, connect=_CONNECT_TIMEOUT_S)
+    try:
+        get_session().head(hf_hub_url(repo, CONFIG_FILE), timeout=timeout)
+    except httpx.TransportError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def access(repo: str, way_out: str) -> Iterator[None]:
+    """Surrounds whatever reads from `repo`. `way_out` ends the message if that fails.
+
+    Without a network it goes straight to the local cache, where the hub's client would first
+    retry for half a minute.
+    """
+    try:
+        offline = constants.HF_HUB_OFFLINE or not (Path(repo).is_dir() or _is_reachable(repo))
+        with mock.patch.object(constants, "HF_HUB_OFFLINE", offline):
+            try:
+                yield
+            except OSError as error:
+                # transformers reports weights that are not in the cache as not in the repository.
+                if offline and not Path(repo).is_dir() and "does not appear to" in str(error):
+                    raise errors.LocalEntryNotFoundError(repo) from error
+                raise
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(f"{_diagnose(repo, error)}, or {way_out}") from error
+
+
+def _diagnose(repo: str, error: BaseException) -> str:
+    """The cause and a fix. The libraries wrap the telling exception in vaguer ones."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    text = " ".join(map(str, chain))
+    if "trust_remote_code" in text:
+        return f"{repo} needs its own code to be run; read that code and add --trust-remote-code"
+    if "Weights only load failed" in text:
+        return (
+            f"the pickled weights of {repo} hold more than tensors, and loading them could run "
+            "code; save them as safetensors"
+        )
+    for cause in chain:
+        if isinstance(cause, errors.HfHubHTTPError):
+            status = cause.response.status_code
+            if status in {401, 403, 404}:
+                return (
+                    f"{repo} is not on the Hugging Face hub or not open to you (HTTP {status}); "
+                    "check the name and HF_TOKEN"
+                )
+    if any(isinstance(c, errors.LocalEntryNotFoundError | httpx.TransportError) for c in chain):
+        return (
+            f"cannot reach the Hugging Face hub, and {repo} is not in its local cache; "
+            "check the network and HF_HUB_OFFLINE"
+        )
+    fix = "check its files" if Path(repo).is_dir() else "download it again"
+    return f"cannot load {repo}: {summarise(error)}; {fix}"
+
+
+def fetch(repo: str, name: str) -> Path:
+    """Where that file of `repo` is on this machine."""
+    return Path(repo, name) if Path(repo).is_dir() else Path(hf_hub_download(repo, name))
+
+
+def read_json(repo: str, name: str) -> dict[str, Any]:
+    content = json.loads(fetch(repo, name).read_text(encoding="utf-8"))
+    if not isinstance(content, dict):
+        raise ValueError(f"{name} holds no JSON object")
+    return content
+
+
+def read_optional_json(repo: str, name: str) -> dict[str, Any]:
+    """Empty if `repo` has no such file."""
+    try:
+        return read_json(repo, name)
+    except (FileNotFoundError, errors.EntryNotFoundError):
+        return {}
+
+
+def local_files(repo: str) -> list[Path]:
+    """A folder's files, or those cached of a repository and the one that names their revision."""
+    if Path(repo).is_dir():
+        return [path for path in Path(repo).iterdir() if path.is_file()]
+    cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
+    ref = cache / "refs" / constants.DEFAULT_REVISION
+    if not ref.is_file():
+        return []
+    snapshot = cache / "snapshots" / ref.read_text(encoding="utf-8").strip()
+    return [ref, *(path for path in snapshot.rglob("*") if path.is_file())]

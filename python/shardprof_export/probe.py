@@ -1,0 +1,92 @@
+"""Learns from one pass what the code of an unknown model does not declare."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from shardprof_export import outputs, trace
+from shardprof_export.model import Model
+
+
+class _TableWatch(TorchDispatchMode):
+    """Follows integer inputs to the embedding tables that they index, in TorchScript too."""
+
+    def __init__(self, inputs: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        # Holding the tensors keeps their addresses from being reused.
+        self._origins = {_address(tensor): (name, tensor) for name, tensor in inputs.items()}
+        self.limits: dict[str, int] = {}
+
+    def __torch_dispatch__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        aten = torch.ops.aten
+        if func in {aten._to_copy.default, aten.clone.default}:
+            if origin := self._origins.get(_address(args[0])):
+                self._origins[_address(result)] = (origin[0], result)
+        elif func in {
+            aten.embedding.default,
+            aten._embedding_bag.default,
+            aten._embedding_bag_forward_only.default,
+        } and (origin := self._origins.get(_address(args[1]))):
+            rows = args[0].shape[0]
+            self.limits[origin[0]] = min(rows, self.limits.get(origin[0], rows))
+        return result
+
+
+def _address(tensor: torch.Tensor) -> int | None:
+    """The same for a tensor and its views."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else None
+
+
+def with_limits(model: Model) -> Model:
+    """Gives each integer input that has no limit the size of the smallest table that it indexes."""
+    names = {item.name for item in model.inputs if item.is_integer and item.limit is None}
+    if not names:
+        return model
+    examples = model.examples(model.batch_size or trace.BATCH_SIZE)
+    pairs = zip(model.inputs, examples, strict=True)
+    watch = _TableWatch({item.name: tensor.zero_() for item, tensor in pairs if item.name in names})
+    # The tracer will meet the same failure, and explain it.
+    with contextlib.suppress(Exception), torch.no_grad(), watch:
+        model.run(*examples)
+    inputs = (replace(item, limit=watch.limits.get(item.name, item.limit)) for item in model.inputs)
+    return replace(model, inputs=tuple(inputs))
+
+
+class _Freeze(torch.overrides.TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        for _, tensor in outputs.leaves([args, kwargs]):
+            if tensor.is_leaf:
+                tensor.requires_grad_(False)
+        return func(*args, **(kwargs or {}))
+
+
+def freeze_strays(model: Model) -> None:
+    """Prepares the modules and weights that a model uses without owning them.
+
+    They become constants of the trace, which refuses any that wants a gradient.
+    """
+
+    def stop_training(module: torch.nn.Module, _inputs: object) -> None:
+        module.training = False
+
+    hook = torch.nn.modules.module.register_module_forward_pre_hook(stop_training)
+    # The tracer will meet the same failure, and explain it.
+    with hook, contextlib.suppress(Exception), torch.no_grad(), _Freeze():
+        model.run(*model.examples(trace.BATCH_SIZE))

@@ -1,0 +1,64 @@
+"""Finds out what kind of source a name is, and has that kind's module load it.
+
+Those modules are imported on demand: each library takes seconds, and may not be installed.
+"""
+
+# ruff: noqa: PLC0415
+
+from pathlib import Path
+
+from shardprof_export import submodule
+from shardprof_export.errors import ExportError, require
+from shardprof_export.model import Model
+from shardprof_export.options import Options
+
+
+def load_preset(path: Path, options: Options) -> Model:
+    require("yaml", "transformers")
+    from shardprof_export import preset
+    from shardprof_export.sources import preset_model
+
+    return preset_model.load(preset.read(path), options)
+
+
+def load(source: str, options: Options) -> Model:
+    """`SOURCE#MODULE` gives that module alone."""
+    if "#" in source and not Path(source).exists():
+        whole, _, path = source.rpartition("#")
+        return submodule.select(_load_whole(whole, options), path)
+    return _load_whole(source, options)
+
+
+def _load_whole(source: str, options: Options) -> Model:
+    if not source.strip():
+        raise ExportError("the name of the model is empty; give one, such as timm:resnet18")
+    library, colon, name = source.partition(":")
+    path = Path(source)
+    if colon and library == "timm":
+        require("timm")
+        from shardprof_export.sources import timm_model
+
+        return timm_model.load(name, options)
+    if colon and library == "torchvision":
+        require("torchvision")
+        from shardprof_export.sources import torchvision_model
+
+        return torchvision_model.load(name, options)
+    if path.suffix == ".pt2" and not path.is_dir():
+        from shardprof_export.sources import exported_program
+
+        return exported_program.load(path, options)
+    if path.is_file():
+        fix = {
+            ".py": f"name what it defines, as {source}:NAME",
+            ".pt": "a TorchScript file needs no export, so give it to split or to profile -M",
+        }.get(path.suffix, "give the folder that holds the model's config.json, or a .pt2 file")
+        raise ExportError(f"cannot export the file {source}; {fix}")
+    if colon and not path.is_dir():
+        from shardprof_export.sources import python_object
+
+        return python_object.load(source, options)
+    require("yaml", "huggingface_hub")
+    from shardprof_export.sources import repository
+
+    return repository.load(source, options)

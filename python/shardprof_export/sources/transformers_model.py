@@ -1,0 +1,101 @@
+"""Builds the transformers model of a repository or folder."""
+
+import contextlib
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from shardprof_export.errors import ExportError, note
+from shardprof_export.hf import architecture, checkpoint, hub, inputs
+from shardprof_export.model import Input, Model, Vocabulary
+from shardprof_export.options import Options
+
+
+def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
+    way_out = "give a function that builds the model" if options.random_weights else hub.NO_WEIGHTS
+    with hub.access(repo, way_out), architecture.never_asking():
+        model_class, config = architecture.choose(
+            repo, raw_config, trust_remote_code=options.trust_remote_code
+        )
+        if options.random_weights:
+            module = checkpoint.seeded(model_class, config, options.library_dtype)
+        else:
+            module = _pretrained(model_class, config, repo, options.library_dtype)
+        choices = inputs.choices(module)
+        text_only = all(name.endswith("input_ids") for names in choices for name in names)
+        preprocessor = {} if text_only else hub.read_optional_json(repo, inputs.PREPROCESSOR_FILE)
+
+    references = architecture.code_references(raw_config)
+    code_repos = [target.partition("--")[0] for target in references if "--" in target]
+    vocabulary = Vocabulary(
+        repo, _token_id(config, "pad_token_id"), _token_id(config, "decoder_start_token_id")
+    )
+    base = Model(repo, module, (), module, vocabulary=vocabulary, repos=(repo, *code_repos))
+    describer = inputs.Describer(repo, module, preprocessor, options)
+
+    def taking(names: list[str]) -> Model:
+        described = describer.describe(names)
+        return replace(base, inputs=described, run=partial(_run, module, described))
+
+    for names in choices if len(choices) > 1 else ():
+        with contextlib.suppress(Exception), torch.no_grad():
+            model = taking(names)
+            model.run(*model.examples(1))
+            return model
+    # If none runs, the tracer explains why.
+    return taking(choices[0])
+
+
+def _pretrained(
+    model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, dtype: torch.dtype
+) -> PreTrainedModel:
+    loaded = checkpoint.pretrained(model_class, config, repo, dtype)
+    # A few missing weights are common, such as a pooler's, and do not change the timings.
+    foreign = 2 * len(loaded.missing) > len(loaded.module.state_dict())
+    if loaded.mismatched or foreign:
+        problem = "has the wrong shape for" if loaded.mismatched else "lacks"
+        raise ExportError(
+            f"the checkpoint {repo} {problem} "
+            f"{checkpoint.listed(loaded.mismatched or loaded.missing)}; "
+            f"correct its {hub.CONFIG_FILE}, or {hub.NO_WEIGHTS}"
+        )
+    if loaded.missing:
+        note(f"{repo} lacks {checkpoint.listed(loaded.missing)}; seeded random weights stand in")
+    return loaded.module
+
+
+def _token_id(config: PreTrainedConfig, key: str) -> int | None:
+    value = getattr(config, key, None)
+    return value if isinstance(value, int) and value >= 0 else None
+
+
+def _ended(tokens: torch.Tensor, end_id: int) -> torch.Tensor:
+    """Puts the end token last in the rows that have none, and leaves real sentences as they are."""
+    has_end = (tokens == end_id).any(dim=1, keepdim=True)
+    return torch.cat([tokens[:, :-1], tokens[:, -1:].masked_fill(~has_end, end_id)], dim=1)
+
+
+def _run(module: PreTrainedModel, described: tuple[Input, ...], *tensors: torch.Tensor) -> object:
+    arguments: dict[str, Any] = {
+        item.name: tensor for item, tensor in zip(described, tensors, strict=True)
+    }
+    config = module.config
+    parameters = inspect.signature(module.forward).parameters
+    if "attention_mask" in parameters:
+        arguments.setdefault("attention_mask", None)  # Some give it no default.
+
+    sizes = {item.shape[-2:] for item in described if item.name == "pixel_values"}
+    if "interpolate_pos_encoding" in parameters and sizes - {inputs.configured_image(config)}:
+        arguments["interpolate_pos_encoding"] = True
+
+    # An encoder-decoder classifies a text by its end token, which generated ids would lack.
+    end_id = _token_id(config, "eos_token_id")
+    classifies = type(module).__name__.endswith("SequenceClassification")
+    if classifies and getattr(config, "is_encoder_decoder", False) and end_id is not None:
+        arguments["input_ids"] = _ended(arguments["input_ids"], end_id)
+    return module(**arguments)
