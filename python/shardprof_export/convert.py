@@ -20,8 +20,8 @@ _HALF_TOLERANCE = 5e-2
 
 def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
     """The model as TorchScript, and the batch size if it takes only one."""
-    script, size = _first_that_runs(model)
-    if model.batch_size is None and _agree(model, script, _OTHER_BATCH_SIZE):
+    script, size, failure = _first_that_runs(model)
+    if not failure and model.batch_size is None and _agree(model, script, _OTHER_BATCH_SIZE):
         return script, None
     if not _agree(model, script, size):
         if _agree(model, model.run, size):
@@ -31,9 +31,14 @@ def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
                 "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
             )
         warn(f"{model.name} gives another output on every call, so its trace cannot be checked")
-        if model.batch_size is None and _runs(model, script, _OTHER_BATCH_SIZE):
+        if not failure and model.batch_size is None and _runs(model, script, _OTHER_BATCH_SIZE):
             return script, None
-    if model.batch_size is None:
+    if failure:
+        warn(
+            f"{model.name} fails on more than one sample ({failure}), "
+            "so the export takes only the batch size 1"
+        )
+    elif model.batch_size is None:
         warn(
             f"the batch size {size} is baked into {model.name}, so the export takes no other; "
             "to free it, use x.shape[0] in place of len(x), int(...), a fixed number or a loop "
@@ -42,27 +47,28 @@ def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
     return script, size
 
 
-def _first_that_runs(model: Model) -> tuple[torch.jit.ScriptModule, int]:
-    failures = []
+def _first_that_runs(model: Model) -> tuple[torch.jit.ScriptModule, int, str]:
+    """The model as TorchScript, a batch size that it takes, and why a larger one failed, if so."""
+    failure = ""
     # Some models are written for one sample at a time.
     for size in (model.batch_size,) if model.batch_size else (trace.BATCH_SIZE, 1):
         try:
             if not isinstance(model.module, torch.jit.ScriptModule):
-                return trace.trace(model, size), size
+                return trace.trace(model, size), size, failure
             _outputs(model, model.module.eval(), size)
-            return model.module, size
+            return model.module, size, failure
         except ExportError:
             raise
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
-            failures.append(describe(error))
+            failure = failure or describe(error)
     inputs = " and ".join(map(str, model.inputs))
     if _runs(model, model.run, model.batch_size or trace.BATCH_SIZE):
         raise ExportError(
-            f"{model.name} runs but cannot be traced ({failures[0]}); give a function that returns "
+            f"{model.name} runs but cannot be traced ({failure}); give a function that returns "
             "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
         )
     raise ExportError(
-        f"{model.name} fails on {inputs} ({failures[0]}); "
+        f"{model.name} fails on {inputs} ({failure}); "
         "give -s once for each input, without the batch dimension"
     )
 

@@ -39,8 +39,8 @@ def _writers(value: torch.Value) -> Iterator[torch.Node]:
             yield from _writers(use.user.output())
 
 
-def depends_on_inputs(tensor: torch.Tensor) -> bool:
-    """Whether the values of the model's inputs, and not only their shapes, can change `tensor`."""
+def _ancestors(tensor: torch.Tensor) -> Iterator[torch.Value]:
+    """Everything whose values, and not only whose shape, can change `tensor`."""
     pending: list[torch.Value] = [_tracer._get_value_trace(tensor)]
     seen = set()
     while pending:
@@ -48,12 +48,23 @@ def depends_on_inputs(tensor: torch.Tensor) -> bool:
         if value.unique() in seen:
             continue
         seen.add(value.unique())
-        if value.node().kind() == "prim::Param" and value.type().kind() == "TensorType":
-            return True
+        yield value
         for node in (value.node(), *_writers(value)):
             if node.kind() not in _READ_ONLY_THE_SHAPE:
                 pending.extend(node.inputs())
-    return False
+
+
+def depends_on_inputs(tensor: torch.Tensor) -> bool:
+    return any(
+        value.node().kind() == "prim::Param" and value.type().kind() == "TensorType"
+        for value in _ancestors(tensor)
+    )
+
+
+def depends_on_shapes_alone(tensor: torch.Tensor) -> bool:
+    """False if the inputs or any weight can change it."""
+    kinds = {"prim::Param", "prim::TracedAttr"}
+    return not any(value.node().kind() in kinds for value in _ancestors(tensor))
 
 
 @contextlib.contextmanager

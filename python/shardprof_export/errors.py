@@ -25,8 +25,13 @@ def summarise(error: BaseException) -> str:
 
 def is_users_file(name: str) -> bool:
     """Whether that source file is neither installed nor part of the exporter."""
-    ours = (Path(__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-    return Path(name).is_file() and not any(Path(name).is_relative_to(path) for path in ours)
+    path = Path(name)
+    return (
+        path.is_file()
+        and {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        and not path.is_relative_to(sysconfig.get_path("stdlib"))
+        and not path.is_relative_to(Path(__file__).parent)
+    )
 
 
 def describe(error: BaseException) -> str:

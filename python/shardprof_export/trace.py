@@ -2,10 +2,14 @@
 
 import contextlib
 import inspect
+import re
 import sys
 from collections.abc import Iterator
+from typing import Any
+from unittest import mock
 
 import torch
+from torch._jit_internal import _qualified_name
 
 from shardprof_export import dataflow, outputs
 from shardprof_export.errors import ExportError, warn
@@ -51,10 +55,28 @@ def named_like[T](base: type[T], qualified_name: str) -> type[T]:
     return type(name, (base,), {"__module__": module or base.__module__})
 
 
+def _loadable_name(kind: type, *args: Any, **kwargs: Any) -> str:
+    """A file cannot be loaded if a class's module has a name such as `3f9a` or `my-model`."""
+    parts = _qualified_name(kind, *args, **kwargs).split(".")
+    return ".".join(re.sub(r"\W|^(?=\d)", "_", part, flags=re.ASCII) for part in parts)
+
+
+def _apply_inline(function: Any, /, *args: object, **kwargs: object) -> object:
+    """Runs an autograd.Function's forward as plain operators: a call to Python cannot be saved."""
+    if function.setup_context is not torch.autograd.Function.setup_context:
+        return function.forward(*args, **kwargs)
+    context: Any = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = (False,) * len(args)
+    return function.forward(context, *args, **kwargs)
+
+
 @contextlib.contextmanager
-def _cuttable() -> Iterator[None]:
-    """Steers the libraries away from what would spoil the cuts."""
+def _cuttable(module: torch.nn.Module) -> Iterator[None]:
+    """Steers the libraries away from what would spoil the file or its cuts."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch("torch._jit_internal._qualified_name", _loadable_name))
+        inline: Any = classmethod(_apply_inline)
+        stack.enter_context(mock.patch.object(torch.autograd.Function, "apply", inline))
         # The fast path runs a whole nn.TransformerEncoderLayer as one operator.
         stack.callback(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
@@ -64,7 +86,7 @@ def _cuttable() -> Iterator[None]:
         if "transformers.masking_utils" in sys.modules:
             from shardprof_export.hf import masks  # noqa: PLC0415
 
-            stack.enter_context(masks.only_from_inputs())
+            stack.enter_context(masks.only_from_inputs(module))
         yield
 
 
@@ -76,7 +98,7 @@ def trace(model: Model, batch_size: int = BATCH_SIZE) -> torch.jit.ScriptModule:
     original = type(model.module)
     root = named_like(_Exported, f"{original.__module__}.{original.__name__}")(model)
     root.training = False
-    with torch.no_grad(), _cuttable(), dataflow.branches_on_inputs() as branches:
+    with torch.no_grad(), _cuttable(model.module), dataflow.branches_on_inputs() as branches:
         # The tracer's own check costs three more passes and only repeats the same inputs.
         traced: torch.jit.ScriptModule = torch.jit.trace(
             root, model.examples(batch_size), check_trace=False, strict=False, _store_inputs=False

@@ -1,15 +1,19 @@
-"""Tiny presets, and two ways to run the exporter on them."""
+"""Tiny models, and two ways to run the exporter on them."""
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
+import transformers
 import yaml
+from huggingface_hub import constants as hub_constants
 
 from shardprof_export import cli
 
@@ -77,6 +81,54 @@ def export(arguments, tmp_path, capfd):
         return Outcome(status, *capfd.readouterr(), tmp_path / output)
 
     return run
+
+
+@pytest.fixture
+def export_source(tmp_path, capfd, monkeypatch):
+    """The same for a source, with the test's folder as the working one."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def run(source, *flags):
+        capfd.readouterr()
+        status = cli.main([f"--source={source}", "-o", "model.pt", *flags])
+        return Outcome(status, *capfd.readouterr(), tmp_path / "model.pt")
+
+    yield run
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def save_model(tmp_path):
+    """Saves a model of the named transformers class in the folder `saved`, and returns it."""
+
+    def save(class_name, **config):
+        model_class = getattr(transformers, class_name)
+        torch.manual_seed(1)
+        model = model_class(model_class.config_class(**config)).eval()
+        model.save_pretrained(tmp_path / "saved")
+        return model
+
+    return save
+
+
+@pytest.fixture
+def no_network(tmp_path, monkeypatch):
+    """Empty caches, and in place of the network a port of our own that refuses connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(hub_constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        monkeypatch.setattr(torch.hub, "urlopen", lambda _request: direct.open(address))
+        yield tmp_path / "hub"
 
 
 @pytest.fixture

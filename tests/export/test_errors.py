@@ -29,8 +29,9 @@ def empty_cache(tmp_path):
     return {"HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hf"), "HF_TOKEN": ""}
 
 
-def test_no_network(export_as_child, tiny, empty_cache):
-    line = export_as_child(tiny("vit-base"), env=empty_cache | {"HF_HUB_OFFLINE": "1"}).error()
+@pytest.mark.usefixtures("no_network")
+def test_no_network(export, tiny):
+    line = export(tiny("vit-base")).error()
     assert line.startswith("cannot reach the Hugging Face hub")
     assert "--random-weights" in line
 

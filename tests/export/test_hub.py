@@ -1,8 +1,10 @@
-"""Presets against the real pretrained models."""
+"""Exports against the real pretrained models."""
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+import timm
 import torch
 import transformers
 import yaml
@@ -25,3 +27,34 @@ def test_export_equals_the_pretrained_model(export, stem):
     batch = torch.randint(described["limit"], size) if "limit" in described else torch.randn(size)
     with torch.no_grad():
         torch.testing.assert_close(module(batch), model(batch)[preset["output"]], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("source", ["timm:resnet18.a1_in1k", "timm/resnet18.a1_in1k"])
+def test_timm_checkpoint(export_source, source):
+    module, _ = export_source(source).load()
+    model, images = timm.create_model("resnet18.a1_in1k", True).eval(), torch.randn(4, 3, 224, 224)
+    torch.testing.assert_close(module(images), model(images))
+
+
+@pytest.mark.parametrize(
+    ("repo", "class_name"),
+    [
+        ("distilbert/distilgpt2", "GPT2LMHeadModel"),
+        ("google-t5/t5-small", "T5ForConditionalGeneration"),
+    ],
+)
+def test_real_sentences(export_source, repo, class_name):
+    sentences = ["A short one.", "This sentence has a few more words in it."]
+    Path("text.txt").write_text("\n".join(sentences))
+    outcome = export_source(repo, "--text=text.txt", "--inputs-output=inputs.npz", "--seq-len=16")
+    module, _ = outcome.load()
+    outcome.path.unlink()
+
+    with np.load("inputs.npz") as file:
+        inputs = {name: torch.from_numpy(file[name]) for name in file}
+    words = inputs["input_ids"][0][inputs["attention_mask"][0] == 1]
+    assert (
+        words.tolist() == transformers.AutoTokenizer.from_pretrained(repo)(sentences[0]).input_ids
+    )
+    model = getattr(transformers, class_name).from_pretrained(repo)
+    torch.testing.assert_close(module(**inputs), model(**inputs).logits, atol=1e-3, rtol=0)

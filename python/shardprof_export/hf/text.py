@@ -19,7 +19,19 @@ _WAY_OUT = "leave out --text"
 def _load_tokenizer(repo: str, *, trust_remote_code: bool) -> Any:
     quiet.transformers_progress()
     with hub.access(repo, _WAY_OUT), architecture.never_asking():
-        tokenizer: Any = AutoTokenizer.from_pretrained(repo, trust_remote_code=trust_remote_code)
+        try:
+            tokenizer: Any = AutoTokenizer.from_pretrained(
+                repo, trust_remote_code=trust_remote_code
+            )
+        except Exception as error:
+            # transformers may have fallen back on a class of its own, and then blames the files.
+            settings = hub.read_optional_json(repo, "tokenizer_config.json")
+            if settings.get("auto_map") and not trust_remote_code:
+                raise ExportError(
+                    f"the tokenizer of {repo} needs its own code to be run; "
+                    f"read that code and add --trust-remote-code, or {_WAY_OUT}"
+                ) from error
+            raise
     # Given no files, transformers makes a tokenizer that knows no words.
     needed = set(tokenizer.vocab_files_names.values())
     present = {path.name for path in hub.local_files(repo)}

@@ -178,8 +178,8 @@ def _build(source: str, found: object) -> Callable[..., object]:
                 found = found()
     if not callable(found):
         raise ExportError(
-            f"{source} gives a {type(found).__name__}; it must give a torch.nn.Module, or be a "
-            "function of tensors"
+            f"{source} gives a value of type {type(found).__name__}; it must give a "
+            "torch.nn.Module, or be a function of tensors"
         )
     return found
 
