@@ -9,7 +9,7 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_PYTHON="$(TOOLCHAIN)/bin/python" -DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all build-tests demo test test-hub lint format clean
+.PHONY: all build-tests demo test test-hub models lint format clean
 
 all: build/build.ninja
 	@$(RUN) cmake --build build -j $(JOBS) --target shardprof
@@ -29,6 +29,10 @@ test: build-tests
 # Downloads pretrained models from huggingface.co.
 test-hub: build-tests
 	$(RUN) pytest -m hub
+
+# The table in docs/method.md. Downloads pretrained models.
+models: all
+	$(RUN) python benchmarks/model_table.py
 
 # clang-tidy cannot read GCC's precompiled header, so it has a build folder without one.
 lint: $(READY)

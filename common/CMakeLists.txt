@@ -1,7 +1,11 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(LIBZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(LIBZIP_LIBRARY zip REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(shardprof_common STATIC ${sources})
 target_include_directories(shardprof_common PUBLIC "${PROJECT_SOURCE_DIR}")
-target_include_directories(shardprof_common SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
-target_link_libraries(shardprof_common PRIVATE Boost::headers nlohmann_json::nlohmann_json)
+target_include_directories(shardprof_common SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}"
+                           "${LIBZIP_INCLUDE_DIR}")
+target_link_libraries(shardprof_common PRIVATE Boost::headers nlohmann_json::nlohmann_json
+                      "${LIBZIP_LIBRARY}")

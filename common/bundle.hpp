@@ -26,6 +26,7 @@ struct TensorLayout {
   std::uint64_t storage = 0;
   /// The storage holds a pickle of the tensor, which strides cannot describe (sparse, quantized).
   bool pickled = false;
+  bool mkldnn = false;  // it crosses as a dense tensor, and is converted back
   std::string dtype;
   Shape sizes;
   Shape strides;

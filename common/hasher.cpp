@@ -31,4 +31,10 @@ std::string Hasher::hex() const {
   return text;
 }
 
+std::string hash_of(std::string_view field) {
+  Hasher hasher;
+  hasher.add(field);
+  return hasher.hex();
+}
+
 }  // namespace shardprof

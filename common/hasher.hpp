@@ -21,4 +21,6 @@ class Hasher {
   std::unique_ptr<State> state_;
 };
 
+std::string hash_of(std::string_view field);
+
 }  // namespace shardprof

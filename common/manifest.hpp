@@ -16,7 +16,9 @@ using SharedWeights = std::map<std::string, std::uint64_t>;
 struct LayerInfo {
   std::string file;  // within the folder
   std::string name;
-  std::vector<TensorSpec> inputs;  // tensors only; empty where the shapes are not known
+  std::string kind;                  // "embedding", "block", "head" or "other"
+  std::vector<std::string> modules;  // the outermost ones that run wholly within it
+  std::vector<TensorSpec> inputs;    // tensors only; empty where the shapes are not known
   std::vector<TensorSpec> outputs;
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
@@ -24,7 +26,9 @@ struct LayerInfo {
 
 struct Manifest {
   std::string model_name;
-  std::string dtype;  // empty where it is not known
+  std::string dtype;                  // empty where it is not known
+  std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
+  std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
 };
 

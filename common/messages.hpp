@@ -22,6 +22,7 @@ struct Done {};
 
 struct Failed {
   std::string cause;
+  bool wrong_usage = false;
 };
 
 // To the primed process
@@ -75,14 +76,22 @@ struct Identify {
 };
 
 /// Attached: the segment.
-struct Published {
+struct MadeInputs {
   BundleLayout layout;
-};
-
-struct MakeInputs {
-  using Reply = Published;
   std::vector<TensorSpec> specs;
   std::int64_t batch_size = 0;
+  std::vector<std::string> notes;
+};
+
+/// The inputs of the layer in `layer_path`: those in `file`, else generated to `specs`.
+struct MakeInputs {
+  using Reply = MadeInputs;
+  std::string layer_path;
+  std::string file;
+  std::vector<TensorSpec> specs;
+  std::vector<TensorSpec> declared;  // by the manifest
+  std::string model_dtype;
+  std::int64_t batch_size = 0;  // a file has its own
 };
 
 struct LayerFile {
@@ -122,17 +131,37 @@ struct SplitDone {
   Manifest manifest;
 };
 
+/// What is left empty is taken from the exporter's notes in the model, if it has any.
 struct Split {
   using Reply = SplitDone;
   std::string model;
   std::string folder;
-  std::vector<TensorSpec> inputs;  // empty: what the exporter recorded in the model, if anything
-  std::vector<std::string> at;     // likewise
+  std::vector<TensorSpec> inputs;
+  std::vector<std::string> at;
+  std::string granularity;  // "block" or "sublayer"
+  std::string inputs_file;  // in place of `inputs`
+};
+
+struct ModuleInfo {
+  std::string name;  // dotted path; empty for the model itself
+  std::string type;
+  std::uint64_t weights_bytes = 0;  // with its submodules'
+  std::uint64_t calls = 0;
+  std::string obstacle;  // why no cut can be made before it; empty if one can
+};
+
+struct ModuleTree {
+  std::vector<ModuleInfo> modules;  // each before its submodules
+};
+
+struct ListModules {
+  using Reply = ModuleTree;
+  std::string model;
 };
 
 using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
-                             Runtime, Identify, Identity, MakeInputs, Published, Load, Loaded, Pass,
-                             Passed, Split, SplitDone>;
+                             Runtime, Identify, Identity, MakeInputs, MadeInputs, Load, Loaded,
+                             Pass, Passed, Split, SplitDone, ListModules, ModuleTree>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -1,5 +1,9 @@
 #include "common/tensors.hpp"
 
+#include <algorithm>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
 #include "common/text.hpp"
 
 namespace shardprof {
@@ -14,6 +18,38 @@ bool fits(const TensorSpec& spec, const Shape& sizes, std::int64_t batch_size) {
 }
 
 }  // namespace
+
+TensorSpec spec_of(const TensorInfo& tensor, std::int64_t batch_size) {
+  TensorSpec spec{.dtype = tensor.dtype};
+  for (const std::int64_t size : tensor.sizes) spec.dims.push_back({size});
+  if (batch_size > 0 && !spec.dims.empty() && spec.dims[0].size == batch_size) {
+    spec.dims[0] = {.size = 1, .per_sample = true};
+  }
+  return spec;
+}
+
+void fill_in(TensorSpec& spec, const TensorSpec& known) {
+  if (spec.name.empty()) spec.name = known.name;
+  if (spec.dtype.empty()) spec.dtype = known.dtype;
+  if (spec.limit == 0) spec.limit = known.limit;
+}
+
+void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size) {
+  if (spec.dims.size() > limits::tensor_dims) {
+    throw Error("a tensor has more than the limit of " + std::to_string(limits::tensor_dims) +
+                " dimensions");
+  }
+  double elements = 1;
+  for (const Dim& dim : spec.dims) {
+    elements *= static_cast<double>(std::max<std::int64_t>(dim.size, 1)) *
+                static_cast<double>(dim.per_sample ? batch_size : 1);
+  }
+  if (elements > static_cast<double>(limits::tensor_elements)) {
+    throw Error("a tensor of " + to_string(spec.dims) + " has more than the limit of " +
+                std::to_string(limits::tensor_elements) +
+                " elements; check its shape and the batch");
+  }
+}
 
 Shape sizes_at(const TensorSpec& spec, std::int64_t batch_size) {
   Shape sizes;
@@ -46,6 +82,10 @@ std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors) {
 std::string to_string(const Dim& dim) {
   if (!dim.per_sample) return std::to_string(dim.size);
   return dim.size == 1 ? "batch" : std::to_string(dim.size) + "*batch";
+}
+
+std::string to_string(const std::vector<Dim>& dims) {
+  return "[" + join(dims, ", ", [](const Dim& dim) { return to_string(dim); }) + "]";
 }
 
 std::string to_string(const Shape& shape) {

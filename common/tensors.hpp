@@ -36,6 +36,15 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
+/// A first dimension that equals `batch_size` is taken for the batch; 0 takes none for it.
+TensorSpec spec_of(const TensorInfo& tensor, std::int64_t batch_size);
+
+/// Gives `spec` the name, type and limit of `known`, where it has none.
+void fill_in(TensorSpec& spec, const TensorSpec& known);
+
+/// Throws `Error` if a tensor of that spec would be past the limits at that batch size.
+void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size);
+
 Shape sizes_at(const TensorSpec& spec, std::int64_t batch_size);
 
 /// The sizes for one sample. `spec` says which dimensions grow with the batch; where it is null or
@@ -46,6 +55,8 @@ std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors);
 
 /// "batch", "12*batch" or "197".
 std::string to_string(const Dim& dim);
+/// "[batch, 197, 768]".
+std::string to_string(const std::vector<Dim>& dims);
 /// "[8, 197, 768]".
 std::string to_string(const Shape& shape);
 /// "float32[8, 197, 768], int64[8]".

@@ -1,5 +1,6 @@
 find_package(CLI11 2.4 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(yaml-cpp 0.8 CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -9,7 +10,8 @@ add_library(shardprof_orchestrator STATIC ${sources})
 target_link_libraries(
   shardprof_orchestrator
   PUBLIC shardprof_common fmt::fmt
-  PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
+  PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto
+          yaml-cpp::yaml-cpp)
 set_property(SOURCE system/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
              SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}")
 

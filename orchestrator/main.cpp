@@ -1,7 +1,7 @@
 #include <fcntl.h>
 
 #include "orchestrator/cli/command_line.hpp"
-#include "orchestrator/process/signals.hpp"
+#include "orchestrator/io/signals.hpp"
 
 namespace {
 

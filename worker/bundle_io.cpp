@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/CPUAllocator.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
 #include <algorithm>
@@ -32,7 +33,10 @@ class Packer {
   void add(const at::Tensor& tensor) {
     TensorLayout& entry = layout_.table.emplace_back();
     entry.storage = sources_.size();
-    if (tensor.layout() != at::kStrided || tensor.is_quantized()) {
+    if (tensor.is_mkldnn()) {
+      entry.mkldnn = true;
+      add_strided(held_.emplace_back(tensor.to_dense()), entry);
+    } else if (tensor.layout() != at::kStrided || tensor.is_quantized()) {
       entry.pickled = true;
       const std::vector<char>& pickle = pickles_.emplace_back(torch::jit::pickle_save(tensor));
       sources_.push_back({pickle.data(), 0, pickle.size()});
@@ -94,13 +98,16 @@ class Packer {
   std::list<std::vector<char>> pickles_;
 };
 
+Error outside_memory() { return Error{"a tensor lies outside its shared memory"}; }
+
 c10::Storage wrap(const StorageLayout& layout, std::span<std::byte> segment) {
   if (layout.size_bytes > segment.size() ||
       layout.offset_bytes > segment.size() - layout.size_bytes) {
-    throw Error("a tensor lies outside its shared memory");
+    throw outside_memory();
   }
   return {c10::Storage::use_byte_size_t(), layout.size_bytes,
-          c10::DataPtr(segment.data() + layout.offset_bytes, c10::kCPU)};
+          c10::DataPtr(segment.data() + layout.offset_bytes, c10::kCPU), c10::GetCPUAllocator(),
+          /*resizable=*/true};
 }
 
 at::Tensor wrap(const TensorLayout& layout, const c10::Storage& storage) {
@@ -108,9 +115,13 @@ at::Tensor wrap(const TensorLayout& layout, const c10::Storage& storage) {
     const char* first = static_cast<const char*>(storage.data());
     return torch::jit::pickle_load({first, first + storage.nbytes()}).toTensor();
   }
-  // set_ refuses sizes that reach past a storage which cannot grow.
-  return at::empty({0}, parse_dtype(layout.dtype))
-      .set_(storage, layout.offset_elements, layout.sizes, layout.strides);
+  at::Tensor tensor = at::empty({0}, parse_dtype(layout.dtype));
+  if (at::detail::computeStorageNbytes(layout.sizes, layout.strides, tensor.itemsize(),
+                                       layout.offset_elements) > storage.nbytes()) {
+    throw outside_memory();
+  }
+  tensor.set_(storage, layout.offset_elements, layout.sizes, layout.strides);
+  return layout.mkldnn ? tensor.to_mkldnn() : tensor;
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ c10::Device parse_device(const std::string& name) {
   try {
     return c10::Device{name};
   } catch (const c10::Error&) {
-    throw Error("'" + name + "' is not a device; use cpu, cuda or cuda:N");
+    throw UsageError("'" + name + "' is not a device; use cpu, cuda or cuda:N");
   }
 }
 

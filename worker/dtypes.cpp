@@ -18,7 +18,7 @@ c10::ScalarType parse_dtype(const std::string& name) {
   const auto& known = c10::getStringToDtypeMap();
   const auto found = known.find(bare);
   if (found == known.end()) {
-    throw Error("'" + bare + "' is not a tensor type; use one such as float32, int64 or bool");
+    throw UsageError("'" + bare + "' is not a tensor type; use one such as float32, int64 or bool");
   }
   return found->second;
 }

@@ -26,6 +26,7 @@ std::vector<c10::IValue> make_inputs(const std::vector<TensorSpec>& specs,
   std::vector<c10::IValue> inputs;
   inputs.reserve(specs.size());
   for (const TensorSpec& spec : specs) {
+    check_tensor_size(spec, batch_size);
     inputs.emplace_back(make_tensor(spec, sizes_at(spec, batch_size), random));
   }
   return inputs;

@@ -7,7 +7,9 @@
 #include <algorithm>
 
 #include "common/error.hpp"
+#include "common/text.hpp"
 #include "worker/error_text.hpp"
+#include "worker/file_kind.hpp"
 
 namespace shardprof {
 namespace {
@@ -19,10 +21,21 @@ std::unique_ptr<Archive> open_archive(const std::string& path) {
   try {
     auto archive = std::make_unique<Archive>(path);
     if (archive->hasRecord("constants.pkl")) return archive;
-  } catch (const c10::Error&) {
-    throw Error(path + " is not a whole TorchScript file; save the model with torch.jit.save");
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): explained below
   }
-  throw Error(path + " was saved with torch.save; trace or script it and use torch.jit.save");
+  throw Error(explain_wrong_file(path));
+}
+
+std::string explain_failed_load(const std::string& path, const std::exception& error) {
+  const std::string cause = cause_of(error);
+  for (const std::string unknown : {"Unknown builtin op: ", "Unknown type name "}) {
+    if (!cause.starts_with(unknown)) continue;
+    std::string name = split(cause.substr(unknown.size()), ' ')[0];
+    name.erase(name.find_last_not_of(".:") + 1);
+    return c10::str(path, " uses the unknown operator or class ", name,
+                    "; give the library that defines it with --load-library");
+  }
+  return "cannot load " + path + ": " + cause + "; copy or save it again";
 }
 
 bool varies_between_saves(const std::string& record) {
@@ -35,11 +48,16 @@ bool varies_between_saves(const std::string& record) {
 torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra) {
   open_archive(path);
   torch::jit::ExtraFilesMap none;
+  torch::jit::Module module;
   try {
-    return torch::jit::load(path, c10::Device(c10::kCPU), extra != nullptr ? *extra : none);
+    module = torch::jit::load(path, c10::Device(c10::kCPU), extra != nullptr ? *extra : none);
   } catch (const std::exception& error) {
-    throw Error("cannot load " + path + ": " + cause_of(error));
+    throw Error(explain_failed_load(path, error));
   }
+  if (!module.find_method("forward")) {
+    throw Error(path + " has no forward method; trace or script a module that has one");
+  }
+  return module;
 }
 
 void set_eval_mode(const torch::jit::Module& module) {
@@ -54,9 +72,13 @@ void hash_script(const std::string& path, Hasher& hasher) {
   std::erase_if(records, varies_between_saves);
   std::ranges::sort(records);
   for (const std::string& record : records) {
-    const auto [data, size] = archive->getRecord(record);
-    hasher.add(record);
-    hasher.add({static_cast<const char*>(data.get()), size});
+    try {
+      const auto [data, size] = archive->getRecord(record);
+      hasher.add(record);
+      hasher.add({static_cast<const char*>(data.get()), size});
+    } catch (const c10::Error&) {
+      throw Error(explain_wrong_file(path));
+    }
   }
 }
 

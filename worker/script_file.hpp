@@ -9,7 +9,7 @@
 
 namespace shardprof {
 
-/// Loads onto the CPU, wherever the module was saved from.
+/// Loads onto the CPU, wherever the module was saved from. It has a `forward`.
 torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra = nullptr);
 
 /// Unlike `Module::eval`, it also takes frozen modules, which have no mode.

@@ -53,9 +53,7 @@ class ScriptShard final : public Shard {
     std::map<std::string, at::Tensor> shared;
     for (const msg::LayerFile& file : files) {
       jit::Module& module = modules_.emplace_back(load_script(file.path));
-      const std::optional<jit::Method> method = module.find_method("forward");
-      if (!method) throw Error(file.path + " has no forward method");
-      methods_.push_back(*method);
+      methods_.push_back(module.get_method("forward"));
       set_eval_mode(module);
       tie_weights(module, file, shared);
     }

@@ -4,7 +4,7 @@
 
 #include "common/error.hpp"
 #include "worker/error_text.hpp"
-#include "worker/inputs.hpp"
+#include "worker/model_inputs.hpp"
 #include "worker/range_job.hpp"
 #include "worker/runtime.hpp"
 #include "worker/script_file.hpp"
@@ -37,7 +37,8 @@ class Server {
       try {
         std::visit([&](const auto& request) { answer(request); }, packet->message);
       } catch (const std::exception& error) {
-        channel_.send(msg::Failed{cause_of(error)});
+        channel_.send(
+            msg::Failed{cause_of(error), dynamic_cast<const UsageError*>(&error) != nullptr});
       }
     }
   }
@@ -71,10 +72,17 @@ class Server {
 
   void answer(const msg::Split& request) { channel_.send(msg::SplitDone{split_model(request)}); }
 
+  void answer(const msg::ListModules& request) { channel_.send(list_modules(request)); }
+
   void answer(const msg::MakeInputs& request) {
-    Bundle bundle =
-        publish_bundle(c10::ivalue::Tuple::create(make_inputs(request.specs, request.batch_size)));
-    channel_.send(msg::Published{std::move(bundle.layout)}, bundle.segment.fd());
+    const ModelInputs inputs(load_script(request.layer_path), request.file, request.specs,
+                             request.declared, request.model_dtype);
+    const std::int64_t batch_size =
+        request.file.empty() ? request.batch_size : inputs.file_batch_size();
+    Bundle bundle = publish_bundle(c10::ivalue::Tuple::create(inputs.at(batch_size)));
+    channel_.send(
+        msg::MadeInputs{std::move(bundle.layout), inputs.specs(), batch_size, inputs.notes()},
+        bundle.segment.fd());
   }
 
   void answer(const msg::Load& request) {

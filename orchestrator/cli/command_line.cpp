@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "orchestrator/io/limits.hpp"
+#include "common/limits.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/system/installation.hpp"
 
@@ -44,11 +44,22 @@ CLI::Option* add_repeated(CLI::App& app, const std::string& flags, const std::st
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
-void add_shapes(CLI::App& app, std::vector<TensorSpec>& shapes, const std::string& of) {
-  add_repeated(app, "-s,--shape-input",
-               "Input of " + of + ", without the batch, once per tensor: 3,224,224 or 128:int64",
-               [&](const std::string& text) { shapes.push_back(parse_shape(text)); })
+CLI::Option* add_shapes(CLI::App& app, std::vector<TensorSpec>& shapes, const std::string& of) {
+  return add_repeated(
+             app, "-s,--shape-input",
+             "Input of " + of + ", without the batch, once per tensor: 3,224,224 or 128:int64",
+             [&](const std::string& text) { shapes.push_back(parse_shape(text)); })
       ->type_name("SHAPE");
+}
+
+void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
+                const std::string& of) {
+  CLI::Option* typed = add_shapes(app, shapes, of);
+  app.add_option_function<std::string>(
+         "--inputs", [&](const std::string& path) { file = fs::absolute(path).lexically_normal(); },
+         "Real inputs in place of -s: a .npz or .npy file, whose first dimension is the batch")
+      ->type_name("FILE")
+      ->excludes(typed);
 }
 
 void add_libraries(CLI::App& app, Texts& libraries) {
@@ -61,9 +72,16 @@ void add_export_options(CLI::App& app, ExportOptions& options) {
   app.add_flag("--random-weights", options.random_weights,
                "Seeded random weights in place of pretrained ones");
   add_count(app, "--seq-len", options.seq_len, 1, 1 << 24, "Tokens per sample of a text model");
+  app.add_option("--dtype", options.dtype, "Floating-point type to export in")
+      ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  app.add_flag("--trust-remote-code", options.trust_remote_code,
+               "Run the Python code that a hub repository or model folder brings");
 }
 
 void add_split_options(CLI::App& app, SplitOptions& options) {
+  app.add_option("--granularity", options.granularity,
+                 "Cut between blocks, or inside them too; by default block, or a preset's layers")
+      ->check(CLI::IsMember({"block", "sublayer"}));
   add_repeated(app, "--at", "Cut before these modules",
                [&](const std::string& name) { options.at.push_back(name); })
       ->delimiter(',')
@@ -71,19 +89,26 @@ void add_split_options(CLI::App& app, SplitOptions& options) {
 }
 
 void define(CLI::App& app, ExportCommand& command) {
-  app.add_option("source", command.options.source, "A preset's name")->required();
+  app.add_option("source", command.options.source,
+                 "A Hugging Face name or folder, timm:NAME, torchvision:NAME, "
+                 "package.module:callable, or a .pt2 file")
+      ->required();
   app.add_option("-o,--output", command.output, "The TorchScript file")
       ->required()
       ->type_name("FILE");
   add_export_options(app, command.options);
+  add_shapes(app, command.options.shapes, "the model");
+  app.add_option("--text", command.text,
+                 "Sentences, one per line, to tokenise into OUTPUT's name with .inputs.npz")
+      ->type_name("FILE");
 }
 
 void define(CLI::App& app, SplitCommand& command) {
   app.add_option("model", command.model, "A TorchScript file")->required()->type_name("FILE");
   app.add_option("-o,--output", command.folder, "Folder for the layers and manifest.yml")
-      ->required()
       ->type_name("DIR");
-  add_shapes(app, command.options.inputs, "the model");
+  app.add_flag("--list", command.list, "Print the module tree with sizes, and cut nothing");
+  add_inputs(app, command.options.inputs, command.options.inputs_file, "the model");
   add_split_options(app, command.options);
   add_libraries(app, command.libraries);
 }
@@ -95,9 +120,19 @@ void define(CLI::App& app, ShowCommand& command) {
       ->capture_default_str();
 }
 
+void define(CLI::App& app, CacheCommand& command) {
+  app.add_option_function<std::string>(
+         "action", [&](const std::string& action) { command.clear = action == "clear"; },
+         "List the cached models, or remove them")
+      ->check(CLI::IsMember({"list", "clear"}))
+      ->default_str("list");
+  app.add_option("text", command.matching, "Only the models with this in their name");
+}
+
 void define_model(CLI::App& app, ProfileCommand& command) {
   app.option_defaults()->group("Model");
-  app.add_option("-m,--model-name", command.model_name, "Model to export; with -M, only a label")
+  app.add_option("-m,--model-name", command.model_name,
+                 "Model to export: any source that `export` takes. With -M, only a label")
       ->type_name("NAME")
       ->default_str(default_model);
   app.add_option_function<std::string>(
@@ -107,8 +142,9 @@ void define_model(CLI::App& app, ProfileCommand& command) {
   add_export_options(app, command.source.exported);
   add_split_options(app, command.source.split);
   add_libraries(app, command.libraries);
-  add_shapes(app, command.shapes, "the first layer profiled");
-  add_count(app, "-b,--batch-size", command.batch_size, 1, limits::batch_size, "Samples per pass");
+  add_inputs(app, command.inputs.shapes, command.inputs.file, "the first layer profiled");
+  add_count(app, "-b,--batch-size", command.batch_size, 1, limits::batch_size, "Samples per pass")
+      ->default_str(std::to_string(default_batch_size));
 }
 
 void define_sweep(CLI::App& app, ProfileCommand& command) {
@@ -169,6 +205,10 @@ void define(CLI::App& app, ProfileCommand& command) {
 template <typename AnyCommand>
 void finish(const CLI::App& /*app*/, AnyCommand& /*command*/) {}
 
+void finish(const CLI::App& /*app*/, SplitCommand& command) {
+  if (!command.list && command.folder.empty()) throw UsageError("split needs -o DIR, or --list");
+}
+
 void finish(const CLI::App& app, ProfileCommand& command) {
   if (command.layer_start > command.layer_end.value_or(limits::layers)) {
     throw UsageError("--layer-start is after --layer-end");
@@ -185,16 +225,18 @@ void finish(const CLI::App& app, ProfileCommand& command) {
     source.exported.source = command.model_name;
     return;
   }
-  if (source.exported.random_weights || source.exported.seq_len) {
-    throw UsageError("--random-weights and --seq-len shape an export; -M takes a model as it is");
-  }
-  if (fs::is_directory(*source.file) && !source.split.at.empty()) {
-    throw UsageError("--at cuts a whole model, but " + source.file->string() + " is a folder");
-  }
-  if (command.layer_start == 1) source.split.inputs = command.shapes;
   if (command.model_name.empty()) {
     const fs::path path = fs::absolute(*source.file).lexically_normal();
     command.model_name = (path.has_filename() ? path : path.parent_path()).filename().string();
+  }
+  if (source.file->extension() == ".pt2") {
+    source.exported.source = std::exchange(source.file, std::nullopt)->string();
+  } else if (const Texts flags = export_flags(source.exported); !flags.empty()) {
+    throw UsageError(flags[0] + " shapes an export, but -M takes a model as it is");
+  } else if (fs::is_directory(*source.file) &&
+             (!source.split.at.empty() || !source.split.granularity.empty())) {
+    throw UsageError("--at and --granularity cut a whole model, but " + source.file->string() +
+                     " is a folder");
   }
 }
 
@@ -222,6 +264,8 @@ Command parse_command_line(const Texts& arguments) {
   add_command<ShowCommand>(app, "show", "Print a results file", chosen);
   add_command<ExportCommand>(app, "export", "Turn a Python model into TorchScript", chosen);
   add_command<SplitCommand>(app, "split", "Cut a TorchScript model into layer files", chosen);
+  add_command<CacheCommand>(app, "cache", "List or clear the models that profile has cached",
+                            chosen);
   try {
     app.parse(Texts(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForVersion& call) {

@@ -15,27 +15,31 @@ namespace shardprof {
 struct ExportCommand {
   ExportOptions options;
   std::string output;
+  std::string text;  // a file of sentences to tokenise
 };
 
 struct SplitCommand {
   std::string model;
   std::string folder;
   SplitOptions options;
+  bool list = false;
   std::vector<std::string> libraries;
 };
+
+constexpr int default_batch_size = 8;
 
 struct ProfileCommand {
   std::string results = "profiler_results.yml";
   std::string model_name;
   ModelSource source;
-  std::vector<TensorSpec> shapes;
+  Inputs inputs;  // of the first layer profiled
   std::vector<std::string> libraries;
   int layer_start = 1;
   std::optional<int> layer_end;
   Modes modes{.individual = true};
   std::string device = "cpu";
   int threads = 0;  // LibTorch's default
-  int batch_size = 8;
+  std::optional<int> batch_size;
   int warmup_passes = 3;
   int iterations = 10;
   std::optional<std::uint64_t> memory_budget_bytes;
@@ -49,18 +53,24 @@ struct ShowCommand {
   std::string format = "table";
 };
 
+struct CacheCommand {
+  bool clear = false;
+  std::string matching;
+};
+
 /// Help or the version.
 struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand>;
+using Command = std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
+                             CacheCommand>;
 
 int run(const ExportCommand& command, Console& console);
 int run(const SplitCommand& command, Console& console);
 int run(const ProfileCommand& command, Console& console);
 int run(const ShowCommand& command, Console& console);
+int run(const CacheCommand& command, Console& console);
 
 inline int run(const PrintCommand& command, Console& /*console*/) {
   print_result(command.text);

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "orchestrator/commands/profile_setup.hpp"
-#include "orchestrator/process/signals.hpp"
+#include "orchestrator/io/signals.hpp"
 #include "orchestrator/report/results_view.hpp"
+#include "orchestrator/results/statistics.hpp"
 #include "orchestrator/sweep/job_row.hpp"
 #include "orchestrator/sweep/process_executor.hpp"
 #include "orchestrator/sweep/recorder.hpp"
@@ -16,9 +17,25 @@ void report_blocked(const std::vector<Job>& jobs, Console& console) {
   const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
   if (first == jobs.end()) return;
   console.note(
-      fmt::format("from layer {0} on nothing was measured, for lack of an input; to go on "
-                  "from there, add -l {0} and its shapes with -s",
+      fmt::format("from layer {0} on nothing was measured, for lack of an input. Fix the "
+                  "failure, or to go on past it add -l {0} and that layer's shapes with -s",
                   first->range.first));
+}
+
+void warn_of_short_layers(const std::vector<Job>& jobs, Console& console) {
+  // Ten times the most that a pass was seen to pay for starting in a process just woken.
+  constexpr double short_s = 0.001;
+  double total_s = 0;
+  int layers = 0;
+  for (const Job& job : jobs) {
+    if (!job.as_layer || job.state != Job::State::done) continue;
+    total_s += summarise(job.samples_s).p50;
+    ++layers;
+  }
+  if (layers < 2 || total_s >= layers * short_s) return;
+  console.warning(
+      "layers this short each include up to 0.1 ms for starting cold, so their sum "
+      "overstates a range; raise -b, or measure it with --mode range");
 }
 
 /// Saves what the sweep has measured, however it ends.
@@ -59,7 +76,7 @@ int run(const ProfileCommand& command, Console& console) {
   Recorder recorder(
       store,
       [&](const Job& job) {
-        return row_of(job, setup.model, command.batch_size, command.iterations);
+        return row_of(job, setup.model, setup.description.batch_size, command.iterations);
       },
       progress, console);
   while_waiting = [&] { recorder.save_if_overdue(); };
@@ -76,6 +93,7 @@ int run(const ProfileCommand& command, Console& console) {
                              command.results, to_string(setup.layers)));
   }
   print_result(results_table(store.saved().value(), Style::of(STDOUT_FILENO)));
+  warn_of_short_layers(jobs, console);
   report_blocked(jobs, console);
   return recorder.failures() == 0 ? 0 : 1;
 }

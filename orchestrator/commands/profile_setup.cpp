@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
-#include "orchestrator/io/numbers.hpp"
+#include "common/array_file.hpp"
+#include "common/limits.hpp"
+#include "orchestrator/io/sha256.hpp"
 #include "orchestrator/sweep/first_inputs.hpp"
 #include "orchestrator/system/installation.hpp"
 #include "orchestrator/system/machine.hpp"
@@ -29,14 +31,62 @@ msg::Identity identify(const LayerFolder& model, Spawner& spawner) {
   return identity;
 }
 
-/// Makes the inputs, and has `specs` spell their types as LibTorch does.
-SharedBundle make_inputs(std::vector<TensorSpec>& specs, int batch_size, Spawner& spawner) {
-  for (const TensorSpec& spec : specs) check_tensor_size(spec, batch_size);
+/// A callable is traced on the file's shapes, as nothing else says what it takes.
+std::vector<TensorSpec> shapes_in(const std::string& file) {
+  std::vector<TensorSpec> shapes;
+  read_arrays(file, [&](const std::string& /*name*/, const NpyHeader& header) {
+    const Shape& sizes = header.tensor.sizes;
+    shapes.push_back(spec_of(header.tensor, sizes.empty() ? 0 : sizes[0]));
+    if (shapes.back().dtype == "torch.float64") shapes.back().dtype.clear();  // NumPy's default
+    return std::span<char>();
+  });
+  return shapes;
+}
+
+/// The source with the model's inputs, which shape its export and let its split be checked.
+ModelSource source_with(ModelSource source, const Inputs& inputs) {
+  source.split.inputs_file = inputs.file;
+  (source.file ? source.split.inputs : source.exported.shapes) = inputs.shapes;
+  if (!source.file && !inputs.file.empty() && is_callable(source.exported.source)) {
+    source.exported.shapes = shapes_in(inputs.file);
+  }
+  return source;
+}
+
+/// Makes the inputs, and completes their description in `first`.
+std::pair<SharedBundle, int> make_inputs(FirstInputs& first, const ProfileCommand& command,
+                                         const LayerFolder& model, const std::string& dtype,
+                                         Spawner& spawner, Console& console) {
+  const std::int64_t fixed = model.manifest.fixed_batch_size;
+  Inputs& inputs = first.inputs;
+  if (!inputs.file.empty()) inputs.sha256 = sha256_of(inputs.file);
+  const msg::MakeInputs request{
+      .layer_path = model.file(first.layer),
+      .file = inputs.file,
+      .specs = inputs.tensors,
+      .declared = model.layer(first.layer).inputs,
+      .model_dtype = dtype,
+      .batch_size = command.batch_size.value_or(fixed > 0 ? fixed : default_batch_size)};
   UniqueFd segment;
-  BundleLayout layout =
-      spawner.start()->ask(msg::MakeInputs{specs, batch_size}, -1, &segment).layout;
-  for (std::size_t i = 0; i < specs.size(); ++i) specs[i].dtype = layout.tensors.at(i).dtype;
-  return std::make_shared<Bundle>(Bundle{std::move(layout), Segment::adopt(std::move(segment))});
+  msg::MadeInputs made = spawner.start()->ask(request, -1, &segment);
+  for (const std::string& note : made.notes) console.warning(note);
+  if (made.batch_size != command.batch_size.value_or(made.batch_size)) {
+    throw UsageError(fmt::format("-b is {}, but {} holds a batch of {}; leave out -b",
+                                 *command.batch_size, inputs.file, made.batch_size));
+  }
+  if (made.batch_size < 1 || made.batch_size > limits::batch_size) {
+    throw Error(fmt::format("a batch holds at most {} samples", limits::batch_size));
+  }
+  if (fixed > 0 && made.batch_size != fixed) {
+    throw Error(
+        fmt::format("the model takes only batches of {}, not {}; use that size, or export "
+                    "it again at the one that you want",
+                    fixed, made.batch_size));
+  }
+  inputs.tensors = std::move(made.specs);
+  return {
+      std::make_shared<Bundle>(Bundle{std::move(made.layout), Segment::adopt(std::move(segment))}),
+      static_cast<int>(made.batch_size)};
 }
 
 /// A model with no weights computes in the type of its input.
@@ -66,19 +116,22 @@ yaml::Node describe_settings(const ProfileCommand& command, const LayerFolder& m
 ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlier, Spawner& spawner,
                             Console& console) {
   const msg::Runtime runtime = spawner.start()->ask(msg::DescribeRuntime{command.device});
-  ProfileSetup setup{.model = prepare_layers(command.source, spawner, console),
-                     .device = runtime.device};
+  const ModelSource source =
+      source_with(command.source, model_inputs_given(command.inputs, command.layer_start, earlier));
+  ProfileSetup setup{.model = prepare_layers(source, spawner, console), .device = runtime.device};
+  for (const std::string& warning : setup.model.manifest.warnings) console.warning(warning);
   setup.layers = chosen_layers(command, setup.model);
   const msg::Identity identity = identify(setup.model, spawner);
 
-  FirstInputs first =
-      choose_first_inputs(command.shapes, setup.layers.first, setup.model, earlier, identity.dtype);
+  FirstInputs first = choose_first_inputs(command.inputs, setup.layers.first, setup.model, earlier);
+  int batch_size = 0;
+  std::tie(setup.inputs, batch_size) =
+      make_inputs(first, command, setup.model, identity.dtype, spawner, console);
   setup.input_layer = first.layer;
-  setup.inputs = make_inputs(first.inputs.tensors, command.batch_size, spawner);
   setup.description = {
       .model_name = command.model_name,
       .dtype = identity.dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : identity.dtype,
-      .batch_size = command.batch_size,
+      .batch_size = batch_size,
       .layers = setup.model.size(),
       .system = describe_machine(),
       .settings = describe_settings(command, setup.model, runtime, identity.hash),

@@ -1,6 +1,6 @@
 #include "orchestrator/io/numbers.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -9,7 +9,6 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "orchestrator/io/limits.hpp"
 
 namespace shardprof {
 namespace {
@@ -96,22 +95,20 @@ TensorSpec parse_shape(const std::string& text) {
     if (!size || *size < 1) throw UsageError(bad);
     spec.dims.push_back({.size = *size});
   }
+  check_tensor_size(spec, 1);
   return spec;
 }
 
-void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size) {
-  double elements = 1;
-  for (const Dim& dim : spec.dims) {
-    elements *= static_cast<double>(std::max<std::int64_t>(dim.size, 1)) *
-                static_cast<double>(dim.per_sample ? batch_size : 1);
-  }
-  if (spec.dims.size() > limits::tensor_dims ||
-      elements > static_cast<double>(limits::tensor_elements)) {
-    throw Error(fmt::format(
-        "an input of {:.3g} elements in {} dimensions is past the limit of {} in {}; check its "
-        "shape and the batch size",
-        elements, spec.dims.size(), limits::tensor_elements, limits::tensor_dims));
-  }
+Shape typed_sizes(const TensorSpec& spec) { return sample_shape(sizes_at(spec, 2), 2, &spec); }
+
+std::string shape_text(const TensorSpec& spec) {
+  const Shape sizes = typed_sizes(spec);
+  return (sizes.empty() ? "()" : fmt::to_string(fmt::join(sizes, ","))) +
+         (spec.dtype.empty() ? "" : ":" + spec.dtype);
+}
+
+std::string counted(std::int64_t count, const std::string& noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string format_bytes(double bytes) {

@@ -22,9 +22,13 @@ std::uint64_t parse_size(const std::string& text);
 /// gets a batch dimension in front. Throws `UsageError`.
 TensorSpec parse_shape(const std::string& text);
 
-/// Throws `Error` if a tensor of that spec would be past the limits at that batch size.
-void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size);
+/// The sizes as they would be typed, which cannot say where the batch is, or that there is none.
+Shape typed_sizes(const TensorSpec& spec);
+/// What `parse_shape` reads.
+std::string shape_text(const TensorSpec& spec);
 
+/// "1 layer", "2 layers".
+std::string counted(std::int64_t count, const std::string& noun);
 /// "2.36 MB", in powers of 1000.
 std::string format_bytes(double bytes);
 /// "14.3 ms".

@@ -1,7 +1,7 @@
 #include "orchestrator/io/tensor_yaml.hpp"
 
+#include "common/limits.hpp"
 #include "common/text.hpp"
-#include "orchestrator/io/limits.hpp"
 
 namespace shardprof {
 namespace {

@@ -69,6 +69,12 @@ const Node& Node::at(std::string_view name) const {
   return *found;
 }
 
+const Node& Node::section(std::string_view name) const {
+  static const Node nothing;
+  const Node* found = find(name);
+  return found != nullptr ? *found : nothing;
+}
+
 std::string Node::text_or(std::string_view name, const std::string& fallback) const {
   const Node* found = find(name);
   return found != nullptr ? found->as_text() : fallback;

@@ -47,6 +47,8 @@ struct Node {
   /// Null if the key is absent or has no value.
   const Node* find(std::string_view name) const;
   const Node& at(std::string_view name) const;
+  /// A null node if the key is absent.
+  const Node& section(std::string_view name) const;
   std::string text_or(std::string_view name, const std::string& fallback) const;
   [[noreturn]] void reject(const std::string& expected) const;
 

@@ -8,7 +8,7 @@
 #include <set>
 #include <sstream>
 
-#include "orchestrator/io/limits.hpp"
+#include "common/limits.hpp"
 #include "orchestrator/io/yaml.hpp"
 
 namespace shardprof::yaml {

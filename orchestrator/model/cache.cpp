@@ -1,21 +1,93 @@
 #include "orchestrator/model/cache.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cctype>
+#include <cstdio>
 #include <cstdlib>
 
-#include "common/error.hpp"
+#include "common/hasher.hpp"
+#include "common/text.hpp"
+#include "orchestrator/io/document.hpp"
+#include "orchestrator/io/output_file.hpp"
 #include "orchestrator/io/staging_folder.hpp"
-#include "orchestrator/process/signals.hpp"
+#include "orchestrator/model/layer_folder.hpp"
 
 namespace shardprof {
 namespace {
 
-std::string entry_name(const std::string& label, const std::string& key) {
-  constexpr std::size_t longest_label = 80;
-  std::string name = label.substr(0, longest_label);
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
-  return name + "-" + key.substr(0, 16);
+constexpr const char* origin_name = "origin.yml";
+constexpr std::size_t key_digits = 16;
+
+std::string entry_name(const CacheRequest& request) {
+  constexpr std::size_t longest_label = 60;
+  Hasher key;
+  key.add(request.model);
+  for (const std::string& option : request.options) key.add(option);
+  std::string label = fs::path(request.model).filename().string().substr(0, longest_label);
+  std::ranges::replace_if(label, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return label + "-" + key.hex().substr(0, key_digits);
+}
+
+bool is_entry_name(const std::string& name) {
+  const std::size_t dash = name.find_last_not_of("0123456789abcdef");
+  return dash != std::string::npos && name[dash] == '-' && name.size() - dash - 1 == key_digits;
+}
+
+std::string origin_text(const CacheRequest& request, const std::vector<fs::path>& files) {
+  yaml::Node origin;
+  origin.set("model", yaml::text(request.model));
+  origin.set("options", yaml::text(join(request.options, " ")));
+  origin.set("state", yaml::text(request.state.value_or("")));
+  origin.set("python", yaml::text(request.python));
+  yaml::Node& stamps = origin.set("files", yaml::map());
+  for (const fs::path& file : files) stamps.set(file.string(), yaml::text(file_stamp(file)));
+  return write_document(origin);
+}
+
+yaml::Node read_origin(const fs::path& layers) {
+  return read_document(read_file(layers / origin_name), 1);
+}
+
+bool is_current(const fs::path& layers, const CacheRequest& request) {
+  try {
+    const yaml::Node origin = read_origin(layers);
+    open_layer_folder(layers);
+    if (origin.text_or("state", "") != request.state) return false;
+    const auto unchanged = [](const yaml::Node& file) {
+      return file_stamp(file.key) == file.scalar;
+    };
+    return request.python.empty() || (origin.text_or("python", "") == request.python &&
+                                      std::ranges::all_of(origin.at("files").items, unchanged));
+  } catch (const Error&) {
+    return false;  // absent, or partly deleted
+  }
+}
+
+/// A run that is reading the old layers never finds the folder missing.
+void put_in_place(const fs::path& built, const fs::path& layers) {
+  if (::renameat2(AT_FDCWD, built.c_str(), AT_FDCWD, layers.c_str(), RENAME_EXCHANGE) == 0) return;
+  fs::remove_all(layers);
+  fs::rename(built, layers);
+}
+
+CacheEntry describe_entry(const fs::path& folder) {
+  CacheEntry entry{folder};
+  std::error_code vanished;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder, vanished)) {
+    const std::uint64_t size = file.file_size(vanished);
+    if (!vanished) entry.bytes += size;
+  }
+  try {
+    const yaml::Node origin = read_origin(folder / "layers");
+    entry.layers = layer_file_names(folder / "layers").size();
+    entry.options = origin.text_or("options", "");
+    entry.model = origin.text_or("model", "");
+  } catch (const Error&) {
+    entry.model.clear();
+  }
+  return entry;
 }
 
 }  // namespace
@@ -29,27 +101,42 @@ fs::path cache_folder() {
   return fs::path(home) / ".cache" / "shardprof";
 }
 
-fs::path cached_layers(
-    const std::string& label, const std::string& key,
-    const std::function<void(const fs::path& layers, const fs::path& scratch)>& build) {
-  const fs::path entry = cache_folder() / entry_name(label, key);
+fs::path cached_layers(const CacheRequest& request, const BuildLayers& build) {
+  const fs::path entry = cache_folder() / entry_name(request);
   fs::path layers = entry / "layers";
-  if (fs::exists(layers)) return layers;
+  if (is_current(layers, request)) return layers;
 
   create_folder(entry);
-  std::error_code not_ours;
-  fs::permissions(cache_folder(), fs::perms::owner_all, not_ours);
-  const FolderLock lock(entry, throw_if_interrupted);
-  if (fs::exists(layers)) return layers;
+  std::error_code ignored;
+  fs::permissions(cache_folder(), fs::perms::owner_all, ignored);
+  const UniqueFd lock = lock_folder(entry);
+  if (is_current(layers, request)) return layers;
   try {
     const StagingFolder staging(entry / "partial");
-    build(staging.path() / "layers", staging.path());
-    fs::rename(staging.path() / "layers", layers);
+    const fs::path built = staging.path() / "layers";
+    const std::string origin = origin_text(request, build(built, staging.path()));
+    OutputFile(built / origin_name).replace(origin);
+    put_in_place(built, layers);
   } catch (...) {
-    fs::remove(entry, not_ours);
+    fs::remove(entry, ignored);  // only if it is empty
     throw;
   }
   return layers;
+}
+
+std::vector<CacheEntry> cache_entries() {
+  std::vector<CacheEntry> entries;
+  std::error_code no_cache_yet;
+  for (const fs::directory_entry& folder : fs::directory_iterator(cache_folder(), no_cache_yet)) {
+    if (is_entry_name(folder.path().filename())) entries.push_back(describe_entry(folder));
+  }
+  std::ranges::sort(entries, {}, [](const CacheEntry& e) { return std::tie(e.model, e.options); });
+  return entries;
+}
+
+void remove_cache_entry(const CacheEntry& entry) {
+  const UniqueFd lock = lock_folder(entry.folder);
+  fs::remove_all(entry.folder);
 }
 
 }  // namespace shardprof

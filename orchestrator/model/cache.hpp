@@ -1,23 +1,48 @@
 // Layer folders that `profile` has made, under $XDG_CACHE_HOME/shardprof.
 //
-// An entry is a folder named after its model and a hash of all that went into it. Its `layers`
-// folder appears by one rename, so an entry is whole or absent. It is built under a lock, so two
-// runs that want it build it once.
+// An entry is a folder named after a request: a model and its options. Its `layers` folder appears
+// by one rename, so it is whole or absent, and it is built under a lock, so two runs build it once.
+// `origin.yml` in it records what else decided the result. When any of that changes, the entry is
+// built again in place, so that old versions of a model do not pile up.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "orchestrator/io/files.hpp"
 
 namespace shardprof {
 
+struct CacheRequest {
+  std::string model;
+  std::vector<std::string> options;
+  /// A hash of all else that is known to decide the result. Without one, nothing is reused.
+  std::optional<std::string> state;
+  /// The exporter's Python. Where there is none, an entry is used without asking what made it.
+  std::string python;
+};
+
+/// Makes `layers`, and may keep other files in `scratch` meanwhile. Returns the files that decided
+/// the result and that `state` does not cover.
+using BuildLayers =
+    std::function<std::vector<fs::path>(const fs::path& layers, const fs::path& scratch)>;
+
 fs::path cache_folder();
 
-/// The entry's layer folder. If it is absent, `build` makes it first, and may keep other files in
-/// `scratch` meanwhile.
-fs::path cached_layers(
-    const std::string& label, const std::string& key,
-    const std::function<void(const fs::path& layers, const fs::path& scratch)>& build);
+/// The entry's layer folder, built first if it is absent or out of date.
+fs::path cached_layers(const CacheRequest& request, const BuildLayers& build);
+
+struct CacheEntry {
+  fs::path folder;
+  std::string model;  // empty if the entry is unfinished
+  std::string options;
+  std::size_t layers = 0;
+  std::uint64_t bytes = 0;
+};
+
+std::vector<CacheEntry> cache_entries();
+void remove_cache_entry(const CacheEntry& entry);
 
 }  // namespace shardprof

@@ -1,9 +1,12 @@
 #include "orchestrator/model/exporter.hpp"
 
+#include <cstdlib>
 #include <set>
 
 #include "common/error.hpp"
+#include "common/hasher.hpp"
 #include "common/text.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/model/presets.hpp"
 #include "orchestrator/process/run_program.hpp"
 #include "orchestrator/system/installation.hpp"
@@ -11,42 +14,94 @@
 namespace shardprof {
 namespace {
 
-Preset preset_of(const ExportOptions& options) {
-  if (auto preset = find_preset(options.source)) return *preset;
-  std::vector<std::string> names;
-  for (const Preset& preset : all_presets()) names.push_back(preset.names.front());
-  throw Error("there is no preset named " + options.source + "; the nearest are " +
-              join(nearest(options.source, names, 3), ", ") + ". Give other models with -M");
+/// The file or folder that the source names, before any "#submodule".
+std::optional<fs::path> local_path(const std::string& source) {
+  std::error_code no_such_name;
+  for (const std::string& path : {source, source.substr(0, source.rfind('#'))}) {
+    if (fs::exists(path, no_such_name)) return path;
+  }
+  return std::nullopt;
 }
 
-std::vector<std::string> flags_of(const ExportOptions& options) {
-  std::vector<std::string> flags;
-  if (options.random_weights) flags.emplace_back("--random-weights");
-  if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));
-  return flags;
+/// In a fixed order, without hidden folders such as .git, or Python's compiled files.
+std::set<fs::path> files_under(const fs::path& root) {
+  if (!fs::is_directory(root)) return {root};
+  std::set<fs::path> files;
+  fs::recursive_directory_iterator walk(root, fs::directory_options::skip_permission_denied);
+  for (const fs::directory_entry& entry : walk) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with('.') || name == "__pycache__") {
+      walk.disable_recursion_pending();
+    } else if (entry.is_regular_file()) {
+      files.insert(entry.path());
+    }
+  }
+  return files;
+}
+
+std::string python_path() {
+  const char* users = std::getenv("PYTHONPATH");
+  return exporter_folder().string() +
+         (users != nullptr && *users != '\0' ? std::string(":") + users : "");
 }
 
 }  // namespace
 
-void hash_export(const ExportOptions& options, Hasher& hasher) {
-  hasher.add(read_file(preset_of(options).file));
-  for (const std::string& flag : flags_of(options)) hasher.add(flag);
-  std::set<fs::path> sources;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(exporter_folder())) {
-    if (entry.path().extension() == ".py") sources.insert(entry.path());
-  }
-  for (const fs::path& source : sources) hasher.add(read_file(source));
+std::vector<std::string> export_flags(const ExportOptions& options) {
+  std::vector<std::string> flags;
+  if (options.random_weights) flags.emplace_back("--random-weights");
+  if (options.trust_remote_code) flags.emplace_back("--trust-remote-code");
+  if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));
+  if (!options.dtype.empty()) flags.push_back("--dtype=" + options.dtype);
+  for (const TensorSpec& spec : options.shapes) flags.push_back("--shape=" + shape_text(spec));
+  return flags;
 }
 
-void export_model(const ExportOptions& options, const fs::path& output) {
-  std::vector<std::string> arguments{"-m",       "shardprof_export",
-                                     "-o",       output.string(),
-                                     "--preset", preset_of(options).file.string()};
-  for (const std::string& flag : flags_of(options)) arguments.push_back(flag);
+std::string canonical_source(const std::string& source) {
+  if (const auto preset = find_preset(source)) return preset->names.front();
+  const std::optional<fs::path> path = local_path(source);
+  return path ? fs::canonical(*path).string() + source.substr(path->string().size()) : source;
+}
+
+bool is_callable(const std::string& source) {
+  return source.find(':') != std::string::npos && !source.starts_with("timm:") &&
+         !source.starts_with("torchvision:") && !local_path(source);
+}
+
+std::optional<std::string> export_state(const std::string& source) {
+  if (is_callable(source)) return std::nullopt;
+  Hasher state;
+  for (const fs::path& file : files_under(exporter_folder())) state.add(read_file(file));
+  if (const auto preset = find_preset(source)) {
+    state.add(read_file(preset->file));
+  } else if (const auto path = local_path(source)) {
+    for (const fs::path& file : files_under(fs::canonical(*path))) {
+      state.add(file.string());
+      state.add(file_stamp(file));
+    }
+  }
+  return state.hex();
+}
+
+void export_model(const ExportOptions& options, const fs::path& output,
+                  const std::vector<std::string>& more_flags) {
+  if (find_program(python_program()).empty()) {
+    throw Error("exporting " + options.source + " needs Python, but there is no " +
+                python_program() + "; set SHARDPROF_PYTHON to one with PyTorch, or export and " +
+                "split on another machine and give the folder with -M");
+  }
+  const std::optional<Preset> preset = find_preset(options.source);
+  std::vector<std::string> arguments{
+      "-m", "shardprof_export", "--output=" + output.string(),
+      preset ? "--preset=" + preset->file.string() : "--source=" + options.source};
+  for (const std::string& flag : export_flags(options)) arguments.push_back(flag);
+  arguments.insert(arguments.end(), more_flags.begin(), more_flags.end());
   const ProgramResult result =
       run_program({.program = python_program(),
                    .arguments = arguments,
-                   .environment = {{"PYTHONPATH", exporter_folder().string()}}});
+                   .environment = {{"PYTHONPATH", python_path()},
+                                   // Or a profile.py in the working folder would be imported.
+                                   {"PYTHONSAFEPATH", "1"}}});
   if (result.state.kind == ChildState::Kind::exited && result.state.code == 0) return;
   const std::string cause = trim(result.output);
   throw Error(cause.empty() ? "the exporter " + to_string(result.state) : cause);

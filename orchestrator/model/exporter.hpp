@@ -3,8 +3,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "common/hasher.hpp"
+#include "common/tensors.hpp"
 #include "orchestrator/io/files.hpp"
 
 namespace shardprof {
@@ -12,12 +13,26 @@ namespace shardprof {
 struct ExportOptions {
   std::string source;
   bool random_weights = false;
+  bool trust_remote_code = false;
   std::optional<int> seq_len;
+  std::string dtype;
+  std::vector<TensorSpec> shapes;
 };
 
-/// Adds all that decides what `export_model` would write.
-void hash_export(const ExportOptions& options, Hasher& hasher);
+/// The options but the source, as the exporter takes them.
+std::vector<std::string> export_flags(const ExportOptions& options);
 
-void export_model(const ExportOptions& options, const fs::path& output);
+/// The source as it reads from any working folder, and under a preset's usual name.
+std::string canonical_source(const std::string& source);
+
+/// `package.module:callable`, whose result may depend on anything.
+bool is_callable(const std::string& source);
+
+/// A hash of the exporter and of the source's own files; empty for a callable.
+std::optional<std::string> export_state(const std::string& source);
+
+/// `more_flags` go to the exporter as they are.
+void export_model(const ExportOptions& options, const fs::path& output,
+                  const std::vector<std::string>& more_flags);
 
 }  // namespace shardprof

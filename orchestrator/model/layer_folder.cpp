@@ -6,7 +6,7 @@
 #include <set>
 
 #include "common/error.hpp"
-#include "orchestrator/io/limits.hpp"
+#include "common/limits.hpp"
 #include "orchestrator/model/manifest_file.hpp"
 
 namespace shardprof {
@@ -65,6 +65,9 @@ std::vector<std::string> layer_file_names(const fs::path& folder) {
 
 LayerFolder open_layer_folder(const fs::path& path) {
   const std::vector<std::string> names = layer_file_names(path);
+  if (names.empty() && fs::exists(path / "config.json")) {
+    throw Error(path.string() + " is a Hugging Face model, not TorchScript; give it with -m");
+  }
   if (names.empty()) {
     throw Error(path.string() + " has no *.pt files; give a folder with one TorchScript file per " +
                 "layer, or a whole model's file");

@@ -1,5 +1,8 @@
 #include "orchestrator/model/manifest_file.hpp"
 
+#include <functional>
+
+#include "common/limits.hpp"
 #include "orchestrator/io/document.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 
@@ -10,11 +13,18 @@ using yaml::Node;
 
 constexpr int format_version = 1;
 
+std::vector<std::string> read_texts(const Node& parent, std::string_view key) {
+  return yaml::read_list(parent.section(key), std::mem_fn(&Node::as_text));
+}
+
 LayerInfo read_layer(const Node& node, int number) {
   if (const Node* declared = node.find("layer"); declared && declared->as_int(1) != number) {
     declared->reject(std::to_string(number) + ", as layers are listed once each and in order");
   }
-  LayerInfo layer{.file = node.at("file").as_text(), .name = node.text_or("name", "")};
+  LayerInfo layer{.file = node.at("file").as_text(),
+                  .name = node.text_or("name", ""),
+                  .kind = node.text_or("kind", ""),
+                  .modules = read_texts(node, "modules")};
   if (const Node* inputs = node.find("inputs")) layer.inputs = read_specs(*inputs);
   if (const Node* outputs = node.find("outputs")) layer.outputs = read_specs(*outputs);
   if (const Node* bytes = node.find("weights_bytes")) layer.weights_bytes = read_bytes(*bytes);
@@ -29,6 +39,8 @@ Node layer_to_yaml(const LayerInfo& layer, int number) {
   node.set("layer", yaml::integer(number));
   node.set("file", yaml::text(layer.file));
   node.set("name", yaml::text(layer.name));
+  node.set("kind", yaml::text(layer.kind));
+  node.set("modules", yaml::list_of(layer.modules, yaml::text));
   node.set("inputs", specs_to_yaml(layer.inputs));
   node.set("outputs", specs_to_yaml(layer.outputs));
   node.set("weights_bytes", bytes_to_yaml(layer.weights_bytes));
@@ -40,9 +52,12 @@ Node layer_to_yaml(const LayerInfo& layer, int number) {
 
 Manifest parse_manifest(const std::string& text) {
   const Node root = read_document(text, format_version);
+  const Node* fixed = root.find("fixed_batch_size");
   int number = 0;
   return {.model_name = root.text_or("model_name", ""),
           .dtype = root.text_or("dtype", ""),
+          .fixed_batch_size = fixed != nullptr ? fixed->as_int(1, limits::batch_size) : 0,
+          .warnings = read_texts(root, "warnings"),
           .layers = yaml::read_list(root.at("layers"),
                                     [&](const Node& node) { return read_layer(node, ++number); })};
 }
@@ -56,6 +71,10 @@ std::string manifest_text(const Manifest& manifest) {
   root.set("format_version", yaml::integer(format_version));
   root.set("model_name", yaml::text(manifest.model_name));
   root.set("dtype", yaml::text(manifest.dtype));
+  if (manifest.fixed_batch_size > 0) {
+    root.set("fixed_batch_size", yaml::integer(manifest.fixed_batch_size));
+  }
+  root.set("warnings", yaml::list_of(manifest.warnings, yaml::text));
   int number = 0;
   root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {
              return layer_to_yaml(layer, ++number);

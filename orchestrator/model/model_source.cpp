@@ -1,30 +1,70 @@
 #include "orchestrator/model/model_source.hpp"
 
+#include "common/hasher.hpp"
+#include "common/text.hpp"
+#include "orchestrator/io/numbers.hpp"
+#include "orchestrator/io/sha256.hpp"
 #include "orchestrator/model/cache.hpp"
+#include "orchestrator/system/installation.hpp"
 
 namespace shardprof {
+namespace {
+
+CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
+  CacheRequest request;
+  if (source.file) {
+    request.state = spawner.start()->ask(msg::Identify{{source.file->string()}}).hash;
+    request.model = fs::canonical(*source.file).string();
+  } else {
+    request = {.model = canonical_source(source.exported.source),
+               .options = export_flags(source.exported),
+               .state = export_state(source.exported.source),
+               .python = find_program(python_program())};
+  }
+  const SplitOptions& split = source.split;
+  for (const TensorSpec& spec : split.inputs) request.options.push_back("-s " + shape_text(spec));
+  if (!split.inputs_file.empty()) request.options.push_back("--inputs=" + split.inputs_file);
+  if (!split.granularity.empty()) request.options.push_back("--granularity=" + split.granularity);
+  if (!split.at.empty()) request.options.push_back("--at=" + join(split.at, ","));
+
+  if (request.state) {
+    Hasher state;
+    state.add(*request.state);
+    state.add(sha256_of(worker_program()));
+    if (!split.inputs_file.empty()) state.add(sha256_of(split.inputs_file));
+    request.state = state.hex();
+  }
+  return request;
+}
+
+/// Returns the files that the exporter says it depended on.
+std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& options) {
+  const fs::path list = model.parent_path() / "dependencies";
+  export_model(options, model, {"--dependencies=" + list.string()});
+  std::vector<fs::path> files;
+  for (const std::string& line : split(read_file(list), '\n')) {
+    if (!line.empty()) files.emplace_back(line);
+  }
+  return files;
+}
+
+}  // namespace
 
 LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console& console) {
   if (source.file && fs::is_directory(*source.file)) return open_layer_folder(*source.file);
-
-  Hasher key;
-  hash_split(source.split, key);
-  if (source.file) {
-    key.add(spawner.start()->ask(msg::Identify{{source.file->string()}}).hash);
-  } else {
-    hash_export(source.exported, key);
-  }
-  const std::string label = source.file ? source.file->filename().string() : source.exported.source;
-  return open_layer_folder(
-      cached_layers(label, key.hex(), [&](const fs::path& layers, const fs::path& scratch) {
-        const fs::path model = source.file.value_or(scratch / "model.pt");
-        if (!source.file) {
-          console.note("exporting " + label + " (once; the layers are cached)");
-          export_model(source.exported, model);
-        }
-        console.note("splitting " + label);
-        split_into(layers, model, source.split, spawner);
-      }));
+  const std::string label = source.file ? source.file->string() : source.exported.source;
+  const auto build = [&](const fs::path& layers, const fs::path& scratch) {
+    const fs::path model = source.file.value_or(scratch / "model.pt");
+    std::vector<fs::path> dependencies;
+    if (!source.file) {
+      console.note("exporting " + label);
+      dependencies = export_into(model, source.exported);
+    }
+    console.note("splitting " + label);
+    split_into(layers, model, source.split, spawner);
+    return dependencies;
+  };
+  return open_layer_folder(cached_layers(cache_request(source, spawner), build));
 }
 
 }  // namespace shardprof

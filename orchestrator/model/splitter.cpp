@@ -2,18 +2,13 @@
 
 #include <set>
 
+#include "orchestrator/io/output_file.hpp"
 #include "orchestrator/io/staging_folder.hpp"
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/model/manifest_file.hpp"
-#include "orchestrator/process/signals.hpp"
-#include "orchestrator/system/installation.hpp"
 
 namespace shardprof {
 namespace {
-
-msg::Split request_for(const SplitOptions& options) {
-  return {.inputs = options.inputs, .at = options.at};
-}
 
 /// The folder's *.pt files, all of which must be layers that its manifest lists.
 std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::path& model) {
@@ -34,33 +29,42 @@ std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::pa
   return names;
 }
 
-}  // namespace
-
-void hash_split(const SplitOptions& options, Hasher& hasher) {
-  const Bytes request = msg::encode(request_for(options));
-  hasher.add(std::string(request.begin(), request.end()));
-  hasher.add(file_stamp(worker_program()));
-}
-
-void split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
-                Spawner& spawner) {
-  create_folder(folder);
+Manifest replace_layers(const fs::path& folder, const fs::path& model, const SplitOptions& options,
+                        Spawner& spawner) {
   const OutputFile manifest_file(folder / manifest_name);
-  const FolderLock lock(folder, throw_if_interrupted);
+  const UniqueFd lock = lock_folder(folder);
   const std::vector<std::string> old_layers = replaceable_layers(folder, model);
   const StagingFolder staging(folder / ".partial");
 
-  msg::Split request = request_for(options);
-  request.model = model.string();
-  request.folder = staging.path().string();
+  const msg::Split request{.model = model.string(),
+                           .folder = staging.path().string(),
+                           .inputs = options.inputs,
+                           .at = options.at,
+                           .granularity = options.granularity,
+                           .inputs_file = options.inputs_file};
   Manifest manifest = spawner.start()->ask(request).manifest;
   if (manifest.model_name.empty()) manifest.model_name = model.filename().string();
 
   // In this order, a folder that a kill leaves half done fails the check against its manifest.
   for (const std::string& name : old_layers) fs::remove(folder / name);
-  manifest_file.replace(manifest_text(manifest), lock);
+  manifest_file.replace(manifest_text(manifest));
   for (const LayerInfo& layer : manifest.layers) {
     fs::rename(staging.path() / layer.file, folder / layer.file);
+  }
+  return manifest;
+}
+
+}  // namespace
+
+Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
+                    Spawner& spawner) {
+  const bool existed = fs::exists(folder);
+  try {
+    return replace_layers(folder, model, options, spawner);
+  } catch (...) {
+    std::error_code not_empty;
+    if (!existed) fs::remove(folder, not_empty);
+    throw;
   }
 }
 

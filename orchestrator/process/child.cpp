@@ -12,7 +12,7 @@
 #include "common/child_state.hpp"
 #include "common/error.hpp"
 #include "common/unique_fd.hpp"
-#include "orchestrator/process/signals.hpp"
+#include "orchestrator/io/signals.hpp"
 
 namespace shardprof {
 namespace {
@@ -42,11 +42,14 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
 
 }  // namespace
 
+std::string find_program(const std::string& name) {
+  if (name.find('/') == std::string::npos) return bp::environment::find_executable(name).string();
+  return ::access(name.c_str(), X_OK) == 0 ? name : "";
+}
+
 int start_child(const Launch& launch) {
-  const bp::filesystem::path program = launch.program.find('/') == std::string::npos
-                                           ? bp::environment::find_executable(launch.program)
-                                           : bp::filesystem::path(launch.program);
-  if (program.empty()) throw Error("cannot find " + launch.program + " on PATH");
+  const bp::filesystem::path program = find_program(launch.program);
+  if (program.empty()) throw Error("cannot find the program " + launch.program);
   // dup2 onto the same number would leave the descriptor to be closed by exec.
   const UniqueFd passed(::fcntl(launch.fd, F_DUPFD_CLOEXEC, launch.as_fd + 1));
   try {

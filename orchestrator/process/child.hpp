@@ -17,6 +17,9 @@ struct Launch {
   int as_fd = -1;                                  // ... under this number
 };
 
+/// The path at which it would be run; empty if there is no such program.
+std::string find_program(const std::string& name);
+
 /// Starts a child that dies with this process and reads nothing from the terminal. The caller must
 /// reap the id that it returns.
 int start_child(const Launch& launch);

@@ -67,6 +67,7 @@ Packet Worker::exchange(const msg::Message& request, int attachment) {
                     patience_.timeout->count()));
   }
   if (const auto* failed = std::get_if<msg::Failed>(&reply->message)) {
+    if (failed->wrong_usage) throw UsageError(failed->cause);
     throw WorkerFailure(failed->cause);
   }
   return std::move(*reply);

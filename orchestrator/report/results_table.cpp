@@ -14,8 +14,9 @@ namespace {
 using Look = Table::Look;
 
 std::string heading(const Results& results) {
-  std::string text = fmt::format("{}: {} layers, batch {}, {}", results.model_name, results.layers,
-                                 results.batch_size, results.dtype);
+  std::string text =
+      fmt::format("{}: {}, batch {}, {}", results.model_name, counted(results.layers, "layer"),
+                  results.batch_size, results.dtype);
   if (const yaml::Node* device = results.settings.find("device")) text += ", " + device->scalar;
   if (const yaml::Node* threads = results.settings.find("threads")) {
     text += ", " + threads->scalar + (threads->scalar == "1" ? " thread" : " threads");
@@ -116,8 +117,10 @@ std::string notes(const Results& results, const Style& style) {
         "Not measured: " + join(gaps, ", ", [](LayerRange gap) { return to_string(gap); }) + "\n";
   }
   for (const auto& [range, failure] : results.failures) {
-    text += fmt::format("{} {}: {}\n", style.red("Failed:"), to_string(range),
-                        printable(failure.cause));
+    const bool has_row = results.layer_rows.contains(range) || results.range_rows.contains(range);
+    text +=
+        fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),
+                    has_row ? ", whose row is from an earlier run" : "", printable(failure.cause));
   }
   return text;
 }

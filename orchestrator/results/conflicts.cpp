@@ -23,9 +23,8 @@ std::string shapes_text(const std::vector<Shape>& shapes) {
 
 std::string inputs_text(const Inputs& inputs) {
   if (!inputs.sha256.empty()) return "a file with SHA-256 " + inputs.sha256;
-  return join(inputs.tensors, ", ", [](const TensorSpec& spec) {
-    return spec.dtype + "[" + join(spec.dims, ", ", [](Dim dim) { return to_string(dim); }) + "]";
-  });
+  return join(inputs.tensors, ", ",
+              [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
 }
 
 using Shapes = std::map<int, std::vector<Shape>>;

@@ -36,9 +36,12 @@ struct Row {
 /// What a run gave to the layer at which it started.
 struct Inputs {
   std::vector<TensorSpec> tensors;
-  std::string file;    // empty where they are generated
-  std::string sha256;  // of the file
+  std::vector<TensorSpec> shapes;  // as typed, if any were
+  std::string file;                // empty where they are generated
+  std::string sha256;              // of the file
   yaml::Node source;
+
+  bool are_given() const { return !shapes.empty() || !file.empty(); }
 };
 
 struct Failure {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "common/limits.hpp"
 #include "orchestrator/io/document.hpp"
-#include "orchestrator/io/limits.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
@@ -22,13 +23,6 @@ std::optional<std::uint64_t> read_optional_bytes(const Node& row, std::string_vi
   return node != nullptr ? std::optional(read_bytes(*node)) : std::nullopt;
 }
 
-/// Empty if the key is absent.
-const Node& section(const Node& parent, std::string_view key) {
-  static const Node nothing;
-  const Node* node = parent.find(key);
-  return node != nullptr ? *node : nothing;
-}
-
 /// In a list on one line, a decimal comma reads as two numbers. The median gives that away.
 void check_samples(const Row& row, const Node& samples) {
   const auto is_whole = [](const Node& item) {
@@ -44,7 +38,7 @@ void check_samples(const Row& row, const Node& samples) {
 
 Row read_row(const Node& node) {
   const Node* complete = node.find("complete");
-  const Node& samples = section(section(node, "timing"), "samples");
+  const Node& samples = node.section("timing").section("samples");
   Row row{.name = node.text_or("name", ""),
           .shape_in = read_shapes(node.at("shape_in")),
           .shape_out = read_shapes(node.at("shape_out")),
@@ -52,7 +46,7 @@ Row read_row(const Node& node) {
           .time_s = node.at("time").as_quantity(),
           .complete = complete == nullptr || complete->as_bool(),
           .weights_bytes = read_optional_bytes(node, "weights_bytes"),
-          .shared_weights = read_shared_weights(section(node, "shared_weights")),
+          .shared_weights = read_shared_weights(node.section("shared_weights")),
           .bytes_in = read_optional_bytes(node, "bytes_in"),
           .bytes_out = read_optional_bytes(node, "bytes_out"),
           .samples_s = yaml::read_list(samples, std::mem_fn(&Node::as_quantity)),
@@ -90,15 +84,26 @@ Rows read_rows(const Node& list, int layers, LayerRange (*read_key)(const Node&,
   return rows;
 }
 
+TensorSpec read_typed_shape(const Node& node) {
+  const std::string& text = node.as_text();
+  try {
+    return parse_shape(text);
+  } catch (const Error& error) {
+    throw yaml::BadValue(node.line, error.what());
+  }
+}
+
 std::map<int, Inputs> read_inputs(const Node& by_layer, int layers) {
   std::map<int, Inputs> inputs;
   for (const Node& node : by_layer.as_map()) {
     Node layer = yaml::text(node.key);
     layer.line = node.line;
-    inputs[read_count(layer, 1, layers)] = {.tensors = read_specs(node.at("tensors")),
-                                            .file = node.text_or("file", ""),
-                                            .sha256 = node.text_or("sha256", ""),
-                                            .source = node};
+    inputs[read_count(layer, 1, layers)] = {
+        .tensors = read_specs(node.at("tensors")),
+        .shapes = yaml::read_list(node.section("shapes"), read_typed_shape),
+        .file = node.text_or("file", ""),
+        .sha256 = node.text_or("sha256", ""),
+        .source = node};
   }
   return inputs;
 }
@@ -120,13 +125,13 @@ Results parse_results(const std::string& text) {
                   .dtype = root.at("dtype").as_text(),
                   .batch_size = read_count(root.at("batch_size"), 1, limits::batch_size),
                   .layers = read_count(root.at("layers"), 1, limits::layers),
-                  .system = read_map(section(root, "system")),
-                  .settings = read_map(section(root, "settings"))};
-  results.inputs = read_inputs(section(results.settings, "inputs"), results.layers);
+                  .system = read_map(root.section("system")),
+                  .settings = read_map(root.section("settings"))};
+  results.inputs = read_inputs(results.settings.section("inputs"), results.layers);
   results.settings.erase("inputs");
-  results.layer_rows = read_rows(section(root, "profile_data"), results.layers, read_layer);
-  results.range_rows = read_rows(section(root, "ranges"), results.layers, read_range);
-  for (const Node& node : section(root, "failures").as_list()) {
+  results.layer_rows = read_rows(root.section("profile_data"), results.layers, read_layer);
+  results.range_rows = read_rows(root.section("ranges"), results.layers, read_range);
+  for (const Node& node : root.section("failures").as_list()) {
     results.failures[read_range(node, results.layers)] = {node.at("cause").as_text(), node};
   }
   root.erase("profile_data");

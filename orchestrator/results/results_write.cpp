@@ -1,3 +1,4 @@
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
@@ -77,6 +78,11 @@ Node settings_to_yaml(const Results& results) {
     if (!inputs.file.empty()) {
       node.set("file", yaml::text(inputs.file));
       node.set("sha256", yaml::text(inputs.sha256));
+    }
+    if (!inputs.shapes.empty()) {
+      node.set("shapes", yaml::list_of(inputs.shapes, [](const TensorSpec& spec) {
+                 return yaml::text(shape_text(spec));
+               }));
     }
     node.set("tensors", specs_to_yaml(inputs.tensors));
     by_layer.set(layer, with_other_keys(std::move(node), inputs.source));

@@ -8,12 +8,6 @@
 namespace shardprof {
 namespace {
 
-std::string hash_of(const std::string& text) {
-  Hasher hasher;
-  hasher.add(text);
-  return hasher.hex();
-}
-
 void lay_over(Rows& rows, const Rows& own, bool replace) {
   for (const auto& [range, row] : own) {
     const auto [place, is_new] = rows.emplace(range, row);
@@ -33,19 +27,12 @@ bool has_rows(const Results& results) {
   return !results.layer_rows.empty() || !results.range_rows.empty();
 }
 
-/// A failed range has no row, but a failure never costs a finished one.
+/// A failed range has no row, but a failure never costs one that an earlier run finished.
 void add_failure(Results& results, const LayerRange& range, const Failure& failure) {
-  bool finished = false;
   for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
-    const auto row = rows->find(range);
-    if (row == rows->end()) continue;
-    if (row->second.complete) {
-      finished = true;
-    } else {
-      rows->erase(row);
-    }
+    if (rows->contains(range) && !rows->at(range).complete) rows->erase(range);
   }
-  if (!finished) results.failures[range].cause = failure.cause;
+  results.failures[range].cause = failure.cause;
 }
 
 }  // namespace
@@ -75,8 +62,20 @@ void ResultsStore::put_failure(const LayerRange& range, const std::string& cause
 }
 
 void ResultsStore::save() {
-  const FolderLock lock = file_.lock();
-  read_if_changed();
+  Results next;
+  std::string hash;
+  file_.update([&] {
+    read_if_changed();
+    next = merged();
+    std::string text = write_document(results_to_yaml(next));
+    hash = hash_of(text);
+    return text;
+  });
+  saved_ = std::move(next);
+  saved_hash_ = hash;
+}
+
+Results ResultsStore::merged() const {
   Results merged =
       fits_saved() ? *saved_ : Results{.source = saved_ ? saved_->source : yaml::Node()};
   // Inputs that led to no row, say for a mistyped shape, must not bar the run that corrects them.
@@ -89,11 +88,7 @@ void ResultsStore::save() {
     return own_.layer_rows.contains(failure.first) || own_.range_rows.contains(failure.first);
   });
   for (const auto& [range, failure] : own_.failures) add_failure(merged, range, failure);
-
-  const std::string text = write_document(results_to_yaml(merged));
-  file_.replace(text, lock);
-  saved_ = std::move(merged);
-  saved_hash_ = hash_of(text);
+  return merged;
 }
 
 void ResultsStore::read_if_changed() {
@@ -111,7 +106,7 @@ bool ResultsStore::fits_saved() const {
   if (conflicts.empty() || !has_rows(*saved_)) return conflicts.empty();
   throw Error("cannot add to " + name_ + ", which holds other measurements (" +
               describe_conflicts(conflicts, "the file", "this run") +
-              "); name another file with -o");
+              "); name another file with -o, or delete this one");
 }
 
 }  // namespace shardprof

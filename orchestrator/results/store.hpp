@@ -1,13 +1,13 @@
 // The results file of a running sweep.
 //
-// The store holds only this run's rows. A save locks the folder, lays them over what the file holds
+// The store holds only this run's rows. A save locks the file, lays them over what the file holds
 // at that moment and replaces it whole, so a reader never sees half a file and two runs on one file
 // keep each other's rows.
 #pragma once
 
 #include <optional>
 
-#include "orchestrator/io/files.hpp"
+#include "orchestrator/io/output_file.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {
@@ -31,6 +31,7 @@ class ResultsStore {
   void save();
 
  private:
+  Results merged() const;
   void read_if_changed();
   /// False if there is no file, or it describes another run but has no rows; throws if it has.
   bool fits_saved() const;

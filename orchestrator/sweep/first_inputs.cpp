@@ -4,22 +4,16 @@
 
 #include <algorithm>
 
+#include "orchestrator/io/numbers.hpp"
+
 namespace shardprof {
 namespace {
 
-/// The spec as it would be typed, which cannot say where the batch is or that there is none.
-Shape typed_shape(const TensorSpec& spec) { return sample_shape(sizes_at(spec, 2), 2, &spec); }
-
-/// Adds what the manifest knows of the same tensors: names, types, valid values and layout.
-std::vector<TensorSpec> completed(std::vector<TensorSpec> specs,
-                                  const std::vector<TensorSpec>& known) {
-  if (specs.size() != known.size()) return specs;
-  for (std::size_t i = 0; i < specs.size(); ++i) {
-    TensorSpec& spec = specs[i];
-    if (typed_shape(spec) == typed_shape(known[i])) spec.dims = known[i].dims;
-    if (spec.dtype.empty()) spec.dtype = known[i].dtype;
-    spec.name = known[i].name;
-    spec.limit = known[i].limit;
+/// Takes the manifest's layout for a tensor of the same sizes, as it may have its batch elsewhere.
+std::vector<TensorSpec> laid_out_as(std::vector<TensorSpec> specs,
+                                    const std::vector<TensorSpec>& known) {
+  for (std::size_t i = 0; i < std::min(specs.size(), known.size()); ++i) {
+    if (typed_sizes(specs[i]) == typed_sizes(known[i])) specs[i].dims = known[i].dims;
   }
   return specs;
 }
@@ -34,9 +28,20 @@ std::vector<TensorSpec> specs_of_row(const Row& row, const std::string& dtype) {
   return specs;
 }
 
-FirstInputs find_first_inputs(const std::vector<TensorSpec>& typed, int start,
-                              const LayerFolder& model, const Results* earlier) {
-  if (!typed.empty()) return {start, {completed(typed, model.layer(start).inputs)}};
+}  // namespace
+
+Inputs model_inputs_given(const Inputs& given, int start, const Results* earlier) {
+  if (start == 1 && given.are_given()) return given;
+  return earlier != nullptr && earlier->inputs.contains(1) ? earlier->inputs.at(1) : Inputs{};
+}
+
+FirstInputs choose_first_inputs(const Inputs& given, int start, const LayerFolder& model,
+                                const Results* earlier) {
+  if (given.are_given()) {
+    FirstInputs first{start, given};
+    first.inputs.tensors = laid_out_as(given.shapes, model.layer(start).inputs);
+    return first;
+  }
   if (earlier != nullptr) {
     if (auto after = earlier->inputs.upper_bound(start); after != earlier->inputs.begin()) {
       --after;
@@ -46,29 +51,17 @@ FirstInputs find_first_inputs(const std::vector<TensorSpec>& typed, int start,
       const auto& [range, row] = *earlier->layer_rows.begin();
       const bool token_ids = range.first == 1 && earlier->dtype == "torch.int64";
       return {range.first,
-              {completed(specs_of_row(row, token_ids ? earlier->dtype : ""),
-                         model.layer(range.first).inputs)}};
+              {laid_out_as(specs_of_row(row, token_ids ? earlier->dtype : ""),
+                           model.layer(range.first).inputs)}};
     }
   }
   if (model.layer(1).inputs.empty()) {
     throw UsageError(
         fmt::format("nothing says what input layer {} takes; give its shape without "
-                    "the batch, such as -s 3,224,224 or -s 128:int64",
+                    "the batch, such as -s 3,224,224 or -s 128:int64, or --inputs",
                     start));
   }
   return {1, {model.layer(1).inputs}};
-}
-
-}  // namespace
-
-FirstInputs choose_first_inputs(const std::vector<TensorSpec>& typed, int start,
-                                const LayerFolder& model, const Results* earlier,
-                                const std::string& dtype) {
-  FirstInputs first = find_first_inputs(typed, start, model, earlier);
-  for (TensorSpec& spec : first.inputs.tensors) {
-    if (spec.dtype.empty()) spec.dtype = dtype;
-  }
-  return first;
 }
 
 }  // namespace shardprof

@@ -7,16 +7,19 @@
 
 namespace shardprof {
 
-/// Where a sweep's chain of tensors begins.
+/// Where a sweep's chain of tensors begins. Its tensors may still lack their types.
 struct FirstInputs {
   int layer = 1;
   Inputs inputs;
 };
 
-/// For a sweep from `start`: the shapes typed, else what `earlier` results began with at or before
-/// it, else the manifest's first layer. Types that none of these gives become `dtype`.
-FirstInputs choose_first_inputs(const std::vector<TensorSpec>& typed, int start,
-                                const LayerFolder& model, const Results* earlier,
-                                const std::string& dtype);
+/// What the user gave for the model's own input, now or in the run that `earlier` comes from.
+/// `given` is what this run was given for layer `start`.
+Inputs model_inputs_given(const Inputs& given, int start, const Results* earlier);
+
+/// For a sweep from `start`: what was given, else what `earlier` began with at or before it, else
+/// the manifest's first layer.
+FirstInputs choose_first_inputs(const Inputs& given, int start, const LayerFolder& model,
+                                const Results* earlier);
 
 }  // namespace shardprof

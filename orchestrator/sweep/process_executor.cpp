@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "orchestrator/io/signals.hpp"
 #include "orchestrator/model/distinct_weights.hpp"
-#include "orchestrator/process/signals.hpp"
 
 namespace shardprof {
 namespace {

@@ -15,11 +15,12 @@ QUICK = ("-b", 2, "-i", 1, "--no-warmup")
 
 def test_a_preset_is_exported_once_offline_and_has_pipeedges_layers(shardprof):
     shardprof.env["HF_HUB_OFFLINE"] = "1"
+    (shardprof.folder / "profile.py").write_text("raise SystemExit('shadowed a module')")
     command = ("profile", "-m", DEIT, "--random-weights", "-o", "results.yml", *QUICK)
     shardprof.run(*command, "-l", 5, "-L", 8)
     assert list(shardprof.rows()) == [5, 6, 7, 8]
 
-    shardprof.env["SHARDPROF_PYTHON"] = "/bin/false"
+    shardprof.env["SHARDPROF_PYTHON"] = "no-such-python"
     shardprof.run(*command)
 
     hidden, wide = [198, 192], [198, 768]

@@ -19,6 +19,8 @@ from support.product import error_line
         (["-s", 4, "--memory-budget", "lots"], "is not a size"),
         (["-s", 4, "--no-warmup", "--warmup-passes", 2], "contradict"),
         (["-s", 4, "--random-weights"], "-M takes a model as it is"),
+        (["-s", "4:foo"], "is not a tensor type"),
+        (["-s", 4, "-d", "gpu"], "is not a device"),
         (["--fast"], "see `shardprof profile --help`"),
     ],
 )

@@ -1,5 +1,6 @@
 #include "worker/bundle_io.hpp"
 
+#include <ATen/Context.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/quantize_per_tensor.h>
 #include <gmock/gmock.h>
@@ -44,6 +45,13 @@ TEST(Bundle, CarriesSparseAndQuantizedTensors) {
   EXPECT_TRUE(received.at(1).is_quantized() && received[1].dequantize().equal(grid()));
 }
 
+TEST(Bundle, CarriesMkldnnTensors) {
+  if (!at::hasMKLDNN()) GTEST_SKIP() << "this LibTorch has no MKL-DNN";
+  BundleReader reader(publish_bundle(grid().to_mkldnn()));
+  const at::Tensor received = reader.fresh_value().toTensor();
+  EXPECT_TRUE(received.is_mkldnn() && received.to_dense().equal(grid()));
+}
+
 TEST(Bundle, ViewsOfOneStorageStillShareItAndOnlyTheirPartIsSent) {
   const at::Tensor whole = grid();
   Bundle bundle = publish_bundle(tuple({whole.select(0, 8), whole.slice(0, 8, 10)}));
@@ -57,7 +65,7 @@ TEST(Bundle, ViewsOfOneStorageStillShareItAndOnlyTheirPartIsSent) {
 TEST(Bundle, UndoesChangesToDataShapesAndLists) {
   BundleReader reader(publish_bundle(tuple({std::vector{grid()}, 7, c10::IValue()})));
   const c10::IValue first = reader.fresh_value();
-  tensors_in(first).at(0).zero_().unsqueeze_(0);
+  tensors_in(first).at(0).zero_().resize_({1, 40, 30});
   first.toTupleRef().elements()[0].toList().clear();
 
   const c10::IValue second = reader.fresh_value();
@@ -73,7 +81,7 @@ TEST(Bundle, ALayoutThatReachesPastItsMemoryIsRefused) {
   EXPECT_THROW(BundleReader(std::move(long_storage)).fresh_value(), Error);
   Bundle long_tensor = publish_bundle(grid());
   long_tensor.layout.table.at(0).sizes = {21, 30};
-  EXPECT_THROW(BundleReader(std::move(long_tensor)).fresh_value(), c10::Error);
+  EXPECT_THROW(BundleReader(std::move(long_tensor)).fresh_value(), Error);
 }
 
 }  // namespace

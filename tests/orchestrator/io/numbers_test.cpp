@@ -34,6 +34,12 @@ TEST(ParseSize, TellsDecimalUnitsFromBinaryOnes) {
   }
 }
 
+TEST(ParseShape, ReadsWhatShapeTextWrites) {
+  for (const char* text : {"3,224,224", "128:torch.int64", "()"}) {
+    EXPECT_EQ(shape_text(parse_shape(text)), text);
+  }
+}
+
 TEST(TensorSize, IsRefusedPastTheLimitWithoutOverflow) {
   EXPECT_NO_THROW(check_tensor_size(parse_shape("3,4096,4096"), 64));
   EXPECT_THROW(check_tensor_size(parse_shape("4294967296,4294967296"), 1), Error);

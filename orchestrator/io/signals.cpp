@@ -1,4 +1,4 @@
-#include "orchestrator/process/signals.hpp"
+#include "orchestrator/io/signals.hpp"
 
 #include <atomic>
 #include <csignal>
