@@ -1,5 +1,6 @@
 """Files written by torch.export.save."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,23 @@ def test_another_type(export_source, saved):
     module, _ = export_source(saved[1], "--dtype=bfloat16").load()
     assert module(IDS, OFFSET.bfloat16())["logits"].dtype == torch.bfloat16
     assert module.head.weight.data_ptr() == module.table.weight.data_ptr()
+
+
+def test_an_output_class_need_not_be_importable(export_source):
+    @dataclasses.dataclass
+    class Scores:
+        low: torch.Tensor
+        high: torch.Tensor
+
+    class Scorer(nn.Module):
+        def forward(self, x):
+            return Scores(x - 1, x + 1)
+
+    torch.export.register_dataclass(Scores, serialized_type_name="elsewhere.Scores")
+    torch.export.save(torch.export.export(Scorer(), (OFFSET,)), "scorer.pt2")
+    torch.utils._pytree._deregister_pytree_node(Scores)
+    module, _ = export_source("scorer.pt2").load()
+    torch.testing.assert_close(module(OFFSET), (OFFSET - 1, OFFSET + 1))
 
 
 def test_dynamic_shapes_are_refused(export_source):

@@ -1,10 +1,14 @@
 """Folders of transformers models, of every kind of input."""
 
 import json
+import re
 
 import pytest
 import torch
 import transformers
+
+from shardprof_export import quiet, sources, trace
+from shardprof_export.options import Options
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 TEXT = SIZES | {"intermediate_size": 24, "vocab_size": 50}
@@ -34,6 +38,7 @@ MODELS = {
     "GPT2LMHeadModel": (GPT2, {"input_ids": [20]}, ["logits"]),
     "LlamaForCausalLM": (LLAMA, {"input_ids": [128]}, ["logits"]),
     "MistralForCausalLM": (LLAMA | {"sliding_window": 4}, {"input_ids": [128]}, ["logits"]),
+    "TrOCRForCausalLM": (BART, {"input_ids": [12]}, ["logits"]),
     "BloomForCausalLM": (SIZES | {"vocab_size": 50}, {"input_ids": [128]}, ["logits"]),
     "T5ForConditionalGeneration": (
         T5,
@@ -90,25 +95,31 @@ def test_computes_what_the_model_does(export_source, save_model, class_name):
         ("GPT2LMHeadModel", GPT2),
         ("MistralForCausalLM", LLAMA | {"sliding_window": 4}),
         ("GPTJForCausalLM", GPT2 | {"rotary_dim": 4}),
+        ("TrOCRForCausalLM", BART),
         ("MPNetModel", TEXT),
         ("DebertaV2Model", TEXT),
     ],
 )
-def test_no_mask_is_computed_for_the_batch(export_source, save_model, class_name, config):
+def test_no_mask_is_handed_from_block_to_block(save_model, tmp_path, class_name, config):
     save_model(class_name, **config)
-    module, metadata = export_source("saved", "--seq-len=7").load()
-    seen = []
+    model = sources.load(str(tmp_path / "saved"), Options(seq_len=7))
+    with quiet.libraries():
+        graph = trace.trace(model).inlined_graph
+    torch._C._jit_pass_lower_all_tuples(graph)
 
-    class Watch(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, func, _types, args=(), kwargs=None):
-            result = func(*args, **(kwargs or {}))
-            if func.name() in {"aten::expand", "aten::where.self", "aten::mul.Tensor"}:
-                seen.append(list(result.shape))
-            return result
+    def in_second_block(node):
+        return re.search(r"\.(h|layers?|block)\.1\b", node.scopeName())
 
-    with Watch():
-        module(**batch(metadata))
-    assert [5, 1, 7, 7] not in seen
+    made_before = [
+        value.type().sizes()
+        for node in filter(in_second_block, graph.nodes())
+        for value in node.inputs()
+        if value.type().kind() == "TensorType"
+        and value.node().kind() != "prim::Constant"
+        and not in_second_block(value.node())
+    ]
+    assert [2, 7, 16] in made_before
+    assert [2, 1, 7, 7] not in made_before
 
 
 def test_a_mask_made_from_the_tokens_stays(export_source, tmp_path):

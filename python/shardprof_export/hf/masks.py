@@ -1,10 +1,12 @@
 """Keeps the attention masks that no real stage would send out of a trace.
 
 transformers leaves out a mask that is all true or plainly causal, but not under a tracer, where it
-cannot tell whether other inputs would give another. The trace itself can tell.
+cannot tell whether other inputs would give another. The trace itself can tell. Of the masks that
+remain, such as a sliding window, a stage would keep its own copy, so those become constants.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -14,45 +16,55 @@ from transformers import PreTrainedModel, masking_utils
 
 from shardprof_export import dataflow
 
-type _Builder = Callable[..., torch.Tensor | None]
-
 
 def _may_vary(mask: torch.Tensor | None = None) -> bool:
     return mask is not None and dataflow.is_tracing() and dataflow.depends_on_inputs(mask)
 
 
-def _constant_where_possible(build: _Builder) -> _Builder:
-    """For the masks that remain, such as a sliding window: a stage would keep its own copy."""
-
-    def build_once(*args: Any, **kwargs: Any) -> torch.Tensor | None:
-        mask = build(*args, **kwargs)
-        if mask is None or not dataflow.is_tracing() or _may_vary(mask):
-            return mask
-        with dataflow.untraced():
-            first = mask[:1].clone()
-            if not torch.equal(first.expand_as(mask), mask):
-                return mask
-        return first
-
-    return build_once
-
-
-def _constant_if_blank(value: object) -> object:
-    """For models that build a mask of their own, which hides nothing, and hand it to each block."""
-    if not (isinstance(value, torch.Tensor) and dataflow.is_tracing() and value.dim() == 4):
-        return value
+def _one_sample(value: torch.Tensor) -> torch.Tensor | None:
+    """A copy of the first sample, if `value` is a mask that is the same for every sample."""
+    if value.dim() != 4 or not dataflow.depends_on_shapes_alone(value):
+        return None
     with dataflow.untraced():
-        if value.numel() == 0 or not (value == value[0, 0, 0, 0]).all():
-            return value
         first = value[:1].clone()
-    return first if dataflow.depends_on_shapes_alone(value) else value
+        is_mask = 0 < len(first.unique()) <= 2
+        return first if is_mask and first.expand_as(value).equal(value) else None
 
 
-def _before_block(
-    _block: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object]
-) -> tuple[tuple[object, ...], dict[str, object]]:
-    keywords = {key: _constant_if_blank(value) for key, value in kwargs.items()}
-    return tuple(map(_constant_if_blank, args)), keywords
+class _Constants:
+    """Replaces the masks in the arguments of blocks, which all get the same copy."""
+
+    def __init__(self) -> None:
+        # Holding the originals keeps their ids from being reused.
+        self._known: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
+
+    def wrap(self, forward: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(forward)
+        def with_constants(*args: Any, **kwargs: Any) -> object:
+            values = (*args, *kwargs.values())
+            states = next((value for value in values if isinstance(value, torch.Tensor)), None)
+            if states is None or not dataflow.is_tracing():
+                return forward(*args, **kwargs)
+            keywords = {key: self._replace(value, states) for key, value in kwargs.items()}
+            return forward(*(self._replace(value, states) for value in args), **keywords)
+
+        return with_constants
+
+    def _replace(self, value: object, states: torch.Tensor) -> object:
+        if not isinstance(value, torch.Tensor) or value is states:
+            return value
+        if id(value) not in self._known:
+            self._known[id(value)] = (value, _one_sample(value))
+        _, first = self._known[id(value)]
+        if first is None:
+            return value
+        with dataflow.untraced():
+            if len(value) == 1:
+                return first
+            if value.shape[:1] != states.shape[:1]:
+                return value
+        # Some blocks refuse a mask that only broadcasts. Expanded here, it crosses no cut.
+        return first.expand(states.shape[0], -1, -1, -1)
 
 
 def _blocks(root: torch.nn.Module) -> set[torch.nn.Module]:
@@ -64,11 +76,10 @@ def _blocks(root: torch.nn.Module) -> set[torch.nn.Module]:
 @contextlib.contextmanager
 def only_from_inputs(root: torch.nn.Module) -> Iterator[None]:
     """While this lasts, a trace of `root` computes a mask only if it depends on the inputs."""
-    builders = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS._global_mapping
-    constant = {name: _constant_where_possible(builders[name]) for name in ("eager", "sdpa")}
+    constants = _Constants()
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(masking_utils, "is_tracing", _may_vary))
-        stack.enter_context(mock.patch.dict(builders, constant))
         for block in _blocks(root):
-            stack.enter_context(block.register_forward_pre_hook(_before_block, with_kwargs=True))
+            # A hook would run before the tracer enters the block, and so in the layer before it.
+            stack.enter_context(mock.patch.object(block, "forward", constants.wrap(block.forward)))
         yield

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -60,6 +61,9 @@ def _read(path: Path, *, trusted: bool) -> ExportedProgram:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
+            for name in names:
+                if re.search(r"/models/[^/]+\.json$", name):
+                    _stand_in_for_containers(archive.read(name).decode())
         if any(name.endswith("/constants.pkl") for name in names):
             raise ExportError(f"{path} is TorchScript already; give it to split or to profile -M")
         if not trusted and any(re.search(r"/opaque_obj_|/aotinductor/", name) for name in names):
@@ -79,6 +83,32 @@ def _read(path: Path, *, trusted: bool) -> ExportedProgram:
             f"{path} is damaged or not a torch.export program{cause}; "
             f"write it with torch.export.save, under torch {torch.__version__}"
         ) from error
+
+
+class _Container(tuple[Any, ...]):
+    """Stands for a class that held a program's inputs or outputs, such as one of transformers."""
+
+    context: Any
+
+
+def _stand_in_for_containers(program_json: str) -> None:
+    """torch wants those classes imported, but only the tensors in them matter here."""
+    for name in set(re.findall(r'\\"type\\": \\"([\w.<>]+)\\"', program_json)):
+        if name not in _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+            _register_container(name)
+
+
+def _register_container(name: str) -> None:
+    kind = type(name, (_Container,), {})
+
+    def unflatten(values: Iterable[Any], context: Any) -> Any:
+        container = kind(values)
+        container.context = context
+        return container
+
+    _pytree.register_pytree_node(
+        kind, lambda items: (list(items), items.context), unflatten, serialized_type_name=name
+    )
 
 
 def _arguments(program: ExportedProgram) -> dict[str, Any]:
