@@ -2,23 +2,22 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
-#include <array>
 #include <filesystem>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "worker/error_text.hpp"
-#include "worker/inputs.hpp"
 #include "worker/shard.hpp"
 #include "worker/values.hpp"
 
 namespace shardprof {
 namespace {
 
-/// The smallest that will do: at 1, `squeeze` drops the batch and broadcasting hides mistakes.
-constexpr std::array<std::int64_t, 2> batch_sizes = {2, 3};
+/// A language model's logits can outweigh the model, so only this many elements of each are kept.
+constexpr std::int64_t most_compared_elements = 1 << 20;
 
 /// One batch on its way through the model.
 struct Run {
@@ -26,52 +25,94 @@ struct Run {
   c10::IValue value;
   at::Tensor random_state;  // so that the layers draw the numbers that the model drew
 };
-using Runs = std::array<Run, batch_sizes.size()>;
 
-Runs start_runs(const std::vector<TensorSpec>& inputs) {
-  Runs runs;
-  for (std::size_t i = 0; i < runs.size(); ++i) {
-    runs[i] = {batch_sizes[i], c10::ivalue::Tuple::create(make_inputs(inputs, batch_sizes[i])),
-               at::detail::createCPUGenerator(i).get_state()};
-  }
-  return runs;
+/// What is compared of an output.
+struct Digest {
+  std::vector<TensorInfo> tensors;
+  std::vector<at::Tensor> elements;  // of each tensor and each floating-point number
+  std::string rest;                  // its structure and its other values
+};
+
+Run start_run(const ModelInputs& inputs, std::int64_t batch_size) {
+  return {batch_size, c10::ivalue::Tuple::create(inputs.at(batch_size)),
+          at::detail::createCPUGenerator(batch_size).get_state()};
 }
 
-void advance(Runs& runs, const std::string& path, const std::string& what, const std::string& fix) {
-  const std::unique_ptr<Shard> shard = load_script_shard({{.path = path}});
+void advance(Run& run, Shard& shard, const std::string& what) {
+  const std::string given = to_string(describe_tensors(run.value));
   at::Generator random = at::detail::getDefaultCPUGenerator();
-  for (Run& run : runs) {
-    const std::string given = to_string(describe_tensors(run.value));
-    random.set_state(run.random_state);
-    try {
-      run.value = shard->forward(std::move(run.value));
-    } catch (const std::exception& error) {
-      throw Error(c10::str(what, " fails on ", given, ": ", cause_of(error), "; ", fix));
-    }
-    run.random_state = random.get_state();
+  random.set_state(run.random_state);
+  try {
+    run.value = shard.forward(std::move(run.value));
+  } catch (const std::exception& error) {
+    throw Error(c10::str(what, " fails on ", given, ": ", cause_of(error)));
   }
+  run.random_state = random.get_state();
 }
 
-/// A size that changes other than in proportion to the batch is recorded as it first was.
-std::vector<TensorSpec> specs_of(const Runs& runs) {
-  const std::vector<TensorInfo> small = describe_tensors(runs[0].value);
-  const std::vector<TensorInfo> large = describe_tensors(runs[1].value);
+/// A size that changes other than in proportion to the batch is recorded as it first was. With one
+/// run to go by, the batch is a first dimension that equals the batch size.
+std::vector<TensorSpec> specs_of(const std::vector<Run>& runs) {
+  const std::int64_t batch_size = runs.front().batch_size;
+  const std::vector<TensorInfo> small = describe_tensors(runs.front().value);
+  const std::vector<TensorInfo> large = describe_tensors(runs.back().value);
   std::vector<TensorSpec> specs;
   for (std::size_t i = 0; i < small.size(); ++i) {
     TensorSpec& spec = specs.emplace_back(TensorSpec{.dtype = small[i].dtype});
     const Shape& sizes = small[i].sizes;
     const bool comparable = large.size() == small.size() && large[i].sizes.size() == sizes.size();
     for (std::size_t d = 0; d < sizes.size(); ++d) {
-      const bool grows = comparable && sizes[d] > 0 &&
-                         sizes[d] * runs[1].batch_size == large[i].sizes[d] * runs[0].batch_size;
-      spec.dims.push_back({grows ? sizes[d] / runs[0].batch_size : sizes[d], grows});
+      const bool grows =
+          runs.size() == 1
+              ? d == 0 && sizes[d] == batch_size
+              : comparable && sizes[d] > 0 && sizes[d] % batch_size == 0 &&
+                    sizes[d] * runs.back().batch_size == large[i].sizes[d] * batch_size;
+      spec.dims.push_back({grows ? sizes[d] / batch_size : sizes[d], grows});
     }
   }
   return specs;
 }
 
-at::Tensor dense(const at::Tensor& tensor) {
-  return tensor.is_quantized() ? tensor.dequantize() : tensor.to_dense();
+at::Tensor elements_of(const at::Tensor& tensor) {
+  const at::Tensor all =
+      (tensor.is_quantized() ? tensor.dequantize() : tensor.to_dense()).flatten();
+  // An odd stride visits every column of the usual sizes.
+  const std::int64_t stride = (all.numel() + most_compared_elements - 1) / most_compared_elements;
+  return all.slice(0, 0, all.numel(), stride | 1).clone();
+}
+
+void add_to_digest(const c10::IValue& value, Digest& digest) {
+  const auto add_all = [&](c10::ArrayRef<c10::IValue> items) {
+    digest.rest += "(";
+    for (const c10::IValue& item : items) add_to_digest(item, digest);
+    digest.rest += ") ";
+  };
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) digest.elements.push_back(elements_of(value.toTensor()));
+    digest.rest += "tensor ";
+  } else if (value.isDouble()) {
+    digest.elements.push_back(at::scalar_tensor(value.toDouble(), at::kDouble));
+    digest.rest += "float ";
+  } else if (value.isTuple()) {
+    add_all(value.toTupleRef().elements());
+  } else if (value.isList()) {
+    add_all(value.toListRef());
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) add_all({entry.key(), entry.value()});
+  } else if (value.isObject()) {
+    add_all(value.toObjectRef().slots());
+  } else if (value.isEnum()) {
+    digest.rest += value.toEnumHolder()->name() + " ";
+  } else {
+    const bool printable = value.isScalar() || value.isString() || value.isNone();
+    digest.rest += (printable ? c10::str(value) : value.tagKind()) + " ";
+  }
+}
+
+Digest digest_of(const c10::IValue& value) {
+  Digest digest{.tensors = describe_tensors(value)};
+  add_to_digest(value, digest);
+  return digest;
 }
 
 /// The same operators run in the same order, so only the alignment of weights can change a result.
@@ -82,47 +123,63 @@ bool close(const at::Tensor& actual, const at::Tensor& expected) {
 }
 
 /// How the chain's output differs from the model's; empty if it does not.
-std::string difference(const c10::IValue& chain, const c10::IValue& whole) {
-  if (describe_tensors(chain) != describe_tensors(whole)) {
-    return "they give " + to_string(describe_tensors(chain)) + " for its " +
-           to_string(describe_tensors(whole));
+std::string difference(const Digest& chain, const Digest& whole) {
+  if (chain.tensors != whole.tensors) {
+    return "they give " + to_string(chain.tensors) + " for its " + to_string(whole.tensors);
   }
-  const std::vector<at::Tensor> actual = c10::fmap(tensors_in(chain), dense);
-  const std::vector<at::Tensor> expected = c10::fmap(tensors_in(whole), dense);
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    if (close(actual[i], expected[i])) continue;
-    const at::Tensor gap = actual[i].to(at::kComplexDouble).sub(expected[i].to(at::kComplexDouble));
+  if (chain.rest != whole.rest) {
+    return "they give " + trim(chain.rest) + " for its " + trim(whole.rest);
+  }
+  for (std::size_t i = 0; i < chain.elements.size(); ++i) {
+    if (close(chain.elements[i], whole.elements[i])) continue;
+    const at::Tensor gap =
+        chain.elements[i].to(at::kComplexDouble).sub(whole.elements[i].to(at::kComplexDouble));
     return c10::str("output ", i + 1, " is off by up to ", gap.abs().max().item<double>());
   }
   return "";
 }
 
+std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& inputs,
+                              const std::vector<std::int64_t>& batch_sizes) {
+  const std::unique_ptr<Shard> model = load_script_shard({{.path = model_path}});
+  return c10::fmap(batch_sizes, [&](std::int64_t batch_size) {
+    Run run = start_run(inputs, batch_size);
+    advance(run, *model, model_path);
+    return digest_of(run.value);
+  });
+}
+
 }  // namespace
 
 void check_layers(const std::string& model_path, const std::string& folder,
-                  const std::vector<TensorSpec>& inputs, Manifest& manifest) {
+                  const ModelInputs& inputs, const std::vector<std::int64_t>& batch_sizes,
+                  Manifest& manifest) {
   const at::NoGradGuard no_autograd;
   // Each graph runs only twice, so profiling and optimising it would not pay.
   const torch::jit::GraphOptimizerEnabledGuard plain_execution(false);
+  const std::vector<Digest> whole = run_whole(model_path, inputs, batch_sizes);
 
-  Runs whole = start_runs(inputs);
-  advance(whole, model_path, model_path,
-          "check the shapes given with -s, and that tracing has not fixed the batch size");
-
-  const std::string fix = "cut elsewhere with --at, and report this as a fault in shardprof";
-  Runs chain = start_runs(inputs);
-  std::vector<TensorSpec> specs = inputs;
+  const std::string fix = "; cut elsewhere with --at, and report this as a fault in shardprof";
+  std::vector<Run> chain =
+      c10::fmap(batch_sizes, [&](std::int64_t size) { return start_run(inputs, size); });
+  std::vector<TensorSpec> specs = inputs.specs();
   for (LayerInfo& layer : manifest.layers) {
-    advance(chain, std::filesystem::path(folder) / layer.file,
-            c10::str("the layer ", layer.name, " of ", model_path), fix);
+    try {
+      const auto shard = load_script_shard({{.path = std::filesystem::path(folder) / layer.file}});
+      for (Run& run : chain) {
+        advance(run, *shard, c10::str("the layer ", layer.name, " of ", model_path));
+      }
+    } catch (const Error& error) {
+      throw Error(error.what() + fix);
+    }
     layer.inputs = std::exchange(specs, specs_of(chain));
     layer.outputs = specs;
   }
   for (std::size_t i = 0; i < chain.size(); ++i) {
-    const std::string gap = difference(chain[i].value, whole[i].value);
+    const std::string gap = difference(digest_of(chain[i].value), whole[i]);
     if (gap.empty()) continue;
     throw Error(c10::str("the layers of ", model_path, " do not match the model at batch size ",
-                         chain[i].batch_size, ": ", gap, "; ", fix));
+                         chain[i].batch_size, ": ", gap, fix));
   }
 }
 

@@ -48,7 +48,14 @@ bool is_container(const jit::Node* node) {
          node->kind() == prim::DictConstruct;
 }
 
-/// The top-level values that the node reads, itself or within its blocks.
+Barrier spanning(const std::vector<std::size_t>& steps, std::string reason) {
+  if (steps.empty()) return {};
+  const auto [first, last] = std::ranges::minmax(steps);
+  return {first, last, std::move(reason)};
+}
+
+}  // namespace
+
 std::vector<jit::Value*> values_read_by(jit::Node* node) {
   std::vector<jit::Value*> values = node->inputs().vec();
   const auto add = [&](c10::ArrayRef<jit::Value*> more) {
@@ -66,14 +73,6 @@ std::vector<jit::Value*> values_read_by(jit::Node* node) {
   return values;
 }
 
-Barrier spanning(const std::vector<std::size_t>& steps, std::string reason) {
-  if (steps.empty()) return {};
-  const auto [first, last] = std::ranges::minmax(steps);
-  return {first, last, std::move(reason)};
-}
-
-}  // namespace
-
 /// What one layer needs, so far as that is known.
 struct Dataflow::Needs {
   std::size_t begin = 0;  // its first step
@@ -81,7 +80,7 @@ struct Dataflow::Needs {
   std::unordered_set<jit::Value*> received;
 };
 
-Dataflow::Dataflow(const FlatModel& model) : graph_(model.graph) {
+Dataflow::Dataflow(const FlatModel& model) : graph_(model.graph), calls_(model.calls) {
   for (const MutatedAttribute& attribute : model.mutated) {
     for (const jit::Node* node : attribute.accesses) state_.emplace(node, attribute.assigned);
   }
@@ -97,15 +96,8 @@ Dataflow::Dataflow(const FlatModel& model) : graph_(model.graph) {
   places_[graph_->param_node()] = {};
   places_[graph_->return_node()] = {.step = std::max<std::size_t>(steps_.size(), 1) - 1};
 
-  outline_ = {.class_name = model.module.type()->name()->name(),
-              .calls = model.calls,
-              .steps = steps_.size()};
-  for (Call& call : outline_.calls) {
-    call.begin = steps_before.at(call.begin);
-    call.end = steps_before.at(call.end);
-  }
-  for (const jit::NameModule& part : model.module.named_modules()) {
-    if (!part.name.empty()) outline_.modules.push_back(part.name);
+  for (Call& call : calls_) {
+    call.span = {steps_before.at(call.span.begin), steps_before.at(call.span.end)};
   }
   add_barriers(model, aliases);
 }
@@ -177,7 +169,7 @@ void Dataflow::add_barriers(const FlatModel& model, const jit::AliasDb& aliases)
     for (jit::Node* node : steps_) {
       if (aliases.writesToAlias(node, reads)) steps.push_back(step_of(node));
     }
-    outline_.barriers.push_back(spanning(
+    barriers_.push_back(spanning(
         steps, "forward changes the attribute " + attribute.path +
                    " and uses it on both sides of the cut, but each layer would have its own"));
   }
@@ -186,7 +178,7 @@ void Dataflow::add_barriers(const FlatModel& model, const jit::AliasDb& aliases)
       if (can_be_sent(*value->type())) continue;
       std::vector<std::size_t> steps = {step_of(node)};
       add_uses(value, steps);
-      outline_.barriers.push_back(spanning(
+      barriers_.push_back(spanning(
           steps, "a value of type " + value->type()->annotation_str() +
                      " is in use across the cut and cannot pass from one layer to the next"));
     }

@@ -24,11 +24,17 @@ struct Slice {
   bool last = false;   // its one output is the model's
 };
 
+/// The top-level values that the node reads, itself or within its blocks.
+std::vector<jit::Value*> values_read_by(jit::Node* node);
+
 class Dataflow {
  public:
   explicit Dataflow(const FlatModel& model);
 
-  const Outline& outline() const { return outline_; }
+  const std::vector<jit::Node*>& steps() const { return steps_; }
+  /// The model's calls, as spans of steps.
+  const std::vector<Call>& calls() const { return calls_; }
+  const std::vector<Barrier>& barriers() const { return barriers_; }
 
   /// `starts` has each layer's first step, in order, beginning with 0.
   std::vector<Slice> slice(const std::vector<std::size_t>& starts) const;
@@ -65,7 +71,8 @@ class Dataflow {
   std::vector<jit::Node*> steps_;
   /// Reads of attributes that `forward` changes, and whether it assigns them.
   std::unordered_map<const jit::Node*, bool> state_;
-  Outline outline_;
+  std::vector<Call> calls_;
+  std::vector<Barrier> barriers_;
 };
 
 }  // namespace shardprof

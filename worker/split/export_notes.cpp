@@ -23,7 +23,8 @@ ExportNotes parse_export_notes(const std::string& text, const std::string& model
   try {
     const nlohmann::json json = nlohmann::json::parse(text);
     ExportNotes notes{.name = json.value("name", ""),
-                      .cuts = json.value("cuts", std::vector<std::string>{})};
+                      .cuts = json.value("cuts", std::vector<std::string>{}),
+                      .batch_size = json.value("batch_size", std::int64_t{0})};
     for (const nlohmann::json& input : json.value("inputs", nlohmann::json::array())) {
       notes.inputs.push_back(parse_input(input));
     }

@@ -14,6 +14,7 @@ struct ExportNotes {
   std::string name;
   std::vector<TensorSpec> inputs;
   std::vector<std::string> cuts;
+  std::int64_t batch_size = 0;  // the only one that the model takes; 0 if it takes any
 };
 
 /// Empty text, as from a model saved by other means, gives empty notes.

@@ -5,12 +5,16 @@
 
 #include <map>
 
+#include "common/text.hpp"
 #include "worker/graph_walk.hpp"
 #include "worker/script_file.hpp"
-#include "worker/split/inliner.hpp"
+#include "worker/split/tied_views.hpp"
+#include "worker/split/writers.hpp"
 
 namespace shardprof {
 namespace {
+
+constexpr const char* made_up_prefix = "constant_";
 
 void add_mutations(const Inlined& inlined, Mutations& mutations) {
   // Unless it is told that the module is frozen, AliasDb takes any weight to alias any input.
@@ -19,7 +23,8 @@ void add_mutations(const Inlined& inlined, Mutations& mutations) {
     const Identity contents = contents_of(attribute.value);
     if (node->kind() == c10::prim::SetAttr) {
       mutations.assigned.insert(attribute.path);
-    } else if (contents != nullptr && aliases.hasWriters(node->output())) {
+    } else if (contents != nullptr && aliases.hasWriters(node->output()) &&
+               (!attribute.value.isTensor() || reaches_a_write(node->output()))) {
       mutations.written.insert(contents);
     }
   }
@@ -47,8 +52,7 @@ std::vector<Call> prune(const Inlined& inlined) {
   std::vector<Call> calls;
   for (const InlinedCall& inlined_call : inlined.calls) {
     Call& call = calls.emplace_back(inlined_call.call);
-    call.begin = left_through.at(inlined_call.before);
-    call.end = left_through.at(inlined_call.last);
+    call.span = {left_through.at(inlined_call.before), left_through.at(inlined_call.last)};
   }
   return calls;
 }
@@ -80,12 +84,35 @@ FlatModel flatten(const jit::Module& module) {
   Mutations mutations;
   while (true) {
     const Mutations assumed = mutations;
-    const Inlined inlined = inline_forward(module, assumed);
+    Inlined inlined = inline_forward(module, assumed);
     add_mutations(inlined, mutations);
     if (mutations != assumed) continue;
+    rebuild_tied_views(module, mutations, inlined);
     std::vector<Call> calls = prune(inlined);
-    return {module, inlined.graph, std::move(calls), find_accesses(inlined, mutations)};
+    std::vector<MutatedAttribute> mutated = find_accesses(inlined, mutations);
+    return {module,
+            inlined.graph,
+            std::move(calls),
+            std::move(mutated),
+            std::move(inlined.attributes),
+            std::move(inlined.owners)};
   }
+}
+
+std::string add_made_up_buffer(jit::Module& module, const at::Tensor& tensor) {
+  // Few numbers from here on are taken, even in a frozen model with thousands of constants.
+  std::size_t number = module.type()->numAttributes();
+  while (module.hasattr(c10::str(made_up_prefix, number))) ++number;
+  const std::string name = c10::str(made_up_prefix, number);
+  module.register_buffer(name, tensor);
+  return name;
+}
+
+bool is_made_up(const std::string& path) { return path.starts_with(made_up_prefix); }
+
+std::string true_name(const std::string& path) {
+  return join(split(path, '.'), ".",
+              [](const std::string& name) { return name.substr(0, name.find('@')); });
 }
 
 }  // namespace shardprof

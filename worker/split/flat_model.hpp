@@ -6,13 +6,19 @@
 
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-#include "worker/split/outline.hpp"
+#include "worker/split/cuts/outline.hpp"
 
 namespace shardprof {
 
 namespace jit = torch::jit;
+
+struct Attribute {
+  std::string path;
+  c10::IValue value;
+};
 
 /// An attribute that `forward` changes.
 struct MutatedAttribute {
@@ -31,9 +37,20 @@ struct FlatModel {
   /// As in `Outline`, but spanning the graph's top-level nodes rather than steps.
   std::vector<Call> calls;
   std::vector<MutatedAttribute> mutated;
+  /// For each prim::GetAttr and prim::SetAttr on a known module.
+  std::unordered_map<const jit::Node*, Attribute> attributes;
+  /// For operators, the path of the module whose own code they are in.
+  std::unordered_map<const jit::Node*, std::string> owners;
 };
 
 /// Puts the module in eval mode, and turns the tensor constants in its code into buffers.
 FlatModel flatten(const jit::Module& module);
+
+/// Registers a tensor that the model has no name for, and returns the name that it gets.
+std::string add_made_up_buffer(jit::Module& module, const at::Tensor& tensor);
+bool is_made_up(const std::string& path);
+
+/// Without the "@1" by which torch.export tells the calls of one module apart.
+std::string true_name(const std::string& path);
 
 }  // namespace shardprof

@@ -41,6 +41,11 @@ Attribute attribute_of(const Attribute& owner, const std::string& name) {
   return {child_path(owner.path, name), owner.value.toObjectRef().getAttr(name)};
 }
 
+bool holds_tensors(const c10::IValue& value) {
+  if (!value.isModule()) return value.isTensor() || value.isCustomClass();
+  return std::ranges::any_of(value.toObjectRef().slots(), holds_tensors);
+}
+
 bool calls_a_module(jit::Block* block) {
   bool found = false;
   for_each_node(block, [&](const jit::Node* node) {
@@ -73,8 +78,9 @@ class Inliner {
 
   Inlined run() && {
     const std::shared_ptr<jit::Graph> forward = module_.get_method("forward").graph();
-    prologue_end_ = graph().insertConstant(c10::IValue())->node();
-    result_.calls.push_back({.before = prologue_end_});
+    result_.prologue_end = graph().insertConstant(c10::IValue())->node();
+    result_.calls.push_back(
+        {.call = {.type = module_.type()->name()->name()}, .before = result_.prologue_end});
     Values arguments;
     for (jit::Value* input : forward->inputs()) {
       arguments.push_back(expose_tuple(graph().addInput()->copyMetadata(input)));
@@ -88,6 +94,7 @@ class Inliner {
  private:
   jit::Graph& graph() const { return *result_.graph; }
   const jit::Node* last_node() const { return graph().return_node()->prev(); }
+  const std::string& current_module() const { return result_.calls[current_call_].call.module; }
   bool guarded() const { return graph().insertPoint()->owningBlock() != graph().block(); }
 
   // Attributes
@@ -122,7 +129,7 @@ class Inliner {
     jit::Value*& value = reads_[{owner, name}];
     if (value != nullptr) return value;
     const Attribute attribute = attribute_of(*known(owner), name);
-    value = graph().createGetAttr(owner, name)->insertBefore(prologue_end_)->output();
+    value = graph().createGetAttr(owner, name)->insertBefore(result_.prologue_end)->output();
     // The declared type may be an Optional or an interface, which would hide what is known.
     if (attribute.value.isTensor()) value->setType(c10::TensorType::get());
     if (attribute.value.isModule()) value->setType(attribute.value.type());
@@ -132,11 +139,7 @@ class Inliner {
 
   jit::Value* emit_weight(const at::Tensor& tensor) {
     std::string& path = weight_paths_[view_key(tensor)];
-    if (path.empty()) {
-      std::size_t number = 0;
-      while (module_.hasattr(path = c10::str("constant_", number))) ++number;
-      module_.register_buffer(path, tensor.detach());
-    }
+    if (path.empty()) path = add_made_up_buffer(module_, tensor.detach());
     jit::Value* value = graph().inputs().front();
     for (const std::string& name : split(path, '.')) value = read(value, name);
     return value;
@@ -216,13 +219,16 @@ class Inliner {
     const c10::ClassTypePtr type = arguments.front()->type()->cast<c10::ClassType>();
     jit::Function* method = type ? type->findMethod(name) : nullptr;
     const Attribute* module = known_module(arguments.front());
-    if (module == nullptr || module->path == result_.calls[current_call_].call.module) {
+    if (module == nullptr || true_name(module->path) == current_module()) {
       return emit_function(method, arguments);
     }
     const std::size_t parent = std::exchange(current_call_, result_.calls.size());
-    result_.calls.push_back(
-        {.call = {.module = module->path, .parent = parent, .guarded = guarded()},
-         .before = last_node()});
+    result_.calls.push_back({.call = {.module = true_name(module->path),
+                                      .type = type->name()->name(),
+                                      .parent = parent,
+                                      .guarded = guarded(),
+                                      .has_weights = holds_tensors(module->value)},
+                             .before = last_node()});
     std::optional<Values> outputs = emit_function(method, arguments);
     result_.calls[std::exchange(current_call_, parent)].last = last_node();
     return outputs;
@@ -302,8 +308,7 @@ class Inliner {
   Values copy(jit::Node* source, Scope& scope) {
     const auto lookup = [&](const jit::Value* value) { return scope.at(value); };
     jit::Node* node = graph().insertNode(graph().createClone(source, lookup, false));
-    // Source ranges would put the model's Python code, and paths of its machine, in every layer.
-    node->setSourceRange(jit::SourceRange());
+    result_.owners.emplace(node, current_module());
     for (jit::Block* block : source->blocks()) copy_block(block, node->addBlock(), scope);
 
     if (node->kind() == prim::ListConstruct && !mutated_.written.contains(source) &&
@@ -339,7 +344,6 @@ class Inliner {
   Attribute root_;
   const Mutations& mutated_;
   Inlined result_;
-  jit::Node* prologue_end_ = nullptr;
   std::size_t current_call_ = 0;
   std::map<ViewKey, std::string> weight_paths_;
   std::map<std::pair<const jit::Value*, std::string>, jit::Value*> reads_;

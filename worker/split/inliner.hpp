@@ -26,11 +26,6 @@ struct Mutations {
 /// What a change in place would change; null for a value that cannot change.
 Identity contents_of(const c10::IValue& value);
 
-struct Attribute {
-  std::string path;
-  c10::IValue value;
-};
-
 struct InlinedCall {
   Call call;                  // with no span yet
   const jit::Node* before{};  // the last top-level node when it started
@@ -40,8 +35,11 @@ struct InlinedCall {
 struct Inlined {
   std::shared_ptr<jit::Graph> graph;
   std::vector<InlinedCall> calls;
-  /// For each prim::GetAttr and prim::SetAttr on a known module.
+  /// Attributes that are never assigned are read before this node, and used only after it.
+  jit::Node* prologue_end = nullptr;
+  // These two are as in `FlatModel`.
   std::unordered_map<const jit::Node*, Attribute> attributes;
+  std::unordered_map<const jit::Node*, std::string> owners;
   /// Lists that were taken to be constant, which is wrong if the graph writes to them.
   std::unordered_map<const jit::Value*, Identity> constant_lists;
 };

@@ -2,135 +2,151 @@
 
 #include <malloc.h>
 
-#include <filesystem>
-#include <fstream>
-#include <iomanip>
-#include <map>
-
 #include "common/error.hpp"
-#include "worker/dtypes.hpp"
+#include "common/text.hpp"
 #include "worker/error_text.hpp"
 #include "worker/script_file.hpp"
+#include "worker/split/batch/batch_sizes.hpp"
 #include "worker/split/check.hpp"
-#include "worker/split/cuts.hpp"
+#include "worker/split/cuts/named_cuts.hpp"
 #include "worker/split/export_notes.hpp"
-#include "worker/split/piece.hpp"
+#include "worker/split/layer_files.hpp"
+#include "worker/split/observer.hpp"
+#include "worker/split/operators.hpp"
+#include "worker/split/outliner.hpp"
 #include "worker/weights.hpp"
 
 namespace shardprof {
 namespace {
 
-std::string layer_file(std::size_t number) {
-  return c10::str("layer_", std::setfill('0'), std::setw(3), number, ".pt");
-}
-
-/// Hides a failed write from LibTorch, which would meet it again in a destructor and abort.
-class QuietFile : public std::filebuf {
- public:
-  int error() const { return error_; }
-
- protected:
-  std::streamsize xsputn(const char* data, std::streamsize size) override {
-    if (error_ == 0 && std::filebuf::xsputn(data, size) != size) error_ = errno;
-    return size;
-  }
-
- private:
-  int error_ = 0;
-};
-
-void save(const jit::Module& piece, const std::string& path) {
-  QuietFile file;
-  if (file.open(path, std::ios::out | std::ios::binary) != nullptr) {
-    std::ostream stream(&file);
-    piece.save(stream);
-    if (file.error() == 0 && file.close() != nullptr) return;
-    if (file.error() != 0) errno = file.error();
-  }
-  throw os_error("cannot write " + path);
-}
-
-SharedWeights weights_by_path(const jit::Module& piece) {
-  SharedWeights weights;
-  for (const jit::NameValue& attribute : piece.named_attributes()) {
-    if (attribute.value.isTensor() && attribute.value.toTensor().has_storage()) {
-      weights[attribute.name] = attribute.value.toTensor().storage().nbytes();
-    }
-  }
-  return weights;
-}
-
-void drop_unshared_weights(std::vector<LayerInfo>& layers) {
-  std::map<std::string, int> holders;
-  for (const LayerInfo& layer : layers) {
-    for (const auto& [path, bytes] : layer.shared_weights) ++holders[path];
-  }
-  for (LayerInfo& layer : layers) {
-    std::erase_if(layer.shared_weights, [&](const auto& held) { return holders[held.first] == 1; });
-  }
-}
-
-std::vector<LayerInfo> write_layers(const jit::Module& module, const std::vector<std::string>& at,
-                                    const std::filesystem::path& folder) {
-  const FlatModel model = flatten(module);
-  const Dataflow dataflow(model);
-  const std::vector<LayerStart> starts = choose_layers(dataflow.outline(), at);
-  const std::vector<Slice> slices =
-      dataflow.slice(c10::fmap(starts, [](const LayerStart& start) { return start.step; }));
-
-  std::vector<LayerInfo> layers;
-  for (std::size_t i = 0; i < slices.size(); ++i) {
-    const jit::Module piece = build_piece(model, slices[i]);
-    layers.push_back({.file = layer_file(i + 1),
-                      .name = starts[i].name,
-                      .weights_bytes = weights_bytes({piece}),
-                      .shared_weights = weights_by_path(piece)});
-    save(piece, folder / layers.back().file);
-  }
-  drop_unshared_weights(layers);
-  return layers;
-}
-
-/// The inputs that were asked for, with what they leave open taken from the model.
-std::vector<TensorSpec> complete_inputs(const std::vector<TensorSpec>& asked,
-                                        const std::vector<TensorSpec>& recorded,
-                                        const std::string& model_dtype) {
-  std::vector<TensorSpec> inputs = asked.empty() ? recorded : asked;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    TensorSpec& input = inputs[i];
-    const TensorSpec known = i < recorded.size() ? recorded[i] : TensorSpec{};
-    if (input.name.empty()) input.name = known.name;
-    if (input.limit == 0) input.limit = known.limit;
-    if (input.dtype.empty()) input.dtype = known.dtype.empty() ? model_dtype : known.dtype;
-    input.dtype = dtype_name(input.dtype.empty() ? at::kFloat : parse_dtype(input.dtype));
-  }
-  return inputs;
-}
-
-struct Written {
-  Manifest manifest;
-  std::vector<TensorSpec> inputs;
-};
-
-Written load_and_cut(const msg::Split& request) {
-  jit::ExtraFilesMap extra = {{export_notes_file, ""}};
-  const jit::Module module = load_script(request.model, &extra);
+jit::Module load_model(const std::string& path, jit::ExtraFilesMap* extra = nullptr) {
+  jit::Module module = load_script(path, extra);
   if (!module.find_method("forward")) {
-    throw Error(request.model + " has no forward method; trace or script a module that has one");
+    throw Error(path + " has no forward method; trace or script a module that has one");
   }
-  const ExportNotes notes = parse_export_notes(extra[export_notes_file], request.model);
-  Manifest manifest{.model_name = notes.name, .dtype = weights_dtype(module)};
-  if (notes.name.empty()) manifest.model_name = std::filesystem::path(request.model).stem();
-  std::vector<TensorSpec> inputs = complete_inputs(request.inputs, notes.inputs, manifest.dtype);
+  return module;
+}
+
+/// Runs `action`, and turns whatever LibTorch throws into one line.
+template <typename Action>
+auto explaining_errors(const std::string& model_path, const Action& action) {
   try {
-    manifest.layers =
-        write_layers(module, request.at.empty() ? notes.cuts : request.at, request.folder);
+    return action();
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
-    throw Error(c10::str("cannot split ", request.model, ": ", cause_of(error)));
+    throw Error(c10::str("cannot split ", model_path, ": ", cause_of(error)));
   }
-  return {std::move(manifest), std::move(inputs)};
+}
+
+Granularity granularity_of(const msg::Split& request, bool has_named_cuts) {
+  if (request.granularity.empty()) return has_named_cuts ? Granularity::none : Granularity::block;
+  if (request.granularity == "block") return Granularity::block;
+  if (request.granularity == "sublayer") return Granularity::sublayer;
+  throw Error("there is no granularity '" + request.granularity + "'; use block or sublayer");
+}
+
+std::string shapes_of(const std::vector<TensorSpec>& specs) {
+  return join(specs, ", ", [](const TensorSpec& spec) { return to_string(spec.dims); });
+}
+
+Error rejection(const msg::Split& request, const ExportNotes& notes, const ModelInputs& inputs,
+                const Trace& trace) {
+  std::string fix = request.inputs_file.empty()
+                        ? "give each input's shape with -s, without the batch"
+                        : "check the arrays in " + request.inputs_file;
+  if (!notes.inputs.empty() && shapes_of(notes.inputs) != shapes_of(inputs.specs())) {
+    fix = c10::str("it was exported for ", shapes_of(notes.inputs), ", so ", fix);
+  }
+  return Error{c10::str(request.model, " does not take ", to_string(trace.inputs), ": ",
+                        explain_failure(trace), "; ", fix)};
+}
+
+BatchSizes try_inputs(const FlatModel& model, const ModelInputs& inputs, const ExportNotes& notes) {
+  const Observer observer(model, inputs);
+  if (notes.batch_size > 0) {
+    BatchSizes sizes{.trace = observer.run(notes.batch_size)};
+    if (sizes.trace.finished()) sizes.usable = {notes.batch_size};
+    return sizes;
+  }
+  return find_batch_sizes(
+      {.run = [&](std::int64_t size) { return observer.run(size); },
+       .mixes_samples = [&](std::int64_t size) { return observer.mixes_samples(size); }},
+      inputs.file_batch_size());
+}
+
+/// All that is decided before anything is written.
+struct Survey {
+  Manifest manifest;  // with no layers yet
+  ModelInputs inputs;
+  std::vector<std::int64_t> batch_sizes;  // to check at; none if the inputs are not known
+  std::vector<PlannedLayer> layers;
+};
+
+Survey survey_model(const msg::Split& request) {
+  jit::ExtraFilesMap extra = {{export_notes_file, ""}};
+  const jit::Module module = load_model(request.model, &extra);
+  const ExportNotes notes = parse_export_notes(extra[export_notes_file], request.model);
+  const std::string dtype = weights_dtype(module);
+  Survey survey{
+      .manifest = {.model_name = notes.name, .dtype = dtype, .fixed_batch_size = notes.batch_size},
+      .inputs = ModelInputs(module, request.inputs_file, request.inputs, notes.inputs, dtype)};
+  const auto warn = [&](const std::vector<std::string>& lines) {
+    std::ranges::copy(lines, std::back_inserter(survey.manifest.warnings));
+  };
+  warn(survey.inputs.notes());
+
+  const FlatModel model = flatten(module);
+  const Dataflow dataflow(model);
+  Outline outline = outline_of(model, dataflow, nullptr);
+  const bool as_exported = request.at.empty() && request.granularity.empty();
+  const Starts named = cut_at_names(outline, as_exported ? notes.cuts : request.at);
+  const Granularity granularity = granularity_of(request, !named.empty());
+  warn(training_mode_warnings(model));
+
+  if (!survey.inputs.specs().empty()) {
+    const BatchSizes sizes = try_inputs(model, survey.inputs, notes);
+    if (sizes.usable.empty()) throw rejection(request, notes, survey.inputs, sizes.trace);
+    if (sizes.usable.size() == 1) survey.manifest.fixed_batch_size = sizes.usable.front();
+    if (!sizes.warning.empty()) warn({sizes.warning});
+    survey.batch_sizes = sizes.usable;
+    outline = outline_of(model, dataflow, &sizes.trace);
+  }
+  CutPlan plan = choose_layers(outline, granularity, named);
+  warn(plan.warnings);
+  survey.layers = std::move(plan.layers);
+  return survey;
+}
+
+Manifest survey_write_and_check(const msg::Split& request) {
+  // Each stage loads the model anew and frees it: running a model may change its state, and its
+  // weights must never be held twice.
+  Survey survey = survey_model(request);
+  Manifest& manifest = survey.manifest;
+  manifest.layers = write_layers(flatten(load_model(request.model)), survey.layers, request.folder);
+  if (!survey.batch_sizes.empty()) {
+    check_layers(request.model, request.folder, survey.inputs, survey.batch_sizes, manifest);
+  }
+  return std::move(manifest);
+}
+
+msg::ModuleTree module_tree(const jit::Module& module) {
+  const FlatModel model = flatten(module);
+  const Outline outline = outline_of(model, Dataflow(model), nullptr);
+  msg::ModuleTree tree;
+  for (const jit::NameModule& part : module.named_modules()) {
+    if (true_name(part.name) != part.name) continue;
+    const auto calls_it = [&](const Call& call) {
+      return call.module == part.name && !call.implied;
+    };
+    tree.modules.push_back(
+        {.name = part.name,
+         .type = part.value.type()->name()->name(),
+         .weights_bytes = weights_bytes({part.value}),
+         .calls = static_cast<std::uint64_t>(std::ranges::count_if(outline.calls, calls_it)),
+         .obstacle = part.name.empty() ? "" : obstacle_before(outline, part.name)});
+  }
+  return tree;
 }
 
 }  // namespace
@@ -139,11 +155,11 @@ Manifest split_model(const msg::Split& request) {
   // Left to adapt, glibc moves tensors to its heap, which they fragment by half of a model's size.
   constexpr int own_mapping_bytes = 128 * 1024;
   ::mallopt(M_MMAP_THRESHOLD, own_mapping_bytes);
+  return explaining_errors(request.model, [&] { return survey_write_and_check(request); });
+}
 
-  // The model is freed before the check loads anything, so that its weights are never held twice.
-  auto [manifest, inputs] = load_and_cut(request);
-  if (!inputs.empty()) check_layers(request.model, request.folder, inputs, manifest);
-  return manifest;
+msg::ModuleTree list_modules(const msg::ListModules& request) {
+  return explaining_errors(request.model, [&] { return module_tree(load_model(request.model)); });
 }
 
 }  // namespace shardprof

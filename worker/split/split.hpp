@@ -11,4 +11,7 @@ namespace shardprof {
 /// It makes large allocations slower from then on, so time nothing in the same process.
 Manifest split_model(const msg::Split& request);
 
+/// Every module of the model, called or not, and whether a cut can be made before it.
+msg::ModuleTree list_modules(const msg::ListModules& request);
+
 }  // namespace shardprof

@@ -22,6 +22,7 @@ namespace jit = torch::jit;
 using testing::AllOf;
 using testing::Each;
 using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Pair;
@@ -101,6 +102,11 @@ class Split : public testing::Test {
     return load_script(folder() / manifest_.layers.at(index).file);
   }
 
+  void check(Manifest& manifest) const {
+    const ModelInputs inputs(load_script(model_path()), "", {row}, {}, manifest.dtype);
+    check_layers(model_path(), folder(), inputs, {2, 3}, manifest);
+  }
+
   Names arguments_of(std::size_t index) const {
     const auto& all = layer(index).get_method("forward").function().getSchema().arguments();
     return c10::fmap(c10::ArrayRef(all).slice(1),
@@ -140,7 +146,7 @@ class Split : public testing::Test {
 TEST_F(Split, CutsAtTheChildrenOfALoneWrapperAndKeepsTrueNames) {
   const Manifest manifest =
       cut(module_of("(self, x):\n  return self.net.forward(x)", {{"net", child(sequence())}}));
-  EXPECT_EQ(manifest.model_name, "model");
+  EXPECT_THAT(manifest.model_name, IsEmpty());
   EXPECT_EQ(manifest.dtype, "torch.float32");
   EXPECT_THAT(names_of(manifest), ElementsAre("net.a", "net.b"));
   EXPECT_EQ(manifest.layers[1].file, "layer_002.pt");
@@ -235,6 +241,23 @@ TEST_F(Split, GivesATiedWeightOnePathInEveryLayer) {
   expect_chain_matches();
 }
 
+TEST_F(Split, SharesWeightsThatAreTiedThroughOtherViews) {
+  const at::Tensor all = at::randn({10, width});
+  const auto tied = [&](const at::Tensor& first, const at::Tensor& second) {
+    const Manifest manifest =
+        cut(module_of("(self, x):\n  return self.b.forward(self.a.forward(x))",
+                      {{"a", linear(first)}, {"b", linear(second)}}));
+    expect_chain_matches();
+    EXPECT_EQ(manifest.layers.at(0).shared_weights, manifest.layers.at(1).shared_weights);
+    return manifest.layers[0].shared_weights;
+  };
+  const std::uint64_t row_bytes = matrix_bytes / width;
+  EXPECT_THAT(tied(all, all.t()), ElementsAre(Pair("a.weight", 10 * row_bytes)));
+  EXPECT_THAT(tied(all.slice(0, 3, 7), all), ElementsAre(Pair("b.weight", 10 * row_bytes)));
+  EXPECT_THAT(tied(all.slice(0, 1, 5), all.slice(0, 3, 7).t()),
+              ElementsAre(Pair(testing::_, 6 * row_bytes)));
+}
+
 TEST_F(Split, KeepsOnlyTheViewedPartOfALargerStorage) {
   const at::Tensor all = at::randn({100, width, width});
   const Manifest manifest = cut(module_of("(self, x):\n  return self.b.forward(self.a.forward(x))",
@@ -294,7 +317,9 @@ TEST_F(Split, KeepsABranchOnDataWhole) {
   return self.c.forward(y))",
                                       {{"a", linear()}, {"b", linear()}, {"c", linear()}});
   EXPECT_THAT([&] { cut(model, {"b"}); }, fails_with({"before b", "branch or loop"}));
-  EXPECT_THAT(names_of(cut(model)), ElementsAre("a", "c"));
+  const Manifest manifest = cut(model);
+  EXPECT_THAT(names_of(manifest), ElementsAre("a", "c"));
+  EXPECT_THAT(manifest.warnings, ElementsAre(HasSubstr("before b: a branch or loop")));
   expect_chain_matches(at::randn({5, width}).abs());
   expect_chain_matches(-at::randn({5, width}).abs());
 }
@@ -324,6 +349,18 @@ TEST_F(Split, RefusesACutAcrossAnAttributeThatChanges) {
     EXPECT_THAT(names_of(cut(stateful)), ElementsAre("a", "b"));
     expect_chain_matches();
   }
+}
+
+TEST_F(Split, DoesNotTakeAWeightInAListForState) {
+  const Manifest manifest =
+      cut(module_of(R"((self, x):
+  kept = [self.a.forward(x @ torch.cat([self.w, self.w])[:4])]
+  kept.append(x + 1)
+  return self.b.forward(kept[0].relu_()) @ self.w)",
+                    {{"a", linear()}, {"b", linear()}, {"w", at::randn({width, width})}}),
+          {"b"});
+  EXPECT_EQ(manifest.layers.size(), 2);
+  expect_chain_matches();
 }
 
 TEST_F(Split, ChecksAModelThatDrawsRandomNumbers) {
@@ -377,8 +414,26 @@ TEST_F(Split, ReportsInputsThatTheModelRejects) {
 TEST_F(Split, TheCheckCatchesLayersThatDifferFromTheModel) {
   Manifest manifest = cut(sequence());
   sequence().save(model_path());
-  EXPECT_THAT([&] { check_layers(model_path(), folder(), {row}, manifest); },
-              fails_with({"do not match", "off by up to"}));
+  EXPECT_THAT([&] { check(manifest); }, fails_with({"do not match", "off by up to"}));
+}
+
+TEST_F(Split, TheCheckComparesValuesThatAreNotTensors) {
+  const auto model = [](const std::string& rest) {
+    return module_of("(self, x):\n  return x, " + rest);
+  };
+  for (const char* other : {"[4], 0.5", "[3], 0.25", "[3, 3], 0.5"}) {
+    Manifest manifest = cut(model("[3], 0.5"));
+    model(other).save(model_path());
+    EXPECT_THAT([&] { check(manifest); }, fails_with({"do not match"})) << other;
+  }
+}
+
+TEST_F(Split, ListsModulesWithTheirCallsAndObstacles) {
+  two_linears("(self, x):\n  return self.a.forward(self.a.forward(x))").save(model_path());
+  EXPECT_THAT(list_modules({model_path()}).modules,
+              ElementsAre(FieldsAre("", testing::_, 2 * matrix_bytes, 1, ""),
+                          FieldsAre("a", testing::_, matrix_bytes, 2, ""),
+                          FieldsAre("b", testing::_, matrix_bytes, 0, HasSubstr("never calls"))));
 }
 
 TEST_F(Split, ReportsAFullDisk) {

@@ -1,0 +1,230 @@
+#include "worker/split/batch/batch_sizes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "worker/split/batch/suspects.hpp"
+
+namespace shardprof {
+namespace {
+
+/// The smallest that always do: at 1, `squeeze` drops the batch and broadcasting hides mistakes.
+constexpr std::int64_t small_size = 2;
+constexpr std::int64_t large_size = 3;
+constexpr std::array<std::int64_t, 5> common_sizes = {1, 4, 8, 16, 32};
+/// Sizes that are only guessed from an operator's arguments are tried up to this one.
+constexpr std::int64_t largest_guess = 128;
+
+/// Of the output's tensors.
+struct Growth {
+  bool all_follow = true;             // each has a dimension in proportion to the batch
+  bool ragged = false;                // the first dimension of one grows, but not in proportion
+  std::set<std::int64_t> fixed_rows;  // first dimensions that stay the same
+};
+
+Growth growth_of(const Trace& a, const Trace& b) {
+  if (a.outputs.size() != b.outputs.size()) return {.all_follow = false};
+  Growth growth;
+  for (std::size_t i = 0; i < a.outputs.size(); ++i) {
+    const Shape& in_a = a.outputs[i].sizes;
+    const Shape& in_b = b.outputs[i].sizes;
+    bool follows = false;
+    for (std::size_t dim = 0; dim < in_a.size(); ++dim) {
+      follows = follows || follows_batch(a, in_a, b, in_b, dim);
+    }
+    growth.all_follow = growth.all_follow && follows;
+    if (in_a.empty() || in_b.empty() || follows_batch(a, in_a, b, in_b, 0)) continue;
+    if (in_a[0] == in_b[0]) growth.fixed_rows.insert(in_a[0]);
+    growth.ragged = growth.ragged || in_a[0] != in_b[0];
+  }
+  return growth;
+}
+
+/// Every dimension is fixed or follows the batch, as the outputs do, and nothing is suspect.
+bool scales_plainly(const Trace& a, const Trace& b) {
+  const auto scales = [&](const TensorInfo& in_a, const TensorInfo& in_b) {
+    if (in_a.sizes.size() != in_b.sizes.size()) return false;
+    for (std::size_t dim = 0; dim < in_a.sizes.size(); ++dim) {
+      if (in_a.sizes[dim] != in_b.sizes[dim] && !follows_batch(a, in_a.sizes, b, in_b.sizes, dim))
+        return false;
+    }
+    return true;
+  };
+  const auto operands_scale = [&](const Operand& in_a, const Operand& in_b) {
+    return std::ranges::equal(in_a.tensors, in_b.tensors, scales);
+  };
+  const auto results_scale = [&](const Event& in_a, const Event& in_b) {
+    return std::ranges::equal(in_a.results, in_b.results, operands_scale);
+  };
+  return a.finished() && growth_of(a, b).all_follow && find_suspects(a, b).empty() &&
+         std::ranges::equal(a.events, b.events, results_scale);
+}
+
+/// These take any number of samples, so if one fails it is for another dimension.
+bool ignores_batch(const Event& event) {
+  return event.op == "linear" || event.op.starts_with("conv") || event.op.ends_with("_norm") ||
+         event.op == "embedding" || event.op.find("pool") != std::string::npos;
+}
+
+std::string where(const Event& event) { return event.op + " in " + event.place; }
+
+class Search {
+ public:
+  Search(const Experiments& model, std::int64_t hint) : model_(model), hint_(hint) {}
+
+  BatchSizes run() {
+    const Trace& small = at(small_size);
+    // Most models pass this test, which takes less time and memory than a larger batch would.
+    if (small.finished() && scales_plainly(at(1), small)) return {{1, small_size}, small};
+    const Trace& large = at(large_size);
+    if (small.finished() && large.finished()) {
+      return convict(small, large).value_or(BatchSizes{{small_size, large_size}, small});
+    }
+    const Trace& failed = small.finished() ? large : small;
+    for (const std::int64_t size : guesses(small, large)) {
+      if (at(size).finished()) return judge(at(size), failed);
+    }
+    return {.trace = failed};
+  }
+
+ private:
+  const Trace& at(std::int64_t size) {
+    const auto found = traces_.find(size);
+    return found != traces_.end() ? found->second : traces_[size] = model_.run(size);
+  }
+
+  BatchSizes fixed(std::int64_t size, const Event& culprit, const std::string& effect) {
+    const std::string number = std::to_string(size);
+    return {{size},
+            at(size),
+            "batch size " + number + " is baked into " + where(culprit) + ", so at other sizes " +
+                "the model " + effect + "; profile with -b " + number +
+                ", or take the size from the input, as in x.size(0), and trace again"};
+  }
+
+  /// What goes wrong beyond the suspect's batch size; empty if nothing does.
+  std::string harm_of(const Suspect& suspect) {
+    const std::int64_t size = std::max(suspect.batch_size, small_size);
+    if (!at(suspect.batch_size).finished() || !at(size).finished()) return "";
+    if (!at(size + 1).finished()) return suspect.batch_size > 1 ? "fails" : "";
+    const Growth growth = growth_of(at(size), at(size + 1));
+    const char* const misshapen = "gives shapes that do not follow the batch";
+    if (suspect.deed == Suspect::Deed::joins) return growth.ragged ? misshapen : "";
+    if (growth.fixed_rows.contains(suspect.batch_size)) return misshapen;
+    // Honest models read the first sample, or flatten the batch to reduce over it.
+    if (suspect.batch_size == 1 && (suspect.deed == Suspect::Deed::picks || !growth.all_follow)) {
+      return "";
+    }
+    if (!growth.all_follow) return misshapen;
+    return model_.mixes_samples(size) ? "mixes up samples" : "";
+  }
+
+  std::optional<BatchSizes> convict(const Trace& a, const Trace& b) {
+    std::set<std::pair<Suspect::Deed, std::int64_t>> cleared;
+    for (const Suspect& suspect : find_suspects(a, b)) {
+      if (!cleared.emplace(suspect.deed, suspect.batch_size).second) continue;
+      const std::string harm = harm_of(suspect);
+      if (!harm.empty()) return fixed(suspect.batch_size, a.events[suspect.event], harm);
+    }
+    return std::nullopt;
+  }
+
+  /// For a model that works at one size and fails at another.
+  BatchSizes judge(const Trace& working, const Trace& failed) {
+    const std::int64_t size = working.batch_size;
+    const Event& failing = failed.events.back();
+    const std::vector<Suspect> suspects = find_suspects(working, failed);
+    const auto culprit = std::ranges::find(suspects, size, &Suspect::batch_size);
+    if (culprit != suspects.end()) return fixed(size, working.events[culprit->event], "fails");
+    const Trace& doubled = at(2 * size);
+    if (!doubled.finished()) return fixed(size, failing, "fails");
+    if (const std::optional<BatchSizes> verdict = convict(working, doubled)) return *verdict;
+
+    // `view(-1, n)` makes one row of several samples that are each too small.
+    if (is_reshape(failing)) {
+      const Shape& sizes = working.events[failed.events.size() - 1].results[0].tensors[0].sizes;
+      if (!sizes.empty() && sizes[0] < size && failing.arguments[1].numbers.at(0) < 0) {
+        return {.trace = failed};
+      }
+    }
+    return {{size, 2 * size},
+            working,
+            "the model fails at batch size " + std::to_string(failed.batch_size) + ", at " +
+                where(failing) + "; profile with a multiple of " + std::to_string(size)};
+  }
+
+  /// Sizes that might work, the likeliest first.
+  std::vector<std::int64_t> guesses(const Trace& small, const Trace& large) const {
+    std::vector<std::int64_t> sizes = {small_size, large_size};
+    if (hint_ > 0) sizes.push_back(hint_);
+    const std::vector<Suspect> suspects = find_suspects(small, large);
+    for (const Suspect& suspect : suspects) {
+      if (suspect.batch_size <= largest_guess) sizes.push_back(suspect.batch_size);
+    }
+    if (small.finished() || large.finished()) return sizes;
+    if (suspects.empty() && ignores_batch(small.events.back())) return sizes;
+    sizes.insert(sizes.end(), common_sizes.begin(), common_sizes.end());
+    // A message that is the same at both sizes is not about the batch.
+    if (small.failure != large.failure) add_sizes_named_by(small.events.back(), sizes);
+    for (std::int64_t size = large_size; small.failure != large.failure && size < 16; ++size) {
+      sizes.push_back(size);  // an unrolled loop names only the first sample that is missing
+    }
+    return sizes;
+  }
+
+  /// The batch is the first dimension, or in recurrent and attention layers the second.
+  static void add_sizes_named_by(const Event& event, std::vector<std::int64_t>& sizes) {
+    const auto add = [&](const Shape& numbers) {
+      for (std::size_t i = 0; i < std::min<std::size_t>(numbers.size(), 2); ++i) {
+        if (numbers[i] > 0 && numbers[i] <= largest_guess) sizes.push_back(numbers[i]);
+      }
+    };
+    for (const Operand& argument : event.arguments) {
+      add(argument.numbers);
+      for (const TensorInfo& tensor : argument.tensors) add(tensor.sizes);
+    }
+  }
+
+  const Experiments& model_;
+  std::int64_t hint_;
+  std::map<std::int64_t, Trace> traces_;
+};
+
+/// What the operator's weight says of its input; empty unless that is what is wrong.
+std::string expected_shape(const Event& event) {
+  if (event.arguments.size() < 2 || event.arguments[0].tensors.size() != 1 ||
+      event.arguments[1].tensors.size() != 1) {
+    return "";
+  }
+  const Shape& given = event.arguments[0].tensors[0].sizes;
+  const Shape& weight = event.arguments[1].tensors[0].sizes;
+  if (event.op != "linear" || given.empty() || weight.size() != 2 || given.back() == weight[1]) {
+    return "";
+  }
+  Shape expected = given;
+  expected.back() = weight[1];
+  return to_string(expected);
+}
+
+}  // namespace
+
+BatchSizes find_batch_sizes(const Experiments& model, std::int64_t hint) {
+  return Search(model, hint).run();
+}
+
+std::string explain_failure(const Trace& trace) {
+  const Event& event = trace.events.back();
+  const std::string expected = expected_shape(event);
+  // LibTorch's own words for a linear layer describe a matrix product that the user never wrote.
+  if (!expected.empty()) {
+    return where(event) + " expected " + expected + " but was given " +
+           to_string(event.arguments[0].tensors[0].sizes);
+  }
+  // A branch that fails is a check that the model makes itself.
+  return (event.op == "If" ? event.place : where(event)) + " fails: " + trace.failure;
+}
+
+}  // namespace shardprof
