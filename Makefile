@@ -9,7 +9,7 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_PYTHON="$(TOOLCHAIN)/bin/python" -DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all build-tests demo test test-hub models lint format clean
+.PHONY: all build-tests demo test test-hub soak sanitize fuzz models lint format clean
 
 all: build/build.ninja
 	@$(RUN) cmake --build build -j $(JOBS) --target shardprof
@@ -29,6 +29,25 @@ test: build-tests
 # Downloads pretrained models from huggingface.co.
 test-hub: build-tests
 	$(RUN) pytest -m hub
+
+# Kills 200 sweeps at seeded moments and resumes each.
+soak: build-tests
+	$(RUN) SHARDPROF_KILLS=200 pytest -s tests/cli/test_kills.py
+
+# The worker stays the usual one, as LibTorch is not built for the sanitizers.
+sanitize: build-tests
+	@$(CONFIGURE) -B build/sanitize -DSHARDPROF_SANITIZE=ON -DSHARDPROF_WORKER=OFF -DSHARDPROF_WERROR=OFF
+	@$(RUN) cmake --build build/sanitize -j $(JOBS)
+	@ln -sf ../../bin/shardprof-worker build/sanitize/bin/
+	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error
+	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" pytest -m "not hub" tests/cli
+
+FUZZ_SECONDS ?= 180
+fuzz: .toolchain/fuzz/.ready
+	@$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER="$(TOOLCHAIN)/fuzz/bin/clang++" \
+		-DSHARDPROF_FUZZ=ON -DSHARDPROF_SANITIZE=ON -DSHARDPROF_WORKER=OFF -DSHARDPROF_WERROR=OFF
+	@$(RUN) cmake --build build/fuzz -j $(JOBS) --target fuzzers
+	$(RUN) python tests/fuzz/run.py build/fuzz $(FUZZ_SECONDS) $(JOBS)
 
 # The table in docs/method.md. Downloads pretrained models.
 models: all
@@ -54,8 +73,16 @@ build/build.ninja: $(READY)
 	@$(CONFIGURE) -B build
 	@touch $@
 
+# Makes the environment that the first prerequisite describes, in the target's folder.
+define CREATE
+$(if $(CONDA),,$(error no micromamba, mamba or conda on PATH; get one from https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html))
+rm -rf $(@D) $(1)
+CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$(CURDIR)/$(@D)" --file $<
+@touch $@
+endef
+
 $(READY): environment.yml
-	$(if $(CONDA),,$(error no micromamba, mamba or conda on PATH; get one from https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html))
-	rm -rf .toolchain build
-	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$(TOOLCHAIN)" --file environment.yml
-	@touch $@
+	$(call CREATE,build)
+
+.toolchain/fuzz/.ready: tests/fuzz/environment.yml $(READY)
+	$(call CREATE,build/fuzz)

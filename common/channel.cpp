@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "common/error.hpp"
+#include "common/limits.hpp"
 
 namespace shardprof {
 namespace {
@@ -75,7 +76,9 @@ std::optional<Packet> Channel::receive() const {
   if ((datagram.header.msg_flags & MSG_CTRUNC) != 0) {
     throw Error("too many open files to receive a message; raise `ulimit -n`");
   }
-  const Mapping mapping = Segment::adopt(std::move(body)).map_read_only();
+  const Segment segment = Segment::adopt(std::move(body));
+  if (segment.size() > limits::message_bytes) throw Error("a message is past the size limit");
+  const Mapping mapping = segment.map_read_only();
   return Packet{msg::decode(mapping.bytes()), std::move(attachment)};
 }
 

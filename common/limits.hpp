@@ -12,7 +12,11 @@ constexpr std::uint64_t yaml_values = 8'000'000;
 constexpr std::uint64_t alias_values = 1'000'000;
 constexpr std::uint64_t alias_bytes = 64'000'000;
 
-constexpr int layers = 100'000;
+/// In one results file, which must stay within the limits above.
+constexpr std::uint64_t samples = 4'000'000;
+constexpr std::uint64_t message_bytes = 256'000'000;
+
+constexpr int layers = 20'000;
 constexpr int batch_size = 1'000'000;
 constexpr int iterations = 1'000'000;
 constexpr std::uint64_t tensor_dims = 64;

@@ -64,15 +64,20 @@ struct DescribeRuntime {
   std::string device;
 };
 
-struct Identity {
-  std::string hash;
-  std::string dtype;  // empty unless asked for and some layer has floating-point weights
+struct Text {
+  std::string text;
 };
 
-struct Identify {
-  using Reply = Identity;
-  std::vector<std::string> files;
-  bool find_dtype = false;
+/// Answered with one hash of the files' weights and code.
+struct HashFiles {
+  using Reply = Text;
+  std::vector<std::string> paths;
+};
+
+/// Answered with the floating-point type of the layer's weights; empty if it has none.
+struct FindDtype {
+  using Reply = Text;
+  std::string path;
 };
 
 /// Attached: the segment.
@@ -160,8 +165,8 @@ struct ListModules {
 };
 
 using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
-                             Runtime, Identify, Identity, MakeInputs, MadeInputs, Load, Loaded,
-                             Pass, Passed, Split, SplitDone, ListModules, ModuleTree>;
+                             Runtime, Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load,
+                             Loaded, Pass, Passed, Split, SplitDone, ListModules, ModuleTree>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -17,7 +17,9 @@ set_property(SOURCE system/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
 
 add_executable(shardprof main.cpp)
 target_link_libraries(shardprof PRIVATE shardprof_orchestrator)
-add_dependencies(shardprof shardprof-worker)
+if(SHARDPROF_WORKER)
+  add_dependencies(shardprof shardprof-worker)
+endif()
 
 # The program finds its presets and exporter at ../share/shardprof, as it would when installed.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/shardprof")

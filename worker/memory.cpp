@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "common/proc_file.hpp"
 
@@ -20,6 +21,8 @@ std::uint64_t settled_anonymous_bytes() {
   ::malloc_trim(0);
   return ProcFile(rollup_path).bytes("Anonymous");
 }
+
+void volunteer_for_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
 
 std::uint64_t Footprint::read_bytes() {
   if (!calibrated_) {

@@ -9,6 +9,9 @@ namespace shardprof {
 /// code that is paged in stays out of it, since all the layers of a stage share that.
 std::uint64_t settled_anonymous_bytes();
 
+/// If memory runs out, the kernel should kill this process and not the one that holds the results.
+void volunteer_for_oom_kill();
+
 /// The most memory that this process has held and does not share with others.
 class Footprint {
  public:

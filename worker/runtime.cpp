@@ -11,6 +11,7 @@
 
 #include "common/error.hpp"
 #include "worker/device.hpp"
+#include "worker/memory.hpp"
 
 namespace shardprof {
 
@@ -27,13 +28,25 @@ void prime_runtime() {
   )");
   torch::jit::Module outer("Outer");
   outer.register_module("inner", inner);
-  outer.define("def forward(self, x):\n    return self.inner.forward(x)\n");
+  outer.define(R"(
+    def forward(self, x):
+        return self.inner.forward(x)
+
+    def reshape(self, x):
+        return x.view([-1, x.size(0)])
+  )");
   std::stringstream file;
   outer.save(file);
-  torch::jit::load(file, c10::Device(c10::kCPU));
+  const torch::jit::Module loaded = torch::jit::load(file, c10::Device(c10::kCPU));
+
+  // The compiler builds its tables during the first passes. A view computes nothing, so it needs
+  // no threads.
+  constexpr int passes_to_optimise = 3;
+  for (int i = 0; i < passes_to_optimise; ++i) loaded.get_method("reshape")({at::empty({2})});
 }
 
 void set_up_runtime(const msg::Setup& request) {
+  volunteer_for_oom_kill();
   for (const std::string& path : request.libraries) {
     // Never closed: the operators that it registers must outlive every module.
     if (::dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {

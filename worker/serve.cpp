@@ -14,19 +14,6 @@
 namespace shardprof {
 namespace {
 
-msg::Identity identify(const msg::Identify& request) {
-  msg::Identity identity;
-  Hasher hasher;
-  for (const std::string& path : request.files) {
-    hash_script(path, hasher);
-    if (request.find_dtype && identity.dtype.empty()) {
-      identity.dtype = weights_dtype(load_script(path));
-    }
-  }
-  identity.hash = hasher.hex();
-  return identity;
-}
-
 class Server {
  public:
   explicit Server(Channel channel) : channel_(std::move(channel)) {}
@@ -68,7 +55,15 @@ class Server {
 
   void answer(const msg::DescribeRuntime& request) { channel_.send(describe_runtime(request)); }
 
-  void answer(const msg::Identify& request) { channel_.send(identify(request)); }
+  void answer(const msg::HashFiles& request) {
+    Hasher hasher;
+    for (const std::string& path : request.paths) hash_script(path, hasher);
+    channel_.send(msg::Text{hasher.hex()});
+  }
+
+  void answer(const msg::FindDtype& request) {
+    channel_.send(msg::Text{weights_dtype(load_script(request.path))});
+  }
 
   void answer(const msg::Split& request) { channel_.send(msg::SplitDone{split_model(request)}); }
 
@@ -111,7 +106,13 @@ class Server {
 
 void serve(Channel channel) {
   prime_runtime();
-  Server(std::move(channel)).run();
+  Server server(std::move(channel));
+  try {
+    server.run();
+  } catch (...) {
+    // Before the channel closes, or the orchestrator would kill this process and misname the cause.
+    std::terminate();
+  }
 }
 
 }  // namespace shardprof

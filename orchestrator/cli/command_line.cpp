@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/limits.hpp"
+#include "orchestrator/cli/apply_config.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/system/installation.hpp"
 
@@ -98,6 +99,8 @@ void define(CLI::App& app, ExportCommand& command) {
       ->type_name("FILE");
   add_export_options(app, command.options);
   add_shapes(app, command.options.shapes, "the model");
+  add_count(app, "-b,--batch-size", command.options.batch_size, 1, limits::batch_size,
+            "Batch size to trace at; it matters only if the model bakes it in");
   app.add_option("--text", command.text,
                  "Sentences, one per line, to tokenise into OUTPUT's name with .inputs.npz")
       ->type_name("FILE");
@@ -118,6 +121,16 @@ void define(CLI::App& app, ShowCommand& command) {
   app.add_option("--format", command.format, "How to print it")
       ->check(CLI::IsMember({"table", "json", "csv"}))
       ->capture_default_str();
+}
+
+void define(CLI::App& app, MergeCommand& command) {
+  app.add_option("results", command.parts, "Results files of one model, machine and settings")
+      ->required()
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->type_name("FILE");
+  app.add_option("-o,--output", command.output, "The merged file; one that exists is extended")
+      ->required()
+      ->type_name("FILE");
 }
 
 void define(CLI::App& app, CacheCommand& command) {
@@ -196,6 +209,9 @@ void define(CLI::App& app, ProfileCommand& command) {
   app.add_option("-o,--results-yml", command.results, "Results file; one that exists is extended")
       ->type_name("FILE")
       ->capture_default_str();
+  app.add_option("--config", "YAML file with any of these flags as keys; flags win")
+      ->type_name("FILE")
+      ->configurable(false);
   define_model(app, command);
   define_sweep(app, command);
   define_machine(app, command);
@@ -203,13 +219,14 @@ void define(CLI::App& app, ProfileCommand& command) {
 
 /// Checks the options against each other, and fills in those that follow from others.
 template <typename AnyCommand>
-void finish(const CLI::App& /*app*/, AnyCommand& /*command*/) {}
+void finish(CLI::App& /*app*/, AnyCommand& /*command*/) {}
 
-void finish(const CLI::App& /*app*/, SplitCommand& command) {
+void finish(CLI::App& /*app*/, SplitCommand& command) {
   if (!command.list && command.folder.empty()) throw UsageError("split needs -o DIR, or --list");
 }
 
-void finish(const CLI::App& app, ProfileCommand& command) {
+void finish(CLI::App& app, ProfileCommand& command) {
+  if (app.count("--config") > 0) apply_config(app, app["--config"]->as<std::string>());
   if (command.layer_start > command.layer_end.value_or(limits::layers)) {
     throw UsageError("--layer-start is after --layer-end");
   }
@@ -262,6 +279,7 @@ Command parse_command_line(const Texts& arguments) {
   Command chosen;
   add_command<ProfileCommand>(app, "profile", "Measure each layer's time and memory", chosen);
   add_command<ShowCommand>(app, "show", "Print a results file", chosen);
+  add_command<MergeCommand>(app, "merge", "Join partial results files", chosen);
   add_command<ExportCommand>(app, "export", "Turn a Python model into TorchScript", chosen);
   add_command<SplitCommand>(app, "split", "Cut a TorchScript model into layer files", chosen);
   add_command<CacheCommand>(app, "cache", "List or clear the models that profile has cached",

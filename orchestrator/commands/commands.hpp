@@ -53,6 +53,11 @@ struct ShowCommand {
   std::string format = "table";
 };
 
+struct MergeCommand {
+  std::vector<std::string> parts;
+  std::string output;
+};
+
 struct CacheCommand {
   bool clear = false;
   std::string matching;
@@ -64,12 +69,13 @@ struct PrintCommand {
 };
 
 using Command = std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
-                             CacheCommand>;
+                             MergeCommand, CacheCommand>;
 
 int run(const ExportCommand& command, Console& console);
 int run(const SplitCommand& command, Console& console);
 int run(const ProfileCommand& command, Console& console);
 int run(const ShowCommand& command, Console& console);
+int run(const MergeCommand& command, Console& console);
 int run(const CacheCommand& command, Console& console);
 
 inline int run(const PrintCommand& command, Console& /*console*/) {

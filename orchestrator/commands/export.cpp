@@ -4,6 +4,22 @@
 #include "orchestrator/io/staging_folder.hpp"
 
 namespace shardprof {
+namespace {
+
+/// A name of this process's own in `parent`. Removes those of processes that no longer exist.
+fs::path staging_path(const fs::path& parent) {
+  const std::string prefix = ".shardprof-export-";
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with(prefix) && !fs::exists("/proc/" + name.substr(prefix.size()), ignored)) {
+      fs::remove_all(entry.path(), ignored);
+    }
+  }
+  return parent / (prefix + std::to_string(::getpid()));
+}
+
+}  // namespace
 
 int run(const ExportCommand& command, Console& console) {
   catch_signals();
@@ -13,7 +29,7 @@ int run(const ExportCommand& command, Console& console) {
     throw UsageError("-o names the source itself; give another file");
   }
   // The exporter cannot tidy up when it is killed, so it works in a folder of ours.
-  const StagingFolder staging(output.parent_path() / (".shardprof-" + std::to_string(::getpid())));
+  const StagingFolder staging(staging_path(output.parent_path()));
   std::vector<std::string> flags;
   if (!command.text.empty()) {
     flags = {"--text=" + command.text,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/limits.hpp"
 #include "orchestrator/commands/profile_setup.hpp"
 #include "orchestrator/io/signals.hpp"
 #include "orchestrator/report/results_view.hpp"
@@ -38,27 +39,33 @@ void warn_of_short_layers(const std::vector<Job>& jobs, Console& console) {
       "overstates a range; raise -b, or measure it with --mode range");
 }
 
-/// Saves what the sweep has measured, however it ends.
-template <typename Sweep>
-void run_and_save(const Sweep& sweep, Recorder& recorder, const ProfileCommand& command) {
-  try {
-    sweep();
-  } catch (const Interrupted&) {
-    recorder.save();
-    throw Interrupted(fmt::format(
-        "interrupted; what was measured is in {}. Run the same command again{} to resume",
-        command.results, command.force ? " without --force" : ""));
-  } catch (...) {
-    recorder.save();
-    throw;
+void check_sample_count(const std::vector<Job>& jobs, const ProfileCommand& command,
+                        const Results* earlier) {
+  std::uint64_t samples = 0;
+  for (const Job& job : jobs) {
+    samples += std::uint64_t{job.as_layer && job.as_range ? 2U : 1U} * command.iterations;
   }
-  recorder.save();
+  if (earlier != nullptr && !command.force) {
+    for (const Rows* rows : {&earlier->layer_rows, &earlier->range_rows}) {
+      for (const auto& [range, row] : *rows) samples += row.complete ? row.samples_s.size() : 0;
+    }
+  }
+  if (samples <= limits::samples) return;
+  throw UsageError(fmt::format("{} would hold {} samples, more than the limit of {}; lower -i",
+                               command.results, samples, limits::samples));
 }
 
-}  // namespace
+void warn_of_other_libtorch(const Results& now, const Results* earlier, Console& console) {
+  const std::string& ours = now.system.at("libtorch").scalar;
+  const std::string theirs = earlier != nullptr ? earlier->system.text_or("libtorch", ours) : ours;
+  if (theirs == ours) return;
+  console.warning(
+      fmt::format("the file's rows were measured with LibTorch {}, and this is {}; for "
+                  "comparable times, name another file with -o",
+                  theirs, ours));
+}
 
-int run(const ProfileCommand& command, Console& console) {
-  catch_signals();
+int profile(const ProfileCommand& command, Console& console) {
   ResultsStore store(command.results);
   const auto earlier = [&] { return store.saved() ? &*store.saved() : nullptr; };
   std::function<void()> while_waiting = [] {};
@@ -71,6 +78,8 @@ int run(const ProfileCommand& command, Console& console) {
 
   std::vector<Job> jobs =
       plan_jobs(command.modes, setup.layers, command.force ? nullptr : earlier());
+  check_sample_count(jobs, command, earlier());
+  if (!jobs.empty()) warn_of_other_libtorch(setup.description, earlier(), console);
   const SweepSettings settings = sweep_settings(command);
   Progress progress(jobs, settings, console);
   Recorder recorder(
@@ -81,11 +90,13 @@ int run(const ProfileCommand& command, Console& console) {
       progress, console);
   while_waiting = [&] { recorder.save_if_overdue(); };
   ProcessExecutor executor(spawner, setup.model, setup.device);
-  run_and_save(
-      [&] {
-        run_sweep(jobs, setup.input_layer, std::move(setup.inputs), settings, executor, recorder);
-      },
-      recorder, command);
+  try {
+    run_sweep(jobs, setup.input_layer, std::move(setup.inputs), settings, executor, recorder);
+  } catch (...) {
+    recorder.save();
+    throw;
+  }
+  recorder.save();
 
   console.clear_status();
   if (jobs.empty()) {
@@ -96,6 +107,19 @@ int run(const ProfileCommand& command, Console& console) {
   warn_of_short_layers(jobs, console);
   report_blocked(jobs, console);
   return recorder.failures() == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+int run(const ProfileCommand& command, Console& console) {
+  catch_signals();
+  try {
+    return profile(command, console);
+  } catch (const Interrupted&) {
+    throw Interrupted(fmt::format(
+        "interrupted; all that was measured is in {}. Run the same command again{} to resume",
+        command.results, command.force ? " without --force" : ""));
+  }
 }
 
 }  // namespace shardprof

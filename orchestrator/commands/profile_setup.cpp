@@ -23,12 +23,25 @@ LayerRange chosen_layers(const ProfileCommand& command, const LayerFolder& model
   return layers;
 }
 
-msg::Identity identify(const LayerFolder& model, Spawner& spawner) {
-  msg::Identify request{.find_dtype = model.manifest.dtype.empty()};
-  for (int layer = 1; layer <= model.size(); ++layer) request.files.push_back(model.file(layer));
-  msg::Identity identity = spawner.start()->ask(request);
-  if (!request.find_dtype) identity.dtype = model.manifest.dtype;
-  return identity;
+std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
+  msg::HashFiles request;
+  for (int layer = 1; layer <= model.size(); ++layer) request.paths.push_back(model.file(layer));
+  return spawner.start()->ask(request).text;
+}
+
+/// That of the first layer with floating-point weights; empty if there is none.
+std::string dtype_of_layers(const LayerFolder& model, Spawner& spawner) {
+  std::string dtype = model.manifest.dtype;
+  std::unique_ptr<Worker> worker;
+  for (int layer = 1; dtype.empty() && layer <= model.size(); ++layer) {
+    try {
+      if (!worker) worker = spawner.start();
+      dtype = worker->ask(msg::FindDtype{model.file(layer)}).text;
+    } catch (const WorkerFailure&) {
+      worker.reset();  // the sweep will report this layer, and measure those that it can
+    }
+  }
+  return dtype;
 }
 
 /// A callable is traced on the file's shapes, as nothing else says what it takes.
@@ -68,7 +81,12 @@ std::pair<SharedBundle, int> make_inputs(FirstInputs& first, const ProfileComman
       .model_dtype = dtype,
       .batch_size = command.batch_size.value_or(fixed > 0 ? fixed : default_batch_size)};
   UniqueFd segment;
-  msg::MadeInputs made = spawner.start()->ask(request, -1, &segment);
+  msg::MadeInputs made;
+  try {
+    made = spawner.start()->ask(request, -1, &segment);
+  } catch (const WorkerFailure& failure) {
+    throw Error(fmt::format("layer {} cannot be given its input: {}", first.layer, failure.what()));
+  }
   for (const std::string& note : made.notes) console.warning(note);
   if (made.batch_size != command.batch_size.value_or(made.batch_size)) {
     throw UsageError(fmt::format("-b is {}, but {} holds a batch of {}; leave out -b",
@@ -116,26 +134,32 @@ yaml::Node describe_settings(const ProfileCommand& command, const LayerFolder& m
 ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlier, Spawner& spawner,
                             Console& console) {
   const msg::Runtime runtime = spawner.start()->ask(msg::DescribeRuntime{command.device});
-  const ModelSource source =
+  ModelSource source =
       source_with(command.source, model_inputs_given(command.inputs, command.layer_start, earlier));
   ProfileSetup setup{.model = prepare_layers(source, spawner, console), .device = runtime.device};
+  const std::int64_t fixed = setup.model.manifest.fixed_batch_size;
+  if (fixed > 0 && command.batch_size.value_or(fixed) != fixed && !source.file &&
+      !source.exported.source.ends_with(".pt2")) {
+    source.exported.batch_size = command.batch_size;  // tracing bakes in whichever it is given
+    setup.model = prepare_layers(source, spawner, console);
+  }
   for (const std::string& warning : setup.model.manifest.warnings) console.warning(warning);
   setup.layers = chosen_layers(command, setup.model);
-  const msg::Identity identity = identify(setup.model, spawner);
+  const std::string hash = hash_of_layers(setup.model, spawner);
+  const std::string dtype = dtype_of_layers(setup.model, spawner);
 
   FirstInputs first = choose_first_inputs(command.inputs, setup.layers.first, setup.model, earlier);
   int batch_size = 0;
   std::tie(setup.inputs, batch_size) =
-      make_inputs(first, command, setup.model, identity.dtype, spawner, console);
+      make_inputs(first, command, setup.model, dtype, spawner, console);
   setup.input_layer = first.layer;
-  setup.description = {
-      .model_name = command.model_name,
-      .dtype = identity.dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : identity.dtype,
-      .batch_size = batch_size,
-      .layers = setup.model.size(),
-      .system = describe_machine(),
-      .settings = describe_settings(command, setup.model, runtime, identity.hash),
-      .inputs = {{first.layer, first.inputs}}};
+  setup.description = {.model_name = command.model_name,
+                       .dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype,
+                       .batch_size = batch_size,
+                       .layers = setup.model.size(),
+                       .system = describe_machine(),
+                       .settings = describe_settings(command, setup.model, runtime, hash),
+                       .inputs = {{first.layer, first.inputs}}};
   setup.description.system.set("libtorch", yaml::text(runtime.libtorch));
   setup.description.system.set("shardprof", yaml::text(version()));
   return setup;

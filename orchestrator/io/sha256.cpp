@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "common/error.hpp"
+#include "orchestrator/io/signals.hpp"
 
 namespace shardprof {
 
@@ -19,6 +20,7 @@ std::string sha256_of(const fs::path& path) {
                                                                         EVP_MD_CTX_free);
   check(EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr));
   read_in_pieces(path, [&](std::string_view piece) {
+    throw_if_interrupted();
     check(EVP_DigestUpdate(context.get(), piece.data(), piece.size()));
   });
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};

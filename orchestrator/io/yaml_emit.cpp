@@ -28,6 +28,11 @@ bool needs_no_quotes(const std::string& text) {
 
 void emit_scalar(YAML::Emitter& out, const std::string& scalar, bool plain) {
   if (!plain && !needs_no_quotes(scalar)) out << YAML::DoubleQuoted;
+  // yaml-cpp would leave these as they are, and YAML 1.1 refuses them or takes them for line
+  // breaks.
+  for (const char* awkward : {"\x7F", "\u2028", "\u2029"}) {
+    if (scalar.find(awkward) != std::string::npos) out << YAML::EscapeNonAscii;
+  }
   out << scalar;
 }
 

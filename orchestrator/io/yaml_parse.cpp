@@ -3,6 +3,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <charconv>
 #include <map>
 #include <optional>
 #include <set>
@@ -15,6 +16,14 @@ namespace shardprof::yaml {
 namespace {
 
 using Kind = Node::Kind;
+
+BadValue too_deep(int line) {
+  return {line, fmt::format("nested more than {} deep, which is the limit", limits::yaml_depth)};
+}
+
+BadValue too_many_values(int line) {
+  return {line, fmt::format("more than the limit of {} values", limits::yaml_values)};
+}
 
 /// How much a tree holds.
 struct Extent {
@@ -73,9 +82,7 @@ class TreeBuilder final : public YAML::EventHandler {
   };
 
   void check_depth(std::uint64_t more, const YAML::Mark& mark) const {
-    if (open_.size() + more > limits::yaml_depth) {
-      throw BadValue(mark.line + 1, fmt::format("nested more than {} deep", limits::yaml_depth));
-    }
+    if (open_.size() + more > limits::yaml_depth) throw too_deep(mark.line + 1);
   }
 
   Node counted_copy(const Node& node) {
@@ -101,9 +108,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void add(Node node, YAML::anchor_t anchor) {
-    if (++values_ > limits::yaml_values) {
-      throw BadValue(node.line, fmt::format("more than {} values", limits::yaml_values));
-    }
+    if (++values_ > limits::yaml_values) throw too_many_values(node.line);
     if (anchor != YAML::NullAnchor) anchors_[anchor] = counted_copy(node);
     if (open_.empty()) {
       root = std::move(node);
@@ -136,10 +141,52 @@ class TreeBuilder final : public YAML::EventHandler {
   Extent copied_;
 };
 
+/// yaml-cpp may scan a whole document before it reports any of it, so a rough count comes first.
+/// Brackets within text count too, hence the slack.
+void refuse_if_far_past_limits(const std::string& document) {
+  constexpr std::uint64_t slack = 100;
+  std::uint64_t separators = 0;
+  std::uint64_t depth = 0;
+  for (const char c : document) {
+    if (c == ',' || c == '\n' || c == '[' || c == '{' || c == '?') ++separators;
+    if (c == '[' || c == '{') ++depth;
+    if ((c == ']' || c == '}') && depth > 0) --depth;
+    if (depth > slack * limits::yaml_depth) throw too_deep(0);
+  }
+  if (separators > limits::yaml_values) throw too_many_values(0);
+}
+
+/// JSON escapes a character beyond 16 bits as two halves, which YAML does not know.
+std::string with_yaml_escapes(const std::string& document) {
+  const std::size_t start = document.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+  if (start == std::string::npos || document[start] != '{') return document;
+  const auto unit_at = [&](std::size_t at) {
+    unsigned unit = 0;
+    if (at + 6 <= document.size() && document.compare(at, 2, "\\u") == 0) {
+      std::from_chars(&document[at + 2], &document[at + 6], unit, 16);
+    }
+    return unit;
+  };
+  std::string text;
+  for (std::size_t at = 0; at < document.size();) {
+    if (unit_at(at) >> 10 == 0x36 && unit_at(at + 6) >> 10 == 0x37) {
+      text +=
+          fmt::format("\\U{:08x}", 0x10000 + (unit_at(at) % 1024 << 10) + unit_at(at + 6) % 1024);
+      at += 12;
+    } else {
+      const std::size_t count = document[at] == '\\' ? 2 : 1;
+      text.append(document, at, count);
+      at += count;
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 Node parse(const std::string& document) {
-  std::istringstream stream(document);
+  refuse_if_far_past_limits(document);
+  std::istringstream stream(with_yaml_escapes(document));
   TreeBuilder first;
   TreeBuilder second;
   try {

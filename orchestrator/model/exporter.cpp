@@ -52,6 +52,7 @@ std::vector<std::string> export_flags(const ExportOptions& options) {
   if (options.random_weights) flags.emplace_back("--random-weights");
   if (options.trust_remote_code) flags.emplace_back("--trust-remote-code");
   if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));
+  if (options.batch_size) flags.push_back("--batch-size=" + std::to_string(*options.batch_size));
   if (!options.dtype.empty()) flags.push_back("--dtype=" + options.dtype);
   for (const TensorSpec& spec : options.shapes) flags.push_back("--shape=" + shape_text(spec));
   return flags;

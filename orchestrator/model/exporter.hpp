@@ -15,6 +15,7 @@ struct ExportOptions {
   bool random_weights = false;
   bool trust_remote_code = false;
   std::optional<int> seq_len;
+  std::optional<int> batch_size;  // to trace at
   std::string dtype;
   std::vector<TensorSpec> shapes;
 };

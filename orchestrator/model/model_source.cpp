@@ -13,7 +13,7 @@ namespace {
 CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
   CacheRequest request;
   if (source.file) {
-    request.state = spawner.start()->ask(msg::Identify{{source.file->string()}}).hash;
+    request.state = spawner.start()->ask(msg::HashFiles{{source.file->string()}}).text;
     request.model = fs::canonical(*source.file).string();
   } else {
     request = {.model = canonical_source(source.exported.source),

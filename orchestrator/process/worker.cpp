@@ -11,6 +11,9 @@
 namespace shardprof {
 namespace {
 
+/// For loading LibTorch from a slow disk, which is no part of any step.
+constexpr std::chrono::minutes start_allowance{2};
+
 /// Runs a request to the primed process, and names that process if it is lost.
 template <typename Ask>
 auto of_primed(const Worker& primed, Ask ask) {
@@ -30,7 +33,8 @@ Worker::Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, Patienc
     : channel_(std::move(channel)),
       pid_(pid),
       parent_(std::move(parent)),
-      patience_(std::move(patience)) {}
+      patience_(std::move(patience)),
+      starting_(!parent_) {}
 
 Worker::~Worker() {
   try {
@@ -48,12 +52,14 @@ void Worker::pause() {
 
 Packet Worker::exchange(const msg::Message& request, int attachment) {
   if (ended_) throw WorkerFailure("the worker has ended");
+  Patience patience = patience_;
+  if (std::exchange(starting_, false) && patience.timeout) *patience.timeout += start_allowance;
   std::optional<Packet> reply;
   bool in_time = true;
   try {
     const bool sent = channel_.send(request, attachment);
     if (std::exchange(paused_, false)) ::kill(pid_, SIGCONT);
-    in_time = !sent || wait_readable(channel_.fd(), patience_);
+    in_time = !sent || wait_readable(channel_.fd(), patience);
     if (sent && in_time) reply = channel_.receive();
   } catch (...) {
     end();  // its reply would be taken for that of the next request
@@ -64,7 +70,7 @@ Packet Worker::exchange(const msg::Message& request, int attachment) {
     if (in_time) throw WorkerFailure("the worker " + to_string(state));
     throw WorkerFailure(
         fmt::format("the worker timed out after {:g} s; if it is only slow, raise --timeout",
-                    patience_.timeout->count()));
+                    patience.timeout->count()));
   }
   if (const auto* failed = std::get_if<msg::Failed>(&reply->message)) {
     if (failed->wrong_usage) throw UsageError(failed->cause);

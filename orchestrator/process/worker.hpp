@@ -49,6 +49,7 @@ class Worker {
   int pid_;
   std::shared_ptr<Worker> parent_;
   Patience patience_;
+  bool starting_;
   bool paused_ = false;
   bool ended_ = false;
 };

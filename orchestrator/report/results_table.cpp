@@ -117,10 +117,9 @@ std::string notes(const Results& results, const Style& style) {
         "Not measured: " + join(gaps, ", ", [](LayerRange gap) { return to_string(gap); }) + "\n";
   }
   for (const auto& [range, failure] : results.failures) {
-    const bool has_row = results.layer_rows.contains(range) || results.range_rows.contains(range);
-    text +=
-        fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),
-                    has_row ? ", whose row is from an earlier run" : "", printable(failure.cause));
+    text += fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),
+                        results.has_row(range) ? ", whose row is from an earlier run" : "",
+                        printable(failure.cause));
   }
   return text;
 }

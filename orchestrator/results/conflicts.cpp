@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "common/text.hpp"
 
 namespace shardprof {
@@ -11,10 +9,8 @@ namespace {
 
 /// PipeEdge writes the type of the input, so an integer type for a model that takes token ids.
 bool knows_dtype(const Results& results) {
-  const auto from_pipeedge = [](const auto& entry) { return entry.second.from_pipeedge(); };
-  return results.dtype != "torch.int64" ||
-         !std::ranges::all_of(results.layer_rows, from_pipeedge) ||
-         results.settings.find("model_hash") != nullptr;
+  return !results.dtype.empty() &&
+         (results.dtype != "torch.int64" || results.settings.find("model_hash") != nullptr);
 }
 
 std::string shapes_text(const std::vector<Shape>& shapes) {
@@ -107,7 +103,7 @@ std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std
 }
 
 void adopt_description(Results& results, const Results& other) {
-  if (results.dtype.empty() || !knows_dtype(results)) results.dtype = other.dtype;
+  if (!knows_dtype(results)) results.dtype = other.dtype;
   results.model_name = other.model_name;
   results.batch_size = other.batch_size;
   results.layers = other.layers;

@@ -30,6 +30,8 @@ struct Row {
   std::vector<double> samples_s;
   yaml::Node source;
 
+  /// Greater for a row that has got further.
+  auto progress() const { return std::pair(complete, samples_s.size()); }
   bool from_pipeedge() const { return !weights_bytes && samples_s.empty(); }
 };
 
@@ -64,6 +66,10 @@ struct Results {
   std::map<LayerRange, Failure> failures;
   yaml::Node source;
 
+  bool has_rows() const { return !layer_rows.empty() || !range_rows.empty(); }
+  bool has_row(const LayerRange& range) const {
+    return layer_rows.contains(range) || range_rows.contains(range);
+  }
   const Row* layer_row(int layer) const {
     const auto found = layer_rows.find({layer, layer});
     return found == layer_rows.end() ? nullptr : &found->second;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/limits.hpp"
+#include "common/text.hpp"
 #include "orchestrator/io/document.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
@@ -108,6 +109,23 @@ std::map<int, Inputs> read_inputs(const Node& by_layer, int layers) {
   return inputs;
 }
 
+/// PipeEdge's files have no closing comment. They end in a time of full precision and a line break,
+/// so one that lacks both was cut within that number.
+void check_last_time(const std::string& text, const Rows& rows) {
+  constexpr std::size_t full_precision = 12;
+  const std::string last_line = text.substr(text.find_last_of("\r\n") + 1);
+  if (rows.empty() || !trim(last_line).starts_with("time:")) return;
+  const auto is_precise = [](const Rows::value_type& entry) {
+    return entry.second.source.at("time").scalar.size() >= full_precision;
+  };
+  const Row& last = rows.rbegin()->second;
+  if (last.from_pipeedge() && !is_precise(*rows.rbegin()) &&
+      (last.time_s == 0 || std::ranges::any_of(rows, is_precise))) {
+    throw yaml::BadValue(last.source.at("time").line,
+                         "the file is damaged: it ends within a number. Delete its last row");
+  }
+}
+
 Node read_map(const Node& node) {
   Node copy = yaml::map();
   copy.items = node.as_map();
@@ -130,6 +148,7 @@ Results parse_results(const std::string& text) {
   results.inputs = read_inputs(results.settings.section("inputs"), results.layers);
   results.settings.erase("inputs");
   results.layer_rows = read_rows(root.section("profile_data"), results.layers, read_layer);
+  check_last_time(text, results.layer_rows);
   results.range_rows = read_rows(root.section("ranges"), results.layers, read_range);
   for (const Node& node : root.section("failures").as_list()) {
     results.failures[read_range(node, results.layers)] = {node.at("cause").as_text(), node};

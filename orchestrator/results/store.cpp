@@ -13,18 +13,11 @@ void lay_over(Rows& rows, const Rows& own, bool replace) {
     const auto [place, is_new] = rows.emplace(range, row);
     Row& theirs = place->second;
     // Another run may have got further with the same layer.
-    if (is_new || (!replace && std::pair(theirs.complete, theirs.samples_s.size()) >
-                                   std::pair(row.complete, row.samples_s.size()))) {
-      continue;
-    }
+    if (is_new || (!replace && theirs.progress() > row.progress())) continue;
     yaml::Node unknown_keys = std::move(theirs.source);
     theirs = row;
     theirs.source = std::move(unknown_keys);
   }
-}
-
-bool has_rows(const Results& results) {
-  return !results.layer_rows.empty() || !results.range_rows.empty();
 }
 
 /// A failed range has no row, but a failure never costs one that an earlier run finished.
@@ -81,12 +74,10 @@ Results ResultsStore::merged() const {
   // Inputs that led to no row, say for a mistyped shape, must not bar the run that corrects them.
   const std::map<int, Inputs> recorded_inputs = merged.inputs;
   adopt_description(merged, own_);
-  if (!has_rows(own_)) merged.inputs = recorded_inputs;
+  if (!own_.has_rows()) merged.inputs = recorded_inputs;
   lay_over(merged.layer_rows, own_.layer_rows, replace_);
   lay_over(merged.range_rows, own_.range_rows, replace_);
-  std::erase_if(merged.failures, [&](const auto& failure) {
-    return own_.layer_rows.contains(failure.first) || own_.range_rows.contains(failure.first);
-  });
+  std::erase_if(merged.failures, [&](const auto& failure) { return own_.has_row(failure.first); });
   for (const auto& [range, failure] : own_.failures) add_failure(merged, range, failure);
   return merged;
 }
@@ -103,7 +94,7 @@ void ResultsStore::read_if_changed() {
 bool ResultsStore::fits_saved() const {
   if (!saved_) return false;
   const std::vector<Conflict> conflicts = find_conflicts(*saved_, own_);
-  if (conflicts.empty() || !has_rows(*saved_)) return conflicts.empty();
+  if (conflicts.empty() || !saved_->has_rows()) return conflicts.empty();
   throw Error("cannot add to " + name_ + ", which holds other measurements (" +
               describe_conflicts(conflicts, "the file", "this run") +
               "); name another file with -o, or delete this one");

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from shardprof_export import openmp
 from shardprof_export.errors import ExportError, describe, require
 
 
@@ -30,6 +31,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("-o", "--output", type=Path, required=True, help="the file to write")
     add("--random-weights", action="store_true", help="seeded; downloads no weights")
     add("--seq-len", type=int, metavar="N", help="tokens a sample, for text models")
+    add("--batch-size", type=int, metavar="N", help="to trace at, for a model that bakes it in")
     add("--dtype", choices=("float32", "float16", "bfloat16"), help="of weights and inputs")
     add("--trust-remote-code", action="store_true", help="run code that comes with the model")
     add("--shape", action="append", default=[], help="of one input, without the batch")
@@ -57,6 +59,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _run(args: argparse.Namespace) -> None:
+    openmp.unregister()
     require("numpy", "torch")
     # Imported late, so that a missing package is a message and not a traceback.
     from shardprof_export import export  # noqa: PLC0415

@@ -10,18 +10,16 @@ from shardprof_export import outputs, trace
 from shardprof_export.errors import ExportError, describe, warn
 from shardprof_export.model import SEED, Model
 
-_OTHER_BATCH_SIZE = trace.BATCH_SIZE + 1
-
 # Shares of an output's largest value. Libraries choose other kernels under a tracer, which round
 # differently; a wrong trace is off by far more.
 _TOLERANCE = 1e-3
 _HALF_TOLERANCE = 5e-2
 
 
-def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
-    """The model as TorchScript, and the batch size if it takes only one."""
-    script, size, failure = _first_that_runs(model)
-    if not failure and model.batch_size is None and _agree(model, script, _OTHER_BATCH_SIZE):
+def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, int | None]:
+    """The model traced at that batch size, and the batch size if it takes only one."""
+    script, size, failure = _first_that_runs(model, batch_size)
+    if not failure and model.batch_size is None and _agree(model, script, size + 1):
         return script, None
     if not _agree(model, script, size):
         if _agree(model, model.run, size):
@@ -31,7 +29,7 @@ def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
                 "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
             )
         warn(f"{model.name} gives another output on every call, so its trace cannot be checked")
-        if not failure and model.batch_size is None and _runs(model, script, _OTHER_BATCH_SIZE):
+        if not failure and model.batch_size is None and _runs(model, script, size + 1):
             return script, None
     if failure:
         warn(
@@ -41,17 +39,17 @@ def to_script(model: Model) -> tuple[torch.jit.ScriptModule, int | None]:
     elif model.batch_size is None:
         warn(
             f"the batch size {size} is baked into {model.name}, so the export takes no other; "
-            "to free it, use x.shape[0] in place of len(x), int(...), a fixed number or a loop "
-            "over the samples"
+            "choose it with -b, or to free it, use x.shape[0] in place of len(x), int(...), a "
+            "fixed number or a loop over the samples"
         )
     return script, size
 
 
-def _first_that_runs(model: Model) -> tuple[torch.jit.ScriptModule, int, str]:
+def _first_that_runs(model: Model, wanted: int) -> tuple[torch.jit.ScriptModule, int, str]:
     """The model as TorchScript, a batch size that it takes, and why a larger one failed, if so."""
     failure = ""
     # Some models are written for one sample at a time.
-    for size in (model.batch_size,) if model.batch_size else (trace.BATCH_SIZE, 1):
+    for size in (model.batch_size,) if model.batch_size else (wanted, 1):
         try:
             if not isinstance(model.module, torch.jit.ScriptModule):
                 return trace.trace(model, size), size, failure
@@ -62,7 +60,7 @@ def _first_that_runs(model: Model) -> tuple[torch.jit.ScriptModule, int, str]:
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
             failure = failure or describe(error)
     inputs = " and ".join(map(str, model.inputs))
-    if _runs(model, model.run, model.batch_size or trace.BATCH_SIZE):
+    if _runs(model, model.run, model.batch_size or wanted):
         raise ExportError(
             f"{model.name} runs but cannot be traced ({failure}); give a function that returns "
             "torch.jit.script(model), or a part of the model as SOURCE#MODULE"

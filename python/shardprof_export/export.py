@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from shardprof_export import archive, convert, dependencies, quiet, sources
+from shardprof_export import archive, convert, dependencies, quiet, sources, trace
 from shardprof_export.errors import ExportError, require
 from shardprof_export.model import Model
 from shardprof_export.options import Options, Shape
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
         else:
             model = sources.load(args.source, options)
         arrays = _tokenise(model, sentences, options) if sentences else {}
-        script, batch_size = convert.to_script(model)
+        script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
         archive.save(script, replace(model, batch_size=batch_size).metadata(), args.output)
 
     if arrays:

@@ -1,12 +1,13 @@
 """How `profile` runs layers: processes, order, modes and what a row holds."""
 
 import statistics
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
-from support.layers import Probe, probes
+from support.layers import Gate, Probe, probes
 
 
 @pytest.mark.parametrize("spawn", ["fork", "exec"])
@@ -22,6 +23,17 @@ def test_each_range_runs_in_a_process_of_its_own(probed, spawn):
     (parent,) = {seen["parent"] for seen in probed.passes()}
     assert process.pid not in layers_of
     assert (parent == process.pid) == (spawn == "exec")
+
+
+def test_idle_workers_are_stopped_and_the_primed_process_has_no_threads(probed):
+    gate = Gate(probed, call=1)
+    probed.save_layers(Probe(probed.log, 1), gate)
+    process = probed.start_profile("-s", 4)
+    with gate.held():
+        (idle,) = probed.passes()
+        assert "State:\tT" in Path(f"/proc/{idle['pid']}/status").read_text()
+        assert "Threads:\t1\n" in Path(f"/proc/{idle['parent']}/status").read_text()
+    probed.finish(process)
 
 
 def test_passes_are_interleaved_without_autograd_on_the_threads_asked_for(probed):

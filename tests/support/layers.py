@@ -1,5 +1,8 @@
 """Tiny layers built on the probe operators."""
 
+import os
+from pathlib import Path
+
 import torch
 from torch import nn
 
@@ -26,6 +29,25 @@ class Fault(nn.Module):
 
     def forward(self, x):
         return torch.ops.probe.fault(x, self.what, self.call)
+
+
+class Gate(nn.Module):
+    """Holds one pass of each process for as long as the test is inside `held`."""
+
+    def __init__(self, product, call, name="gate"):
+        super().__init__()
+        self.fifo = str(product.folder / name)
+        self.call = call
+        os.mkfifo(self.fifo)
+
+    def forward(self, x):
+        return torch.ops.probe.gate(x, self.fifo, self.call)
+
+    def held(self):
+        """Waits for the pass to arrive. No later one is held."""
+        file = Path(self.fifo).open("w")  # noqa: SIM115
+        Path(self.fifo).unlink()
+        return file
 
 
 def probes(product, count):

@@ -17,10 +17,11 @@ namespace {
 at::Tensor record(const at::Tensor& x, const std::string& log, std::int64_t tag) {
   std::ofstream file(log, std::ios::app);
   file.precision(17);
-  file << R"({"tag": )" << tag << R"(, "pid": )" << ::getpid() << R"(, "parent": )" << ::getppid()
-       << R"(, "grad": )" << c10::GradMode::is_enabled() << R"(, "threads": )"
-       << at::get_num_threads() << R"(, "contiguous": )" << x.is_contiguous() << R"(, "sum": )"
-       << x.to(at::kDouble).sum().item<double>() << "}\n";
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  file << R"({"tag": )" << tag << R"(, "time": )" << now.count() << R"(, "pid": )" << ::getpid()
+       << R"(, "parent": )" << ::getppid() << R"(, "grad": )" << c10::GradMode::is_enabled()
+       << R"(, "threads": )" << at::get_num_threads() << R"(, "contiguous": )" << x.is_contiguous()
+       << R"(, "sum": )" << x.to(at::kDouble).sum().item<double>() << "}\n";
   return x;
 }
 
@@ -36,7 +37,10 @@ at::Tensor fault(const at::Tensor& x, const std::string& what, std::int64_t call
     std::thread([] { TORCH_CHECK(false, "the probe was told to throw"); }).join();
   }
   if (what == "kill parent") ::kill(::getppid(), SIGKILL);
-  if (what == "stop parent") return ::kill(::getppid(), SIGSTOP), x;
+  if (what == "stop parent") {
+    ::kill(::getppid(), SIGSTOP);
+    return x;
+  }
   for (;;) ::pause();
 }
 
@@ -47,10 +51,16 @@ at::Tensor gate(const at::Tensor& x, const std::string& fifo, std::int64_t call)
   return x;
 }
 
+at::Tensor nap(const at::Tensor& x, double seconds) {
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  return x;
+}
+
 }  // namespace
 
 TORCH_LIBRARY(probe, library) {
   library.def("record", record);
   library.def("fault", fault);
   library.def("gate", gate);
+  library.def("nap", nap);
 }

@@ -1,8 +1,10 @@
 """Runs shardprof as a user would."""
 
+import contextlib
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SHARDPROF_PROGRAM", ROOT / "build/bin/shardprof"))
 PROBE_LIBRARY = str(ROOT / "build/tests/libprobe_ops.so")
+FIXTURES = ROOT / "tests/fixtures"
 HANG_S = 600  # only turns a hang into a failure
 
 
@@ -21,6 +24,13 @@ def pipeedge_file(name):
     if not path.exists():
         pytest.skip(f"PipeEdge's {name} is not beside the checkout")
     return path
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + HANG_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def read_yaml(path):
@@ -43,6 +53,7 @@ class Product:
         self.results_path = folder / "results.yml"
         self.log = str(folder / "probe.jsonl")
         self.profile_flags = []
+        self.wrapper = []  # a command that runs the program
         # The hub's cache would otherwise move with XDG_CACHE_HOME.
         hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
         self.env = {"HF_HOME": str(hub), **os.environ, "XDG_CACHE_HOME": str(folder / "cache")}
@@ -50,7 +61,7 @@ class Product:
 
     def start(self, *arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [PROGRAM, *map(str, arguments)]
+        command = [*self.wrapper, PROGRAM, *map(str, arguments)]
         process = subprocess.Popen(
             command, cwd=self.folder, env=self.env, encoding="utf-8", **options
         )
@@ -99,9 +110,25 @@ class Product:
     def ranges(self):
         return {(row["layer_start"], row["layer_end"]): row for row in self.results()["ranges"]}
 
+    def samples(self):
+        """By layer; none before the first save."""
+        rows = self.rows() if self.results_path.exists() else {}
+        return {layer: row["timing"]["samples"] for layer, row in rows.items()}
+
+    def processes(self):
+        """The ids of the live processes that come from this product, known by their environment."""
+        mark = f"XDG_CACHE_HOME={self.env['XDG_CACHE_HOME']}\0".encode()
+        found = []
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if mark in environment.read_bytes():
+                    found.append(int(environment.parent.name))
+        return found
+
     def passes(self):
         """What `Probe` layers have recorded, in order."""
-        return [json.loads(line) for line in Path(self.log).read_text().splitlines()]
+        log = Path(self.log)
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
 
 def error_line(finished):

@@ -26,6 +26,11 @@ TEST(Yaml, WhatIsReadIsWrittenWithTheSameTypes) {
   EXPECT_EQ(emit(parse(document)), document);
 }
 
+TEST(Yaml, JsonsEscapesOfLongCharactersAreRead) {
+  EXPECT_EQ(parse(R"({"a": "\ud83d\ude00 \\ud83d\\ude00"})").at("a").as_text(),
+            "\U0001F600 \\ud83d\\ude00");
+}
+
 TEST(Yaml, AliasesAreExpanded) {
   EXPECT_EQ(emit(parse("a: &x [1, 2]\nb: *x\n")), "a: [1, 2]\nb: [1, 2]\n");
 }

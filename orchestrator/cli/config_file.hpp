@@ -1,0 +1,23 @@
+// `--config FILE.yml`: flags as keys, such as `batch_size: 4` for `--batch-size 4`.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace shardprof {
+
+/// What a flag takes.
+enum class FlagKind { on_or_off, one_value, values, shapes };
+
+struct ConfigEntry {
+  std::string flag;                 // without its dashes
+  std::vector<std::string> values;  // as they would be typed; "true" or "false" for `on_or_off`
+  int line = 0;
+};
+
+/// Throws `BadValue`, which for an unknown key suggests the nearest of `flags`.
+std::vector<ConfigEntry> parse_config(const std::string& text,
+                                      const std::map<std::string, FlagKind>& flags);
+
+}  // namespace shardprof

@@ -1,0 +1,13 @@
+#include "orchestrator/cli/config_file.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+void shardprof::check(const std::string& input) {
+  static const std::map<std::string, FlagKind> flags{{"random-weights", FlagKind::on_or_off},
+                                                     {"model-name", FlagKind::one_value},
+                                                     {"mode", FlagKind::values},
+                                                     {"shape-input", FlagKind::shapes}};
+  for (const ConfigEntry& entry : parse_config(input, flags)) {
+    const FlagKind kind = flags.at(entry.flag);
+    require(kind == FlagKind::values || kind == FlagKind::shapes || entry.values.size() == 1);
+  }
+}

@@ -1,0 +1,7 @@
+#include "orchestrator/model/manifest_file.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+void shardprof::check(const std::string& input) {
+  require_stable(manifest_text(parse_manifest(input)),
+                 [](const std::string& text) { return manifest_text(parse_manifest(text)); });
+}

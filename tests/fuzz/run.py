@@ -1,0 +1,64 @@
+"""Runs each fuzzer for a while: run.py BUILD_FOLDER SECONDS JOBS."""
+
+import io
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def saved(save, *arrays):
+    file = io.BytesIO()
+    save(file, *arrays)
+    return file.getvalue()
+
+
+def seeds():
+    grid = np.arange(6).reshape(2, 3)
+    return {
+        "results": [path.read_bytes() for path in FIXTURES.glob("results-*")],
+        "manifest": [path.read_bytes() for path in FIXTURES.glob("manifest-*")],
+        "config": [
+            b"model_name: &a ~/m\nmode: [*a, b]\nrandom_weights: yes\nshape_input: [[3, 4], 5x6]\n",
+            b'{"model-name": "\\ud83d\\ude00", "shape_input": [3, 4]}',
+        ],
+        "typed": [b"01.5 GiB", b"1(3, 224x224):int64"],
+        "arrays": [
+            saved(np.save, grid.astype(">c8", order="F")),
+            saved(np.savez, grid, grid > 1),
+            saved(np.savez_compressed, grid),
+        ],
+        # CBOR: each kind of message, with fields of several types to mutate.
+        "messages": [
+            bytes([0x82, kind]) + fields
+            for kind in range(24)
+            for fields in (
+                b"\x84\x01\x02\x81\x83\x61a\x81\x02\x03\x80",
+                b"\x86\x61a\x61b\x80\x80\x60\x60",
+            )
+        ],
+    }
+
+
+def fuzz(build, seconds, name, examples):
+    corpus = build / "corpus" / name
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, example in enumerate(examples):
+        (corpus / f"seed-{number}").write_bytes(example)
+    command = [build / "bin" / f"fuzz_{name}", corpus, f"-max_total_time={seconds}", "-timeout=10"]
+    command += ["-max_len=8192", f"-artifact_prefix={build}/{name}-"]
+    finished = subprocess.run(command, capture_output=True, errors="replace", check=False)
+    lines = finished.stderr.splitlines()
+    print(f"{name}:", "\n".join(lines[-1 if finished.returncode == 0 else -60 :]), flush=True)
+    return finished.returncode == 0
+
+
+if __name__ == "__main__":
+    build, seconds, jobs = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+    with ThreadPoolExecutor(jobs) as pool:
+        passed = list(pool.map(lambda target: fuzz(build, seconds, *target), seeds().items()))
+    sys.exit(0 if all(passed) else 1)

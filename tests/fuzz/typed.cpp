@@ -1,0 +1,14 @@
+// Shapes and sizes, as typed on the command line. The first byte picks which.
+#include "orchestrator/io/numbers.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+void shardprof::check(const std::string& input) {
+  if (input.empty()) return;
+  const std::string text = input.substr(1);
+  if (input[0] % 2 == 0) {
+    require(parse_size(text) >= 1);
+  } else {
+    require_stable(shape_text(parse_shape(text)),
+                   [](const std::string& shape) { return shape_text(parse_shape(shape)); });
+  }
+}

@@ -1,0 +1,127 @@
+#include "orchestrator/results/results_file.hpp"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+
+#include "orchestrator/io/document.hpp"
+#include "orchestrator/model/manifest_file.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+namespace {
+
+std::string text_of(const Results& results) { return write_document(results_to_yaml(results)); }
+std::string rewrite_results(const std::string& text) { return text_of(parse_results(text)); }
+std::string rewrite_manifest(const std::string& text) {
+  return manifest_text(parse_manifest(text));
+}
+
+struct Fixture {
+  const char* name;
+  std::string (*rewrite)(const std::string&);
+};
+const std::array<Fixture, 2> fixtures{{{FIXTURES "/results-v1.yml", rewrite_results},
+                                       {FIXTURES "/manifest-v1.yml", rewrite_manifest}}};
+
+TEST(Fixtures, OpenWhole) {
+  for (const auto& [name, rewrite] : fixtures) EXPECT_EQ(rewrite(read_file(name)), read_file(name));
+}
+
+TEST(Fixtures, CutAtAnyByteAreRefusedOrReadWhole) {
+  for (const auto& [name, rewrite] : fixtures) {
+    const std::string whole = read_file(name);
+    for (std::size_t size = 0; size < whole.size(); ++size) {
+      try {
+        EXPECT_EQ(rewrite(whole.substr(0, size)), whole) << size;
+      } catch (const yaml::BadValue& error) {
+        EXPECT_THAT(error.what(), testing::HasSubstr("damaged")) << size;
+      }
+    }
+  }
+}
+
+class RandomResults {
+ public:
+  explicit RandomResults(unsigned seed) : random_(seed) {}
+
+  Results make() {
+    Results results{.model_name = text(), .dtype = text(), .batch_size = 1 + below(9), .layers = 6};
+    results.source.set("note " + text(), yaml::text(text()));
+    for (int layer = 1; layer <= results.layers; ++layer) {
+      if (below(3) > 0) results.layer_rows[{layer, layer}] = row();
+      if (below(3) == 0) results.range_rows[{1 + below(layer), layer}] = row();
+      if (below(6) == 0) results.failures[{layer, layer}] = {text()};
+    }
+    return results;
+  }
+
+ private:
+  int below(int limit) { return static_cast<int>(random_() % limit); }
+
+  double quantity() { return std::ldexp(static_cast<double>(random_()), below(120) - 90); }
+
+  std::string text() {
+    static const std::vector<std::string> parts{
+        "yes", "1.0", ": ", " #", "\n",     "\"",     "'",    "\\", "~", "null", "- ",  " ",
+        "\t",  "[",   "}",  "&a", "*a",     "!",      "%",    "|",  ">", "\r",   "---", "\x7F",
+        "层",  "é",   "😀", "e5", "\u2028", "\u0085", "\x01", "<<", "=", ",",    "?",   "0x1"};
+    std::string text;
+    for (int count = below(5); count > 0; --count) text += parts[random_() % parts.size()];
+    return text;
+  }
+
+  std::vector<Shape> shapes() {
+    std::vector<Shape> shapes(below(3));
+    for (Shape& shape : shapes)
+      std::generate_n(std::back_inserter(shape), below(4), std::ref(random_));
+    return shapes;
+  }
+
+  Row row() {
+    Row row{.name = text(),
+            .shape_in = shapes(),
+            .shape_out = shapes(),
+            .memory_mb = quantity(),
+            .complete = below(2) == 0,
+            .weights_bytes = std::uint64_t{random_()} << below(30),
+            .shared_weights = {{text(), random_()}},
+            .bytes_in = random_(),
+            .bytes_out = random_()};
+    for (int count = 1 + below(5); count > 0; --count) row.samples_s.push_back(quantity());
+    row.time_s = summarise(row.samples_s).p50;
+    return row;
+  }
+
+  std::mt19937 random_;
+};
+
+auto fields_of(const Rows& rows) {
+  const auto of_row = [](const LayerRange& range, const Row& row) {
+    return std::tuple(range, row.name, row.shape_in, row.shape_out, row.memory_mb, row.time_s,
+                      row.complete, row.weights_bytes, row.shared_weights, row.bytes_in,
+                      row.bytes_out, row.samples_s);
+  };
+  std::vector<decltype(of_row({}, {}))> fields;
+  for (const auto& [range, row] : rows) fields.push_back(of_row(range, row));
+  return fields;
+}
+
+TEST(ResultsFile, AnyResultsComeBackExactlyAsTheyWereWritten) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    const Results written = RandomResults(seed).make();
+    const std::string text = text_of(written);
+    SCOPED_TRACE(text);
+    const Results read = parse_results(text);
+    ASSERT_EQ(read.model_name, written.model_name);
+    ASSERT_EQ(read.dtype, written.dtype);
+    ASSERT_EQ(fields_of(read.layer_rows), fields_of(written.layer_rows));
+    ASSERT_EQ(fields_of(read.range_rows), fields_of(written.range_rows));
+    ASSERT_EQ(read.source.at(written.source.items[0].key).scalar, written.source.items[0].scalar);
+    ASSERT_EQ(text_of(read), text);
+  }
+}
+
+}  // namespace
+}  // namespace shardprof
