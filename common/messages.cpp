@@ -17,6 +17,10 @@ constexpr bool is_a = false;
 template <template <typename...> typename Template, typename... Arguments>
 constexpr bool is_a<Template<Arguments...>, Template> = true;
 
+Error damaged(const std::string& how) {
+  return Error{"a message from the other process is damaged: " + how};
+}
+
 template <typename T>
 json pack(const T& value) {
   json tree = json::array();
@@ -48,6 +52,8 @@ void unpack(const json& tree, T& value) {
     boost::pfr::for_each_field(value,
                                [&](auto& field, std::size_t i) { unpack(tree.at(i), field); });
   } else {
+    // The library would cast a float to an integer, whatever its size.
+    if (tree.is_number_float() && !std::is_floating_point_v<T>) throw damaged("a misplaced float");
     tree.get_to(value);
   }
 }
@@ -64,14 +70,15 @@ Message decode(std::span<const std::byte> bytes) {
   try {
     const auto* first = reinterpret_cast<const std::uint8_t*>(bytes.data());
     const json tree = json::from_cbor(first, first + bytes.size());
-    const auto kind = tree.at(0).get<std::size_t>();
-    if (kind >= kinds) throw Error("a message from the other process is of an unknown kind");
+    std::size_t kind = 0;
+    unpack(tree.at(0), kind);
+    if (kind >= kinds) throw damaged("an unknown kind");
     Message message;
     boost::mp11::mp_with_index<kinds>(
         kind, [&](auto index) { unpack(tree.at(1), message.emplace<decltype(index)::value>()); });
     return message;
   } catch (const json::exception& error) {
-    throw Error(std::string("a message from the other process is damaged: ") + error.what());
+    throw damaged(error.what());
   }
 }
 

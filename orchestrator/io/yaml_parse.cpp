@@ -3,7 +3,6 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
-#include <charconv>
 #include <map>
 #include <optional>
 #include <set>
@@ -11,6 +10,7 @@
 
 #include "common/limits.hpp"
 #include "orchestrator/io/yaml.hpp"
+#include "orchestrator/io/yaml_dialects.hpp"
 
 namespace shardprof::yaml {
 namespace {
@@ -148,7 +148,7 @@ void refuse_if_far_past_limits(const std::string& document) {
   std::uint64_t separators = 0;
   std::uint64_t depth = 0;
   for (const char c : document) {
-    if (c == ',' || c == '\n' || c == '[' || c == '{' || c == '?') ++separators;
+    if (c == ',' || c == '\n' || c == '[' || c == '{' || c == '?' || c == ':') ++separators;
     if (c == '[' || c == '{') ++depth;
     if ((c == ']' || c == '}') && depth > 0) --depth;
     if (depth > slack * limits::yaml_depth) throw too_deep(0);
@@ -156,37 +156,26 @@ void refuse_if_far_past_limits(const std::string& document) {
   if (separators > limits::yaml_values) throw too_many_values(0);
 }
 
-/// JSON escapes a character beyond 16 bits as two halves, which YAML does not know.
-std::string with_yaml_escapes(const std::string& document) {
-  const std::size_t start = document.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-  if (start == std::string::npos || document[start] != '{') return document;
-  const auto unit_at = [&](std::size_t at) {
-    unsigned unit = 0;
-    if (at + 6 <= document.size() && document.compare(at, 2, "\\u") == 0) {
-      std::from_chars(&document[at + 2], &document[at + 6], unit, 16);
-    }
-    return unit;
-  };
-  std::string text;
-  for (std::size_t at = 0; at < document.size();) {
-    if (unit_at(at) >> 10 == 0x36 && unit_at(at + 6) >> 10 == 0x37) {
-      text +=
-          fmt::format("\\U{:08x}", 0x10000 + (unit_at(at) % 1024 << 10) + unit_at(at + 6) % 1024);
-      at += 12;
-    } else {
-      const std::size_t count = document[at] == '\\' ? 2 : 1;
-      text.append(document, at, count);
-      at += count;
-    }
+/// The parser's own words rarely name a cause, least of all one that cannot be seen.
+BadValue syntax_error(const YAML::Exception& error, const std::string& document) {
+  std::istringstream stream(document);
+  std::string line;
+  std::string hint;
+  for (int number = 0; number <= error.mark.line && std::getline(stream, line); ++number) {
+    if (number + 1 < error.mark.line) continue;  // a fault often shows only on the next line
+    if (line.starts_with('\t')) hint = "; indent with spaces, not tabs";
+    if (line.find(":\u00A0") != std::string::npos) hint = "; a no-break space follows a colon";
+    if (line.starts_with("```")) hint = "; remove the ``` lines";
   }
-  return text;
+  return {error.mark.line + 1, "not valid YAML: " + error.msg + hint};
 }
 
 }  // namespace
 
 Node parse(const std::string& document) {
   refuse_if_far_past_limits(document);
-  std::istringstream stream(with_yaml_escapes(document));
+  const std::string text = for_yaml_cpp(document);
+  std::istringstream stream(text);
   TreeBuilder first;
   TreeBuilder second;
   try {
@@ -194,7 +183,7 @@ Node parse(const std::string& document) {
     parser.HandleNextDocument(first);
     parser.HandleNextDocument(second);
   } catch (const YAML::Exception& error) {
-    throw BadValue(error.mark.line + 1, "not valid YAML: " + error.msg);
+    throw syntax_error(error, text);
   }
   if (second.root.kind != Kind::null) {
     throw BadValue(second.root.line, "a second document starts here; a file holds one");

@@ -2,12 +2,21 @@
 
 #include <cstdlib>
 
+#include "common/error.hpp"
+
 namespace shardprof {
 namespace {
 
 fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
-fs::path share_folder() { return program_folder().parent_path() / "share" / "shardprof"; }
+fs::path share_folder() {
+  fs::path folder = program_folder().parent_path() / "share" / "shardprof";
+  if (!fs::exists(folder)) {
+    throw Error("exporting needs the folder " + folder.string() +
+                "; copy it along with the programs");
+  }
+  return folder;
+}
 
 }  // namespace
 

@@ -13,6 +13,7 @@ RESULTS = (FIXTURES / "results-v1.yml").read_text()
 
 SAVED_AS = {
     "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "comments": lambda text: "# mine\n" + text.replace("\n", "  # why\n"),
     "sorted keys": lambda text: yaml.safe_dump(yaml.safe_load(text)),
     "quoted numbers": lambda text: re.sub(

@@ -41,6 +41,13 @@ TEST(Messages, EveryTruncationIsRefused) {
   }
 }
 
+TEST(Messages, AFloatInPlaceOfAnIntegerIsRefused) {
+  Bytes bytes = msg::encode(msg::Forked{7});
+  bytes.pop_back();
+  bytes.insert(bytes.end(), {0xFA, 0x7F, 0x00, 0x00, 0x00});  // CBOR for 1.7e38
+  EXPECT_THROW(msg::decode(std::as_bytes(std::span(bytes))), Error);
+}
+
 TEST(Segment, AWriteToACopyStaysInIt) {
   const Segment segment = segment_of(10, std::byte{1});
   const Mapping copy = segment.map_copy_on_write();

@@ -1,6 +1,7 @@
 """Runs each fuzzer for a while: run.py BUILD_FOLDER SECONDS JOBS."""
 
 import io
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +53,7 @@ def fuzz(build, seconds, name, examples):
     command = [build / "bin" / f"fuzz_{name}", corpus, f"-max_total_time={seconds}", "-timeout=10"]
     command += ["-max_len=8192", f"-artifact_prefix={build}/{name}-"]
     finished = subprocess.run(command, capture_output=True, errors="replace", check=False)
-    lines = finished.stderr.splitlines()
+    lines = [line for line in finished.stderr.splitlines() if not re.match(r"#\d|\tNEW", line)]
     print(f"{name}:", "\n".join(lines[-1 if finished.returncode == 0 else -60 :]), flush=True)
     return finished.returncode == 0
 

@@ -43,6 +43,7 @@ TEST(Yaml, ErrorsNameTheLineAndTheKey) {
               is_refused_with("line 3: memory must be a finite number"));
   EXPECT_THAT([&] { root.at("b").as_quantity(); }, is_refused_with("not negative"));
   EXPECT_THAT([] { parse("a: 1\na: 2\n"); }, is_refused_with("line 2: the key a is given twice"));
+  EXPECT_THAT([] { parse("a:\n\tb: 2\n"); }, is_refused_with("not tabs"));
   EXPECT_THAT([] { parse("a: 1\n---\nb: 2\n"); }, is_refused_with("second document"));
 }
 
