@@ -46,6 +46,12 @@ bool holds_tensors(const c10::IValue& value) {
   return std::ranges::any_of(value.toObjectRef().slots(), holds_tensors);
 }
 
+bool is_no_grad(const jit::Value* context) {
+  const c10::ClassTypePtr type = context->type()->cast<c10::ClassType>();
+  return type && type->name()->name() == "no_grad" &&
+         type->name()->prefix().starts_with("__torch__.torch.autograd");
+}
+
 bool calls_a_module(jit::Block* block) {
   bool found = false;
   for_each_node(block, [&](const jit::Node* node) {
@@ -289,6 +295,11 @@ class Inliner {
       }
       case prim::Loop:
         return unroll(node, inputs, scope);
+      case prim::Enter:
+      case prim::Exit:
+        // It could not span a cut, and changes no value. A trace forgets it too.
+        if (!is_no_grad(inputs[0])) return std::nullopt;
+        return Values(node->outputs().size(), graph().insertConstant(c10::IValue()));
       default:
         return fold(node, inputs, graph(),
                     [&](const jit::Value* value) { return value_of(value); });
@@ -308,6 +319,8 @@ class Inliner {
   Values copy(jit::Node* source, Scope& scope) {
     const auto lookup = [&](const jit::Value* value) { return scope.at(value); };
     jit::Node* node = graph().insertNode(graph().createClone(source, lookup, false));
+    // Source ranges would put the model's Python code, and paths of its machine, in every layer.
+    node->setSourceRange(jit::SourceRange());
     result_.owners.emplace(node, current_module());
     for (jit::Block* block : source->blocks()) copy_block(block, node->addBlock(), scope);
 

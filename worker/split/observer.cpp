@@ -3,6 +3,7 @@
 #include <ATen/core/grad_mode.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
+#include "common/error.hpp"
 #include "worker/arguments.hpp"
 #include "worker/error_text.hpp"
 #include "worker/split/operators.hpp"
@@ -25,6 +26,20 @@ Operand operand_of(const c10::IValue& value) {
   return operand;
 }
 
+/// Python checks this and a trace does not, so the kernel would read beyond the state, or ignore
+/// it.
+void check_recurrent_state(const Event& event, c10::ArrayRef<c10::IValue> arguments) {
+  const bool recurrent = event.op == "lstm" || event.op == "gru" || event.op.starts_with("rnn_");
+  if (!recurrent || event.arguments.size() < 2 || !arguments.back().isBool()) return;
+  const Shape& input = event.arguments[0].tensors.at(0).sizes;
+  const Shape& state = event.arguments[1].tensors.at(0).sizes;
+  if (input.size() != 3 || state.size() != 3) return;
+  const std::int64_t samples = input[arguments.back().toBool() ? 0 : 1];  // batch_first
+  if (samples != state[1]) {
+    throw Error(c10::str("its state is for ", state[1], " samples, but it is given ", samples));
+  }
+}
+
 /// Is told of each operator's arguments, and then of its results.
 class Recorder : public torch::CustomClassHolder {
  public:
@@ -35,6 +50,7 @@ class Recorder : public torch::CustomClassHolder {
     if (running_) trace_.events.push_back(events_.at(trace_.events.size()));
     Event& event = trace_.events.back();
     (running_ ? event.arguments : event.results) = c10::fmap(values, operand_of);
+    if (running_) check_recurrent_state(event, values);
   }
 
  private:

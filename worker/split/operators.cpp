@@ -2,7 +2,6 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-#include <filesystem>
 #include <set>
 
 #include "worker/graph_walk.hpp"
@@ -44,14 +43,6 @@ std::string module_of(const FlatModel& model, const jit::Node* node) {
   return found == model.owners.end() ? "" : found->second;
 }
 
-/// "model.py:12", or nothing.
-std::string line_of(const jit::Node* node) {
-  const auto location = node->sourceRange().file_line_col();
-  if (!location) return "";
-  const std::string file = std::filesystem::path(std::get<0>(*location)).filename();
-  return c10::str(file, ":", std::get<1>(*location));
-}
-
 }  // namespace
 
 std::string operator_name(const jit::Node* node) {
@@ -87,9 +78,7 @@ std::size_t work_of(const jit::Node* node) {
 
 std::string place_of(const FlatModel& model, const jit::Node* node) {
   const std::string module = module_of(model, node);
-  const std::string line = line_of(node);
-  return (module.empty() ? "forward" : "module " + module) +
-         (line.empty() ? "" : " (" + line + ")");
+  return module.empty() ? "forward" : "module " + module;
 }
 
 std::vector<std::string> training_mode_warnings(const FlatModel& model) {

@@ -14,7 +14,7 @@ std::string operator_name(const jit::Node* node);
 /// As in `Step`. Of a branch, that of its largest arm.
 std::size_t work_of(const jit::Node* node);
 
-/// The module whose own code has the node, and the line of Python if the file still has it.
+/// "module a.b", whose own code has the node, or "forward".
 std::string place_of(const FlatModel& model, const jit::Node* node);
 
 /// One for each kind of operator that behaves as in training, which eval mode cannot undo in a

@@ -101,9 +101,10 @@ class Outliner {
     // Asking for a weight's device or type is no use of it.
     const bool gives_tensors = !std::ranges::all_of(
         node->outputs(), [](const jit::Value* output) { return is_plain(*output->type()); });
+    const bool checks = !node->blocks().empty() && work_of(node) == 0;
     Step step{.op = operator_name(node),
               .work = work_of(node),
-              .has_weights = gives_tensors && !sources.weights.empty(),
+              .has_weights = gives_tensors && !checks && !sources.weights.empty(),
               .reads = sources.flows};
     if (step.has_weights && !is_made_up(sources.weights.front()->path)) {
       step.weight = sources.weights.front()->path;

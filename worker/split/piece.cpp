@@ -6,7 +6,6 @@
 #include <map>
 
 #include "common/error.hpp"
-#include "worker/graph_walk.hpp"
 
 namespace shardprof {
 namespace {
@@ -28,8 +27,7 @@ std::shared_ptr<jit::Graph> copy_graph(const FlatModel& model, const Slice& slic
     jit::Node* copy = graph->insertNode(graph->createClone(node, copy_of));
     for (jit::Value* output : node->outputs()) copies[output] = copy->output(output->offset());
   }
-  // Source ranges would put the model's Python code, and paths of its machine, in every layer.
-  for_each_node(graph->block(), [](jit::Node* node) { node->setSourceRange(jit::SourceRange()); });
+
   const Values outputs = c10::fmap(slice.outputs, copy_of);
   // A lone list or dict would be taken for a set of arguments, so only a tensor goes bare.
   const bool bare =

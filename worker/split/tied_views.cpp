@@ -87,7 +87,7 @@ void rebuild_tied_views(jit::Module module, const Mutations& mutated, Inlined& i
     for (auto next = views.begin(); next != views.end();) {
       std::vector<View> overlapping = {*next};
       std::int64_t end = next->end;
-      while (++next != views.end() && next->begin < end) {
+      for (++next; next != views.end() && next->begin < end; ++next) {
         overlapping.push_back(*next);
         end = std::max(end, next->end);
       }

@@ -69,6 +69,12 @@ bool ignores_batch(const Event& event) {
          event.op == "embedding" || event.op.find("pool") != std::string::npos;
 }
 
+/// `view(-1, n)`.
+bool infers_rows(const Event& reshape) {
+  const std::vector<std::int64_t>& sizes = reshape.arguments.at(1).numbers;
+  return sizes.size() > 1 && sizes[0] < 0;
+}
+
 std::string where(const Event& event) { return event.op + " in " + event.place; }
 
 class Search {
@@ -139,17 +145,17 @@ class Search {
     const std::vector<Suspect> suspects = find_suspects(working, failed);
     const auto culprit = std::ranges::find(suspects, size, &Suspect::batch_size);
     if (culprit != suspects.end()) return fixed(size, working.events[culprit->event], "fails");
+    if (is_reshape(failing) && infers_rows(failing)) {
+      const Shape& sizes =
+          working.events.at(failed.events.size() - 1).results.at(0).tensors.at(0).sizes;
+      if (sizes.size() > 2 && sizes[1] == size) return fixed(size, failing, "fails");
+      // Samples of the wrong size fill whole rows at some batch sizes, by chance.
+      if (sizes.at(0) % size != 0) return {.trace = failed};
+    }
     const Trace& doubled = at(2 * size);
     if (!doubled.finished()) return fixed(size, failing, "fails");
     if (const std::optional<BatchSizes> verdict = convict(working, doubled)) return *verdict;
 
-    // `view(-1, n)` makes one row of several samples that are each too small.
-    if (is_reshape(failing)) {
-      const Shape& sizes = working.events[failed.events.size() - 1].results[0].tensors[0].sizes;
-      if (!sizes.empty() && sizes[0] < size && failing.arguments[1].numbers.at(0) < 0) {
-        return {.trace = failed};
-      }
-    }
     return {{size, 2 * size},
             working,
             "the model fails at batch size " + std::to_string(failed.batch_size) + ", at " +
@@ -166,12 +172,15 @@ class Search {
     }
     if (small.finished() || large.finished()) return sizes;
     if (suspects.empty() && ignores_batch(small.events.back())) return sizes;
+    if (const std::string& op = small.events.back().op; op == "select" || op == "ListUnpack") {
+      // The arguments of an unrolled loop do not say how many samples it expects.
+      for (std::int64_t size = large_size; size < common_sizes.back(); ++size)
+        sizes.push_back(size);
+    }
     sizes.insert(sizes.end(), common_sizes.begin(), common_sizes.end());
     // A message that is the same at both sizes is not about the batch.
-    if (small.failure != large.failure) add_sizes_named_by(small.events.back(), sizes);
-    for (std::int64_t size = large_size; small.failure != large.failure && size < 16; ++size) {
-      sizes.push_back(size);  // an unrolled loop names only the first sample that is missing
-    }
+    if (small.failure == large.failure) return sizes;
+    add_sizes_named_by(small.events.back(), sizes);
     return sizes;
   }
 

@@ -17,7 +17,8 @@ class Pair {
 
   /// `x.view(2, -1)`, where the batch came first and is now spread over a later dimension.
   std::optional<std::int64_t> reshaped_to() const {
-    if (!is_reshape(first_) || !has_tensors() || !follows(0, 0)) return std::nullopt;
+    if (!is_reshape(first_) || !has_tensors()) return std::nullopt;
+    if (!follows(0, 0)) return reshaped_after_sequence();
     if (first_.results.empty() || second_.results.empty()) return asked_rows();
     const Shape& a = first_.results[0].tensors.at(0).sizes;
     const Shape& b = second_.results[0].tensors.at(0).sizes;
@@ -86,6 +87,16 @@ class Pair {
     const std::optional<std::int64_t> dim = constant(argument);
     if (!dim) return std::nullopt;
     return static_cast<std::size_t>(*dim < 0 ? *dim + std::ssize(input(first_)) : *dim);
+  }
+
+  /// `x.view(steps, 2, -1)`, where the batch comes second.
+  std::optional<std::int64_t> reshaped_after_sequence() const {
+    if (!follows(0, 1) || first_.results.empty() || second_.results.empty()) return std::nullopt;
+    const Shape& a = first_.results[0].tensors.at(0).sizes;
+    const Shape& b = second_.results[0].tensors.at(0).sizes;
+    const bool kept =
+        a.size() > 2 && a.size() == b.size() && a[0] == input(first_)[0] && a[0] == b[0];
+    return kept && a[1] == b[1] && a[1] > 1 ? std::optional(a[1]) : std::nullopt;
   }
 
   std::optional<std::int64_t> asked_rows() const {

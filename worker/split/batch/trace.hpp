@@ -18,7 +18,7 @@ struct Operand {
 struct Event {
   std::size_t node = 0;  // among the flat graph's top-level nodes
   std::string op;        // as in `Step`
-  std::string place;     // for messages: the module and the line of Python, as far as known
+  std::string place;     // for messages: "module a.b" or "forward"
   std::vector<Operand> arguments;
   std::vector<Operand> results;
 };

@@ -84,12 +84,13 @@ class RepeatFinder {
     });
   }
 
-  bool alike(const Call& a, const Call& b) const {
+  bool alike(std::size_t first, std::size_t second) const {
+    const Call& a = call(first);
+    const Call& b = call(second);
     if (a.module == b.module) return true;
     // Any model has several lone linear layers or convolutions.
-    const bool lone_operator = a.span.end - a.span.begin == 1;
-    if (lone_operator && work_in(outline_, a.span) == 1 &&
-        !(in_module_list(a) && in_one_list(a, b))) {
+    const bool lone_operator = work_of(first) == 1 && children_of(outline_, first).empty();
+    if (lone_operator && !(in_module_list(a) && in_one_list(a, b))) {
       return false;
     }
     const bool telling = has_telling_class(a) || has_telling_class(b);
@@ -102,8 +103,7 @@ class RepeatFinder {
     std::set<std::size_t> repeated;
     for (auto first = siblings.begin(); first != siblings.end(); ++first) {
       const auto next = std::find_if(first + 1, siblings.end(), [&](std::size_t later) {
-        return alike(call(*first), call(later)) &&
-               feeds(outline_, call(*first).span, call(later).span);
+        return alike(*first, later) && feeds(outline_, call(*first).span, call(later).span);
       });
       if (next != siblings.end()) repeated.insert({*first, *next});
     }

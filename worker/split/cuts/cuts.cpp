@@ -28,6 +28,10 @@ std::string kind_of(const Outline& outline, const std::vector<Block>& blocks, Sp
     return block.span.begin < layer.end && layer.begin < block.span.end;
   });
   if (in_block) return "block";
+  // A branch or loop may hold more blocks, as it does after an early exit.
+  if (any_step(outline, layer,
+               [](const Step& step) { return is_control_flow(step) && step.work > 1; }))
+    return "other";
   if (layer.begin >= blocks.back().span.end) return "head";
   const bool leads = layer.end <= blocks.front().span.begin;
   return leads || any_step(outline, layer, is_lookup) ? "embedding" : "other";
@@ -58,8 +62,12 @@ std::string name_by_steps(const Outline& outline, Span layer) {
 
 std::string name_of(const Outline& outline, Span layer) {
   const std::vector<std::size_t> calls = calls_within(outline, layer);
-  if (calls.empty()) return name_by_steps(outline, layer);
-  return outline.calls[calls.front()].module;
+  if (!calls.empty()) return outline.calls[calls.front()].module;
+  // A guarded call's empty span lies just after its branch or loop.
+  const auto guarded = std::ranges::find_if(outline.calls, [&](const Call& call) {
+    return call.guarded && layer.begin < call.span.begin && call.span.begin <= layer.end;
+  });
+  return guarded != outline.calls.end() ? guarded->module : name_by_steps(outline, layer);
 }
 
 Starts with_sublayers(const Outline& outline, const Residuals& residuals, const BlockCuts& cuts) {

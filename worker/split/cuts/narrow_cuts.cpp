@@ -140,7 +140,7 @@ std::vector<Span> join_attention_to_mlp(const Outline& outline, const Residuals&
   for (const Span& part : parts) {
     const bool attends = is_residual(part) && any_step(outline, part, is_attention);
     // A decoder's block attends twice.
-    if (attentions > 0 && is_residual(part) && !(attends && attentions == 2)) {
+    if (attentions > 0 && is_residual(part) && (!attends || attentions < 2)) {
       joined.back().end = part.end;
     } else {
       joined.push_back(part);
