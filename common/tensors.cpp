@@ -1,6 +1,7 @@
 #include "common/tensors.hpp"
 
 #include <algorithm>
+#include <charconv>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
@@ -71,6 +72,13 @@ Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec
     }
   }
   return shape;
+}
+
+std::uint64_t element_bytes(const std::string& dtype) {
+  const std::size_t digits = std::min(dtype.find_first_of("0123456789"), dtype.size());
+  std::uint64_t bits = 0;
+  std::from_chars(dtype.data() + digits, dtype.data() + dtype.size(), bits);
+  return std::max<std::uint64_t>(bits / 8, 1);
 }
 
 std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors) {

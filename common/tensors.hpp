@@ -51,6 +51,9 @@ Shape sizes_at(const TensorSpec& spec, std::int64_t batch_size);
 /// does not fit, a first dimension that equals the batch size is taken for the batch.
 Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec* spec);
 
+/// By the bits in the type's name, such as "torch.float32"; 1 for "torch.bool".
+std::uint64_t element_bytes(const std::string& dtype);
+
 std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors);
 
 /// "batch", "12*batch" or "197".

@@ -1,12 +1,9 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "common/limits.hpp"
+#include "orchestrator/commands/profile_checks.hpp"
 #include "orchestrator/commands/profile_setup.hpp"
 #include "orchestrator/io/signals.hpp"
 #include "orchestrator/report/results_view.hpp"
-#include "orchestrator/results/statistics.hpp"
 #include "orchestrator/sweep/job_row.hpp"
 #include "orchestrator/sweep/process_executor.hpp"
 #include "orchestrator/sweep/recorder.hpp"
@@ -14,72 +11,32 @@
 namespace shardprof {
 namespace {
 
-void report_blocked(const std::vector<Job>& jobs, Console& console) {
-  const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
-  if (first == jobs.end()) return;
-  console.note(
-      fmt::format("from layer {0} on nothing was measured, for lack of an input. Fix the "
-                  "failure, or to go on past it add -l {0} and that layer's shapes with -s",
-                  first->range.first));
-}
-
-void warn_of_short_layers(const std::vector<Job>& jobs, Console& console) {
-  // Ten times the most that a pass was seen to pay for starting in a process just woken.
-  constexpr double short_s = 0.001;
-  double total_s = 0;
-  int layers = 0;
+void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store) {
+  std::set<LayerRange> layers;
+  std::set<LayerRange> ranges;
   for (const Job& job : jobs) {
-    if (!job.as_layer || job.state != Job::State::done) continue;
-    total_s += summarise(job.samples_s).p50;
-    ++layers;
+    if (job.as_layer) layers.insert(job.range);
+    if (job.as_range) ranges.insert(job.range);
   }
-  if (layers < 2 || total_s >= layers * short_s) return;
-  console.warning(
-      "layers this short each include up to 0.1 ms for starting cold, so their sum "
-      "overstates a range; raise -b, or measure it with --mode range");
+  store.outdate(layers, ranges);
 }
 
-void check_sample_count(const std::vector<Job>& jobs, const ProfileCommand& command,
-                        const Results* earlier) {
-  std::uint64_t samples = 0;
-  for (const Job& job : jobs) {
-    samples += std::uint64_t{job.as_layer && job.as_range ? 2U : 1U} * command.iterations;
-  }
-  if (earlier != nullptr && !command.force) {
-    for (const Rows* rows : {&earlier->layer_rows, &earlier->range_rows}) {
-      for (const auto& [range, row] : *rows) samples += row.complete ? row.samples_s.size() : 0;
-    }
-  }
-  if (samples <= limits::samples) return;
-  throw UsageError(fmt::format("{} would hold {} samples, more than the limit of {}; lower -i",
-                               command.results, samples, limits::samples));
-}
-
-void warn_of_other_libtorch(const Results& now, const Results* earlier, Console& console) {
-  const std::string& ours = now.system.at("libtorch").scalar;
-  const std::string theirs = earlier != nullptr ? earlier->system.text_or("libtorch", ours) : ours;
-  if (theirs == ours) return;
-  console.warning(
-      fmt::format("the file's rows were measured with LibTorch {}, and this is {}; for "
-                  "comparable times, name another file with -o",
-                  theirs, ours));
-}
-
-int profile(const ProfileCommand& command, Console& console) {
+/// `outdated` is set once the file has the rows that --force replaces marked as such.
+int profile(const ProfileCommand& command, Console& console, bool& outdated) {
   ResultsStore store(command.results);
-  const auto earlier = [&] { return store.saved() ? &*store.saved() : nullptr; };
   std::function<void()> while_waiting = [] {};
   Spawner spawner(
       {.spawn = command.spawn,
        .setup = {command.threads, command.libraries},
        .patience = {std::chrono::duration<double>(command.timeout_s), [&] { while_waiting(); }}});
-  ProfileSetup setup = set_up_profile(command, earlier(), spawner, console);
-  store.begin(setup.description, command.force);
+  ProfileSetup setup = set_up_profile(command, store.saved(), spawner, console);
+  store.begin(setup.description);
 
   std::vector<Job> jobs =
-      plan_jobs(command.modes, setup.layers, command.force ? nullptr : earlier());
-  check_sample_count(jobs, command, earlier());
-  if (!jobs.empty()) warn_of_other_libtorch(setup.description, earlier(), console);
+      plan_jobs(command.modes, setup.layers, command.force ? nullptr : store.saved());
+  check_jobs(jobs, command, setup.description, store.saved(), console);
+  if (command.force) outdate_rows_of(jobs, store);
+  outdated = command.force;
   const SweepSettings settings = sweep_settings(command);
   Progress progress(jobs, settings, console);
   Recorder recorder(
@@ -91,7 +48,7 @@ int profile(const ProfileCommand& command, Console& console) {
   while_waiting = [&] { recorder.save_if_overdue(); };
   ProcessExecutor executor(spawner, setup.model, setup.device);
   try {
-    run_sweep(jobs, setup.input_layer, std::move(setup.inputs), settings, executor, recorder);
+    run_sweep(jobs, std::move(setup.inputs), settings, executor, recorder);
   } catch (...) {
     recorder.save();
     throw;
@@ -103,9 +60,8 @@ int profile(const ProfileCommand& command, Console& console) {
     console.note(fmt::format("{} is already complete for {}; --force measures again",
                              command.results, to_string(setup.layers)));
   }
-  print_result(results_table(store.saved().value(), Style::of(STDOUT_FILENO)));
-  warn_of_short_layers(jobs, console);
-  report_blocked(jobs, console);
+  print_result(results_table(*store.saved(), Style::of(STDOUT_FILENO)));
+  remark_on_jobs(jobs, console);
   return recorder.failures() == 0 ? 0 : 1;
 }
 
@@ -113,12 +69,15 @@ int profile(const ProfileCommand& command, Console& console) {
 
 int run(const ProfileCommand& command, Console& console) {
   catch_signals();
+  bool outdated = false;
   try {
-    return profile(command, console);
+    return profile(command, console, outdated);
   } catch (const Interrupted&) {
+    const bool has_file = fs::exists(command.results);
     throw Interrupted(fmt::format(
-        "interrupted; all that was measured is in {}. Run the same command again{} to resume",
-        command.results, command.force ? " without --force" : ""));
+        "interrupted; {}. Run the same command again{} to resume",
+        has_file ? "all that was measured is in " + command.results : "nothing was measured yet",
+        outdated ? " without --force" : ""));
   }
 }
 

@@ -7,6 +7,7 @@
 #include "common/array_file.hpp"
 #include "common/limits.hpp"
 #include "orchestrator/io/sha256.hpp"
+#include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/sweep/first_inputs.hpp"
 #include "orchestrator/system/installation.hpp"
 #include "orchestrator/system/machine.hpp"
@@ -67,7 +68,7 @@ ModelSource source_with(ModelSource source, const Inputs& inputs) {
 }
 
 /// Makes the inputs, and completes their description in `first`.
-std::pair<SharedBundle, int> make_inputs(FirstInputs& first, const ProfileCommand& command,
+std::pair<SharedBundle, int> make_inputs(FirstInputs& first, std::optional<int> batch_size,
                                          const LayerFolder& model, const std::string& dtype,
                                          Spawner& spawner, Console& console) {
   const std::int64_t fixed = model.manifest.fixed_batch_size;
@@ -79,7 +80,7 @@ std::pair<SharedBundle, int> make_inputs(FirstInputs& first, const ProfileComman
       .specs = inputs.tensors,
       .declared = model.layer(first.layer).inputs,
       .model_dtype = dtype,
-      .batch_size = command.batch_size.value_or(fixed > 0 ? fixed : default_batch_size)};
+      .batch_size = batch_size.value_or(fixed > 0 ? fixed : default_batch_size)};
   UniqueFd segment;
   msg::MadeInputs made;
   try {
@@ -88,9 +89,9 @@ std::pair<SharedBundle, int> make_inputs(FirstInputs& first, const ProfileComman
     throw Error(fmt::format("layer {} cannot be given its input: {}", first.layer, failure.what()));
   }
   for (const std::string& note : made.notes) console.warning(note);
-  if (made.batch_size != command.batch_size.value_or(made.batch_size)) {
-    throw UsageError(fmt::format("-b is {}, but {} holds a batch of {}; leave out -b",
-                                 *command.batch_size, inputs.file, made.batch_size));
+  if (made.batch_size != batch_size.value_or(made.batch_size)) {
+    throw UsageError(fmt::format("-b is {}, but {} holds a batch of {}; leave out -b", *batch_size,
+                                 inputs.file, made.batch_size));
   }
   if (made.batch_size < 1 || made.batch_size > limits::batch_size) {
     throw Error(fmt::format("a batch holds at most {} samples", limits::batch_size));
@@ -150,9 +151,8 @@ ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlie
 
   FirstInputs first = choose_first_inputs(command.inputs, setup.layers.first, setup.model, earlier);
   int batch_size = 0;
-  std::tie(setup.inputs, batch_size) =
-      make_inputs(first, command, setup.model, dtype, spawner, console);
-  setup.input_layer = first.layer;
+  std::tie(setup.inputs[first.layer], batch_size) =
+      make_inputs(first, command.batch_size, setup.model, dtype, spawner, console);
   setup.description = {.model_name = command.model_name,
                        .dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype,
                        .batch_size = batch_size,
@@ -160,6 +160,17 @@ ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlie
                        .system = describe_machine(),
                        .settings = describe_settings(command, setup.model, runtime, hash),
                        .inputs = {{first.layer, first.inputs}}};
+  // Where an earlier run started, its inputs take over: its samples were taken on them, and they
+  // may be the way past a layer that fails.
+  if (earlier != nullptr && !command.force && find_conflicts(*earlier, setup.description).empty()) {
+    for (const auto& [layer, inputs] : earlier->inputs) {
+      if (layer <= first.layer || layer > setup.layers.last) continue;
+      FirstInputs later{layer, inputs};
+      setup.inputs[layer] =
+          make_inputs(later, batch_size, setup.model, dtype, spawner, console).first;
+      setup.description.inputs[layer] = later.inputs;
+    }
+  }
   setup.description.system.set("libtorch", yaml::text(runtime.libtorch));
   setup.description.system.set("shardprof", yaml::text(version()));
   return setup;

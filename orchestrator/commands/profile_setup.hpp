@@ -10,9 +10,8 @@ struct ProfileSetup {
   LayerFolder model;
   LayerRange layers;
   std::string device;
-  int input_layer = 1;
-  SharedBundle inputs;
-  Results description;  // of this run: all but its rows
+  std::map<int, SharedBundle> inputs;  // by the layer that they enter
+  Results description;                 // of this run: all but its rows
 };
 
 ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlier, Spawner& spawner,

@@ -13,7 +13,11 @@ class Interrupted : public std::runtime_error {
 };
 
 void catch_signals();
+bool is_interrupted();
 void throw_if_interrupted();
+
+/// An interrupted run has had its time for tidying up, and must now wait for nothing.
+bool is_overdue_to_exit();
 
 /// How often this process has been continued after a stop, as by Ctrl-Z and `fg`.
 int times_resumed();

@@ -3,12 +3,14 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
 #include <sstream>
 
 #include "common/limits.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/yaml.hpp"
 #include "orchestrator/io/yaml_dialects.hpp"
 
@@ -101,9 +103,22 @@ class TreeBuilder final : public YAML::EventHandler {
     open_.push_back({.node = {.kind = kind, .line = mark.line + 1}, .anchor = anchor});
   }
 
+  /// `<<: *other` stands for the keys of `other` that the map lacks.
+  static void expand_merge_key(Open& map) {
+    Node merged = *std::ranges::find(map.node.items, "<<", &Node::key);
+    if (!merged.plain_key) return;
+    map.node.erase("<<");
+    for (const Node& source : merged.kind == Kind::list ? merged.items : std::vector{merged}) {
+      for (const Node& item : source.as_map()) {
+        if (map.keys.insert(item.key).second) map.node.items.push_back(item);
+      }
+    }
+  }
+
   void close() {
     Open closed = std::move(open_.back());
     open_.pop_back();
+    if (closed.keys.contains("<<")) expand_merge_key(closed);
     add(std::move(closed.node), closed.anchor);
   }
 
@@ -132,6 +147,13 @@ class TreeBuilder final : public YAML::EventHandler {
     node.plain_key = parent.key->kind == Kind::plain;
     node.line = parent.key->line;
     parent.key.reset();
+    // Within braces, `time: 0,25` is a time of 0 and then a key 25 with no value.
+    if (node.kind == Kind::null && node.plain_key && parse_number(node.key) &&
+        !parent.node.items.empty() && parse_integer(parent.node.items.back().scalar)) {
+      Node number = parent.node.items.back();
+      number.scalar += "," + node.key;
+      number.reject("a number with a decimal point");
+    }
     parent.node.items.push_back(std::move(node));
   }
 

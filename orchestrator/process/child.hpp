@@ -27,7 +27,7 @@ int start_child(const Launch& launch);
 /// How to wait for another process.
 struct Patience {
   std::optional<std::chrono::duration<double>> timeout;  // none: for ever
-  std::function<void()> while_waiting;                   // called about ten times a second
+  std::function<void()> while_waiting;  // called about ten times a second, and on an interruption
 };
 
 /// Waits until `fd` has data or is closed; false after the timeout. Throws `Interrupted`.

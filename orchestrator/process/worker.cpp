@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "orchestrator/io/signals.hpp"
 #include "orchestrator/system/installation.hpp"
 
 namespace shardprof {
@@ -87,10 +88,12 @@ ChildState Worker::wait(Until until) {
 ChildState Worker::end() {
   ended_ = true;
   ::kill(pid_, SIGKILL);
+  if (is_overdue_to_exit()) return {ChildState::Kind::killed, SIGKILL};
   try {
     return wait(Until::ended);
   } catch (...) {
-    if (parent_ && parent_->ended_) ::waitpid(pid_, nullptr, 0);  // it has passed to us
+    // It has passed to us.
+    if (parent_ && parent_->ended_ && !is_overdue_to_exit()) ::waitpid(pid_, nullptr, 0);
     throw;
   }
 }

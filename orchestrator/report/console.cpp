@@ -17,7 +17,9 @@ Console::Console() : style_(Style::of(STDERR_FILENO)) {}
 
 void Console::note(const std::string& text) { print("", text); }
 
-void Console::warning(const std::string& text) { print(style_.yellow("warning:") + " ", text); }
+void Console::warning(const std::string& text) {
+  if (warnings_.insert(text).second) print(style_.yellow("warning:") + " ", text);
+}
 
 void Console::error(const std::string& text) { print(style_.red("error:") + " ", text); }
 

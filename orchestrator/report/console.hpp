@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "orchestrator/report/style.hpp"
@@ -28,6 +29,7 @@ class Console {
   void print(const std::string& label, const std::string& text);
 
   Style style_;
+  std::set<std::string> warnings_;  // none is given twice
   bool has_status_ = false;
 };
 

@@ -25,7 +25,7 @@ std::string heading(const Results& results) {
 }
 
 std::string time_cell(const Row& row) {
-  return (row.complete ? "" : "*") + format_seconds(row.time_s);
+  return (row.is_finished() ? "" : "*") + format_seconds(row.time_s);
 }
 
 /// PipeEdge records no bytes, and no type for any tensor but the first.
@@ -101,8 +101,8 @@ std::string notes(const Results& results, const Style& style) {
            std::ranges::any_of(results.range_rows, passes);
   };
   std::string text;
-  if (any_row([](const Row& row) { return !row.complete; })) {
-    text += "* Unfinished: run the same profile command again to top it up.\n";
+  if (any_row([](const Row& row) { return !row.is_finished(); })) {
+    text += "* Unfinished: run profile again, without --force, to finish it.\n";
   }
   if (any_row([](const Row& row) { return !row.shared_weights.empty(); })) {
     text += "Some layers share weights, which the total counts once.\n";

@@ -23,26 +23,37 @@ std::string inputs_text(const Inputs& inputs) {
               [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
 }
 
-using Shapes = std::map<int, std::vector<Shape>>;
+/// What enters a layer.
+struct Cut {
+  std::vector<Shape> shapes;
+  std::optional<std::uint64_t> bytes;  // which tells types apart, as rows do not name them
+};
 
-/// The shapes that enter each layer, by all that the results say of it or of the layer before.
-Shapes shapes_at_cuts(const Results& results) {
-  Shapes shapes;
+Cut cut_of(const Inputs& inputs, int batch_size) {
+  Cut cut{.bytes = 0};
+  for (const TensorSpec& spec : inputs.tensors) {
+    const Shape sizes = sizes_at(spec, batch_size);
+    cut.shapes.push_back(sample_shape(sizes, batch_size, &spec));
+    std::uint64_t bytes = element_bytes(spec.dtype);
+    for (const std::int64_t size : sizes) bytes *= static_cast<std::uint64_t>(size);
+    *cut.bytes += bytes;
+  }
+  return cut;
+}
+
+/// By all that the results say of each layer or of the one before.
+std::map<int, Cut> cuts_of(const Results& results) {
+  std::map<int, Cut> cuts;
   for (const Rows* rows : {&results.layer_rows, &results.range_rows}) {
     for (const auto& [range, row] : *rows) {
-      shapes.emplace(range.first, row.shape_in);
-      shapes.emplace(range.last + 1, row.shape_out);
+      cuts.emplace(range.first, Cut{row.shape_in, row.bytes_in});
+      cuts.emplace(range.last + 1, Cut{row.shape_out, row.bytes_out});
     }
   }
   for (const auto& [layer, inputs] : results.inputs) {
-    std::vector<Shape> given;
-    given.reserve(inputs.tensors.size());
-    for (const TensorSpec& spec : inputs.tensors) {
-      given.push_back(sample_shape(sizes_at(spec, results.batch_size), results.batch_size, &spec));
-    }
-    shapes.emplace(layer, std::move(given));
+    cuts.emplace(layer, cut_of(inputs, results.batch_size));
   }
-  return shapes;
+  return cuts;
 }
 
 void adopt_keys(yaml::Node& node, const yaml::Node& other) {
@@ -84,12 +95,16 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
     compare(fmt::format("inputs of layer {}", layer), inputs_text(inputs),
             inputs_text(other->second));
   }
-  const Shapes others = shapes_at_cuts(second);
-  for (const auto& [layer, shapes] : shapes_at_cuts(first)) {
-    const auto other = others.find(layer);
-    if (other == others.end() || !conflicts.empty()) continue;
-    compare(layer == 1 ? "shapes into layer 1" : fmt::format("shapes out of layer {}", layer - 1),
-            shapes_text(shapes), shapes_text(other->second));
+  const std::map<int, Cut> others = cuts_of(second);
+  for (const auto& [layer, cut] : cuts_of(first)) {
+    if (!others.contains(layer) || !conflicts.empty()) continue;
+    const Cut& other = others.at(layer);
+    const std::string place =
+        layer == 1 ? "into layer 1" : fmt::format("out of layer {}", layer - 1);
+    compare("shapes " + place, shapes_text(cut.shapes), shapes_text(other.shapes));
+    if (conflicts.empty() && cut.bytes && other.bytes) {
+      compare("bytes, and so types, " + place, *cut.bytes, *other.bytes);
+    }
   }
   return conflicts;
 }

@@ -4,9 +4,11 @@
 // release does not know stay where they were.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "common/manifest.hpp"
@@ -23,6 +25,7 @@ struct Row {
   double memory_mb = 0;
   double time_s = 0;
   bool complete = true;
+  bool outdated = false;  // --force has chosen it, and has yet to replace it
   std::optional<std::uint64_t> weights_bytes;
   SharedWeights shared_weights;
   std::optional<std::uint64_t> bytes_in;
@@ -30,8 +33,9 @@ struct Row {
   std::vector<double> samples_s;
   yaml::Node source;
 
+  bool is_finished() const { return complete && !outdated; }
   /// Greater for a row that has got further.
-  auto progress() const { return std::pair(complete, samples_s.size()); }
+  auto progress() const { return std::tuple(!outdated, complete, samples_s.size()); }
   bool from_pipeedge() const { return !weights_bytes && samples_s.empty(); }
 };
 
@@ -48,6 +52,7 @@ struct Inputs {
 
 struct Failure {
   std::string cause;
+  std::vector<double> samples_s;  // taken before it, for a later run to top up
   yaml::Node source;
 };
 
@@ -66,7 +71,10 @@ struct Results {
   std::map<LayerRange, Failure> failures;
   yaml::Node source;
 
-  bool has_rows() const { return !layer_rows.empty() || !range_rows.empty(); }
+  bool has_measurements() const {
+    const auto has_samples = [](const auto& entry) { return !entry.second.samples_s.empty(); };
+    return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
+  }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
   }

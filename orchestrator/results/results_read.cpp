@@ -24,35 +24,51 @@ std::optional<std::uint64_t> read_optional_bytes(const Node& row, std::string_vi
   return node != nullptr ? std::optional(read_bytes(*node)) : std::nullopt;
 }
 
-/// In a list on one line, a decimal comma reads as two numbers. The median gives that away.
-void check_samples(const Row& row, const Node& samples) {
+std::vector<double> read_samples(const Node& list) {
+  return yaml::read_list(list, std::mem_fn(&Node::as_quantity));
+}
+
+/// In a list on one line, a decimal comma reads as two whole numbers. The statistics give that
+/// away.
+void check_samples(const Row& row, const Node& timing) {
+  const Node& samples = timing.section("samples");
   const auto is_whole = [](const Node& item) {
     return item.scalar.find_first_of(".eE") == std::string::npos;
   };
-  if (std::ranges::any_of(samples.items, is_whole) &&
-      std::abs(summarise(row.samples_s).p50 - row.time_s) > 0.01 * row.time_s) {
+  if (std::ranges::none_of(samples.items, is_whole)) return;
+  const auto differs = [](double found, double stated) {
+    return std::abs(found - stated) > 0.01 * stated;
+  };
+  const auto contradicts = [&](const char* key, double found) {
+    return timing.find(key) != nullptr && differs(found, timing.at(key).as_quantity());
+  };
+  const Summary summary = summarise(row.samples_s);
+  if (differs(summary.p50, row.time_s) || contradicts("min", summary.min) ||
+      contradicts("max", summary.max)) {
     throw yaml::BadValue(samples.line,
-                         "the median of samples is not the row's time; write each with a decimal "
-                         "point, not a comma");
+                         "samples do not match the row's time and statistics; write each with a "
+                         "decimal point, not a comma");
   }
 }
 
 Row read_row(const Node& node) {
   const Node* complete = node.find("complete");
-  const Node& samples = node.section("timing").section("samples");
+  const Node* outdated = node.find("outdated");
   Row row{.name = node.text_or("name", ""),
           .shape_in = read_shapes(node.at("shape_in")),
           .shape_out = read_shapes(node.at("shape_out")),
           .memory_mb = node.at("memory").as_quantity(),
           .time_s = node.at("time").as_quantity(),
           .complete = complete == nullptr || complete->as_bool(),
+          .outdated = outdated != nullptr && outdated->as_bool(),
           .weights_bytes = read_optional_bytes(node, "weights_bytes"),
           .shared_weights = read_shared_weights(node.section("shared_weights")),
           .bytes_in = read_optional_bytes(node, "bytes_in"),
           .bytes_out = read_optional_bytes(node, "bytes_out"),
-          .samples_s = yaml::read_list(samples, std::mem_fn(&Node::as_quantity)),
+          .samples_s = read_samples(node.section("timing").section("samples")),
           .source = node};
-  check_samples(row, samples);
+  check_samples(row, node.section("timing"));
+  row.source.erase("outdated");
   if (!row.samples_s.empty()) {
     // They are written from `samples_s`, and as nodes they take many times the memory.
     Node timing = node.at("timing");
@@ -151,7 +167,9 @@ Results parse_results(const std::string& text) {
   check_last_time(text, results.layer_rows);
   results.range_rows = read_rows(root.section("ranges"), results.layers, read_range);
   for (const Node& node : root.section("failures").as_list()) {
-    results.failures[read_range(node, results.layers)] = {node.at("cause").as_text(), node};
+    Failure& failure = results.failures[read_range(node, results.layers)];
+    failure = {node.at("cause").as_text(), read_samples(node.section("samples")), node};
+    failure.source.erase("samples");
   }
   root.erase("profile_data");
   root.erase("ranges");

@@ -54,6 +54,7 @@ Node row_to_yaml(Node node, const Row& row) {
   node.set("memory", yaml::number(row.memory_mb));
   node.set("time", yaml::number(row.time_s));
   if (!row.from_pipeedge() || !row.complete) node.set("complete", yaml::boolean(row.complete));
+  if (row.outdated) node.set("outdated", yaml::boolean(true));
   if (row.weights_bytes) {
     node.set("weights_bytes", bytes_to_yaml(*row.weights_bytes));
     node.set("shared_weights", shared_weights_to_yaml(row.shared_weights));
@@ -106,6 +107,9 @@ Node results_to_yaml(const Results& results) {
   root.set("failures", yaml::list_of(results.failures, [](const auto& entry) {
              Node node = range_to_yaml(entry.first);
              node.set("cause", yaml::text(entry.second.cause));
+             if (!entry.second.samples_s.empty()) {
+               node.set("samples", yaml::list_of(entry.second.samples_s, yaml::number));
+             }
              return with_other_keys(std::move(node), entry.second.source);
            }));
   return with_other_keys(std::move(root), results.source);

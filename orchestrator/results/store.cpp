@@ -1,5 +1,7 @@
 #include "orchestrator/results/store.hpp"
 
+#include <algorithm>
+
 #include "common/hasher.hpp"
 #include "orchestrator/io/document.hpp"
 #include "orchestrator/results/conflicts.hpp"
@@ -8,24 +10,54 @@
 namespace shardprof {
 namespace {
 
-void lay_over(Rows& rows, const Rows& own, bool replace) {
+void lay_over(Rows& rows, const Rows& own) {
   for (const auto& [range, row] : own) {
     const auto [place, is_new] = rows.emplace(range, row);
     Row& theirs = place->second;
     // Another run may have got further with the same layer.
-    if (is_new || (!replace && theirs.progress() > row.progress())) continue;
+    if (is_new || theirs.progress() > row.progress()) continue;
     yaml::Node unknown_keys = std::move(theirs.source);
     theirs = row;
     theirs.source = std::move(unknown_keys);
   }
 }
 
-/// A failed range has no row, but a failure never costs one that an earlier run finished.
-void add_failure(Results& results, const LayerRange& range, const Failure& failure) {
-  for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
-    if (rows->contains(range) && !rows->at(range).complete) rows->erase(range);
+/// A failed range has no row, yet the failure costs neither its samples nor a finished row.
+void add_failure(Results& results, const LayerRange& range, const std::string& cause,
+                 const Results& outdated) {
+  Failure& failure = results.failures[range];
+  failure.cause = cause;
+  bool is_moot = false;
+  for (Rows Results::* list : {&Results::layer_rows, &Results::range_rows}) {
+    Rows& rows = results.*list;
+    const auto row = rows.find(range);
+    if (row == rows.end() || row->second.outdated) continue;
+    if (row->second.complete) {
+      is_moot = true;  // it only ran to feed a later layer, or another run has finished it
+      continue;
+    }
+    failure.samples_s = std::move(row->second.samples_s);
+    rows.erase(row);
+    if (const auto old = (outdated.*list).find(range); old != (outdated.*list).end()) {
+      rows.insert(*old);
+    }
   }
-  results.failures[range].cause = failure.cause;
+  if (is_moot && failure.samples_s.empty()) results.failures.erase(range);
+}
+
+/// Marks the chosen rows, and returns them.
+Rows mark_outdated(Rows& rows, const std::set<LayerRange>& chosen) {
+  Rows marked;
+  for (auto& [range, row] : rows) {
+    if (!chosen.contains(range)) continue;
+    row.outdated = true;
+    marked.emplace(range, row);
+  }
+  return marked;
+}
+
+void take_keys(yaml::Node& node, const yaml::Node& from) {
+  for (const yaml::Node& item : from.items) node.set(item.key, item);
 }
 
 }  // namespace
@@ -34,10 +66,29 @@ ResultsStore::ResultsStore(const fs::path& path) : name_(path.string()), file_(p
   read_if_changed();
 }
 
-void ResultsStore::begin(Results description, bool replace) {
+void ResultsStore::begin(Results description) {
   own_ = std::move(description);
-  replace_ = replace;
   fits_saved();
+}
+
+void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges) {
+  if (!saved_) return;
+  save_with([&](Results& results) {
+    outdated_.layer_rows = mark_outdated(results.layer_rows, layers);
+    outdated_.range_rows = mark_outdated(results.range_rows, ranges);
+    for (auto& [range, failure] : results.failures) {
+      if (layers.contains(range) || ranges.contains(range)) failure.samples_s.clear();
+    }
+    if (outdated_.layer_rows.size() == results.layer_rows.size() &&
+        outdated_.range_rows.size() == results.range_rows.size()) {
+      take_keys(results.system, own_.system);
+      take_keys(results.settings, own_.settings);
+    }
+    // The new rows get real outputs where an earlier run started.
+    std::erase_if(results.inputs, [&](const auto& entry) {
+      return layers.contains({entry.first, entry.first}) && !own_.inputs.contains(entry.first);
+    });
+  });
 }
 
 void ResultsStore::put_layer(int layer, Row row) {
@@ -49,17 +100,20 @@ void ResultsStore::put_range(const LayerRange& range, Row row) {
 }
 
 void ResultsStore::put_failure(const LayerRange& range, const std::string& cause) {
-  own_.layer_rows.erase(range);
-  own_.range_rows.erase(range);
   own_.failures[range] = {cause};
 }
 
 void ResultsStore::save() {
+  save_with([](Results& /*results*/) {});
+}
+
+void ResultsStore::save_with(const std::function<void(Results&)>& change) {
   Results next;
   std::string hash;
   file_.update([&] {
     read_if_changed();
     next = merged();
+    change(next);
     std::string text = write_document(results_to_yaml(next));
     hash = hash_of(text);
     return text;
@@ -74,11 +128,17 @@ Results ResultsStore::merged() const {
   // Inputs that led to no row, say for a mistyped shape, must not bar the run that corrects them.
   const std::map<int, Inputs> recorded_inputs = merged.inputs;
   adopt_description(merged, own_);
-  if (!own_.has_rows()) merged.inputs = recorded_inputs;
-  lay_over(merged.layer_rows, own_.layer_rows, replace_);
-  lay_over(merged.range_rows, own_.range_rows, replace_);
-  std::erase_if(merged.failures, [&](const auto& failure) { return own_.has_row(failure.first); });
-  for (const auto& [range, failure] : own_.failures) add_failure(merged, range, failure);
+  if (!own_.has_measurements()) merged.inputs = recorded_inputs;
+  merged.settings.set("model_path", own_.settings.at("model_path"));  // it may have moved
+
+  lay_over(merged.layer_rows, own_.layer_rows);
+  lay_over(merged.range_rows, own_.range_rows);
+  std::erase_if(merged.failures, [&](const auto& failure) {
+    return own_.has_row(failure.first) && !own_.failures.contains(failure.first);
+  });
+  for (const auto& [range, failure] : own_.failures) {
+    add_failure(merged, range, failure.cause, outdated_);
+  }
   return merged;
 }
 
@@ -94,7 +154,7 @@ void ResultsStore::read_if_changed() {
 bool ResultsStore::fits_saved() const {
   if (!saved_) return false;
   const std::vector<Conflict> conflicts = find_conflicts(*saved_, own_);
-  if (conflicts.empty() || !saved_->has_rows()) return conflicts.empty();
+  if (conflicts.empty() || !saved_->has_measurements()) return conflicts.empty();
   throw Error("cannot add to " + name_ + ", which holds other measurements (" +
               describe_conflicts(conflicts, "the file", "this run") +
               "); name another file with -o, or delete this one");

@@ -1,11 +1,12 @@
 // The results file of a running sweep.
 //
-// The store holds only this run's rows. A save locks the file, lays them over what the file holds
-// at that moment and replaces it whole, so a reader never sees half a file and two runs on one file
-// keep each other's rows.
+// The store holds only this run's rows. A save locks the file, lays them over what it holds at that
+// moment and replaces it whole, so a reader never sees half a file and two runs on one file keep
+// each other's rows.
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "orchestrator/io/output_file.hpp"
 #include "orchestrator/results/results.hpp"
@@ -17,12 +18,14 @@ class ResultsStore {
   /// Throws if the file cannot be written, or exists and is not a whole results file.
   explicit ResultsStore(const fs::path& path);
 
-  /// The file as last read or written; empty if there is none.
-  const std::optional<Results>& saved() const { return saved_; }
+  /// The file as last read or written; null if there is none.
+  const Results* saved() const { return saved_ ? &*saved_ : nullptr; }
 
-  /// Describes this run. Throws if the file holds results that its rows must not join. With
-  /// `replace`, its rows also take the place of ones that have more samples.
-  void begin(Results description, bool replace);
+  /// Describes this run. Throws if the file holds results that its rows must not join.
+  void begin(Results description);
+
+  /// Marks these rows of the file as ones to measure again. Each stays until a new one replaces it.
+  void outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges);
 
   void put_layer(int layer, Row row);
   void put_range(const LayerRange& range, Row row);
@@ -31,9 +34,12 @@ class ResultsStore {
   void save();
 
  private:
+  /// Saves what `change` makes of the file with this run's results laid over it.
+  void save_with(const std::function<void(Results&)>& change);
   Results merged() const;
   void read_if_changed();
-  /// False if there is no file, or it describes another run but has no rows; throws if it has.
+  /// False if there is no file, or it describes another run but has no measurements; throws if it
+  /// has.
   bool fits_saved() const;
 
   std::string name_;  // as the user typed it
@@ -41,7 +47,7 @@ class ResultsStore {
   std::string saved_hash_;
   std::optional<Results> saved_;
   Results own_;
-  bool replace_ = false;
+  Results outdated_;  // its rows come back if those that replace them fail
 };
 
 }  // namespace shardprof

@@ -8,9 +8,12 @@ std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers, const R
     Job job{.range = range, .as_layer = as_layer, .as_range = !as_layer};
     if (earlier != nullptr) {
       const Rows& rows = as_layer ? earlier->layer_rows : earlier->range_rows;
-      if (const auto row = rows.find(range); row != rows.end()) {
+      const auto row = rows.find(range);
+      if (row != rows.end() && !row->second.outdated) {
         if (row->second.complete) return;
         job.samples_s = row->second.samples_s;
+      } else if (earlier->failures.contains(range)) {
+        job.samples_s = earlier->failures.at(range).samples_s;
       }
     }
     // The first cumulative range is the first layer, which need not be measured twice.

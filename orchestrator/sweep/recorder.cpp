@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "orchestrator/io/numbers.hpp"
+#include "orchestrator/io/signals.hpp"
 
 namespace shardprof {
 
@@ -28,7 +29,6 @@ void Recorder::measured(const Job& job) {
 void Recorder::failed(const LayerRange& range, const std::string& cause) {
   ++failures_;
   console_.error(to_string(range) + " failed: " + cause);
-  std::erase_if(changed_, [&](const Job* job) { return job->range == range; });
   store_.put_failure(range, cause);
   note_change();
 }
@@ -41,7 +41,9 @@ void Recorder::over_budget(const LayerRange& range, std::uint64_t bytes) {
       to_string(range), format_bytes(static_cast<double>(bytes))));
 }
 
-void Recorder::save_if_overdue() { save_if_older_than(interval_ * 1.5); }
+void Recorder::save_if_overdue() {
+  save_if_older_than(is_interrupted() ? Seconds(0) : interval_ * 1.5);
+}
 
 void Recorder::save() {
   if (!oldest_change_) return;
@@ -52,8 +54,8 @@ void Recorder::save() {
     if (job->as_range) store_.put_range(job->range, row);
   }
   changed_.clear();
-  oldest_change_.reset();
   store_.save();
+  oldest_change_.reset();
   // A very large file is saved less often, so that saving stays a tenth of the run. CPU time is
   // the measure, as one slow disk write or a suspension says nothing of the next save.
   const Seconds cost(static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);

@@ -21,7 +21,7 @@ class Recorder final : public SweepObserver {
   void failed(const LayerRange& range, const std::string& cause) override;
   void over_budget(const LayerRange& range, std::uint64_t bytes) override;
 
-  /// For a step that takes far longer than expected, and may never end.
+  /// For a step that takes far longer than expected, and may never end, or that is interrupted.
   void save_if_overdue();
   /// Saves whatever is new.
   void save();

@@ -29,8 +29,8 @@ class Sweep {
     for (const Job& job : jobs) last_start_ = std::max(last_start_, job.range.first);
   }
 
-  void run(int input_layer, SharedBundle inputs) {
-    bundles_[input_layer] = std::move(inputs);
+  void run(std::map<int, SharedBundle> inputs) {
+    bundles_ = std::move(inputs);
     while (std::ranges::count(jobs_, State::waiting, &Job::state) > 0) {
       drop_unneeded_bundles();
       fill_group();
@@ -223,9 +223,9 @@ class Sweep {
 
 }  // namespace
 
-void run_sweep(std::vector<Job>& jobs, int input_layer, SharedBundle inputs,
+void run_sweep(std::vector<Job>& jobs, std::map<int, SharedBundle> inputs,
                const SweepSettings& settings, Executor& executor, SweepObserver& observer) {
-  Sweep(jobs, settings, executor, observer).run(input_layer, std::move(inputs));
+  Sweep(jobs, settings, executor, observer).run(std::move(inputs));
 }
 
 }  // namespace shardprof

@@ -5,6 +5,7 @@
 // just as in a real stage. A failure costs only the jobs that cannot do without what failed.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -40,9 +41,10 @@ class SweepObserver {
   virtual void over_budget(const LayerRange& range, std::uint64_t bytes) = 0;
 };
 
-/// `inputs` enter `input_layer`, at or before the first layer of every job. Layers between that no
-/// job covers run once, untimed. Each job ends done, failed, or blocked by a failure before it.
-void run_sweep(std::vector<Job>& jobs, int input_layer, SharedBundle inputs,
+/// `inputs` are by the layer that they enter, the first at or before the first layer of every job.
+/// Layers between that no job covers run once, untimed. Each job ends done, failed, or blocked by a
+/// failure before it.
+void run_sweep(std::vector<Job>& jobs, std::map<int, SharedBundle> inputs,
                const SweepSettings& settings, Executor& executor, SweepObserver& observer);
 
 }  // namespace shardprof

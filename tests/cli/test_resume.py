@@ -2,13 +2,14 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 import yaml
 from torch import nn
 
-from support.layers import Fault, probes
-from support.product import FIXTURES, error_line, pipeedge_file, read_yaml
+from support.layers import Fault, Gate, probes
+from support.product import FIXTURES, error_line, pipeedge_file, read_yaml, wait_until
 
 
 def edit(shardprof, change):
@@ -44,12 +45,55 @@ def test_a_complete_file_says_so_and_force_measures_the_chosen_layers_again(shar
     assert len(shardprof.samples()[2]) == 2
 
 
-def test_a_failure_under_force_is_recorded_and_costs_no_finished_row(probed):
-    probed.save_layers(Fault("segfault", call=6))
-    probed.profile("-s", 4, "-i", 1)
-    before = probed.rows()
-    assert "row is from an earlier run" in probed.profile("--force", status=1).stdout
-    assert probed.rows() == before
+def test_a_failure_under_force_costs_no_finished_row_and_is_tried_again(probed):
+    gate = Gate(probed, call=4)
+    probed.save_layers(nn.Sequential(gate, Fault("segfault", call=4)))
+    probed.profile("-s", 4, "-i", 1, "--no-warmup")
+    before = probed.rows()[1]
+    process = probed.start_profile("--force", "-i", 5, "--no-warmup")
+    with gate.held():
+        wait_until(lambda: len(probed.samples()[1]) == 3)
+        taken = probed.samples()[1]
+    assert "row is from an earlier run" in probed.finish(process, 1).stdout
+    assert probed.rows()[1] == {**before, "outdated": True}
+
+    probed.profile("-i", 5, "--no-warmup")
+    assert (probed.samples()[1][:3], len(probed.samples()[1])) == (taken, 5)
+    assert ("outdated" in probed.rows()[1], probed.results()["failures"]) == (False, [])
+
+
+def test_an_interrupted_force_is_finished_by_a_plain_run_and_renews_the_settings(probed):
+    gate = Gate(probed, call=3)
+    probed.save_layers(gate, nn.ReLU())
+    probed.profile("-s", 4, "-i", 1, "--warmup-passes", 1)
+    flags = ("-i", 4, "--no-warmup", "--memory-budget", 1)
+    process = probed.start_profile("--force", *flags)
+    with gate.held():
+        process.terminate()
+        assert "without --force" in probed.finish(process, 130).stderr
+    probed.profile(*flags)
+
+    assert [len(samples) for samples in probed.samples().values()] == [4, 4]
+    assert probed.results()["settings"]["warmup_passes"] == 0
+
+
+def test_recorded_inputs_lead_past_a_layer_that_fails(probed):
+    probed.save_layers(nn.ReLU(), Fault("segfault"), nn.ReLU(), nn.ReLU())
+    probed.profile("-l", 3, "-L", 3, "-s", 4, "-i", 1)
+    probed.profile("-s", 4, "-i", 1, status=1)
+    assert list(probed.rows()) == [1, 3, 4]
+
+
+def test_samples_are_not_topped_up_on_other_inputs(shardprof):
+    shardprof.save_layers(nn.Linear(4, 4), nn.ReLU())
+    shardprof.profile("-s", 4, "-i", 1)
+    edit(shardprof, lambda results: results["profile_data"][1].update(complete=False))
+    np.save(shardprof.folder / "in.npy", np.ones((8, 4), np.float32))
+
+    line = error_line(shardprof.profile("-l", 2, "-s", "4:int8", status=1))
+    assert "types, out of layer 1: 128 in the file, 32 in this run" in line
+    line = error_line(shardprof.profile("-l", 2, "--inputs", "in.npy", status=1))
+    assert "were taken on other inputs" in line
 
 
 def other_weights(shardprof):

@@ -35,7 +35,7 @@ def test_the_table_has_name_time_share_memory_and_output(shardprof):
         "    2  =second()   *10.0 ms  25.0%  #####             3.00 MB      8 B\n"
         "       total of 2   40.0 ms                           3.50 MB\n"
         "\n"
-        "* Unfinished: run the same profile command again to top it up.\n"
+        "* Unfinished: run profile again, without --force, to finish it.\n"
         "Some layers share weights, which the total counts once.\n"
         "Not measured: layers 3-4\n"
         "Failed: layer 3: it broke\n"

@@ -50,6 +50,7 @@ def test_each_kind_of_file_reads_the_same(shardprof, style):
         ("time: 0.25", "time: -0.25", "time must be a number that is not negative"),
         ("time: 0.25", "time: 0,25", "time must be a number with a decimal point"),
         ("samples: [0.25]", "samples: [0,25]", "with a decimal point, not a comma"),
+        ("samples: [2.0e-05,", "samples: [0,00002, 2.0e-05,", "not a comma"),
         ("shape_out: [[5, 4]]", "shape_out: [5, 4]", "shape_out must be a list of lists"),
         ("memory: 0.008192", "memory: [1", "not valid YAML"),
     ],

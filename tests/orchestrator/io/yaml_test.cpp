@@ -35,6 +35,15 @@ TEST(Yaml, AliasesAreExpanded) {
   EXPECT_EQ(emit(parse("a: &x [1, 2]\nb: *x\n")), "a: [1, 2]\nb: [1, 2]\n");
 }
 
+TEST(Yaml, MergeKeysAreExpanded) {
+  EXPECT_EQ(emit(parse("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}\n").at("b")), "q: 3\np: 1\n");
+}
+
+TEST(Yaml, ADecimalCommaWithinBracesIsRefused) {
+  EXPECT_THAT([] { parse("{layer: 1, time: 0,25}"); },
+              is_refused_with("time must be a number with a decimal point, but found '0,25'"));
+}
+
 TEST(Yaml, ErrorsNameTheLineAndTheKey) {
   const Node root = parse("a: 1\ntime: 0,5\nmemory: .nan\nb: -1\n");
   EXPECT_THAT([&] { root.at("time").as_quantity(); },

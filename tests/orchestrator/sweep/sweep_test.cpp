@@ -42,7 +42,7 @@ class Stage final : public Executor, public SweepObserver {
 
   std::string run(const Modes& modes, LayerRange layers, const Results* earlier = nullptr) {
     jobs = plan_jobs(modes, layers, earlier);
-    run_sweep(jobs, 1, input_of(1), settings, *this, *this);
+    run_sweep(jobs, {{1, input_of(1)}}, settings, *this, *this);
     EXPECT_EQ(alive, 0);
     return join(passes, " ");
   }
