@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <tuple>
 
 #include "common/text.hpp"
@@ -20,6 +21,9 @@ namespace prim = c10::prim;
 using Values = std::vector<jit::Value*>;
 /// What each value of the function being inlined has become.
 using Scope = std::unordered_map<const jit::Value*, jit::Value*>;
+
+/// Loops of the model's own code.
+using Loops = std::set<const jit::Node*>;
 
 /// A longer loop steps through time rather than through layers, and would swell the graph.
 constexpr std::int64_t most_unrolled_trips = 512;
@@ -76,8 +80,9 @@ bool may_be_unset(const jit::Value* value) {
 
 class Inliner {
  public:
-  Inliner(const jit::Module& module, const Mutations& mutated)
-      : module_(module), root_{.value = module._ivalue()}, mutated_(mutated) {
+  /// Leaves the loops in `rolled` as they are. If it adds one, the result is of no use.
+  Inliner(const jit::Module& module, const Mutations& mutated, Loops& rolled)
+      : module_(module), root_{.value = module._ivalue()}, mutated_(mutated), rolled_(rolled) {
     result_.graph = std::make_shared<jit::Graph>();
     index_weights(root_);
   }
@@ -257,13 +262,20 @@ class Inliner {
   std::optional<Values> unroll(jit::Node* node, const Values& inputs, Scope& scope) {
     jit::LoopView loop(node);
     const std::optional<std::int64_t> trips = jit::constant_as<std::int64_t>(inputs[0]);
-    if (loop.loopType() != jit::LoopView::For || !trips || *trips > most_unrolled_trips ||
+    if (!trips || (loop.loopType() == jit::LoopView::For && *trips > most_unrolled_trips) ||
+        !jit::constant_as<bool>(inputs[1]).has_value() || rolled_.contains(node) ||
         !calls_a_module(loop.bodyBlock())) {
       return std::nullopt;
     }
     // A body takes the trip number and returns a condition, each before the carried values.
     Values carried(inputs.begin() + 1, inputs.end());
     for (std::int64_t trip = 0; trip < *trips; ++trip) {
+      const std::optional<bool> goes_on = jit::constant_as<bool>(carried.front());
+      if (goes_on == false) break;
+      if (!goes_on.has_value() || trip == most_unrolled_trips) {
+        rolled_.insert(node);
+        break;
+      }
       carried.front() = graph().insertConstant(trip);
       carried = emit_block(loop.bodyBlock(), carried, scope);
     }
@@ -356,6 +368,7 @@ class Inliner {
   jit::Module module_;
   Attribute root_;
   const Mutations& mutated_;
+  Loops& rolled_;
   Inlined result_;
   std::size_t current_call_ = 0;
   std::map<ViewKey, std::string> weight_paths_;
@@ -375,7 +388,13 @@ Identity contents_of(const c10::IValue& value) {
 }
 
 Inlined inline_forward(const jit::Module& module, const Mutations& mutated) {
-  return Inliner(module, mutated).run();
+  // Only unrolling a `while` shows whether its condition stays known, and that cannot be undone.
+  Loops rolled;
+  while (true) {
+    const std::size_t known = rolled.size();
+    Inlined inlined = Inliner(module, mutated, rolled).run();
+    if (rolled.size() == known) return inlined;
+  }
 }
 
 }  // namespace shardprof

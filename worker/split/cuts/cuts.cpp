@@ -134,9 +134,10 @@ Starts automatic_cuts(const Outline& outline, const Residuals& residuals, const 
   const std::vector<std::string> guarded =
       guarded_modules(outline, finished_blocks(cuts.blocks, granularity, starts));
   if (!guarded.empty()) {
-    warnings.push_back("no cut was made before " + name_list(guarded) +
-                       ": a branch or loop that depends on the input stays in one layer; for more "
-                       "layers, trace the model");
+    warnings.push_back(
+        "no cut was made before " + name_list(guarded) +
+        ": a branch or loop stays in one layer if it depends on an argument, a shape or changing "
+        "state, or repeats hundreds of times; for more layers, trace the model");
   }
   const std::vector<std::string> fused = fused_blocks(outline, cuts.blocks);
   if (fine && !fused.empty()) {

@@ -47,7 +47,9 @@ Attempt try_cut(const Outline& outline, const std::string& name) {
   if (calls.empty()) return {.obstacle = "forward never calls it"};
   std::erase_if(calls, [](const Call& call) { return call.guarded; });
   if (calls.empty()) {
-    return {.obstacle = "it runs inside a branch or loop that depends on the input"};
+    return {.obstacle =
+                "it runs inside a branch or loop that depends on an argument, a shape or changing "
+                "state, or repeats hundreds of times"};
   }
   std::erase_if(calls, [&](const Call& call) { return call.span.begin == outline.steps.size(); });
   if (calls.empty()) return {.obstacle = "the output needs nothing that is computed from there on"};
