@@ -59,6 +59,13 @@ void check_range(const at::Tensor& tensor, const TensorSpec& known, const std::s
                        ", but the model takes 0 to ", known.limit - 1, "; use its own tokenizer"));
 }
 
+/// Whether `known` has the tensor's shape with no batch in it.
+bool is_declared_whole(const at::Tensor& tensor, const TensorSpec& known) {
+  return std::ranges::equal(known.dims, tensor.sizes(), [](const Dim& dim, std::int64_t size) {
+    return !dim.per_sample && dim.size == size;
+  });
+}
+
 /// A number where the parameter takes one, and its default where there is no array.
 c10::IValue argument_for(const c10::Argument& parameter, const at::Tensor& array) {
   if (!array.defined()) return *parameter.default_value();
@@ -105,8 +112,9 @@ void ModelInputs::read(const std::string& file, Parameters parameters,
     value = converted(value.toTensor(), wanted, notes_);
     const at::Tensor& tensor = value.toTensor();
     check_range(tensor, wanted, file);
+    const bool whole = file_batch_size_ > 0 && is_declared_whole(tensor, wanted);
     if (file_batch_size_ == 0 && tensor.dim() > 0) file_batch_size_ = tensor.size(0);
-    fill_in(specs_.emplace_back(spec_of(describe(tensor), file_batch_size_)), wanted);
+    fill_in(specs_.emplace_back(spec_of(describe(tensor), whole ? 0 : file_batch_size_)), wanted);
   }
   if (file_batch_size_ == 0) {
     throw Error(file + " has no samples; the first dimension of its arrays is the batch");

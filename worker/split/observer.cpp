@@ -1,5 +1,6 @@
 #include "worker/split/observer.hpp"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/grad_mode.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
@@ -105,6 +106,12 @@ at::Tensor leading_part(at::Tensor large, const at::Tensor& small) {
   return large;
 }
 
+/// Whether an output is the same again, of those that `mixes_samples` compares.
+bool repeats(const at::Tensor& first, const at::Tensor& second) {
+  if (first.layout() != at::kStrided || !first.is_floating_point()) return true;
+  return first.sizes() == second.sizes() && first.allclose(second, 1e-5, 1e-8, /*equal_nan=*/true);
+}
+
 }  // namespace
 
 Observer::Observer(const FlatModel& model, const ModelInputs& inputs)
@@ -135,19 +142,27 @@ Trace Observer::run(std::int64_t batch_size) const {
 }
 
 bool Observer::mixes_samples(std::int64_t batch_size) const {
-  const std::vector<c10::IValue> fewer = inputs_.at(batch_size);
-  const std::vector<c10::IValue> more = inputs_.at(batch_size + 1);
-  const std::vector<at::Tensor> sources = tensors_in(c10::ivalue::Tuple::create(more));
-  auto source = sources.begin();
-  for (const at::Tensor& target : tensors_in(c10::ivalue::Tuple::create(fewer))) {
-    target.copy_(leading_part(*source++, target));
-  }
-  const auto outputs_for = [&](const std::vector<c10::IValue>& arguments) {
+  // The arguments are made anew for each run, which may write to them.
+  const auto outputs_for = [&](std::int64_t samples) {
+    const std::vector<c10::IValue> arguments = inputs_.at(samples);
+    const std::vector<at::Tensor> sources =
+        tensors_in(c10::ivalue::Tuple::create(inputs_.at(batch_size + 1)));
+    auto source = sources.begin();
+    for (const at::Tensor& target : tensors_in(c10::ivalue::Tuple::create(arguments))) {
+      target.copy_(leading_part(*source++, target));
+    }
     Trace unused;
     return tensors_in(run(arguments, unused));
   };
-  const std::vector<at::Tensor> before = outputs_for(fewer);
-  const std::vector<at::Tensor> after = outputs_for(more);
+  // Noise or changing state would pass for mixing. Two runs alone would not show noise that is
+  // rare, such as stochastic depth.
+  const at::Generator& random = at::detail::getDefaultCPUGenerator();
+  const at::Tensor random_state = random.get_state();
+  const std::vector<at::Tensor> before = outputs_for(batch_size);
+  if (!random.get_state().equal(random_state)) return false;
+  if (!std::ranges::equal(before, outputs_for(batch_size), repeats)) return false;
+
+  const std::vector<at::Tensor> after = outputs_for(batch_size + 1);
   for (std::size_t i = 0; i < std::min(before.size(), after.size()); ++i) {
     const at::Tensor same_samples = leading_part(after[i], before[i]);
     if (!same_samples.defined() || !same_samples.is_floating_point()) continue;

@@ -75,6 +75,83 @@ BatchSizes try_inputs(const FlatModel& model, const ModelInputs& inputs, const E
       inputs.file_batch_size());
 }
 
+bool is_batched(const TensorSpec& spec) { return !spec.dims.empty() && spec.dims[0].per_sample; }
+
+/// The specs with other choices of arrays that are not resized, those with fewer first. The first
+/// array always is the batch.
+std::vector<std::vector<TensorSpec>> with_arrays_left_whole(const ModelInputs& inputs) {
+  constexpr std::size_t most_choices = 32;
+  std::vector<std::vector<TensorSpec>> choices = {inputs.specs()};
+  std::vector<std::size_t> next = {static_cast<std::size_t>(
+      std::ranges::find_if(inputs.specs(), is_batched) - inputs.specs().begin() + 1)};
+  for (std::size_t from = 0; from < choices.size() && choices.size() < most_choices; ++from) {
+    for (std::size_t i = next[from]; i < inputs.specs().size(); ++i) {
+      if (!is_batched(inputs.specs()[i])) continue;
+      std::vector<TensorSpec> choice = choices[from];
+      choice[i].dims[0] = {.size = inputs.file_batch_size()};
+      choices.push_back(std::move(choice));
+      next.push_back(i + 1);
+    }
+  }
+  choices.erase(choices.begin());
+  return choices;
+}
+
+/// For a model that takes a file's arrays at one batch size or none, which may be the file's doing.
+/// Replaces `inputs` if another reading of the file works.
+BatchSizes reconsider_file(const msg::Split& request, const FlatModel& model,
+                           const ExportNotes& notes, ModelInputs& inputs, BatchSizes sizes) {
+  const std::int64_t given = inputs.file_batch_size();
+  const Trace as_given = Observer(model, inputs).run(given);
+  const std::int64_t size = sizes.usable.empty() ? 0 : sizes.usable.front();
+  // An array that is not resized may be what holds the model to that size.
+  const auto whole_rows = [](const TensorSpec& spec) {
+    return spec.dims.empty() || is_batched(spec) ? 0 : spec.dims[0].size;
+  };
+  if (!as_given.finished() &&
+      (size == 0 || std::ranges::count(inputs.specs(), size, whole_rows) > 0)) {
+    throw rejection(request, notes, inputs, as_given);
+  }
+  const auto holder = std::ranges::find_if(inputs.specs(), [&](const TensorSpec& spec) {
+    return size > 0 && whole_rows(spec) > 0 && whole_rows(spec) % size == 0;
+  });
+  if (holder != inputs.specs().end()) {
+    sizes.warning = c10::str("unless the input ", holder->name, " should grow with the batch, ",
+                             "which takes one row for each sample, ", sizes.warning);
+  }
+  if (!as_given.finished()) return sizes;
+  // An array may have as many rows as there are samples by chance.
+  for (const std::vector<TensorSpec>& specs : with_arrays_left_whole(inputs)) {
+    ModelInputs other(model.module, request.inputs_file, {}, specs, "");
+    if (!Observer(model, other).run(given == 2 ? 3 : 2).finished()) continue;
+    BatchSizes found = try_inputs(model, other, notes);
+    if (found.usable.size() < 2) continue;
+    inputs = std::move(other);
+    return found;
+  }
+  return sizes;
+}
+
+/// Throws if the model does not take the inputs at any batch size.
+BatchSizes settle_inputs(const msg::Split& request, const FlatModel& model,
+                         const ExportNotes& notes, ModelInputs& inputs) {
+  BatchSizes sizes = try_inputs(model, inputs, notes);
+  if (sizes.usable.size() < 2 && inputs.file_batch_size() > 0 && notes.batch_size == 0 &&
+      inputs.specs().size() > 1) {
+    sizes = reconsider_file(request, model, notes, inputs, std::move(sizes));
+  }
+  if (sizes.usable.empty()) throw rejection(request, notes, inputs, sizes.trace);
+  return sizes;
+}
+
+std::vector<std::string> doubts_of_shapes(const msg::Split& request, const ExportNotes& notes,
+                                          const ModelInputs& inputs, const Trace& trace) {
+  const std::string rows = explain_extra_rows(trace);
+  if (rows.empty() || shapes_of(notes.inputs) == shapes_of(inputs.specs())) return {};
+  return {c10::str(rows, "; does ", request.inputs_file.empty() ? "-s" : request.inputs_file,
+                   " give the shape that the model was built for?")};
+}
+
 /// All that is decided before anything is written.
 struct Survey {
   Manifest manifest;  // with no layers yet
@@ -105,10 +182,10 @@ Survey survey_model(const msg::Split& request) {
   warn(training_mode_warnings(model));
 
   if (!survey.inputs.specs().empty()) {
-    const BatchSizes sizes = try_inputs(model, survey.inputs, notes);
-    if (sizes.usable.empty()) throw rejection(request, notes, survey.inputs, sizes.trace);
+    const BatchSizes sizes = settle_inputs(request, model, notes, survey.inputs);
     if (sizes.usable.size() == 1) survey.manifest.fixed_batch_size = sizes.usable.front();
     if (!sizes.warning.empty()) warn({sizes.warning});
+    warn(doubts_of_shapes(request, notes, survey.inputs, sizes.trace));
     survey.batch_sizes = sizes.usable;
     outline = outline_of(model, dataflow, &sizes.trace);
   }

@@ -75,6 +75,34 @@ bool infers_rows(const Event& reshape) {
   return sizes.size() > 1 && sizes[0] < 0;
 }
 
+/// The first dimension of the operand's first tensor; 0 if there is none.
+std::int64_t rows_of(const std::vector<Operand>& operands) {
+  if (operands.empty() || operands[0].tensors.empty()) return 0;
+  const Shape& sizes = operands[0].tensors[0].sizes;
+  return sizes.empty() ? 0 : sizes[0];
+}
+
+/// To how many samples the operator that `failed` at a batch broadcasts a single one; else 0.
+std::int64_t broadcast_size(const Trace& single, const Trace& failed) {
+  if (single.events.size() < failed.events.size()) return 0;
+  const Event& failing = failed.events.back();
+  const Event& passing = single.events[failed.events.size() - 1];
+  if (is_reshape(passing) || rows_of(passing.results) == 0) return 0;
+  const Shape& result = passing.results[0].tensors[0].sizes;
+  for (std::size_t i = 0; i < passing.arguments.size(); ++i) {
+    if (passing.arguments[i].tensors.empty() || failing.arguments[i].tensors.empty()) continue;
+    const Shape& one = passing.arguments[i].tensors[0].sizes;
+    const Shape& many = failing.arguments[i].tensors[0].sizes;
+    // Broadcasting aligns the last dimensions.
+    for (std::size_t back = 1; back <= std::min(one.size(), result.size()); ++back) {
+      const std::size_t dim = one.size() - back;
+      const std::int64_t size = result[result.size() - back];
+      if (one[dim] == 1 && size > 1 && follows_batch(single, one, failed, many, dim)) return size;
+    }
+  }
+  return 0;
+}
+
 std::string where(const Event& event) { return event.op + " in " + event.place; }
 
 class Search {
@@ -91,7 +119,10 @@ class Search {
     }
     const Trace& failed = small.finished() ? large : small;
     for (const std::int64_t size : guesses(small, large)) {
-      if (at(size).finished()) return judge(at(size), failed);
+      if (!at(size).finished()) continue;
+      // One sample fits a constant that was made for any number of them.
+      const std::int64_t meant = size == 1 ? broadcast_size(at(1), failed) : 0;
+      return judge(at(meant > 0 && at(meant).finished() ? meant : size), failed);
     }
     return {.trace = failed};
   }
@@ -222,6 +253,28 @@ std::string expected_shape(const Event& event) {
 
 BatchSizes find_batch_sizes(const Experiments& model, std::int64_t hint) {
   return Search(model, hint).run();
+}
+
+std::string explain_extra_rows(const Trace& trace) {
+  std::set<std::int64_t> rows;  // that reach the output from the event in hand
+  for (const TensorInfo& output : trace.outputs) {
+    if (output.sizes.empty()) continue;
+    const std::int64_t count = output.sizes[0];
+    if (count > trace.batch_size && count % trace.batch_size == 0) rows.insert(count);
+  }
+  for (auto event = trace.events.rbegin(); event != trace.events.rend(); ++event) {
+    const std::int64_t given = rows_of(event->arguments);
+    const std::int64_t made = rows_of(event->results);
+    if (given != trace.batch_size || !rows.contains(made)) continue;
+    if (is_reshape(*event) && infers_rows(*event)) {
+      return where(*event) + " turns " + to_string(event->arguments[0].tensors[0].sizes) +
+             " into " + to_string(event->results[0].tensors[0].sizes) + ", so the output has " +
+             std::to_string(made / given) + " rows for each sample";
+    }
+    // These rows start here, so any like them before were folded back.
+    rows.erase(made);
+  }
+  return "";
 }
 
 std::string explain_failure(const Trace& trace) {

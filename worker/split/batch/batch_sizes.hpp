@@ -28,6 +28,10 @@ struct BatchSizes {
 /// `hint` is a size that is likely to work, or 0.
 BatchSizes find_batch_sizes(const Experiments& model, std::int64_t hint);
 
+/// Where a `view(-1, n)` gives the output several rows for each sample, as it does when the samples
+/// are too large; empty if none does.
+std::string explain_extra_rows(const Trace& trace);
+
 /// For a trace that failed: the module, what it expected and what it was given.
 std::string explain_failure(const Trace& trace);
 
