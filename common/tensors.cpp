@@ -63,14 +63,14 @@ Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec
     const bool batched = !sizes.empty() && sizes.front() == batch_size;
     return {sizes.begin() + (batched ? 1 : 0), sizes.end()};
   }
-  Shape shape;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    if (!spec->dims[i].per_sample) {
-      shape.push_back(sizes[i]);
-    } else if (sizes[i] != batch_size) {
-      shape.push_back(sizes[i] / batch_size);
-    }
-  }
+  // Only one dimension is divided, so that the sizes times the batch give the elements, also for a
+  // matrix of every sample against every other.
+  Shape shape = sizes;
+  const auto dim = std::ranges::find(spec->dims, true, &Dim::per_sample);
+  if (dim == spec->dims.end()) return shape;
+  const auto size = shape.begin() + (dim - spec->dims.begin());
+  *size /= batch_size;
+  if (*size == 1) shape.erase(size);
   return shape;
 }
 

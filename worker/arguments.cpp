@@ -91,7 +91,8 @@ Values bind_arguments(const c10::FunctionSchema& method, const c10::IValue& valu
   };
   const auto type_of = [](const c10::IValue& item) { return item.type()->annotation_str(); };
   throw Error("forward takes (" + join(parameters, ", ", declared) + ") but is given (" +
-              join(items, ", ", type_of) + ")");
+              join(items, ", ", type_of) +
+              "); give -s once per tensor, or wrap the layer in one that takes these");
 }
 
 }  // namespace shardprof

@@ -35,7 +35,8 @@ std::string explain_failed_load(const std::string& path, const std::exception& e
     return c10::str(path, " uses the unknown operator or class ", name,
                     "; give the library that defines it with --load-library");
   }
-  return "cannot load " + path + ": " + cause + "; copy or save it again";
+  return "cannot load " + path + ": " + cause +
+         "; if torch.jit.load fails on it too, save it again, without optimize_for_inference";
 }
 
 bool varies_between_saves(const std::string& record) {

@@ -11,6 +11,7 @@ namespace shardprof {
 
 int run(const MergeCommand& command, Console& console) {
   std::vector<NamedResults> parts;
+  parts.reserve(command.parts.size() + 1);
   for (const std::string& path : command.parts) parts.push_back({path, read_results(path)});
 
   const OutputFile output(command.output);

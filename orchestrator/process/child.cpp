@@ -71,9 +71,10 @@ bool wait_readable(int fd, const Patience& patience) {
   auto start = Clock::now();
   int resumed = times_resumed();
   for (;;) {
-    // Before the workers are killed, since hundreds of them dying would starve a save.
-    if (is_interrupted() && patience.while_waiting) patience.while_waiting();
-    throw_if_interrupted();
+    if (patience.tidying ? is_overdue_to_exit() : is_interrupted()) {
+      if (patience.while_waiting) patience.while_waiting();
+      throw Interrupted();
+    }
     pollfd watched{.fd = fd, .events = POLLIN};
     const int ready = ::poll(&watched, 1, tick_ms);
     if (ready > 0) return true;

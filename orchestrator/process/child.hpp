@@ -28,6 +28,8 @@ int start_child(const Launch& launch);
 struct Patience {
   std::optional<std::chrono::duration<double>> timeout;  // none: for ever
   std::function<void()> while_waiting;  // called about ten times a second, and on an interruption
+  /// The wait is part of tidying up, so an interruption ends it only once time for that is up.
+  bool tidying = false;
 };
 
 /// Waits until `fd` has data or is closed; false after the timeout. Throws `Interrupted`.

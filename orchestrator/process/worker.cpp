@@ -1,6 +1,7 @@
 #include "orchestrator/process/worker.hpp"
 
 #include <fmt/format.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -54,6 +55,9 @@ void Worker::pause() {
 Packet Worker::exchange(const msg::Message& request, int attachment) {
   if (ended_) throw WorkerFailure("the worker has ended");
   Patience patience = patience_;
+  // Giving up on the primed process would kill all its workers at once.
+  patience.tidying =
+      std::holds_alternative<msg::Wait>(request) || std::holds_alternative<msg::Fork>(request);
   if (std::exchange(starting_, false) && patience.timeout) *patience.timeout += start_allowance;
   std::optional<Packet> reply;
   bool in_time = true;
@@ -87,8 +91,13 @@ ChildState Worker::wait(Until until) {
 
 ChildState Worker::end() {
   ended_ = true;
+  if (is_overdue_to_exit()) {
+    // It will die with this process. Hundreds doing so at once must not starve it, or its caller.
+    const sched_param lowest{};
+    ::sched_setscheduler(pid_, SCHED_IDLE, &lowest);
+    throw Interrupted();
+  }
   ::kill(pid_, SIGKILL);
-  if (is_overdue_to_exit()) return {ChildState::Kind::killed, SIGKILL};
   try {
     return wait(Until::ended);
   } catch (...) {

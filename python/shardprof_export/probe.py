@@ -28,18 +28,19 @@ class _TableWatch(TorchDispatchMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
         aten = torch.ops.aten
-        if func in {aten._to_copy.default, aten.clone.default}:
-            if origin := self._origins.get(_address(args[0])):
-                self._origins[_address(result)] = (origin[0], result)
-        elif func in {
+        # Before the call, which fails if the ids are still floats.
+        if func in {
             aten.embedding.default,
             aten._embedding_bag.default,
             aten._embedding_bag_forward_only.default,
         } and (origin := self._origins.get(_address(args[1]))):
             rows = args[0].shape[0]
             self.limits[origin[0]] = min(rows, self.limits.get(origin[0], rows))
+        result = func(*args, **(kwargs or {}))
+        copies = func in {aten._to_copy.default, aten.clone.default}
+        if copies and (origin := self._origins.get(_address(args[0]))):
+            self._origins[_address(result)] = (origin[0], result)
         return result
 
 
@@ -48,18 +49,32 @@ def _address(tensor: torch.Tensor) -> int | None:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else None
 
 
-def with_limits(model: Model) -> Model:
-    """Gives each integer input that has no limit the size of the smallest table that it indexes."""
-    names = {item.name for item in model.inputs if item.is_integer and item.limit is None}
+def _table_rows(model: Model, names: set[str]) -> dict[str, int]:
+    """For those of the named inputs that index tables, the size of the smallest."""
     if not names:
-        return model
+        return {}
     examples = model.examples(model.batch_size or trace.BATCH_SIZE)
     pairs = zip(model.inputs, examples, strict=True)
     watch = _TableWatch({item.name: tensor.zero_() for item, tensor in pairs if item.name in names})
     # The tracer will meet the same failure, and explain it.
     with contextlib.suppress(Exception), torch.no_grad(), watch:
         model.run(*examples)
-    inputs = (replace(item, limit=watch.limits.get(item.name, item.limit)) for item in model.inputs)
+    return watch.limits
+
+
+def with_token_ids(model: Model, untyped: set[str]) -> Model:
+    """Makes int64 of those of the `untyped` inputs that index a table."""
+    while found := set(_table_rows(model, untyped)):
+        untyped = untyped - found
+        inputs = (replace(i, dtype=torch.int64) if i.name in found else i for i in model.inputs)
+        model = replace(model, inputs=tuple(inputs))
+    return model
+
+
+def with_limits(model: Model) -> Model:
+    """Gives each integer input that has no limit the size of the smallest table that it indexes."""
+    rows = _table_rows(model, {i.name for i in model.inputs if i.is_integer and i.limit is None})
+    inputs = (replace(item, limit=rows.get(item.name, item.limit)) for item in model.inputs)
     return replace(model, inputs=tuple(inputs))
 
 

@@ -20,6 +20,9 @@ class Counted(nn.Module):
 def build():
     return nn.Sequential(nn.Linear(3, 4), Counted())
 
+def words():
+    return nn.Sequential(nn.Embedding(7, 3), nn.LazyLinear(2))
+
 def stall():
     open("fifo").read()
 """
@@ -34,6 +37,13 @@ def test_a_callable_that_bakes_in_its_batch_is_traced_at_the_one_asked_for(shard
         "torch.bfloat16",
     )
     assert [row["bytes_out"] for row in shardprof.rows().values()] == [5 * 4 * 2] * 2
+
+
+def test_a_callable_with_an_embedding_gets_token_ids(shardprof):
+    (shardprof.folder / "mine.py").write_text(MINE)
+    shardprof.run("profile", "-m", "mine:words", "-s", 5, "-i", 1, "-o", "results.yml")
+    (ids,) = shardprof.results()["settings"]["inputs"][1]["tensors"]
+    assert (ids["dtype"], ids["limit"]) == ("torch.int64", 7)
 
 
 def test_a_pt2_file_is_profiled_at_its_own_batch_size(shardprof):

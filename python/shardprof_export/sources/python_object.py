@@ -69,7 +69,8 @@ def load(source: str, options: Options) -> Model:
     names = _input_names(source, run, len(options.shapes))
     inputs = options.reshape(source, [Input(name, options.dtype or own, ()) for name in names])
 
-    model = Model(source, module, inputs, run)
+    untyped = {name for name, shape in zip(names, options.shapes, strict=False) if not shape.dtype}
+    model = probe.with_token_ids(Model(source, module, inputs, run), untyped)
     if not isinstance(module, torch.jit.ScriptModule):
         probe.freeze_strays(model)  # This also gives lazy modules their weights.
     return probe.with_limits(model)
