@@ -12,6 +12,9 @@ namespace {
 
 using Kind = Node::Kind;
 
+// YAML allows 1024 characters as written, and yaml-cpp does not count the escapes that it adds.
+constexpr std::size_t longest_simple_key = 160;
+
 /// Whether every YAML version reads it as this same text without quotes.
 bool needs_no_quotes(const std::string& text) {
   static const std::set<std::string> words{"y",  "n",   "yes",  "no",   "true",
@@ -52,6 +55,7 @@ void emit_node(YAML::Emitter& out, const Node& node) {
     if (fits_a_line(node)) out << YAML::Flow;
     out << (is_map ? YAML::BeginMap : YAML::BeginSeq);
     for (const Node& item : node.items) {
+      if (is_map && item.key.size() > longest_simple_key) out << YAML::LongKey;
       if (is_map) emit_scalar(out, item.key, item.plain_key);
       emit_node(out, item);
     }

@@ -31,6 +31,14 @@ TEST(Yaml, JsonsEscapesOfLongCharactersAreRead) {
             "\U0001F600 \\ud83d\\ude00");
 }
 
+TEST(Yaml, AKeyThatEscapesMakeLongIsReadBack) {
+  const std::string key(300, '\x01');
+  Node root;
+  root.set(key, integer(7));
+  root.set("next", integer(8));
+  EXPECT_EQ(parse(emit(root)).at(key).as_int(0), 7);
+}
+
 TEST(Yaml, AliasesAreExpanded) {
   EXPECT_EQ(emit(parse("a: &x [1, 2]\nb: *x\n")), "a: [1, 2]\nb: [1, 2]\n");
 }
