@@ -1,5 +1,6 @@
 # Creates the toolchain, builds with CMake and runs things. No environment needs to be activated.
 TOOLCHAIN := $(CURDIR)/.toolchain
+CUDA := $(TOOLCHAIN)/cuda
 READY := .toolchain/.ready
 JOBS ?= $(shell nproc)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
@@ -9,10 +10,17 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_PYTHON="$(TOOLCHAIN)/bin/python" -DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all build-tests demo test test-hub soak sanitize fuzz models lint format clean
+.PHONY: all gpu build-tests demo test test-hub test-gpu soak sanitize fuzz bench models lint format clean
 
 all: build/build.ninja
 	@$(RUN) cmake --build build -j $(JOBS) --target shardprof
+
+# build/gpu/bin/shardprof, against a CUDA LibTorch. Building needs no GPU.
+gpu: .toolchain/cuda/.ready
+	@$(CONFIGURE) -B build/gpu -DCMAKE_PREFIX_PATH="$(CUDA)" -DCMAKE_CXX_COMPILER="$(CUDA)/bin/c++" \
+		-DCMAKE_CUDA_COMPILER="$(CUDA)/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER="$(CUDA)/bin/c++" \
+		-DSHARDPROF_TESTS=OFF
+	@$(RUN) cmake --build build/gpu -j $(JOBS) --target shardprof
 
 build-tests: build/build.ninja
 	@$(RUN) cmake --build build -j $(JOBS)
@@ -24,11 +32,15 @@ demo: all
 
 test: build-tests
 	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress
-	$(RUN) pytest -m "not hub"
+	$(RUN) pytest
 
 # Downloads pretrained models from huggingface.co.
 test-hub: build-tests
 	$(RUN) pytest -m hub
+
+# Needs an NVIDIA GPU.
+test-gpu: gpu
+	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/gpu/bin/shardprof" pytest -m gpu
 
 # Kills 200 sweeps at seeded moments and resumes each.
 soak: build-tests
@@ -40,7 +52,7 @@ sanitize: build-tests
 	@$(RUN) cmake --build build/sanitize -j $(JOBS)
 	@ln -sf ../../bin/shardprof-worker build/sanitize/bin/
 	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error
-	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" pytest -m "not hub" tests/cli
+	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" pytest tests/cli
 
 FUZZ_SECONDS ?= 180
 fuzz: .toolchain/fuzz/.ready
@@ -49,7 +61,12 @@ fuzz: .toolchain/fuzz/.ready
 	@$(RUN) cmake --build build/fuzz -j $(JOBS) --target fuzzers
 	$(RUN) python tests/fuzz/run.py build/fuzz $(FUZZ_SECONDS) $(JOBS)
 
-# The table in docs/method.md. Downloads pretrained models.
+# The figures in docs/benchmarks.md. Downloads pretrained models. BENCH has options for the script,
+# and PEER another profiler's command line.
+bench: all
+	$(RUN) python benchmarks/bench.py $(BENCH) $(if $(PEER),--peer "$$PEER")
+
+# The table in docs/benchmarks.md. Downloads pretrained models.
 models: all
 	$(RUN) python benchmarks/model_table.py
 
@@ -83,6 +100,11 @@ endef
 
 $(READY): environment.yml
 	$(call CREATE,build)
+
+# Without the override, conda offers no CUDA packages to a machine with no driver.
+.toolchain/cuda/.ready: export CONDA_OVERRIDE_CUDA ?= 12.9
+.toolchain/cuda/.ready: cmake/environment-cuda.yml $(READY)
+	$(call CREATE,build/gpu)
 
 .toolchain/fuzz/.ready: tests/fuzz/environment.yml $(READY)
 	$(call CREATE,build/fuzz)

@@ -4,8 +4,6 @@ Prints a Markdown table, and exits with 1 if any model fails.
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -16,11 +14,9 @@ from typing import Any
 
 import torch
 import transformers
-import yaml
 
+from harness import PROGRAM, CheckError, print_heading, print_row, read_yaml, shardprof
 from table_cases import CASES, FOLDER, Case
-
-PROGRAM = Path(os.environ.get("SHARDPROF_PROGRAM", FOLDER.parent / "build/bin/shardprof"))
 
 # The exporter traces at 2 and checks at 3.
 _BATCH_SIZE = 4
@@ -33,10 +29,6 @@ _COLUMNS = (
 )
 
 
-class CheckError(Exception):
-    """A model is not cut or measured as it should be."""
-
-
 @dataclass(frozen=True)
 class Outcome:
     layers: dict[str, int]
@@ -45,19 +37,8 @@ class Outcome:
     largest_output: float
 
 
-def _shardprof(*arguments: str | Path) -> None:
-    done = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        cause = done.stderr.strip().rpartition("\n")[2]
-        raise CheckError(f"{arguments[0]} exited with {done.returncode}: {cause}")
-
-
-def _read(path: Path) -> Any:
-    return yaml.safe_load(path.read_text(encoding="utf-8"))
-
-
 def _layers(folder: Path) -> list[dict[str, Any]]:
-    return list(_read(folder / "manifest.yml")["layers"])
+    return list(read_yaml(folder / "manifest.yml")["layers"])
 
 
 def _inputs(folder: Path) -> dict[str, torch.Tensor]:
@@ -92,20 +73,20 @@ def _difference(
 
 def _profile(folder: Path) -> None:
     results = folder.with_suffix(".yml")
-    _shardprof("profile", "-M", folder, "-o", results, "-b", "1", "-i", "2", "--no-warmup")
-    timed = [row["layer"] for row in _read(results)["profile_data"] if row["time"] > 0]
+    shardprof("profile", "-M", folder, "-o", results, "-b", "1", "-i", "2", "--no-warmup")
+    timed = [row["layer"] for row in read_yaml(results)["profile_data"] if row["time"] > 0]
     if len(timed) != len(_layers(folder)):
         raise CheckError(f"profile timed {len(timed)} of {len(_layers(folder))} layers")
 
 
 def _check(case: Case, scratch: Path) -> Outcome:
     model = scratch / "model.pt"
-    _shardprof("export", case.source, "-o", model, *case.flags)
+    shardprof("export", case.source, "-o", model, *case.flags)
     # Outside the presets, no hints means blocks.
     hints = ["default", "sublayer", *(["block"] if case.preset else [])]
     for hint in hints:
         flags = [] if hint == "default" else ["--granularity", hint]
-        _shardprof("split", model, "-o", scratch / hint, *flags)
+        shardprof("split", model, "-o", scratch / hint, *flags)
     _profile(scratch / "default")
 
     inputs = _inputs(scratch / "default")
@@ -131,10 +112,6 @@ def _cells(outcome: Outcome) -> list[str]:
     return [blocks, str(layers["sublayer"]), difference, f"{outcome.largest_output:.3g}"]
 
 
-def _print_row(cells: Sequence[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def main() -> int:
     cases = {case.label: case for case in CASES}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -148,8 +125,7 @@ def main() -> int:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
-    _print_row(_COLUMNS)
-    _print_row(["---"] * len(_COLUMNS))
+    print_heading(_COLUMNS)
     failed = False
     for case in (cases[label] for label in labels):
         try:
@@ -160,7 +136,7 @@ def main() -> int:
             cells, failed = ["failed", "", "", ""], True
         source = case.source.removeprefix(f"{FOLDER.parent}/")
         weights = "pretrained" if case.pretrained else "random"
-        _print_row([case.label, f"`{source}`", weights, *cells])
+        print_row([case.label, f"`{source}`", weights, *cells])
     return int(failed)
 
 

@@ -38,9 +38,7 @@ std::pair<Channel, Channel> Channel::connected_pair() {
 
 bool Channel::send(const msg::Message& message, int attachment) const {
   const Bytes encoded = msg::encode(message);
-  const Segment body = Segment::publish(encoded.size(), [&](std::span<std::byte> bytes) {
-    std::memcpy(bytes.data(), encoded.data(), encoded.size());
-  });
+  const Segment body = Segment::publish(encoded.size(), {{0, std::as_bytes(std::span(encoded))}});
   const Descriptors descriptors{body.fd(), attachment};
   const std::size_t size = (attachment < 0 ? 1 : 2) * sizeof(int);
 

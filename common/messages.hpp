@@ -15,6 +15,7 @@
 #include "common/bundle.hpp"
 #include "common/child_state.hpp"
 #include "common/manifest.hpp"
+#include "common/pass.hpp"
 
 namespace shardprof::msg {
 
@@ -52,13 +53,24 @@ struct Setup {
   std::vector<std::string> libraries;
 };
 
-struct Runtime {
-  std::string libtorch;
-  int threads = 0;
-  std::string device;  // as LibTorch spells it
+struct AcceleratorInfo {
+  std::string name;
+  std::string driver;  // empty if it is not known
+  std::uint64_t total_bytes = 0;
+  std::uint64_t free_bytes = 0;  // while this process holds its context
 };
 
-/// Fails if the device is absent.
+struct Runtime {
+  std::string libtorch;
+  std::string blas;
+  std::string cpu_capability;  // the instruction set of LibTorch's kernels
+  int threads = 0;
+  std::string device;                // as LibTorch spells it
+  std::uint64_t resident_bytes = 0;  // of this process, with no model
+  std::optional<AcceleratorInfo> accelerator;
+};
+
+/// Computes a little on the device first, and so fails if it is absent or unusable.
 struct DescribeRuntime {
   using Reply = Runtime;
   std::string device;
@@ -108,6 +120,8 @@ struct LayerFile {
 struct Loaded {
   std::uint64_t memory_bytes = 0;
   std::uint64_t weights_bytes = 0;
+  double seconds = 0;
+  std::optional<std::uint64_t> device_weights_bytes;
 };
 
 /// Attached: the segment of the inputs.
@@ -116,12 +130,15 @@ struct Load {
   std::vector<LayerFile> files;
   std::string device;
   BundleLayout inputs;
+  /// In the stage that this is part of, other layers would push its weights out of the caches.
+  bool has_neighbours = false;
 };
 
 /// Attached, if asked for: the segment of the outputs.
 struct Passed {
-  double seconds = 0;
-  std::uint64_t footprint_bytes = 0;  // the most memory that this process alone has held
+  PassTime time;
+  PassMemory memory;
+  bool led_in = false;
   std::vector<TensorInfo> outputs;
   std::optional<BundleLayout> published;
 };
@@ -130,6 +147,7 @@ struct Pass {
   using Reply = Passed;
   bool timed = false;
   bool publish = false;
+  bool lead_in = false;  // see worker/lead_in.hpp
 };
 
 struct SplitDone {

@@ -39,13 +39,26 @@ std::span<std::byte> Mapping::bytes() const {
   return {static_cast<std::byte*>(region_->get_address()), region_->get_size()};
 }
 
-Segment Segment::publish(std::size_t size, const std::function<void(std::span<std::byte>)>& fill) {
+Segment Segment::publish(std::size_t size, const std::vector<Piece>& pieces) {
+  const auto failure = [&] {
+    return os_error("cannot create " + std::to_string(size) + " bytes of shared memory");
+  };
   UniqueFd fd(::memfd_create("shardprof", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd || ::fchmod(fd.get(), S_IRUSR | S_IWUSR) != 0 ||
       ::ftruncate(fd.get(), static_cast<off_t>(size)) != 0) {
-    throw os_error("cannot create " + std::to_string(size) + " bytes of shared memory");
+    throw failure();
   }
-  fill(map(fd.get(), size, ipc::read_write).bytes());
+  // Through a mapping, each page would take a fault and be cleared first.
+  for (auto [offset, rest] : pieces) {
+    while (!rest.empty()) {
+      const ssize_t written =
+          ::pwrite(fd.get(), rest.data(), rest.size(), static_cast<off_t>(offset));
+      if (written < 0 && errno == EINTR) continue;
+      if (written <= 0) throw failure();
+      offset += static_cast<std::size_t>(written);
+      rest = rest.subspan(static_cast<std::size_t>(written));
+    }
+  }
   if (::fcntl(fd.get(), F_ADD_SEALS, all_seals) != 0) throw os_error("cannot seal shared memory");
   return {std::move(fd), size};
 }

@@ -6,9 +6,9 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "common/unique_fd.hpp"
 
@@ -30,8 +30,12 @@ class Mapping {
 
 class Segment {
  public:
-  /// Creates `size` zeroed bytes, lets `fill` write them, and seals them.
-  static Segment publish(std::size_t size, const std::function<void(std::span<std::byte>)>& fill);
+  struct Piece {
+    std::size_t offset = 0;
+    std::span<const std::byte> bytes;
+  };
+  /// Creates `size` bytes, which are zero outside the pieces, and seals them.
+  static Segment publish(std::size_t size, const std::vector<Piece>& pieces);
   /// Takes over a descriptor from another process; throws unless it is a sealed segment.
   static Segment adopt(UniqueFd fd);
 

@@ -17,8 +17,11 @@ add_unit_tests(orchestrator_tests shardprof_orchestrator common/*.cpp orchestrat
 if(SHARDPROF_WORKER)
   add_unit_tests(worker_tests shardprof_worker_lib worker/*.cpp)
   target_precompile_headers(worker_tests PRIVATE <torch/csrc/jit/api/module.h>)
-  add_library(probe_ops MODULE support/probe_ops.cpp)
-  target_link_libraries(probe_ops PRIVATE torch)
+  foreach(name probe_ops mock_accelerator)
+    add_library(${name} MODULE support/${name}.cpp)
+    target_link_libraries(${name} PRIVATE torch)
+    target_compile_options(${name} PRIVATE -O0)
+  endforeach()
 endif()
 
 # Every build knows the fuzzers, so that clang-tidy checks them; only one with Clang can link them.

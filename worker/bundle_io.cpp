@@ -59,13 +59,13 @@ class Packer {
       entry.offset_elements -=
           static_cast<std::int64_t>(skipped / c10::elementSize(parse_dtype(entry.dtype)));
     }
-    Segment segment = Segment::publish(size, [&](std::span<std::byte> bytes) {
-      for (std::size_t i = 0; i < sources_.size(); ++i) {
-        const auto [offset, count] = layout_.storages[i];
-        if (count > 0) std::memcpy(&bytes[offset], sources_[i].data + sources_[i].begin, count);
-      }
-    });
-    return {std::move(layout_), std::move(segment)};
+    std::vector<Segment::Piece> pieces;
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      const auto [offset, count] = layout_.storages[i];
+      pieces.push_back(
+          {offset, std::as_bytes(std::span(sources_[i].data + sources_[i].begin, count))});
+    }
+    return {std::move(layout_), Segment::publish(size, pieces)};
   }
 
  private:

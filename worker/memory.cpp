@@ -15,24 +15,37 @@ constexpr const char* rollup_path = "/proc/self/smaps_rollup";
 
 std::uint64_t minus(std::uint64_t a, std::uint64_t b) { return a - std::min(a, b); }
 
+std::uint64_t settled_bytes(const char* key) {
+  ::malloc_trim(0);
+  return ProcFile(rollup_path).bytes(key);
+}
+
 }  // namespace
 
-std::uint64_t settled_anonymous_bytes() {
-  ::malloc_trim(0);
-  return ProcFile(rollup_path).bytes("Anonymous");
+std::uint64_t settled_resident_bytes() { return settled_bytes("Rss"); }
+
+std::uint64_t memory_added_by(const std::function<void()>& construct) {
+  const std::uint64_t before = settled_bytes("Anonymous");
+  const struct mallinfo2 heap = ::mallinfo2();
+  construct();
+  const std::uint64_t added = minus(settled_bytes("Anonymous"), before);
+  // Small objects first fill gaps in pages that are resident already. Every worker would find the
+  // same gaps, but a stage has them only once.
+  const auto in_use = [](const struct mallinfo2& info) { return info.uordblks + info.hblkhd; };
+  return std::clamp(minus(in_use(::mallinfo2()), in_use(heap)), added, added + heap.fordblks);
 }
 
 void volunteer_for_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
 
-std::uint64_t Footprint::read_bytes() {
+ResidentMemory::Peak ResidentMemory::read_peak() {
   if (!calibrated_) {
     const ProcFile rollup(rollup_path);
     inherited_bytes_ = minus(rollup.bytes("Anonymous"), rollup.bytes("Private_Dirty"));
     calibrated_ = true;
   }
   const ProcFile status("/proc/self/status");
-  return minus(status.bytes("VmHWM"),
-               status.bytes("RssFile") + status.bytes("RssShmem") + inherited_bytes_);
+  const std::uint64_t peak = status.bytes("VmHWM");
+  return {peak, minus(peak, status.bytes("RssFile") + status.bytes("RssShmem") + inherited_bytes_)};
 }
 
 }  // namespace shardprof

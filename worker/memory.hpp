@@ -2,20 +2,28 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace shardprof {
 
-/// Resident memory that no file backs, once the allocator has returned what it holds free. Library
-/// code that is paged in stays out of it, since all the layers of a stage share that.
-std::uint64_t settled_anonymous_bytes();
+/// Resident memory, once the allocator has returned what it holds free.
+std::uint64_t settled_resident_bytes();
+
+/// The resident memory that `construct` adds and no file backs. Library code that is paged in stays
+/// out of it, since all the layers of a stage share that.
+std::uint64_t memory_added_by(const std::function<void()>& construct);
 
 /// If memory runs out, the kernel should kill this process and not the one that holds the results.
 void volunteer_for_oom_kill();
 
-/// The most memory that this process has held and does not share with others.
-class Footprint {
+class ResidentMemory {
  public:
-  std::uint64_t read_bytes();
+  /// The most that this process has held.
+  struct Peak {
+    std::uint64_t bytes = 0;
+    std::uint64_t own_bytes = 0;  // without what it shares with others
+  };
+  Peak read_peak();
 
  private:
   bool calibrated_ = false;

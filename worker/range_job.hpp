@@ -6,8 +6,9 @@
 #include "common/messages.hpp"
 #include "worker/bundle_io.hpp"
 #include "worker/device.hpp"
+#include "worker/lead_in.hpp"
 #include "worker/memory.hpp"
-#include "worker/shard.hpp"
+#include "worker/timed_pass.hpp"
 
 namespace shardprof {
 
@@ -21,12 +22,16 @@ class RangeJob {
   msg::Passed pass(const msg::Pass& request, std::optional<Segment>& outputs);
 
  private:
+  PassMemory memory_after(const PassResult& result);
+
   BundleReader inputs_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
+  std::optional<LeadIn> lead_in_;
   msg::Loaded loaded_;
-  Footprint footprint_;
-  bool has_run_ = false;
+  ResidentMemory resident_;
+  PassMemory memory_;
+  std::optional<double> shortest_pass_s_;
 };
 
 }  // namespace shardprof

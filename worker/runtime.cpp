@@ -1,21 +1,52 @@
 #include "worker/runtime.hpp"
 
 #include <ATen/Parallel.h>
+#include <ATen/Version.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <caffe2/core/common.h>
 #include <dlfcn.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/version.h>
 
+#include <array>
 #include <sstream>
 
 #include "common/error.hpp"
+#include "common/text.hpp"
 #include "worker/device.hpp"
+#include "worker/host_allocator.hpp"
 #include "worker/memory.hpp"
 
 namespace shardprof {
+namespace {
+
+/// The library that matrix products call, with its version where it tells.
+std::string blas_name() {
+  if (void* mkl = ::dlsym(RTLD_DEFAULT, "MKL_Get_Version_String")) {
+    std::array<char, 256> text{};
+    reinterpret_cast<void (*)(char*, int)>(mkl)(text.data(), text.size() - 1);
+    return trim(text.data());
+  }
+  if (void* openblas = ::dlsym(RTLD_DEFAULT, "openblas_get_config")) {
+    return reinterpret_cast<const char* (*)()>(openblas)();
+  }
+  return caffe2::GetBuildOptions().at("BLAS_INFO");
+}
+
+/// Starts the threads and the BLAS, and pages in kernels that nearly every model uses.
+void compute_a_little(Device& device) {
+  constexpr std::int64_t size = 512;
+  const at::Tensor x = device.copy_in(at::ones({size, size})).toTensor();
+  device.copy_out(x.mm(x).add(x).relu().softmax(-1));
+  device.synchronize();
+}
+
+}  // namespace
 
 void prime_runtime() {
+  install_host_allocator();
   torch::jit::Module inner("Inner");
   inner.register_parameter("weight", at::empty({2, 2}), /*is_buffer=*/false);
   inner.define(R"(
@@ -58,9 +89,15 @@ void set_up_runtime(const msg::Setup& request) {
 }
 
 msg::Runtime describe_runtime(const msg::DescribeRuntime& request) {
+  const std::unique_ptr<Device> device = open_device(request.device);
+  compute_a_little(*device);
   return {.libtorch = TORCH_VERSION,
+          .blas = blas_name(),
+          .cpu_capability = at::get_cpu_capability(),
           .threads = at::get_num_threads(),
-          .device = open_device(request.device)->id().str()};
+          .device = device->id().str(),
+          .resident_bytes = settled_resident_bytes(),
+          .accelerator = device->describe()};
 }
 
 }  // namespace shardprof

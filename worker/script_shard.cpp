@@ -1,4 +1,6 @@
 // A shard of TorchScript files, one per layer.
+#include <torch/csrc/jit/passes/inliner.h>
+
 #include <cstring>
 #include <map>
 
@@ -6,6 +8,7 @@
 #include "common/text.hpp"
 #include "worker/arguments.hpp"
 #include "worker/error_text.hpp"
+#include "worker/graph_walk.hpp"
 #include "worker/retarget.hpp"
 #include "worker/script_file.hpp"
 #include "worker/shard.hpp"
@@ -47,6 +50,12 @@ void tie_weights(const jit::Module& module, const msg::LayerFile& file,
   }
 }
 
+/// Raising and warning count as side effects to the compiler, but are only checks of arguments.
+bool leaves_a_trace(const jit::Node& node) {
+  return node.kind() != c10::prim::RaiseException && node.kind() != c10::aten::warn &&
+         node.hasSideEffects();
+}
+
 class ScriptShard final : public Shard {
  public:
   explicit ScriptShard(const std::vector<msg::LayerFile>& files) : first_layer_(files.at(0).layer) {
@@ -77,6 +86,16 @@ class ScriptShard final : public Shard {
   std::uint64_t weights_bytes() const override { return shardprof::weights_bytes(modules_); }
 
   void move_to(c10::Device device) override { retarget(modules_, device); }
+
+  bool has_side_effects() const override {
+    bool found = false;
+    for (const jit::Method& method : methods_) {
+      const std::shared_ptr<jit::Graph> graph = method.graph()->copy();
+      jit::Inline(*graph);
+      for_each_node(graph->block(), [&](const jit::Node* node) { found |= leaves_a_trace(*node); });
+    }
+    return found;
+  }
 
  private:
   int first_layer_;

@@ -20,6 +20,8 @@ class Shard {
   /// Weights that several of the layers hold count once.
   virtual std::uint64_t weights_bytes() const = 0;
   virtual void move_to(c10::Device device) = 0;
+  /// Whether a pass can do more than return a value, such as print or store an attribute.
+  virtual bool has_side_effects() const = 0;
 };
 
 /// Constructs the shard on the CPU.

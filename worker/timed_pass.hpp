@@ -1,18 +1,26 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 
+#include "common/pass.hpp"
 #include "worker/device.hpp"
 #include "worker/shard.hpp"
 
 namespace shardprof {
 
+using Clock = std::function<std::chrono::steady_clock::time_point()>;
+
 struct PassResult {
   c10::IValue output;  // on the CPU
-  std::chrono::duration<double> time{};
+  PassTime time;
+  std::uint64_t bytes_before = 0;  // that the device's allocator had given out, with the inputs
+  AllocatorBytes memory;           // with the peak of this pass
 };
 
-/// One forward pass without autograd, timed from the input on the CPU to the output on the CPU.
-PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input);
+/// One forward pass without autograd, from the input on the CPU to the output on the CPU. Each step
+/// is timed from an idle device to an idle device.
+PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
+                      const Clock& now = std::chrono::steady_clock::now);
 
 }  // namespace shardprof

@@ -16,6 +16,8 @@ namespace {
 FlagKind kind_of(const CLI::Option& option) {
   if (option.get_expected_max() == 0) return FlagKind::on_or_off;
   if (option.get_type_name() == "SHAPE") return FlagKind::shapes;
+  if (option.get_type_name() == "N,...") return FlagKind::comma_list;
+  if (option.get_type_name() == "KEY=VALUE") return FlagKind::pairs;
   return option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll ? FlagKind::values
                                                                              : FlagKind::one_value;
 }

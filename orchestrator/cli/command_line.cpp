@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/limits.hpp"
+#include "common/text.hpp"
 #include "orchestrator/cli/apply_config.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/system/installation.hpp"
@@ -16,23 +17,44 @@ using Texts = std::vector<std::string>;
 
 constexpr const char* default_model = "google/vit-base-patch16-224";
 
-/// A whole number in decimal: CLI11's own conversion would read 010 as eight.
+/// In decimal: CLI11's own conversion would read 010 as eight.
+int parse_count(const std::string& flags, const std::string& text, int least, int most) {
+  const std::optional<std::int64_t> value = parse_integer(text);
+  if (!value || *value < least || *value > most) {
+    throw CLI::ValidationError(flags, "'" + text + "' is not a whole number from " +
+                                          std::to_string(least) + " to " + std::to_string(most));
+  }
+  return static_cast<int>(*value);
+}
+
 template <typename Target>
 CLI::Option* add_count(CLI::App& app, const std::string& flags, Target& target, int least, int most,
                        const std::string& help) {
   const auto assign = [&target, flags, least, most](const std::string& text) {
-    const std::optional<std::int64_t> value = parse_integer(text);
-    if (!value || *value < least || *value > most) {
-      throw CLI::ValidationError(flags, "'" + text + "' is not a whole number from " +
-                                            std::to_string(least) + " to " + std::to_string(most));
-    }
-    target = static_cast<int>(*value);
+    target = parse_count(flags, text, least, most);
   };
   CLI::Option* option = app.add_option_function<std::string>(flags, assign, help)->type_name("N");
   if constexpr (std::is_same_v<Target, int>) {
     if (target >= least) option->default_str(std::to_string(target));
   }
   return option;
+}
+
+template <typename Target>
+CLI::Option* add_seconds(CLI::App& app, const std::string& flag, Target& target,
+                         const std::string& help) {
+  const auto assign = [&target, flag](const std::string& text) {
+    target = parse_number(text).value_or(0);
+    if (target <= 0) throw UsageError(flag + " takes seconds above 0, not " + text);
+  };
+  return app.add_option_function<std::string>(flag, assign, help)->type_name("SECONDS");
+}
+
+void add_size(CLI::App& app, const std::string& flag, std::optional<std::uint64_t>& target,
+              const std::string& help) {
+  app.add_option_function<std::string>(
+         flag, [&](const std::string& text) { target = parse_size(text); }, help)
+      ->type_name("SIZE");
 }
 
 /// An option that may be repeated, with one value each time.
@@ -156,7 +178,17 @@ void define_model(CLI::App& app, ProfileCommand& command) {
   add_split_options(app, command.source.split);
   add_libraries(app, command.libraries);
   add_inputs(app, command.inputs.shapes, command.inputs.file, "the first layer profiled");
-  add_count(app, "-b,--batch-size", command.batch_size, 1, limits::batch_size, "Samples per pass")
+  const auto set_batch_sizes = [&](const std::string& text) {
+    command.batch_sizes.clear();
+    for (const std::string& part : split(text, ',')) {
+      const int size = parse_count("-b,--batch-size", part, 1, limits::batch_size);
+      if (std::ranges::count(command.batch_sizes, size) == 0) command.batch_sizes.push_back(size);
+    }
+  };
+  app.add_option_function<std::string>(
+         "-b,--batch-size", set_batch_sizes,
+         "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on")
+      ->type_name("N,...")
       ->default_str(std::to_string(default_batch_size));
 }
 
@@ -166,7 +198,7 @@ void define_sweep(CLI::App& app, ProfileCommand& command) {
   add_count(app, "-L,--layer-end", command.layer_end, 1, limits::layers, "Last layer, included");
   const auto set_modes = [&](const Texts& modes) {
     const auto has = [&](const char* mode) { return std::ranges::count(modes, mode) > 0; };
-    command.modes = {has("individual"), has("cumulative"), has("range")};
+    command.modes = {has("individual"), has("cumulative"), has("range"), command.modes.more_ranges};
   };
   app.add_option_function<Texts>("--mode", set_modes,
                                  "Each layer; start..k for every k; start..end. Any subset")
@@ -174,28 +206,51 @@ void define_sweep(CLI::App& app, ProfileCommand& command) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->check(CLI::IsMember({"individual", "cumulative", "range"}))
       ->default_str("individual");
-  add_count(app, "-i,--iterations", command.iterations, 1, limits::iterations, "Timed passes");
+  add_repeated(app, "--ranges", "More ranges to measure in the same rounds, such as 1-12,13-48",
+               [&](const std::string& text) {
+                 const auto span = parse_span(text, 1, limits::layers);
+                 if (!span)
+                   throw UsageError("'" + text + "' is not a range of layers, such as 1-12");
+                 command.modes.more_ranges.push_back({span->first, span->second});
+               })
+      ->delimiter(',')
+      ->type_name("A-B,...");
+  CLI::Option* iterations =
+      add_count(app, "-i,--iterations", command.rule.iterations, 1, limits::iterations,
+                "Exactly this many timed passes; by default until each median is known to 2%");
+  add_seconds(app, "--max-time", command.rule.max_time_s,
+              "Limit on the timed rounds of each group of workers; by default 30 rounds and 3 s")
+      ->excludes(iterations);
   app.add_flag("-w,--warmup,!--no-warmup", "Run untimed passes first (the default), or do not");
-  add_count(app, "--warmup-passes", command.warmup_passes, 0, limits::iterations, "How many");
+  add_count(app, "--warmup-passes", command.rule.warmup_passes, 0, limits::iterations,
+            "How many; by default until they are steady");
   app.add_flag("--force", command.force, "Measure the chosen layers again");
+  add_repeated(app, "--label", "A note of your own for the results; may be repeated",
+               [&](const std::string& text) {
+                 const std::size_t equals = text.find('=');
+                 const std::string key = trim(text.substr(0, equals));
+                 if (equals == std::string::npos || key.empty()) {
+                   throw UsageError("'" + text + "' is not a label, such as precision=int8");
+                 }
+                 command.labels.emplace_back(key, text.substr(equals + 1));
+               })
+      ->type_name("KEY=VALUE");
 }
 
 void define_machine(CLI::App& app, ProfileCommand& command) {
   app.option_defaults()->group("Machine");
   app.add_option("-d,--device", command.device, "cpu, cuda or cuda:N")->capture_default_str();
-  add_count(app, "--threads", command.threads, 1, 4096, "Threads per pass; by default LibTorch's");
+  add_count(app, "--threads", command.threads, 1, 4096,
+            "Threads per pass; by default one per core that affinity and CPU quota allow");
   app.add_option_function<std::string>(
-         "--memory-budget",
-         [&](const std::string& text) { command.memory_budget_bytes = parse_size(text); },
-         "Memory for all live workers, such as 2GB; by default half of what is available")
-      ->type_name("SIZE");
-  const auto set_timeout = [&](const std::string& text) {
-    command.timeout_s = parse_number(text).value_or(0);
-    if (command.timeout_s <= 0) throw UsageError("--timeout takes seconds above 0, not " + text);
-  };
-  app.add_option_function<std::string>("--timeout", set_timeout,
-                                       "Longest wait for one load or pass")
-      ->type_name("SECONDS")
+         "--cpus", [&](const std::string& text) { command.cpus = parse_cpus(text); },
+         "Run only on these CPUs, such as 0-3,8")
+      ->type_name("N,...");
+  add_size(app, "--memory-budget", command.memory_budget_bytes,
+           "Memory for all live workers, such as 2GB; by default half of what is available");
+  add_size(app, "--device-memory-budget", command.device_budget_bytes,
+           "The same on a GPU; by default half of what is free there");
+  add_seconds(app, "--timeout", command.timeout_s, "Longest wait for one load or pass")
       ->default_str(std::to_string(static_cast<int>(command.timeout_s)));
   app.add_option_function<std::string>(
          "--spawn",
@@ -231,10 +286,13 @@ void finish(CLI::App& app, ProfileCommand& command) {
     throw UsageError("--layer-start is after --layer-end");
   }
   if (app.count("--warmup") > 0 && !app["--warmup"]->as<bool>()) {
-    if (app.count("--warmup-passes") > 0 && command.warmup_passes > 0) {
+    if (command.rule.warmup_passes > 0) {
       throw UsageError("--no-warmup and --warmup-passes contradict each other");
     }
-    command.warmup_passes = 0;
+    command.rule.warmup_passes = 0;
+  }
+  if (command.batch_sizes.size() > 1 && !command.inputs.file.empty()) {
+    throw UsageError("--inputs holds a batch of one size, so -b cannot name several");
   }
   ModelSource& source = command.source;
   if (!source.file) {

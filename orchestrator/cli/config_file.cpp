@@ -50,8 +50,14 @@ Texts shapes_of(const Node& node) {
 Texts values_of(const Node& node, FlagKind kind) {
   if (kind == FlagKind::on_or_off) return {node.as_bool() ? "true" : "false"};
   if (kind == FlagKind::shapes) return shapes_of(node);
-  if (kind == FlagKind::values && node.kind == Node::Kind::list) {
-    return yaml::read_list(node, word_of);
+  if (node.kind == Node::Kind::list && kind != FlagKind::one_value) {
+    const Texts words = yaml::read_list(node, word_of);
+    return kind == FlagKind::comma_list ? Texts{join(words, ",")} : words;
+  }
+  if (node.kind == Node::Kind::map && kind == FlagKind::pairs) {
+    Texts pairs;
+    for (const Node& item : node.items) pairs.push_back(item.key + "=" + item.as_text());
+    return pairs;
   }
   if (!node.is_scalar()) node.reject("one value");
   return {word_of(node)};

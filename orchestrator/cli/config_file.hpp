@@ -8,7 +8,7 @@
 namespace shardprof {
 
 /// What a flag takes.
-enum class FlagKind { on_or_off, one_value, values, shapes };
+enum class FlagKind { on_or_off, one_value, comma_list, values, pairs, shapes };
 
 struct ConfigEntry {
   std::string flag;                 // without its dashes

@@ -9,6 +9,8 @@
 #include "orchestrator/model/model_source.hpp"
 #include "orchestrator/report/console.hpp"
 #include "orchestrator/sweep/job.hpp"
+#include "orchestrator/sweep/stopping.hpp"
+#include "orchestrator/system/cpus.hpp"
 
 namespace shardprof {
 
@@ -38,11 +40,13 @@ struct ProfileCommand {
   std::optional<int> layer_end;
   Modes modes{.individual = true};
   std::string device = "cpu";
-  int threads = 0;  // LibTorch's default
-  std::optional<int> batch_size;
-  int warmup_passes = 3;
-  int iterations = 10;
+  std::optional<int> threads;
+  std::optional<Cpus> cpus;
+  std::vector<int> batch_sizes;  // empty: the model's or the inputs' own, else the default
+  StoppingRule rule;
+  std::vector<std::pair<std::string, std::string>> labels;
   std::optional<std::uint64_t> memory_budget_bytes;
+  std::optional<std::uint64_t> device_budget_bytes;
   double timeout_s = 1800;
   Spawn spawn = Spawn::fork;
   bool force = false;

@@ -5,51 +5,12 @@
 #include <algorithm>
 
 #include "common/limits.hpp"
-#include "orchestrator/results/statistics.hpp"
+#include "common/text.hpp"
+#include "orchestrator/results/row_keys.hpp"
+#include "orchestrator/system/disturbances.hpp"
 
 namespace shardprof {
 namespace {
-
-void report_blocked(const std::vector<Job>& jobs, Console& console) {
-  const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
-  if (first == jobs.end()) return;
-  console.note(
-      fmt::format("from layer {0} on nothing was measured, for lack of an input. Fix the "
-                  "failure, or to go on past it add -l {0} and that layer's shapes with -s",
-                  first->range.first));
-}
-
-void warn_of_short_layers(const std::vector<Job>& jobs, Console& console) {
-  // Ten times the most that a pass was seen to pay for starting in a process just woken.
-  constexpr double short_s = 0.001;
-  double total_s = 0;
-  int layers = 0;
-  for (const Job& job : jobs) {
-    if (!job.as_layer || job.state != Job::State::done) continue;
-    total_s += summarise(job.samples_s).p50;
-    ++layers;
-  }
-  if (layers < 2 || total_s >= layers * short_s) return;
-  console.warning(
-      "layers this short each include up to 0.1 ms for starting cold, so their sum "
-      "overstates a range; raise -b, or measure it with --mode range");
-}
-
-void check_sample_count(const std::vector<Job>& jobs, const ProfileCommand& command,
-                        const Results* earlier) {
-  std::uint64_t samples = 0;
-  for (const Job& job : jobs) {
-    samples += std::uint64_t{job.as_layer && job.as_range ? 2U : 1U} * command.iterations;
-  }
-  if (earlier != nullptr && !command.force) {
-    for (const Rows* rows : {&earlier->layer_rows, &earlier->range_rows}) {
-      for (const auto& [range, row] : *rows) samples += row.complete ? row.samples_s.size() : 0;
-    }
-  }
-  if (samples <= limits::samples) return;
-  throw UsageError(fmt::format("{} would hold {} samples, more than the limit of {}; lower -i",
-                               command.results, samples, limits::samples));
-}
 
 /// The SHA-256 of the file that the layer's input comes from; empty for generated inputs.
 std::string source_of_input(int layer, const Results& results) {
@@ -60,7 +21,8 @@ std::string source_of_input(int layer, const Results& results) {
 void check_top_ups(const std::vector<Job>& jobs, const Results& now, const Results& earlier) {
   for (const Job& job : jobs) {
     const int layer = job.range.first;
-    if (job.samples_s.empty() || source_of_input(layer, now) == source_of_input(layer, earlier)) {
+    if (job.samples.total_s.empty() ||
+        source_of_input(layer, now) == source_of_input(layer, earlier)) {
       continue;
     }
     throw Error(
@@ -70,31 +32,81 @@ void check_top_ups(const std::vector<Job>& jobs, const Results& now, const Resul
   }
 }
 
-void warn_of_other_value(const char* key, const yaml::Node& now, const yaml::Node& earlier,
-                         Console& console) {
-  const std::string& ours = now.at(key).scalar;
-  const std::string theirs = earlier.text_or(key, ours);
-  if (theirs == ours) return;
-  console.warning(
-      fmt::format("the file's rows were measured with {} {}, and this run has {}; for "
-                  "times that compare, name another file with -o",
-                  key, theirs, ours));
+std::string text_of(const yaml::Node& node) {
+  if (node.is_scalar()) return node.scalar;
+  const auto entry = [](const yaml::Node& item) { return item.key + "=" + item.scalar; };
+  return "{" + join(node.items, ", ", entry) + "}";
+}
+
+void warn_of_other_values(std::initializer_list<const char*> keys, const yaml::Node& now,
+                          const yaml::Node& earlier, Console& console) {
+  for (const char* key : keys) {
+    const yaml::Node* ours = now.find(key);
+    const yaml::Node* theirs = earlier.find(key);
+    if (ours == nullptr || theirs == nullptr || text_of(*ours) == text_of(*theirs)) continue;
+    console.warning(
+        fmt::format("the file's rows were measured with {} {}, and this run has {}; for "
+                    "times that compare, name another file with -o",
+                    key, text_of(*theirs), text_of(*ours)));
+  }
+}
+
+void warn_of_machine(const Results& now, Console& console) {
+  const Cpus cpus = allowed_cpus();
+  if (const auto governor = scaling_governor(cpus)) {
+    console.warning(fmt::format(
+        "the CPU's frequency scales with its load (governor {}), which makes times vary; fix it "
+        "with `sudo cpupower frequency-set -g performance`, unless it will scale in service too",
+        *governor));
+  }
+  const auto count = static_cast<double>(cpus.size());
+  const double usable = std::min(count, cpu_quota().value_or(count));
+  const std::int64_t threads = now.settings.at("threads").as_int(1);
+  if (static_cast<double>(threads) > std::max(usable, 1.0)) {
+    console.warning(fmt::format(
+        "{} threads will wait for each other on {:g} CPUs, which slows passes; lower --threads",
+        threads, usable));
+  }
 }
 
 }  // namespace
 
-void check_jobs(const std::vector<Job>& jobs, const ProfileCommand& command, const Results& now,
-                const Results* earlier, Console& console) {
-  check_sample_count(jobs, command, earlier);
-  if (earlier == nullptr || jobs.empty() || command.force) return;
-  check_top_ups(jobs, now, *earlier);
-  warn_of_other_value("libtorch", now.system, earlier->system, console);
-  warn_of_other_value("warmup_passes", now.settings, earlier->settings, console);
+StoppingRule rule_within_limits(const std::vector<Job>& jobs, const ProfileCommand& command,
+                                const ResultsStore& store) {
+  const std::uint64_t lists_per_row =
+      command.device.starts_with("cpu") ? 1 : row_keys::samples.size();
+  std::uint64_t lists = 0;
+  for (const Job& job : jobs) lists += lists_per_row * (job.as_layer && job.as_range ? 2 : 1);
+  std::uint64_t kept = 0;
+  if (store.saved() != nullptr && !command.force) {
+    for (const Rows* rows : {&store.saved()->layer_rows, &store.saved()->range_rows}) {
+      for (const auto& [range, row] : *rows) {
+        kept += row.complete ? lists_per_row * row.samples.total_s.size() : 0;
+      }
+    }
+  }
+  StoppingRule rule = command.rule;
+  const std::uint64_t room = limits::samples - std::min(kept, limits::samples);
+  if (rule.iterations && lists * *rule.iterations > room) {
+    throw UsageError(fmt::format("{} would hold {} samples, more than the limit of {}; lower -i",
+                                 store.name(), kept + lists * *rule.iterations, limits::samples));
+  }
+  if (lists > 0) {
+    rule.sample_cap = static_cast<int>(std::min<std::uint64_t>(rule.sample_cap, room / lists));
+  }
+  return rule;
 }
 
-void remark_on_jobs(const std::vector<Job>& jobs, Console& console) {
-  warn_of_short_layers(jobs, console);
-  report_blocked(jobs, console);
+void check_jobs(const std::vector<Job>& jobs, const ProfileCommand& command, const Results& now,
+                const Results* earlier, Console& console) {
+  if (jobs.empty()) return;
+  warn_of_machine(now, console);
+  if (earlier == nullptr || command.force) return;
+  check_top_ups(jobs, now, *earlier);
+  warn_of_other_values({"libtorch", "blas", "cpu_capability", "cpu_governor", "driver"}, now.system,
+                       earlier->system, console);
+  warn_of_other_values({"warmup_passes", "cpus", "cpu_quota", "environment"}, now.settings,
+                       earlier->settings, console);
 }
 
 }  // namespace shardprof

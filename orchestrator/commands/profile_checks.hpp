@@ -1,15 +1,17 @@
-// What `profile` refuses or points out, given its jobs.
+// What `profile` refuses or points out before it measures its jobs.
 #pragma once
 
 #include "orchestrator/commands/commands.hpp"
+#include "orchestrator/results/store.hpp"
 
 namespace shardprof {
 
-/// Before measuring. `now` describes this run, and `earlier` is the file, if there is one.
+/// The command's rule, capped so that the file stays within the limit on samples.
+StoppingRule rule_within_limits(const std::vector<Job>& jobs, const ProfileCommand& command,
+                                const ResultsStore& store);
+
+/// `now` describes this run, and `earlier` is the file, if there is one.
 void check_jobs(const std::vector<Job>& jobs, const ProfileCommand& command, const Results& now,
                 const Results* earlier, Console& console);
-
-/// After measuring.
-void remark_on_jobs(const std::vector<Job>& jobs, Console& console);
 
 }  // namespace shardprof

@@ -9,8 +9,6 @@
 #include "orchestrator/io/sha256.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/sweep/first_inputs.hpp"
-#include "orchestrator/system/installation.hpp"
-#include "orchestrator/system/machine.hpp"
 
 namespace shardprof {
 namespace {
@@ -20,6 +18,11 @@ LayerRange chosen_layers(const ProfileCommand& command, const LayerFolder& model
   if (std::max(layers.first, layers.last) > model.size()) {
     throw UsageError(fmt::format("there is no layer {}: the model has {} layers",
                                  std::max(layers.first, layers.last), model.size()));
+  }
+  for (const LayerRange& range : command.modes.more_ranges) {
+    if (range.first >= layers.first && range.last <= layers.last) continue;
+    throw UsageError(fmt::format("--ranges names {}, but the sweep covers {}", to_string(range),
+                                 to_string(layers)));
   }
   return layers;
 }
@@ -115,33 +118,26 @@ std::string dtype_of_inputs(const std::vector<TensorSpec>& specs) {
   return found != specs.end() ? found->dtype : "torch.float32";
 }
 
-yaml::Node describe_settings(const ProfileCommand& command, const LayerFolder& model,
-                             const msg::Runtime& runtime, const std::string& hash) {
-  yaml::Node settings;
-  settings.set("device", yaml::text(runtime.device));
-  settings.set("threads", yaml::integer(runtime.threads));
-  settings.set("warmup_passes", yaml::integer(command.warmup_passes));
-  settings.set("iterations", yaml::integer(command.iterations));
-  settings.set("spawn", yaml::text(command.spawn == Spawn::fork ? "fork" : "exec"));
+void describe_model(yaml::Node& settings, const ProfileCommand& command, const LayerFolder& model,
+                    const std::string& hash) {
   settings.set("model_path",
                yaml::text(fs::weakly_canonical(command.source.file.value_or(model.path)).string()));
   settings.set("model_hash", yaml::text(hash));
   if (command.source.exported.random_weights) settings.set("random_weights", yaml::boolean(true));
-  return settings;
 }
 
 }  // namespace
 
-ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlier, Spawner& spawner,
+ProfileSetup set_up_profile(const ProfileCommand& command, std::optional<int> asked_batch_size,
+                            const Results& platform, const Results* earlier, Spawner& spawner,
                             Console& console) {
-  const msg::Runtime runtime = spawner.start()->ask(msg::DescribeRuntime{command.device});
   ModelSource source =
       source_with(command.source, model_inputs_given(command.inputs, command.layer_start, earlier));
-  ProfileSetup setup{.model = prepare_layers(source, spawner, console), .device = runtime.device};
+  ProfileSetup setup{.model = prepare_layers(source, spawner, console), .description = platform};
   const std::int64_t fixed = setup.model.manifest.fixed_batch_size;
-  if (fixed > 0 && command.batch_size.value_or(fixed) != fixed && !source.file &&
+  if (fixed > 0 && asked_batch_size.value_or(fixed) != fixed && !source.file &&
       !source.exported.source.ends_with(".pt2")) {
-    source.exported.batch_size = command.batch_size;  // tracing bakes in whichever it is given
+    source.exported.batch_size = asked_batch_size;  // tracing bakes in whichever it is given
     setup.model = prepare_layers(source, spawner, console);
   }
   for (const std::string& warning : setup.model.manifest.warnings) console.warning(warning);
@@ -152,14 +148,14 @@ ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlie
   FirstInputs first = choose_first_inputs(command.inputs, setup.layers.first, setup.model, earlier);
   int batch_size = 0;
   std::tie(setup.inputs[first.layer], batch_size) =
-      make_inputs(first, command.batch_size, setup.model, dtype, spawner, console);
-  setup.description = {.model_name = command.model_name,
-                       .dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype,
-                       .batch_size = batch_size,
-                       .layers = setup.model.size(),
-                       .system = describe_machine(),
-                       .settings = describe_settings(command, setup.model, runtime, hash),
-                       .inputs = {{first.layer, first.inputs}}};
+      make_inputs(first, asked_batch_size, setup.model, dtype, spawner, console);
+  Results& description = setup.description;
+  description.model_name = command.model_name;
+  description.dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype;
+  description.batch_size = batch_size;
+  description.layers = setup.model.size();
+  description.inputs = {{first.layer, first.inputs}};
+  describe_model(description.settings, command, setup.model, hash);
   // Where an earlier run started, its inputs take over: its samples were taken on them, and they
   // may be the way past a layer that fails.
   if (earlier != nullptr && !command.force && find_conflicts(*earlier, setup.description).empty()) {
@@ -171,21 +167,7 @@ ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlie
       setup.description.inputs[layer] = later.inputs;
     }
   }
-  setup.description.system.set("libtorch", yaml::text(runtime.libtorch));
-  setup.description.system.set("shardprof", yaml::text(version()));
   return setup;
-}
-
-SweepSettings sweep_settings(const ProfileCommand& command) {
-  // Each worker costs its channel and its input's segment; the rest is for our own files.
-  constexpr std::uint64_t spare_files = 32;
-  const std::uint64_t files = std::max(raise_open_file_limit(), spare_files + 2);
-  const std::uint64_t available = available_memory_bytes();
-  return {.iterations = command.iterations,
-          .warmup_passes = command.warmup_passes,
-          .budget_bytes = command.memory_budget_bytes.value_or(available / 2),
-          .largest_range_bytes = command.memory_budget_bytes.value_or(available),
-          .most_workers = (files - spare_files) / 2};
 }
 
 }  // namespace shardprof

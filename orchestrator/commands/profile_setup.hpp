@@ -2,21 +2,19 @@
 #pragma once
 
 #include "orchestrator/commands/commands.hpp"
-#include "orchestrator/sweep/sweep.hpp"
 
 namespace shardprof {
 
 struct ProfileSetup {
   LayerFolder model;
   LayerRange layers;
-  std::string device;
   std::map<int, SharedBundle> inputs;  // by the layer that they enter
   Results description;                 // of this run: all but its rows
 };
 
-ProfileSetup set_up_profile(const ProfileCommand& command, const Results* earlier, Spawner& spawner,
+/// `platform` is the part of the description that does not depend on the model.
+ProfileSetup set_up_profile(const ProfileCommand& command, std::optional<int> asked_batch_size,
+                            const Results& platform, const Results* earlier, Spawner& spawner,
                             Console& console);
-
-SweepSettings sweep_settings(const ProfileCommand& command);
 
 }  // namespace shardprof

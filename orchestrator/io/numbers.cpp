@@ -99,6 +99,16 @@ TensorSpec parse_shape(const std::string& text) {
   return spec;
 }
 
+std::optional<std::pair<int, int>> parse_span(const std::string& text, int least, int most) {
+  const std::vector<std::string> ends = split(text, '-');
+  const std::optional<int> first = parse_whole_text<int>(ends.front());
+  const std::optional<int> last = parse_whole_text<int>(ends.back());
+  if (ends.size() > 2 || !first || !last || *first < least || *first > *last || *last > most) {
+    return std::nullopt;
+  }
+  return std::pair(*first, *last);
+}
+
 Shape typed_sizes(const TensorSpec& spec) { return sample_shape(sizes_at(spec, 2), 2, &spec); }
 
 std::string shape_text(const TensorSpec& spec) {

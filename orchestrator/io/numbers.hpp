@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "common/tensors.hpp"
 
@@ -21,6 +22,9 @@ std::uint64_t parse_size(const std::string& text);
 /// One sample's "3,224,224", "3x224x224" or "(3, 224, 224)", with an optional ":int64". The spec
 /// gets a batch dimension in front. Throws `UsageError`.
 TensorSpec parse_shape(const std::string& text);
+
+/// "3" or "3-7", as its first and last number; empty if it is neither, or runs backwards.
+std::optional<std::pair<int, int>> parse_span(const std::string& text, int least, int most);
 
 /// The sizes as they would be typed, which cannot say where the batch is, or that there is none.
 Shape typed_sizes(const TensorSpec& spec);

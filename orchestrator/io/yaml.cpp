@@ -96,6 +96,16 @@ void Node::erase(std::string_view name) {
   std::erase_if(items, [&](const Node& item) { return item.key == name; });
 }
 
+void Node::update(const Node& other) {
+  for (const Node& item : other.items) set(item.key, item);
+}
+
+void Node::fill_from(const Node& other) {
+  for (const Node& item : other.items) {
+    if (find(item.key) == nullptr) set(item.key, item);
+  }
+}
+
 Node text(std::string value) { return {.kind = Node::Kind::text, .scalar = std::move(value)}; }
 
 Node integer(std::int64_t value) {

@@ -56,6 +56,9 @@ struct Node {
   Node& set(const std::string& name, Node value);
   Node& set(int number, Node value);
   void erase(std::string_view name);
+  /// Takes all of `other`'s keys, or only those that this map lacks.
+  void update(const Node& other);
+  void fill_from(const Node& other);
 };
 
 Node text(std::string value);

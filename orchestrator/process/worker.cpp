@@ -117,6 +117,22 @@ std::unique_ptr<Worker> Spawner::start() {
   return worker;
 }
 
+std::unique_ptr<Worker> Spawner::start_anew() {
+  if (options_.spawn == Spawn::fork) prime();
+  std::unique_ptr<Worker> worker = exec();
+  worker->ask(options_.setup);
+  return worker;
+}
+
+std::vector<int> Spawner::parents() const {
+  if (!primed_ || primed_->has_ended()) return {::getpid()};
+  return {::getpid(), primed_->pid()};
+}
+
+void Spawner::prime() {
+  if (!primed_ || primed_->has_ended()) primed_ = exec();
+}
+
 std::unique_ptr<Worker> Spawner::exec() const {
   auto [ours, theirs] = Channel::connected_pair();
   const int pid = start_child({.program = worker_program(),
@@ -127,7 +143,7 @@ std::unique_ptr<Worker> Spawner::exec() const {
 }
 
 std::unique_ptr<Worker> Spawner::fork() {
-  if (!primed_ || primed_->has_ended()) primed_ = exec();
+  prime();
   auto [ours, theirs] = Channel::connected_pair();
   const int socket = theirs.fd();
   const int pid = of_primed(*primed_, [&] { return primed_->ask(msg::Fork{}, socket); }).pid;

@@ -37,6 +37,7 @@ class Worker {
   /// Stops the process, so that its idle threads cannot spin. The next request continues it.
   void pause();
 
+  int pid() const { return pid_; }
   bool has_ended() const { return ended_; }
 
  private:
@@ -68,10 +69,16 @@ class Spawner {
  public:
   explicit Spawner(WorkerOptions options);
   std::unique_ptr<Worker> start();
+  /// Never forked. The primed process, if one is to be, starts up at the same time.
+  std::unique_ptr<Worker> start_anew();
+
+  /// This process and the primed one: those that reap workers.
+  std::vector<int> parents() const;
 
  private:
   std::unique_ptr<Worker> exec() const;
   std::unique_ptr<Worker> fork();
+  void prime();
 
   WorkerOptions options_;
   std::shared_ptr<Worker> primed_;

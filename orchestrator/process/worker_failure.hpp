@@ -16,4 +16,10 @@ class PrimedFailure : public WorkerFailure {
   using WorkerFailure::WorkerFailure;
 };
 
+/// The worker was refused memory, on the host or on its device.
+class OutOfMemory : public WorkerFailure {
+ public:
+  using WorkerFailure::WorkerFailure;
+};
+
 }  // namespace shardprof

@@ -25,31 +25,40 @@ const char* verb(Step::Kind kind) {
 
 }  // namespace
 
-std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const SweepSettings& settings,
+std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const StoppingRule& rule,
                                         double start_s) {
   double known_s = 0;
   int known_layers = 0;
   for (const Job& job : jobs) {
-    known_s += job.last_pass_s;
-    if (job.last_pass_s > 0) known_layers += job.range.size();
+    known_s += job.last_turn_s;
+    if (job.last_turn_s > 0) known_layers += job.range.size();
   }
   if (known_layers == 0) return std::nullopt;
+  const auto turn_s = [&](const Job& job) {
+    return job.last_turn_s > 0 ? job.last_turn_s : known_s / known_layers * job.range.size();
+  };
+  const auto is_left = [](const Job& job) {
+    return job.state == Job::State::waiting || job.state == Job::State::running;
+  };
+  double round_s = 0;
+  for (const Job& job : jobs) round_s += is_left(job) ? turn_s(job) : 0;
+  const int samples = expected_samples(round_s, rule);
 
   double seconds = 0;
   for (const Job& job : jobs) {
+    if (!is_left(job)) continue;
     const bool waiting = job.state == Job::State::waiting;
-    if (!waiting && job.state != Job::State::running) continue;
-    const double pass_s =
-        job.last_pass_s > 0 ? job.last_pass_s : known_s / known_layers * job.range.size();
-    const int passes = std::max(0, settings.iterations - static_cast<int>(job.samples_s.size())) +
-                       (waiting ? settings.warmup_passes : job.warmups_left);
-    seconds += pass_s * passes + (waiting ? start_s : 0);
+    const int warmed = waiting ? 0 : static_cast<int>(job.warmups_s.size());
+    const int passes =
+        std::max(0, samples - static_cast<int>(job.samples.total_s.size())) +
+        (waiting || !job.warm ? std::max(0, expected_warmup_passes(rule) - warmed) : 0);
+    seconds += turn_s(job) * passes + (waiting ? start_s : 0);
   }
   return seconds;
 }
 
-Progress::Progress(const std::vector<Job>& jobs, const SweepSettings& settings, Console& console)
-    : jobs_(jobs), settings_(settings), console_(console) {}
+Progress::Progress(const std::vector<Job>& jobs, const StoppingRule& rule, Console& console)
+    : jobs_(jobs), rule_(rule), console_(console) {}
 
 void Progress::show(const Step& step) {
   const Clock::time_point now = Clock::now();
@@ -64,7 +73,7 @@ void Progress::show(const Step& step) {
   last_shown_ = now;
   const double elapsed = Seconds(now - began_).count();
   const std::optional<double> left =
-      remaining_seconds(jobs_, settings_, loading_.count() / std::max(loads_, 1));
+      remaining_seconds(jobs_, rule_, loading_.count() / std::max(loads_, 1));
   const double fraction = left ? elapsed / (elapsed + *left) : 0;
   std::string line =
       fmt::format("{:3.0f}%  ETA {}  {} {}", 100 * fraction, left ? format_clock(*left) : "-:--",
@@ -82,8 +91,8 @@ void Progress::show(const Step& step) {
 void Progress::finished(const Job& job) {
   if (console_.style().terminal) return;
   console_.note(fmt::format("{}: {}, {}", to_string(job.range),
-                            format_seconds(summarise(job.samples_s).p50),
-                            format_bytes(static_cast<double>(job.memory.resident_bytes))));
+                            format_seconds(summarise(job.samples.total_s).p50),
+                            format_bytes(static_cast<double>(job.loaded.memory_bytes))));
 }
 
 }  // namespace shardprof

@@ -11,13 +11,13 @@ namespace shardprof {
 
 /// How long the jobs that are left will take, judged by the passes so far; empty before the first.
 /// `start_s` is what starting a worker takes.
-std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const SweepSettings& settings,
+std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const StoppingRule& rule,
                                         double start_s);
 
 /// A bar with an ETA on a terminal. A log gets a line every few seconds, and one per finished job.
 class Progress {
  public:
-  Progress(const std::vector<Job>& jobs, const SweepSettings& settings, Console& console);
+  Progress(const std::vector<Job>& jobs, const StoppingRule& rule, Console& console);
 
   void show(const Step& step);
   void finished(const Job& job);
@@ -27,7 +27,7 @@ class Progress {
   using Seconds = std::chrono::duration<double>;
 
   const std::vector<Job>& jobs_;
-  const SweepSettings& settings_;
+  const StoppingRule& rule_;
   Console& console_;
   Clock::time_point began_ = Clock::now();
   std::optional<Clock::time_point> last_shown_;

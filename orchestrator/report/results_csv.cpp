@@ -2,6 +2,8 @@
 
 #include "common/text.hpp"
 #include "orchestrator/report/results_view.hpp"
+#include "orchestrator/results/row_keys.hpp"
+#include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
 namespace {
@@ -14,15 +16,28 @@ std::string text_field(std::string text) {
   return '"' + join(split(text, '"'), "\"\"") + '"';
 }
 
-std::string bytes_field(const std::optional<std::uint64_t>& bytes) {
-  return bytes ? std::to_string(*bytes) : "";
+template <typename Number>
+std::string field(const std::optional<Number>& value) {
+  return value ? fmt::to_string(*value) : "";
+}
+
+/// Calls `visit` with each key of the columns after `complete`.
+template <typename Visit>
+void for_later_columns(const Visit& visit) {
+  for (const auto& key : row_keys::parts) visit(key);
+  for (const auto& key : row_keys::peaks) visit(key);
+  for (const auto& key : row_keys::start_up) visit(key);
 }
 
 std::string line(const std::string& layer, const LayerRange& range, const Row& row) {
-  return fmt::format("{},{},{},{},{},{},{},{},{},{},{}\n", layer, range.first, range.last,
-                     text_field(row.name), row.time_s, row.memory_mb,
-                     bytes_field(row.weights_bytes), bytes_field(row.bytes_in),
-                     bytes_field(row.bytes_out), row.samples_s.size(), row.complete);
+  std::string text = fmt::format("{},{},{},{},{},{},{},{},{},{},{}", layer, range.first, range.last,
+                                 text_field(row.name), row.time_s, row.memory_mb,
+                                 field(row.weights_bytes), field(row.bytes_in),
+                                 field(row.bytes_out), row.samples.total_s.size(), row.complete);
+  for_later_columns([&](const auto& key) { text += "," + field(row.*key.field); });
+  if (row.samples.total_s.empty()) return text + ",,\n";
+  const MedianInterval interval = summarise(row.samples.total_s).median;
+  return text + fmt::format(",{},{}\n", interval.low, interval.high);
 }
 
 }  // namespace
@@ -30,7 +45,9 @@ std::string line(const std::string& layer, const LayerRange& range, const Row& r
 std::string results_csv(const Results& results) {
   std::string text =
       "layer,layer_start,layer_end,name,time,memory,weights_bytes,bytes_in,bytes_out,samples,"
-      "complete\n";
+      "complete";
+  for_later_columns([&](const auto& key) { text.append(",").append(key.name); });
+  text += ",ci_low,ci_high\n";
   for (const auto& [range, row] : results.layer_rows) {
     text += line(std::to_string(range.first), range, row);
   }

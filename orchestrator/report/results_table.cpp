@@ -4,9 +4,10 @@
 
 #include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/model/distinct_weights.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/report/table.hpp"
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
 namespace {
@@ -21,6 +22,8 @@ std::string heading(const Results& results) {
   if (const yaml::Node* threads = results.settings.find("threads")) {
     text += ", " + threads->scalar + (threads->scalar == "1" ? " thread" : " threads");
   }
+  for (const yaml::Node& label : results.labels.items)
+    text += ", " + label.key + "=" + label.scalar;
   return printable(text);
 }
 
@@ -40,88 +43,84 @@ std::string output_cell(const Row& row, int batch_size) {
   return fmt::format("{:.0f} values", elements);
 }
 
+std::string margin_cell(const Row& row) {
+  const std::vector<double>& samples = row.samples.in_stage_s();
+  return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
+}
+
+std::string compute_cell(const Row& row) {
+  return row.compute_s ? format_seconds(*row.compute_s) : "";
+}
+
+std::string peak_cell(const Row& row) {
+  return row.peak_bytes ? format_bytes(static_cast<double>(*row.peak_bytes)) : "";
+}
+
+std::string error_cell(double sum, double measured) {
+  return measured > 0 ? fmt::format("{:+.1f}%", 100 * (sum / measured - 1)) : "";
+}
+
 std::string layers_table(const Results& results, const Style& style) {
   constexpr int bar_width = 16;
-  constexpr double most_bytes = 1e18;
-  double total_s = 0;
+  const LayerSum total = sum_layers(results, {1, results.layers});
   double longest_s = 0;
-  DistinctWeights memory;
+  bool has_copies = false;
   for (const auto& [range, row] : results.layer_rows) {
-    total_s += row.time_s;
-    longest_s = std::max(longest_s, row.time_s);
-    memory.add(static_cast<std::uint64_t>(std::min(row.memory_mb * 1e6, most_bytes)),
-               row.shared_weights);
+    longest_s = std::max(longest_s, row.in_stage_s());
+    has_copies = has_copies || row.compute_s;
   }
   Table table({{"layer", Look::number},
                {"name"},
                {"time", Look::number},
+               {"compute", Look::number, Table::unless_empty},
+               {"+/-", Look::number, Table::unless_empty},
                {"share", Look::number},
                {"", Look::bar},
                {"memory", Look::number},
+               {"peak", Look::number, Table::unless_empty},
                {"output", Look::number}});
   const auto ratio = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   for (const auto& [range, row] : results.layer_rows) {
-    table.add({std::to_string(range.first), row.name, time_cell(row),
-               fmt::format("{:.1f}%", 100 * ratio(row.time_s, total_s)),
-               style.bar(ratio(row.time_s, longest_s), bar_width),
-               format_bytes(row.memory_mb * 1e6), output_cell(row, results.batch_size)});
+    table.add(
+        {std::to_string(range.first), row.name, time_cell(row), compute_cell(row), margin_cell(row),
+         fmt::format("{:.1f}%", 100 * ratio(row.in_stage_s(), total.time_s)),
+         style.bar(ratio(row.in_stage_s(), longest_s), bar_width),
+         format_bytes(row.memory_mb * 1e6), peak_cell(row), output_cell(row, results.batch_size)});
   }
-  const std::ptrdiff_t count = std::ssize(results.layer_rows);
-  table.add({"", count == results.layers ? "total" : fmt::format("total of {}", count),
-             format_seconds(total_s), "", "", format_bytes(static_cast<double>(memory.bytes()))});
+  const std::string time = format_seconds(total.time_s);
+  table.add({"",
+             total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
+             has_copies ? "" : time, has_copies ? time : "", "", "", "",
+             format_bytes(static_cast<double>(total.memory_bytes))});
   return table.render(style);
 }
 
 std::string ranges_table(const Results& results, const Style& style) {
   Table table({{"range", Look::number},
                {"time", Look::number},
+               {"compute", Look::number, Table::unless_empty},
+               {"+/-", Look::number, Table::unless_empty},
+               {"summed", Look::number, Table::unless_empty},
+               {"error", Look::number, Table::unless_empty},
                {"memory", Look::number},
+               {"summed", Look::number, Table::unless_empty},
+               {"error", Look::number, Table::unless_empty},
+               {"peak", Look::number, Table::unless_empty},
                {"output", Look::number}});
   for (const auto& [range, row] : results.range_rows) {
-    table.add({fmt::format("{}-{}", range.first, range.last), time_cell(row),
-               format_bytes(row.memory_mb * 1e6), output_cell(row, results.batch_size)});
+    const LayerSum sum = sum_layers(results, range);
+    const auto memory = static_cast<double>(sum.memory_bytes);
+    const auto if_whole = [&](const std::string& cell) {
+      return sum.layers == range.size() ? cell : "";
+    };
+    table.add({fmt::format("{}-{}", range.first, range.last), time_cell(row), compute_cell(row),
+               margin_cell(row), if_whole(format_seconds(sum.time_s)),
+               if_whole(error_cell(sum.time_s, row.in_stage_s())),
+               format_bytes(row.memory_mb * 1e6), if_whole(format_bytes(memory)),
+               if_whole(error_cell(memory, row.memory_mb * 1e6)), peak_cell(row),
+               output_cell(row, results.batch_size)});
   }
   return table.render(style);
-}
-
-std::vector<LayerRange> unmeasured(const Results& results) {
-  std::vector<LayerRange> gaps;
-  for (int layer = 1; layer <= results.layers; ++layer) {
-    if (results.layer_row(layer) != nullptr) continue;
-    if (gaps.empty() || gaps.back().last != layer - 1) gaps.push_back({layer, layer});
-    gaps.back().last = layer;
-  }
-  return gaps;
-}
-
-std::string notes(const Results& results, const Style& style) {
-  const auto any_row = [&](const auto& test) {
-    const auto passes = [&](const auto& entry) { return test(entry.second); };
-    return std::ranges::any_of(results.layer_rows, passes) ||
-           std::ranges::any_of(results.range_rows, passes);
-  };
-  std::string text;
-  if (any_row([](const Row& row) { return !row.is_finished(); })) {
-    text += "* Unfinished: run profile again, without --force, to finish it.\n";
-  }
-  if (any_row([](const Row& row) { return !row.shared_weights.empty(); })) {
-    text += "Some layers share weights, which the total counts once.\n";
-  }
-  if (any_row([](const Row& row) { return row.from_pipeedge(); })) {
-    text +=
-        "In rows from PipeEdge, memory includes the runtime's overhead, so sums overstate it.\n";
-  }
-  const std::vector<LayerRange> gaps = unmeasured(results);
-  if (!gaps.empty() && (!results.layer_rows.empty() || results.range_rows.empty())) {
-    text +=
-        "Not measured: " + join(gaps, ", ", [](LayerRange gap) { return to_string(gap); }) + "\n";
-  }
-  for (const auto& [range, failure] : results.failures) {
-    text += fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),
-                        results.has_row(range) ? ", whose row is from an earlier run" : "",
-                        printable(failure.cause));
-  }
-  return text;
 }
 
 }  // namespace
@@ -130,7 +129,8 @@ std::string results_table(const Results& results, const Style& style) {
   std::vector<std::string> parts{style.bold(heading(results)) + "\n"};
   if (!results.layer_rows.empty()) parts.push_back(layers_table(results, style));
   if (!results.range_rows.empty()) parts.push_back(ranges_table(results, style));
-  if (std::string text = notes(results, style); !text.empty()) parts.push_back(std::move(text));
+  if (std::string text = results_notes(results, style); !text.empty())
+    parts.push_back(std::move(text));
   return join(parts, "\n");
 }
 

@@ -9,6 +9,8 @@
 namespace shardprof {
 
 std::string results_table(const Results& results, const Style& style);
+/// The lines below the table.
+std::string results_notes(const Results& results, const Style& style);
 /// The whole file, under the same keys.
 std::string results_json(const Results& results);
 /// One line per layer, then per range.

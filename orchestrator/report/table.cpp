@@ -20,16 +20,18 @@ std::string Table::render(const Style& style) const {
   std::vector<std::size_t> widths;
   for (const Column& column : columns_) {
     titles.push_back(column.title);
-    widths.push_back(column.title.size());
+    widths.push_back(column.optional ? 0 : column.title.size());
   }
   for (const auto& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      widths.at(i) = std::max(widths.at(i), display_width(row[i]));
+      if (row[i].empty()) continue;
+      widths.at(i) = std::max({widths.at(i), titles.at(i).size(), display_width(row[i])});
     }
   }
   const auto line = [&](const std::vector<std::string>& cells, bool paint) {
     std::string text;
     for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (columns_[i].optional && widths[i] == 0) continue;
       const Look look = columns_[i].look;
       const std::string cell = look == Look::number
                                    ? fmt::format("{:>{}}", printable(cells[i]), widths[i])

@@ -14,7 +14,11 @@ class Table {
   struct Column {
     std::string title;
     Look look = Look::text;
+    bool optional = false;
   };
+
+  /// For `optional`: the column is left out if it has nothing in it.
+  static constexpr bool unless_empty = true;
 
   explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
 

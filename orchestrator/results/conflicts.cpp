@@ -56,12 +56,6 @@ std::map<int, Cut> cuts_of(const Results& results) {
   return cuts;
 }
 
-void adopt_keys(yaml::Node& node, const yaml::Node& other) {
-  for (const yaml::Node& item : other.items) {
-    if (node.find(item.key) == nullptr) node.set(item.key, item);
-  }
-}
-
 }  // namespace
 
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second) {
@@ -87,6 +81,9 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
   compare_recorded("architecture", &Results::system, "architecture");
   compare_recorded("cores", &Results::system, "cores");
   compare_recorded("accelerator", &Results::system, "accelerator");
+  for (const yaml::Node& label : first.labels.items) {
+    compare_recorded("label " + label.key, &Results::labels, label.key);
+  }
   if (!conflicts.empty()) return conflicts;  // shapes would then differ as a matter of course
 
   for (const auto& [layer, inputs] : first.inputs) {
@@ -122,9 +119,10 @@ void adopt_description(Results& results, const Results& other) {
   results.model_name = other.model_name;
   results.batch_size = other.batch_size;
   results.layers = other.layers;
-  adopt_keys(results.system, other.system);
-  adopt_keys(results.settings, other.settings);
-  adopt_keys(results.source, other.source);
+  for (yaml::Node Results::* part : {&Results::system, &Results::settings, &Results::labels,
+                                     &Results::runtime, &Results::source}) {
+    (results.*part).fill_from(other.*part);
+  }
   results.inputs.insert(other.inputs.begin(), other.inputs.end());
 }
 

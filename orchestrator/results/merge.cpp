@@ -23,8 +23,9 @@ void check_pairs(const std::vector<NamedResults>& parts) {
 
 /// Whether `row` is an earlier or the same state of `other`.
 bool is_part_of(const Row& row, const Row& other) {
-  if (row.samples_s.empty()) return row.time_s == other.time_s && row.memory_mb == other.memory_mb;
-  return std::ranges::mismatch(row.samples_s, other.samples_s).in1 == row.samples_s.end();
+  const std::vector<double>& samples = row.samples.total_s;
+  if (samples.empty()) return row.time_s == other.time_s && row.memory_mb == other.memory_mb;
+  return std::ranges::mismatch(samples, other.samples.total_s).in1 == samples.end();
 }
 
 Rows merge_rows(const std::vector<NamedResults>& parts, Rows Results::* list,

@@ -17,26 +17,58 @@
 
 namespace shardprof {
 
-/// The optional fields are those that PipeEdge's rows lack.
+/// Seconds per pass, in the order taken. The parts are there only on an accelerator.
+struct Samples {
+  std::vector<double> total_s;
+  std::vector<double> compute_s;
+  std::vector<double> copy_in_s;
+  std::vector<double> copy_out_s;
+
+  /// Of what a stage does for the layer.
+  const std::vector<double>& in_stage_s() const { return compute_s.empty() ? total_s : compute_s; }
+  bool operator==(const Samples&) const = default;
+};
+
+/// Where a sweep took several groups of workers: the row's, and how fast the machine was then.
+struct Group {
+  int number = 0;
+  int reference_layer = 0;
+  double reference_s = 0;
+};
+
+/// A file need not have the optional fields, and PipeEdge's have none of them.
 struct Row {
   std::string name;
   std::vector<Shape> shape_in;
   std::vector<Shape> shape_out;
   double memory_mb = 0;
   double time_s = 0;
+  std::optional<double> compute_s;
+  std::optional<double> copy_in_s;
+  std::optional<double> copy_out_s;
   bool complete = true;
   bool outdated = false;  // --force has chosen it, and has yet to replace it
   std::optional<std::uint64_t> weights_bytes;
   SharedWeights shared_weights;
+  std::optional<std::uint64_t> peak_bytes;
+  std::optional<std::uint64_t> peak_rss_bytes;
+  std::optional<std::uint64_t> device_weights_bytes;
+  std::optional<std::uint64_t> device_peak_bytes;
   std::optional<std::uint64_t> bytes_in;
   std::optional<std::uint64_t> bytes_out;
-  std::vector<double> samples_s;
+  std::optional<double> load_s;
+  std::optional<double> first_pass_s;
+  std::optional<std::uint64_t> warmup_passes;
+  std::optional<Group> group;
+  Samples samples;
   yaml::Node source;
 
+  /// What a sum over layers takes, since a stage copies nothing between its layers.
+  double in_stage_s() const { return compute_s.value_or(time_s); }
   bool is_finished() const { return complete && !outdated; }
   /// Greater for a row that has got further.
-  auto progress() const { return std::tuple(!outdated, complete, samples_s.size()); }
-  bool from_pipeedge() const { return !weights_bytes && samples_s.empty(); }
+  auto progress() const { return std::tuple(!outdated, complete, samples.total_s.size()); }
+  bool from_pipeedge() const { return !weights_bytes && samples.total_s.empty(); }
 };
 
 /// What a run gave to the layer at which it started.
@@ -52,7 +84,7 @@ struct Inputs {
 
 struct Failure {
   std::string cause;
-  std::vector<double> samples_s;  // taken before it, for a later run to top up
+  Samples samples;  // taken before it, for a later run to top up
   yaml::Node source;
 };
 
@@ -64,15 +96,19 @@ struct Results {
   int batch_size = 0;
   int layers = 0;
   yaml::Node system = yaml::map();
-  yaml::Node settings = yaml::map();  // all but `inputs`
-  std::map<int, Inputs> inputs;       // by starting layer
+  yaml::Node settings = yaml::map();  // all but `inputs` and `labels`
+  yaml::Node labels = yaml::map();
+  yaml::Node runtime = yaml::map();
+  std::map<int, Inputs> inputs;  // by starting layer
   Rows layer_rows;
   Rows range_rows;
   std::map<LayerRange, Failure> failures;
   yaml::Node source;
 
   bool has_measurements() const {
-    const auto has_samples = [](const auto& entry) { return !entry.second.samples_s.empty(); };
+    const auto has_samples = [](const auto& entry) {
+      return !entry.second.samples.total_s.empty();
+    };
     return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
   }
   bool has_row(const LayerRange& range) const {

@@ -8,6 +8,7 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/results/results_file.hpp"
+#include "orchestrator/results/row_keys.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -19,13 +20,20 @@ int read_count(const Node& node, int least, int most) {
   return static_cast<int>(node.as_int(least, most));
 }
 
-std::optional<std::uint64_t> read_optional_bytes(const Node& row, std::string_view key) {
-  const Node* node = row.find(key);
-  return node != nullptr ? std::optional(read_bytes(*node)) : std::nullopt;
+void read_value(const Node& node, std::optional<double>& value) { value = node.as_quantity(); }
+void read_value(const Node& node, std::optional<std::uint64_t>& value) { value = read_bytes(node); }
+void read_value(const Node& node, std::vector<double>& value) {
+  value = yaml::read_list(node, std::mem_fn(&Node::as_quantity));
 }
 
-std::vector<double> read_samples(const Node& list) {
-  return yaml::read_list(list, std::mem_fn(&Node::as_quantity));
+/// Takes the keys out of `node`, or they would be kept as unknown ones when the row is replaced.
+/// Samples also take many times the memory as nodes.
+template <typename Owner, typename Keys>
+void take_keys(Node& node, const Keys& keys, Owner& owner) {
+  for (const auto& [name, field] : keys) {
+    if (const Node* value = node.find(name)) read_value(*value, owner.*field);
+    node.erase(name);
+  }
 }
 
 /// In a list on one line, a decimal comma reads as two whole numbers. The statistics give that
@@ -42,7 +50,7 @@ void check_samples(const Row& row, const Node& timing) {
   const auto contradicts = [&](const char* key, double found) {
     return timing.find(key) != nullptr && differs(found, timing.at(key).as_quantity());
   };
-  const Summary summary = summarise(row.samples_s);
+  const Summary summary = summarise(row.samples.total_s);
   if (differs(summary.p50, row.time_s) || contradicts("min", summary.min) ||
       contradicts("max", summary.max)) {
     throw yaml::BadValue(samples.line,
@@ -51,7 +59,7 @@ void check_samples(const Row& row, const Node& timing) {
   }
 }
 
-Row read_row(const Node& node) {
+Row read_row(const Node& node, int layers) {
   const Node* complete = node.find("complete");
   const Node* outdated = node.find("outdated");
   Row row{.name = node.text_or("name", ""),
@@ -61,19 +69,25 @@ Row read_row(const Node& node) {
           .time_s = node.at("time").as_quantity(),
           .complete = complete == nullptr || complete->as_bool(),
           .outdated = outdated != nullptr && outdated->as_bool(),
-          .weights_bytes = read_optional_bytes(node, "weights_bytes"),
           .shared_weights = read_shared_weights(node.section("shared_weights")),
-          .bytes_in = read_optional_bytes(node, "bytes_in"),
-          .bytes_out = read_optional_bytes(node, "bytes_out"),
-          .samples_s = read_samples(node.section("timing").section("samples")),
           .source = node};
-  check_samples(row, node.section("timing"));
+  if (const Node* weights = node.find("weights_bytes")) read_value(*weights, row.weights_bytes);
+  take_keys(row.source, row_keys::parts, row);
+  take_keys(row.source, row_keys::peaks, row);
+  take_keys(row.source, row_keys::transfers, row);
+  take_keys(row.source, row_keys::start_up, row);
+  take_keys(row.source, row_keys::warm_up, row);
+  if (const Node* group = node.find("group")) {
+    row.group = {read_count(group->at("number"), 1, std::numeric_limits<int>::max()),
+                 read_count(group->at("reference_layer"), 1, layers),
+                 group->at("reference_time").as_quantity()};
+  }
+  row.source.erase("group");
   row.source.erase("outdated");
-  if (!row.samples_s.empty()) {
-    // They are written from `samples_s`, and as nodes they take many times the memory.
-    Node timing = node.at("timing");
-    timing.set("samples", yaml::list());
+  if (Node timing = node.section("timing"); !timing.section("samples").as_list().empty()) {
+    take_keys(timing, row_keys::samples, row.samples);
     row.source.set("timing", std::move(timing));
+    check_samples(row, node.at("timing"));
   }
   return row;
 }
@@ -92,7 +106,7 @@ Rows read_rows(const Node& list, int layers, LayerRange (*read_key)(const Node&,
   Rows rows;
   for (const Node& node : list.as_list()) {
     const LayerRange range = read_key(node, layers);
-    const auto [earlier, is_new] = rows.emplace(range, read_row(node));
+    const auto [earlier, is_new] = rows.emplace(range, read_row(node, layers));
     if (!is_new) {
       throw yaml::BadValue(node.line, fmt::format("a duplicate row for {}; the first is on line {}",
                                                   to_string(range), earlier->second.source.line));
@@ -160,7 +174,13 @@ Results parse_results(const std::string& text) {
                   .batch_size = read_count(root.at("batch_size"), 1, limits::batch_size),
                   .layers = read_count(root.at("layers"), 1, limits::layers),
                   .system = read_map(root.section("system")),
-                  .settings = read_map(root.section("settings"))};
+                  .settings = read_map(root.section("settings")),
+                  .labels = read_map(root.section("settings").section("labels")),
+                  .runtime = read_map(root.section("runtime"))};
+  for (const char* key : {"resident_bytes", "device_bytes"}) {
+    if (const Node* bytes = results.runtime.find(key)) read_bytes(*bytes);
+  }
+  results.settings.erase("labels");
   results.inputs = read_inputs(results.settings.section("inputs"), results.layers);
   results.settings.erase("inputs");
   results.layer_rows = read_rows(root.section("profile_data"), results.layers, read_layer);
@@ -168,8 +188,8 @@ Results parse_results(const std::string& text) {
   results.range_rows = read_rows(root.section("ranges"), results.layers, read_range);
   for (const Node& node : root.section("failures").as_list()) {
     Failure& failure = results.failures[read_range(node, results.layers)];
-    failure = {node.at("cause").as_text(), read_samples(node.section("samples")), node};
-    failure.source.erase("samples");
+    failure = {.cause = node.at("cause").as_text(), .source = node};
+    take_keys(failure.source, row_keys::samples, failure.samples);
   }
   root.erase("profile_data");
   root.erase("ranges");

@@ -1,6 +1,7 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/results/results_file.hpp"
+#include "orchestrator/results/row_keys.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -10,10 +11,23 @@ using yaml::Node;
 
 /// Our keys in our order, then those of `source` that we do not have.
 Node with_other_keys(Node ours, const Node& source) {
-  for (const Node& item : source.items) {
-    if (ours.find(item.key) == nullptr) ours.items.push_back(item);
-  }
+  ours.fill_from(source);
   return ours;
+}
+
+void put(Node& node, const char* key, const std::optional<double>& value) {
+  if (value) node.set(key, yaml::number(*value));
+}
+void put(Node& node, const char* key, const std::optional<std::uint64_t>& value) {
+  if (value) node.set(key, bytes_to_yaml(*value));
+}
+void put(Node& node, const char* key, const std::vector<double>& values) {
+  if (!values.empty()) node.set(key, yaml::list_of(values, yaml::number));
+}
+
+template <typename Owner, typename Keys>
+void put_keys(Node& node, const Keys& keys, const Owner& owner) {
+  for (const auto& [name, field] : keys) put(node, name, owner.*field);
 }
 
 Node range_to_yaml(const LayerRange& range) {
@@ -30,9 +44,9 @@ Node layer_to_yaml(const LayerRange& range) {
 }
 
 Node timing_to_yaml(const Row& row) {
-  const Summary summary = summarise(row.samples_s);
+  const Summary summary = summarise(row.samples.total_s);
   Node node;
-  node.set("samples", yaml::list_of(row.samples_s, yaml::number));
+  put_keys(node, row_keys::samples, row.samples);
   for (const auto& [key, value] : {std::pair{"mean", summary.mean},
                                    {"stddev", summary.stddev},
                                    {"min", summary.min},
@@ -40,7 +54,10 @@ Node timing_to_yaml(const Row& row) {
                                    {"p50", summary.p50},
                                    {"p90", summary.p90},
                                    {"p95", summary.p95},
-                                   {"p99", summary.p99}}) {
+                                   {"p99", summary.p99},
+                                   {"ci_low", summary.median.low},
+                                   {"ci_high", summary.median.high},
+                                   {"ci_level", summary.median.level}}) {
     node.set(key, yaml::number(value));
   }
   const Node* before = row.source.find("timing");
@@ -53,15 +70,24 @@ Node row_to_yaml(Node node, const Row& row) {
   node.set("shape_out", shapes_to_yaml(row.shape_out));
   node.set("memory", yaml::number(row.memory_mb));
   node.set("time", yaml::number(row.time_s));
+  put_keys(node, row_keys::parts, row);
   if (!row.from_pipeedge() || !row.complete) node.set("complete", yaml::boolean(row.complete));
   if (row.outdated) node.set("outdated", yaml::boolean(true));
   if (row.weights_bytes) {
     node.set("weights_bytes", bytes_to_yaml(*row.weights_bytes));
     node.set("shared_weights", shared_weights_to_yaml(row.shared_weights));
   }
-  if (row.bytes_in) node.set("bytes_in", bytes_to_yaml(*row.bytes_in));
-  if (row.bytes_out) node.set("bytes_out", bytes_to_yaml(*row.bytes_out));
-  if (!row.samples_s.empty()) node.set("timing", timing_to_yaml(row));
+  put_keys(node, row_keys::peaks, row);
+  put_keys(node, row_keys::transfers, row);
+  put_keys(node, row_keys::start_up, row);
+  put_keys(node, row_keys::warm_up, row);
+  if (row.group) {
+    Node& group = node.set("group", yaml::map());
+    group.set("number", yaml::integer(row.group->number));
+    group.set("reference_layer", yaml::integer(row.group->reference_layer));
+    group.set("reference_time", yaml::number(row.group->reference_s));
+  }
+  if (!row.samples.total_s.empty()) node.set("timing", timing_to_yaml(row));
   return with_other_keys(std::move(node), row.source);
 }
 
@@ -72,6 +98,7 @@ Node rows_to_yaml(const Rows& rows, Node (*key_to_yaml)(const LayerRange&)) {
 
 Node settings_to_yaml(const Results& results) {
   Node settings = results.settings;
+  if (!results.labels.items.empty()) settings.set("labels", results.labels);
   if (results.inputs.empty()) return settings;
   Node& by_layer = settings.set("inputs", yaml::map());
   for (const auto& [layer, inputs] : results.inputs) {
@@ -102,14 +129,13 @@ Node results_to_yaml(const Results& results) {
   root.set("layers", yaml::integer(results.layers));
   root.set("system", results.system);
   root.set("settings", settings_to_yaml(results));
+  if (!results.runtime.items.empty()) root.set("runtime", results.runtime);
   root.set("profile_data", rows_to_yaml(results.layer_rows, layer_to_yaml));
   root.set("ranges", rows_to_yaml(results.range_rows, range_to_yaml));
   root.set("failures", yaml::list_of(results.failures, [](const auto& entry) {
              Node node = range_to_yaml(entry.first);
              node.set("cause", yaml::text(entry.second.cause));
-             if (!entry.second.samples_s.empty()) {
-               node.set("samples", yaml::list_of(entry.second.samples_s, yaml::number));
-             }
+             put_keys(node, row_keys::samples, entry.second.samples);
              return with_other_keys(std::move(node), entry.second.source);
            }));
   return with_other_keys(std::move(root), results.source);

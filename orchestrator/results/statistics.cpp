@@ -13,6 +13,24 @@ double percentile(const std::vector<double>& sorted, double fraction) {
   return std::lerp(sorted[below], sorted[above], place - std::floor(place));
 }
 
+/// The number of samples below the true median is binomial.
+MedianInterval median_interval(const std::vector<double>& sorted) {
+  constexpr double most_per_side = 0.025;
+  const auto count = static_cast<double>(sorted.size());
+  double log_chance = count * std::log(0.5);  // that exactly `skipped` are below it
+  double missed = std::exp(log_chance);
+  std::size_t skipped = 0;
+  for (;; ++skipped) {
+    const auto next = static_cast<double>(skipped + 1);
+    log_chance += std::log((count - next + 1) / next);
+    if (missed + std::exp(log_chance) > most_per_side) break;
+    missed += std::exp(log_chance);
+  }
+  constexpr double digits = 1e4;
+  return {sorted[skipped], sorted[sorted.size() - 1 - skipped],
+          std::round((1 - 2 * missed) * digits) / digits};
+}
+
 }  // namespace
 
 Summary summarise(std::vector<double> samples) {
@@ -32,7 +50,8 @@ Summary summarise(std::vector<double> samples) {
           .p50 = percentile(samples, 0.50),
           .p90 = percentile(samples, 0.90),
           .p95 = percentile(samples, 0.95),
-          .p99 = percentile(samples, 0.99)};
+          .p99 = percentile(samples, 0.99),
+          .median = median_interval(samples)};
 }
 
 }  // namespace shardprof

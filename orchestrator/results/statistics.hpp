@@ -4,6 +4,14 @@
 
 namespace shardprof {
 
+/// Two of the samples, which hold the true median between them with probability `level`, whatever
+/// the distribution. From six samples on that is 95% or more; with fewer they are the extremes.
+struct MedianInterval {
+  double low = 0;
+  double high = 0;
+  double level = 0;
+};
+
 struct Summary {
   double mean = 0;
   double stddev = 0;  // of the sample, with n - 1; 0 for one value
@@ -13,6 +21,10 @@ struct Summary {
   double p90 = 0;
   double p95 = 0;
   double p99 = 0;
+  MedianInterval median;
+
+  /// Half the interval's width, as a share of the median.
+  double margin() const { return p50 > 0 ? (median.high - median.low) / 2 / p50 : 0; }
 };
 
 /// All zero if there are no samples.

@@ -36,13 +36,13 @@ void add_failure(Results& results, const LayerRange& range, const std::string& c
       is_moot = true;  // it only ran to feed a later layer, or another run has finished it
       continue;
     }
-    failure.samples_s = std::move(row->second.samples_s);
+    failure.samples = std::move(row->second.samples);
     rows.erase(row);
     if (const auto old = (outdated.*list).find(range); old != (outdated.*list).end()) {
       rows.insert(*old);
     }
   }
-  if (is_moot && failure.samples_s.empty()) results.failures.erase(range);
+  if (is_moot && failure.samples.total_s.empty()) results.failures.erase(range);
 }
 
 /// Marks the chosen rows, and returns them.
@@ -54,10 +54,6 @@ Rows mark_outdated(Rows& rows, const std::set<LayerRange>& chosen) {
     marked.emplace(range, row);
   }
   return marked;
-}
-
-void take_keys(yaml::Node& node, const yaml::Node& from) {
-  for (const yaml::Node& item : from.items) node.set(item.key, item);
 }
 
 }  // namespace
@@ -77,12 +73,13 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
     outdated_.layer_rows = mark_outdated(results.layer_rows, layers);
     outdated_.range_rows = mark_outdated(results.range_rows, ranges);
     for (auto& [range, failure] : results.failures) {
-      if (layers.contains(range) || ranges.contains(range)) failure.samples_s.clear();
+      if (layers.contains(range) || ranges.contains(range)) failure.samples = {};
     }
     if (outdated_.layer_rows.size() == results.layer_rows.size() &&
         outdated_.range_rows.size() == results.range_rows.size()) {
-      take_keys(results.system, own_.system);
-      take_keys(results.settings, own_.settings);
+      results.system.update(own_.system);
+      results.settings.update(own_.settings);
+      results.runtime.update(own_.runtime);
     }
     // The new rows get real outputs where an earlier run started.
     std::erase_if(results.inputs, [&](const auto& entry) {
@@ -105,6 +102,13 @@ void ResultsStore::put_failure(const LayerRange& range, const std::string& cause
 
 void ResultsStore::save() {
   save_with([](Results& /*results*/) {});
+}
+
+void ResultsStore::save_labels() {
+  const auto is_new = [&](const yaml::Node& label) {
+    return saved_ && saved_->labels.find(label.key) == nullptr;
+  };
+  if (std::ranges::any_of(own_.labels.items, is_new)) save();
 }
 
 void ResultsStore::save_with(const std::function<void(Results&)>& change) {

@@ -18,6 +18,8 @@ class ResultsStore {
   /// Throws if the file cannot be written, or exists and is not a whole results file.
   explicit ResultsStore(const fs::path& path);
 
+  /// As the user typed it.
+  const std::string& name() const { return name_; }
   /// The file as last read or written; null if there is none.
   const Results* saved() const { return saved_ ? &*saved_ : nullptr; }
 
@@ -32,6 +34,8 @@ class ResultsStore {
   void put_failure(const LayerRange& range, const std::string& cause);
 
   void save();
+  /// For a run with nothing to measure: saves only if it has labels that the file lacks.
+  void save_labels();
 
  private:
   /// Saves what `change` makes of the file with this run's results laid over it.
@@ -42,7 +46,7 @@ class ResultsStore {
   /// has.
   bool fits_saved() const;
 
-  std::string name_;  // as the user typed it
+  std::string name_;
   OutputFile file_;
   std::string saved_hash_;
   std::optional<Results> saved_;

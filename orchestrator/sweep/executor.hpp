@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "common/bundle.hpp"
+#include "common/messages.hpp"
 #include "orchestrator/results/layer_range.hpp"
 
 namespace shardprof {
@@ -13,16 +13,13 @@ namespace shardprof {
 using SharedBundle = std::shared_ptr<const Bundle>;
 
 struct PassOutcome {
-  double seconds = 0;
-  bool disturbed = false;  // the run was suspended meanwhile, so the time means nothing
-  std::uint64_t footprint_bytes = 0;
+  PassTime time;
+  PassMemory memory;
+  bool led_in = false;
+  double turn_s = 0;       // from waking the worker until it is stopped again
+  bool disturbed = false;  // the run was suspended meanwhile, so the times mean nothing
   std::vector<TensorInfo> outputs;
   SharedBundle published;
-};
-
-struct ShardMemory {
-  std::uint64_t resident_bytes = 0;
-  std::uint64_t weights_bytes = 0;
 };
 
 /// A process that holds a range of layers and its input. It is stopped between calls, and ends
@@ -30,8 +27,8 @@ struct ShardMemory {
 class RangeWorker {
  public:
   virtual ~RangeWorker() = default;
-  virtual ShardMemory memory() const = 0;
-  virtual PassOutcome pass(bool timed, bool publish) = 0;
+  virtual const msg::Loaded& loaded() const = 0;
+  virtual PassOutcome pass(const msg::Pass& request) = 0;
 };
 
 class Executor {

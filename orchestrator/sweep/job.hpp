@@ -14,20 +14,35 @@ struct Job {
   LayerRange range;
   bool as_layer = false;  // its row goes in `profile_data`
   bool as_range = false;  // in `ranges`; a range of one layer can be both
-  std::vector<double> samples_s;
+  Samples samples;
 
   State state = State::waiting;
-  int warmups_left = 0;
-  double last_pass_s = 0;  // 0 before the first
-  ShardMemory memory;
+  std::optional<Group> group;
+  double last_turn_s = 0;  // 0 before the first
+
+  // Of its latest worker:
+  bool warm = false;
+  std::vector<double> warmups_s;
+  std::size_t older_samples = 0;
+  std::optional<double> first_pass_s;
+  bool led_in = false;
+  msg::Loaded loaded;
+  PassMemory memory;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+
+  void start(const msg::Loaded& by_worker, std::vector<TensorInfo> given);
+  /// A timed pass becomes a sample unless it was disturbed.
+  void add_pass(PassOutcome outcome, bool timed);
+  /// The median of the latest worker's samples; empty if it has none.
+  std::optional<double> latest_time_s() const;
 };
 
 struct Modes {
   bool individual = false;
   bool cumulative = false;
   bool range = false;
+  std::vector<LayerRange> more_ranges;
 };
 
 /// The jobs that those modes ask for, in the order in which to run them. Those that are complete in

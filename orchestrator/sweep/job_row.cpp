@@ -30,21 +30,36 @@ SharedWeights shared_beyond(const LayerRange& range, const LayerFolder& model) {
   return inside;
 }
 
+std::optional<double> median_of(const std::vector<double>& samples) {
+  return samples.empty() ? std::nullopt : std::optional(summarise(samples).p50);
+}
+
 }  // namespace
 
-Row row_of(const Job& job, const LayerFolder& model, int batch_size, int iterations) {
+Row row_of(const Job& job, const LayerFolder& model, int batch_size, const StoppingRule& rule) {
   const LayerInfo& first = model.layer(job.range.first);
   return {.name = first.name,
           .shape_in = sample_shapes(job.inputs, first.inputs, batch_size),
           .shape_out = sample_shapes(job.outputs, model.layer(job.range.last).outputs, batch_size),
-          .memory_mb = static_cast<double>(job.memory.resident_bytes) / 1e6,
-          .time_s = summarise(job.samples_s).p50,
-          .complete = std::ssize(job.samples_s) >= iterations,
-          .weights_bytes = job.memory.weights_bytes,
+          .memory_mb = static_cast<double>(job.loaded.memory_bytes) / 1e6,
+          .time_s = summarise(job.samples.total_s).p50,
+          .compute_s = median_of(job.samples.compute_s),
+          .copy_in_s = median_of(job.samples.copy_in_s),
+          .copy_out_s = median_of(job.samples.copy_out_s),
+          .complete = job.state == Job::State::done || is_full(job.samples.total_s.size(), rule),
+          .weights_bytes = job.loaded.weights_bytes,
           .shared_weights = shared_beyond(job.range, model),
+          .peak_bytes = job.memory.peak_bytes,
+          .peak_rss_bytes = job.memory.peak_rss_bytes,
+          .device_weights_bytes = job.loaded.device_weights_bytes,
+          .device_peak_bytes = job.memory.device_peak_bytes,
           .bytes_in = total_bytes(job.inputs),
           .bytes_out = total_bytes(job.outputs),
-          .samples_s = job.samples_s};
+          .load_s = job.loaded.seconds,
+          .first_pass_s = job.first_pass_s,
+          .warmup_passes = job.warmups_s.size(),
+          .group = job.group,
+          .samples = job.samples};
 }
 
 }  // namespace shardprof

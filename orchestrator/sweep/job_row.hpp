@@ -2,10 +2,11 @@
 
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/sweep/job.hpp"
+#include "orchestrator/sweep/stopping.hpp"
 
 namespace shardprof {
 
 /// The row for what a job has measured so far.
-Row row_of(const Job& job, const LayerFolder& model, int batch_size, int iterations);
+Row row_of(const Job& job, const LayerFolder& model, int batch_size, const StoppingRule& rule);
 
 }  // namespace shardprof

@@ -3,50 +3,71 @@
 #include <cmath>
 
 #include "orchestrator/io/signals.hpp"
-#include "orchestrator/model/distinct_weights.hpp"
+#include "orchestrator/results/distinct_weights.hpp"
 
 namespace shardprof {
 namespace {
 
-/// Runs `step`, and adds to a layer's own complaint what the layer was given.
+/// A smaller model stays in a core's own cache from one pass to the next.
+constexpr std::uint64_t cached_model_bytes = 1'000'000;
+
+/// Runs `step`, and adds `context` to a layer's own complaint.
 template <typename Step>
-auto given(const std::string& inputs, const Worker& worker, Step step) {
+auto explained(const Worker& worker, const std::string& context, Step step) {
   try {
     return step();
   } catch (const WorkerFailure& failure) {
     if (worker.has_ended()) throw;
-    throw WorkerFailure(std::string(failure.what()) + " (input: " + inputs + ")");
+    // TorchScript keeps only the text of what an operator throws.
+    const std::string cause = failure.what() + context;
+    if (cause.find("out of memory") != std::string::npos) throw OutOfMemory(cause);
+    throw WorkerFailure(cause);
+  }
+}
+
+void check_answer(std::initializer_list<double> seconds, bool is_whole = true) {
+  const auto is_a_time = [](double value) { return std::isfinite(value) && value >= 0; };
+  if (!is_whole || !std::ranges::all_of(seconds, is_a_time)) {
+    throw WorkerFailure("the worker's answer is damaged");
   }
 }
 
 class ProcessWorker final : public RangeWorker {
  public:
-  ProcessWorker(std::unique_ptr<Worker> worker, const msg::Load& load, int inputs_fd)
+  ProcessWorker(std::unique_ptr<Worker> worker, const msg::Load& load, int inputs_fd,
+                std::uint64_t context_bytes)
       : worker_(std::move(worker)),
-        loaded_(worker_->ask(load, inputs_fd)),
-        inputs_(to_string(load.inputs.tensors)) {
+        loaded_(explained(*worker_, "", [&] { return worker_->ask(load, inputs_fd); })),
+        inputs_(" (input: " + to_string(load.inputs.tensors) + ")"),
+        context_bytes_(context_bytes) {
+    check_answer({loaded_.seconds});
     worker_->pause();
   }
 
-  ShardMemory memory() const override { return {loaded_.memory_bytes, loaded_.weights_bytes}; }
+  const msg::Loaded& loaded() const override { return loaded_; }
 
-  PassOutcome pass(bool timed, bool publish) override {
+  PassOutcome pass(const msg::Pass& request) override {
     const int resumed = times_resumed();
+    const auto start = std::chrono::steady_clock::now();
     UniqueFd segment;
-    msg::Passed passed = given(
-        inputs_, *worker_, [&] { return worker_->ask(msg::Pass{timed, publish}, -1, &segment); });
-    if (!std::isfinite(passed.seconds) || passed.seconds < 0 || (publish && !passed.published)) {
-      throw WorkerFailure("the worker's answer is damaged");
-    }
-    PassOutcome outcome{.seconds = passed.seconds,
-                        .disturbed = times_resumed() != resumed,
-                        .footprint_bytes = passed.footprint_bytes,
-                        .outputs = std::move(passed.outputs)};
-    if (publish) {
+    msg::Passed passed =
+        explained(*worker_, inputs_, [&] { return worker_->ask(request, -1, &segment); });
+    const PassParts parts = passed.time.parts.value_or(PassParts{});
+    check_answer({passed.time.total_s, parts.copy_in_s, parts.compute_s, parts.copy_out_s},
+                 !request.publish || passed.published);
+    worker_->pause();
+    passed.memory.footprint.device_bytes += context_bytes_;
+    PassOutcome outcome{
+        .time = passed.time,
+        .memory = passed.memory,
+        .led_in = passed.led_in,
+        .turn_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+        .disturbed = times_resumed() != resumed,
+        .outputs = std::move(passed.outputs)};
+    if (request.publish) {
       outcome.published = std::make_shared<Bundle>(
           Bundle{std::move(*passed.published), Segment::adopt(std::move(segment))});
     }
-    worker_->pause();
     return outcome;
   }
 
@@ -54,12 +75,18 @@ class ProcessWorker final : public RangeWorker {
   std::unique_ptr<Worker> worker_;
   msg::Loaded loaded_;
   std::string inputs_;
+  std::uint64_t context_bytes_;
 };
 
 }  // namespace
 
-ProcessExecutor::ProcessExecutor(Spawner& spawner, const LayerFolder& model, std::string device)
-    : spawner_(spawner), model_(model), device_(std::move(device)) {}
+ProcessExecutor::ProcessExecutor(Spawner& spawner, const LayerFolder& model, std::string device,
+                                 std::uint64_t context_bytes)
+    : spawner_(spawner),
+      model_(model),
+      device_(std::move(device)),
+      context_bytes_(context_bytes),
+      fills_caches_(expected_weights_bytes({1, model.size()}) > cached_model_bytes) {}
 
 std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) const {
   DistinctWeights weights;
@@ -70,11 +97,14 @@ std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) c
 }
 
 std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range, const Bundle& inputs) {
-  msg::Load load{.device = device_, .inputs = inputs.layout};
+  msg::Load load{.device = device_,
+                 .inputs = inputs.layout,
+                 .has_neighbours = fills_caches_ && range.size() == 1};
   for (int layer = range.first; layer <= range.last; ++layer) {
     load.files.push_back({layer, model_.file(layer), model_.layer(layer).shared_weights});
   }
-  return std::make_unique<ProcessWorker>(spawner_.start(), load, inputs.segment.fd());
+  return std::make_unique<ProcessWorker>(spawner_.start(), load, inputs.segment.fd(),
+                                         context_bytes_);
 }
 
 }  // namespace shardprof

@@ -23,7 +23,11 @@ void Recorder::starting(const Step& step) {
 void Recorder::measured(const Job& job) {
   changed_.insert(&job);
   note_change();
-  if (job.state == Job::State::done) progress_.finished(job);
+}
+
+void Recorder::finished(const Job& job) {
+  measured(job);
+  progress_.finished(job);
 }
 
 void Recorder::failed(const LayerRange& range, const std::string& cause) {
@@ -33,12 +37,15 @@ void Recorder::failed(const LayerRange& range, const std::string& cause) {
   note_change();
 }
 
-void Recorder::over_budget(const LayerRange& range, std::uint64_t bytes) {
+void Recorder::over_budget(const LayerRange& range, const Footprint& needed) {
   if (std::exchange(warned_of_budget_, true)) return;
+  const std::string on_device = format_bytes(static_cast<double>(needed.device_bytes));
   console_.warning(fmt::format(
-      "{} alone takes {}, more than the memory budget; such layers are timed one at a time, which "
-      "is less even. Raise --memory-budget or lower -b",
-      to_string(range), format_bytes(static_cast<double>(bytes))));
+      "{} alone takes {}{}, more than the memory budget; such layers are timed one at a time, "
+      "which is less even. Raise --memory-budget{}, or lower -b",
+      to_string(range), format_bytes(static_cast<double>(needed.host_bytes)),
+      needed.device_bytes > 0 ? " and " + on_device + " on the device" : "",
+      needed.device_bytes > 0 ? " or --device-memory-budget" : ""));
 }
 
 void Recorder::save_if_overdue() {

@@ -18,8 +18,9 @@ class Recorder final : public SweepObserver {
 
   void starting(const Step& step) override;
   void measured(const Job& job) override;
+  void finished(const Job& job) override;
   void failed(const LayerRange& range, const std::string& cause) override;
-  void over_budget(const LayerRange& range, std::uint64_t bytes) override;
+  void over_budget(const LayerRange& range, const Footprint& needed) override;
 
   /// For a step that takes far longer than expected, and may never end, or that is interrupted.
   void save_if_overdue();

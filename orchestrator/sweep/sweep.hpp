@@ -2,25 +2,23 @@
 //
 // A group's workers all stay alive, and each round takes one pass from each in turn. Drift in the
 // machine's speed then falls on all alike, and no layer finds its own weights still in the cache,
-// just as in a real stage. A failure costs only the jobs that cannot do without what failed.
+// just as in a real stage. Drift between groups is measured by timing one layer in all of them. A
+// failure costs only the jobs that cannot do without what failed.
 #pragma once
 
 #include <map>
 #include <string>
 #include <vector>
 
-#include "orchestrator/sweep/executor.hpp"
+#include "orchestrator/sweep/budget.hpp"
 #include "orchestrator/sweep/job.hpp"
+#include "orchestrator/sweep/stopping.hpp"
 
 namespace shardprof {
 
 struct SweepSettings {
-  int iterations = 0;
-  int warmup_passes = 0;
-  std::uint64_t budget_bytes = 0;
-  /// Several layers whose weights exceed it are not tried together. One layer is always tried.
-  std::uint64_t largest_range_bytes = 0;
-  std::size_t most_workers = 1;
+  StoppingRule rule;
+  Budget budget;
 };
 
 struct Step {
@@ -35,10 +33,11 @@ class SweepObserver {
  public:
   virtual ~SweepObserver() = default;
   virtual void starting(const Step& step) = 0;
-  /// The job has a new sample, or is done.
+  /// The job has a new sample, or other news for its row.
   virtual void measured(const Job& job) = 0;
+  virtual void finished(const Job& job) = 0;
   virtual void failed(const LayerRange& range, const std::string& cause) = 0;
-  virtual void over_budget(const LayerRange& range, std::uint64_t bytes) = 0;
+  virtual void over_budget(const LayerRange& range, const Footprint& needed) = 0;
 };
 
 /// `inputs` are by the layer that they enter, the first at or before the first layer of every job.

@@ -74,7 +74,7 @@ def test_1000_layers_need_only_1024_descriptors(shardprof):
     for number in range(2, 1001):
         os.link(folder / "layer1.pt", folder / f"layer{number}.pt")
     shardprof.profile("-s", 1, "-i", 1, "--no-warmup", **limit(resource.RLIMIT_NOFILE, 1024))
-    assert shardprof.run("show", "results.yml", "--format", "csv").stdout.count(",true\n") == 1000
+    assert shardprof.run("show", "results.yml", "--format", "csv").stdout.count(",true,") == 1000
 
 
 def private_bytes(pid):
@@ -110,7 +110,7 @@ def test_a_layer_that_cannot_get_its_memory_is_named(shardprof):
     shardprof.save_layers(nn.ReLU(), Greedy())
     line = error_line(shardprof.profile("-s", 1, status=1))
     assert line.startswith("error: layer 2 failed: ")
-    assert "allocate" in line
+    assert "out of memory" in line
     assert list(shardprof.rows()) == [1]
 
 

@@ -42,6 +42,24 @@ def test_the_table_has_name_time_share_memory_and_output(shardprof):
     )
 
 
+def test_ranges_stand_beside_their_summed_layers(shardprof):
+    row = "shape_in: [[1]], shape_out: [[1]], weights_bytes: 0, bytes_out: 8"
+    tied = "shared_weights: {tied: 1000000}"
+    shardprof.results_path.write_text(f"""
+        {{model_name: m, dtype: torch.float32, batch_size: 2, layers: 3, profile_data: [
+          {{layer: 1, memory: 2, time: 0.5, compute_time: 0.03, {tied}, {row}}},
+          {{layer: 2, memory: 3, time: 0.7, compute_time: 0.025, {tied}, {row}}}],
+         ranges: [
+          {{layer_start: 1, layer_end: 2, memory: 4.1, time: 0.6, compute_time: 0.05, {row}}},
+          {{layer_start: 1, layer_end: 3, memory: 9, time: 0.9, compute_time: 0.08, {row}}}]}}
+    """)
+    assert (
+        "range    time  compute   summed   error   memory   summed  error  output\n"
+        "  1-2  600 ms  50.0 ms  55.0 ms  +10.0%  4.10 MB  4.00 MB  -2.4%     8 B\n"
+        "  1-3  900 ms  80.0 ms                   9.00 MB                     8 B\n"
+    ) in shardprof.run("show", "results.yml").stdout
+
+
 def test_csv_has_the_figures_and_starts_no_formula(shardprof):
     shardprof.results_path.write_text(RESULTS)
     text = shardprof.run("show", "results.yml", "--format", "csv").stdout

@@ -46,7 +46,7 @@ def test_passes_are_interleaved_without_autograd_on_the_threads_asked_for(probed
 
 
 @pytest.mark.parametrize(
-    ("flags", "passes"), [([], 13), (["--no-warmup"], 10), (["-w", "-i", 1], 4)]
+    ("flags", "passes"), [(["--no-warmup", "-i", 7], 7), (["-w", "--warmup-passes", 5, "-i", 1], 6)]
 )
 def test_the_number_of_passes_follows_the_flags(probed, flags, passes):
     probed.save_layers(*probes(probed, 1))
@@ -58,7 +58,9 @@ def test_a_small_budget_keeps_one_worker_alive_at_a_time(probed):
     probed.save_layers(*probes(probed, 3))
     finished = probed.profile("-s", 4, "-i", 2, "--warmup-passes", 1, "--memory-budget", "1kB")
 
-    assert [seen["tag"] for seen in probed.passes()] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    # Layer 1 is also the reference of the later groups.
+    turns = [tag for tag in (1, 2, 1, 3, 1) for _ in range(3)]
+    assert [seen["tag"] for seen in probed.passes()] == turns
     assert finished.stderr.count("more than the memory budget") == 1
 
 

@@ -44,7 +44,7 @@ def test_each_kind_of_file_reads_the_same(shardprof, style):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("- layer: 2", "- layer: 1", "a duplicate row for layer 1; the first is on line 38"),
+        ("- layer: 2", "- layer: 1", "a duplicate row for layer 1; the first is on line 55"),
         ("- layer: 2", "- layer: 4", "layer must be a whole number from 1 to 3"),
         ("time: 0.25", "time: .nan", "time must be a finite number"),
         ("time: 0.25", "time: -0.25", "time must be a number that is not negative"),
@@ -129,7 +129,7 @@ def test_flags_win_over_the_config(shardprof):
     [
         ("bach_size: 4", "unknown key 'bach_size'; did you mean batch_size?"),
         ("batch_size: 0", "not a whole number from 1"),
-        ("batch_size: [1, 2]", "must be one value"),
+        ("threads: [1, 2]", "must be one value"),
         ("force: maybe", "force must be true or false"),
         ("spawn: thread", "thread not in {fork,exec}"),
         ("memory_budget: 1,5GB", "is not a size"),

@@ -9,8 +9,8 @@ namespace shardprof {
 namespace {
 
 Segment segment_of(std::size_t size, std::byte value) {
-  return Segment::publish(size,
-                          [&](std::span<std::byte> bytes) { std::ranges::fill(bytes, value); });
+  const std::vector<std::byte> bytes(size, value);
+  return Segment::publish(size, {{0, bytes}});
 }
 
 TEST(Channel, CarriesAMessageLargerThanAnySocketBufferAndItsAttachment) {
@@ -35,7 +35,7 @@ TEST(Channel, ReportsThatTheOtherSideHasGone) {
 }
 
 TEST(Messages, EveryTruncationIsRefused) {
-  const Bytes whole = msg::encode(msg::Passed{.seconds = 1.5, .outputs = {{"torch.bool", {2}, 2}}});
+  const Bytes whole = msg::encode(msg::Passed{.time = {1.5}, .outputs = {{"torch.bool", {2}, 2}}});
   for (std::size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THROW(msg::decode(std::as_bytes(std::span(whole).first(size))), Error) << size;
   }

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
+#include <sched.h>
 #include <torch/library.h>
 #include <unistd.h>
 
@@ -20,8 +21,9 @@ at::Tensor record(const at::Tensor& x, const std::string& log, std::int64_t tag)
   const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
   file << R"({"tag": )" << tag << R"(, "time": )" << now.count() << R"(, "pid": )" << ::getpid()
        << R"(, "parent": )" << ::getppid() << R"(, "grad": )" << c10::GradMode::is_enabled()
-       << R"(, "threads": )" << at::get_num_threads() << R"(, "contiguous": )" << x.is_contiguous()
-       << R"(, "sum": )" << x.to(at::kDouble).sum().item<double>() << "}\n";
+       << R"(, "threads": )" << at::get_num_threads() << R"(, "cpu": )" << ::sched_getcpu()
+       << R"(, "contiguous": )" << x.is_contiguous() << R"(, "sum": )"
+       << x.to(at::kDouble).sum().item<double>() << "}\n";
   return x;
 }
 

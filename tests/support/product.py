@@ -14,6 +14,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SHARDPROF_PROGRAM", ROOT / "build/bin/shardprof"))
 PROBE_LIBRARY = str(ROOT / "build/tests/libprobe_ops.so")
+MOCK_LIBRARY = str(ROOT / "build/tests/libmock_accelerator.so")
 FIXTURES = ROOT / "tests/fixtures"
 HANG_S = 600  # only turns a hang into a failure
 
@@ -53,6 +54,11 @@ class Product:
         self.results_path = folder / "results.yml"
         self.log = str(folder / "probe.jsonl")
         self.profile_flags = []
+        # Each is added unless the test has a flag of its kind, as the defaults can take seconds.
+        self.quick = {
+            ("-i", 10): {"-i", "--max-time", "--config"},
+            ("--warmup-passes", 3): {"--warmup-passes", "--no-warmup", "--config"},
+        }
         self.wrapper = []  # a command that runs the program
         # The hub's cache would otherwise move with XDG_CACHE_HOME.
         hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
@@ -89,6 +95,8 @@ class Product:
     def start_profile(self, *arguments, **options):
         """Profiles the folder `layers`, unless the arguments name another."""
         flags = ["-M", "layers", "-o", self.results_path.name, *self.profile_flags]
+        for flag, others in self.quick.items():
+            flags += [] if others.intersection(arguments) else flag
         return self.start("profile", *flags, *arguments, **options)
 
     def profile(self, *arguments, status=0, **options):
@@ -129,6 +137,12 @@ class Product:
         """What `Probe` layers have recorded, in order."""
         log = Path(self.log)
         return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def warning(finished, word):
+    """The warning with that word in it; empty if there is none."""
+    lines = finished.stderr.splitlines()
+    return "".join(line for line in lines if line.startswith("warning: ") and word in line)
 
 
 def error_line(finished):

@@ -93,7 +93,8 @@ bool is_pure(const jit::Node* node) {
 
 bool asks_for_shape(const jit::Node* node) {
   const c10::Symbol kind = node->kind();
-  return kind == aten::size || kind == aten::dim || kind == aten::numel || kind == prim::dtype;
+  return kind == aten::size || kind == aten::dim || kind == c10::Symbol::aten("numel") ||
+         kind == prim::dtype;
 }
 
 std::optional<Values> fold(const jit::Node* node, const Values& inputs, jit::Graph& graph,

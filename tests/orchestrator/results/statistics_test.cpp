@@ -23,5 +23,26 @@ TEST(Summarise, OneSampleHasNoSpread) {
   EXPECT_EQ(summary.stddev, 0);
 }
 
+TEST(MedianInterval, HasTheRanksOfTheSignTest) {
+  struct Case {
+    int count, rank;
+    double level;
+  };
+  for (const auto [count, rank, level] : {Case{1, 1, 0},
+                                          {5, 1, 0.9375},
+                                          {6, 1, 0.9688},
+                                          {10, 2, 0.9785},
+                                          {30, 10, 0.9572},
+                                          {100, 40, 0.9648},
+                                          {10'000, 4902, 0.9512}}) {
+    std::vector<double> samples;
+    for (int value = count; value > 0; --value) samples.push_back(value);
+    const MedianInterval interval = summarise(samples).median;
+    EXPECT_EQ(interval.low, rank) << count;
+    EXPECT_EQ(interval.high, count + 1 - rank) << count;
+    EXPECT_NEAR(interval.level, level, 1.1e-4) << count;
+  }
+}
+
 }  // namespace
 }  // namespace shardprof

@@ -1,0 +1,66 @@
+"""Measures how well shardprof's figures add up, and how fast it gets them.
+
+Prints Markdown tables, with a mark on each figure that misses its target. Run nothing else
+meanwhile.
+"""
+
+import argparse
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+from accuracy import MODELS, report_models, report_short_layers
+from harness import PROGRAM, CheckError
+from speed import report_speed
+
+_PARTS = ("accuracy", "short", "speed")
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--runs", type=int, default=3, help="of each measurement (3)")
+    parser.add_argument(
+        "--peer",
+        metavar="COMMAND",
+        help="another profiler's sweep of ViT-B with one warm-up and one timed pass; "
+        "{batch} and {output} in it are filled in",
+    )
+    parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
+    accuracy = parser.add_argument_group("accuracy")
+    accuracy.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    accuracy.add_argument("-b", "--batch-size", default="1", help="(1)")
+    accuracy.add_argument("-d", "--device", default="cpu", help="(cpu)")
+    options = parser.parse_args()
+    if options.runs < 2:
+        parser.error("--runs must be 2 or more, since runs are compared with each other")
+    if not PROGRAM.is_file():
+        parser.error(f"{PROGRAM} is not built; run `make`")
+    return options
+
+
+def main() -> int:
+    options = _parse()
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory(prefix="shardprof-bench-") as scratch:
+        folder = (options.keep or Path(scratch)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        flags = ["-b", options.batch_size, "-d", options.device]
+        parts = {
+            "accuracy": lambda: report_models(options.models, options.runs, flags, folder),
+            "short": lambda: report_short_layers(options.runs, folder),
+            "speed": lambda: report_speed(options.runs, options.peer, folder),
+        }
+        try:
+            for part in options.only:
+                parts[part]()
+                print()
+        except (CheckError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""What the benchmarks share: running the program, and printing tables."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+PROGRAM = Path(
+    os.environ.get("SHARDPROF_PROGRAM", Path(__file__).resolve().parents[1] / "build/bin/shardprof")
+)
+
+type Argument = str | int | Path
+
+
+class CheckError(Exception):
+    """A command failed, or a model is not cut or measured as it should be."""
+
+
+def run(*command: Argument, cwd: Path | None = None) -> float:
+    """Returns the seconds that it took."""
+    words = [str(word) for word in command]
+    start = time.perf_counter()
+    done = subprocess.run(words, capture_output=True, text=True, check=False, cwd=cwd)
+    seconds = time.perf_counter() - start
+    if done.returncode != 0:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise CheckError(f"{' '.join(words[:2])} exited with {done.returncode}: {cause}")
+    return seconds
+
+
+def shardprof(*arguments: Argument) -> float:
+    return run(PROGRAM, *arguments)
+
+
+def profile(results: Path, *arguments: Argument) -> float:
+    """Measures from the start, into a new file."""
+    results.unlink(missing_ok=True)
+    return shardprof("profile", "-o", results, *arguments)
+
+
+def read_yaml(path: Path) -> Any:
+    return yaml.safe_load(path.read_text(encoding="utf-8"))
+
+
+def print_row(cells: Iterable[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_heading(columns: Sequence[str]) -> None:
+    print_row(columns)
+    print_row(["---"] * len(columns))
+
+
+def against(text: str, is_met: bool) -> str:
+    """A figure, marked if it misses its target."""
+    return text if is_met else f"**{text} (miss)**"

@@ -1,0 +1,38 @@
+// What a worker measures in one forward pass.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace shardprof {
+
+/// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
+/// lost in the noise.
+constexpr double short_pass_s = 0.003;
+
+/// The steps of a pass on an accelerator.
+struct PassParts {
+  double copy_in_s = 0;
+  double compute_s = 0;
+  double copy_out_s = 0;
+};
+
+struct PassTime {
+  double total_s = 0;
+  std::optional<PassParts> parts;
+};
+
+/// Memory that a worker has to itself, and that counts against the budgets.
+struct Footprint {
+  std::uint64_t host_bytes = 0;
+  std::uint64_t device_bytes = 0;
+};
+
+struct PassMemory {
+  std::uint64_t peak_bytes = 0;  // of tensors on the device, beyond weights and inputs
+  std::uint64_t peak_rss_bytes = 0;
+  std::optional<std::uint64_t> device_peak_bytes;  // all that an accelerator's allocator gave out
+  Footprint footprint;
+};
+
+}  // namespace shardprof

@@ -1,0 +1,76 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/text.hpp"
+#include "orchestrator/io/numbers.hpp"
+#include "orchestrator/io/tensor_yaml.hpp"
+#include "orchestrator/report/results_view.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+std::vector<LayerRange> unmeasured(const Results& results) {
+  std::vector<LayerRange> gaps;
+  for (int layer = 1; layer <= results.layers; ++layer) {
+    if (results.layer_row(layer) != nullptr) continue;
+    if (gaps.empty() || gaps.back().last != layer - 1) gaps.push_back({layer, layer});
+    gaps.back().last = layer;
+  }
+  return gaps;
+}
+
+std::string runtime_note(const yaml::Node& runtime) {
+  const auto size = [&](const char* key) {
+    return format_bytes(static_cast<double>(read_bytes(runtime.at(key))));
+  };
+  if (runtime.find("resident_bytes") == nullptr) return "";
+  const bool on_device = runtime.find("device_bytes") != nullptr;
+  return fmt::format("The runtime takes another {}{}, once per process.\n", size("resident_bytes"),
+                     on_device ? ", and " + size("device_bytes") + " on the device" : "");
+}
+
+}  // namespace
+
+std::string results_notes(const Results& results, const Style& style) {
+  const auto any_row = [&](const auto& test) {
+    const auto passes = [&](const auto& entry) { return test(entry.second); };
+    return std::ranges::any_of(results.layer_rows, passes) ||
+           std::ranges::any_of(results.range_rows, passes);
+  };
+  std::string text;
+  if (any_row([](const Row& row) { return !row.is_finished(); })) {
+    text += "* Unfinished: run profile again, without --force, to finish it.\n";
+  }
+  if (any_row([](const Row& row) { return !row.shared_weights.empty(); })) {
+    text += "Some layers share weights, which the total counts once.\n";
+  }
+  if (any_row([](const Row& row) { return row.from_pipeedge(); })) {
+    text +=
+        "In rows from PipeEdge, memory includes the runtime's overhead, so sums overstate it.\n";
+  }
+  if (any_row([](const Row& row) { return row.compute_s.has_value(); })) {
+    text +=
+        "Time includes the copies to and from the device; shares and sums take compute alone.\n";
+  }
+  text += runtime_note(results.runtime);
+  for (const Drift& drift : find_drifts(results)) {
+    text += fmt::format("Drift between {} groups of workers: {:.1f}% (layer {} took {} to {}).\n",
+                        drift.groups, 100 * drift.share(), drift.reference_layer,
+                        format_seconds(drift.least_s), format_seconds(drift.most_s));
+  }
+  const std::vector<LayerRange> gaps = unmeasured(results);
+  if (!gaps.empty() && (!results.layer_rows.empty() || results.range_rows.empty())) {
+    text +=
+        "Not measured: " + join(gaps, ", ", [](LayerRange gap) { return to_string(gap); }) + "\n";
+  }
+  for (const auto& [range, failure] : results.failures) {
+    text += fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),
+                        results.has_row(range) ? ", whose row is from an earlier run" : "",
+                        printable(failure.cause));
+  }
+  return text;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,35 @@
+// When warm-up and timing have gone on long enough. These take numbers, and read no clock.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+namespace shardprof {
+
+/// The margin to which a median is measured, as a share of it.
+constexpr double target_margin = 0.02;
+/// However long the time limit, the stopping rule takes no more.
+constexpr int most_samples = 1000;
+
+/// What is left empty is decided by the passes.
+struct StoppingRule {
+  std::optional<int> warmup_passes;
+  std::optional<int> iterations;
+  std::optional<double> max_time_s;  // of a group's timed rounds
+  int sample_cap = most_samples;
+};
+
+/// Given the warm-up passes so far, and what the whole group's have taken.
+bool is_warm(const std::vector<double>& passes_s, double spent_s, const StoppingRule& rule);
+
+/// Whether that many samples are all that may be taken.
+bool is_full(std::size_t samples, const StoppingRule& rule);
+
+/// Whether the rounds may end for a job with these samples, when its group's have taken `spent_s`.
+bool has_enough(const std::vector<double>& samples_s, double spent_s, const StoppingRule& rule);
+
+/// For estimates: the usual warm-up, and the samples of a job that runs to the time limit.
+int expected_warmup_passes(const StoppingRule& rule);
+int expected_samples(double round_s, const StoppingRule& rule);
+
+}  // namespace shardprof

@@ -1,0 +1,31 @@
+// The CPUs that this process and its workers may use. `root` holds proc/ and sys/.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "orchestrator/io/files.hpp"
+
+namespace shardprof {
+
+using Cpus = std::set<int>;
+
+/// "0-3,8", as taskset takes it. Throws `UsageError`.
+Cpus parse_cpus(const std::string& text);
+std::string cpus_text(const Cpus& cpus);
+
+Cpus allowed_cpus();
+/// Children inherit it. Throws `UsageError` unless all of them can be used.
+void pin_to(const Cpus& cpus);
+
+/// The first line of one of a CPU's files, such as "topology/core_id"; empty if it is absent.
+std::string cpu_attribute(int cpu, const std::string& name, const fs::path& root = "/");
+
+/// How many CPUs' worth of time the cgroups allow; empty if they set no limit.
+std::optional<double> cpu_quota(const fs::path& root = "/");
+
+/// One per physical core, as PyTorch has it, and no more than can run without being throttled.
+int default_threads(const Cpus& cpus, const fs::path& root = "/");
+
+}  // namespace shardprof

@@ -1,0 +1,33 @@
+// What else on the machine can spoil timings, judged by the kernel's counters before and after a
+// sweep, so that nothing runs during it. `root` holds proc/ and sys/.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "orchestrator/system/cpus.hpp"
+
+namespace shardprof {
+
+struct Activity {
+  double clock_s = 0;
+  double own_s = 0;      // CPU time of this process and its descendants
+  double idle_s = 0;     // summed over the CPUs
+  double counted_s = 0;  // idle or not; a sandbox may count nothing
+  std::uint64_t swapped_pages = 0;
+  std::uint64_t thermal_events = 0;
+};
+
+/// `own` are processes whose time is ours, with that of the children they have reaped.
+Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::path& root = "/");
+
+/// A warning with advice for each thing that got in the way of `threads` threads on `cpus` CPUs.
+std::vector<std::string> disturbances(const Activity& before, const Activity& after, int cpus,
+                                      int threads);
+
+/// The governor that moves one of these CPUs' frequency with its load; empty if none does.
+std::optional<std::string> scaling_governor(const Cpus& cpus, const fs::path& root = "/");
+
+}  // namespace shardprof

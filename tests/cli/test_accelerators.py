@@ -1,0 +1,158 @@
+"""Profiling on an accelerator: a mock one everywhere, and a real GPU under `make test-gpu`."""
+
+import statistics
+
+import pytest
+import torch
+from torch import nn
+
+from support.product import MOCK_LIBRARY, error_line
+
+MOCK_COPY_S = 0.002
+MOCK_OPERATOR_S = 0.005
+MOCK_CONTEXT_BYTES = 10_000_000
+
+
+@pytest.fixture
+def mock(shardprof):
+    (shardprof.folder / "mock").mkdir()
+    shardprof.env.update(MOCK_FOLDER=str(shardprof.folder / "mock"), MOCK_BYTES=str(10**9))
+    shardprof.profile_flags = ["--load-library", MOCK_LIBRARY, "-d", "mock"]
+    return shardprof
+
+
+@pytest.fixture
+def cuda(shardprof):
+    shardprof.profile_flags = ["-d", "cuda"]
+    return shardprof
+
+
+@pytest.fixture(params=["mock", pytest.param("cuda", marks=pytest.mark.gpu)])
+def accelerated(request):
+    return request.getfixturevalue(request.param)
+
+
+class MakesATensor(nn.Module):
+    def forward(self, x):
+        return x + torch.ones(x.shape[1], device=torch.device("cpu"))
+
+
+class UsesTheNextDevice(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.other = "mock:1"
+
+    def forward(self, x):
+        there = x.to(torch.device(self.other))
+        for _ in range(10):
+            there.add_(1)
+        return x, there
+
+
+def test_a_row_has_compute_each_copy_and_the_allocators_counts(accelerated):
+    accelerated.save_layers(nn.Linear(1024, 2048, bias=False), nn.ReLU())
+    finished = accelerated.profile("-s", 1024, "-b", 64, "-i", 5, "--mode", "individual,range")
+
+    first, second = accelerated.rows().values()
+    timing = first["timing"]
+    parts = [timing[f"{part}_samples"] for part in ("copy_in", "compute", "copy_out")]
+    assert timing["samples"] == pytest.approx([sum(times) for times in zip(*parts, strict=True)])
+    medians = [first[f"{part}_time"] for part in ("copy_in", "compute", "copy_out")]
+    assert medians == [statistics.median(samples) for samples in parts]
+    assert first["device_weights_bytes"] == first["weights_bytes"] == 1024 * 2048 * 4
+    assert first["memory"] == pytest.approx(8.39, abs=0.1)
+    assert (second["device_weights_bytes"], second["peak_bytes"]) == (0, 64 * 2048 * 4)
+    assert second["device_peak_bytes"] == second["bytes_in"] + second["peak_bytes"]
+
+    error = (first["compute_time"] + second["compute_time"]) / accelerated.ranges()[1, 2][
+        "compute_time"
+    ]
+    assert f"{error - 1:+.1%}" in finished.stdout
+    results = accelerated.results()
+    assert results["system"]["accelerator"]
+    assert results["settings"]["device"].endswith(":0")
+    assert results["runtime"]["device_bytes"] >= MOCK_CONTEXT_BYTES
+
+
+@pytest.mark.parametrize("spawn", ["fork", "exec"])
+def test_a_device_baked_into_the_code_is_replaced(accelerated, spawn):
+    accelerated.save_layers(MakesATensor(), MakesATensor())
+    accelerated.profile("-s", 4, "-i", 1, "--spawn", spawn)
+    assert list(accelerated.rows()) == [1, 2]
+
+
+def test_a_small_device_budget_makes_groups_of_one(accelerated):
+    accelerated.save_layers(nn.ReLU(), nn.ReLU())
+    finished = accelerated.profile("-s", 4, "-i", 1, "--device-memory-budget", "5MB")
+    assert [row["group"]["number"] for row in accelerated.rows().values()] == [1, 2]
+    assert "on the device, more than the memory budget" in finished.stderr
+
+
+def test_a_device_that_is_not_there_fails_before_any_work(accelerated):
+    kind = accelerated.profile_flags[-1]
+    refused = accelerated.profile("-s", 4, "-d", f"{kind}:99", status=1)  # there is no model either
+    assert f"cannot use {kind}:99: LibTorch finds" in error_line(refused)
+    assert not accelerated.results_path.exists()
+
+
+def test_an_accelerator_that_is_not_used_is_not_recorded(accelerated):
+    accelerated.save_layers(nn.ReLU())
+    accelerated.profile("-s", 4, "-d", "cpu", "-i", 1)
+    assert "accelerator" not in accelerated.results()["system"]
+    assert "compute_time" not in accelerated.rows()[1]
+
+
+def test_queued_work_is_waited_for_on_every_device_in_use(mock):
+    mock.save_layers(UsesTheNextDevice())
+    mock.profile("-s", 4, "-i", 3, "--no-warmup")
+
+    timing = mock.rows()[1]["timing"]
+    assert min(timing["compute_samples"]) >= 10 * MOCK_OPERATOR_S
+    assert min(timing["copy_in_samples"]) >= MOCK_COPY_S
+    assert min(timing["copy_out_samples"]) >= 2 * MOCK_COPY_S
+
+
+def test_each_live_worker_is_budgeted_a_context(mock):
+    mock.save_layers(*[nn.ReLU()] * 5)
+    mock.env["MOCK_BYTES"] = str(8 * MOCK_CONTEXT_BYTES)  # half of the 7 that are free holds 3
+    mock.profile("-s", 4, "-i", 1)
+
+    assert mock.results()["runtime"]["device_bytes"] == MOCK_CONTEXT_BYTES
+    assert [row["group"]["number"] for row in mock.rows().values()] == [1, 1, 1, 2, 2]
+
+
+def test_a_device_that_allows_one_process_is_profiled(mock):
+    mock.save_layers(*[nn.ReLU()] * 3)
+    mock.env["MOCK_EXCLUSIVE"] = "1"
+    mock.profile("-s", 4, "-i", 1)
+    assert [row["group"]["number"] for row in mock.rows().values()] == [1, 2, 3]
+
+
+def test_a_layer_that_fits_only_alone_is_measured_alone(mock):
+    mock.save_layers(nn.ReLU(), nn.ConstantPad1d((0, 2_000_000), 0.0))
+    mock.env["MOCK_BYTES"] = str(8 * MOCK_CONTEXT_BYTES)
+    mock.profile("-s", 4, "-b", 8, "-i", 1)
+    assert mock.rows()[2]["peak_bytes"] == 8 * 2_000_004 * 4
+
+    assert "out of memory" in error_line(mock.profile("-s", 4, "-b", 9, "-o", "9.yml", status=1))
+
+
+@pytest.mark.gpu
+def test_compute_time_is_the_kernels_and_not_their_launch(cuda):
+    cuda.save_layers(nn.Linear(8192, 8192))
+    cuda.profile("-s", 8192, "-b", 8192, "-i", 3)
+    # No GPU does 1,000 TFLOP/s in float32.
+    assert cuda.rows()[1]["compute_time"] > 2 * 8192**3 / 1e15
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["facebook/deit-tiny-distilled-patch16-224", "bert-base-uncased"])
+def test_presets_run_on_a_gpu(cuda, model):
+    cuda.run("profile", "-m", model, "--random-weights", "-d", "cuda", "-i", 2, "-o", "results.yml")
+    assert len(cuda.rows()) == 48
+
+
+@pytest.mark.gpu
+def test_a_hidden_gpu_is_explained(cuda):
+    cuda.env["CUDA_VISIBLE_DEVICES"] = ""
+    assert "CUDA_VISIBLE_DEVICES=''" in error_line(cuda.profile("-s", 4, status=1))

@@ -1,0 +1,205 @@
+// An accelerator called "mock", so that the code for GPUs runs without one. LibTorch treats it as
+// any other; its memory is the host's and its operators are the CPU's.
+//
+// Copies and operators only queue their cost, which is paid when the device is synchronised. Each
+// process with a context records its use of the memory in a file under $MOCK_FOLDER. There is
+// $MOCK_BYTES of memory in all, and with $MOCK_EXCLUSIVE only one process may have a context.
+#include <ATen/EmptyTensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/CPUFallback.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/view_native.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <c10/util/strides.h>
+#include <torch/library.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr c10::DeviceType mock = c10::DeviceType::PrivateUse1;
+constexpr std::int64_t context_bytes = 10'000'000;
+constexpr auto copy_cost = 2ms;
+constexpr auto operator_cost = 5ms;
+
+struct State {
+  std::chrono::milliseconds queued{};
+  c10::CachingDeviceAllocator::DeviceStats stats;
+  c10::CachingAllocator::Stat& bytes() { return stats.allocated_bytes[0]; }
+};
+std::array<State, 2> devices;
+c10::DeviceIndex current = 0;
+bool is_in_operator = false;
+
+State& state_of(c10::DeviceIndex index) { return devices.at(static_cast<unsigned char>(index)); }
+
+std::int64_t total_bytes() { return std::stoll(std::getenv("MOCK_BYTES")); }
+
+std::int64_t used_by_others() {
+  std::int64_t used = 0;
+  for (const fs::directory_entry& file : fs::directory_iterator(std::getenv("MOCK_FOLDER"))) {
+    const int pid = std::stoi(file.path().filename());
+    std::int64_t bytes = 0;
+    if (pid != ::getpid() && ::kill(pid, 0) == 0) std::ifstream(file.path()) >> bytes;
+    used += bytes;
+  }
+  return used;
+}
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(std::size_t size) override {
+    const std::int64_t others = used_by_others();
+    TORCH_CHECK(others == 0 || std::getenv("MOCK_EXCLUSIVE") == nullptr, "the mock is busy");
+    State& state = state_of(current);
+    const auto bytes = static_cast<std::int64_t>(size);
+    const std::int64_t needed = state.bytes().current + bytes;
+    TORCH_CHECK(others + context_bytes + needed <= total_bytes(), "mock out of memory");
+    state.bytes().increase(size);
+    std::int64_t& reserved = state.stats.reserved_bytes[0].current;
+    reserved = std::max(reserved, needed);
+    record();
+    auto* block = new Block{std::vector<char>(size + 1), &state};
+    return {block->data.data(), block, release, {mock, current}};
+  }
+
+  bool initialized() override { return has_context_; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    State& state = state_of(current);
+    state.stats.reserved_bytes[0].current = state.bytes().current;
+    record();
+  }
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    TORCH_CHECK(has_context_, "the allocator has not started");
+    return state_of(index).stats;
+  }
+  void resetPeakStats(c10::DeviceIndex index) override { state_of(index).bytes().reset_peak(); }
+  std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex /*index*/) override {
+    return {total_bytes() - used_by_others() - used(), total_bytes()};
+  }
+  void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+  void copy_data(void* to, const void* from, std::size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+
+ private:
+  struct Block {
+    std::vector<char> data;
+    State* owner;
+  };
+
+  static void release(void* context) {
+    const std::unique_ptr<Block> block(static_cast<Block*>(context));
+    block->owner->bytes().decrease(block->data.size() - 1);
+  }
+  static std::int64_t used() {
+    return context_bytes + state_of(current).stats.reserved_bytes[0].current;
+  }
+  void record() {
+    has_context_ = true;
+    std::ofstream(fs::path(std::getenv("MOCK_FOLDER")) / std::to_string(::getpid())) << used();
+  }
+
+  bool has_context_ = false;
+};
+Allocator allocator;
+
+struct Guard final : c10::impl::NoOpDeviceGuardImpl<mock> {
+  c10::Device exchangeDevice(c10::Device device) const override {
+    return {mock, std::exchange(current, device.has_index() ? device.index() : current)};
+  }
+  c10::Device getDevice() const override { return {mock, current}; }
+  void setDevice(c10::Device device) const override { exchangeDevice(device); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (device.has_index()) current = device.index();
+  }
+  c10::DeviceIndex deviceCount() const noexcept override { return devices.size(); }
+  void synchronizeDevice(c10::DeviceIndex index) const override {
+    std::this_thread::sleep_for(std::exchange(state_of(index).queued, 0ms));
+  }
+};
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+};
+
+at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                         std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
+                         std::optional<at::Device> device, std::optional<bool> /*pinned*/) {
+  const c10::DeviceGuard guard(*device);
+  return at::detail::empty_strided_generic(sizes, strides, &allocator,
+                                           c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                           c10::dtype_or_default(dtype));
+}
+
+at::Tensor empty(c10::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
+                 std::optional<at::Layout> layout, std::optional<at::Device> device,
+                 std::optional<bool> pinned, std::optional<at::MemoryFormat> /*format*/) {
+  return empty_strided(sizes, c10::contiguous_strides(sizes), dtype, layout, device, pinned);
+}
+
+at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
+  const auto on_host = [](const at::Tensor& tensor) {
+    return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.scalar_type());
+  };
+  on_host(to).copy_(on_host(from));
+  if (!is_in_operator) state_of((to.is_cpu() ? from : to).device().index()).queued += copy_cost;
+  return to;
+}
+
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  std::optional<c10::Device> device;
+  for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) {
+    if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+    const at::Tensor& tensor = argument.toTensor();
+    if (tensor.is_cpu() && tensor.dim() == 0) continue;
+    TORCH_CHECK(tensor.device() == device.value_or(tensor.device()), "tensors on two devices");
+    device = tensor.device();
+  }
+  state_of(device ? device->index() : current).queued += operator_cost;
+  is_in_operator = true;
+  at::native::cpu_fallback(op, stack);
+  is_in_operator = false;
+}
+
+const bool registered = [] {
+  c10::register_privateuse1_backend("mock");
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  c10::SetAllocator(mock, &allocator);
+  return true;
+}();
+
+}  // namespace
+
+C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("empty.memory_format", empty);
+  library.impl("empty_strided", empty_strided);
+  library.impl("_copy_from", copy_from);
+  library.impl("_copy_from_and_resize", [](const at::Tensor& from, const at::Tensor& to) {
+    return copy_from(from, to, false);
+  });
+  library.impl("as_strided", at::native::as_strided_tensorimpl);
+  library.impl("view", at::native::view);
+  // Left to themselves, these would call their variants that take an output.
+  for (const char* name : {"add.Tensor", "add_.Tensor", "addmm", "mm", "_softmax"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+  }
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+}

@@ -1,0 +1,63 @@
+#include "worker/timed_pass.hpp"
+
+#include <gmock/gmock.h>
+
+namespace shardprof {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Like a GPU, it returns at once and does the work later: its clock moves only while it is waited
+/// for. It plays the shard too.
+class Asynchronous final : public Device, public Shard {
+ public:
+  std::chrono::seconds queued{};
+  std::chrono::steady_clock::time_point now;
+  std::vector<std::string> calls;
+
+  c10::Device id() const override { return {c10::kCUDA, 0}; }
+  c10::IValue copy_in(const c10::IValue& value) override { return enqueue("in", 1s, 10, value); }
+  c10::IValue forward(c10::IValue value) override { return enqueue("forward", 20s, 500, value); }
+  c10::IValue copy_out(const c10::IValue& value) override { return enqueue("out", 300s, 0, value); }
+  void synchronize() override {
+    calls.emplace_back("wait");
+    now += std::exchange(queued, 0s);
+  }
+  AllocatorBytes memory() const override { return memory_; }
+  void reset_peak() override { memory_.peak = memory_.allocated; }
+
+  std::optional<msg::AcceleratorInfo> describe() const override { return std::nullopt; }
+  std::uint64_t weights_bytes() const override { return 0; }
+  void move_to(c10::Device /*device*/) override {}
+  bool has_side_effects() const override { return false; }
+
+ private:
+  c10::IValue enqueue(const std::string& what, std::chrono::seconds cost, std::uint64_t bytes,
+                      const c10::IValue& value) {
+    calls.push_back(what);
+    queued += cost;
+    memory_.peak = std::max(memory_.peak, memory_.allocated += bytes);
+    return value.toStringRef() + " " + what;
+  }
+
+  AllocatorBytes memory_{.allocated = 1000, .peak = 9999};
+};
+
+TEST(TimedPass, ChargesEachStepWithItsOwnQueuedWorkAndNoOther) {
+  Asynchronous device;
+  device.queued = 4000s;  // left from moving the weights
+
+  const PassResult result = timed_pass(device, device, "x", [&] { return device.now; });
+
+  EXPECT_THAT(device.calls,
+              testing::ElementsAre("wait", "in", "wait", "forward", "wait", "out", "wait"));
+  EXPECT_EQ(result.output.toStringRef(), "x in forward out");
+  EXPECT_EQ(result.time.total_s, 321);
+  EXPECT_EQ(result.time.parts.value().copy_in_s, 1);
+  EXPECT_EQ(result.time.parts.value().compute_s, 20);
+  EXPECT_EQ(result.time.parts.value().copy_out_s, 300);
+  EXPECT_EQ(result.memory.peak - result.bytes_before, 500);
+}
+
+}  // namespace
+}  // namespace shardprof

@@ -1,0 +1,52 @@
+#include "worker/lead_in.hpp"
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/empty.h>
+
+#include "worker/timed_pass.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Fewer weights are fetched in a microsecond or two wherever they are.
+constexpr std::uint64_t least_twin_bytes = 16'000;
+/// A short pass cannot read more, so it only looks up a few rows, as an embedding does.
+constexpr std::uint64_t most_twin_bytes = 64'000'000;
+
+/// Branch predictors and clocks need more than one pass of a few microseconds.
+constexpr double enough_s = 0.0002;
+constexpr int most_passes = 8;
+
+}  // namespace
+
+LeadIn::LeadIn(msg::Load request, Shard& shard, Device& device, BundleReader& inputs)
+    : request_(std::move(request)), shard_(shard), device_(device), inputs_(inputs) {}
+
+bool LeadIn::run(double shortest_pass_s) {
+  if (!work_for_threads_.defined()) {
+    work_for_threads_ = at::empty({at::get_num_threads() * at::internal::GRAIN_SIZE}, at::kByte);
+  }
+  work_for_threads_.fill_(1);
+  if (shortest_pass_s >= short_pass_s) return false;
+  if (!runner_) runner_ = choose_runner();
+  if (*runner_ == nullptr) return false;
+  double spent_s = 0;
+  for (int i = 0; i < most_passes && spent_s < enough_s; ++i) {
+    spent_s += timed_pass(**runner_, device_, inputs_.fresh_value()).time.total_s;
+  }
+  return true;
+}
+
+Shard* LeadIn::choose_runner() {
+  if (shard_.has_side_effects()) return nullptr;
+  const std::uint64_t weights = shard_.weights_bytes();
+  if (!request_.has_neighbours || weights < least_twin_bytes || weights > most_twin_bytes) {
+    return &shard_;
+  }
+  twin_ = load_script_shard(request_.files);
+  twin_->move_to(device_.id());
+  return twin_.get();
+}
+
+}  // namespace shardprof

@@ -1,0 +1,40 @@
+// Untimed work just before a timed pass, in place of the layer that would precede it in a stage.
+//
+// A worker is woken for each pass, with its threads asleep and its code out of the caches. A stage
+// pays for that once, and a sum of layers would pay once per layer. So the threads are woken first,
+// and a short shard is run first. Running the shard itself would leave its weights in the cache,
+// where a stage does not find them, so a layer among others has a twin with weights of its own.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/messages.hpp"
+#include "worker/bundle_io.hpp"
+#include "worker/device.hpp"
+#include "worker/shard.hpp"
+
+namespace shardprof {
+
+class LeadIn {
+ public:
+  LeadIn(msg::Load request, Shard& shard, Device& device, BundleReader& inputs);
+
+  /// Given the shortest pass so far. True if it ran the shard or its twin.
+  bool run(double shortest_pass_s);
+
+  bool has_twin() const { return twin_ != nullptr; }
+
+ private:
+  Shard* choose_runner();
+
+  msg::Load request_;
+  Shard& shard_;
+  Device& device_;
+  BundleReader& inputs_;
+  at::Tensor work_for_threads_;
+  std::unique_ptr<Shard> twin_;
+  std::optional<Shard*> runner_;  // null if nothing may be run
+};
+
+}  // namespace shardprof
