@@ -5,7 +5,7 @@ import random
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +35,19 @@ def _time(row: Row) -> float:
     return float(row.get("compute_time", row["time"]))
 
 
+def _mean_time(row: Row) -> float:
+    """Means add up under any noise, so what is left between them is the method's own bias."""
+    return float(statistics.mean(row["timing"].get("compute_samples", row["timing"]["samples"])))
+
+
 def _layers_in(results: Results, span: Row) -> list[Row]:
     return list(results["profile_data"][span["layer_start"] - 1 : span["layer_end"]])
 
 
-def time_errors(results: Results) -> list[float]:
+def time_errors(results: Results, time: Callable[[Row], float] = _time) -> list[float]:
     """Of the summed layers against each range, as shares of the range."""
     return [
-        sum(map(_time, _layers_in(results, span))) / _time(span) - 1 for span in results["ranges"]
+        sum(map(time, _layers_in(results, span))) / time(span) - 1 for span in results["ranges"]
     ]
 
 
@@ -97,6 +102,7 @@ def _cells(runs: Sequence[Results]) -> list[str]:
         cell(whole, 0.03),
         cell(list(map(statistics.median, errors)), 0.03),
         against(f"{worst:.1%}", worst <= 0.10),
+        f"{statistics.median(e for run in runs for e in time_errors(run, _mean_time)):+.1%}",
         cell([max(spreads(run)) for run in runs], 0.05),
         cell(list(itertools.starmap(share_difference, itertools.combinations(runs, 2))), 0.05),
         against(f"{max(memory)[0]:.1%}", all(is_within for _, is_within in memory)),
@@ -107,7 +113,11 @@ def report_models(names: Sequence[str], runs: int, flags: Sequence[str], folder:
     print_heading(
         [
             *("Model", "Time: whole model (3%)", "Median of all ranges (3%)"),
-            *("Worst range of any run (10%)", "Spread of the least even identical layers (5%)"),
+            *(
+                "Worst range of any run (10%)",
+                "Bias, by means",
+                "Spread of the least even identical layers (5%)",
+            ),
             *("Share, run to run (5%)", "Memory: worst range (1%, or 0.1 MB a layer)"),
         ]
     )
