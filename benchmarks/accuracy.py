@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import against, print_heading, print_row, profile, read_yaml
+from harness import CheckError, against, print_heading, print_row, profile, read_yaml
 from made_up import save_linears
 
 MODELS = {
@@ -131,27 +131,40 @@ def report_models(names: Sequence[str], runs: int, flags: Sequence[str], folder:
             ranges = _random_ranges(layers, seed)
             profile(path, *model, "--mode", "individual,range", "--ranges", ranges)
             measured.append(read_yaml(path))
+            if any("group" in row for row in measured[-1]["ranges"]):
+                raise CheckError(f"{name} and its ranges do not fit in memory together; lower -b")
         print_row([name, *_cells(measured)])
 
 
 def report_short_layers(runs: int, folder: Path) -> None:
-    print_heading(["20 layers, batch 8", "A layer", "Sum against the range", "With no warm-up"])
+    print_heading(
+        [
+            "20 layers, batch 8",
+            "A layer",
+            "Sum against the whole",
+            "Median error of all ranges",
+            "Sum against the whole, `--no-warmup`",
+        ]
+    )
     results = folder / "short.yml"
     for width in (16, 256, 1536):
         layers = save_linears(folder / f"linear-{width}", 20, width)
         sweep = ["-M", str(layers), "-s", str(width), "--mode", "individual,range"]
-        times, errors, cold_errors = [], [], []
-        for _ in range(runs):
+        times, errors, all_errors, cold_errors = [], [], [], []
+        for seed in range(runs):
             profile(results, *sweep, "--no-warmup")
             cold_errors += time_errors(read_yaml(results))
             profile(results, *sweep)
             errors += time_errors(read_yaml(results))
             times += map(_time, read_yaml(results)["profile_data"])
+            profile(results, *sweep, "--ranges", _random_ranges(20, seed))
+            all_errors += map(abs, time_errors(read_yaml(results)))
         print_row(
             [
                 f"`Linear({width}, {width})`",
                 f"{statistics.median(times) * 1e6:.0f} us",
                 f"{statistics.median(errors):+.0%}",
+                f"{statistics.median(all_errors):.0%}",
                 f"{statistics.median(cold_errors):+.0%}",
             ]
         )

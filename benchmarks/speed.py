@@ -12,10 +12,21 @@ from pathlib import Path
 import torch
 
 from accuracy import MODELS
-from harness import PROGRAM, CheckError, against, print_heading, print_row, profile, run, shardprof
+from harness import (
+    PROGRAM,
+    CheckError,
+    against,
+    print_heading,
+    print_row,
+    profile,
+    read_yaml,
+    run,
+    shardprof,
+)
 from made_up import save_linears
 
 _VIT = ("-m", MODELS["ViT-B"])
+_VIT_LAYERS = 48
 _ONE_PASS = ("--warmup-passes", "1", "-i", "1")
 _PEER_TARGETS = {8: 3, 1: 7}
 # OpenMP's threads spin for 0.2 s after their last work.
@@ -56,9 +67,12 @@ def _report_sweep(batch: int, runs: int, peer: str | None, folder: Path) -> None
         output = folder / "peer.yml"
         output.unlink(missing_ok=True)
         words = shlex.split(peer or "")
-        return run(
+        seconds = run(
             *(w.replace("{batch}", str(batch)).replace("{output}", str(output)) for w in words)
         )
+        if "{output}" in str(peer) and len(read_yaml(output)["profile_data"]) != _VIT_LAYERS:
+            raise CheckError(f"the peer did not profile {_VIT_LAYERS} layers")
+        return seconds
 
     steps = [two_passes, ours, *([theirs] if peer else [])]
     _alternate(1, *steps)  # fills the caches

@@ -130,7 +130,7 @@ struct Load {
   std::vector<LayerFile> files;
   std::string device;
   BundleLayout inputs;
-  /// In the stage that this is part of, other layers would push its weights out of the caches.
+  /// In the whole model, other layers push its weights out of the caches.
   bool has_neighbours = false;
 };
 

@@ -44,8 +44,10 @@ Shard* LeadIn::choose_runner() {
   if (!request_.has_neighbours || weights < least_twin_bytes || weights > most_twin_bytes) {
     return &shard_;
   }
+  const std::uint64_t before = device_.memory().allocated;
   twin_ = load_script_shard(request_.files);
   twin_->move_to(device_.id());
+  twin_bytes_ = device_.memory().allocated - before;
   return twin_.get();
 }
 

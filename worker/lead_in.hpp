@@ -3,7 +3,7 @@
 // A worker is woken for each pass, with its threads asleep and its code out of the caches. A stage
 // pays for that once, and a sum of layers would pay once per layer. So the threads are woken first,
 // and a short shard is run first. Running the shard itself would leave its weights in the cache,
-// where a stage does not find them, so a layer among others has a twin with weights of its own.
+// where the whole model does not, so a part of a model has a twin with weights of its own.
 #pragma once
 
 #include <memory>
@@ -24,6 +24,8 @@ class LeadIn {
   bool run(double shortest_pass_s);
 
   bool has_twin() const { return twin_ != nullptr; }
+  /// On the device.
+  std::uint64_t twin_bytes() const { return twin_bytes_; }
 
  private:
   Shard* choose_runner();
@@ -34,6 +36,7 @@ class LeadIn {
   BundleReader& inputs_;
   at::Tensor work_for_threads_;
   std::unique_ptr<Shard> twin_;
+  std::uint64_t twin_bytes_ = 0;
   std::optional<Shard*> runner_;  // null if nothing may be run
 };
 

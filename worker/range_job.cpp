@@ -69,9 +69,9 @@ PassMemory RangeJob::memory_after(const PassResult& result) {
   memory_.peak_bytes = result.memory.peak - result.bytes_before;
   memory_.footprint = {resident.own_bytes, result.memory.reserved};
   // The twin counts against the budget, but is no part of the shard.
-  if (!lead_in_->has_twin()) {
-    memory_.peak_rss_bytes = resident.bytes;
-    if (!device_->id().is_cpu()) memory_.device_peak_bytes = result.memory.peak;
+  if (!lead_in_->has_twin()) memory_.peak_rss_bytes = resident.bytes;
+  if (!device_->id().is_cpu()) {
+    memory_.device_peak_bytes = result.memory.peak - lead_in_->twin_bytes();
   }
   return memory_;
 }

@@ -154,7 +154,9 @@ std::string how_to_resume(const std::list<Run>& runs) {
   std::vector<std::string> not_begun;
   for (const Run& run : runs) {
     if (run.store.saved() != nullptr) files.push_back(run.store.name());
-    if (!run.outdated && run.batch_size) not_begun.push_back(std::to_string(*run.batch_size));
+    if (!run.outdated && run.batch_size) {
+      not_begun.push_back(fmt::format("-b {} -o {}", *run.batch_size, run.store.name()));
+    }
   }
   const bool forced = std::ranges::any_of(runs, &Run::outdated);
   return fmt::format(
@@ -162,7 +164,7 @@ std::string how_to_resume(const std::list<Run>& runs) {
       files.empty() ? "nothing was measured yet"
                     : "all that was measured is in " + join(files, ", "),
       forced ? " without --force" : "",
-      forced && !not_begun.empty() ? "; --force has yet to reach -b " + join(not_begun, ",") : "");
+      forced && !not_begun.empty() ? ", and with it for " + join(not_begun, " and for ") : "");
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/limits.hpp"
-#include "common/text.hpp"
+#include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/row_keys.hpp"
 #include "orchestrator/system/disturbances.hpp"
 
@@ -32,23 +32,15 @@ void check_top_ups(const std::vector<Job>& jobs, const Results& now, const Resul
   }
 }
 
-std::string text_of(const yaml::Node& node) {
-  if (node.is_scalar()) return node.scalar;
-  const auto entry = [](const yaml::Node& item) { return item.key + "=" + item.scalar; };
-  return "{" + join(node.items, ", ", entry) + "}";
-}
-
-void warn_of_other_values(std::initializer_list<const char*> keys, const yaml::Node& now,
-                          const yaml::Node& earlier, Console& console) {
-  for (const char* key : keys) {
-    const yaml::Node* ours = now.find(key);
-    const yaml::Node* theirs = earlier.find(key);
-    if (ours == nullptr || theirs == nullptr || text_of(*ours) == text_of(*theirs)) continue;
-    console.warning(
-        fmt::format("the file's rows were measured with {} {}, and this run has {}; for "
-                    "times that compare, name another file with -o",
-                    key, text_of(*theirs), text_of(*ours)));
+/// Whether any of the file's rows will stand beside the new ones.
+bool keeps_rows(const std::vector<Job>& jobs, const Results& earlier, bool force) {
+  if (!force) return true;
+  std::size_t replaced = 0;
+  for (const Job& job : jobs) {
+    replaced += job.as_layer ? earlier.layer_rows.count(job.range) : 0;
+    replaced += job.as_range ? earlier.range_rows.count(job.range) : 0;
   }
+  return replaced < earlier.layer_rows.size() + earlier.range_rows.size();
 }
 
 void warn_of_machine(const Results& now, Console& console) {
@@ -101,12 +93,14 @@ void check_jobs(const std::vector<Job>& jobs, const ProfileCommand& command, con
                 const Results* earlier, Console& console) {
   if (jobs.empty()) return;
   warn_of_machine(now, console);
-  if (earlier == nullptr || command.force) return;
+  if (earlier == nullptr || !keeps_rows(jobs, *earlier, command.force)) return;
   check_top_ups(jobs, now, *earlier);
-  warn_of_other_values({"libtorch", "blas", "cpu_capability", "cpu_governor", "driver"}, now.system,
-                       earlier->system, console);
-  warn_of_other_values({"warmup_passes", "cpus", "cpu_quota", "environment"}, now.settings,
-                       earlier->settings, console);
+  const std::vector<Conflict> differences = find_differences(*earlier, now);
+  if (differences.empty()) return;
+  console.warning(fmt::format(
+      "the file's other rows were measured differently ({}); for times that compare, name another "
+      "file with -o",
+      describe_conflicts(differences, "the file", "this run")));
 }
 
 }  // namespace shardprof

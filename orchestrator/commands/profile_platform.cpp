@@ -125,7 +125,9 @@ Node describe_settings(const Platform& platform, const ProfileCommand& command) 
 
 std::uint64_t Platform::budgeted_context_bytes() const {
   constexpr std::uint64_t large_context_bytes = 1'000'000'000;
-  return runtime.accelerator ? context_bytes.value_or(large_context_bytes) : 0;
+  if (!runtime.accelerator) return 0;
+  const std::uint64_t in_use = runtime.accelerator->total_bytes - runtime.accelerator->free_bytes;
+  return context_bytes.value_or(std::min(in_use, large_context_bytes));
 }
 
 int choose_threads(const ProfileCommand& command) {

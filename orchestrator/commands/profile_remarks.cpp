@@ -40,11 +40,10 @@ void warn_of_noise(const std::vector<Job>& jobs, Console& console) {
 void warn_of_drift(const Results& results, Console& console) {
   for (const Drift& drift : find_drifts(results)) {
     if (drift.share() <= worrying_share) continue;
-    console.warning(
-        fmt::format("the machine's speed drifted by {:.0f}% between groups of workers, so their "
-                    "rows compare less well; a larger --memory-budget or a smaller -b makes fewer "
-                    "groups",
-                    100 * drift.share()));
+    console.warning(fmt::format(
+        "layer {}'s time drifted by {:.0f}% between groups of workers, so their rows "
+        "compare less well; a larger --memory-budget or a smaller -b makes fewer groups",
+        drift.reference_layer, 100 * drift.share()));
   }
 }
 

@@ -23,6 +23,12 @@ std::string inputs_text(const Inputs& inputs) {
               [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
 }
 
+std::string setting_text(const yaml::Node& node) {
+  if (node.is_scalar()) return node.scalar;
+  const auto entry = [](const yaml::Node& item) { return item.key + "=" + item.scalar; };
+  return "{" + join(node.items, ", ", entry) + "}";
+}
+
 /// What enters a layer.
 struct Cut {
   std::vector<Shape> shapes;
@@ -104,6 +110,21 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
     }
   }
   return conflicts;
+}
+
+std::vector<Conflict> find_differences(const Results& first, const Results& second) {
+  std::vector<Conflict> differences;
+  const auto compare = [&](yaml::Node Results::* part, std::initializer_list<const char*> keys) {
+    for (const char* key : keys) {
+      const yaml::Node* a = (first.*part).find(key);
+      const yaml::Node* b = (second.*part).find(key);
+      if (a == nullptr || b == nullptr || setting_text(*a) == setting_text(*b)) continue;
+      differences.push_back({key, setting_text(*a), setting_text(*b)});
+    }
+  };
+  compare(&Results::system, {"libtorch", "blas", "cpu_capability", "cpu_governor", "driver"});
+  compare(&Results::settings, {"warmup_passes", "cpus", "cpu_quota", "environment"});
+  return differences;
 }
 
 std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std::string& first,

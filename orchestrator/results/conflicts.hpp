@@ -18,6 +18,9 @@ struct Conflict {
 /// What either does not record, as PipeEdge does not record the machine, cannot conflict.
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
 
+/// What may change times, yet does not bar results from sharing a file.
+std::vector<Conflict> find_differences(const Results& first, const Results& second);
+
 /// "batch size: 8 in a.yml, 4 in this run; ...".
 std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std::string& first,
                                const std::string& second);

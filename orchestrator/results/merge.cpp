@@ -57,6 +57,10 @@ Results merge_results(const std::vector<NamedResults>& parts, std::vector<std::s
   check_pairs(parts);
   Results merged;
   for (const NamedResults& part : parts) {
+    if (const auto differences = find_differences(merged, part.results); !differences.empty()) {
+      notes.push_back("the files were measured differently, so their times may not compare: " +
+                      describe_conflicts(differences, "the result", part.name));
+    }
     adopt_description(merged, part.results);
     merged.failures.insert(part.results.failures.begin(), part.results.failures.end());
   }

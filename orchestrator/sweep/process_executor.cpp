@@ -20,7 +20,9 @@ auto explained(const Worker& worker, const std::string& context, Step step) {
     if (worker.has_ended()) throw;
     // TorchScript keeps only the text of what an operator throws.
     const std::string cause = failure.what() + context;
-    if (cause.find("out of memory") != std::string::npos) throw OutOfMemory(cause);
+    for (const char* sign : {"out of memory", "_STATUS_ALLOC_FAILED"}) {
+      if (cause.find(sign) != std::string::npos) throw OutOfMemory(cause);
+    }
     throw WorkerFailure(cause);
   }
 }
@@ -99,7 +101,7 @@ std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) c
 std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range, const Bundle& inputs) {
   msg::Load load{.device = device_,
                  .inputs = inputs.layout,
-                 .has_neighbours = fills_caches_ && range.size() == 1};
+                 .has_neighbours = fills_caches_ && range.size() < model_.size()};
   for (int layer = range.first; layer <= range.last; ++layer) {
     load.files.push_back({layer, model_.file(layer), model_.layer(layer).shared_weights});
   }

@@ -16,8 +16,9 @@ namespace {
 
 using State = Job::State;
 
-/// Where the reference finds no room in a group, it takes this many after it.
+/// Where the reference finds no room in a group, it runs after it, for at least this long.
 constexpr std::size_t lone_reference_samples = 10;
+constexpr double lone_reference_s = 0.05;
 
 struct Member {
   Job* job = nullptr;
@@ -132,8 +133,9 @@ class Sweep {
     }
     if (has_reference() && !reference_->latest_time_s() && try_to_admit(*reference_)) {
       const std::vector<double>& samples = reference_->samples.total_s;
-      while (!group_.empty() && samples.size() < lone_reference_samples &&
-             !is_full(samples.size(), rule_)) {
+      timing_s_ = 0;
+      while (!group_.empty() && !is_full(samples.size(), rule_) &&
+             (samples.size() < lone_reference_samples || timing_s_ < lone_reference_s)) {
         run_round();
       }
       group_.clear();

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import signal
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from support.layers import Probe, probes
+from support.layers import Gate, Probe, probes
 from support.product import read_yaml, warning
 
 
@@ -157,6 +158,12 @@ def test_the_file_says_what_it_was_measured_on_and_with(shardprof):
 
     shardprof.env["OMP_PROC_BIND"] = "true"
     assert "OMP_PROC_BIND=false" in warning(shardprof.profile("--mode", "range"), "environment")
+    assert warning(shardprof.profile("--force"), "environment")  # the range stays
+    shardprof.profile("-s", 4, "-o", "other.yml")
+    merged = shardprof.run("merge", "results.yml", "other.yml", "-o", "both.yml")
+    assert "OMP_PROC_BIND=true} in other.yml" in warning(merged, "environment")
+    assert not warning(shardprof.profile("--force", "--mode", "individual,range"), "environment")
+    assert shardprof.results()["settings"]["environment"]["OMP_PROC_BIND"] == "true"
 
 
 @pytest.mark.parametrize("how", ["--cpus", "taskset"])
@@ -210,6 +217,16 @@ def test_each_batch_size_gets_a_file(probed):
     (probed.folder / "sizes.yml").write_text("{batch_size: [1, 4, 16], iterations: 1}")
     assert probed.profile("-s", 5, "--config", "sizes.yml").stderr.count("already complete") == 2
     assert read_yaml(probed.folder / "results-b4.yml")["batch_size"] == 4
+
+
+def test_an_interrupted_force_names_the_files_that_it_has_not_reached(probed):
+    gate = Gate(probed, call=1)
+    probed.save_layers(gate)
+    process = probed.start_profile("-s", 5, "-b", "1,4", "--force")
+    with gate.held():
+        process.send_signal(signal.SIGINT)
+        advice = probed.finish(process, 130).stderr
+    assert "without --force to resume, and with it for -b 4 -o results-b4.yml" in advice
 
 
 def test_a_batch_size_that_fails_does_not_stop_the_others(shardprof):
