@@ -30,6 +30,7 @@ dependencies:
   - gtest
   - gmock
   - pytest
+  - accelerate
   - clang-tools=22
   - clang-22
   - ruff

@@ -1,4 +1,4 @@
-"""Measures how well shardprof's figures add up, and how fast it gets them.
+"""Measures how well shardprof's figures add up, how fast it gets them, and how good its plans are.
 
 Prints Markdown tables, with a mark on each figure that misses its target. Run nothing else
 meanwhile.
@@ -12,9 +12,10 @@ from pathlib import Path
 
 from accuracy import MODELS, report_models, report_short_layers
 from harness import PROGRAM, CheckError
+from planning import report_pipelines, report_planner
 from speed import report_speed
 
-_PARTS = ("accuracy", "short", "speed")
+_PARTS = ("accuracy", "short", "speed", "planner", "pipelines")
 
 
 def _parse() -> argparse.Namespace:
@@ -28,7 +29,7 @@ def _parse() -> argparse.Namespace:
         "{batch} and {output} in it are filled in",
     )
     parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
-    accuracy = parser.add_argument_group("accuracy")
+    accuracy = parser.add_argument_group("accuracy and pipelines")
     accuracy.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     accuracy.add_argument("-b", "--batch-size", default="1", help="(1)")
     accuracy.add_argument("-d", "--device", default="cpu", help="(cpu)")
@@ -51,6 +52,8 @@ def main() -> int:
             "accuracy": lambda: report_models(options.models, options.runs, flags, folder),
             "short": lambda: report_short_layers(options.runs, folder),
             "speed": lambda: report_speed(options.runs, options.peer, folder),
+            "planner": lambda: report_planner(options.runs, folder),
+            "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
         }
         try:
             for part in options.only:

@@ -1,6 +1,8 @@
 """What the benchmarks share: running the program, and printing tables."""
 
+import contextlib
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterable, Sequence
@@ -20,16 +22,39 @@ class CheckError(Exception):
     """A command failed, or a model is not cut or measured as it should be."""
 
 
-def run(*command: Argument, cwd: Path | None = None) -> float:
-    """Returns the seconds that it took."""
+def _stdout_of(command: Sequence[Argument], cwd: Path | None = None) -> str:
     words = [str(word) for word in command]
-    start = time.perf_counter()
     done = subprocess.run(words, capture_output=True, text=True, check=False, cwd=cwd)
-    seconds = time.perf_counter() - start
     if done.returncode != 0:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise CheckError(f"{' '.join(words[:2])} exited with {done.returncode}: {cause}")
-    return seconds
+    return done.stdout
+
+
+def run(*command: Argument, cwd: Path | None = None) -> float:
+    """Returns the seconds that it took."""
+    start = time.perf_counter()
+    _stdout_of(command, cwd)
+    return time.perf_counter() - start
+
+
+def output_of(*arguments: Argument) -> str:
+    return _stdout_of([PROGRAM, *arguments])
+
+
+def peak_megabytes(*arguments: Argument, every_s: float) -> float:
+    """The program's own peak resident memory. A child's `ru_maxrss` would include others'."""
+    command = [str(word) for word in (PROGRAM, *arguments)]
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
+            time.sleep(every_s)
+    if process.returncode != 0:
+        raise CheckError(f"{arguments[0]} exited with {process.returncode}")
+    return peak * 1024 / 1e6
 
 
 def shardprof(*arguments: Argument) -> float:

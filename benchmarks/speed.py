@@ -1,10 +1,7 @@
 """How long sweeps and quick commands take, and the orchestrator's memory."""
 
-import contextlib
-import re
 import shlex
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,9 +10,9 @@ import torch
 
 from accuracy import MODELS
 from harness import (
-    PROGRAM,
     CheckError,
     against,
+    peak_megabytes,
     print_heading,
     print_row,
     profile,
@@ -117,19 +114,8 @@ def _report_scaling(flags: Sequence[str], runs: int, folder: Path) -> None:
 
 
 def _orchestrator_megabytes(results: Path) -> float:
-    """Its peak resident memory in a default sweep. A child's `ru_maxrss` would include others'."""
     results.unlink(missing_ok=True)
-    command = [str(PROGRAM), "profile", *_VIT, "-b", "1", "-o", str(results)]
-    peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with contextlib.suppress(OSError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
-            time.sleep(0.02)
-    if process.returncode != 0:
-        raise CheckError(f"profile exited with {process.returncode}")
-    return peak * 1024 / 1e6
+    return peak_megabytes("profile", *_VIT, "-b", 1, "-o", results, every_s=0.02)
 
 
 def _report_orchestrator(runs: int, folder: Path) -> None:

@@ -19,6 +19,11 @@ constexpr std::uint64_t message_bytes = 256'000'000;
 constexpr int layers = 20'000;
 constexpr int batch_size = 1'000'000;
 constexpr int iterations = 1'000'000;
+constexpr int threads = 4096;
+constexpr int hosts = 100'000;
+/// Types of host times the square of the places to cut.
+constexpr std::uint64_t plan_moves = 4'000'000'000;
+constexpr double plan_seconds = 1e15;
 constexpr std::uint64_t tensor_dims = 64;
 constexpr std::int64_t tensor_elements = std::int64_t{1} << 36;
 

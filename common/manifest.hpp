@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,16 @@ namespace shardprof {
 /// Weights that several layers hold: the name that each layer's file has for one, and its bytes.
 using SharedWeights = std::map<std::string, std::uint64_t>;
 
+/// Where a layer lies among the model's modules, for programs that cut the model by those.
+struct Structure {
+  std::string module;      // that starts the layer and runs only once; empty if there is none
+  int blocks = 0;          // that start in the layer
+  bool mid_block = false;  // it starts inside one
+  /// The outermost modules and weights that lie between its start and the next one outside a block.
+  /// Over all the layers they cover every weight once, used or not.
+  std::vector<std::string> holds;
+};
+
 struct LayerInfo {
   std::string file;  // within the folder
   std::string name;
@@ -22,6 +33,7 @@ struct LayerInfo {
   std::vector<TensorSpec> outputs;
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
+  std::optional<Structure> structure;
 };
 
 struct Manifest {

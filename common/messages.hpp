@@ -58,6 +58,7 @@ struct AcceleratorInfo {
   std::string driver;  // empty if it is not known
   std::uint64_t total_bytes = 0;
   std::uint64_t free_bytes = 0;  // while this process holds its context
+  int count = 0;                 // of devices of its kind
 };
 
 struct Runtime {
@@ -182,9 +183,64 @@ struct ListModules {
   std::string model;
 };
 
+// To a stage of a pipeline
+
+/// Attached: the segment of the model's inputs.
+struct LoadStage {
+  using Reply = Done;
+  std::vector<LayerFile> files;
+  std::string device;
+  BundleLayout inputs;
+};
+
+enum class Side { before, after };
+
+/// Attached: the socket to the stage on that side.
+struct Connect {
+  using Reply = Done;
+  Side side = Side::before;
+};
+
+struct Streamed {
+  bool cut_off = false;  // a neighbour has gone, so nothing was measured
+  std::vector<double> pass_s;
+  double period_s = 0;  // the mean time from one microbatch to the next, waiting included
+  std::uint64_t peak_rss_bytes = 0;
+  std::optional<std::uint64_t> device_peak_bytes;
+};
+
+/// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.
+struct Stream {
+  using Reply = Streamed;
+  std::uint64_t stage = 0;
+  int warmups = 0;
+  int timed = 0;
+  int checked = 0;  // the last stage keeps their outputs
+};
+
+/// From one stage to the next, which answers with `Done` once it has no more use for the slot.
+/// Attached, if the slot is new or has grown: its memory.
+struct Queued {
+  BundleLayout layout;
+};
+
+struct ChainLink {
+  LayerFile file;
+  std::string device;
+  int threads = 0;
+};
+
+/// To the last stage, which runs the layers one after another on the checked microbatches. Answered
+/// with how the pipeline's outputs differ from that; empty if they do not.
+struct CheckOutputs {
+  using Reply = Text;
+  std::vector<ChainLink> chain;
+};
+
 using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
                              Runtime, Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load,
-                             Loaded, Pass, Passed, Split, SplitDone, ListModules, ModuleTree>;
+                             Loaded, Pass, Passed, Split, SplitDone, ListModules, ModuleTree,
+                             LoadStage, Connect, Stream, Streamed, Queued, CheckOutputs>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -10,6 +10,9 @@ namespace shardprof {
 /// lost in the noise.
 constexpr double short_pass_s = 0.003;
 
+/// Of the queue between two stages: one that is computed on, and one that is filled meanwhile.
+constexpr int queue_slots = 2;
+
 /// The steps of a pass on an accelerator.
 struct PassParts {
   double copy_in_s = 0;

@@ -53,4 +53,20 @@ class Segment {
   std::size_t size_;
 };
 
+/// The exception: memory that two processes both write to. Only its size is sealed.
+class SharedBuffer {
+ public:
+  static SharedBuffer create(std::size_t size);
+  static SharedBuffer adopt(UniqueFd fd);
+
+  std::span<std::byte> bytes() const { return mapping_.bytes(); }
+  int fd() const { return fd_.get(); }
+
+ private:
+  SharedBuffer(UniqueFd fd, std::size_t size);
+
+  UniqueFd fd_;
+  Mapping mapping_;
+};
+
 }  // namespace shardprof

@@ -45,7 +45,8 @@ class Packer {
     }
   }
 
-  Bundle publish(const std::vector<char>& structure, std::vector<TensorInfo> tensors) && {
+  BundleLayout pack(const std::vector<char>& structure, std::vector<TensorInfo> tensors,
+                    const WritePieces& write) && {
     layout_.structure.assign(structure.begin(), structure.end());
     layout_.tensors = std::move(tensors);
     std::uint64_t size = 0;
@@ -65,7 +66,8 @@ class Packer {
       pieces.push_back(
           {offset, std::as_bytes(std::span(sources_[i].data + sources_[i].begin, count))});
     }
-    return {std::move(layout_), Segment::publish(size, pieces)};
+    write(size, pieces);
+    return std::move(layout_);
   }
 
  private:
@@ -126,7 +128,7 @@ at::Tensor wrap(const TensorLayout& layout, const c10::Storage& storage) {
 
 }  // namespace
 
-Bundle publish_bundle(const c10::IValue& value) {
+BundleLayout pack_bundle(const c10::IValue& value, const WritePieces& write) {
   value.visit([](const c10::IValue& part) {
     if (part.isObject() || part.isEnum()) {
       throw Error("it returns a " + part.type()->repr_str() +
@@ -139,7 +141,28 @@ Bundle publish_bundle(const c10::IValue& value) {
   const std::vector<char> structure = torch::jit::pickle(value, &table);
   Packer packer;
   for (const at::Tensor& tensor : table) packer.add(tensor);
-  return std::move(packer).publish(structure, describe_tensors(value));
+  return std::move(packer).pack(structure, describe_tensors(value), write);
+}
+
+c10::IValue unpack_bundle(const BundleLayout& layout, std::span<std::byte> memory) {
+  std::vector<c10::Storage> storages;
+  storages.reserve(layout.storages.size());
+  for (const StorageLayout& storage : layout.storages) storages.push_back(wrap(storage, memory));
+  std::vector<at::Tensor> table;
+  table.reserve(layout.table.size());
+  for (const TensorLayout& tensor : layout.table) {
+    table.push_back(wrap(tensor, storages.at(tensor.storage)));
+  }
+  return torch::jit::unpickle(reinterpret_cast<const char*>(layout.structure.data()),
+                              layout.structure.size(), torch::jit::TypeResolver(), table);
+}
+
+Bundle publish_bundle(const c10::IValue& value) {
+  std::optional<Segment> segment;
+  BundleLayout layout = pack_bundle(value, [&](std::size_t size, const auto& pieces) {
+    segment = Segment::publish(size, pieces);
+  });
+  return {std::move(layout), std::move(*segment)};
 }
 
 BundleReader::BundleReader(Bundle bundle)
@@ -160,16 +183,7 @@ c10::IValue BundleReader::fresh_value() {
   }
 
   // Built anew, since a layer may also change a tensor's shape or a list's items in place.
-  std::vector<c10::Storage> storages;
-  storages.reserve(layout_.storages.size());
-  for (const StorageLayout& storage : layout_.storages) storages.push_back(wrap(storage, working));
-  std::vector<at::Tensor> table;
-  table.reserve(layout_.table.size());
-  for (const TensorLayout& tensor : layout_.table) {
-    table.push_back(wrap(tensor, storages.at(tensor.storage)));
-  }
-  return torch::jit::unpickle(reinterpret_cast<const char*>(layout_.structure.data()),
-                              layout_.structure.size(), torch::jit::TypeResolver(), table);
+  return unpack_bundle(layout_, working);
 }
 
 void BundleReader::unshare() { std::ranges::copy(original_.bytes(), working_.bytes().begin()); }

@@ -10,6 +10,15 @@ namespace shardprof {
 /// The tensors must be on the CPU.
 Bundle publish_bundle(const c10::IValue& value);
 
+/// Must put the pieces into that many bytes, which start on a page.
+using WritePieces =
+    std::function<void(std::size_t size, const std::vector<Segment::Piece>& pieces)>;
+
+/// For memory other than a segment.
+BundleLayout pack_bundle(const c10::IValue& value, const WritePieces& write);
+/// Its tensors view `memory`.
+c10::IValue unpack_bundle(const BundleLayout& layout, std::span<std::byte> memory);
+
 /// A bundle as the input of pass after pass. Its pages stay shared until a layer writes to them.
 class BundleReader {
  public:

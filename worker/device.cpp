@@ -68,7 +68,8 @@ class Accelerator final : public Device {
                                                       : c10::DeviceTypeName(id_.type(), true),
                                 .driver = id_.is_cuda() ? cuda_driver_version() : "",
                                 .total_bytes = total,
-                                .free_bytes = free};
+                                .free_bytes = free,
+                                .count = count_};
   }
 
  private:

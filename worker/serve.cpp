@@ -5,6 +5,7 @@
 #include "common/error.hpp"
 #include "worker/error_text.hpp"
 #include "worker/model_inputs.hpp"
+#include "worker/pipeline/stage_job.hpp"
 #include "worker/range_job.hpp"
 #include "worker/runtime.hpp"
 #include "worker/script_file.hpp"
@@ -92,6 +93,24 @@ class Server {
     channel_.send(reply, outputs ? outputs->fd() : -1);
   }
 
+  void answer(const msg::LoadStage& request) {
+    stage_.emplace(request, Segment::adopt(std::move(attachment_)));
+    channel_.send(msg::Done{});
+  }
+
+  void answer(const msg::Connect& request) {
+    stage_.value().connect(request.side, Channel(std::move(attachment_)));
+    channel_.send(msg::Done{});
+  }
+
+  void answer(const msg::Stream& request) {
+    channel_.send(stage_.value().stream(request, StageClocks(std::move(attachment_))));
+  }
+
+  void answer(const msg::CheckOutputs& request) {
+    channel_.send(msg::Text{stage_.value().check_outputs(request)});
+  }
+
   template <typename Reply>
   void answer(const Reply& /*message*/) {
     throw Error("a worker was sent a message that is not a request");
@@ -100,6 +119,7 @@ class Server {
   Channel channel_;
   UniqueFd attachment_;
   std::optional<RangeJob> job_;
+  std::optional<StageJob> stage_;
 };
 
 }  // namespace

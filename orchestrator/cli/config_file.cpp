@@ -1,9 +1,9 @@
 #include "orchestrator/cli/config_file.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "common/text.hpp"
+#include "orchestrator/io/files.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/yaml.hpp"
 
@@ -29,12 +29,7 @@ std::string flag_of(const Node& entry, const std::map<std::string, FlagKind>& fl
                                        "'; did you mean " + guess + "?");
 }
 
-/// As the shell would pass it on.
-std::string word_of(const Node& node) {
-  const std::string& text = node.as_text();
-  const char* home = std::getenv("HOME");
-  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
-}
+std::string word_of(const Node& node) { return expand_home(node.as_text()); }
 
 /// A list of numbers is one shape; any other list has a shape per item.
 Texts shapes_of(const Node& node) {

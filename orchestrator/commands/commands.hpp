@@ -6,8 +6,11 @@
 #include <variant>
 #include <vector>
 
+#include "orchestrator/convert/pipeedge_files.hpp"
 #include "orchestrator/model/model_source.hpp"
 #include "orchestrator/report/console.hpp"
+#include "orchestrator/scenario/cluster.hpp"
+#include "orchestrator/scenario/from_pipeedge.hpp"
 #include "orchestrator/sweep/job.hpp"
 #include "orchestrator/sweep/stopping.hpp"
 #include "orchestrator/system/cpus.hpp"
@@ -28,10 +31,11 @@ struct SplitCommand {
   std::vector<std::string> libraries;
 };
 
-constexpr int default_batch_size = 8;
+constexpr const char* default_results = "profiler_results.yml";
+constexpr double default_timeout_s = 1800;
 
 struct ProfileCommand {
-  std::string results = "profiler_results.yml";
+  std::string results = default_results;
   std::string model_name;
   ModelSource source;
   Inputs inputs;  // of the first layer profiled
@@ -47,7 +51,7 @@ struct ProfileCommand {
   std::vector<std::pair<std::string, std::string>> labels;
   std::optional<std::uint64_t> memory_budget_bytes;
   std::optional<std::uint64_t> device_budget_bytes;
-  double timeout_s = 1800;
+  double timeout_s = default_timeout_s;
   Spawn spawn = Spawn::fork;
   bool force = false;
 };
@@ -62,6 +66,47 @@ struct MergeCommand {
   std::string output;
 };
 
+struct ConvertCommand {
+  enum class Target { models, device_types, pipedream };
+
+  Target target = Target::models;
+  std::string results = default_results;
+  std::string output;
+  bool overwrite = false;
+  DeviceType type;
+};
+
+struct PlanOptions {
+  std::vector<std::string> results;
+  std::string cluster;
+  std::optional<int> stages;  // at most
+  Resources resources;        // of hosts whose type does not state its own
+  QueueDepths queues;
+  std::string cuts_for;  // a format, whose consumer may allow only some cuts
+  PipeEdgeQuestion pipeedge;
+
+  bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
+};
+
+struct PlanCommand {
+  PlanOptions options;
+  std::string format;
+};
+
+struct VerifyCommand {
+  PlanOptions options;
+  std::vector<LayerRange> partition;  // in place of the best plan
+  std::optional<fs::path> model;
+  std::string inputs_file;
+  std::vector<std::string> libraries;
+  std::vector<std::string> devices;  // by stage
+  std::optional<Cpus> cpus;
+  std::optional<int> microbatches;
+  bool oversubscribe = false;
+  double timeout_s = default_timeout_s;
+  std::string format = "table";
+};
+
 struct CacheCommand {
   bool clear = false;
   std::string matching;
@@ -72,14 +117,18 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
-                             MergeCommand, CacheCommand>;
+using Command =
+    std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
+                 MergeCommand, ConvertCommand, PlanCommand, VerifyCommand, CacheCommand>;
 
 int run(const ExportCommand& command, Console& console);
 int run(const SplitCommand& command, Console& console);
 int run(const ProfileCommand& command, Console& console);
 int run(const ShowCommand& command, Console& console);
 int run(const MergeCommand& command, Console& console);
+int run(const ConvertCommand& command, Console& console);
+int run(const PlanCommand& command, Console& console);
+int run(const VerifyCommand& command, Console& console);
 int run(const CacheCommand& command, Console& console);
 
 inline int run(const PrintCommand& command, Console& /*console*/) {

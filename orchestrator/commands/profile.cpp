@@ -76,7 +76,7 @@ class Profiler {
 
     console_.clear_status();
     if (jobs.empty()) {
-      store.save_labels();
+      store.save_description();
       console_.note(fmt::format("{} is already complete for {}; --force measures again",
                                 store.name(), to_string(setup.layers)));
     }

@@ -124,6 +124,18 @@ void describe_model(yaml::Node& settings, const ProfileCommand& command, const L
                yaml::text(fs::weakly_canonical(command.source.file.value_or(model.path)).string()));
   settings.set("model_hash", yaml::text(hash));
   if (command.source.exported.random_weights) settings.set("random_weights", yaml::boolean(true));
+  const SplitOptions& split = command.source.split;
+  if (!split.granularity.empty()) settings.set("granularity", yaml::text(split.granularity));
+  if (!split.at.empty()) settings.set("at", yaml::list_of(split.at, yaml::text));
+}
+
+std::vector<Structure> structure_of(const LayerFolder& model) {
+  std::vector<Structure> structure;
+  for (const LayerInfo& layer : model.manifest.layers) {
+    if (!layer.structure) return {};
+    structure.push_back(*layer.structure);
+  }
+  return structure;
 }
 
 }  // namespace
@@ -154,6 +166,7 @@ ProfileSetup set_up_profile(const ProfileCommand& command, std::optional<int> as
   description.dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype;
   description.batch_size = batch_size;
   description.layers = setup.model.size();
+  description.structure = structure_of(setup.model);
   description.inputs = {{first.layer, first.inputs}};
   describe_model(description.settings, command, setup.model, hash);
   // Where an earlier run started, its inputs take over: its samples were taken on them, and they

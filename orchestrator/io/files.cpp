@@ -45,6 +45,11 @@ std::string file_stamp(const fs::path& path) {
                      status.st_mtim.tv_nsec);
 }
 
+std::string expand_home(const std::string& text) {
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
+}
+
 void create_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);

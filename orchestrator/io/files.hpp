@@ -18,6 +18,9 @@ std::string read_file(const fs::path& path);
 /// Text that changes when the file does: its size and time. Empty if there is no such file.
 std::string file_stamp(const fs::path& path);
 
+/// With a leading "~/" replaced, as a shell would pass it on.
+std::string expand_home(const std::string& text);
+
 void create_folder(const fs::path& folder);
 
 /// Waits until no other run has the file locked, and keeps it so until it is closed. It does

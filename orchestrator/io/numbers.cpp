@@ -41,6 +41,20 @@ std::string without_brackets(const std::string& text) {
   return bracketed ? trim(text.substr(1, text.size() - 2)) : text;
 }
 
+std::pair<std::optional<double>, std::string> split_off_unit(const std::string& text) {
+  const std::size_t unit_at = text.find_last_of("0123456789.") + 1;
+  return {parse_number(text.substr(0, unit_at)), trim(text.substr(unit_at))};
+}
+
+/// Of "k" or "gi"; 0 if it is no prefix.
+double factor_of(const std::string& prefix) {
+  static const std::map<std::string, double> factors{
+      {"", 1},        {"k", 1e3},     {"m", 1e6},     {"g", 1e9},    {"t", 1e12},
+      {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
+  const auto found = factors.find(prefix);
+  return found != factors.end() ? found->second : 0;
+}
+
 }  // namespace
 
 std::optional<double> parse_number(std::string_view text) {
@@ -58,19 +72,45 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
 }
 
 std::uint64_t parse_size(const std::string& text) {
-  static const std::map<std::string, double> factors{
-      {"", 1},        {"k", 1e3},     {"m", 1e6},     {"g", 1e9},    {"t", 1e12},
-      {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
-  const std::size_t unit_at = text.find_last_of("0123456789.") + 1;
-  std::string unit = lower_case(trim(text.substr(unit_at)));
-  if (unit.ends_with('b')) unit.pop_back();
-  const std::optional<double> amount = parse_number(text.substr(0, unit_at));
-  const auto factor = factors.find(unit);
-  const double bytes = amount && factor != factors.end() ? *amount * factor->second : 0;
+  const auto [amount, unit] = split_off_unit(text);
+  std::string prefix = lower_case(unit);
+  if (prefix.ends_with('b')) prefix.pop_back();
+  const double bytes = amount.value_or(0) * factor_of(prefix);
   if (bytes < 1 || bytes > largest_exact) {
     throw UsageError("'" + text + "' is not a size; write one such as 500MB, 2GB or 1.5 GiB");
   }
   return static_cast<std::uint64_t>(std::round(bytes));
+}
+
+double parse_bandwidth(const std::string& text) {
+  static const std::map<std::string, double> bytes_in{
+      {"bps", 0.125},    {"b/s", 0.125}, {"bit", 0.125}, {"bit/s", 0.125},
+      {"bits/s", 0.125}, {"Bps", 1},     {"B/s", 1}};
+  const auto [amount, unit] = split_off_unit(text);
+  const std::size_t base_at = std::min(unit.find_first_of("bB"), unit.size());
+  const auto base = bytes_in.find(unit.substr(base_at));
+  // People write these for bytes as often as for bits.
+  const bool is_unclear = unit == "mb/s" || unit == "gb/s";
+  const double factor = factor_of(lower_case(unit.substr(0, base_at)));
+  const double rate = base == bytes_in.end() ? 0 : amount.value_or(0) * factor * base->second;
+  if (is_unclear || rate <= 0 || !std::isfinite(rate)) {
+    throw UsageError("'" + text + "' is not a bandwidth; write one in bits, such as 1Gbps, or in " +
+                     "bytes, such as 125MB/s");
+  }
+  return rate;
+}
+
+double parse_duration(const std::string& text) {
+  static const std::map<std::string, double> units{{"s", 1},    {"ms", 1e3}, {"us", 1e6},
+                                                   {"µs", 1e6}, {"μs", 1e6}, {"ns", 1e9}};
+  const auto [amount, unit] = split_off_unit(text);
+  if (amount == 0 && unit.empty()) return 0;
+  const auto per_second = units.find(lower_case(unit));
+  if (!amount || *amount < 0 || per_second == units.end()) {
+    throw UsageError("'" + text +
+                     "' is not a duration; write one with a unit, such as 0.2ms or 50us");
+  }
+  return *amount / per_second->second;
 }
 
 TensorSpec parse_shape(const std::string& text) {
@@ -128,6 +168,10 @@ std::string format_bytes(double bytes) {
 
 std::string format_seconds(double seconds) {
   return format_scaled(seconds * 1e6, {"us", "ms", "s"});
+}
+
+std::string format_error(double estimate, double measured) {
+  return measured > 0 ? fmt::format("{:+.1f}%", 100 * (estimate / measured - 1)) : "";
 }
 
 std::string format_clock(double seconds) {

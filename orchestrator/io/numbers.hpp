@@ -19,6 +19,12 @@ std::optional<std::int64_t> parse_integer(std::string_view text);
 /// "2GB", "1.5 GiB", "512m" or a bare number of bytes. Throws `UsageError`.
 std::uint64_t parse_size(const std::string& text);
 
+/// Bytes per second, from "1Gbps", "100 Mbit/s" or "125MB/s". Throws `UsageError`.
+double parse_bandwidth(const std::string& text);
+
+/// Seconds, from "0.2ms", "50 us", "1s" or "0". Throws `UsageError`.
+double parse_duration(const std::string& text);
+
 /// One sample's "3,224,224", "3x224x224" or "(3, 224, 224)", with an optional ":int64". The spec
 /// gets a batch dimension in front. Throws `UsageError`.
 TensorSpec parse_shape(const std::string& text);
@@ -37,6 +43,8 @@ std::string counted(std::int64_t count, const std::string& noun);
 std::string format_bytes(double bytes);
 /// "14.3 ms".
 std::string format_seconds(double seconds);
+/// "+2.5%" for an estimate that is too high; empty if nothing was measured.
+std::string format_error(double estimate, double measured);
 /// "1:05" or "2:01:05".
 std::string format_clock(double seconds);
 

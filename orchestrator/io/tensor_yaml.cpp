@@ -1,5 +1,7 @@
 #include "orchestrator/io/tensor_yaml.hpp"
 
+#include <functional>
+
 #include "common/limits.hpp"
 #include "common/text.hpp"
 
@@ -74,6 +76,23 @@ yaml::Node bytes_to_yaml(std::uint64_t bytes) {
 
 std::uint64_t read_bytes(const yaml::Node& node) {
   return static_cast<std::uint64_t>(node.as_int(0));
+}
+
+yaml::Node structure_to_yaml(const Structure& structure) {
+  yaml::Node node;
+  if (!structure.module.empty()) node.set("module", yaml::text(structure.module));
+  node.set("blocks", yaml::integer(structure.blocks));
+  if (structure.mid_block) node.set("mid_block", yaml::boolean(true));
+  if (!structure.holds.empty()) node.set("holds", yaml::list_of(structure.holds, yaml::text));
+  return node;
+}
+
+Structure read_structure(const yaml::Node& node) {
+  const yaml::Node* mid_block = node.find("mid_block");
+  return {.module = node.text_or("module", ""),
+          .blocks = static_cast<int>(node.at("blocks").as_int(0, limits::layers)),
+          .mid_block = mid_block != nullptr && mid_block->as_bool(),
+          .holds = yaml::read_list(node.section("holds"), std::mem_fn(&yaml::Node::as_text))};
 }
 
 }  // namespace shardprof

@@ -1,4 +1,4 @@
-// How results files and manifests spell tensors and weights.
+// How results files and manifests spell tensors, weights and modules.
 #pragma once
 
 #include "common/manifest.hpp"
@@ -14,6 +14,9 @@ std::vector<Shape> read_shapes(const yaml::Node& node);
 
 yaml::Node shared_weights_to_yaml(const SharedWeights& weights);
 SharedWeights read_shared_weights(const yaml::Node& node);
+
+yaml::Node structure_to_yaml(const Structure& structure);
+Structure read_structure(const yaml::Node& node);
 
 yaml::Node bytes_to_yaml(std::uint64_t bytes);
 std::uint64_t read_bytes(const yaml::Node& node);

@@ -84,6 +84,17 @@ auto read_list(const Node& node, FromNode from_node) {
   return values;
 }
 
+/// A value that is written as on the command line. `parse` throws an `Error` if it is bad.
+template <typename Parse>
+auto read_typed(const Node& node, Parse parse) {
+  const std::string& typed = node.as_text();
+  try {
+    return parse(typed);
+  } catch (const Error& error) {
+    throw BadValue(node.line, error.what());
+  }
+}
+
 /// Throws `BadValue` on bad syntax, a repeated key, or a document past the limits.
 Node parse(const std::string& document);
 std::string emit(const Node& root);

@@ -46,6 +46,14 @@ void check_listed(const LayerFolder& folder, const std::vector<std::string>& nam
 
 }  // namespace
 
+std::vector<msg::LayerFile> LayerFolder::files(const LayerRange& range) const {
+  std::vector<msg::LayerFile> all;
+  for (int number = range.first; number <= range.last; ++number) {
+    all.push_back({number, file(number), layer(number).shared_weights});
+  }
+  return all;
+}
+
 std::vector<std::string> layer_file_names(const fs::path& folder) {
   std::error_code error;
   std::vector<std::pair<std::string, std::string>> keyed;

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "common/manifest.hpp"
+#include "common/messages.hpp"
 #include "orchestrator/io/files.hpp"
+#include "orchestrator/results/layer_range.hpp"
 
 namespace shardprof {
 
@@ -14,6 +15,8 @@ struct LayerFolder {
   int size() const { return static_cast<int>(manifest.layers.size()); }
   const LayerInfo& layer(int number) const { return manifest.layers.at(number - 1); }
   fs::path file(int number) const { return path / layer(number).file; }
+  /// For a worker to load.
+  std::vector<msg::LayerFile> files(const LayerRange& range) const;
 };
 
 /// Throws if the folder has no layers, or other ones than its manifest lists.

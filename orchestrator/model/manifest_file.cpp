@@ -31,6 +31,7 @@ LayerInfo read_layer(const Node& node, int number) {
   if (const Node* shared = node.find("shared_weights")) {
     layer.shared_weights = read_shared_weights(*shared);
   }
+  if (const Node* structure = node.find("structure")) layer.structure = read_structure(*structure);
   return layer;
 }
 
@@ -45,6 +46,7 @@ Node layer_to_yaml(const LayerInfo& layer, int number) {
   node.set("outputs", specs_to_yaml(layer.outputs));
   node.set("weights_bytes", bytes_to_yaml(layer.weights_bytes));
   node.set("shared_weights", shared_weights_to_yaml(layer.shared_weights));
+  if (layer.structure) node.set("structure", structure_to_yaml(*layer.structure));
   return node;
 }
 

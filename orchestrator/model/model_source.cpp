@@ -50,6 +50,12 @@ std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& op
 
 }  // namespace
 
+bool export_if_program(ModelSource& source) {
+  if (!source.file || source.file->extension() != ".pt2") return false;
+  source.exported.source = std::exchange(source.file, std::nullopt)->string();
+  return true;
+}
+
 LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console& console) {
   if (source.file && fs::is_directory(*source.file)) return open_layer_folder(*source.file);
   const std::string label = source.file ? source.file->string() : source.exported.source;

@@ -16,6 +16,9 @@ struct ModelSource {
   SplitOptions split;
 };
 
+/// A .pt2 file is no TorchScript, so it becomes the source of an export. True if it was one.
+bool export_if_program(ModelSource& source);
+
 /// The model's layers, exported and split into the cache if need be.
 LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console& console);
 

@@ -66,6 +66,13 @@ int start_child(const Launch& launch) {
 }
 
 bool wait_readable(int fd, const Patience& patience) {
+  return wait_for_any({fd}, patience).has_value();
+}
+
+std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const Patience& patience) {
+  std::vector<pollfd> watched;
+  watched.reserve(fds.size());
+  for (const int fd : fds) watched.push_back({.fd = fd, .events = POLLIN});
   using Clock = std::chrono::steady_clock;
   constexpr int tick_ms = 100;
   auto start = Clock::now();
@@ -75,14 +82,15 @@ bool wait_readable(int fd, const Patience& patience) {
       if (patience.while_waiting) patience.while_waiting();
       throw Interrupted();
     }
-    pollfd watched{.fd = fd, .events = POLLIN};
-    const int ready = ::poll(&watched, 1, tick_ms);
-    if (ready > 0) return true;
+    const int ready = ::poll(watched.data(), watched.size(), tick_ms);
+    for (std::size_t i = 0; ready > 0 && i < watched.size(); ++i) {
+      if (watched[i].revents != 0) return i;
+    }
     if (ready < 0 && errno != EINTR) throw os_error("cannot wait for another process");
     // Time spent suspended is not the other process's fault.
     if (resumed != times_resumed()) start = Clock::now();
     resumed = times_resumed();
-    if (patience.timeout && Clock::now() - start > *patience.timeout) return false;
+    if (patience.timeout && Clock::now() - start > *patience.timeout) return std::nullopt;
     if (patience.while_waiting) patience.while_waiting();
   }
 }

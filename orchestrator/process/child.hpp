@@ -34,5 +34,7 @@ struct Patience {
 
 /// Waits until `fd` has data or is closed; false after the timeout. Throws `Interrupted`.
 bool wait_readable(int fd, const Patience& patience);
+/// The same for several. Returns the index of one that is; negative ones are passed over.
+std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const Patience& patience);
 
 }  // namespace shardprof

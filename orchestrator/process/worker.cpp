@@ -52,20 +52,28 @@ void Worker::pause() {
   wait(Until::stopped_or_ended);
 }
 
-Packet Worker::exchange(const msg::Message& request, int attachment) {
+void Worker::post(const msg::Message& request, int attachment) {
   if (ended_) throw WorkerFailure("the worker has ended");
-  Patience patience = patience_;
   // Giving up on the primed process would kill all its workers at once.
-  patience.tidying =
+  patience_.tidying =
       std::holds_alternative<msg::Wait>(request) || std::holds_alternative<msg::Fork>(request);
+  try {
+    channel_.send(request, attachment);  // if it has gone, `receive` finds that out
+  } catch (...) {
+    end();
+    throw;
+  }
+  if (std::exchange(paused_, false)) ::kill(pid_, SIGCONT);
+}
+
+Packet Worker::receive() {
+  Patience patience = patience_;
   if (std::exchange(starting_, false) && patience.timeout) *patience.timeout += start_allowance;
   std::optional<Packet> reply;
   bool in_time = true;
   try {
-    const bool sent = channel_.send(request, attachment);
-    if (std::exchange(paused_, false)) ::kill(pid_, SIGCONT);
-    in_time = !sent || wait_readable(channel_.fd(), patience);
-    if (sent && in_time) reply = channel_.receive();
+    in_time = wait_readable(channel_.fd(), patience);
+    if (in_time) reply = channel_.receive();
   } catch (...) {
     end();  // its reply would be taken for that of the next request
     throw;

@@ -27,12 +27,24 @@ class Worker {
   template <typename Request>
   typename Request::Reply ask(const Request& request, int attachment = -1,
                               UniqueFd* received = nullptr) {
-    Packet packet = exchange(request, attachment);
+    post(request, attachment);
+    return collect<Request>(received);
+  }
+
+  /// The two halves of `ask`, for workers that run side by side. `fd` is readable once the reply or
+  /// the worker's death has arrived.
+  void post(const msg::Message& request, int attachment = -1);
+  template <typename Request>
+  typename Request::Reply collect(UniqueFd* received = nullptr) {
+    Packet packet = receive();
     auto* reply = std::get_if<typename Request::Reply>(&packet.message);
     if (reply == nullptr) throw WorkerFailure("the worker gave an answer to another question");
     if (received != nullptr) *received = std::move(packet.attachment);
     return std::move(*reply);
   }
+  int fd() const { return channel_.fd(); }
+
+  void set_timeout(std::chrono::duration<double> timeout) { patience_.timeout = timeout; }
 
   /// Stops the process, so that its idle threads cannot spin. The next request continues it.
   void pause();
@@ -41,7 +53,7 @@ class Worker {
   bool has_ended() const { return ended_; }
 
  private:
-  Packet exchange(const msg::Message& request, int attachment);
+  Packet receive();
   ChildState wait(Until until);
   /// Kills and reaps it, and returns how it ended, which is not by our hand if it was dying anyway.
   ChildState end();

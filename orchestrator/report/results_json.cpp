@@ -1,14 +1,12 @@
-#include <nlohmann/json.hpp>
-
 #include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
+#include "orchestrator/report/json.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 
 namespace shardprof {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Kind = yaml::Node::Kind;
 
 Json plain_to_json(const std::string& scalar) {
@@ -39,8 +37,7 @@ Json to_json(const yaml::Node& node) {
 }  // namespace
 
 std::string results_json(const Results& results) {
-  return to_json(results_to_yaml(results)).dump(2, ' ', false, Json::error_handler_t::replace) +
-         "\n";
+  return json_text(to_json(results_to_yaml(results)));
 }
 
 }  // namespace shardprof

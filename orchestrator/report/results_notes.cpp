@@ -2,24 +2,14 @@
 
 #include <algorithm>
 
-#include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/sums.hpp"
+#include "orchestrator/results/whole_profile.hpp"
 
 namespace shardprof {
 namespace {
-
-std::vector<LayerRange> unmeasured(const Results& results) {
-  std::vector<LayerRange> gaps;
-  for (int layer = 1; layer <= results.layers; ++layer) {
-    if (results.layer_row(layer) != nullptr) continue;
-    if (gaps.empty() || gaps.back().last != layer - 1) gaps.push_back({layer, layer});
-    gaps.back().last = layer;
-  }
-  return gaps;
-}
 
 std::string runtime_note(const yaml::Node& runtime) {
   const auto size = [&](const char* key) {
@@ -60,10 +50,9 @@ std::string results_notes(const Results& results, const Style& style) {
                         drift.groups, 100 * drift.share(), drift.reference_layer,
                         format_seconds(drift.least_s), format_seconds(drift.most_s));
   }
-  const std::vector<LayerRange> gaps = unmeasured(results);
-  if (!gaps.empty() && (!results.layer_rows.empty() || results.range_rows.empty())) {
-    text +=
-        "Not measured: " + join(gaps, ", ", [](LayerRange gap) { return to_string(gap); }) + "\n";
+  const std::string missing = missing_layers(results);
+  if (!missing.empty() && (!results.layer_rows.empty() || results.range_rows.empty())) {
+    text += "Not measured: " + missing + "\n";
   }
   for (const auto& [range, failure] : results.failures) {
     text += fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),

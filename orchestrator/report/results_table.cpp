@@ -8,6 +8,7 @@
 #include "orchestrator/report/table.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
+#include "orchestrator/results/whole_profile.hpp"
 
 namespace shardprof {
 namespace {
@@ -34,13 +35,7 @@ std::string time_cell(const Row& row) {
 /// PipeEdge records no bytes, and no type for any tensor but the first.
 std::string output_cell(const Row& row, int batch_size) {
   if (row.bytes_out) return format_bytes(static_cast<double>(*row.bytes_out));
-  double elements = 0;
-  for (const Shape& shape : row.shape_out) {
-    double product = batch_size;
-    for (const std::int64_t size : shape) product *= static_cast<double>(size);
-    elements += product;
-  }
-  return fmt::format("{:.0f} values", elements);
+  return fmt::format("{:.0f} values", count_elements(row.shape_out) * batch_size);
 }
 
 std::string margin_cell(const Row& row) {
@@ -54,10 +49,6 @@ std::string compute_cell(const Row& row) {
 
 std::string peak_cell(const Row& row) {
   return row.peak_bytes ? format_bytes(static_cast<double>(*row.peak_bytes)) : "";
-}
-
-std::string error_cell(double sum, double measured) {
-  return measured > 0 ? fmt::format("{:+.1f}%", 100 * (sum / measured - 1)) : "";
 }
 
 std::string layers_table(const Results& results, const Style& style) {
@@ -115,9 +106,9 @@ std::string ranges_table(const Results& results, const Style& style) {
     };
     table.add({fmt::format("{}-{}", range.first, range.last), time_cell(row), compute_cell(row),
                margin_cell(row), if_whole(format_seconds(sum.time_s)),
-               if_whole(error_cell(sum.time_s, row.in_stage_s())),
+               if_whole(format_error(sum.time_s, row.in_stage_s())),
                format_bytes(row.memory_mb * 1e6), if_whole(format_bytes(memory)),
-               if_whole(error_cell(memory, row.memory_mb * 1e6)), peak_cell(row),
+               if_whole(format_error(memory, row.memory_mb * 1e6)), peak_cell(row),
                output_cell(row, results.batch_size)});
   }
   return table.render(style);

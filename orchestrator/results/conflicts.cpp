@@ -62,13 +62,40 @@ std::map<int, Cut> cuts_of(const Results& results) {
   return cuts;
 }
 
+/// Adds a conflict for each pair of values that differ.
+struct Comparer {
+  std::vector<Conflict>& conflicts;
+
+  template <typename Value>
+  void operator()(const std::string& what, const Value& a, const Value& b) const {
+    if (a != b) conflicts.push_back({what, fmt::to_string(a), fmt::to_string(b)});
+  }
+};
+
 }  // namespace
+
+std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
+  std::vector<Conflict> conflicts;
+  const Comparer compare{conflicts};
+  compare("batch size", first.batch_size, second.batch_size);
+  compare("layer count", first.layers, second.layers);
+  const std::map<int, Cut> others = cuts_of(second);
+  for (const auto& [layer, cut] : cuts_of(first)) {
+    if (!others.contains(layer) || !conflicts.empty()) continue;
+    const Cut& other = others.at(layer);
+    const std::string place =
+        layer == 1 ? "into layer 1" : fmt::format("out of layer {}", layer - 1);
+    compare("shapes " + place, shapes_text(cut.shapes), shapes_text(other.shapes));
+    if (conflicts.empty() && cut.bytes && other.bytes) {
+      compare("bytes, and so types, " + place, *cut.bytes, *other.bytes);
+    }
+  }
+  return conflicts;
+}
 
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
-  const auto compare = [&](const std::string& what, const auto& a, const auto& b) {
-    if (a != b) conflicts.push_back({what, fmt::to_string(a), fmt::to_string(b)});
-  };
+  const Comparer compare{conflicts};
   const auto compare_recorded = [&](const std::string& what, yaml::Node Results::* part,
                                     std::string_view key) {
     const yaml::Node* a = (first.*part).find(key);
@@ -98,18 +125,7 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
     compare(fmt::format("inputs of layer {}", layer), inputs_text(inputs),
             inputs_text(other->second));
   }
-  const std::map<int, Cut> others = cuts_of(second);
-  for (const auto& [layer, cut] : cuts_of(first)) {
-    if (!others.contains(layer) || !conflicts.empty()) continue;
-    const Cut& other = others.at(layer);
-    const std::string place =
-        layer == 1 ? "into layer 1" : fmt::format("out of layer {}", layer - 1);
-    compare("shapes " + place, shapes_text(cut.shapes), shapes_text(other.shapes));
-    if (conflicts.empty() && cut.bytes && other.bytes) {
-      compare("bytes, and so types, " + place, *cut.bytes, *other.bytes);
-    }
-  }
-  return conflicts;
+  return conflicts.empty() ? find_layer_conflicts(first, second) : conflicts;
 }
 
 std::vector<Conflict> find_differences(const Results& first, const Results& second) {
@@ -144,6 +160,7 @@ void adopt_description(Results& results, const Results& other) {
                                      &Results::runtime, &Results::source}) {
     (results.*part).fill_from(other.*part);
   }
+  if (results.structure.empty()) results.structure = other.structure;
   results.inputs.insert(other.inputs.begin(), other.inputs.end());
 }
 

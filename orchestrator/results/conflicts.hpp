@@ -18,6 +18,10 @@ struct Conflict {
 /// What either does not record, as PipeEdge does not record the machine, cannot conflict.
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
 
+/// Those that would show even between machines: in the batch size, the layers and what they pass
+/// on.
+std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second);
+
 /// What may change times, yet does not bar results from sharing a file.
 std::vector<Conflict> find_differences(const Results& first, const Results& second);
 

@@ -99,7 +99,8 @@ struct Results {
   yaml::Node settings = yaml::map();  // all but `inputs` and `labels`
   yaml::Node labels = yaml::map();
   yaml::Node runtime = yaml::map();
-  std::map<int, Inputs> inputs;  // by starting layer
+  std::map<int, Inputs> inputs;      // by starting layer
+  std::vector<Structure> structure;  // one per layer, or none
   Rows layer_rows;
   Rows range_rows;
   std::map<LayerRange, Failure> failures;
@@ -111,6 +112,7 @@ struct Results {
     };
     return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
   }
+  bool is_accelerated() const { return !settings.text_or("device", "cpu").starts_with("cpu"); }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
   }

@@ -115,14 +115,7 @@ Rows read_rows(const Node& list, int layers, LayerRange (*read_key)(const Node&,
   return rows;
 }
 
-TensorSpec read_typed_shape(const Node& node) {
-  const std::string& text = node.as_text();
-  try {
-    return parse_shape(text);
-  } catch (const Error& error) {
-    throw yaml::BadValue(node.line, error.what());
-  }
-}
+TensorSpec read_typed_shape(const Node& node) { return yaml::read_typed(node, parse_shape); }
 
 std::map<int, Inputs> read_inputs(const Node& by_layer, int layers) {
   std::map<int, Inputs> inputs;
@@ -190,6 +183,10 @@ Results parse_results(const std::string& text) {
     Failure& failure = results.failures[read_range(node, results.layers)];
     failure = {.cause = node.at("cause").as_text(), .source = node};
     take_keys(failure.source, row_keys::samples, failure.samples);
+  }
+  results.structure = yaml::read_list(root.section("structure"), read_structure);
+  if (!results.structure.empty() && std::ssize(results.structure) != results.layers) {
+    throw yaml::BadValue(root.at("structure").line, "structure must have one entry per layer");
   }
   root.erase("profile_data");
   root.erase("ranges");

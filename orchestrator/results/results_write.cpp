@@ -138,7 +138,11 @@ Node results_to_yaml(const Results& results) {
              put_keys(node, row_keys::samples, entry.second.samples);
              return with_other_keys(std::move(node), entry.second.source);
            }));
-  return with_other_keys(std::move(root), results.source);
+  root.fill_from(results.source);
+  if (!results.structure.empty() && root.section("structure").items.empty()) {
+    root.set("structure", yaml::list_of(results.structure, structure_to_yaml));
+  }
+  return root;
 }
 
 }  // namespace shardprof

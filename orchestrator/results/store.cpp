@@ -104,11 +104,12 @@ void ResultsStore::save() {
   save_with([](Results& /*results*/) {});
 }
 
-void ResultsStore::save_labels() {
+void ResultsStore::save_description() {
   const auto is_new = [&](const yaml::Node& label) {
     return saved_ && saved_->labels.find(label.key) == nullptr;
   };
-  if (std::ranges::any_of(own_.labels.items, is_new)) save();
+  const bool lacks_structure = saved_ && saved_->structure.size() < own_.structure.size();
+  if (lacks_structure || std::ranges::any_of(own_.labels.items, is_new)) save();
 }
 
 void ResultsStore::save_with(const std::function<void(Results&)>& change) {

@@ -34,8 +34,9 @@ class ResultsStore {
   void put_failure(const LayerRange& range, const std::string& cause);
 
   void save();
-  /// For a run with nothing to measure: saves only if it has labels that the file lacks.
-  void save_labels();
+  /// For a run with nothing to measure: saves only if it has labels or a structure that the file
+  /// lacks.
+  void save_description();
 
  private:
   /// Saves what `change` makes of the file with this run's results laid over it.

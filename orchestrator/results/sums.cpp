@@ -7,7 +7,6 @@
 namespace shardprof {
 
 LayerSum sum_layers(const Results& results, const LayerRange& range) {
-  constexpr double most_bytes = 1e18;
   LayerSum sum;
   DistinctWeights memory;
   for (int layer = range.first; layer <= range.last; ++layer) {
@@ -15,8 +14,7 @@ LayerSum sum_layers(const Results& results, const LayerRange& range) {
     if (row == nullptr) continue;
     ++sum.layers;
     sum.time_s += row->in_stage_s();
-    memory.add(static_cast<std::uint64_t>(std::min(row->memory_mb * 1e6, most_bytes)),
-               row->shared_weights);
+    memory.add(whole_bytes(row->memory_mb * 1e6), row->shared_weights);
   }
   sum.memory_bytes = memory.bytes();
   return sum;

@@ -99,12 +99,10 @@ std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) c
 }
 
 std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range, const Bundle& inputs) {
-  msg::Load load{.device = device_,
-                 .inputs = inputs.layout,
-                 .has_neighbours = fills_caches_ && range.size() < model_.size()};
-  for (int layer = range.first; layer <= range.last; ++layer) {
-    load.files.push_back({layer, model_.file(layer), model_.layer(layer).shared_weights});
-  }
+  const msg::Load load{.files = model_.files(range),
+                       .device = device_,
+                       .inputs = inputs.layout,
+                       .has_neighbours = fills_caches_ && range.size() < model_.size()};
   return std::make_unique<ProcessWorker>(spawner_.start(), load, inputs.segment.fd(),
                                          context_bytes_);
 }

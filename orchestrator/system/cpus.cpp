@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
-#include <vector>
+#include <map>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -96,13 +96,21 @@ std::optional<double> cpu_quota(const fs::path& root) {
   return least;
 }
 
-int default_threads(const Cpus& cpus, const fs::path& root) {
-  std::set<std::string> cores;
+std::vector<Cpus> cores_of(const Cpus& cpus, const fs::path& root) {
+  std::map<std::string, std::size_t> numbers;
+  std::vector<Cpus> cores;
   for (const int cpu : cpus) {
     const std::string siblings = cpu_attribute(cpu, "topology/thread_siblings_list", root);
-    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+    const auto [core, is_new] =
+        numbers.emplace(siblings.empty() ? std::to_string(cpu) : siblings, cores.size());
+    if (is_new) cores.emplace_back();
+    cores[core->second].insert(cpu);
   }
-  const auto count = static_cast<double>(cores.size());
+  return cores;
+}
+
+int default_threads(const Cpus& cpus, const fs::path& root) {
+  const auto count = static_cast<double>(cores_of(cpus, root).size());
   return std::max(1, static_cast<int>(std::min(count, cpu_quota(root).value_or(count))));
 }
 

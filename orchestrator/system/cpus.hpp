@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "orchestrator/io/files.hpp"
 
@@ -24,6 +25,9 @@ std::string cpu_attribute(int cpu, const std::string& name, const fs::path& root
 
 /// How many CPUs' worth of time the cgroups allow; empty if they set no limit.
 std::optional<double> cpu_quota(const fs::path& root = "/");
+
+/// The CPUs, grouped by the physical core that they share.
+std::vector<Cpus> cores_of(const Cpus& cpus, const fs::path& root = "/");
 
 /// One per physical core, as PyTorch has it, and no more than can run without being throttled.
 int default_threads(const Cpus& cpus, const fs::path& root = "/");

@@ -58,7 +58,7 @@ Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::
 }
 
 std::vector<std::string> disturbances(const Activity& before, const Activity& after, int cpus,
-                                      int threads) {
+                                      int threads, const std::string& again) {
   constexpr double shortest_s = 0.25;  // the counters move in steps of 10 ms
   constexpr double harmless_cpus = 0.2;
   constexpr std::uint64_t harmless_pages = 256;
@@ -71,21 +71,22 @@ std::vector<std::string> disturbances(const Activity& before, const Activity& af
     if (others > std::max(cpus - threads, 0) + harmless_cpus) {
       warnings.push_back(fmt::format(
           "the machine was busy: other work took {:.1f} of its {}, so times are too long. Stop "
-          "that work or choose idle CPUs with --cpus, and measure again with --force",
-          others, counted(cpus, "CPU")));
+          "that work or choose idle CPUs with --cpus, and {}",
+          others, counted(cpus, "CPU"), again));
     }
   }
   if (after.swapped_pages > before.swapped_pages + harmless_pages) {
     const auto pages = static_cast<double>(after.swapped_pages - before.swapped_pages);
-    warnings.push_back(fmt::format(
-        "the machine was swapping ({}), which slows passes. Lower --memory-budget or -b, and "
-        "measure again with --force",
-        format_bytes(pages * static_cast<double>(::sysconf(_SC_PAGESIZE)))));
+    warnings.push_back(
+        fmt::format("the machine was swapping ({}), which slows passes. Free some memory, or "
+                    "profile with a lower --memory-budget or -b, and {}",
+                    format_bytes(pages * static_cast<double>(::sysconf(_SC_PAGESIZE))), again));
   }
   if (after.thermal_events > before.thermal_events) {
     warnings.emplace_back(
         "the CPU lowered its frequency because it was hot. Unless it does so in service too, cool "
-        "it and measure again with --force");
+        "it and " +
+        again);
   }
   return warnings;
 }

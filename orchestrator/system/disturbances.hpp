@@ -25,7 +25,8 @@ Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::
 
 /// A warning with advice for each thing that got in the way of `threads` threads on `cpus` CPUs.
 std::vector<std::string> disturbances(const Activity& before, const Activity& after, int cpus,
-                                      int threads);
+                                      int threads,
+                                      const std::string& again = "measure again with --force");
 
 /// The governor that moves one of these CPUs' frequency with its load; empty if none does.
 std::optional<std::string> scaling_governor(const Cpus& cpus, const fs::path& root = "/");

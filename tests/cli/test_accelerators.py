@@ -156,3 +156,18 @@ def test_presets_run_on_a_gpu(cuda, model):
 def test_a_hidden_gpu_is_explained(cuda):
     cuda.env["CUDA_VISIBLE_DEVICES"] = ""
     assert "CUDA_VISIBLE_DEVICES=''" in error_line(cuda.profile("-s", 4, status=1))
+
+
+def test_verify_gives_each_stage_a_device_or_says_that_it_cannot(accelerated):
+    accelerated.save_layers(nn.Linear(1024, 2048, bias=False), nn.ReLU())
+    accelerated.profile("-s", 1024, "-b", 64, "-i", 2)
+    kind = accelerated.results()["settings"]["device"].partition(":")[0]
+    flags = ["verify", "results.yml", "--partition", "1,1,2,2", "--microbatches", 2]
+    shared = [*flags, "--devices", f"{kind}:0,{kind}:0"]
+    assert f"two stages are on {kind}:0" in accelerated.error(*shared)
+
+    report = accelerated.json(*flags, "--oversubscribe")
+    assert report["outputs_match"]
+    assert kind != "mock" or [place["device"] for place in report["places"]] == ["mock:0", "mock:1"]
+    predicted, measured = (report[side]["stages"][0] for side in ("predicted", "measured"))
+    assert measured["peak_device_bytes"] == pytest.approx(predicted["peak_device_bytes"], rel=0.1)

@@ -25,8 +25,9 @@ def seeds():
         "manifest": [path.read_bytes() for path in FIXTURES.glob("manifest-*")],
         "config": [
             b"model_name: &a ~/m\nmode: [*a, b]\nrandom_weights: yes\nshape_input: [[3, 4], 5x6]\n",
-            b'{"model-name": "\\ud83d\\ude00", "shape_input": [3, 4]}',
+            b'{"batch_size": [1, 4], "label": {"a": "b"}, "model-name": "\\ud83d\\ude00", "shape_input": [3, 4]}',
         ],
+        "cluster": [(FIXTURES.parents[1] / "configs/clusters/example.yml").read_bytes()],
         "typed": [b"01.5 GiB", b"1(3, 224x224):int64"],
         "arrays": [
             saved(np.save, grid.astype(">c8", order="F")),
@@ -36,7 +37,7 @@ def seeds():
         # CBOR: each kind of message, with fields of several types to mutate.
         "messages": [
             bytes([0x82, kind]) + fields
-            for kind in range(24)
+            for kind in range(30)
             for fields in (
                 b"\x84\x01\x02\x81\x83\x61a\x81\x02\x03\x80",
                 b"\x86\x61a\x61b\x80\x80\x60\x60",

@@ -92,6 +92,9 @@ class Product:
         """The one line with which it refuses."""
         return error_line(self.run(*arguments, status=status))
 
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--format", "json").stdout)
+
     def start_profile(self, *arguments, **options):
         """Profiles the folder `layers`, unless the arguments name another."""
         flags = ["-M", "layers", "-o", self.results_path.name, *self.profile_flags]

@@ -2,13 +2,12 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/scalar_tensor.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <filesystem>
 
 #include "common/error.hpp"
-#include "common/text.hpp"
+#include "worker/digest.hpp"
 #include "worker/error_text.hpp"
 #include "worker/shard.hpp"
 #include "worker/values.hpp"
@@ -16,21 +15,11 @@
 namespace shardprof {
 namespace {
 
-/// A language model's logits can outweigh the model, so only this many elements of each are kept.
-constexpr std::int64_t most_compared_elements = 1 << 20;
-
 /// One batch on its way through the model.
 struct Run {
   std::int64_t batch_size = 0;
   c10::IValue value;
   at::Tensor random_state;  // so that the layers draw the numbers that the model drew
-};
-
-/// What is compared of an output.
-struct Digest {
-  std::vector<TensorInfo> tensors;
-  std::vector<at::Tensor> elements;  // of each tensor and each floating-point number
-  std::string rest;                  // its structure and its other values
 };
 
 Run start_run(const ModelInputs& inputs, std::int64_t batch_size) {
@@ -71,72 +60,6 @@ std::vector<TensorSpec> specs_of(const std::vector<Run>& runs) {
     }
   }
   return specs;
-}
-
-at::Tensor elements_of(const at::Tensor& tensor) {
-  const at::Tensor all =
-      (tensor.is_quantized() ? tensor.dequantize() : tensor.to_dense()).flatten();
-  // An odd stride visits every column of the usual sizes.
-  const std::int64_t stride = (all.numel() + most_compared_elements - 1) / most_compared_elements;
-  return all.slice(0, 0, all.numel(), stride | 1).clone();
-}
-
-void add_to_digest(const c10::IValue& value, Digest& digest) {
-  const auto add_all = [&](c10::ArrayRef<c10::IValue> items) {
-    digest.rest += "(";
-    for (const c10::IValue& item : items) add_to_digest(item, digest);
-    digest.rest += ") ";
-  };
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) digest.elements.push_back(elements_of(value.toTensor()));
-    digest.rest += "tensor ";
-  } else if (value.isDouble()) {
-    digest.elements.push_back(at::scalar_tensor(value.toDouble(), at::kDouble));
-    digest.rest += "float ";
-  } else if (value.isTuple()) {
-    add_all(value.toTupleRef().elements());
-  } else if (value.isList()) {
-    add_all(value.toListRef());
-  } else if (value.isGenericDict()) {
-    for (const auto& entry : value.toGenericDict()) add_all({entry.key(), entry.value()});
-  } else if (value.isObject()) {
-    add_all(value.toObjectRef().slots());
-  } else if (value.isEnum()) {
-    digest.rest += value.toEnumHolder()->name() + " ";
-  } else {
-    const bool printable = value.isScalar() || value.isString() || value.isNone();
-    digest.rest += (printable ? c10::str(value) : value.tagKind()) + " ";
-  }
-}
-
-Digest digest_of(const c10::IValue& value) {
-  Digest digest{.tensors = describe_tensors(value)};
-  add_to_digest(value, digest);
-  return digest;
-}
-
-/// The same operators run in the same order, so only the alignment of weights can change a result.
-bool close(const at::Tensor& actual, const at::Tensor& expected) {
-  if (!expected.is_floating_point() && !expected.is_complex()) return actual.equal(expected);
-  const double tolerance = expected.element_size() <= 2 ? 1e-2 : 1e-5;
-  return actual.allclose(expected, tolerance, tolerance, /*equal_nan=*/true);
-}
-
-/// How the chain's output differs from the model's; empty if it does not.
-std::string difference(const Digest& chain, const Digest& whole) {
-  if (chain.tensors != whole.tensors) {
-    return "they give " + to_string(chain.tensors) + " for its " + to_string(whole.tensors);
-  }
-  if (chain.rest != whole.rest) {
-    return "they give " + trim(chain.rest) + " for its " + trim(whole.rest);
-  }
-  for (std::size_t i = 0; i < chain.elements.size(); ++i) {
-    if (close(chain.elements[i], whole.elements[i])) continue;
-    const at::Tensor gap =
-        chain.elements[i].to(at::kComplexDouble).sub(whole.elements[i].to(at::kComplexDouble));
-    return c10::str("output ", i + 1, " is off by up to ", gap.abs().max().item<double>());
-  }
-  return "";
 }
 
 std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& inputs,

@@ -75,7 +75,8 @@ std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<Pl
                       .kind = plan[i].kind,
                       .modules = plan[i].modules,
                       .weights_bytes = weights_bytes({piece}),
-                      .shared_weights = weights_by_path(piece)});
+                      .shared_weights = weights_by_path(piece),
+                      .structure = plan[i].structure});
     save(piece, folder / layers.back().file);
   }
   drop_unshared_weights(layers);

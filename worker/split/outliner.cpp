@@ -41,6 +41,8 @@ class Outliner {
         outline_.modules.push_back(part.name);
       }
     }
+    for (const jit::NameTensor& weight : model_.module.named_parameters()) add_weight(weight.name);
+    for (const jit::NameTensor& weight : model_.module.named_buffers()) add_weight(weight.name);
     add_arguments();
     for (jit::Node* node : dataflow.steps()) add_step(node);
     read_by(model_.graph->return_node());
@@ -48,6 +50,10 @@ class Outliner {
   }
 
  private:
+  void add_weight(const std::string& path) {
+    if (!is_made_up(path)) outline_.weights.try_emplace(true_name(path));
+  }
+
   void add_flow(const jit::Value* value, std::uint64_t size) {
     if (is_plain(*value->type())) return;
     flows_[value] = outline_.flows.size();
@@ -108,6 +114,12 @@ class Outliner {
               .reads = sources.flows};
     if (step.has_weights && !is_made_up(sources.weights.front()->path)) {
       step.weight = sources.weights.front()->path;
+    }
+    for (const Attribute* weight : sources.weights) {
+      const auto known = outline_.weights.find(true_name(weight->path));
+      if (gives_tensors && known != outline_.weights.end() && !known->second) {
+        known->second = outline_.steps.size();
+      }
     }
     const std::uint64_t estimate = estimated_size(step, sources);
     outline_.steps.push_back(std::move(step));

@@ -54,5 +54,24 @@ TEST(Format, KeepsThreeDigitsAcrossAChangeOfUnit) {
   EXPECT_EQ(format_clock(7265), "2:01:05");
 }
 
+TEST(Numbers, ABandwidthTellsBitsFromBytes) {
+  for (const char* text : {"1Gbps", "1 gbps", "1000Mbit/s", "1Gb/s", "125MB/s", "0.125 GBps"}) {
+    EXPECT_EQ(parse_bandwidth(text), 125e6) << text;
+  }
+  EXPECT_EQ(parse_bandwidth("8Mibit/s"), 1 << 20);
+  for (const char* text : {"", "1000", "1GB", "1GBPS", "10mb/s", "0Gbps", "-1Gbps", "1,5Gbps"}) {
+    EXPECT_THROW(parse_bandwidth(text), UsageError) << text;
+  }
+}
+
+TEST(Numbers, ADurationNeedsAUnit) {
+  EXPECT_EQ(parse_duration("0.5ms"), 0.0005);
+  EXPECT_EQ(parse_duration("50 µs"), 0.00005);
+  EXPECT_EQ(parse_duration("0"), 0);
+  for (const char* text : {"", "2", "-1ms", "1 min", "ms"}) {
+    EXPECT_THROW(parse_duration(text), UsageError) << text;
+  }
+}
+
 }  // namespace
 }  // namespace shardprof

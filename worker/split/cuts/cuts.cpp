@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "worker/split/cuts/block_cuts.hpp"
+#include "worker/split/cuts/structure.hpp"
 #include "worker/split/cuts/sublayer_cuts.hpp"
 #include "worker/split/name_list.hpp"
 
@@ -161,12 +162,19 @@ CutPlan choose_layers(const Outline& outline, Granularity granularity, const Sta
   }
   for (const auto& [begin, name] : named) starts[begin] = name;
 
-  for (const Span& layer : spans_of(outline, starts)) {
+  const std::vector<Span> spans = spans_of(outline, starts);
+  std::vector<std::string> names;
+  for (const Span& layer : spans) {
     const std::string& given = starts[layer.begin];
-    plan.layers.push_back({.name = given.empty() ? name_of(outline, layer) : given,
-                           .kind = kind_of(outline, cuts.blocks, layer),
-                           .modules = modules_in(outline, layer),
-                           .begin = layer.begin});
+    names.push_back(given.empty() ? name_of(outline, layer) : given);
+  }
+  const std::vector<Structure> structure = find_structure(outline, cuts.blocks, spans, names);
+  for (std::size_t i = 0; i < spans.size(); ++i) {
+    plan.layers.push_back({.name = names[i],
+                           .kind = kind_of(outline, cuts.blocks, spans[i]),
+                           .modules = modules_in(outline, spans[i]),
+                           .begin = spans[i].begin,
+                           .structure = structure[i]});
   }
   return plan;
 }

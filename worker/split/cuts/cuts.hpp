@@ -4,18 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "common/manifest.hpp"
 #include "worker/split/cuts/outline.hpp"
 
 namespace shardprof {
 
 enum class Granularity { none, block, sublayer };
 
-/// The first three are as in `LayerInfo`.
+/// All but `begin` are as in `LayerInfo`.
 struct PlannedLayer {
   std::string name;
   std::string kind;
   std::vector<std::string> modules;
   std::size_t begin = 0;  // its first step
+  Structure structure;
 };
 
 struct CutPlan {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -68,6 +69,8 @@ struct Outline {
   std::vector<Barrier> barriers;
   std::vector<Step> steps;
   std::vector<Flow> flows;
+  /// Every parameter and buffer by its path, with the first step that reads it by that path.
+  std::map<std::string, std::optional<std::size_t>> weights;
 };
 
 /// Where layers start, each with its name if whatever chose it knows one.

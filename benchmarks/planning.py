@@ -1,0 +1,127 @@
+"""How fast `plan` is on large clusters, and how well `verify` bears its plans out."""
+
+import json
+import random
+import statistics
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from accuracy import MODELS
+from harness import Argument, against, output_of, peak_megabytes, print_heading, print_row, profile
+
+# Layers, types, hosts of each, and the target in seconds.
+_SIZES = [(128, 4, 8, 1), (128, 12, 1, 1), (512, 3, 8, 1), (512, 20, 10, 10)]
+_MOST_MEGABYTES = 100
+
+
+def _json_of(*arguments: Argument) -> Any:
+    return json.loads(output_of(*arguments, "--format", "json"))
+
+
+def _write_cluster(folder: Path, layers: int, types: int, hosts: int, seed: int) -> list[Argument]:
+    """PipeEdge's three files, for types whose speeds differ by layer and whose memory binds."""
+    draw = random.Random(seed).uniform
+    times = [draw(0.02, 0.4) for _ in range(layers)]
+    model = {
+        "layers": layers,
+        "mem_MB": [draw(5, 45) for _ in range(layers)],
+        "parameters_in": 150_000,
+        "parameters_out": [int(draw(100_000, 800_000)) for _ in range(layers)],
+    }
+
+    def device_type() -> dict[str, object]:
+        speed = draw(0.5, 2)
+        measured = [time_s * speed * draw(0.8, 1.25) for time_s in times]
+        return {
+            "mem_MB": 130 + 25 * layers / (types * hosts) * draw(1.2, 3),
+            "bw_Mbps": draw(200, 2000),
+            "model_profiles": {
+                "m": [{"dtype": "torch.float32", "batch_size": 8, "time_s": measured}]
+            },
+        }
+
+    files = {
+        "-M": {"m": model},
+        "-T": {f"t{kind}": device_type() for kind in range(types)},
+        "-D": {f"t{kind}": [f"h{kind}-{i}" for i in range(hosts)] for kind in range(types)},
+    }
+    flags: list[Argument] = ["-m", "m"]
+    for flag, content in files.items():
+        path = folder / f"cluster{flag}.yml"
+        path.write_text(yaml.safe_dump(content), encoding="utf-8")
+        flags += [flag, path]
+    return flags
+
+
+def report_planner(runs: int, folder: Path) -> None:
+    print_heading(["Layers", "Types x hosts", "Search", "Longest time", "Most memory", "Target"])
+    for layers, types, hosts, target_s in _SIZES:
+        seconds, megabytes, gaps, exact = [], [], [], True
+        for seed in range(runs):
+            flags = _write_cluster(folder, layers, types, hosts, seed)
+            start = time.perf_counter()
+            plan = _json_of("plan", *flags)
+            seconds.append(time.perf_counter() - start)
+            megabytes.append(peak_megabytes("plan", *flags, every_s=0.001))
+            gaps.append(plan["bottleneck_s"] / plan["lower_bound_s"] - 1)
+            exact = exact and plan["exact"]
+        must_be_exact = target_s == 1
+        search = "exact" if exact else f"within {max(gaps):.2%} of the best"
+        print_row(
+            [
+                str(layers),
+                f"{types} x {hosts}",
+                against(search, exact or not must_be_exact),
+                against(f"{max(seconds):.2f} s", max(seconds) < target_s),
+                against(f"{max(megabytes):.0f} MB", max(megabytes) < _MOST_MEGABYTES),
+                f"{target_s} s" + (f", {_MOST_MEGABYTES} MB" if must_be_exact else ""),
+            ]
+        )
+
+
+def _span(values: Sequence[float]) -> str:
+    return f"{min(values):+.1%} to {max(values):+.1%}"
+
+
+def _report_pipeline(name: str, runs: int, flags: Sequence[str], folder: Path) -> None:
+    throughput, memory, predicted_gains, gains = [], [], [], []
+    for number in range(runs):
+        results = folder / f"{name}-pipeline-{number}.yml"
+        profile(results, "-m", MODELS[name], "--threads", 1, *flags)
+        even = _json_of("plan", results, "--stages", 2)["even_split"]
+        run = _json_of("verify", results, "--stages", 2)
+        even_run = _json_of("verify", results, "--partition", even["partition"])
+        predicted, measured = run["predicted"], run["measured"]
+        throughput.append(measured["bottleneck_s"] / predicted["bottleneck_s"] - 1)
+        memory += [
+            ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
+            for ours, real in zip(predicted["stages"], measured["stages"], strict=True)
+        ]
+        predicted_gains.append(even["gain"])
+        gains.append(even_run["measured"]["bottleneck_s"] / measured["bottleneck_s"] - 1)
+    error = statistics.median(throughput)
+    print_row(
+        [
+            name,
+            against(f"{error:+.1%}", abs(error) <= 0.10) + f" ({_span(throughput)})",
+            against(_span(memory), min(memory) >= -0.03 and max(memory) <= 0.10),
+            f"{statistics.median(predicted_gains):+.1%}",
+            f"{statistics.median(gains):+.1%} ({_span(gains)})",
+        ]
+    )
+
+
+def report_pipelines(names: Sequence[str], runs: int, flags: Sequence[str], folder: Path) -> None:
+    print_heading(
+        [
+            *("Model", "Throughput: predicted against measured (10%)"),
+            *("Peak RSS of every stage (-3% to +10%)", "Gain over an even split: predicted"),
+            "Measured",
+        ]
+    )
+    for name in names:
+        _report_pipeline(name, runs, flags, folder)

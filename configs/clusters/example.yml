@@ -1,0 +1,17 @@
+# A workstation and four boards: shardprof plan --cluster configs/clusters/example.yml
+#
+# Profile the model once on each type of host, at one batch size. Both types here use the example
+# results, so that the file works as it stands.
+types:
+  workstation:
+    results: ../../results/vit-base-cpu.yml   # relative to this file
+    memory: 8GB                               # by default, that of the profiled machine or GPU
+    bandwidth: 10Gbps
+    latency: 0.1ms
+    hosts: [desk]
+  board:
+    results: ../../results/vit-base-cpu.yml
+    memory: 256MiB
+    bandwidth: 100Mbps
+    latency: 1ms
+    hosts: 4                                  # named board-0 to board-3

@@ -1,0 +1,47 @@
+#include <fmt/format.h>
+
+#include "orchestrator/commands/commands.hpp"
+#include "orchestrator/convert/pipedream.hpp"
+#include "orchestrator/io/output_file.hpp"
+#include "orchestrator/results/whole_profile.hpp"
+
+namespace shardprof {
+namespace {
+
+/// True if it replaced an entry.
+bool extend(const OutputFile& output, const ConvertCommand& command, const Results& results) {
+  bool replaced = false;
+  output.update([&] {
+    return yaml::in_file(command.output, [&] {
+      yaml::Node file;
+      if (fs::exists(output.path())) file = yaml::parse(read_file(output.path()));
+      replaced = command.target == ConvertCommand::Target::models
+                     ? add_model(file, results, command.overwrite)
+                     : add_device_profile(file, command.type, results, command.overwrite);
+      return yaml::emit(file);
+    });
+  });
+  return replaced;
+}
+
+}  // namespace
+
+int run(const ConvertCommand& command, Console& console) {
+  const Results results = read_whole_profile(command.results);
+  const OutputFile output(command.output);
+  if (fs::exists(output.path()) && fs::equivalent(output.path(), command.results)) {
+    throw UsageError("-o names the results file itself; choose another");
+  }
+  if (command.target == ConvertCommand::Target::pipedream) {
+    output.replace(pipedream_graph(results));
+    console.note(
+        fmt::format("wrote {}; its backward times are 0, as the profile has none", command.output));
+  } else {
+    console.note(fmt::format(
+        fmt::runtime(extend(output, command, results) ? "replaced {} in {}" : "added {} to {}"),
+        results.model_name, command.output));
+  }
+  return 0;
+}
+
+}  // namespace shardprof

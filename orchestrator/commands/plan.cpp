@@ -1,0 +1,45 @@
+#include <unistd.h>
+
+#include "orchestrator/commands/plan_setup.hpp"
+#include "orchestrator/report/plan_view.hpp"
+
+namespace shardprof {
+namespace {
+
+/// The name of a weight that two of the stages hold; empty if there is none.
+std::string weight_in_two_stages(const Problem& problem, const Stages& stages) {
+  std::map<std::string, const Stage*> holders;
+  for (const Stage& stage : stages) {
+    for (int layer = stage.layers.first; layer <= stage.layers.last; ++layer) {
+      const LayerCost& cost = problem.types[stage.type].capacity.layers[layer - 1];
+      for (const auto& [name, bytes] : cost.shared_weights) {
+        if (holders.emplace(name, &stage).first->second != &stage) return name;
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+int run(const PlanCommand& command, Console& console) {
+  const Scenario scenario = read_scenario(command.options, console);
+  const Plan plan = plan_or_explain(scenario, console);
+  if (command.format == "table") {
+    print_result(plan_table(scenario, plan, Style::of(STDOUT_FILENO)));
+    return 0;
+  }
+  if (plan.bound_s) console.note(describe_gap(scenario, plan));
+  if (command.format == "device-map") {
+    if (const std::string tied = weight_in_two_stages(scenario.problem, plan.stages);
+        !tied.empty()) {
+      console.warning("two devices need the tied weight " + tied +
+                      ", but accelerate keeps tied weights on one; untie it before dispatching");
+    }
+  }
+  print_result(command.format == "json" ? plan_json(scenario, plan)
+                                        : plan_for_consumer(scenario, plan.stages, command.format));
+  return 0;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,22 @@
+// The entries of PipeEdge's models.yml and device_types.yml. Each function takes the file's top
+// level and leaves the rest of it as it is. It throws `BadValue` where it may not make the change.
+#pragma once
+
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+/// True if it replaced an entry.
+bool add_model(yaml::Node& models, const Results& whole, bool overwrite);
+
+struct DeviceType {
+  std::string name;
+  std::optional<double> memory_mb;  // a new type needs both
+  std::optional<double> bandwidth_mbps;
+};
+
+/// True if it replaced a profile.
+bool add_device_profile(yaml::Node& types, const DeviceType& type, const Results& whole,
+                        bool overwrite);
+
+}  // namespace shardprof

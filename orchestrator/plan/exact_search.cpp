@@ -1,0 +1,181 @@
+#include "orchestrator/plan/exact_search.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace shardprof {
+namespace {
+
+/// Numbers each choice of so many hosts of each kind. Another host always gives a higher number.
+class Selections {
+ public:
+  explicit Selections(const StageTable& table) {
+    for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
+      strides_.push_back(strides_.back() * (table.hosts(kind) + 1));
+    }
+  }
+
+  std::size_t size() const { return strides_.back(); }
+  std::size_t hosts(std::size_t selection) const {
+    std::size_t total = 0;
+    for (std::size_t kind = 0; kind + 1 < strides_.size(); ++kind) {
+      total += selection % strides_[kind + 1] / strides_[kind];
+    }
+    return total;
+  }
+  /// Empty if the kind has no host left.
+  std::optional<std::size_t> with(std::size_t selection, std::size_t kind) const {
+    if (selection % strides_[kind + 1] + strides_[kind] >= strides_[kind + 1]) return std::nullopt;
+    return selection + strides_[kind];
+  }
+
+ private:
+  std::vector<std::size_t> strides_{1};
+};
+
+struct Reach {
+  std::vector<Places> places;  // by selection, using all of its hosts
+  std::optional<std::size_t> fewest_hosts;
+};
+
+Reach explore(const StageTable& table, const Moves& moves, bool until_any_route) {
+  const Selections selections(table);
+  Reach reach{std::vector(selections.size(), Places(table.places()))};
+  reach.places[0].set(0);
+  for (std::size_t selection = 0; selection < selections.size(); ++selection) {
+    const Places& reached = reach.places[selection];
+    const std::size_t hosts = selections.hosts(selection);
+    if (hosts >= reach.fewest_hosts.value_or(table.most_stages())) continue;
+    for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
+      const std::optional<std::size_t> next = selections.with(selection, kind);
+      if (!next) continue;
+      Places& further = reach.places[*next];
+      for_each_place(reached, [&](std::size_t from) { further |= moves.ends[kind][from]; });
+      if (!further[table.goal()]) continue;
+      reach.fewest_hosts = hosts + 1;
+      if (until_any_route) return reach;
+    }
+  }
+  return reach;
+}
+
+/// What decides between routes of one bottleneck and length.
+struct Score {
+  Ticks latency = unlimited;
+  double unevenness = 0;  // the sum of the squared compute times
+
+  auto operator<=>(const Score&) const = default;
+};
+
+/// Scores the rest of the route from each place that lies on one of the shortest, going backwards.
+class TieBreaker {
+ public:
+  TieBreaker(const StageTable& table, const Moves& moves)
+      : table_(table), moves_(moves), selections_(table), stops_(selections_.size()) {
+    const Reach reach = explore(table, moves, false);
+    for (std::size_t selection = selections_.size(); selection-- > 0;) {
+      const Places& reached = reach.places[selection];
+      const std::size_t hosts = selections_.hosts(selection);
+      if (hosts < reach.fewest_hosts) add_stops(selection, reached);
+      if (hosts == reach.fewest_hosts && reached[table.goal()]) {
+        stops_[selection].push_back({table.goal()});
+      }
+    }
+  }
+
+  Route route() const {
+    Route route;
+    std::size_t selection = 0;
+    const Stop* stop = &stops_[0].at(0);
+    while (stop->place != table_.goal()) {
+      const std::size_t kind = leave(*stop, route.empty() ? 0 : route.back().kind).second;
+      selection = *selections_.with(selection, kind);
+      const Stop* next = &stops_[selection][stop->exits[kind].next_stop];
+      route.push_back({kind, stop->place, next->place});
+      stop = next;
+    }
+    return route;
+  }
+
+ private:
+  struct Exit {
+    Score rest;  // without the transfer into the next stage
+    std::size_t next_stop = 0;
+  };
+  struct Stop {
+    std::size_t place = 0;
+    std::vector<Exit> exits;  // by the kind of the next stage
+  };
+
+  /// The best score from there after a stage of that kind, and the kind that comes next for it.
+  std::pair<Score, std::size_t> leave(const Stop& stop, std::size_t previous) const {
+    if (stop.place == table_.goal()) return {{.latency = 0}, 0};
+    std::pair<Score, std::size_t> best;
+    for (std::size_t kind = 0; kind < stop.exits.size(); ++kind) {
+      Score score = stop.exits[kind].rest;
+      score.latency += std::max(table_.link(previous, stop.place), table_.link(kind, stop.place));
+      if (score < best.first) best = {score, kind};
+    }
+    return best;
+  }
+
+  void add_stops(std::size_t selection, const Places& reached) {
+    std::vector<std::vector<Exit>> exits(table_.places());
+    for (std::size_t kind = 0; kind < table_.kinds(); ++kind) {
+      const std::optional<std::size_t> next = selections_.with(selection, kind);
+      for (std::size_t i = 0; next && i < stops_[*next].size(); ++i) {
+        const Stop& stop = stops_[*next][i];
+        const Score rest = leave(stop, kind).first;
+        for_each_place(reached, [&](std::size_t from) {
+          if (!moves_.ends[kind][from][stop.place]) return;
+          const Ticks compute = table_.compute({kind, from, stop.place});
+          const Score score{rest.latency + compute, rest.unevenness + compute * compute};
+          exits[from].resize(table_.kinds());
+          if (score <= exits[from][kind].rest) exits[from][kind] = {score, i};
+        });
+      }
+    }
+    for_each_place(reached, [&](std::size_t place) {
+      if (!exits[place].empty()) stops_[selection].push_back({place, std::move(exits[place])});
+    });
+  }
+
+  const StageTable& table_;
+  const Moves& moves_;
+  Selections selections_;
+  std::vector<std::vector<Stop>> stops_;  // by selection
+};
+
+}  // namespace
+
+double exact_search_size(const StageTable& table) {
+  constexpr std::size_t word_bits = 64;
+  double size = static_cast<double>(table.kinds()) * std::pow(std::max(table.goal(), word_bits), 2);
+  for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
+    size *= static_cast<double>(table.hosts(kind) + 1);
+  }
+  return size;
+}
+
+bool has_route(const StageTable& table, const Moves& moves) {
+  return explore(table, moves, true).fewest_hosts.has_value();
+}
+
+std::optional<Route> find_best_route(const StageTable& table) {
+  // Each trial moves an end of the interval to the time of some stage, so the two soon meet.
+  Ticks low = 0;
+  Ticks high = unlimited;
+  for (Ticks limit = any_time; low < high;
+       limit = std::min(low + (high - low) / 2, std::nextafter(high, 0))) {
+    const Moves moves = table.moves_within(limit);
+    if (has_route(table, moves)) {
+      high = moves.slowest;
+    } else {
+      low = moves.next;
+    }
+  }
+  if (high == unlimited) return std::nullopt;
+  return TieBreaker(table, table.moves_within(high)).route();
+}
+
+}  // namespace shardprof

@@ -1,0 +1,123 @@
+// What the planner is asked, and what a stage costs. docs/planning.md has the cost model.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "orchestrator/results/distinct_weights.hpp"
+#include "orchestrator/results/layer_range.hpp"
+
+namespace shardprof {
+
+constexpr double unlimited = std::numeric_limits<double>::infinity();
+
+/// One layer on one type of host.
+struct LayerCost {
+  double time_s = 0;
+  std::optional<double> noise_s;  // how far `time_s` may be off
+  double copy_in_s = 0;           // paid only by a stage that starts with it ...
+  double copy_out_s = 0;          // ... or ends with it
+  std::uint64_t weights_bytes = 0;
+  SharedWeights shared_weights;
+  double peak_bytes = 0;   // beyond weights and inputs
+  double input_bytes = 0;  // held during its pass, unless they lie in the stage's buffers
+
+  bool operator==(const LayerCost&) const = default;
+};
+
+/// All that makes one host better than another.
+struct Capacity {
+  double memory_bytes = unlimited;
+  double bytes_per_s = unlimited;
+  double latency_s = 0;
+  double runtime_bytes = 0;
+  std::vector<LayerCost> layers;
+
+  bool operator==(const Capacity&) const = default;
+};
+
+struct HostType {
+  std::string name;
+  std::vector<std::string> hosts;
+  Capacity capacity;
+};
+
+/// How many copies of its input and of its output a stage holds.
+struct Buffers {
+  int in = 0;
+  int out = 0;
+  int in_of_first = 0;
+  int out_of_last = 0;
+};
+
+struct Problem {
+  std::vector<HostType> types;
+  /// Of one batch. Entry k is what leaves layer k, so entry 0 is the model's input.
+  std::vector<double> cut_bytes;
+  Buffers buffers;
+  /// The layers after which a stage may end, in order and with the last. Empty: all.
+  std::vector<int> ends;
+  int most_stages = std::numeric_limits<int>::max();
+
+  int layers() const { return static_cast<int>(cut_bytes.size()) - 1; }
+  /// 0, then the layers after which a stage may end.
+  std::vector<int> cuts() const;
+  /// Also within `most_stages`.
+  int usable_hosts() const;
+};
+
+struct Stage {
+  std::size_t type = 0;
+  std::string host;
+  LayerRange layers;
+};
+
+using Stages = std::vector<Stage>;
+
+/// The memory of a stage that grows by one layer at a time.
+class StageMemory {
+ public:
+  StageMemory(const Problem& problem, const Capacity& capacity, int first);
+
+  void extend_to(int last);
+  double bytes() const;
+  /// No longer stage takes less.
+  double least_bytes() const;
+
+ private:
+  const Problem& problem_;
+  const Capacity& capacity_;
+  int first_;
+  int last_;
+  DistinctWeights weights_;
+  double largest_pass_bytes_ = 0;
+};
+
+double buffer_bytes(const Problem& problem, const LayerRange& layers);
+
+/// One host's end of a transfer. The transfer takes as long as its slower end.
+double link_s(const Capacity& capacity, double bytes);
+
+struct StageCost {
+  double compute_s = 0;
+  double transfer_s = 0;  // to the next stage, while this one computes again
+  double memory_bytes = 0;
+  double headroom_bytes = 0;
+
+  double time_s() const { return std::max(compute_s, transfer_s); }
+};
+
+struct PipelineCost {
+  std::vector<StageCost> stages;
+  std::size_t slowest = 0;
+  double latency_s = 0;
+  bool fits = true;
+
+  double bottleneck_s() const { return stages.at(slowest).time_s(); }
+};
+
+PipelineCost cost_of(const Problem& problem, const Stages& stages);
+
+}  // namespace shardprof

@@ -1,0 +1,123 @@
+#include "orchestrator/plan/stage_table.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+
+namespace shardprof {
+namespace {
+
+Ticks ticks(double seconds) { return std::round(seconds * ticks_per_s); }
+
+}  // namespace
+
+StageTable::StageTable(const Problem& problem, double more_bytes)
+    : cuts_(problem.cuts()), most_stages_(std::min<std::size_t>(problem.usable_hosts(), goal())) {
+  std::vector<const Capacity*> known;
+  for (std::size_t type = 0; type < problem.types.size(); ++type) {
+    const auto& [name, hosts, capacity] = problem.types[type];
+    if (hosts.empty()) continue;
+    std::size_t kind = 0;
+    while (kind < known.size() && *known[kind] != capacity) ++kind;
+    if (kind == known.size()) {
+      if ((kind + 1) * goal() * goal() > limits::plan_moves) {
+        throw Error(
+            fmt::format("{} places to cut on over {} types of host are past the planner's "
+                        "limit; use fewer, larger layers",
+                        goal(), kind));
+      }
+      known.push_back(&capacity);
+      kinds_.push_back(kind_of(problem, capacity, more_bytes));
+    }
+    for (const std::string& host : hosts) kinds_[kind].hosts.push_back({type, host});
+  }
+}
+
+StageTable::Kind StageTable::kind_of(const Problem& problem, const Capacity& capacity,
+                                     double more_bytes) const {
+  const double memory_bytes = capacity.memory_bytes + more_bytes;
+  Kind kind;
+  Ticks elapsed = 0;
+  int layer = 0;
+  for (std::size_t place = 0; place < places(); ++place) {
+    while (layer < cuts_[place]) elapsed += ticks(capacity.layers[layer++].time_s);
+    const bool is_inner = place > 0 && place < goal();
+    kind.elapsed.push_back(elapsed);
+    kind.copy_in.push_back(place < goal() ? ticks(capacity.layers[layer].copy_in_s) : 0);
+    kind.copy_out.push_back(place > 0 ? ticks(capacity.layers[layer - 1].copy_out_s) : 0);
+    kind.link.push_back(is_inner ? ticks(link_s(capacity, problem.cut_bytes[layer])) : 0);
+
+    Places& ends = kind.fitting_ends.emplace_back(places());
+    StageMemory memory(problem, capacity, layer + 1);
+    for (std::size_t end = place + 1; end < places(); ++end) {
+      memory.extend_to(cuts_[end]);
+      if (memory.least_bytes() >= memory_bytes) break;
+      ends[end] = memory.bytes() < memory_bytes;
+    }
+  }
+  if (elapsed > ticks(limits::plan_seconds)) {
+    throw Error(
+        fmt::format("the layers' times sum to over {:g} s, which is past the planner's limit",
+                    limits::plan_seconds));
+  }
+  return kind;
+}
+
+std::size_t StageTable::hosts(std::size_t kind) const {
+  return std::min(kinds_[kind].hosts.size(), most_stages_);
+}
+
+Ticks StageTable::compute(const Move& move) const {
+  const Kind& kind = kinds_[move.kind];
+  return kind.copy_in[move.from] + (kind.elapsed[move.to] - kind.elapsed[move.from]) +
+         kind.copy_out[move.to];
+}
+
+Ticks StageTable::time(const Move& move) const {
+  return std::max({compute(move), link(move.kind, move.from), link(move.kind, move.to)});
+}
+
+Ticks StageTable::bottleneck(const Route& route) const {
+  Ticks slowest = 0;
+  for (const Move& move : route) slowest = std::max(slowest, time(move));
+  return slowest;
+}
+
+Moves StageTable::moves_within(Ticks limit) const {
+  Moves moves{.ends = {kinds(), std::vector(places(), Places(places()))}};
+  for (std::size_t kind = 0; kind < kinds(); ++kind) {
+    const std::vector<Ticks>& elapsed = kinds_[kind].elapsed;
+    for (std::size_t from = 0; from < goal(); ++from) {
+      const Places& fitting = kinds_[kind].fitting_ends[from];
+      for (auto to = fitting.find_next(from); to != Places::npos; to = fitting.find_next(to)) {
+        if (const Ticks least = elapsed[to] - elapsed[from]; least > limit) {
+          moves.next = std::min(moves.next, least);
+          break;
+        }
+        if (const Ticks taken = time({kind, from, to}); taken > limit) {
+          moves.next = std::min(moves.next, taken);
+        } else {
+          moves.ends[kind][from].set(to);
+          moves.slowest = std::max(moves.slowest, taken);
+          ++moves.count;
+        }
+      }
+    }
+  }
+  return moves;
+}
+
+Stages StageTable::stages_of(const Route& route) const {
+  Stages stages;
+  std::vector<std::size_t> used(kinds());
+  for (const Move& move : route) {
+    stages.push_back(kinds_[move.kind].hosts.at(used[move.kind]++));
+    stages.back().layers = {cuts_[move.from] + 1, cuts_[move.to]};
+  }
+  return stages;
+}
+
+}  // namespace shardprof

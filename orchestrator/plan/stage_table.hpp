@@ -1,0 +1,82 @@
+// A problem as a graph: places are the allowed cuts, and a move from one to a later one is a stage.
+//
+// A transfer takes as long as its slower end. So whether a stage stays within a time limit does not
+// depend on its neighbours, and a plan is any route through the moves that do, if it has the hosts.
+#pragma once
+
+#include <boost/dynamic_bitset.hpp>
+#include <vector>
+
+#include "orchestrator/plan/problem.hpp"
+
+namespace shardprof {
+
+/// Whole picoseconds, so that sums in any order are equal where they should be.
+using Ticks = double;
+constexpr double ticks_per_s = 1e12;
+constexpr Ticks any_time = std::numeric_limits<Ticks>::max();
+
+using Places = boost::dynamic_bitset<>;
+
+/// Calls `visit` with each place in the set, in order.
+template <typename Visit>
+void for_each_place(const Places& places, const Visit& visit) {
+  for (auto at = places.find_first(); at != Places::npos; at = places.find_next(at)) visit(at);
+}
+
+struct Move {
+  std::size_t kind = 0;
+  std::size_t from = 0;
+  std::size_t to = 0;
+};
+
+using Route = std::vector<Move>;
+
+/// The moves that fit in memory and within a time limit.
+struct Moves {
+  std::vector<std::vector<Places>> ends;  // by kind, then by the place at which they start
+  std::size_t count = 0;
+  Ticks slowest = 0;
+  Ticks next = unlimited;  // no limit below this allows another
+};
+
+class StageTable {
+ public:
+  /// Throws `Error` if the table would be past the limits. Every host gets `more_bytes` of memory.
+  explicit StageTable(const Problem& problem, double more_bytes = 0);
+
+  /// Types of equal capacity are one kind.
+  std::size_t kinds() const { return kinds_.size(); }
+  std::size_t hosts(std::size_t kind) const;
+  std::size_t most_stages() const { return most_stages_; }
+  std::size_t places() const { return cuts_.size(); }
+  std::size_t goal() const { return cuts_.size() - 1; }
+
+  Ticks compute(const Move& move) const;
+  Ticks link(std::size_t kind, std::size_t place) const { return kinds_[kind].link[place]; }
+  Ticks bottleneck(const Route& route) const;
+  Moves moves_within(Ticks limit) const;
+
+  /// Each kind's hosts are taken in the order given.
+  Stages stages_of(const Route& route) const;
+
+ private:
+  struct Kind {
+    std::vector<Stage> hosts;
+    // By place:
+    std::vector<Ticks> elapsed;
+    std::vector<Ticks> copy_in;
+    std::vector<Ticks> copy_out;
+    std::vector<Ticks> link;
+    std::vector<Places> fitting_ends;
+  };
+
+  Kind kind_of(const Problem& problem, const Capacity& capacity, double more_bytes) const;
+  Ticks time(const Move& move) const;
+
+  std::vector<int> cuts_;
+  std::size_t most_stages_;
+  std::vector<Kind> kinds_;
+};
+
+}  // namespace shardprof

@@ -1,0 +1,27 @@
+// The forms in which `plan` prints its answer.
+#pragma once
+
+#include "orchestrator/plan/planner.hpp"
+#include "orchestrator/report/style.hpp"
+#include "orchestrator/scenario/scenario.hpp"
+
+namespace shardprof {
+
+std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style);
+std::string plan_json(const Scenario& scenario, const Plan& plan);
+
+/// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm" or "balance". The cuts
+/// must have been restricted to those that it can make.
+std::string plan_for_consumer(const Scenario& scenario, const Stages& stages,
+                              const std::string& format);
+
+/// The model, the batch size and the number of stages.
+std::string plan_heading(const Scenario& scenario, const Stages& stages);
+/// "3-7", or "3".
+std::string layers_cell(const LayerRange& layers);
+/// "25.1 samples/s".
+std::string throughput_text(double samples_per_s);
+/// For a plan that has a bound: how far it may be from the best.
+std::string describe_gap(const Scenario& scenario, const Plan& plan);
+
+}  // namespace shardprof

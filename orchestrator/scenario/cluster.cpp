@@ -1,0 +1,99 @@
+#include "orchestrator/scenario/cluster.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "common/limits.hpp"
+#include "common/text.hpp"
+#include "orchestrator/io/document.hpp"
+#include "orchestrator/io/numbers.hpp"
+
+namespace shardprof {
+namespace {
+
+using yaml::Node;
+
+constexpr int format_version = 1;
+
+/// A misspelt limit would otherwise be no limit.
+void check_keys(const Node& node, const std::vector<std::string>& known) {
+  constexpr std::size_t longest_key = 60;
+  for (const Node& item : node.as_map()) {
+    if (std::ranges::count(known, item.key) > 0) continue;
+    const std::string key = item.key.substr(0, longest_key);
+    throw yaml::BadValue(item.line, fmt::format("unknown key '{}'; did you mean {}?", key,
+                                                nearest(lower_case(key), known, 1).at(0)));
+  }
+}
+
+template <typename Parse>
+std::optional<double> read_amount(const Node& type, std::string_view key, Parse parse) {
+  const Node* node = type.find(key);
+  if (node == nullptr) return std::nullopt;
+  return static_cast<double>(yaml::read_typed(*node, parse));
+}
+
+std::vector<std::string> read_hosts(const Node& type) {
+  const Node& hosts = type.at("hosts");
+  if (hosts.is_scalar()) {
+    if (!parse_number(hosts.scalar)) hosts.reject("a list of names, such as [a, b], or a count");
+    return numbered_hosts(type.key, static_cast<int>(hosts.as_int(0, limits::hosts)));
+  }
+  return yaml::read_list(hosts, std::mem_fn(&Node::as_text));
+}
+
+ClusterType read_type(const Node& node, const fs::path& folder) {
+  check_keys(node, {"results", "memory", "bandwidth", "latency", "hosts"});
+  const Node* results = node.find("results");
+  return {.name = node.key,
+          .results = results != nullptr ? folder / expand_home(results->as_text()) : fs::path(),
+          .resources = {read_amount(node, "memory", parse_size),
+                        read_amount(node, "bandwidth", parse_bandwidth),
+                        read_amount(node, "latency", parse_duration)},
+          .hosts = read_hosts(node)};
+}
+
+}  // namespace
+
+void Resources::fill_from(const Resources& defaults) {
+  for (const auto field :
+       {&Resources::memory_bytes, &Resources::bytes_per_s, &Resources::latency_s}) {
+    if (!(this->*field)) this->*field = defaults.*field;
+  }
+}
+
+std::vector<std::string> numbered_hosts(const std::string& name, int count) {
+  std::vector<std::string> hosts;
+  hosts.reserve(count);
+  for (int i = 0; i < count; ++i) hosts.push_back(fmt::format("{}-{}", name, i));
+  return hosts;
+}
+
+Cluster parse_cluster(const std::string& text, const fs::path& folder) {
+  const Node root = read_document(text, format_version);
+  check_keys(root, {"types", "format_version"});
+  Cluster cluster;
+  std::set<std::string> hosts;
+  for (const Node& node : root.at("types").as_map()) {
+    cluster.push_back(read_type(node, folder));
+    for (const std::string& host : cluster.back().hosts) {
+      if (hosts.insert(host).second) continue;
+      throw yaml::BadValue(node.at("hosts").line,
+                           "the host " + host + " is listed twice; give each device a name");
+    }
+    if (std::ssize(hosts) > limits::hosts) {
+      throw yaml::BadValue(node.line, fmt::format("the limit is {} hosts", limits::hosts));
+    }
+  }
+  if (hosts.empty()) throw yaml::BadValue(0, "it lists no hosts");
+  return cluster;
+}
+
+Cluster read_cluster(const fs::path& path) {
+  return yaml::in_file(path.string(),
+                       [&] { return parse_cluster(read_file(path), path.parent_path()); });
+}
+
+}  // namespace shardprof

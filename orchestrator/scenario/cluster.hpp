@@ -1,0 +1,37 @@
+// A cluster file: types of host, each with its profile. docs/planning.md describes it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "orchestrator/io/files.hpp"
+
+namespace shardprof {
+
+struct Resources {
+  std::optional<double> memory_bytes;
+  std::optional<double> bytes_per_s;
+  std::optional<double> latency_s;
+
+  void fill_from(const Resources& defaults);
+  bool any() const { return memory_bytes || bytes_per_s || latency_s; }
+};
+
+struct ClusterType {
+  std::string name;
+  fs::path results;  // empty if the file names none
+  Resources resources;
+  std::vector<std::string> hosts;
+};
+
+using Cluster = std::vector<ClusterType>;
+
+/// "board-0", "board-1" and so on.
+std::vector<std::string> numbered_hosts(const std::string& name, int count);
+
+/// Throws `BadValue`. Paths are relative to `folder`.
+Cluster parse_cluster(const std::string& text, const fs::path& folder);
+Cluster read_cluster(const fs::path& path);
+
+}  // namespace shardprof

@@ -1,0 +1,111 @@
+#include "orchestrator/scenario/consumers.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace shardprof {
+namespace {
+
+constexpr std::size_t pipeedge_layers_per_block = 4;
+
+/// "model.layers.3" for "model.layers.3.mlp"; empty if no part of the name is a number.
+std::string list_member_in(const std::string& name) {
+  std::vector<std::string> parts = split(name, '.');
+  const auto number = std::ranges::find_if(parts, [](const std::string& part) {
+    return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+  });
+  if (number == parts.end()) return "";
+  parts.erase(number + 1, parts.end());
+  return join(parts, ".");
+}
+
+/// Takes the members of module lists for blocks. A member that no layer is named after began in
+/// the layer before, as the first does where it shares a layer with the embeddings.
+std::vector<Structure> structure_by_names(const std::vector<std::string>& names) {
+  std::vector<Structure> layers;
+  std::string current;
+  for (const std::string& name : names) {
+    const std::string member = list_member_in(name);
+    const bool is_new = !member.empty() && member != current;
+    const bool began_before = is_new && current.empty() && name != member && !layers.empty() &&
+                              std::ranges::count(names, member) == 0;
+    if (began_before) layers.back().blocks = 1;
+    layers.push_back({.module = name,
+                      .blocks = is_new && !began_before ? 1 : 0,
+                      .mid_block = !member.empty() && (!is_new || began_before)});
+    if (is_new) current = member;
+  }
+  return layers;
+}
+
+int count_blocks(const std::vector<Structure>& layers) {
+  int blocks = 0;
+  for (const Structure& layer : layers) blocks += layer.blocks;
+  return blocks;
+}
+
+void guess_structure(Scenario& scenario, const std::string& format,
+                     std::vector<std::string>& warnings) {
+  const std::string lack = "the profile does not record the model's modules";
+  const bool has_names = std::ranges::count(scenario.names, "") == 0;
+  if (format == "device-map" || (format == "split-spec" && !has_names)) {
+    throw Error(
+        lack + ", which " + format +
+        " names; profile the whole model, or the folder that `shardprof split` makes of it");
+  }
+  std::vector<Structure>& layers = scenario.structure;
+  layers = structure_by_names(scenario.names);
+  if (format == "split-spec") {
+    warnings.push_back(lack + ", so each layer's name is taken for that of its first module");
+    return;
+  }
+  std::string guess = "blocks are counted by the layers' names";
+  if (count_blocks(layers) == 0) {
+    const bool fourfold =
+        scenario.has_pipeedge_layers && layers.size() % pipeedge_layers_per_block == 0;
+    guess = fourfold ? "four layers are taken for a block, as in PipeEdge"
+                     : "each layer is taken for a block";
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      layers[i].mid_block = fourfold && i % pipeedge_layers_per_block != 0;
+      layers[i].blocks = layers[i].mid_block ? 0 : 1;
+    }
+  }
+  warnings.push_back(lack + ", so " + guess + "; check that it has " +
+                     std::to_string(count_blocks(layers)));
+}
+
+bool can_start_stage(const Structure& layer, int blocks_before, const std::string& format) {
+  // vLLM keeps the embeddings with the first block, and the head with the last.
+  if (format == "vllm") return !layer.mid_block && layer.blocks > 0 && blocks_before > 0;
+  // Accelerate moves tensors only on entering a module, so a residual cannot cross devices.
+  return !layer.module.empty() && (format == "split-spec" || !layer.mid_block);
+}
+
+}  // namespace
+
+bool restricts_cuts(const std::string& format) {
+  return format == "vllm" || format == "split-spec" || format == "device-map";
+}
+
+void restrict_cuts(Scenario& scenario, const std::string& format,
+                   std::vector<std::string>& warnings) {
+  if (!restricts_cuts(format)) return;
+  if (scenario.structure.empty()) guess_structure(scenario, format, warnings);
+  const std::vector<Structure>& layers = scenario.structure;
+  if (format == "vllm" && count_blocks(layers) == 0) {
+    throw Error("vllm counts blocks, but the model has none that repeat; choose another format");
+  }
+  std::vector<int>& ends = scenario.problem.ends;
+  int blocks = 0;
+  for (std::size_t end = 1; end < layers.size(); ++end) {
+    blocks += layers[end - 1].blocks;
+    if (can_start_stage(layers[end], blocks, format)) ends.push_back(static_cast<int>(end));
+  }
+  if (ends.empty() && layers.size() > 1) {
+    warnings.push_back("no layer starts where " + format + " can cut, so there is one stage");
+  }
+  ends.push_back(static_cast<int>(layers.size()));
+}
+
+}  // namespace shardprof

@@ -1,0 +1,177 @@
+#include "orchestrator/scenario/from_pipeedge.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "common/limits.hpp"
+#include "common/text.hpp"
+#include "orchestrator/io/files.hpp"
+
+namespace shardprof {
+namespace {
+
+using yaml::Node;
+
+/// PipeEdge's MB and Mb.
+constexpr double mega = 1 << 20;
+
+/// Gives the file's top level to `read`.
+template <typename Read>
+auto with_file(const std::string& path, Read read) {
+  return yaml::in_file(path, [&] { return read(yaml::parse(read_file(path))); });
+}
+
+/// Also one that has no value.
+const Node* entry_named(const Node& map, const std::string& name) {
+  const auto found = std::ranges::find(map.as_map(), name, &Node::key);
+  return found == map.items.end() ? nullptr : &*found;
+}
+
+std::string no_such(const std::string& what, const std::string& name, const Node& map) {
+  constexpr std::size_t most_shown = 5;
+  std::vector<std::string> names;
+  for (const Node& item : map.items) names.push_back(item.key);
+  return fmt::format(
+      "there is no {} {}{}", what, name,
+      names.empty() ? "" : "; it has " + join(nearest(name, names, most_shown), ", "));
+}
+
+std::vector<double> read_per_layer(const Node& list, int layers) {
+  if (std::ssize(list.as_list()) != layers) {
+    throw yaml::BadValue(list.line, fmt::format("{} has {} entries for {} layers", list.key,
+                                                list.items.size(), layers));
+  }
+  return yaml::read_list(list, std::mem_fn(&Node::as_quantity));
+}
+
+double bytes_per_element(const std::string& dtype) {
+  static const std::map<std::string, double> without_bits{
+      {"bool", 1}, {"half", 2}, {"short", 2}, {"float", 4}, {"int", 4}, {"double", 8}, {"long", 8}};
+  if (dtype.find_first_of("0123456789") != std::string::npos) {
+    return static_cast<double>(element_bytes(dtype));
+  }
+  const auto found = without_bits.find(split(dtype, '.').back());
+  if (found != without_bits.end()) return found->second;
+  throw UsageError("the size of '" + dtype + "' is not known; name a type such as torch.float16");
+}
+
+struct ModelSizes {
+  std::vector<double> cut_elements;
+  std::vector<double> memory_mb;
+};
+
+ModelSizes read_model(const Node& models, const std::string& name,
+                      std::vector<std::string>& warnings) {
+  const Node* model = models.find(name);
+  if (model == nullptr) throw yaml::BadValue(0, no_such("model", name, models));
+  const auto layers = static_cast<int>(model->at("layers").as_int(1, limits::layers));
+  const auto count = [](const Node& node) { return static_cast<double>(node.as_int(0)); };
+  const Node& list = model->at("parameters_out");
+  const std::vector<double> out = yaml::read_list(list, count);
+  if (out.empty() || std::ssize(out) > layers) read_per_layer(list, layers);
+  if (std::ssize(out) < layers) {
+    warnings.push_back(fmt::format("parameters_out has {} entries for {} layers, so it repeats",
+                                   out.size(), layers));
+  }
+  ModelSizes sizes{{count(model->at("parameters_in"))},
+                   read_per_layer(model->at("mem_MB"), layers)};
+  for (int layer = 0; layer < layers; ++layer)
+    sizes.cut_elements.push_back(out[layer % out.size()]);
+  return sizes;
+}
+
+/// Empty if the type has no profile that matches. Of several, the last counts.
+std::optional<Capacity> read_capacity(const Node& type, const PipeEdgeQuestion& question,
+                                      const ModelSizes& model) {
+  const Node* times = nullptr;
+  for (const Node& profile :
+       type.section("model_profiles").section(question.model_name).as_list()) {
+    if (trim(profile.at("dtype").as_text()) == question.dtype &&
+        profile.at("batch_size").as_int(0) == question.batch_size) {
+      times = &profile.at("time_s");
+    }
+  }
+  if (times == nullptr) return std::nullopt;
+  Capacity capacity{.memory_bytes = type.at("mem_MB").as_quantity() * mega,
+                    .bytes_per_s = type.at("bw_Mbps").as_quantity() * mega / 8};
+  for (const double time_s : read_per_layer(*times, static_cast<int>(model.memory_mb.size()))) {
+    const double memory_mb = model.memory_mb[capacity.layers.size()];
+    capacity.layers.push_back({.time_s = time_s, .weights_bytes = whole_bytes(memory_mb * mega)});
+  }
+  return capacity;
+}
+
+std::vector<HostType> read_hosts(const Node& devices, std::vector<std::string>& warnings) {
+  std::vector<HostType> types;
+  std::set<std::string> seen;
+  for (const Node& type : devices.as_map()) {
+    if (type.as_list().empty()) continue;
+    types.push_back({type.key, yaml::read_list(type, std::mem_fn(&Node::as_text))});
+    for (const std::string& host : types.back().hosts) {
+      if (seen.insert(host).second) continue;
+      warnings.push_back("the host " + host + " is listed twice, and counts as two devices");
+    }
+  }
+  if (types.empty()) throw yaml::BadValue(0, "it lists no hosts");
+  return types;
+}
+
+std::vector<HostType> with_capacities(std::vector<HostType> listed, const Node& defined,
+                                      const PipeEdgeQuestion& question, const ModelSizes& model,
+                                      std::vector<std::string>& warnings) {
+  const std::string wanted = fmt::format("a profile of {} with {} at batch size {}",
+                                         question.model_name, question.dtype, question.batch_size);
+  std::vector<HostType> types;
+  for (HostType& type : listed) {
+    const Node* node = entry_named(defined, type.name);
+    if (node == nullptr) {
+      throw Error(fmt::format("{} has hosts of an undefined type: in {} {}", question.devices_file,
+                              question.types_file, no_such("type", type.name, defined)));
+    }
+    if (auto capacity = read_capacity(*node, question, model)) {
+      type.capacity = std::move(*capacity);
+      types.push_back(std::move(type));
+    } else {
+      warnings.push_back(fmt::format("the type {} is skipped: it lacks {}", type.name, wanted));
+    }
+  }
+  if (types.empty()) {
+    throw yaml::BadValue(0, "no type with hosts has " + wanted + "; check -m, -d and -b");
+  }
+  return types;
+}
+
+}  // namespace
+
+Scenario scenario_from_pipeedge(const PipeEdgeQuestion& question, const QueueDepths& queues,
+                                std::vector<std::string>& warnings) {
+  const ModelSizes model = with_file(question.models_file, [&](const Node& models) {
+    return read_model(models, question.model_name, warnings);
+  });
+  const std::vector<HostType> listed = with_file(
+      question.devices_file, [&](const Node& devices) { return read_hosts(devices, warnings); });
+  Scenario scenario{.model_name = question.model_name,
+                    .batch_size = question.batch_size,
+                    .names = std::vector<std::string>(model.memory_mb.size()),
+                    .has_pipeedge_layers = true};
+  Problem& problem = scenario.problem;
+  problem.types = with_file(question.types_file, [&](const Node& defined) {
+    return with_capacities(listed, defined, question, model, warnings);
+  });
+  if (question.dtype == "torch.int64") {
+    warnings.emplace_back(
+        "every activation is taken for torch.int64; if only the input is, as with BERT, write the "
+        "model's floating-point type in " +
+        question.types_file + " and give that to -d");
+  }
+  const auto element_size = bytes_per_element(question.dtype);
+  for (const double elements : model.cut_elements) {
+    problem.cut_bytes.push_back(elements * element_size * question.batch_size);
+  }
+  problem.buffers = {
+      .in = 1 + queues.in, .out = 1 + queues.out, .in_of_first = 1, .out_of_last = 1 + queues.out};
+  return scenario;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,50 @@
+#include "orchestrator/verify/figures.hpp"
+
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Of a stage on an accelerator, whose weights are all on the host before they move.
+double host_bytes(const Problem& problem, const Results& profile, const LayerRange& layers) {
+  const yaml::Node* runtime = profile.runtime.find("resident_bytes");
+  return (runtime != nullptr ? runtime->as_quantity() : 0) + buffer_bytes(problem, layers) +
+         static_cast<double>(sum_layers(profile, layers).memory_bytes);
+}
+
+}  // namespace
+
+Figures predicted_figures(const Scenario& scenario, const Stages& stages) {
+  const PipelineCost cost = cost_of(scenario.problem, stages);
+  Figures figures;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
+    if (const Results& profile = scenario.profiles[stages[i].type]; profile.is_accelerated()) {
+      stage.peak_device_bytes = cost.stages[i].memory_bytes;
+      stage.peak_rss_bytes = host_bytes(scenario.problem, profile, stages[i].layers);
+    }
+    figures.bottleneck_s = std::max(figures.bottleneck_s, stage.time_s);
+    figures.stages.push_back(stage);
+  }
+  return figures;
+}
+
+Figures measured_figures(const Scenario& scenario, const Stages& stages,
+                         const std::vector<msg::Streamed>& run) {
+  Figures figures;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    StageFigures stage{summarise(run[i].pass_s).p50, static_cast<double>(run[i].peak_rss_bytes)};
+    if (run[i].device_peak_bytes) {
+      // The allocator does not see the context, so that is taken from the profile.
+      stage.peak_device_bytes = static_cast<double>(*run[i].device_peak_bytes) +
+                                scenario.problem.types[stages[i].type].capacity.runtime_bytes;
+    }
+    // While its queue fills or drains, a stage can run faster than the pipeline does.
+    figures.bottleneck_s = std::max(figures.bottleneck_s, run[i].period_s);
+    figures.stages.push_back(stage);
+  }
+  return figures;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,206 @@
+#include "orchestrator/plan/planner.hpp"
+
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+namespace shardprof {
+namespace {
+
+/// Bottleneck, hosts and latency, in the order in which they decide.
+using Rank = std::tuple<double, std::size_t, double>;
+constexpr Rank no_plan{unlimited, 0, 0};
+
+/// Every figure is a multiple of 1/16, so that sums are exact and ties are common.
+Problem random_problem(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto up_to = [&](int most) { return static_cast<int>(random() % (most + 1)); };
+  const int layers = 1 + up_to(7);
+  Problem problem{.buffers = {up_to(2), up_to(2), up_to(1), up_to(1)}};
+  for (int cut = 0; cut <= layers; ++cut) problem.cut_bytes.push_back(up_to(4));
+  std::vector<LayerCost> model;
+  for (int layer = 0; layer < layers; ++layer) {
+    LayerCost& cost = model.emplace_back();
+    cost.weights_bytes = 4 + up_to(12);
+    cost.peak_bytes = up_to(4);
+    cost.input_bytes = problem.cut_bytes[layer];
+    if (up_to(3) == 0) cost.shared_weights = {{"tied", 4}};
+    if (seed % 4 == 0 && (up_to(1) == 0 || layer + 1 == layers)) problem.ends.push_back(layer + 1);
+  }
+  for (int hosts = 0; hosts < 4;) {
+    HostType type{.capacity = {.memory_bytes = 20.0 + up_to(6 * layers),
+                               .bytes_per_s = 1.0 * ((1 << up_to(5)) >> 1),
+                               .latency_s = up_to(2) / 4.0,
+                               .runtime_bytes = 1.0 * up_to(3),
+                               .layers = model}};
+    for (LayerCost& cost : type.capacity.layers) {
+      cost.time_s = up_to(8) / 4.0;
+      cost.copy_in_s = seed % 3 == 0 ? up_to(4) / 4.0 : 0;
+      cost.copy_out_s = seed % 3 == 0 ? up_to(4) / 4.0 : 0;
+    }
+    if (hosts > 0 && up_to(5) == 0) type.capacity = problem.types[0].capacity;
+    for (int left = 1 + up_to(1); left > 0; --left) type.hosts.push_back(std::to_string(hosts++));
+    problem.types.push_back(type);
+  }
+  if (seed % 5 == 0) problem.most_stages = 1 + up_to(2);
+  return problem;
+}
+
+/// The cost model once more, with nothing of the planner's.
+bool fits(const Problem& problem, const Stage& stage) {
+  const Capacity& host = problem.types[stage.type].capacity;
+  const auto [first, last] = stage.layers;
+  const Buffers& copies = problem.buffers;
+  double bytes = host.runtime_bytes;
+  bytes += problem.cut_bytes[first - 1] * (first == 1 ? copies.in_of_first : copies.in);
+  bytes += problem.cut_bytes[last] * (last == problem.layers() ? copies.out_of_last : copies.out);
+  double pass = 0;
+  int tied = 0;
+  for (int layer = first; layer <= last; ++layer) {
+    const LayerCost& cost = host.layers[layer - 1];
+    bytes += static_cast<double>(cost.weights_bytes);
+    if (!cost.shared_weights.empty() && tied++ > 0) bytes -= 4;
+    pass = std::max(pass, cost.peak_bytes + (layer > first ? cost.input_bytes : 0));
+  }
+  return bytes + pass < host.memory_bytes;
+}
+
+Rank rank_of(const Problem& problem, const Stages& stages) {
+  double bottleneck = stages.empty() ? unlimited : 0;
+  double latency = 0;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const Capacity& host = problem.types[stages[i].type].capacity;
+    const auto [first, last] = stages[i].layers;
+    double compute = host.layers[first - 1].copy_in_s + host.layers[last - 1].copy_out_s;
+    for (int layer = first; layer <= last; ++layer) compute += host.layers[layer - 1].time_s;
+    double transfer = 0;
+    for (std::size_t end = i; end <= i + 1 && i + 1 < stages.size(); ++end) {
+      const Capacity& link = problem.types[stages[end].type].capacity;
+      if (link.bytes_per_s == 0) return no_plan;
+      transfer = std::max(transfer, link.latency_s + problem.cut_bytes[last] / link.bytes_per_s);
+    }
+    bottleneck = std::max({bottleneck, compute, transfer});
+    latency += compute + transfer;
+  }
+  return {bottleneck, stages.size(), latency};
+}
+
+bool may_end_at(const Problem& problem, int layer) {
+  return problem.ends.empty() || std::ranges::count(problem.ends, layer) > 0;
+}
+
+Rank brute_force(const Problem& problem, Stages& stages) {
+  const int first = stages.empty() ? 1 : stages.back().layers.last + 1;
+  if (first > problem.layers()) return rank_of(problem, stages);
+  Rank best = no_plan;
+  if (std::ssize(stages) == problem.most_stages) return best;
+  for (std::size_t type = 0; type < problem.types.size(); ++type) {
+    if (std::ranges::count(stages, type, &Stage::type) == std::ssize(problem.types[type].hosts)) {
+      continue;
+    }
+    for (int last = first; last <= problem.layers(); ++last) {
+      stages.push_back({type, "", {first, last}});
+      if (may_end_at(problem, last) && fits(problem, stages.back())) {
+        best = std::min(best, brute_force(problem, stages));
+      }
+      stages.pop_back();
+    }
+  }
+  return best;
+}
+
+Rank brute_force(const Problem& problem) {
+  Stages stages;
+  return brute_force(problem, stages);
+}
+
+void expect_valid(const Problem& problem, const Stages& stages) {
+  std::set<std::string> hosts;
+  int next = 1;
+  for (const Stage& stage : stages) {
+    EXPECT_EQ(std::exchange(next, stage.layers.last + 1), stage.layers.first);
+    EXPECT_TRUE(stage.layers.size() > 0 && may_end_at(problem, stage.layers.last));
+    EXPECT_TRUE(fits(problem, stage));
+    EXPECT_THAT(problem.types[stage.type].hosts, testing::Contains(stage.host));
+    EXPECT_TRUE(hosts.insert(stage.host).second);
+  }
+  EXPECT_EQ(next, problem.layers() + 1);
+  EXPECT_LE(std::ssize(stages), problem.most_stages);
+}
+
+TEST(Planner, EqualsBruteForceOnRandomClustersWithTightMemory) {
+  int without_plan = 0;
+  int held_back_by_memory = 0;
+  for (unsigned seed = 0; seed < 1000; ++seed) {
+    SCOPED_TRACE(seed);
+    Problem problem = random_problem(seed);
+    const Plan plan = find_plan(problem);
+    const Rank best = brute_force(problem);
+    EXPECT_FALSE(plan.bound_s);
+    ASSERT_EQ(rank_of(problem, plan.stages), best);
+    EXPECT_EQ(fits_with(problem, 0), best != no_plan);
+    if (plan.stages.empty()) {
+      ++without_plan;
+      continue;
+    }
+    expect_valid(problem, plan.stages);
+    const PipelineCost cost = cost_of(problem, plan.stages);
+    EXPECT_EQ(Rank(cost.bottleneck_s(), plan.stages.size(), cost.latency_s), best);
+    for (HostType& type : problem.types) type.capacity.memory_bytes = unlimited;
+    held_back_by_memory += rank_of(problem, find_plan(problem).stages) < best ? 1 : 0;
+  }
+  EXPECT_GT(without_plan, 50);
+  EXPECT_GT(held_back_by_memory, 200);
+}
+
+TEST(Planner, TheBoundedSearchBracketsTheBestPlan) {
+  int bounds_that_are_met = 0;
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    const Problem problem = random_problem(seed);
+    const Plan plan = find_plan(problem, /*largest_exact=*/0);
+    const double best = std::get<0>(brute_force(problem));
+    EXPECT_LE(plan.bound_s.value(), best);
+    // Its beam holds every choice of so few hosts.
+    EXPECT_EQ(std::get<0>(rank_of(problem, plan.stages)), best);
+    if (!plan.stages.empty()) expect_valid(problem, plan.stages);
+    bounds_that_are_met += plan.bound_s == best ? 1 : 0;
+  }
+  EXPECT_GT(bounds_that_are_met, 240);
+}
+
+Problem equal_hosts(const std::vector<double>& times_s, int hosts) {
+  Problem problem{.types = {{}}, .cut_bytes = std::vector<double>(times_s.size() + 1)};
+  for (int i = 0; i < hosts; ++i) problem.types[0].hosts.push_back(std::to_string(i));
+  for (const double time_s : times_s) problem.types[0].capacity.layers.push_back({time_s});
+  return problem;
+}
+
+std::vector<int> sizes_of(const Plan& plan) {
+  std::vector<int> sizes;
+  sizes.reserve(plan.stages.size());
+  for (const Stage& stage : plan.stages) sizes.push_back(stage.layers.size());
+  return sizes;
+}
+
+TEST(Planner, RoundingDoesNotBreakATie) {
+  // In floating point 0.1 + 0.2 is more than 0.3, which a third host would seem to cure.
+  EXPECT_THAT(sizes_of(find_plan(equal_hosts({0.1, 0.2, 0.3}, 3))), testing::ElementsAre(2, 1));
+}
+
+TEST(Planner, StagesBesideTheBottleneckAreEvenedOut) {
+  EXPECT_THAT(sizes_of(find_plan(equal_hosts({5, 1, 1, 1, 1, 1, 1}, 3))),
+              testing::ElementsAre(1, 3, 3));
+}
+
+TEST(Planner, EqualHostsDeclaredOneByOneAreStillSearchedExactly) {
+  Problem problem = equal_hosts(std::vector<double>(80, 1), 1);
+  problem.types.resize(40, problem.types[0]);
+  const Plan plan = find_plan(problem);
+  EXPECT_FALSE(plan.bound_s);
+  EXPECT_EQ(sizes_of(plan), std::vector<int>(40, 2));
+}
+
+}  // namespace
+}  // namespace shardprof

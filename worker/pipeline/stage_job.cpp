@@ -1,0 +1,115 @@
+#include "worker/pipeline/stage_job.hpp"
+
+#include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
+
+#include "worker/bundle_io.hpp"
+#include "worker/error_text.hpp"
+#include "worker/host_allocator.hpp"
+#include "worker/memory.hpp"
+#include "worker/timed_pass.hpp"
+#include "worker/values.hpp"
+
+namespace shardprof {
+namespace {
+
+std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFile>& files) {
+  const c10::NoGradGuard no_autograd;
+  std::unique_ptr<Shard> shard = load_script_shard(files);
+  shard->move_to(device.id());
+  device.synchronize();
+  return shard;
+}
+
+}  // namespace
+
+StageJob::StageJob(const msg::LoadStage& request, const Segment& inputs)
+    : inputs_layout_(request.inputs),
+      inputs_(inputs.map_read_only()),
+      device_(open_device(request.device)) {
+  shard_ = load_onto(*device_, request.files);
+  settled_resident_bytes();  // returns what loading has freed
+  keep_freed_memory();
+}
+
+void StageJob::connect(msg::Side side, Channel neighbour) {
+  if (side == msg::Side::before) {
+    before_.emplace(std::move(neighbour));
+  } else {
+    after_.emplace(std::move(neighbour));
+  }
+}
+
+/// The first input is rotated, which keeps its values valid, so that a stale or misplaced
+/// microbatch gives another output.
+c10::IValue StageJob::microbatch(int number) const {
+  bool is_first = true;
+  return map_tensors(unpack_bundle(inputs_layout_, inputs_.bytes()), [&](const at::Tensor& tensor) {
+    const bool rotates = std::exchange(is_first, false) && tensor.dim() > 0;
+    return rotates ? tensor.roll(number, -1) : tensor.clone();
+  });
+}
+
+msg::Streamed StageJob::stream(const msg::Stream& request, StageClocks clocks) {
+  try {
+    return run_microbatches(request, clocks);
+  } catch (const CutOff&) {
+    return {.cut_off = true};
+  }
+}
+
+msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks& clocks) {
+  const int first_checked = request.warmups + request.timed;
+  msg::Streamed reply;
+  std::chrono::steady_clock::time_point start;
+  for (int number = 0; number < first_checked + request.checked; ++number) {
+    const c10::IValue input = before_ ? before_->receive() : microbatch(number);
+    const auto now = std::chrono::steady_clock::now();
+    if (number == request.warmups) start = now;
+    if (number == first_checked) {
+      reply.period_s = std::chrono::duration<double>(now - start).count() / request.timed;
+      reply.peak_rss_bytes = ResidentMemory().read_peak().bytes;
+    }
+
+    clocks.tick(request.stage);
+    const PassResult result = timed_pass(*shard_, *device_, input);
+    clocks.tick(request.stage);
+    if (number >= request.warmups && number < first_checked) {
+      reply.pass_s.push_back(result.time.total_s);
+      if (!device_->id().is_cpu()) reply.device_peak_bytes = result.memory.peak;
+    }
+
+    if (after_) {
+      after_->send(result.output);
+    } else if (number >= first_checked) {
+      outputs_[number] = digest_of(result.output);
+    }
+    if (before_) before_->release();  // only now, as the output may be a view of the input
+  }
+  return reply;
+}
+
+std::string StageJob::check_outputs(const msg::CheckOutputs& request) {
+  if (outputs_.empty()) throw Error("there are no outputs to check");
+  shard_.reset();
+  std::map<int, c10::IValue> values;
+  for (const auto& [number, digest] : outputs_) values[number] = microbatch(number);
+  // On the stage's device and threads, since others would round differently.
+  for (const auto& [file, device_name, threads] : request.chain) {
+    try {
+      if (threads != at::get_num_threads()) at::set_num_threads(threads);
+      const std::unique_ptr<Device> device = open_device(device_name);
+      const std::unique_ptr<Shard> layer = load_onto(*device, {file});
+      for (auto& [number, value] : values) value = timed_pass(*layer, *device, value).output;
+    } catch (const std::exception& error) {
+      throw Error(c10::str("in layer ", file.layer, ", ", cause_of(error)));
+    }
+  }
+  for (const auto& [number, digest] : outputs_) {
+    std::string gap = difference(digest, digest_of(values[number]));
+    if (!gap.empty()) return gap;
+  }
+  return "";
+}
+
+}  // namespace shardprof

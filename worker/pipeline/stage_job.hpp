@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+
+#include "common/stage_clocks.hpp"
+#include "worker/device.hpp"
+#include "worker/digest.hpp"
+#include "worker/pipeline/queue.hpp"
+#include "worker/shard.hpp"
+
+namespace shardprof {
+
+/// Runs one stage of a pipeline. With no stage before it, it makes the microbatches itself.
+class StageJob {
+ public:
+  StageJob(const msg::LoadStage& request, const Segment& inputs);
+
+  void connect(msg::Side side, Channel neighbour);
+  msg::Streamed stream(const msg::Stream& request, StageClocks clocks);
+  /// Frees the stage first, and holds one layer at a time, so the model need not fit.
+  std::string check_outputs(const msg::CheckOutputs& request);
+
+ private:
+  c10::IValue microbatch(int number) const;
+  msg::Streamed run_microbatches(const msg::Stream& request, StageClocks& clocks);
+
+  BundleLayout inputs_layout_;
+  Mapping inputs_;
+  std::unique_ptr<Shard> shard_;
+  std::unique_ptr<Device> device_;
+  std::optional<QueueReceiver> before_;
+  std::optional<QueueSender> after_;
+  std::map<int, Digest> outputs_;  // by microbatch
+};
+
+}  // namespace shardprof
