@@ -90,6 +90,7 @@ void set_up_runtime(const msg::Setup& request) {
 
 msg::Runtime describe_runtime(const msg::DescribeRuntime& request) {
   const std::unique_ptr<Device> device = open_device(request.device);
+  prime_runtime();  // again, since a forked process has yet to page in the code that loads
   compute_a_little(*device);
   return {.libtorch = TORCH_VERSION,
           .blas = blas_name(),

@@ -99,7 +99,8 @@ class Profiler {
     Recorder recorder(
         store,
         [&](const Job& job) {
-          return row_of(job, setup.model, setup.description.batch_size, rule);
+          return row_of(job, setup.model, setup.description.batch_size, rule,
+                        platform_.idle_worker_bytes);
         },
         progress, console_);
     ProcessExecutor executor(spawner_, setup.model, platform_.runtime.device,

@@ -143,9 +143,14 @@ Platform find_platform(const ProfileCommand& command, Spawner& spawner) {
   // Not a forked one, whose memory would lack the library pages that its parent has touched.
   const std::unique_ptr<Worker> first = spawner.start_anew();
   Platform platform{first->ask(msg::DescribeRuntime{command.device})};
+  first->pause();
   if (platform.runtime.accelerator) {
-    first->pause();
     measure_context(platform, command.device, spawner);
+  } else {
+    platform.idle_worker_bytes =
+        command.spawn == Spawn::exec
+            ? platform.runtime.resident_bytes
+            : spawner.start()->ask(msg::DescribeRuntime{command.device}).resident_bytes;
   }
   platform.budget = budget_of(platform, command);
   return platform;

@@ -10,6 +10,8 @@ struct Platform {
   msg::Runtime runtime;
   /// What each worker takes on an accelerator beside its tensors, if that could be measured.
   std::optional<std::uint64_t> context_bytes;
+  /// On the CPU: the resident memory of one of the sweep's workers, with no model.
+  std::optional<std::uint64_t> idle_worker_bytes;
   bool exclusive = false;  // the device refuses a second process
   Budget budget;
 

@@ -7,7 +7,7 @@
 namespace shardprof {
 namespace {
 
-constexpr double steps_of_work = 3e7;
+constexpr double steps_of_work = 1e7;
 constexpr double least_width = 2;
 constexpr double most_width = 256;
 
@@ -53,9 +53,10 @@ Route route_of(const std::vector<Beam>& beams, const Partial& end) {
 
 std::optional<Route> find_some_route(const StageTable& table, const Moves& moves,
                                      const HostPrices& prices, std::size_t most_stages) {
-  const auto width = static_cast<std::size_t>(
-      std::clamp(steps_of_work / walk_size(table, moves), least_width, most_width));
-  const std::vector<double> to_goal = prices.costs_to_goal(moves);
+  const Fans fans(table, moves);
+  const auto width =
+      static_cast<std::size_t>(std::clamp(steps_of_work / fans.walk_size, least_width, most_width));
+  const std::vector<double> to_goal = prices.costs_to_goal(fans);
   std::vector<std::uint64_t> hashes(table.kinds());
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the same question must get the same plan
   std::ranges::generate(hashes, std::mt19937_64());

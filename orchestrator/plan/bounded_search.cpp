@@ -13,7 +13,7 @@ BoundedRoute attempt(const StageTable& table, const Moves& moves, HostPrices& pr
   prices.allow(most_stages);
   // With room to spare, the prices from the attempt before are good enough.
   if (auto route = find_some_route(table, moves, prices, most_stages)) return {std::move(route)};
-  if (prices.rule_out(moves, most_stages)) return {.bound = moves.next};
+  if (prices.rule_out(Fans(table, moves), most_stages)) return {.bound = moves.next};
   return {find_some_route(table, moves, prices, most_stages)};
 }
 
@@ -38,7 +38,7 @@ Ticks lower_bottleneck(const StageTable& table, HostPrices& prices, BoundedRoute
 void raise_bound(const StageTable& table, HostPrices& prices, Ticks unproven, Ticks& bound) {
   while (are_apart(bound, unproven)) {
     const Moves moves = table.moves_within((bound + unproven) / 2);
-    if (prices.rule_out(moves, table.most_stages())) {
+    if (prices.rule_out(Fans(table, moves), table.most_stages())) {
       bound = moves.next;
     } else {
       unproven = moves.slowest;
@@ -48,10 +48,14 @@ void raise_bound(const StageTable& table, HostPrices& prices, Ticks unproven, Ti
 
 void shed_hosts(const StageTable& table, HostPrices& prices, Route& route) {
   const Moves moves = table.moves_within(table.bottleneck(route));
-  while (route.size() > 1) {
-    BoundedRoute found = attempt(table, moves, prices, route.size() - 1);
-    if (!found.route) return;
-    route = std::move(*found.route);
+  std::size_t too_few = 0;
+  // One fewer comes first, as that usually fails.
+  for (std::size_t most = route.size() - 1; most > too_few; most = (too_few + route.size()) / 2) {
+    if (BoundedRoute found = attempt(table, moves, prices, most); found.route) {
+      route = std::move(*found.route);
+    } else {
+      too_few = most;
+    }
   }
 }
 

@@ -10,7 +10,7 @@ namespace {
 /// A price changes by at most this share in a round: the first in the first, the last in the last.
 constexpr double first_step = 0.3;
 constexpr double last_step = 0.002;
-constexpr double steps_of_work = 1e8;
+constexpr double steps_of_work = 6e7;
 constexpr double least_rounds = 10;
 constexpr double most_rounds = 1500;
 /// So that a price which has been of no use can recover.
@@ -18,9 +18,22 @@ constexpr double least_share = 1e-6;
 
 }  // namespace
 
-double walk_size(const StageTable& table, const Moves& moves) {
-  const std::size_t words = table.places() / Places::bits_per_block + 1;
-  return static_cast<double>(moves.count + table.kinds() * table.places() * words);
+Fans::Fans(const StageTable& table, const Moves& moves) {
+  constexpr std::size_t steps_per_fan = 3;
+  for (auto from = static_cast<std::uint32_t>(table.goal()); from-- > 0;) {
+    for (std::uint32_t kind = 0; kind < table.kinds(); ++kind) {
+      Fan* fan = nullptr;
+      for_each_place(moves.ends[kind][from], [&](std::size_t place) {
+        const auto to = static_cast<std::uint32_t>(place);
+        if (fan == nullptr || fan->last_to + 1 != to) {
+          fan = &from_last_to_first.emplace_back(Fan{kind, from, to});
+        }
+        fan->last_to = to;
+      });
+    }
+  }
+  walk_size =
+      static_cast<double>(table.places() + moves.count + steps_per_fan * from_last_to_first.size());
 }
 
 HostPrices::HostPrices(const StageTable& table)
@@ -39,24 +52,20 @@ void HostPrices::allow(std::size_t most_stages) {
   for (double& price : prices_) price /= budget;
 }
 
-std::vector<double> HostPrices::costs_to_goal(const Moves& moves) const {
+std::vector<double> HostPrices::costs_to_goal(const Fans& fans) const {
   std::vector<Move> first_moves(table_.places());
-  return costs_to_goal(moves, first_moves);
+  return costs_to_goal(fans, first_moves);
 }
 
-std::vector<double> HostPrices::costs_to_goal(const Moves& moves,
+std::vector<double> HostPrices::costs_to_goal(const Fans& fans,
                                               std::vector<Move>& first_moves) const {
   std::vector<double> costs(table_.places(), unlimited);
   costs.back() = 0;
-  for (std::size_t from = table_.goal(); from-- > 0;) {
-    for (std::size_t kind = 0; kind < table_.kinds(); ++kind) {
-      const double price = of(kind);
-      for_each_place(moves.ends[kind][from], [&](std::size_t to) {
-        if (price + costs[to] >= costs[from]) return;
-        costs[from] = price + costs[to];
-        first_moves[from] = {kind, from, to};
-      });
-    }
+  for (const auto& [kind, from, first_to, last_to] : fans.from_last_to_first) {
+    const auto rest = std::min_element(costs.begin() + first_to, costs.begin() + last_to + 1);
+    if (of(kind) + *rest >= costs[from]) continue;
+    costs[from] = of(kind) + *rest;
+    first_moves[from] = {kind, from, static_cast<std::size_t>(rest - costs.begin())};
   }
   return costs;
 }
@@ -71,15 +80,15 @@ void HostPrices::raise_overused(const std::vector<Move>& first_moves, double ste
   for (std::size_t i = 0; i < prices_.size(); ++i) prices_[i] *= 1 + step * demand[i] / most;
 }
 
-bool HostPrices::rule_out(const Moves& moves, std::size_t most_stages) {
-  const auto rounds = static_cast<int>(
-      std::clamp(steps_of_work / walk_size(table_, moves), least_rounds, most_rounds));
+bool HostPrices::rule_out(const Fans& fans, std::size_t most_stages) {
+  const auto rounds =
+      static_cast<int>(std::clamp(steps_of_work / fans.walk_size, least_rounds, most_rounds));
   std::vector<Move> first_moves(table_.places());
   std::vector<double> best;
   double dearest = -1;
   for (int round = 0; round < rounds; ++round) {
     allow(most_stages);
-    const double cost = costs_to_goal(moves, first_moves).front();
+    const double cost = costs_to_goal(fans, first_moves).front();
     if (cost > whole_budget) return true;
     if (cost > dearest) {
       dearest = cost;

@@ -13,8 +13,21 @@ namespace shardprof {
 /// With room for rounding.
 constexpr double whole_budget = 1 + 1e-9;
 
-/// About how many steps one walk over all the moves takes.
-double walk_size(const StageTable& table, const Moves& moves);
+/// Moves of one kind from one place to each of several neighbouring ones.
+struct Fan {
+  std::uint32_t kind = 0;
+  std::uint32_t from = 0;
+  std::uint32_t first_to = 0;
+  std::uint32_t last_to = 0;
+};
+
+/// The moves in a form that is quick to walk over again and again.
+struct Fans {
+  Fans(const StageTable& table, const Moves& moves);
+
+  std::vector<Fan> from_last_to_first;
+  double walk_size = 0;  // about how many steps one walk takes
+};
 
 class HostPrices {
  public:
@@ -23,15 +36,15 @@ class HostPrices {
   /// Of one stage on that kind.
   double of(std::size_t kind) const { return prices_[kind] + prices_.back(); }
   /// By place: the least that the rest of a route costs.
-  std::vector<double> costs_to_goal(const Moves& moves) const;
+  std::vector<double> costs_to_goal(const Fans& fans) const;
 
   /// Makes the cheapest route as dear as it can. True if that proves that there is none.
-  bool rule_out(const Moves& moves, std::size_t most_stages);
+  bool rule_out(const Fans& fans, std::size_t most_stages);
   /// Scales the prices so that the budget is 1 with that many stages.
   void allow(std::size_t most_stages);
 
  private:
-  std::vector<double> costs_to_goal(const Moves& moves, std::vector<Move>& first_moves) const;
+  std::vector<double> costs_to_goal(const Fans& fans, std::vector<Move>& first_moves) const;
   void raise_overused(const std::vector<Move>& first_moves, double step);
 
   const StageTable& table_;

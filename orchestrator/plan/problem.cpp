@@ -47,12 +47,14 @@ void StageMemory::extend_to(int last) {
     weights_.add(layer.weights_bytes, layer.shared_weights);
     const double pass_bytes = layer.peak_bytes + (last_ == first_ ? 0 : layer.input_bytes);
     largest_pass_bytes_ = std::max(largest_pass_bytes_, pass_bytes);
+    largest_overhead_bytes_ = std::max(largest_overhead_bytes_, layer.overhead_bytes);
+    if (last_ > first_) largest_gap_bytes_ = std::max(largest_gap_bytes_, layer.gap_bytes);
   }
 }
 
 double StageMemory::least_bytes() const {
   return capacity_.runtime_bytes + static_cast<double>(weights_.bytes()) + largest_pass_bytes_ +
-         in_buffer_bytes(problem_, first_);
+         largest_overhead_bytes_ + largest_gap_bytes_ + in_buffer_bytes(problem_, first_);
 }
 
 double StageMemory::bytes() const { return least_bytes() + out_buffer_bytes(problem_, last_); }

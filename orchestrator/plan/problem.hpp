@@ -23,6 +23,9 @@ struct LayerCost {
   SharedWeights shared_weights;
   double peak_bytes = 0;   // beyond weights and inputs
   double input_bytes = 0;  // held during its pass, unless they lie in the stage's buffers
+  // A process keeps these after the pass, and the next layer uses them again:
+  double overhead_bytes = 0;
+  double gap_bytes = 0;  // that its freed input leaves in the heap
 
   bool operator==(const LayerCost&) const = default;
 };
@@ -93,6 +96,8 @@ class StageMemory {
   int last_;
   DistinctWeights weights_;
   double largest_pass_bytes_ = 0;
+  double largest_overhead_bytes_ = 0;
+  double largest_gap_bytes_ = 0;
 };
 
 double buffer_bytes(const Problem& problem, const LayerRange& layers);

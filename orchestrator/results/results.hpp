@@ -52,6 +52,7 @@ struct Row {
   SharedWeights shared_weights;
   std::optional<std::uint64_t> peak_bytes;
   std::optional<std::uint64_t> peak_rss_bytes;
+  std::optional<std::uint64_t> overhead_bytes;
   std::optional<std::uint64_t> device_weights_bytes;
   std::optional<std::uint64_t> device_peak_bytes;
   std::optional<std::uint64_t> bytes_in;

@@ -23,6 +23,10 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
       .shared_weights = row.shared_weights,
       .peak_bytes = static_cast<double>(row.peak_bytes.value_or(0)),
       .input_bytes = input_bytes};
+  if (row.overhead_bytes) {
+    cost.overhead_bytes = static_cast<double>(*row.overhead_bytes);
+    cost.gap_bytes = input_bytes;
+  }
   if (const std::vector<double>& samples = row.samples.in_stage_s(); samples.size() > 1) {
     cost.noise_s = cost.time_s * (summarise(samples).margin() + drift / 2);
   }

@@ -34,9 +34,18 @@ std::optional<double> median_of(const std::vector<double>& samples) {
   return samples.empty() ? std::nullopt : std::optional(summarise(samples).p50);
 }
 
+std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint64_t> idle_bytes) {
+  if (!idle_bytes) return std::nullopt;
+  // A worker maps its input twice.
+  const std::uint64_t explained =
+      *idle_bytes + job.loaded.memory_bytes + job.memory.peak_bytes + 2 * total_bytes(job.inputs);
+  return job.memory.peak_rss_bytes - std::min(job.memory.peak_rss_bytes, explained);
+}
+
 }  // namespace
 
-Row row_of(const Job& job, const LayerFolder& model, int batch_size, const StoppingRule& rule) {
+Row row_of(const Job& job, const LayerFolder& model, int batch_size, const StoppingRule& rule,
+           std::optional<std::uint64_t> idle_worker_bytes) {
   const LayerInfo& first = model.layer(job.range.first);
   return {.name = first.name,
           .shape_in = sample_shapes(job.inputs, first.inputs, batch_size),
@@ -51,6 +60,7 @@ Row row_of(const Job& job, const LayerFolder& model, int batch_size, const Stopp
           .shared_weights = shared_beyond(job.range, model),
           .peak_bytes = job.memory.peak_bytes,
           .peak_rss_bytes = job.memory.peak_rss_bytes,
+          .overhead_bytes = overhead_of(job, idle_worker_bytes),
           .device_weights_bytes = job.loaded.device_weights_bytes,
           .device_peak_bytes = job.memory.device_peak_bytes,
           .bytes_in = total_bytes(job.inputs),
