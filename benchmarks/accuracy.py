@@ -32,7 +32,7 @@ def _random_ranges(layers: int, seed: int) -> str:
 
 
 def _time(row: Row) -> float:
-    return float(row.get("compute_time", row["time"]))
+    return float(row["compute_time" if "compute_time" in row else "time"])
 
 
 def _mean_time(row: Row) -> float:
@@ -150,7 +150,10 @@ def report_short_layers(runs: int, folder: Path) -> None:
     for width in (16, 256, 1536):
         layers = save_linears(folder / f"linear-{width}", 20, width)
         sweep = ["-M", str(layers), "-s", str(width), "--mode", "individual,range"]
-        times, errors, all_errors, cold_errors = [], [], [], []
+        times: list[float] = []
+        errors: list[float] = []
+        all_errors: list[float] = []
+        cold_errors: list[float] = []
         for seed in range(runs):
             profile(results, *sweep, "--no-warmup")
             cold_errors += time_errors(read_yaml(results))

@@ -23,7 +23,10 @@ def _json_of(*arguments: Argument) -> Any:
 
 
 def _write_cluster(folder: Path, layers: int, types: int, hosts: int, seed: int) -> list[Argument]:
-    """PipeEdge's three files, for types whose speeds differ by layer and whose memory binds."""
+    """PipeEdge's three files, for types whose speeds differ by layer.
+
+    With an odd seed memory binds. With an even one the links do, and types agree on no layer.
+    """
     draw = random.Random(seed).uniform
     times = [draw(0.02, 0.4) for _ in range(layers)]
     model = {
@@ -36,9 +39,14 @@ def _write_cluster(folder: Path, layers: int, types: int, hosts: int, seed: int)
     def device_type() -> dict[str, object]:
         speed = draw(0.5, 2)
         measured = [time_s * speed * draw(0.8, 1.25) for time_s in times]
+        memory = 130 + 25 * layers / (types * hosts) * draw(1.2, 3)
+        bandwidth = draw(200, 2000)
+        if seed % 2 == 0:
+            measured = [speed * draw(0.02, 0.4) for _ in times]
+            memory, bandwidth = 100 * memory, 100 if draw(0, 1) < 0.5 else 1000
         return {
-            "mem_MB": 130 + 25 * layers / (types * hosts) * draw(1.2, 3),
-            "bw_Mbps": draw(200, 2000),
+            "mem_MB": memory,
+            "bw_Mbps": bandwidth,
             "model_profiles": {
                 "m": [{"dtype": "torch.float32", "batch_size": 8, "time_s": measured}]
             },

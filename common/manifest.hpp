@@ -11,6 +11,9 @@
 
 namespace shardprof {
 
+/// Of the names that `split` gives to tensors for which the model has none.
+constexpr const char* made_up_prefix = "constant_";
+
 /// Weights that several layers hold: the name that each layer's file has for one, and its bytes.
 using SharedWeights = std::map<std::string, std::uint64_t>;
 

@@ -1,54 +1,20 @@
 // A shard of TorchScript files, one per layer.
 #include <torch/csrc/jit/passes/inliner.h>
 
-#include <cstring>
-#include <map>
-
 #include "common/error.hpp"
-#include "common/text.hpp"
 #include "worker/arguments.hpp"
 #include "worker/error_text.hpp"
 #include "worker/graph_walk.hpp"
 #include "worker/retarget.hpp"
 #include "worker/script_file.hpp"
 #include "worker/shard.hpp"
+#include "worker/tied_loader.hpp"
 #include "worker/weights.hpp"
 
 namespace shardprof {
 namespace {
 
 namespace jit = torch::jit;
-
-/// Compares bytes, because `at::equal` would start threads while memory is being measured.
-bool same_weight(const at::Tensor& a, const at::Tensor& b) {
-  return a.scalar_type() == b.scalar_type() && a.sizes() == b.sizes() &&
-         a.strides() == b.strides() && a.storage_offset() == b.storage_offset() &&
-         a.storage().nbytes() == b.storage().nbytes() &&
-         std::memcmp(a.storage().data(), b.storage().data(), a.storage().nbytes()) == 0;
-}
-
-/// Replaces the module's copy of each shared weight with the one that an earlier layer loaded.
-void tie_weights(const jit::Module& module, const msg::LayerFile& file,
-                 std::map<std::string, at::Tensor>& loaded) {
-  for (const auto& [path, bytes] : file.shared_weights) {
-    const Error stale("the manifest says that " + file.path + " shares the weight " + path +
-                      ", but it does not; split the model again");
-    jit::Module owner = module;
-    std::vector<std::string> names = split(path, '.');
-    const std::string leaf = names.back();
-    names.pop_back();
-    for (const std::string& name : names) {
-      if (!owner.hasattr(name) || !owner.attr(name).isModule()) throw Error(stale);
-      owner = owner.attr(name).toModule();
-    }
-    if (!owner.hasattr(leaf) || !owner.attr(leaf).isTensor()) throw Error(stale);
-    const at::Tensor weight = owner.attr(leaf).toTensor();
-    const auto [first, is_new] = loaded.emplace(path, weight);
-    if (is_new) continue;
-    if (!same_weight(first->second, weight)) throw Error(stale);
-    owner.setattr(leaf, first->second);
-  }
-}
 
 /// Raising and warning count as side effects to the compiler, but are only checks of arguments.
 bool leaves_a_trace(const jit::Node& node) {
@@ -59,12 +25,11 @@ bool leaves_a_trace(const jit::Node& node) {
 class ScriptShard final : public Shard {
  public:
   explicit ScriptShard(const std::vector<msg::LayerFile>& files) : first_layer_(files.at(0).layer) {
-    std::map<std::string, at::Tensor> shared;
+    TiedLoader loader;
     for (const msg::LayerFile& file : files) {
-      jit::Module& module = modules_.emplace_back(load_script(file.path));
+      jit::Module& module = modules_.emplace_back(loader.load(file));
       methods_.push_back(module.get_method("forward"));
       set_eval_mode(module);
-      tie_weights(module, file, shared);
     }
   }
 

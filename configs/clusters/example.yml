@@ -11,7 +11,7 @@ types:
     hosts: [desk]
   board:
     results: ../../results/vit-base-cpu.yml
-    memory: 256MiB
+    memory: 384MiB
     bandwidth: 100Mbps
     latency: 1ms
     hosts: 4                                  # named board-0 to board-3

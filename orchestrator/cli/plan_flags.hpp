@@ -13,7 +13,8 @@ inline void add_plan_options(CLI::App& app, PlanOptions& options) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->type_name("FILE");
   add_count(app, "--stages", options.stages, 1, limits::hosts, "Use at most this many hosts");
-  app.add_option("--cluster", options.cluster, "Unequal hosts: their types, results and resources")
+  app.add_option("--cluster", options.cluster,
+                 "Unequal hosts: their types, results and resources, which win over flags")
       ->type_name("FILE");
   const auto add_resource = [&](const char* flag, const char* type, std::optional<double>& target,
                                 auto parse, const char* help) {

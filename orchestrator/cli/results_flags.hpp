@@ -65,7 +65,10 @@ inline void define(CLI::App& app, ConvertCommand& command) {
   add_target("pipedream", Target::pipedream, "", "graph.txt", "Write PipeDream's graph");
 }
 
-inline void finish(CLI::App& app, ConvertCommand& /*command*/) {
+inline void finish(CLI::App& app, ConvertCommand& command) {
+  if (app.got_subcommand("device-types") && trim(command.type.name).empty()) {
+    throw UsageError("the device type needs a name");
+  }
   if (app.get_subcommands().empty()) {
     throw UsageError("convert needs one of models, device-types and pipedream");
   }

@@ -33,6 +33,10 @@ int run(const ConvertCommand& command, Console& console) {
     throw UsageError("-o names the results file itself; choose another");
   }
   if (command.target == ConvertCommand::Target::pipedream) {
+    if (fs::exists(output.path()) && !fs::is_empty(output.path()) &&
+        !read_file(output.path()).starts_with("node")) {
+      throw Error(command.output + " exists and is not a PipeDream graph; check -o");
+    }
     output.replace(pipedream_graph(results));
     console.note(
         fmt::format("wrote {}; its backward times are 0, as the profile has none", command.output));

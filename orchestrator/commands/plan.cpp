@@ -6,18 +6,20 @@
 namespace shardprof {
 namespace {
 
-/// The name of a weight that two of the stages hold; empty if there is none.
-std::string weight_in_two_stages(const Problem& problem, const Stages& stages) {
+/// Tensors that tracing made of constants are no weights to the model's own code.
+std::set<std::string> weights_in_two_stages(const Problem& problem, const Stages& stages) {
   std::map<std::string, const Stage*> holders;
+  std::set<std::string> names;
   for (const Stage& stage : stages) {
     for (int layer = stage.layers.first; layer <= stage.layers.last; ++layer) {
       const LayerCost& cost = problem.types[stage.type].capacity.layers[layer - 1];
       for (const auto& [name, bytes] : cost.shared_weights) {
-        if (holders.emplace(name, &stage).first->second != &stage) return name;
+        const bool is_elsewhere = holders.emplace(name, &stage).first->second != &stage;
+        if (is_elsewhere && !name.starts_with(made_up_prefix)) names.insert(name);
       }
     }
   }
-  return "";
+  return names;
 }
 
 }  // namespace
@@ -31,8 +33,7 @@ int run(const PlanCommand& command, Console& console) {
   }
   if (plan.bound_s) console.note(describe_gap(scenario, plan));
   if (command.format == "device-map") {
-    if (const std::string tied = weight_in_two_stages(scenario.problem, plan.stages);
-        !tied.empty()) {
+    for (const std::string& tied : weights_in_two_stages(scenario.problem, plan.stages)) {
       console.warning("two devices need the tied weight " + tied +
                       ", but accelerate keeps tied weights on one; untie it before dispatching");
     }

@@ -51,6 +51,17 @@ Scenario read_sources(const PlanOptions& options, std::vector<std::string>& warn
   }
   Cluster cluster = options.cluster.empty() ? cluster_of_files(options.results, options.stages)
                                             : cluster_with_files(options.cluster, options.results);
+  for (const auto& [flag, field] : {std::pair{"--memory", &Resources::memory_bytes},
+                                    {"--bandwidth", &Resources::bytes_per_s},
+                                    {"--latency", &Resources::latency_s}}) {
+    const auto has_its_own = [&](const ClusterType& type) {
+      return (type.resources.*field).has_value();
+    };
+    if (options.resources.*field && std::ranges::all_of(cluster, has_its_own)) {
+      warnings.push_back(
+          fmt::format("{} has no effect, as every type in {} has its own", flag, options.cluster));
+    }
+  }
   for (ClusterType& type : cluster) type.resources.fill_from(options.resources);
   return scenario_from_results(cluster, options.queues, warnings);
 }

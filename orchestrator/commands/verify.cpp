@@ -172,8 +172,7 @@ int run(const VerifyCommand& command, Console& console) {
     console.warning(warning);
   }
   if (verdict.outputs_match) return 0;
-  throw Error("the stages' outputs do not match the unsplit chain's: " + run.difference +
-              "; a layer that draws random numbers or keeps state has that effect too");
+  throw Error("the stages' outputs do not match the unsplit chain's: " + run.difference);
 }
 
 }  // namespace shardprof

@@ -21,9 +21,10 @@ Node elements_of(const std::vector<Shape>& shapes) {
 }
 
 /// Guards against an -o that names some other file.
-void check_kind(const Node& file, const char* what) {
+void check_kind(const Node& file, const char* what, const char* key_of_other_kind) {
   for (const Node& entry : file.as_map()) {
-    if (entry.kind == Node::Kind::map || entry.kind == Node::Kind::null) continue;
+    const bool has_keys = entry.kind == Node::Kind::map || entry.kind == Node::Kind::null;
+    if (has_keys && entry.find(key_of_other_kind) == nullptr) continue;
     throw yaml::BadValue(entry.line, fmt::format("this is not a file of {}; check -o", what));
   }
 }
@@ -54,7 +55,7 @@ void settle(Node& type, const std::string& name, const char* key, const char* fl
 }  // namespace
 
 bool add_model(Node& models, const Results& whole, bool overwrite) {
-  check_kind(models, "models");
+  check_kind(models, "models", "bw_Mbps");
   const Node* known = models.find(whole.model_name);
   if (known != nullptr && !overwrite) refuse_to_replace(*known, "the model " + whole.model_name);
   Node model;
@@ -69,7 +70,7 @@ bool add_model(Node& models, const Results& whole, bool overwrite) {
 }
 
 bool add_device_profile(Node& types, const DeviceType& type, const Results& whole, bool overwrite) {
-  check_kind(types, "device types");
+  check_kind(types, "device types", "parameters_in");
   Node entry = types.section(type.name);
   settle(entry, type.name, "bw_Mbps", "-dtb", type.bandwidth_mbps);
   settle(entry, type.name, "mem_MB", "-dtm", type.memory_mb);

@@ -7,7 +7,8 @@
 namespace shardprof {
 namespace {
 
-constexpr double steps_of_work = 1e7;
+constexpr double steps_of_work = 2e6;
+constexpr int most_tries = 4;
 constexpr double least_width = 2;
 constexpr double most_width = 256;
 
@@ -49,11 +50,15 @@ Route route_of(const std::vector<Beam>& beams, const Partial& end) {
   return route;
 }
 
-}  // namespace
+std::vector<std::size_t> hosts_used(const StageTable& table, const Route& route) {
+  std::vector<std::size_t> used(table.kinds());
+  for (const Move& move : route) ++used[move.kind];
+  return used;
+}
 
-std::optional<Route> find_some_route(const StageTable& table, const Moves& moves,
-                                     const HostPrices& prices, std::size_t most_stages) {
-  const Fans fans(table, moves);
+/// The route that gets furthest.
+Route search(const StageTable& table, const Moves& moves, const Fans& fans,
+             const HostPrices& prices, std::size_t most_stages) {
   const auto width =
       static_cast<std::size_t>(std::clamp(steps_of_work / fans.walk_size, least_width, most_width));
   const std::vector<double> to_goal = prices.costs_to_goal(fans);
@@ -68,8 +73,7 @@ std::optional<Route> find_some_route(const StageTable& table, const Moves& moves
     for (std::size_t i = 0; i < beams[from].partials.size(); ++i) {
       const Partial& partial = beams[from].partials[i];
       if (partial.stages == most_stages) continue;
-      std::vector<std::size_t> used(table.kinds());
-      for (const Move& move : route_of(beams, partial)) ++used[move.kind];
+      const std::vector<std::size_t> used = hosts_used(table, route_of(beams, partial));
       for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
         if (used[kind] == table.hosts(kind)) continue;
         const double cost = partial.cost + prices.of(kind);
@@ -82,9 +86,26 @@ std::optional<Route> find_some_route(const StageTable& table, const Moves& moves
       }
     }
   }
-  const std::vector<Partial>& arrived = beams.back().partials;
-  if (arrived.empty()) return std::nullopt;
-  return route_of(beams, *std::ranges::min_element(arrived, {}, &Partial::stages));
+  while (beams.back().partials.empty()) beams.pop_back();
+  return route_of(beams, *std::ranges::min_element(beams.back().partials, {}, &Partial::stages));
+}
+
+}  // namespace
+
+std::optional<Route> find_some_route(const StageTable& table, const Moves& moves, HostPrices prices,
+                                     std::size_t most_stages) {
+  const Fans fans(table, moves);
+  for (int tries = 0; tries < most_tries; ++tries) {
+    prices.allow(most_stages);
+    Route route = search(table, moves, fans, prices, most_stages);
+    if (route.empty()) break;
+    if (route.back().to == table.goal()) return route;
+    const std::vector<std::size_t> used = hosts_used(table, route);
+    for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
+      if (used[kind] == table.hosts(kind)) prices.make_dearer(kind);
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace shardprof

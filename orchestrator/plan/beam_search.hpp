@@ -7,8 +7,9 @@
 namespace shardprof {
 
 /// Goes from place to place, keeping at each only the cheapest few choices of hosts that reach it.
-/// So it may miss a route that exists.
-std::optional<Route> find_some_route(const StageTable& table, const Moves& moves,
-                                     const HostPrices& prices, std::size_t most_stages);
+/// If that leads nowhere, it tries again with the kinds that ran out made dearer. It may still miss
+/// a route that exists.
+std::optional<Route> find_some_route(const StageTable& table, const Moves& moves, HostPrices prices,
+                                     std::size_t most_stages);
 
 }  // namespace shardprof

@@ -5,37 +5,17 @@
 namespace shardprof {
 namespace {
 
-/// Far finer than any profile.
-constexpr double precision = 2e-4;
+/// Finer than any profile.
+constexpr double precision = 1e-3;
 
-BoundedRoute attempt(const StageTable& table, const Moves& moves, HostPrices& prices,
-                     std::size_t most_stages) {
-  prices.allow(most_stages);
-  // With room to spare, the prices from the attempt before are good enough.
-  if (auto route = find_some_route(table, moves, prices, most_stages)) return {std::move(route)};
-  if (prices.rule_out(Fans(table, moves), most_stages)) return {.bound = moves.next};
-  return {find_some_route(table, moves, prices, most_stages)};
-}
+/// How far above the bound the first route is looked for.
+constexpr double first_margin = 0.008;
 
 bool are_apart(Ticks low, Ticks high) { return high - low > precision * high; }
 
-/// Returns the limit below which it found no route.
-Ticks lower_bottleneck(const StageTable& table, HostPrices& prices, BoundedRoute& best) {
-  Ticks low = 0;
-  while (are_apart(low, table.bottleneck(*best.route))) {
-    const Moves moves = table.moves_within((low + table.bottleneck(*best.route)) / 2);
-    BoundedRoute found = attempt(table, moves, prices, table.most_stages());
-    best.bound = std::max(best.bound, found.bound);
-    if (found.route) {
-      best.route = std::move(found.route);
-    } else {
-      low = moves.next;
-    }
-  }
-  return low;
-}
-
-void raise_bound(const StageTable& table, HostPrices& prices, Ticks unproven, Ticks& bound) {
+/// Leaves the prices as they are best just above the bound, where every scarce kind shows.
+Ticks find_bound(const StageTable& table, Ticks unproven, HostPrices& prices) {
+  Ticks bound = 0;
   while (are_apart(bound, unproven)) {
     const Moves moves = table.moves_within((bound + unproven) / 2);
     if (prices.rule_out(Fans(table, moves), table.most_stages())) {
@@ -44,15 +24,37 @@ void raise_bound(const StageTable& table, HostPrices& prices, Ticks unproven, Ti
       unproven = moves.slowest;
     }
   }
+  prices.rule_out(Fans(table, table.moves_within(std::max(bound, unproven))), table.most_stages());
+  return bound;
 }
 
-void shed_hosts(const StageTable& table, HostPrices& prices, Route& route) {
+/// Goes up from the bound in growing steps until there is a route, then narrows the last step.
+std::optional<Route> find_route_above(const StageTable& table, Ticks bound,
+                                      const HostPrices& prices) {
+  std::optional<Route> best;
+  Ticks low = bound;
+  double margin = first_margin;
+  while (low != unlimited && (!best || are_apart(low, table.bottleneck(*best)))) {
+    const Moves moves =
+        table.moves_within(best ? (low + table.bottleneck(*best)) / 2 : low * (1 + margin));
+    if (auto route = find_some_route(table, moves, prices, table.most_stages())) {
+      best = std::move(route);
+    } else {
+      low = moves.next;
+      margin *= 2;
+    }
+  }
+  return best;
+}
+
+void shed_hosts(const StageTable& table, HostPrices prices, Route& route) {
   const Moves moves = table.moves_within(table.bottleneck(route));
   std::size_t too_few = 0;
   // One fewer comes first, as that usually fails.
   for (std::size_t most = route.size() - 1; most > too_few; most = (too_few + route.size()) / 2) {
-    if (BoundedRoute found = attempt(table, moves, prices, most); found.route) {
-      route = std::move(*found.route);
+    const bool is_ruled_out = prices.rule_out(Fans(table, moves), most);
+    if (auto found = is_ruled_out ? std::nullopt : find_some_route(table, moves, prices, most)) {
+      route = std::move(*found);
     } else {
       too_few = most;
     }
@@ -61,18 +63,22 @@ void shed_hosts(const StageTable& table, HostPrices& prices, Route& route) {
 
 }  // namespace
 
-BoundedRoute find_fitting_route(const StageTable& table) {
+bool finds_fitting_route(const StageTable& table) {
   HostPrices prices(table);
-  return attempt(table, table.moves_within(any_time), prices, table.most_stages());
+  const Moves moves = table.moves_within(any_time);
+  return !prices.rule_out(Fans(table, moves), table.most_stages()) &&
+         find_some_route(table, moves, prices, table.most_stages());
 }
 
 BoundedRoute find_good_route(const StageTable& table) {
-  BoundedRoute best = find_fitting_route(table);
-  if (!best.route) return best;
   HostPrices prices(table);
-  const Ticks unproven = lower_bottleneck(table, prices, best);
-  shed_hosts(table, prices, *best.route);
-  raise_bound(table, prices, unproven, best.bound);
+  const Moves all = table.moves_within(any_time);
+  if (prices.rule_out(Fans(table, all), table.most_stages())) return {.bound = unlimited};
+  const HostPrices for_any_time = prices;
+  BoundedRoute best{.bound = find_bound(table, all.slowest, prices)};
+  best.route = find_route_above(table, best.bound, prices);
+  if (!best.route) best.route = find_route_above(table, best.bound, for_any_time);
+  if (best.route) shed_hosts(table, prices, *best.route);
   return best;
 }
 

@@ -13,7 +13,7 @@ struct BoundedRoute {
 };
 
 /// Any route, however slow.
-BoundedRoute find_fitting_route(const StageTable& table);
+bool finds_fitting_route(const StageTable& table);
 
 BoundedRoute find_good_route(const StageTable& table);
 

@@ -1,6 +1,7 @@
 #include "orchestrator/plan/even_split.hpp"
 
 #include <map>
+#include <set>
 
 namespace shardprof {
 namespace {
@@ -8,10 +9,14 @@ namespace {
 Stages split_evenly(const Problem& problem, Stages stages) {
   const std::vector<int> cuts = problem.cuts();
   const std::size_t parts = cuts.size() - 1;
-  if (problem.types.size() == 1) {
-    stages.resize(std::min<std::size_t>(problem.usable_hosts(), parts));
-    for (std::size_t i = 0; i < stages.size(); ++i) stages[i].host = problem.types[0].hosts[i];
+  std::set<std::pair<std::size_t, std::string>> used;
+  for (const Stage& stage : stages) used.emplace(stage.type, stage.host);
+  for (std::size_t type = 0; type < problem.types.size(); ++type) {
+    for (const std::string& host : problem.types[type].hosts) {
+      if (!used.contains({type, host})) stages.push_back({type, host});
+    }
   }
+  stages.resize(std::min({stages.size(), parts, static_cast<std::size_t>(problem.most_stages)}));
   std::size_t from = 0;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const std::size_t to = from + parts / stages.size() + (i < parts % stages.size() ? 1 : 0);

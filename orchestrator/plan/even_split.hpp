@@ -13,8 +13,8 @@ struct EvenSplit {
   std::optional<double> noise;
 };
 
-/// Across all the hosts if they are of one type, else across the plan's own, in its order. Where
-/// only some cuts are allowed, it evens out the number of those.
+/// Across all the hosts allowed, the plan's own first. Where only some cuts are allowed, it evens
+/// out the number of those.
 EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan);
 
 }  // namespace shardprof

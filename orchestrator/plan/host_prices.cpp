@@ -10,7 +10,7 @@ namespace {
 /// A price changes by at most this share in a round: the first in the first, the last in the last.
 constexpr double first_step = 0.3;
 constexpr double last_step = 0.002;
-constexpr double steps_of_work = 6e7;
+constexpr double steps_of_work = 4e7;
 constexpr double least_rounds = 10;
 constexpr double most_rounds = 1500;
 /// So that a price which has been of no use can recover.
@@ -50,6 +50,12 @@ void HostPrices::allow(std::size_t most_stages) {
   for (double& price : prices_) price = std::max(price, least);
   const double budget = std::inner_product(prices_.begin(), prices_.end(), supply_.begin(), 0.0);
   for (double& price : prices_) price /= budget;
+}
+
+void HostPrices::make_dearer(std::size_t kind) {
+  constexpr double step = 0.1;
+  const double usual = 1 / supply_.back();  // a price of nothing must rise too
+  prices_[kind] += step * std::max(of(kind), usual);
 }
 
 std::vector<double> HostPrices::costs_to_goal(const Fans& fans) const {

@@ -42,6 +42,8 @@ class HostPrices {
   bool rule_out(const Fans& fans, std::size_t most_stages);
   /// Scales the prices so that the budget is 1 with that many stages.
   void allow(std::size_t most_stages);
+  /// For a kind that a route has run out of. `allow` must follow.
+  void make_dearer(std::size_t kind);
 
  private:
   std::vector<double> costs_to_goal(const Fans& fans, std::vector<Move>& first_moves) const;

@@ -96,7 +96,7 @@ std::string explain_obstacle(const Problem& problem, const std::vector<std::stri
       format_bytes(given + worst->lacking_bytes),
       problem.types.size() > 1 ? worst->type->name + ", which comes nearest," : "a host",
       format_bytes(given),
-      others > 0 ? ", which is also too little for " + counted(others, "other") : "");
+      others > 0 ? ", which is also too little for " + counted(others, "other layer") : "");
 }
 
 }  // namespace shardprof

@@ -17,7 +17,7 @@ Plan find_plan(const Problem& problem, double largest_exact) {
 bool fits_with(const Problem& problem, double more_bytes) {
   const StageTable table(problem, more_bytes);
   if (exact_search_size(table) > largest_exact_search) {
-    return find_fitting_route(table).route.has_value();
+    return finds_fitting_route(table);
   }
   return has_route(table, table.moves_within(any_time));
 }

@@ -74,6 +74,7 @@ Row read_row(const Node& node, int layers) {
   if (const Node* weights = node.find("weights_bytes")) read_value(*weights, row.weights_bytes);
   take_keys(row.source, row_keys::parts, row);
   take_keys(row.source, row_keys::peaks, row);
+  take_keys(row.source, row_keys::overhead, row);
   take_keys(row.source, row_keys::transfers, row);
   take_keys(row.source, row_keys::start_up, row);
   take_keys(row.source, row_keys::warm_up, row);

@@ -78,6 +78,7 @@ Node row_to_yaml(Node node, const Row& row) {
     node.set("shared_weights", shared_weights_to_yaml(row.shared_weights));
   }
   put_keys(node, row_keys::peaks, row);
+  put_keys(node, row_keys::overhead, row);
   put_keys(node, row_keys::transfers, row);
   put_keys(node, row_keys::start_up, row);
   put_keys(node, row_keys::warm_up, row);

@@ -22,8 +22,8 @@ constexpr std::array parts{Seconds{"compute_time", &Row::compute_s},
 constexpr std::array peaks{Count{"peak_bytes", &Row::peak_bytes},
                            Count{"peak_rss_bytes", &Row::peak_rss_bytes},
                            Count{"device_weights_bytes", &Row::device_weights_bytes},
-                           Count{"device_peak_bytes", &Row::device_peak_bytes},
-                           Count{"overhead_bytes", &Row::overhead_bytes}};
+                           Count{"device_peak_bytes", &Row::device_peak_bytes}};
+constexpr std::array overhead{Count{"overhead_bytes", &Row::overhead_bytes}};
 constexpr std::array transfers{Count{"bytes_in", &Row::bytes_in},
                                Count{"bytes_out", &Row::bytes_out}};
 constexpr std::array start_up{Seconds{"load_time", &Row::load_s},

@@ -28,6 +28,15 @@ void check_keys(const Node& node, const std::vector<std::string>& known) {
   }
 }
 
+/// PipeEdge's files count in MB, and nobody means a host of a few bytes.
+std::uint64_t parse_memory(const std::string& text) {
+  constexpr double least_bare_bytes = 1e7;
+  if (parse_number(text).value_or(least_bare_bytes) < least_bare_bytes) {
+    throw Error("memory needs a unit, as in " + text + "MB");
+  }
+  return parse_size(text);
+}
+
 template <typename Parse>
 std::optional<double> read_amount(const Node& type, std::string_view key, Parse parse) {
   const Node* node = type.find(key);
@@ -49,7 +58,7 @@ ClusterType read_type(const Node& node, const fs::path& folder) {
   const Node* results = node.find("results");
   return {.name = node.key,
           .results = results != nullptr ? folder / expand_home(results->as_text()) : fs::path(),
-          .resources = {read_amount(node, "memory", parse_size),
+          .resources = {read_amount(node, "memory", parse_memory),
                         read_amount(node, "bandwidth", parse_bandwidth),
                         read_amount(node, "latency", parse_duration)},
           .hosts = read_hosts(node)};

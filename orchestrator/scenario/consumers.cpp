@@ -1,8 +1,10 @@
 #include "orchestrator/scenario/consumers.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "common/text.hpp"
+#include "orchestrator/io/numbers.hpp"
 
 namespace shardprof {
 namespace {
@@ -75,6 +77,19 @@ void guess_structure(Scenario& scenario, const std::string& format,
                      std::to_string(count_blocks(layers)));
 }
 
+void warn_of_several_lists(const std::vector<Structure>& layers,
+                           std::vector<std::string>& warnings) {
+  std::set<std::string> lists;
+  for (const Structure& layer : layers) {
+    const std::size_t dot = layer.module.rfind('.');
+    const bool is_member = dot != std::string::npos && parse_integer(layer.module.substr(dot + 1));
+    if (layer.blocks > 0 && is_member) lists.insert(layer.module.substr(0, dot));
+  }
+  if (lists.size() < 2) return;
+  warnings.push_back("vLLM divides one list of blocks, but these counts cover " +
+                     join(lists, ", "));
+}
+
 bool can_start_stage(const Structure& layer, int blocks_before, const std::string& format) {
   // vLLM keeps the embeddings with the first block, and the head with the last.
   if (format == "vllm") return !layer.mid_block && layer.blocks > 0 && blocks_before > 0;
@@ -96,6 +111,7 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
   if (format == "vllm" && count_blocks(layers) == 0) {
     throw Error("vllm counts blocks, but the model has none that repeat; choose another format");
   }
+  if (format == "vllm") warn_of_several_lists(layers, warnings);
   std::vector<int>& ends = scenario.problem.ends;
   int blocks = 0;
   for (std::size_t end = 1; end < layers.size(); ++end) {

@@ -99,10 +99,11 @@ def test_an_incomplete_profile_is_refused_with_its_gaps(shardprof, profile, comm
 
 
 @pytest.mark.usefixtures("profile")
-@pytest.mark.parametrize("text", ["toy: [1,", "- a list", "model_name: toy"])
+@pytest.mark.parametrize("text", ["toy: [1,", "- a list", "model_name: toy", "a: {bw_Mbps: 1}"])
 def test_an_output_of_another_kind_is_left_alone(shardprof, text):
     (shardprof.folder / "models.yml").write_text(text)
     assert "models.yml" in shardprof.error("convert", "models", "-f")
+    assert "check -o" in shardprof.error("convert", "pipedream", "-o", "models.yml")
     assert (shardprof.folder / "models.yml").read_text() == text
 
 

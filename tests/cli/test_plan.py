@@ -136,6 +136,8 @@ def test_a_cluster_chooses_hosts_and_their_order(shardprof, profile):
 def test_the_example_cluster_works_as_it_stands(shardprof):
     plan = shardprof.json("plan", "--cluster", ROOT / "configs/clusters/example.yml")
     assert {stage["type"] for stage in plan["stages"]} == {"workstation", "board"}
+    flags = ["--cluster", ROOT / "configs/clusters/example.yml", "--memory", "1GB"]
+    assert warning(shardprof.run("plan", *flags), "--memory has no effect")
 
 
 @pytest.mark.parametrize(
@@ -143,6 +145,7 @@ def test_the_example_cluster_works_as_it_stands(shardprof):
     [
         ({"memroy": "1GB"}, "line 5: unknown key 'memroy'; did you mean memory?"),
         ({"bandwidth": 1000}, "line 5: '1000' is not a bandwidth"),
+        ({"memory": 2048}, "line 5: memory needs a unit"),
         ({"latency": 2}, "line 5: '2' is not a duration"),
         ({"hosts": ["a", "a"]}, "the host a is listed twice"),
         ({"hosts": "a, b"}, "hosts must be a list of names"),

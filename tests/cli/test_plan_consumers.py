@@ -129,3 +129,25 @@ def test_results_without_a_structure_get_it_from_another_run(shardprof):
     write_yaml(shardprof.results_path, {**results, "structure": None})
     shardprof.profile("-M", "m.pt", "-s", 4, *QUICK)
     assert shardprof.results() == results
+
+
+@pytest.mark.filterwarnings("error:The following device_map keys")
+def test_an_encoder_and_decoder_with_a_shared_table(shardprof):
+    config = transformers.T5Config(
+        vocab_size=40,
+        d_model=16,
+        d_kv=8,
+        d_ff=32,
+        num_layers=2,
+        num_heads=2,
+        decoder_start_token_id=0,
+    )
+    model = transformers.T5ForConditionalGeneration(config)
+    model.save_pretrained(shardprof.folder / "model")
+    shardprof.run("profile", "-m", "./model", "-o", "results.yml", *QUICK, "--seq-len", 6)
+    finished = plan_with_cut_near(shardprof, "decoder.block.1", "device-map")
+    check_with_accelerate(model, json.loads(finished.stdout))
+    assert "shared.weight" in warning(finished, "tied weight")
+    assert not warning(finished, "constant")
+    finished = plan_with_cut_near(shardprof, "decoder.block.1", "vllm")
+    assert "decoder.block, encoder.block" in warning(finished, "one list")

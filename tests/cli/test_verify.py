@@ -179,3 +179,28 @@ def test_a_whole_model_is_cut_as_it_was_and_may_have_moved(shardprof):
 def test_a_partition_must_cover_each_layer_once(shardprof, partition):
     write_profile(shardprof.results_path, [1, 1])
     assert "partition" in shardprof.error(*VERIFY, "--partition", partition, status=2)
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(100_000, 256)
+        self.head = nn.Linear(256, 100_000, bias=False)
+        self.head.weight = self.table.weight
+
+    def forward(self, ids):
+        return self.head(self.table(ids))
+
+
+def test_a_stage_never_holds_a_tied_weight_twice(shardprof):
+    torch.jit.trace(Tied(), torch.ones(2, 1, dtype=torch.long)).save(shardprof.folder / "m.pt")
+    shardprof.profile("-M", "m.pt", "--at", "head", "-s", "1:int64", "--threads", 1, "-i", 1)
+    report = shardprof.json(*VERIFY, "--stages", 1)
+    predicted, measured = (report[side]["stages"][0] for side in ("predicted", "measured"))
+    assert measured["peak_rss_bytes"] == pytest.approx(predicted["peak_rss_bytes"], abs=25e6)
+
+
+def test_outputs_that_are_all_nan_prove_nothing(shardprof):
+    shardprof.save_layers(nn.ReLU(), nn.Threshold(1e9, float("nan")))
+    shardprof.profile(*ONE_PASS)
+    assert "only NaN" in shardprof.error(*TWO_STAGES)

@@ -25,7 +25,8 @@ def seeds():
         "manifest": [path.read_bytes() for path in FIXTURES.glob("manifest-*")],
         "config": [
             b"model_name: &a ~/m\nmode: [*a, b]\nrandom_weights: yes\nshape_input: [[3, 4], 5x6]\n",
-            b'{"batch_size": [1, 4], "label": {"a": "b"}, "model-name": "\\ud83d\\ude00", "shape_input": [3, 4]}',
+            b'{"model-name": "\\ud83d\\ude00", "shape_input": [3, 4]}',
+            b"batch_size: [1, 4]\nlabel: {a: b}",
         ],
         "cluster": [(FIXTURES.parents[1] / "configs/clusters/example.yml").read_bytes()],
         "typed": [b"01.5 GiB", b"1(3, 224x224):int64"],

@@ -107,7 +107,13 @@ std::string StageJob::check_outputs(const msg::CheckOutputs& request) {
   }
   for (const auto& [number, digest] : outputs_) {
     std::string gap = difference(digest, digest_of(values[number]));
-    if (!gap.empty()) return gap;
+    if (!gap.empty())
+      return gap + "; a layer that draws random numbers or keeps state has that effect too";
+    const auto is_void = [](const at::Tensor& part) { return part.isnan().all().item<bool>(); };
+    if (!digest.elements.empty() && digest.elements[0].numel() > 0 &&
+        std::ranges::all_of(digest.elements, is_void)) {
+      return "both give only NaN, which shows nothing; profile on real --inputs";
+    }
   }
   return "";
 }

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "common/manifest.hpp"
 #include "common/text.hpp"
 #include "worker/graph_walk.hpp"
 #include "worker/script_file.hpp"
@@ -13,8 +14,6 @@
 
 namespace shardprof {
 namespace {
-
-constexpr const char* made_up_prefix = "constant_";
 
 void add_mutations(const Inlined& inlined, Mutations& mutations) {
   // Unless it is told that the module is frozen, AliasDb takes any weight to alias any input.

@@ -36,8 +36,12 @@ class Holders {
       if (!call.span.empty() || call.guarded) mark_used(call.module);
     }
     for (const auto& [path, step] : outline.weights) {
-      if (step) mark_used(path);
+      if (!step) continue;
+      mark_used(path);
+      std::size_t& first = first_reads_.try_emplace(owner_of(path), *step).first->second;
+      first = std::min(first, *step);
     }
+    for (const std::string& module : outline.modules) first_reads_.erase(owner_of(module));
   }
 
   /// Owners must come before their parts.
@@ -50,6 +54,10 @@ class Holders {
       // A guarded call's empty span lies just after its branch or loop.
       const std::size_t last = stretch_at(std::max<std::size_t>(call.span.end, 1) - 1);
       if (call.span.empty() || stretch_at(call.span.begin) == last) hold(module, last);
+    }
+    // Its weights may be read without a call.
+    if (!is_held(module) && first_reads_.contains(module)) {
+      hold(module, stretch_at(first_reads_.at(module)));
     }
   }
 
@@ -79,7 +87,8 @@ class Holders {
 
   const CallsByModule& calls_;
   std::vector<Structure>& layers_;
-  std::map<std::size_t, std::size_t> stretches_;  // the layer by its first step
+  std::map<std::size_t, std::size_t> stretches_;    // the layer by its first step
+  std::map<std::string, std::size_t> first_reads_;  // of modules with no submodules
   std::set<std::string> used_;
   std::set<std::string> held_;
   std::size_t latest_ = 0;
