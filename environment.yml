@@ -18,6 +18,7 @@ dependencies:
   - fmt
   - xxhash
   - libzip
+  - zlib
   - openssl
   # Exporter
   - python=3.12
