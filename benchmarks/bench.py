@@ -11,11 +11,12 @@ import warnings
 from pathlib import Path
 
 from accuracy import MODELS, report_models, report_short_layers
+from explaining import report_explaining
 from harness import PROGRAM, CheckError
 from planning import report_pipelines, report_planner
 from speed import report_speed
 
-_PARTS = ("accuracy", "short", "speed", "planner", "pipelines")
+_PARTS = ("accuracy", "short", "speed", "planner", "pipelines", "explaining")
 
 
 def _parse() -> argparse.Namespace:
@@ -54,6 +55,7 @@ def main() -> int:
             "speed": lambda: report_speed(options.runs, options.peer, folder),
             "planner": lambda: report_planner(options.runs, folder),
             "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
+            "explaining": lambda: report_explaining(options.runs, folder),
         }
         try:
             for part in options.only:

@@ -1,6 +1,7 @@
 """What the benchmarks share: running the program, and printing tables."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -38,8 +39,8 @@ def run(*command: Argument, cwd: Path | None = None) -> float:
     return time.perf_counter() - start
 
 
-def output_of(*arguments: Argument) -> str:
-    return _stdout_of([PROGRAM, *arguments])
+def json_of(*arguments: Argument) -> Any:
+    return json.loads(_stdout_of([PROGRAM, *arguments, "--format", "json"]))
 
 
 def peak_megabytes(*arguments: Argument, every_s: float) -> float:

@@ -1,25 +1,19 @@
 """How fast `plan` is on large clusters, and how well `verify` bears its plans out."""
 
-import json
 import random
 import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from accuracy import MODELS
-from harness import Argument, against, output_of, peak_megabytes, print_heading, print_row, profile
+from harness import Argument, against, json_of, peak_megabytes, print_heading, print_row, profile
 
 # Layers, types, hosts of each, and the target in seconds.
 _SIZES = [(128, 4, 8, 1), (128, 12, 1, 1), (512, 3, 8, 1), (512, 20, 10, 10)]
 _MOST_MEGABYTES = 100
-
-
-def _json_of(*arguments: Argument) -> Any:
-    return json.loads(output_of(*arguments, "--format", "json"))
 
 
 def _write_cluster(folder: Path, layers: int, types: int, hosts: int, seed: int) -> list[Argument]:
@@ -72,7 +66,7 @@ def report_planner(runs: int, folder: Path) -> None:
         for seed in range(runs):
             flags = _write_cluster(folder, layers, types, hosts, seed)
             start = time.perf_counter()
-            plan = _json_of("plan", *flags)
+            plan = json_of("plan", *flags)
             seconds.append(time.perf_counter() - start)
             megabytes.append(peak_megabytes("plan", *flags, every_s=0.001))
             gaps.append(plan["bottleneck_s"] / plan["lower_bound_s"] - 1)
@@ -100,9 +94,9 @@ def _report_pipeline(name: str, runs: int, flags: Sequence[str], folder: Path) -
     for number in range(runs):
         results = folder / f"{name}-pipeline-{number}.yml"
         profile(results, "-m", MODELS[name], "--threads", 1, *flags)
-        even = _json_of("plan", results, "--stages", 2)["even_split"]
-        run = _json_of("verify", results, "--stages", 2)
-        even_run = _json_of("verify", results, "--partition", even["partition"])
+        even = json_of("plan", results, "--stages", 2)["even_split"]
+        run = json_of("verify", results, "--stages", 2)
+        even_run = json_of("verify", results, "--partition", even["partition"])
         predicted, measured = run["predicted"], run["measured"]
         throughput.append(measured["bottleneck_s"] / predicted["bottleneck_s"] - 1)
         memory += [

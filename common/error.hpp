@@ -19,6 +19,12 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+/// TorchScript keeps only the text of what an operator throws.
+inline bool is_out_of_memory(const std::string& cause) {
+  return cause.find("out of memory") != std::string::npos ||
+         cause.find("_STATUS_ALLOC_FAILED") != std::string::npos;
+}
+
 /// The error for a system call that has just failed: "`action`: what errno says".
 inline Error os_error(const std::string& action) {
   const int code = errno;

@@ -19,6 +19,9 @@ constexpr std::uint64_t message_bytes = 256'000'000;
 constexpr int layers = 20'000;
 constexpr int batch_size = 1'000'000;
 constexpr int iterations = 1'000'000;
+constexpr std::uint64_t trace_depth = 100'000;
+/// Of a trace's distinct names, and as much again of its threads.
+constexpr std::uint64_t trace_name_bytes = 32'000'000;
 constexpr int threads = 4096;
 constexpr int hosts = 100'000;
 /// Types of host times the square of the places to cut.

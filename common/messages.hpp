@@ -14,6 +14,7 @@
 
 #include "common/bundle.hpp"
 #include "common/child_state.hpp"
+#include "common/insight.hpp"
 #include "common/manifest.hpp"
 #include "common/pass.hpp"
 
@@ -59,6 +60,7 @@ struct AcceleratorInfo {
   std::uint64_t total_bytes = 0;
   std::uint64_t free_bytes = 0;  // while this process holds its context
   int count = 0;                 // of devices of its kind
+  std::string bus_id;            // empty if it is not known
 };
 
 struct Runtime {
@@ -133,6 +135,7 @@ struct Load {
   BundleLayout inputs;
   /// In the whole model, other layers push its weights out of the caches.
   bool has_neighbours = false;
+  bool backward = false;  // its passes time the backward pass in place of the forward one
 };
 
 /// Attached, if asked for: the segment of the outputs.
@@ -142,6 +145,7 @@ struct Passed {
   bool led_in = false;
   std::vector<TensorInfo> outputs;
   std::optional<BundleLayout> published;
+  std::string backward_failure;  // the forward pass and its outputs are good even so
 };
 
 struct Pass {
@@ -149,6 +153,30 @@ struct Pass {
   bool timed = false;
   bool publish = false;
   bool lead_in = false;  // see worker/lead_in.hpp
+};
+
+struct Released {
+  MemoryPhases phases;
+  std::vector<HeldBytes> held;  // between the latest passes
+};
+
+/// The last request after `Load`.
+struct Release {
+  using Reply = Released;
+};
+
+struct Inspected {
+  std::vector<OpEvent> events;  // of one pass
+  std::vector<TensorPhase> tensors;
+};
+
+/// In place of `Load`: runs passes that are watched too closely to be timed. Attached: as for
+/// `Load`.
+struct Inspect {
+  using Reply = Inspected;
+  Load load;
+  bool operators = false;
+  bool tensors = false;
 };
 
 struct SplitDone {
@@ -237,10 +265,11 @@ struct CheckOutputs {
   std::vector<ChainLink> chain;
 };
 
-using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
-                             Runtime, Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load,
-                             Loaded, Pass, Passed, Split, SplitDone, ListModules, ModuleTree,
-                             LoadStage, Connect, Stream, Streamed, Queued, CheckOutputs>;
+using Message =
+    std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, Runtime,
+                 Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
+                 Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
+                 Queued, CheckOutputs, Release, Released, Inspect, Inspected>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

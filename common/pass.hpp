@@ -36,6 +36,7 @@ struct PassMemory {
   std::uint64_t peak_rss_bytes = 0;
   std::optional<std::uint64_t> device_peak_bytes;  // all that an accelerator's allocator gave out
   Footprint footprint;
+  std::uint64_t saved_bytes = 0;  // by the forward pass, where a backward one follows
 };
 
 }  // namespace shardprof

@@ -1,6 +1,8 @@
 find_package(CLI11 2.4 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(yaml-cpp 0.8 CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -11,7 +13,7 @@ target_link_libraries(
   shardprof_orchestrator
   PUBLIC shardprof_common fmt::fmt
   PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto
-          yaml-cpp::yaml-cpp)
+          Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 set_property(SOURCE system/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
              SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}")
 

@@ -22,6 +22,7 @@ if(SHARDPROF_WORKER)
     target_link_libraries(${name} PRIVATE torch)
     target_compile_options(${name} PRIVATE -O0)
   endforeach()
+  add_library(mock_nvml MODULE support/mock_nvml.cpp)
 endif()
 
 # Every build knows the fuzzers, so that clang-tidy checks them; only one with Clang can link them.

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <list>
 #include <map>
+#include <set>
 
 #include "common/error.hpp"
 #include "worker/dtypes.hpp"
@@ -183,7 +184,21 @@ c10::IValue BundleReader::fresh_value() {
   }
 
   // Built anew, since a layer may also change a tensor's shape or a list's items in place.
-  return unpack_bundle(layout_, working);
+  c10::IValue value = unpack_bundle(layout_, working);
+  std::set<const c10::StorageImpl*> seen;
+  for (const at::Tensor& tensor : tensors_in(value)) {
+    if (!tensor.has_storage() || !seen.insert(tensor.storage().unsafeGetStorageImpl()).second)
+      continue;
+    given_.emplace_back(tensor.storage().getWeakStorageImpl(), tensor.storage().nbytes());
+  }
+  return value;
+}
+
+std::uint64_t BundleReader::retained_bytes() {
+  std::erase_if(given_, [](const auto& storage) { return storage.first.expired(); });
+  std::uint64_t bytes = 0;
+  for (const auto& [storage, size] : given_) bytes += size;
+  return bytes;
 }
 
 void BundleReader::unshare() { std::ranges::copy(original_.bytes(), working_.bytes().begin()); }

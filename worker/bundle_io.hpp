@@ -31,10 +31,15 @@ class BundleReader {
   /// Copies every page now, so that a layer's first write to one takes no page fault.
   void unshare();
 
+  /// Of the values returned so far, what is still referred to. Keeping one takes no memory here,
+  /// where all view the same, but would in a real stage.
+  std::uint64_t retained_bytes();
+
  private:
   BundleLayout layout_;
   Mapping original_;
   Mapping working_;
+  std::vector<std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, std::uint64_t>> given_;
 };
 
 }  // namespace shardprof

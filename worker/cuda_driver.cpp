@@ -33,6 +33,14 @@ void check(int status) {
   if (status != 0) throw Error("the NVIDIA driver says: " + status_text(status));
 }
 
+std::string device_text(const char* function, int index) {
+  int device = 0;
+  check(call("cuDeviceGet", &device, index));
+  std::array<char, 256> name{};
+  check(call(function, name.data(), static_cast<int>(name.size() - 1), device));
+  return name.data();
+}
+
 }  // namespace
 
 std::string cuda_obstacle() {
@@ -45,13 +53,9 @@ std::string cuda_obstacle() {
                              : "; check nvidia-smi");
 }
 
-std::string cuda_device_name(int index) {
-  int device = 0;
-  check(call("cuDeviceGet", &device, index));
-  std::array<char, 256> name{};
-  check(call("cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device));
-  return name.data();
-}
+std::string cuda_device_name(int index) { return device_text("cuDeviceGetName", index); }
+
+std::string cuda_bus_id(int index) { return device_text("cuDeviceGetPCIBusId", index); }
 
 std::string cuda_driver_version() {
   int version = 0;  // 1000 * major + 10 * minor

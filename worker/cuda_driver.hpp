@@ -10,6 +10,8 @@ namespace shardprof {
 std::string cuda_obstacle();
 
 std::string cuda_device_name(int index);
+/// Such as "0000:65:00.0". Unlike the index, it is the same to every library.
+std::string cuda_bus_id(int index);
 
 /// The newest CUDA that the driver supports, such as "CUDA 12.9".
 std::string cuda_driver_version();

@@ -69,7 +69,8 @@ class Accelerator final : public Device {
                                 .driver = id_.is_cuda() ? cuda_driver_version() : "",
                                 .total_bytes = total,
                                 .free_bytes = free,
-                                .count = count_};
+                                .count = count_,
+                                .bus_id = id_.is_cuda() ? cuda_bus_id(id_.index()) : ""};
   }
 
  private:

@@ -23,19 +23,20 @@ constexpr int most_passes = 8;
 LeadIn::LeadIn(msg::Load request, Shard& shard, Device& device, BundleReader& inputs)
     : request_(std::move(request)), shard_(shard), device_(device), inputs_(inputs) {}
 
-bool LeadIn::run(double shortest_pass_s) {
+int LeadIn::run(double shortest_pass_s) {
   if (!work_for_threads_.defined()) {
     work_for_threads_ = at::empty({at::get_num_threads() * at::internal::GRAIN_SIZE}, at::kByte);
   }
   work_for_threads_.fill_(1);
-  if (shortest_pass_s >= short_pass_s) return false;
+  if (shortest_pass_s >= short_pass_s) return 0;
   if (!runner_) runner_ = choose_runner();
-  if (*runner_ == nullptr) return false;
+  if (*runner_ == nullptr) return 0;
   double spent_s = 0;
-  for (int i = 0; i < most_passes && spent_s < enough_s; ++i) {
+  int passes = 0;
+  for (; passes < most_passes && spent_s < enough_s; ++passes) {
     spent_s += timed_pass(**runner_, device_, inputs_.fresh_value()).time.total_s;
   }
-  return true;
+  return passes;
 }
 
 Shard* LeadIn::choose_runner() {

@@ -20,8 +20,8 @@ class LeadIn {
  public:
   LeadIn(msg::Load request, Shard& shard, Device& device, BundleReader& inputs);
 
-  /// Given the shortest pass so far. True if it ran the shard or its twin.
-  bool run(double shortest_pass_s);
+  /// Given the shortest pass so far. Returns how often it ran the shard or its twin.
+  int run(double shortest_pass_s);
 
   bool has_twin() const { return twin_ != nullptr; }
   /// On the device.

@@ -20,19 +20,27 @@ std::uint64_t settled_bytes(const char* key) {
   return ProcFile(rollup_path).bytes(key);
 }
 
+std::uint64_t in_use(const struct mallinfo2& heap) { return heap.uordblks + heap.hblkhd; }
+
 }  // namespace
 
 std::uint64_t settled_resident_bytes() { return settled_bytes("Rss"); }
 
-std::uint64_t memory_added_by(const std::function<void()>& construct) {
-  const std::uint64_t before = settled_bytes("Anonymous");
+std::uint64_t anonymous_bytes() { return ProcFile(rollup_path).bytes("Anonymous"); }
+
+std::uint64_t settled_anonymous_bytes() { return settled_bytes("Anonymous"); }
+
+std::uint64_t heap_bytes_in_use() { return in_use(::mallinfo2()); }
+
+std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhases& phases) {
+  phases.before_load = settled_anonymous_bytes();
   const struct mallinfo2 heap = ::mallinfo2();
   construct();
-  const std::uint64_t added = minus(settled_bytes("Anonymous"), before);
+  phases.after_load = settled_anonymous_bytes();
+  const std::uint64_t added = minus(phases.after_load, phases.before_load);
   // Small objects first fill gaps in pages that are resident already. Every worker would find the
   // same gaps, but a stage has them only once.
-  const auto in_use = [](const struct mallinfo2& info) { return info.uordblks + info.hblkhd; };
-  return std::clamp(minus(in_use(::mallinfo2()), in_use(heap)), added, added + heap.fordblks);
+  return std::clamp(minus(heap_bytes_in_use(), in_use(heap)), added, added + heap.fordblks);
 }
 
 void volunteer_for_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << 1000; }

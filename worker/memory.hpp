@@ -4,14 +4,23 @@
 #include <cstdint>
 #include <functional>
 
+#include "common/insight.hpp"
+
 namespace shardprof {
 
 /// Resident memory, once the allocator has returned what it holds free.
 std::uint64_t settled_resident_bytes();
 
+/// Resident memory that no file backs, as it is, and once the allocator has returned what it can.
+std::uint64_t anonymous_bytes();
+std::uint64_t settled_anonymous_bytes();
+
+/// What the C library has handed out and not got back.
+std::uint64_t heap_bytes_in_use();
+
 /// The resident memory that `construct` adds and no file backs. Library code that is paged in stays
-/// out of it, since all the layers of a stage share that.
-std::uint64_t memory_added_by(const std::function<void()>& construct);
+/// out of it, since all the layers of a stage share that. Its readings go into `phases`.
+std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhases& phases);
 
 /// If memory runs out, the kernel should kill this process and not the one that holds the results.
 void volunteer_for_oom_kill();

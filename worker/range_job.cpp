@@ -4,11 +4,17 @@
 
 #include <algorithm>
 
+#include "common/error.hpp"
+#include "worker/backward_pass.hpp"
+#include "worker/error_text.hpp"
 #include "worker/host_allocator.hpp"
 #include "worker/values.hpp"
 
 namespace shardprof {
 namespace {
+
+/// Enough to tell steady growth from a step.
+constexpr std::size_t most_readings = 24;
 
 using Duration = std::chrono::steady_clock::duration;
 
@@ -22,11 +28,14 @@ Duration duration_of(const Step& step) {
 }  // namespace
 
 RangeJob::RangeJob(const msg::Load& request, Segment inputs)
-    : inputs_({request.inputs, std::move(inputs)}) {
+    : inputs_({request.inputs, std::move(inputs)}),
+      is_backward_(request.backward),
+      is_first_layer_(request.files.at(0).layer == 1) {
+  held_.reserve(most_readings);
   const c10::NoGradGuard no_autograd;
   Duration loading{};
   loaded_.memory_bytes = memory_added_by(
-      [&] { loading = duration_of([&] { shard_ = load_script_shard(request.files); }); });
+      [&] { loading = duration_of([&] { shard_ = load_script_shard(request.files); }); }, phases_);
   loaded_.weights_bytes = shard_->weights_bytes();
 
   device_ = open_device(request.device);
@@ -44,24 +53,75 @@ RangeJob::RangeJob(const msg::Load& request, Segment inputs)
 }
 
 msg::Passed RangeJob::pass(const msg::Pass& request, std::optional<Segment>& outputs) {
+  if (!shard_) throw Error("the layers have been released");
   msg::Passed reply;
+  const auto take_output = [&](const c10::IValue& output) {
+    reply.outputs = describe_tensors(output);
+    if (!request.publish) return;
+    Bundle bundle = publish_bundle(output);
+    reply.published = std::move(bundle.layout);
+    outputs = std::move(bundle.segment);
+  };
+  note_held_bytes();
+  if (is_backward_) {
+    backward(reply, take_output);
+  } else {
+    take_output(forward(request, reply));
+  }
+  return reply;
+}
+
+c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   if (shortest_pass_s_) {
-    reply.led_in = request.lead_in && lead_in_->run(*shortest_pass_s_);
+    const int led_in = request.lead_in ? lead_in_->run(*shortest_pass_s_) : 0;
+    reply.led_in = led_in > 0;
+    passes_ += led_in;
   } else if (request.timed) {
     inputs_.unshare();  // otherwise the warm-up takes those faults
   }
-  const PassResult result = timed_pass(*shard_, *device_, inputs_.fresh_value());
+  PassResult result = timed_pass(*shard_, *device_, inputs_.fresh_value());
+  ++passes_;
   const double compute_s = result.time.parts ? result.time.parts->compute_s : result.time.total_s;
   shortest_pass_s_ = std::min(compute_s, shortest_pass_s_.value_or(compute_s));
   reply.time = result.time;
   reply.memory = memory_after(result);
-  reply.outputs = describe_tensors(result.output);
-  if (request.publish) {
-    Bundle bundle = publish_bundle(result.output);
-    reply.published = std::move(bundle.layout);
-    outputs = std::move(bundle.segment);
+  return std::move(result.output);
+}
+
+void RangeJob::backward(msg::Passed& reply,
+                        const std::function<void(const c10::IValue&)>& take_output) {
+  try {
+    const BackwardResult result =
+        backward_pass(*shard_, *device_, inputs_.fresh_value(), !is_first_layer_, take_output);
+    reply.time = {result.seconds};
+    reply.memory.saved_bytes = result.saved_bytes;
+  } catch (const std::exception& error) {
+    reply.backward_failure = cause_of(error);
+    if (is_out_of_memory(reply.backward_failure)) throw;
+    // The later layers need its outputs all the same.
+    take_output(timed_pass(*shard_, *device_, inputs_.fresh_value()).output);
   }
-  return reply;
+  reply.memory.footprint = {resident_.read_peak().own_bytes, device_->memory().reserved};
+}
+
+void RangeJob::note_held_bytes() {
+  if (held_.size() == most_readings) held_.erase(held_.begin());
+  const std::uint64_t inputs = inputs_.retained_bytes();
+  const std::uint64_t device = device_->id().is_cpu() ? 0 : device_->memory().allocated;
+  held_.push_back({passes_, inputs + device + heap_bytes_in_use()});
+}
+
+msg::Released RangeJob::release() {
+  note_held_bytes();
+  // The twin is no part of the shard, and the heap keeps its pages until it is trimmed.
+  const std::uint64_t twin = device_->id().is_cpu() ? lead_in_->twin_bytes() : 0;
+  const auto without_twin = [&] { return std::max(anonymous_bytes(), twin) - twin; };
+  phases_.after_passes = without_twin();
+  lead_in_.reset();
+  shard_.reset();
+  phases_.after_release = without_twin();
+  phases_.after_trim = settled_anonymous_bytes();
+  return {phases_, held_};
 }
 
 PassMemory RangeJob::memory_after(const PassResult& result) {

@@ -20,8 +20,13 @@ class RangeJob {
   const msg::Loaded& loaded() const { return loaded_; }
   /// `outputs` receives the segment if the request asks to publish.
   msg::Passed pass(const msg::Pass& request, std::optional<Segment>& outputs);
+  /// Frees the shard, after which there can be no pass.
+  msg::Released release();
 
  private:
+  c10::IValue forward(const msg::Pass& request, msg::Passed& reply);
+  void backward(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
+  void note_held_bytes();
   PassMemory memory_after(const PassResult& result);
 
   BundleReader inputs_;
@@ -32,6 +37,11 @@ class RangeJob {
   ResidentMemory resident_;
   PassMemory memory_;
   std::optional<double> shortest_pass_s_;
+  bool is_backward_;
+  bool is_first_layer_;
+  MemoryPhases phases_;
+  std::uint64_t passes_ = 0;  // with those of the lead-in
+  std::vector<HeldBytes> held_;
 };
 
 }  // namespace shardprof

@@ -45,7 +45,8 @@ void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move
 
 }  // namespace
 
-void retarget(const std::vector<jit::Module>& modules, c10::Device device) {
+void retarget(const std::vector<jit::Module>& modules, c10::Device device,
+              const std::vector<jit::Method>& other_methods) {
   // The original is kept too, so that its address cannot pass to another tensor meanwhile.
   std::map<const c10::TensorImpl*, std::pair<at::Tensor, at::Tensor>> moved;
   const MoveTensor move = [&](const at::Tensor& tensor) {
@@ -59,6 +60,9 @@ void retarget(const std::vector<jit::Module>& modules, c10::Device device) {
   for (const jit::Module& module : modules) {
     map_tensors(module._ivalue(), move);
     retarget_code(*module.get_method("forward").graph(), device, move);
+  }
+  for (const jit::Method& method : other_methods) {
+    if (method.name() != "forward") retarget_code(*method.graph(), device, move);
   }
 }
 

@@ -39,9 +39,9 @@ std::string explain_failed_load(const std::string& path, const std::exception& e
          "; if torch.jit.load fails on it too, save it again, without optimize_for_inference";
 }
 
-bool varies_between_saves(const std::string& record) {
-  return record.ends_with(".debug_pkl") || record.ends_with("serialization_id") ||
-         record == "version" || record == ".data/version";
+bool is_incidental(const std::string& record) {
+  return record.ends_with(".debug_pkl") || record.ends_with(owners_record) ||
+         record.ends_with("serialization_id") || record == "version" || record == ".data/version";
 }
 
 }  // namespace
@@ -67,10 +67,17 @@ void set_eval_mode(const torch::jit::Module& module) {
   }
 }
 
+std::string read_record(const std::string& path, const std::string& name) {
+  const std::unique_ptr<Archive> archive = open_archive(path);
+  if (!archive->hasRecord("extra/" + name)) return "";
+  const auto [data, size] = archive->getRecord("extra/" + name);
+  return {static_cast<const char*>(data.get()), size};
+}
+
 void hash_script(const std::string& path, Hasher& hasher) {
   const std::unique_ptr<Archive> archive = open_archive(path);
   std::vector<std::string> records = archive->getAllRecords();
-  std::erase_if(records, varies_between_saves);
+  std::erase_if(records, is_incidental);
   std::ranges::sort(records);
   for (const std::string& record : records) {
     try {

@@ -19,4 +19,11 @@ void set_eval_mode(const torch::jit::Module& module);
 /// file's own name, and debug records, which hold paths of the machine that traced it.
 void hash_script(const std::string& path, Hasher& hasher);
 
+/// Of a layer that `split` has written: the module that each operator came from. The hash leaves it
+/// out, as it changes no result.
+constexpr const char* owners_record = "shardprof_owners";
+
+/// One of the file's extra records; empty if it has none of that name.
+std::string read_record(const std::string& path, const std::string& name);
+
 }  // namespace shardprof

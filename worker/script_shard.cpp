@@ -5,6 +5,7 @@
 #include "worker/arguments.hpp"
 #include "worker/error_text.hpp"
 #include "worker/graph_walk.hpp"
+#include "worker/inspect/module_marks.hpp"
 #include "worker/retarget.hpp"
 #include "worker/script_file.hpp"
 #include "worker/shard.hpp"
@@ -28,6 +29,7 @@ class ScriptShard final : public Shard {
     TiedLoader loader;
     for (const msg::LayerFile& file : files) {
       jit::Module& module = modules_.emplace_back(loader.load(file));
+      paths_.push_back(file.path);
       methods_.push_back(module.get_method("forward"));
       set_eval_mode(module);
     }
@@ -50,7 +52,7 @@ class ScriptShard final : public Shard {
 
   std::uint64_t weights_bytes() const override { return shardprof::weights_bytes(modules_); }
 
-  void move_to(c10::Device device) override { retarget(modules_, device); }
+  void move_to(c10::Device device) override { retarget(modules_, device, methods_); }
 
   bool has_side_effects() const override {
     bool found = false;
@@ -62,8 +64,35 @@ class ScriptShard final : public Shard {
     return found;
   }
 
+  std::vector<at::Tensor> tensors() const override {
+    std::vector<at::Tensor> all;
+    for (const jit::Module& module : modules_) {
+      std::ranges::copy(weights_of(module), std::back_inserter(all));
+    }
+    return all;
+  }
+
+  std::vector<at::Tensor> parameters() const override {
+    std::vector<at::Tensor> all;
+    for (const jit::Module& module : modules_) {
+      for (const at::Tensor& parameter : module.parameters()) all.push_back(parameter);
+    }
+    return all;
+  }
+
+  void mark_modules() override {
+    for (std::size_t i = 0; i < modules_.size(); ++i) {
+      try {
+        methods_[i] = with_module_marks(modules_[i], read_record(paths_[i], owners_record));
+      } catch (
+          const std::exception&) {  // NOLINT(bugprone-empty-catch): its operators name no module
+      }
+    }
+  }
+
  private:
   int first_layer_;
+  std::vector<std::string> paths_;
   std::vector<jit::Module> modules_;
   std::vector<jit::Method> methods_;
 };

@@ -4,6 +4,7 @@
 
 #include "common/error.hpp"
 #include "worker/error_text.hpp"
+#include "worker/inspect/inspect.hpp"
 #include "worker/model_inputs.hpp"
 #include "worker/pipeline/stage_job.hpp"
 #include "worker/range_job.hpp"
@@ -91,6 +92,12 @@ class Server {
     std::optional<Segment> outputs;
     const msg::Passed reply = job_->pass(request, outputs);
     channel_.send(reply, outputs ? outputs->fd() : -1);
+  }
+
+  void answer(const msg::Release& /*request*/) { channel_.send(job_.value().release()); }
+
+  void answer(const msg::Inspect& request) {
+    channel_.send(inspect(request, Segment::adopt(std::move(attachment_))));
   }
 
   void answer(const msg::LoadStage& request) {

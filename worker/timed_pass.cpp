@@ -4,6 +4,14 @@
 
 namespace shardprof {
 
+std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFile>& files) {
+  const c10::NoGradGuard no_autograd;
+  std::unique_ptr<Shard> shard = load_script_shard(files);
+  shard->move_to(device.id());
+  device.synchronize();
+  return shard;
+}
+
 PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, const Clock& now) {
   const c10::NoGradGuard no_autograd;
   std::chrono::steady_clock::duration total{};

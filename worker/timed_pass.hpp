@@ -18,6 +18,9 @@ struct PassResult {
   AllocatorBytes memory;           // with the peak of this pass
 };
 
+/// A shard that is ready for passes.
+std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFile>& files);
+
 /// One forward pass without autograd, from the input on the CPU to the output on the CPU. Each step
 /// is timed from an idle device to an idle device.
 PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,

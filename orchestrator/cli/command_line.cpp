@@ -40,6 +40,9 @@ Command parse_command_line(const Texts& arguments) {
   Command chosen;
   add_command<ProfileCommand>(app, "profile", "Measure each layer's time and memory", chosen);
   add_command<ShowCommand>(app, "show", "Print a results file", chosen);
+  add_command<CompareCommand>(app, "compare", "Find what has changed between two results files",
+                              chosen);
+  add_command<TraceCommand>(app, "trace", "Total the operators of a Chrome trace", chosen);
   add_command<MergeCommand>(app, "merge", "Join partial results files", chosen);
   add_command<PlanCommand>(app, "plan", "Find the partition with the fastest slowest stage",
                            chosen);

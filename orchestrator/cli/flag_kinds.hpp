@@ -70,6 +70,22 @@ inline void add_cpus(CLI::App& app, std::optional<Cpus>& cpus) {
       ->type_name("N,...");
 }
 
+inline void check_distinct(const std::string& flag, const fs::path& output,
+                           const fs::path& results) {
+  const auto resolved = [](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path));
+  };
+  if (resolved(output) == resolved(results)) {
+    throw UsageError(flag + " names the results file itself; choose another");
+  }
+}
+
+inline void add_format(CLI::App& app, std::string& format, const Texts& formats) {
+  app.add_option("--format", format, "How to print it")
+      ->check(CLI::IsMember(formats))
+      ->capture_default_str();
+}
+
 inline void add_timeout(CLI::App& app, double& seconds) {
   add_seconds(app, "--timeout", seconds, "Longest wait for one load or pass")
       ->default_str(std::to_string(static_cast<int>(seconds)));

@@ -108,9 +108,7 @@ inline void define(CLI::App& app, VerifyCommand& command) {
          "Your own cut in place of the best: each stage's first and last layer")
       ->type_name("A,B,...")
       ->excludes("--cuts-for");
-  app.add_option("--format", command.format, "How to print it")
-      ->check(CLI::IsMember({"table", "json"}))
-      ->capture_default_str();
+  add_format(app, command.format, {"table", "json"});
 
   app.option_defaults()->group("Running");
   app.add_option_function<std::string>(

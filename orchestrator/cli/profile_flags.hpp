@@ -98,6 +98,19 @@ inline void define_machine(CLI::App& app, ProfileCommand& command) {
       ->default_str("fork");
 }
 
+inline void define_extras(CLI::App& app, ProfileCommand& command) {
+  constexpr int most_operators = 10'000;
+  app.option_defaults()->group("Explaining");
+  add_count(app, "--ops", command.extras.operators, 1, most_operators,
+            "Give each row its FLOPs and this many of its operators");
+  app.add_flag("--tensors", command.extras.tensors,
+               "List the largest tensors that each phase of a row adds and removes");
+  app.add_flag("--backward", command.extras.backward, "Time the backward pass too");
+  app.add_flag("--timeline", command.timeline, "Sample the use of CPU, GPU and memory meanwhile");
+  app.add_option("--trace", command.trace, "Write a Chrome trace of the sweep, with the timeline")
+      ->type_name("FILE");
+}
+
 inline void define(CLI::App& app, ProfileCommand& command) {
   app.add_option("-o,--results-yml", command.results, "Results file; one that exists is extended")
       ->type_name("FILE")
@@ -108,6 +121,7 @@ inline void define(CLI::App& app, ProfileCommand& command) {
   define_model(app, command);
   define_sweep(app, command);
   define_machine(app, command);
+  define_extras(app, command);
 }
 
 inline void finish(CLI::App& app, ProfileCommand& command) {
@@ -124,6 +138,8 @@ inline void finish(CLI::App& app, ProfileCommand& command) {
   if (command.batch_sizes.size() > 1 && !command.inputs.file.empty()) {
     throw UsageError("--inputs holds a batch of one size, so -b cannot name several");
   }
+  command.extras.traced = !command.trace.empty();
+  if (command.extras.traced) check_distinct("--trace", command.trace, command.results);
   ModelSource& source = command.source;
   if (!source.file) {
     if (command.model_name.empty()) command.model_name = default_model;

@@ -1,4 +1,4 @@
-// The flags of `show`, `merge` and `convert`.
+// The flags of `show`, `compare`, `trace`, `merge` and `convert`.
 #pragma once
 
 #include "orchestrator/cli/flag_kinds.hpp"
@@ -7,9 +7,50 @@ namespace shardprof::cli {
 
 inline void define(CLI::App& app, ShowCommand& command) {
   app.add_option("results", command.results, "A results file")->required()->type_name("FILE");
-  app.add_option("--format", command.format, "How to print it")
-      ->check(CLI::IsMember({"table", "json", "csv"}))
-      ->capture_default_str();
+  add_format(app, command.format, {"table", "json", "csv"});
+  app.add_flag("--ops", command.operators, "List each row's operators too");
+  app.add_flag("--memory", command.memory, "List each row's memory by phase too, and its tensors");
+  CLI::Option* html =
+      app.add_option("--html", command.html, "Write a report with charts in place of the table")
+          ->type_name("FILE")
+          ->excludes("--format");
+  CLI::Option* plan = app.add_option("--plan", command.plan,
+                                     "Draw this output of `plan --format json` in the report")
+                          ->type_name("FILE")
+                          ->needs(html);
+  add_count(app, "--stages", command.stages, 1, limits::hosts,
+            "Or the best plan on so many equal hosts")
+      ->needs(html)
+      ->excludes(plan);
+}
+
+inline void finish(CLI::App& /*app*/, ShowCommand& command) {
+  if (!command.html.empty()) check_distinct("--html", command.html, command.results);
+}
+
+inline void define(CLI::App& app, CompareCommand& command) {
+  app.add_option("before", command.before, "A results file")->required()->type_name("FILE");
+  app.add_option("after", command.after, "Another")->required()->type_name("FILE");
+  const auto set_limit = [&](const std::string& text) {
+    const auto percent =
+        text.ends_with('%') ? parse_number(text.substr(0, text.size() - 1)) : std::nullopt;
+    if (percent.value_or(-1) < 0)
+      throw UsageError("--fail-over takes a percentage, such as 10%, not " + text);
+    command.fail_over = *percent / 100;
+  };
+  app.add_option_function<std::string>(
+         "--fail-over", set_limit,
+         "Exit with 1 if a layer or the total has grown by more than this, and beyond the noise")
+      ->type_name("PERCENT");
+  add_format(app, command.format, {"table", "json"});
+}
+
+inline void define(CLI::App& app, TraceCommand& command) {
+  app.add_option("trace", command.trace, "A Chrome trace, gzipped or not")
+      ->required()
+      ->type_name("FILE");
+  add_count(app, "--top", command.top, 1, limits::iterations, "How many operators the table lists");
+  add_format(app, command.format, {"table", "json"});
 }
 
 inline void define(CLI::App& app, MergeCommand& command) {
@@ -72,6 +113,7 @@ inline void finish(CLI::App& app, ConvertCommand& command) {
   if (app.get_subcommands().empty()) {
     throw UsageError("convert needs one of models, device-types and pipedream");
   }
+  check_distinct("-o", command.output, command.results);
 }
 
 /// PipeEdge has two flags of several letters behind one dash, which CLI11 would read as `-d tm`.

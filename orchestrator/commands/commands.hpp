@@ -12,6 +12,7 @@
 #include "orchestrator/scenario/cluster.hpp"
 #include "orchestrator/scenario/from_pipeedge.hpp"
 #include "orchestrator/sweep/job.hpp"
+#include "orchestrator/sweep/row_extras.hpp"
 #include "orchestrator/sweep/stopping.hpp"
 #include "orchestrator/system/cpus.hpp"
 
@@ -54,10 +55,31 @@ struct ProfileCommand {
   double timeout_s = default_timeout_s;
   Spawn spawn = Spawn::fork;
   bool force = false;
+  Extras extras;
+  bool timeline = false;
+  std::string trace;
 };
 
 struct ShowCommand {
   std::string results;
+  std::string format = "table";
+  bool operators = false;
+  bool memory = false;
+  std::string html;
+  std::string plan;           // a file, or ...
+  std::optional<int> stages;  // ... the best on so many equal hosts
+};
+
+struct CompareCommand {
+  std::string before;
+  std::string after;
+  std::optional<double> fail_over;  // a share
+  std::string format = "table";
+};
+
+struct TraceCommand {
+  std::string trace;
+  int top = 25;
   std::string format = "table";
 };
 
@@ -117,9 +139,9 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
-                 MergeCommand, ConvertCommand, PlanCommand, VerifyCommand, CacheCommand>;
+using Command = std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
+                             MergeCommand, ConvertCommand, PlanCommand, VerifyCommand,
+                             CompareCommand, TraceCommand, CacheCommand>;
 
 int run(const ExportCommand& command, Console& console);
 int run(const SplitCommand& command, Console& console);
@@ -129,6 +151,8 @@ int run(const MergeCommand& command, Console& console);
 int run(const ConvertCommand& command, Console& console);
 int run(const PlanCommand& command, Console& console);
 int run(const VerifyCommand& command, Console& console);
+int run(const CompareCommand& command, Console& console);
+int run(const TraceCommand& command, Console& console);
 int run(const CacheCommand& command, Console& console);
 
 inline int run(const PrintCommand& command, Console& /*console*/) {

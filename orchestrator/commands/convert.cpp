@@ -29,17 +29,19 @@ bool extend(const OutputFile& output, const ConvertCommand& command, const Resul
 int run(const ConvertCommand& command, Console& console) {
   const Results results = read_whole_profile(command.results);
   const OutputFile output(command.output);
-  if (fs::exists(output.path()) && fs::equivalent(output.path(), command.results)) {
-    throw UsageError("-o names the results file itself; choose another");
-  }
   if (command.target == ConvertCommand::Target::pipedream) {
     if (fs::exists(output.path()) && !fs::is_empty(output.path()) &&
         !read_file(output.path()).starts_with("node")) {
       throw Error(command.output + " exists and is not a PipeDream graph; check -o");
     }
     output.replace(pipedream_graph(results));
-    console.note(
-        fmt::format("wrote {}; its backward times are 0, as the profile has none", command.output));
+    console.note("wrote " + command.output);
+    const std::string lacking =
+        layers_where(results, [](const Row* row) { return !row->insight.backward_s; });
+    if (!lacking.empty()) {
+      console.warning("the backward time is 0 for " + lacking +
+                      "; run profile again with --backward");
+    }
   } else {
     console.note(fmt::format(
         fmt::runtime(extend(output, command, results) ? "replaced {} in {}" : "added {} to {}"),

@@ -7,6 +7,7 @@
 #include "orchestrator/commands/profile_platform.hpp"
 #include "orchestrator/commands/profile_remarks.hpp"
 #include "orchestrator/commands/profile_setup.hpp"
+#include "orchestrator/commands/profile_watch.hpp"
 #include "orchestrator/io/signals.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/sweep/job_row.hpp"
@@ -28,8 +29,7 @@ void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store) {
 }
 
 /// With several batch sizes, results.yml becomes results-b4.yml.
-fs::path results_path(const ProfileCommand& command, std::optional<int> batch_size) {
-  fs::path path = command.results;
+fs::path path_for(fs::path path, const ProfileCommand& command, std::optional<int> batch_size) {
   if (command.batch_sizes.size() < 2 || !path.has_filename()) return path;
   return path.replace_filename(
       fmt::format("{}-b{}{}", path.stem().string(), *batch_size, path.extension().string()));
@@ -39,6 +39,7 @@ fs::path results_path(const ProfileCommand& command, std::optional<int> batch_si
 struct Run {
   std::optional<int> batch_size;
   ResultsStore store;
+  std::optional<OutputFile> trace;
   bool outdated = false;  // the file has the rows that --force replaces marked as such
 };
 
@@ -69,32 +70,48 @@ class Profiler {
     if (command_.force) outdate_rows_of(jobs, store);
     run.outdated = command_.force;
 
+    Watch watch(command_, platform_, console_);
+    ProcessExecutor executor(spawner_, setup.model, platform_.runtime.device,
+                             platform_.budgeted_context_bytes(), watch.log());
+    RowExtras extras(command_.extras, plan_jobs(command_.modes, setup.layers, nullptr), store,
+                     console_);
     const Cpus cpus = allowed_cpus();
     const Activity before = read_activity(cpus, spawner_.parents());
-    const int failures = sweep(jobs, rule, setup, store);
-    const Activity after = read_activity(cpus, spawner_.parents());
+    Activity after;
+    int failures = 0;
+    try {
+      failures = sweep(jobs, rule, setup, store, executor);
+      after = read_activity(cpus, spawner_.parents());
+      extras.inspect(setup.inputs, executor);
+      extras.time_backward(setup.inputs, {rule, platform_.budget}, executor);
+    } catch (const Interrupted&) {
+      watch.finish(store, run.trace);
+      throw;
+    }
+    watch.finish(store, run.trace);
 
     console_.clear_status();
-    if (jobs.empty()) {
+    if (jobs.empty() && !extras.has_worked()) {
       store.save_description();
       console_.note(fmt::format("{} is already complete for {}; --force measures again",
                                 store.name(), to_string(setup.layers)));
     }
     print_result((std::exchange(has_printed_, true) ? "\n" : "") +
-                 results_table(*store.saved(), Style::of(STDOUT_FILENO)));
-    if (jobs.empty()) return true;
+                 results_table(*store.saved(), Style::of(STDOUT_FILENO),
+                               {.memory = command_.extras.tensors}));
+    if (jobs.empty()) return extras.failures() == 0;
     for (const std::string& warning :
          disturbances(before, after, static_cast<int>(cpus.size()), platform_.runtime.threads)) {
       console_.warning(warning);
     }
     remark_on_jobs(jobs, *store.saved(), console_);
-    return failures == 0;
+    return failures + extras.failures() == 0;
   }
 
  private:
   /// Returns the number of failures.
-  int sweep(std::vector<Job>& jobs, const StoppingRule& rule, ProfileSetup& setup,
-            ResultsStore& store) {
+  int sweep(std::vector<Job>& jobs, const StoppingRule& rule, const ProfileSetup& setup,
+            ResultsStore& store, ProcessExecutor& executor) {
     Progress progress(jobs, rule, console_);
     Recorder recorder(
         store,
@@ -103,11 +120,9 @@ class Profiler {
                         platform_.idle_worker_bytes);
         },
         progress, console_);
-    ProcessExecutor executor(spawner_, setup.model, platform_.runtime.device,
-                             platform_.budgeted_context_bytes());
     recorder_ = &recorder;
     try {
-      run_sweep(jobs, std::move(setup.inputs), {rule, platform_.budget}, executor, recorder);
+      run_sweep(jobs, setup.inputs, {rule, platform_.budget}, executor, recorder);
     } catch (...) {
       recorder_ = nullptr;
       recorder.save();
@@ -131,7 +146,10 @@ int profile(const ProfileCommand& command, std::list<Run>& runs, Console& consol
   // All files are opened first, so that a bad one is found before anything is measured.
   std::vector<std::optional<int>> sizes(command.batch_sizes.begin(), command.batch_sizes.end());
   if (sizes.empty()) sizes.emplace_back();
-  for (const auto& size : sizes) runs.emplace_back(size, ResultsStore(results_path(command, size)));
+  for (const auto& size : sizes) {
+    Run& run = runs.emplace_back(size, ResultsStore(path_for(command.results, command, size)));
+    if (command.extras.traced) run.trace.emplace(path_for(command.trace, command, size));
+  }
 
   Profiler profiler(command, console);
   if (runs.size() == 1) return profiler.measure(runs.front()) ? 0 : 1;

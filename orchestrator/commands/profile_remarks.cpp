@@ -62,6 +62,16 @@ void warn_of_cold_starts(const std::vector<Job>& jobs, Console& console) {
       "or too little warm-up, so their sum overstates a range; raise -b, or use --mode range");
 }
 
+void warn_of_leaks(const std::vector<Job>& jobs, Console& console) {
+  for (const Job& job : jobs) {
+    const auto growth = job.released ? find_growth(job.released->held) : std::nullopt;
+    if (!growth || !growth->is_steady) continue;
+    console.warning(fmt::format(
+        "{} is leaking: its memory grows by {} with every pass. --tensors lists what it keeps",
+        to_string(job.range), format_bytes(growth->bytes_per_pass)));
+  }
+}
+
 void report_blocked(const std::vector<Job>& jobs, Console& console) {
   const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
   if (first == jobs.end()) return;
@@ -77,6 +87,7 @@ void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Consol
   warn_of_noise(jobs, console);
   warn_of_drift(results, console);
   warn_of_cold_starts(jobs, console);
+  warn_of_leaks(jobs, console);
   report_blocked(jobs, console);
 }
 

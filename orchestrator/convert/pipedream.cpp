@@ -17,25 +17,26 @@ std::string node_name(int layer, const Row& row) {
   return trim(fmt::format("Layer{} {}", layer, name));
 }
 
-std::string node_line(int number, const std::string& name, double forward_s, double output_bytes,
-                      double weights_bytes) {
+std::string node_line(int number, const std::string& name, double forward_s, double backward_s,
+                      double output_bytes, double weights_bytes) {
   return fmt::format(
-      "node{} -- {} -- forward_compute_time={:.6f}, backward_compute_time=0.000, "
+      "node{} -- {} -- forward_compute_time={:.6f}, backward_compute_time={:.6f}, "
       "activation_size={:.1f}, parameter_size={:.1f}\n",
-      number, name, forward_s * 1e3, output_bytes, weights_bytes);
+      number, name, forward_s * 1e3, backward_s * 1e3, output_bytes, weights_bytes);
 }
 
 }  // namespace
 
 std::string pipedream_graph(const Results& whole) {
   const std::vector<double> bytes = bytes_at_cuts(whole);
-  std::string nodes = node_line(1, "Input", 0, bytes[0], 0);
+  std::string nodes = node_line(1, "Input", 0, 0, bytes[0], 0);
   std::string edges;
   for (const auto& [range, row] : whole.layer_rows) {
     const int layer = range.first;
     const double weights =
         row.weights_bytes ? static_cast<double>(*row.weights_bytes) : row.memory_mb * 1e6;
-    nodes += node_line(layer + 1, node_name(layer, row), row.in_stage_s(), bytes[layer], weights);
+    nodes += node_line(layer + 1, node_name(layer, row), row.in_stage_s(),
+                       row.insight.backward_s.value_or(0), bytes[layer], weights);
     edges += fmt::format("\tnode{} -- node{}\n", layer, layer + 1);
   }
   return nodes + edges;

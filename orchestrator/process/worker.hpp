@@ -44,7 +44,10 @@ class Worker {
   }
   int fd() const { return channel_.fd(); }
 
-  void set_timeout(std::chrono::duration<double> timeout) { patience_.timeout = timeout; }
+  /// For a request that does the work of several.
+  void multiply_timeout(int factor) {
+    if (patience_.timeout) *patience_.timeout *= factor;
+  }
 
   /// Stops the process, so that its idle threads cannot spin. The next request continues it.
   void pause();

@@ -63,11 +63,6 @@ std::string plan_heading(const Scenario& scenario, const Stages& stages) {
                                counted(std::ssize(stages), "stage"), scenario.batch_size));
 }
 
-std::string layers_cell(const LayerRange& layers) {
-  if (layers.size() == 1) return std::to_string(layers.first);
-  return fmt::format("{}-{}", layers.first, layers.last);
-}
-
 std::string throughput_text(double samples_per_s) {
   if (!std::isfinite(samples_per_s)) return "unlimited";
   if (samples_per_s < 999.5) return fmt::format("{:.3g} samples/s", samples_per_s);

@@ -17,8 +17,6 @@ std::string plan_for_consumer(const Scenario& scenario, const Stages& stages,
 
 /// The model, the batch size and the number of stages.
 std::string plan_heading(const Scenario& scenario, const Stages& stages);
-/// "3-7", or "3".
-std::string layers_cell(const LayerRange& layers);
 /// "25.1 samples/s".
 std::string throughput_text(double samples_per_s);
 /// For a plan that has a bound: how far it may be from the best.

@@ -35,11 +35,14 @@ std::string line(const std::string& layer, const LayerRange& range, const Row& r
                                  field(row.weights_bytes), field(row.bytes_in),
                                  field(row.bytes_out), row.samples.total_s.size(), row.complete);
   for_later_columns([&](const auto& key) { text += "," + field(row.*key.field); });
+  const Insight& insight = row.insight;
   const MedianInterval interval = summarise(row.samples.total_s).median;
   text += row.samples.total_s.empty()
               ? ",,,"
               : fmt::format(",{},{},{}", interval.low, interval.high, interval.level);
-  return text + fmt::format(",{}\n", field(row.overhead_bytes));
+  return text + fmt::format(",{},{},{},{}\n", field(row.overhead_bytes),
+                            insight.operators ? std::to_string(insight.operators->flops) : "",
+                            field(insight.backward_s), field(insight.saved_bytes));
 }
 
 }  // namespace
@@ -49,7 +52,7 @@ std::string results_csv(const Results& results) {
       "layer,layer_start,layer_end,name,time,memory,weights_bytes,bytes_in,bytes_out,samples,"
       "complete";
   for_later_columns([&](const auto& key) { text.append(",").append(key.name); });
-  text += ",ci_low,ci_high,ci_level,overhead_bytes\n";
+  text += ",ci_low,ci_high,ci_level,overhead_bytes,flops,backward_time,saved_bytes\n";
   for (const auto& [range, row] : results.layer_rows) {
     text += line(std::to_string(range.first), range, row);
   }

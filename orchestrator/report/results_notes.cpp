@@ -21,6 +21,26 @@ std::string runtime_note(const yaml::Node& runtime) {
                      on_device ? ", and " + size("device_bytes") + " on the device" : "");
 }
 
+std::string leak_notes(const Rows& rows, const Style& style) {
+  std::string text;
+  for (const auto& [range, row] : rows) {
+    if (!row.insight.leaks()) continue;
+    text += fmt::format("{} {}, by {} a pass.\n", style.yellow("Leaking:"), to_string(range),
+                        format_bytes(row.insight.growth->bytes_per_pass));
+  }
+  return text;
+}
+
+std::string timeline_note(const Timeline& timeline) {
+  if (timeline.empty()) return "";
+  const Moment& largest = *std::ranges::max_element(timeline, {}, &Moment::process_bytes);
+  return fmt::format(
+      "Over {} the largest worker took {} ({}, {}), and the machine at most {}.\n",
+      format_seconds(timeline.back().time_s), format_bytes(largest.process_bytes),
+      to_string(largest.layers), printable(largest.phase),
+      format_bytes(std::ranges::max(timeline, {}, &Moment::system_bytes).system_bytes));
+}
+
 }  // namespace
 
 std::string results_notes(const Results& results, const Style& style) {
@@ -44,7 +64,8 @@ std::string results_notes(const Results& results, const Style& style) {
     text +=
         "Time includes the copies to and from the device; shares and sums take compute alone.\n";
   }
-  text += runtime_note(results.runtime);
+  text += runtime_note(results.runtime) + timeline_note(results.timeline);
+  text += leak_notes(results.layer_rows, style) + leak_notes(results.range_rows, style);
   for (const Drift& drift : find_drifts(results)) {
     text += fmt::format("Drift between {} groups of workers: {:.1f}% (layer {} took {} to {}).\n",
                         drift.groups, 100 * drift.share(), drift.reference_layer,

@@ -4,6 +4,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
+#include "orchestrator/report/insight_view.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/report/table.hpp"
 #include "orchestrator/results/statistics.hpp"
@@ -14,19 +15,6 @@ namespace shardprof {
 namespace {
 
 using Look = Table::Look;
-
-std::string heading(const Results& results) {
-  std::string text =
-      fmt::format("{}: {}, batch {}, {}", results.model_name, counted(results.layers, "layer"),
-                  results.batch_size, results.dtype);
-  if (const yaml::Node* device = results.settings.find("device")) text += ", " + device->scalar;
-  if (const yaml::Node* threads = results.settings.find("threads")) {
-    text += ", " + threads->scalar + (threads->scalar == "1" ? " thread" : " threads");
-  }
-  for (const yaml::Node& label : results.labels.items)
-    text += ", " + label.key + "=" + label.scalar;
-  return printable(text);
-}
 
 std::string time_cell(const Row& row) {
   return (row.is_finished() ? "" : "*") + format_seconds(row.time_s);
@@ -43,12 +31,25 @@ std::string margin_cell(const Row& row) {
   return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
 }
 
-std::string compute_cell(const Row& row) {
-  return row.compute_s ? format_seconds(*row.compute_s) : "";
+std::string seconds_cell(const std::optional<double>& seconds) {
+  return seconds ? format_seconds(*seconds) : "";
 }
 
-std::string peak_cell(const Row& row) {
-  return row.peak_bytes ? format_bytes(static_cast<double>(*row.peak_bytes)) : "";
+std::string bytes_cell(const std::optional<std::uint64_t>& bytes) {
+  return bytes ? format_bytes(static_cast<double>(*bytes)) : "";
+}
+
+std::string rate_cell(const Row& row) {
+  const std::optional<double> rate = row.insight.gflops_per_s(row.in_stage_s());
+  return rate ? fmt::format("{:.1f}", *rate) : "";
+}
+
+/// To the memory of the range that ends one layer earlier, as a cumulative sweep has it.
+std::string added_cell(const Results& results, const LayerRange& range) {
+  const auto shorter = results.range_rows.find({range.first, range.last - 1});
+  if (shorter == results.range_rows.end()) return "";
+  const double added_mb = results.range_rows.at(range).memory_mb - shorter->second.memory_mb;
+  return (added_mb < 0 ? "-" : "+") + format_bytes(std::abs(added_mb) * 1e6);
 }
 
 std::string layers_table(const Results& results, const Style& style) {
@@ -69,14 +70,19 @@ std::string layers_table(const Results& results, const Style& style) {
                {"", Look::bar},
                {"memory", Look::number},
                {"peak", Look::number, Table::unless_empty},
-               {"output", Look::number}});
+               {"output", Look::number},
+               {"GFLOP/s", Look::number, Table::unless_empty},
+               {"backward", Look::number, Table::unless_empty},
+               {"saved", Look::number, Table::unless_empty}});
   const auto ratio = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   for (const auto& [range, row] : results.layer_rows) {
-    table.add(
-        {std::to_string(range.first), row.name, time_cell(row), compute_cell(row), margin_cell(row),
-         fmt::format("{:.1f}%", 100 * ratio(row.in_stage_s(), total.time_s)),
-         style.bar(ratio(row.in_stage_s(), longest_s), bar_width),
-         format_bytes(row.memory_mb * 1e6), peak_cell(row), output_cell(row, results.batch_size)});
+    table.add({std::to_string(range.first), row.name, time_cell(row), seconds_cell(row.compute_s),
+               margin_cell(row),
+               fmt::format("{:.1f}%", 100 * ratio(row.in_stage_s(), total.time_s)),
+               style.bar(ratio(row.in_stage_s(), longest_s), bar_width),
+               format_bytes(row.memory_mb * 1e6), bytes_cell(row.peak_bytes),
+               output_cell(row, results.batch_size), rate_cell(row),
+               seconds_cell(row.insight.backward_s), bytes_cell(row.insight.saved_bytes)});
   }
   const std::string time = format_seconds(total.time_s);
   table.add({"",
@@ -97,31 +103,51 @@ std::string ranges_table(const Results& results, const Style& style) {
                {"summed", Look::number, Table::unless_empty},
                {"error", Look::number, Table::unless_empty},
                {"peak", Look::number, Table::unless_empty},
-               {"output", Look::number}});
+               {"output", Look::number},
+               {"last layer adds", Look::number, Table::unless_empty},
+               {"backward", Look::number, Table::unless_empty}});
   for (const auto& [range, row] : results.range_rows) {
     const LayerSum sum = sum_layers(results, range);
     const auto memory = static_cast<double>(sum.memory_bytes);
     const auto if_whole = [&](const std::string& cell) {
       return sum.layers == range.size() ? cell : "";
     };
-    table.add({fmt::format("{}-{}", range.first, range.last), time_cell(row), compute_cell(row),
-               margin_cell(row), if_whole(format_seconds(sum.time_s)),
+    table.add({fmt::format("{}-{}", range.first, range.last), time_cell(row),
+               seconds_cell(row.compute_s), margin_cell(row), if_whole(format_seconds(sum.time_s)),
                if_whole(format_error(sum.time_s, row.in_stage_s())),
                format_bytes(row.memory_mb * 1e6), if_whole(format_bytes(memory)),
-               if_whole(format_error(memory, row.memory_mb * 1e6)), peak_cell(row),
-               output_cell(row, results.batch_size)});
+               if_whole(format_error(memory, row.memory_mb * 1e6)), bytes_cell(row.peak_bytes),
+               output_cell(row, results.batch_size), added_cell(results, range),
+               seconds_cell(row.insight.backward_s)});
   }
   return table.render(style);
 }
 
 }  // namespace
 
-std::string results_table(const Results& results, const Style& style) {
-  std::vector<std::string> parts{style.bold(heading(results)) + "\n"};
+std::string results_heading(const Results& results) {
+  std::string text =
+      fmt::format("{}: {}, batch {}, {}", results.model_name, counted(results.layers, "layer"),
+                  results.batch_size, results.dtype);
+  if (const yaml::Node* device = results.settings.find("device")) text += ", " + device->scalar;
+  if (const yaml::Node* threads = results.settings.find("threads")) {
+    text += ", " + threads->scalar + (threads->scalar == "1" ? " thread" : " threads");
+  }
+  for (const yaml::Node& label : results.labels.items)
+    text += ", " + label.key + "=" + label.scalar;
+  return printable(text);
+}
+
+std::string results_table(const Results& results, const Style& style, const Details& details) {
+  std::vector<std::string> parts{style.bold(results_heading(results)) + "\n"};
   if (!results.layer_rows.empty()) parts.push_back(layers_table(results, style));
   if (!results.range_rows.empty()) parts.push_back(ranges_table(results, style));
-  if (std::string text = results_notes(results, style); !text.empty())
-    parts.push_back(std::move(text));
+  parts.push_back(model_operators_table(results, style));
+  if (details.operators) parts.push_back(row_operators_table(results, style));
+  if (details.memory) parts.push_back(memory_phases_table(results, style));
+  if (details.memory) parts.push_back(tensors_table(results, style));
+  parts.push_back(results_notes(results, style));
+  std::erase(parts, "");
   return join(parts, "\n");
 }
 

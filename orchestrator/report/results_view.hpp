@@ -8,7 +8,15 @@
 
 namespace shardprof {
 
-std::string results_table(const Results& results, const Style& style);
+/// The long tables, which are printed only when asked for.
+struct Details {
+  bool operators = false;
+  bool memory = false;
+};
+
+std::string results_table(const Results& results, const Style& style, const Details& details = {});
+/// The model and the main settings.
+std::string results_heading(const Results& results);
 /// The lines below the table.
 std::string results_notes(const Results& results, const Style& style);
 /// The whole file, under the same keys.

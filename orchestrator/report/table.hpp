@@ -24,6 +24,9 @@ class Table {
 
   void add(std::vector<std::string> cells) { rows_.push_back(std::move(cells)); }
   std::string render(const Style& style) const;
+  std::string render_unless_empty(const Style& style) const {
+    return rows_.empty() ? "" : render(style);
+  }
 
  private:
   std::vector<Column> columns_;

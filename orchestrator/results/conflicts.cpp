@@ -23,12 +23,6 @@ std::string inputs_text(const Inputs& inputs) {
               [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
 }
 
-std::string setting_text(const yaml::Node& node) {
-  if (node.is_scalar()) return node.scalar;
-  const auto entry = [](const yaml::Node& item) { return item.key + "=" + item.scalar; };
-  return "{" + join(node.items, ", ", entry) + "}";
-}
-
 /// What enters a layer.
 struct Cut {
   std::vector<Shape> shapes;
@@ -73,6 +67,14 @@ struct Comparer {
 };
 
 }  // namespace
+
+std::string setting_text(const yaml::Node& node) {
+  if (node.is_scalar()) return node.scalar;
+  const auto entry = [](const yaml::Node& item) {
+    return (item.key.empty() ? "" : item.key + "=") + item.scalar;
+  };
+  return "{" + join(node.items, ", ", entry) + "}";
+}
 
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
@@ -143,6 +145,33 @@ std::vector<Conflict> find_differences(const Results& first, const Results& seco
   return differences;
 }
 
+std::vector<Conflict> find_all_differences(const Results& first, const Results& second) {
+  std::vector<Conflict> differences;
+  const Comparer compare{differences};
+  compare("model_name", first.model_name, second.model_name);
+  compare("dtype", first.dtype, second.dtype);
+  compare("batch_size", first.batch_size, second.batch_size);
+  compare("layers", first.layers, second.layers);
+  const auto inputs = [](const Results& results) {
+    return results.inputs.empty() ? "-" : inputs_text(results.inputs.begin()->second);
+  };
+  compare("inputs", inputs(first), inputs(second));
+  for (const auto part : {&Results::system, &Results::settings, &Results::labels}) {
+    yaml::Node keys = first.*part;
+    keys.fill_from(second.*part);
+    for (const yaml::Node& item : keys.items) {
+      // By default these follow the free memory, so they differ between any two runs.
+      if (part == &Results::settings && item.key.ends_with("budget_bytes")) continue;
+      const auto text = [&](const Results& results) {
+        const yaml::Node* value = (results.*part).find(item.key);
+        return value != nullptr ? setting_text(*value) : "-";
+      };
+      compare(item.key, text(first), text(second));
+    }
+  }
+  return differences;
+}
+
 std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std::string& first,
                                const std::string& second) {
   return join(conflicts, "; ", [&](const Conflict& conflict) {
@@ -161,6 +190,7 @@ void adopt_description(Results& results, const Results& other) {
     (results.*part).fill_from(other.*part);
   }
   if (results.structure.empty()) results.structure = other.structure;
+  if (results.timeline.empty()) results.timeline = other.timeline;
   results.inputs.insert(other.inputs.begin(), other.inputs.end());
 }
 

@@ -15,6 +15,9 @@ struct Conflict {
   std::string second;
 };
 
+/// A value of `system` or `settings` on one line.
+std::string setting_text(const yaml::Node& node);
+
 /// What either does not record, as PipeEdge does not record the machine, cannot conflict.
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
 
@@ -24,6 +27,9 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
 
 /// What may change times, yet does not bar results from sharing a file.
 std::vector<Conflict> find_differences(const Results& first, const Results& second);
+
+/// Everything in the description that differs, or that only one of them has.
+std::vector<Conflict> find_all_differences(const Results& first, const Results& second);
 
 /// "batch size: 8 in a.yml, 4 in this run; ...".
 std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std::string& first,

@@ -14,10 +14,14 @@ struct LayerRange {
   auto operator<=>(const LayerRange&) const = default;
 };
 
+/// "3" or "3-7".
+inline std::string layers_cell(const LayerRange& range) {
+  return std::to_string(range.first) + (range.size() == 1 ? "" : "-" + std::to_string(range.last));
+}
+
 /// "layer 3" or "layers 3-7".
 inline std::string to_string(const LayerRange& range) {
-  if (range.size() == 1) return "layer " + std::to_string(range.first);
-  return "layers " + std::to_string(range.first) + "-" + std::to_string(range.last);
+  return (range.size() == 1 ? "layer " : "layers ") + layers_cell(range);
 }
 
 }  // namespace shardprof

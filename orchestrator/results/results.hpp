@@ -13,7 +13,9 @@
 
 #include "common/manifest.hpp"
 #include "orchestrator/io/yaml.hpp"
+#include "orchestrator/results/insight.hpp"
 #include "orchestrator/results/layer_range.hpp"
+#include "orchestrator/results/timeline.hpp"
 
 namespace shardprof {
 
@@ -62,6 +64,7 @@ struct Row {
   std::optional<std::uint64_t> warmup_passes;
   std::optional<Group> group;
   Samples samples;
+  Insight insight;
   yaml::Node source;
 
   /// What a sum over layers takes, since a stage copies nothing between its layers.
@@ -105,6 +108,7 @@ struct Results {
   Rows layer_rows;
   Rows range_rows;
   std::map<LayerRange, Failure> failures;
+  Timeline timeline;  // of the latest run that took one
   yaml::Node source;
 
   bool has_measurements() const {

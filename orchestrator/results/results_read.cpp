@@ -78,6 +78,7 @@ Row read_row(const Node& node, int layers) {
   take_keys(row.source, row_keys::transfers, row);
   take_keys(row.source, row_keys::start_up, row);
   take_keys(row.source, row_keys::warm_up, row);
+  row.insight = take_insight(row.source);
   if (const Node* group = node.find("group")) {
     row.group = {read_count(group->at("number"), 1, std::numeric_limits<int>::max()),
                  read_count(group->at("reference_layer"), 1, layers),
@@ -189,6 +190,8 @@ Results parse_results(const std::string& text) {
   if (!results.structure.empty() && std::ssize(results.structure) != results.layers) {
     throw yaml::BadValue(root.at("structure").line, "structure must have one entry per layer");
   }
+  results.timeline = read_timeline(root.section("timeline"));
+  root.erase("timeline");
   root.erase("profile_data");
   root.erase("ranges");
   root.erase("failures");

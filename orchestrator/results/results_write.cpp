@@ -89,6 +89,7 @@ Node row_to_yaml(Node node, const Row& row) {
     group.set("reference_time", yaml::number(row.group->reference_s));
   }
   if (!row.samples.total_s.empty()) node.set("timing", timing_to_yaml(row));
+  put_insight(node, row.insight, row.in_stage_s());
   return with_other_keys(std::move(node), row.source);
 }
 
@@ -143,6 +144,7 @@ Node results_to_yaml(const Results& results) {
   if (!results.structure.empty() && root.section("structure").items.empty()) {
     root.set("structure", yaml::list_of(results.structure, structure_to_yaml));
   }
+  if (!results.timeline.empty()) root.set("timeline", timeline_to_yaml(results.timeline));
   return root;
 }
 

@@ -136,6 +136,7 @@ Results ResultsStore::merged() const {
   if (!own_.has_measurements()) merged.inputs = recorded_inputs;
   merged.settings.set("model_path", own_.settings.at("model_path"));  // it may have moved
 
+  if (!own_.timeline.empty()) merged.timeline = own_.timeline;
   lay_over(merged.layer_rows, own_.layer_rows);
   lay_over(merged.range_rows, own_.range_rows);
   std::erase_if(merged.failures, [&](const auto& failure) {

@@ -32,6 +32,7 @@ class ResultsStore {
   void put_layer(int layer, Row row);
   void put_range(const LayerRange& range, Row row);
   void put_failure(const LayerRange& range, const std::string& cause);
+  void put_timeline(Timeline timeline) { own_.timeline = std::move(timeline); }
 
   void save();
   /// For a run with nothing to measure: saves only if it has labels or a structure that the file

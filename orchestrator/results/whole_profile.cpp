@@ -7,7 +7,14 @@
 namespace shardprof {
 namespace {
 
-/// `test` gets each layer's row, or null.
+double batch_bytes(const Results& results, const std::vector<Shape>& shapes,
+                   const std::string& dtype) {
+  const double elements = count_elements(shapes) * results.batch_size;
+  return static_cast<double>(whole_bytes(elements * static_cast<double>(element_bytes(dtype))));
+}
+
+}  // namespace
+
 std::string layers_where(const Results& results, bool (*test)(const Row*)) {
   std::vector<LayerRange> ranges;
   for (int layer = 1; layer <= results.layers; ++layer) {
@@ -17,8 +24,6 @@ std::string layers_where(const Results& results, bool (*test)(const Row*)) {
   }
   return join(ranges, ", ", [](const LayerRange& range) { return to_string(range); });
 }
-
-}  // namespace
 
 std::string missing_layers(const Results& results) {
   return layers_where(results, [](const Row* row) { return row == nullptr; });
@@ -47,20 +52,18 @@ double count_elements(const std::vector<Shape>& shapes) {
   return elements;
 }
 
+double output_bytes(const Results& results, const Row& row) {
+  if (row.bytes_out) return static_cast<double>(*row.bytes_out);
+  // PipeEdge records only the type of the input. After token ids come its floats.
+  return batch_bytes(results, row.shape_out,
+                     results.dtype == "torch.int64" ? "torch.float32" : results.dtype);
+}
+
 std::vector<double> bytes_at_cuts(const Results& whole) {
-  // PipeEdge records no bytes, and only the type of the input. After token ids come its floats.
-  const auto bytes = [&](const std::optional<std::uint64_t>& recorded,
-                         const std::vector<Shape>& shapes, const std::string& dtype) {
-    if (recorded) return static_cast<double>(*recorded);
-    const double elements = count_elements(shapes) * whole.batch_size;
-    return static_cast<double>(whole_bytes(elements * static_cast<double>(element_bytes(dtype))));
-  };
-  const std::string inner = whole.dtype == "torch.int64" ? "torch.float32" : whole.dtype;
   const Row& first = *whole.layer_row(1);
-  std::vector<double> cuts{bytes(first.bytes_in, first.shape_in, whole.dtype)};
-  for (const auto& [range, row] : whole.layer_rows) {
-    cuts.push_back(bytes(row.bytes_out, row.shape_out, inner));
-  }
+  std::vector<double> cuts{first.bytes_in ? static_cast<double>(*first.bytes_in)
+                                          : batch_bytes(whole, first.shape_in, whole.dtype)};
+  for (const auto& [range, row] : whole.layer_rows) cuts.push_back(output_bytes(whole, row));
   return cuts;
 }
 

@@ -20,6 +20,7 @@ struct PassOutcome {
   bool disturbed = false;  // the run was suspended meanwhile, so the times mean nothing
   std::vector<TensorInfo> outputs;
   SharedBundle published;
+  std::string backward_failure;
 };
 
 /// A process that holds a range of layers and its input. It is stopped between calls, and ends
@@ -29,6 +30,8 @@ class RangeWorker {
   virtual ~RangeWorker() = default;
   virtual const msg::Loaded& loaded() const = 0;
   virtual PassOutcome pass(const msg::Pass& request) = 0;
+  /// After the last pass.
+  virtual msg::Released release() = 0;
 };
 
 class Executor {

@@ -24,6 +24,7 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
   }
   memory = outcome.memory;
   led_in = outcome.led_in;
+  if (!outcome.backward_failure.empty()) backward_failure = std::move(outcome.backward_failure);
   outputs = std::move(outcome.outputs);
   if (!timed) warmups_s.push_back(time.total_s);
   if (outcome.disturbed) return;

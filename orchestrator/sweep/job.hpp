@@ -30,6 +30,8 @@ struct Job {
   PassMemory memory;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::string backward_failure;
+  std::optional<msg::Released> released;
 
   void start(const msg::Loaded& by_worker, std::vector<TensorInfo> given);
   /// A timed pass becomes a sample unless it was disturbed.

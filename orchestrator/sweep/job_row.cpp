@@ -69,7 +69,9 @@ Row row_of(const Job& job, const LayerFolder& model, int batch_size, const Stopp
           .first_pass_s = job.first_pass_s,
           .warmup_passes = job.warmups_s.size(),
           .group = job.group,
-          .samples = job.samples};
+          .samples = job.samples,
+          .insight = job.released ? Insight{job.released->phases, find_growth(job.released->held)}
+                                  : Insight{}};
 }
 
 }  // namespace shardprof

@@ -18,11 +18,8 @@ auto explained(const Worker& worker, const std::string& context, Step step) {
     return step();
   } catch (const WorkerFailure& failure) {
     if (worker.has_ended()) throw;
-    // TorchScript keeps only the text of what an operator throws.
     const std::string cause = failure.what() + context;
-    for (const char* sign : {"out of memory", "_STATUS_ALLOC_FAILED"}) {
-      if (cause.find(sign) != std::string::npos) throw OutOfMemory(cause);
-    }
+    if (is_out_of_memory(cause)) throw OutOfMemory(cause);
     throw WorkerFailure(cause);
   }
 }
@@ -37,11 +34,14 @@ void check_answer(std::initializer_list<double> seconds, bool is_whole = true) {
 class ProcessWorker final : public RangeWorker {
  public:
   ProcessWorker(std::unique_ptr<Worker> worker, const msg::Load& load, int inputs_fd,
-                std::uint64_t context_bytes)
+                std::uint64_t context_bytes, SweepLog& log)
       : worker_(std::move(worker)),
-        loaded_(explained(*worker_, "", [&] { return worker_->ask(load, inputs_fd); })),
+        log_(log),
+        track_(log.add_track({load.files.front().layer, load.files.back().layer}, worker_->pid())),
         inputs_(" (input: " + to_string(load.inputs.tensors) + ")"),
-        context_bytes_(context_bytes) {
+        context_bytes_(context_bytes),
+        backward_(load.backward) {
+    loaded_ = in_phase("load", "", [&] { return worker_->ask(load, inputs_fd); });
     check_answer({loaded_.seconds});
     worker_->pause();
   }
@@ -52,8 +52,9 @@ class ProcessWorker final : public RangeWorker {
     const int resumed = times_resumed();
     const auto start = std::chrono::steady_clock::now();
     UniqueFd segment;
+    const char* phase = !request.timed ? "warm-up" : backward_ ? "backward" : "pass";
     msg::Passed passed =
-        explained(*worker_, inputs_, [&] { return worker_->ask(request, -1, &segment); });
+        in_phase(phase, inputs_, [&] { return worker_->ask(request, -1, &segment); });
     const PassParts parts = passed.time.parts.value_or(PassParts{});
     check_answer({passed.time.total_s, parts.copy_in_s, parts.compute_s, parts.copy_out_s},
                  !request.publish || passed.published);
@@ -65,7 +66,8 @@ class ProcessWorker final : public RangeWorker {
         .led_in = passed.led_in,
         .turn_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
         .disturbed = times_resumed() != resumed,
-        .outputs = std::move(passed.outputs)};
+        .outputs = std::move(passed.outputs),
+        .backward_failure = std::move(passed.backward_failure)};
     if (request.publish) {
       outcome.published = std::make_shared<Bundle>(
           Bundle{std::move(*passed.published), Segment::adopt(std::move(segment))});
@@ -73,21 +75,35 @@ class ProcessWorker final : public RangeWorker {
     return outcome;
   }
 
+  msg::Released release() override {
+    return in_phase("release", "", [&] { return worker_->ask(msg::Release{}); });
+  }
+
  private:
+  template <typename Step>
+  std::invoke_result_t<Step> in_phase(const char* phase, const std::string& context,
+                                      const Step& step) {
+    return log_.during(track_, phase, [&] { return explained(*worker_, context, step); });
+  }
+
   std::unique_ptr<Worker> worker_;
+  SweepLog& log_;
+  std::size_t track_;
   msg::Loaded loaded_;
   std::string inputs_;
   std::uint64_t context_bytes_;
+  bool backward_;
 };
 
 }  // namespace
 
 ProcessExecutor::ProcessExecutor(Spawner& spawner, const LayerFolder& model, std::string device,
-                                 std::uint64_t context_bytes)
+                                 std::uint64_t context_bytes, SweepLog& log)
     : spawner_(spawner),
       model_(model),
       device_(std::move(device)),
       context_bytes_(context_bytes),
+      log_(log),
       fills_caches_(expected_weights_bytes({1, model.size()}) > cached_model_bytes) {}
 
 std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) const {
@@ -98,13 +114,31 @@ std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) c
   return weights.bytes();
 }
 
+msg::Load ProcessExecutor::load_of(const LayerRange& range, const Bundle& inputs) const {
+  return {.files = model_.files(range),
+          .device = device_,
+          .inputs = inputs.layout,
+          .has_neighbours = fills_caches_ && range.size() < model_.size(),
+          .backward = backward_};
+}
+
 std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range, const Bundle& inputs) {
-  const msg::Load load{.files = model_.files(range),
-                       .device = device_,
-                       .inputs = inputs.layout,
-                       .has_neighbours = fills_caches_ && range.size() < model_.size()};
-  return std::make_unique<ProcessWorker>(spawner_.start(), load, inputs.segment.fd(),
-                                         context_bytes_);
+  return std::make_unique<ProcessWorker>(spawner_.start(), load_of(range, inputs),
+                                         inputs.segment.fd(), context_bytes_, log_);
+}
+
+msg::Inspected ProcessExecutor::inspect(const LayerRange& range, const Bundle& inputs,
+                                        bool operators, bool tensors) {
+  constexpr int most_steps = 11;  // two loads and nine passes
+  const std::unique_ptr<Worker> worker = spawner_.start();
+  worker->multiply_timeout(most_steps);
+  const std::size_t track = log_.add_track(range, worker->pid());
+  msg::Inspected found = log_.during(track, "inspect", [&] {
+    return worker->ask(msg::Inspect{load_of(range, inputs), operators, tensors},
+                       inputs.segment.fd());
+  });
+  log_.add_events(track, found.events);
+  return found;
 }
 
 }  // namespace shardprof

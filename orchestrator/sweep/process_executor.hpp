@@ -5,6 +5,7 @@
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/sweep/executor.hpp"
+#include "orchestrator/watch/sweep_log.hpp"
 
 namespace shardprof {
 
@@ -13,17 +14,27 @@ class ProcessExecutor final : public Executor {
  public:
   /// `context_bytes` is what each worker takes on the device beside its tensors.
   ProcessExecutor(Spawner& spawner, const LayerFolder& model, std::string device,
-                  std::uint64_t context_bytes);
+                  std::uint64_t context_bytes, SweepLog& log);
 
   std::uint64_t expected_weights_bytes(const LayerRange& range) const override;
   std::unique_ptr<RangeWorker> start(const LayerRange& range, const Bundle& inputs) override;
 
+  /// Passes of the workers that start from now on time the backward pass.
+  void go_backward() { backward_ = true; }
+  /// In a worker of its own. Throws `WorkerFailure`.
+  msg::Inspected inspect(const LayerRange& range, const Bundle& inputs, bool operators,
+                         bool tensors);
+
  private:
+  msg::Load load_of(const LayerRange& range, const Bundle& inputs) const;
+
   Spawner& spawner_;
   const LayerFolder& model_;
   std::string device_;
   std::uint64_t context_bytes_;
+  SweepLog& log_;
   bool fills_caches_;
+  bool backward_ = false;
 };
 
 }  // namespace shardprof

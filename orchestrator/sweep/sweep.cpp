@@ -115,11 +115,21 @@ class Sweep {
       if (is_reference(job) || !(all_have_enough || is_full(job.samples.total_s.size(), rule_))) {
         return false;
       }
+      release(member);
       job.state = State::done;
       finished_.push_back(&job);
       observer_.finished(job);
       return true;
     });
+  }
+
+  /// A row is good without what this adds to it. If the fault is wider, the next pass meets it.
+  static void release(const Member& member) {
+    try {
+      member.job->released = member.worker->release();
+    } catch (const WorkerFailure&) {
+      member.job->released.reset();
+    }
   }
 
   bool has_reference() const { return reference_ && reference_->state != State::failed; }

@@ -37,16 +37,23 @@ double cpu_seconds_of(int pid, const fs::path& root) {
 
 }  // namespace
 
-Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::path& root) {
+Activity read_cpu_use(const Cpus& cpus, const fs::path& root) {
   const auto now = std::chrono::steady_clock::now().time_since_epoch();
   Activity activity{.clock_s = std::chrono::duration<double>(now).count()};
-  for (const int pid : own) activity.own_s += cpu_seconds_of(pid, root);
   const ProcFile stat(root / "proc/stat", ' ');
   for (const int cpu : cpus) {
     // user, nice, system, idle, iowait, irq, softirq, steal
     const auto fields = tick_fields(stat.text(fmt::format("cpu{}", cpu)).value_or(""), 8);
     activity.idle_s += fields[3] + fields[4];
     activity.counted_s += std::accumulate(fields.begin(), fields.begin() + 8, 0.0);
+  }
+  return activity;
+}
+
+Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::path& root) {
+  Activity activity = read_cpu_use(cpus, root);
+  for (const int pid : own) activity.own_s += cpu_seconds_of(pid, root);
+  for (const int cpu : cpus) {
     activity.thermal_events +=
         parse_integer(cpu_attribute(cpu, "thermal_throttle/core_throttle_count", root)).value_or(0);
   }

@@ -20,6 +20,9 @@ struct Activity {
   std::uint64_t thermal_events = 0;
 };
 
+/// Only the clock and the idle and counted times.
+Activity read_cpu_use(const Cpus& cpus, const fs::path& root = "/");
+
 /// `own` are processes whose time is ours, with that of the children they have reaped.
 Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::path& root = "/");
 

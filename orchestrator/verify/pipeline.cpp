@@ -93,7 +93,7 @@ class Pipeline {
       }
     }
     Worker& last = *workers_.back();
-    last.set_timeout(Seconds(options_.timeout_s) * stages_.size() * (1 + checked_microbatches));
+    last.multiply_timeout(static_cast<int>(stages_.size()) * (1 + checked_microbatches));
     try {
       return last.ask(request).text;
     } catch (const WorkerFailure& failure) {

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from support.product import MOCK_LIBRARY, error_line
+from support.product import MOCK_LIBRARY, ROOT, error_line
 
 MOCK_COPY_S = 0.002
 MOCK_OPERATOR_S = 0.005
@@ -171,3 +171,32 @@ def test_verify_gives_each_stage_a_device_or_says_that_it_cannot(accelerated):
     assert kind != "mock" or [place["device"] for place in report["places"]] == ["mock:0", "mock:1"]
     predicted, measured = (report[side]["stages"][0] for side in ("predicted", "measured"))
     assert measured["peak_device_bytes"] == pytest.approx(predicted["peak_device_bytes"], rel=0.1)
+
+
+def test_the_timeline_has_the_gpu_where_its_library_is_installed(mock):
+    mock.save_layers(nn.ReLU())
+    (mock.folder / "libnvidia-ml.so.1").symlink_to(ROOT / "build/tests/libmock_nvml.so")
+    mock.env["LD_LIBRARY_PATH"] = str(mock.folder)
+    mock.profile("-s", 4, "-i", 2, "--timeline")
+    timeline = mock.results()["timeline"]
+    assert (set(timeline["gpu_percent"]), set(timeline["gpu_bytes"])) == ({73}, {3000})
+
+
+def test_a_layer_on_an_accelerator_is_explained(accelerated):
+    accelerated.save_layers(nn.Linear(64, 32, bias=False))
+    accelerated.profile("-s", 64, "-i", 2, "--ops", 3, "--tensors")
+    row = accelerated.rows()[1]
+    assert row["flops"] == 2 * 8 * 64 * 32
+    loaded = row["tensors"][1]
+    assert loaded["added"][0]["device"] == accelerated.results()["settings"]["device"]
+    assert loaded["device_allocated_bytes"] >= 64 * 32 * 4
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_has_kernel_times_a_backward_pass_and_a_timeline(cuda):
+    cuda.save_layers(nn.Linear(2048, 2048))
+    cuda.profile("-s", 2048, "-b", 256, "--ops", 3, "--backward", "--timeline")
+    row = cuda.rows()[1]
+    assert row["ops"][0]["device_time"] > 0
+    assert row["saved_bytes"] == row["bytes_in"]
+    assert max(cuda.results()["timeline"]["gpu_bytes"]) > row["weights_bytes"]

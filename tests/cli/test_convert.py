@@ -71,7 +71,7 @@ def test_a_pipedream_graph_chains_the_layers_behind_an_input(shardprof, profile)
     profile([row(0.0125, bytes_in=7), row(2e-06, name="Input -- 2", bytes_out=40, weights_bytes=0)])
     shardprof.run("convert", "pipedream")
     fields = (
-        "forward_compute_time={:.6f}, backward_compute_time=0.000, "
+        "forward_compute_time={:.6f}, backward_compute_time=0.000000, "
         "activation_size={:.1f}, parameter_size={:.1f}"
     )
     assert (shardprof.folder / "graph.txt").read_text().splitlines() == [

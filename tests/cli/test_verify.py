@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from support.layers import Fault, Gate, Probe, probes
+from support.layers import Fault, Gate, Nap, Probe, probes
 from support.product import error_line, wait_until, warning
 from support.profiles import cuts, write_profile, write_yaml
 
@@ -19,15 +19,6 @@ TWO_STAGES = [*VERIFY, "--partition", "1,1,2,2", "--oversubscribe"]
 ONE_PASS = ["-s", 4, "--threads", 1, "-i", 1, "--no-warmup"]
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
-
-
-class Nap(nn.Module):
-    def __init__(self, seconds):
-        super().__init__()
-        self.seconds = seconds
-
-    def forward(self, x):
-        return torch.ops.probe.nap(x, self.seconds)
 
 
 class Noise(nn.Module):

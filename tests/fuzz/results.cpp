@@ -1,3 +1,5 @@
+#include "orchestrator/compare/comparison.hpp"
+#include "orchestrator/html/page.hpp"
 #include "orchestrator/io/document.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/conflicts.hpp"
@@ -6,7 +8,9 @@
 
 void shardprof::check(const std::string& input) {
   const Results results = parse_results(input);
-  results_table(results, {.unicode = true});
+  results_table(results, {.unicode = true}, {true, true});
+  html::report_page(results, {});
+  compare_results(results, results);
   results_csv(results);
   results_json(results);
   require(find_conflicts(results, results).empty());

@@ -38,7 +38,7 @@ def seeds():
         # CBOR: each kind of message, with fields of several types to mutate.
         "messages": [
             bytes([0x82, kind]) + fields
-            for kind in range(30)
+            for kind in range(34)
             for fields in (
                 b"\x84\x01\x02\x81\x83\x61a\x81\x02\x03\x80",
                 b"\x86\x61a\x61b\x80\x80\x60\x60",

@@ -50,5 +50,14 @@ class Gate(nn.Module):
         return file
 
 
+class Nap(nn.Module):
+    def __init__(self, seconds):
+        super().__init__()
+        self.seconds = seconds
+
+    def forward(self, x):
+        return torch.ops.probe.nap(x, self.seconds)
+
+
 def probes(product, count):
     return [Probe(product.log, tag) for tag in range(1, count + 1)]

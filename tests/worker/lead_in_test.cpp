@@ -41,7 +41,7 @@ class LeadInTest : public testing::Test {
     BundleReader inputs(publish_bundle(at::ones({2})));
     LeadIn lead_in({.files = {{1, path_}}, .has_neighbours = has_neighbours}, shard, *device,
                    inputs);
-    const bool ran = lead_in.run(pass_s);
+    const bool ran = lead_in.run(pass_s) > 0;
     EXPECT_EQ(ran, shard.passes > 0 || lead_in.has_twin());
     return std::string(shard.passes > 0 ? "itself" : "") + (lead_in.has_twin() ? "twin" : "");
   }

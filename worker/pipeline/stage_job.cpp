@@ -1,7 +1,6 @@
 #include "worker/pipeline/stage_job.hpp"
 
 #include <ATen/Parallel.h>
-#include <c10/core/GradMode.h>
 
 #include "worker/bundle_io.hpp"
 #include "worker/error_text.hpp"
@@ -11,17 +10,6 @@
 #include "worker/values.hpp"
 
 namespace shardprof {
-namespace {
-
-std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFile>& files) {
-  const c10::NoGradGuard no_autograd;
-  std::unique_ptr<Shard> shard = load_script_shard(files);
-  shard->move_to(device.id());
-  device.synchronize();
-  return shard;
-}
-
-}  // namespace
 
 StageJob::StageJob(const msg::LoadStage& request, const Segment& inputs)
     : inputs_layout_(request.inputs),

@@ -5,6 +5,8 @@
 #include <map>
 
 #include "common/error.hpp"
+#include "worker/script_file.hpp"
+#include "worker/split/owners.hpp"
 #include "worker/split/piece.hpp"
 #include "worker/weights.hpp"
 
@@ -30,11 +32,11 @@ class QuietFile : public std::filebuf {
   int error_ = 0;
 };
 
-void save(const jit::Module& piece, const std::string& path) {
+void save(const jit::Module& piece, const std::string& owners, const std::string& path) {
   QuietFile file;
   if (file.open(path, std::ios::out | std::ios::binary) != nullptr) {
     std::ostream stream(&file);
-    piece.save(stream);
+    piece.save(stream, {{owners_record, owners}});
     if (file.error() == 0 && file.close() != nullptr) return;
     if (file.error() != 0) errno = file.error();
   }
@@ -77,7 +79,7 @@ std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<Pl
                       .weights_bytes = weights_bytes({piece}),
                       .shared_weights = weights_by_path(piece),
                       .structure = plan[i].structure});
-    save(piece, folder / layers.back().file);
+    save(piece, list_owners(model, slices[i].nodes), folder / layers.back().file);
   }
   drop_unshared_weights(layers);
   return layers;

@@ -1,0 +1,113 @@
+"""What watching a sweep costs, how well `compare` judges, and how `trace` copes with size."""
+
+import itertools
+import json
+import statistics
+from pathlib import Path
+
+import torch
+
+from accuracy import MODELS
+from harness import (
+    against,
+    json_of,
+    peak_megabytes,
+    print_heading,
+    print_row,
+    profile,
+    read_yaml,
+    shardprof,
+)
+
+_LAYERS = 24
+_WIDTH = 768
+_TRACE_BYTES = 10**9
+
+
+def _save_model(folder: Path, slowed: int | None) -> Path:
+    """Layers of ten products each; the slowed one has thirteen."""
+    folder.mkdir(exist_ok=True)
+    for layer in range(1, _LAYERS + 1):
+        linear = torch.nn.Linear(_WIDTH, _WIDTH)
+        torch.nn.init.orthogonal_(linear.weight)
+        module = torch.nn.Sequential(*[linear] * (13 if layer == slowed else 10))
+        torch.jit.trace(module, torch.randn(2, _WIDTH)).save(str(folder / f"{layer}.pt"))
+    return folder
+
+
+def _verdicts(before: Path, after: Path) -> list[str]:
+    return [one["time_s"]["verdict"] for one in json_of("compare", before, after)["layers"]]
+
+
+def _total_s(results: Path) -> float:
+    return float(sum(row["time"] for row in read_yaml(results)["profile_data"]))
+
+
+def _report_reruns(name: str, files: list[Path]) -> None:
+    verdicts = [word for pair in itertools.combinations(files, 2) for word in _verdicts(*pair)]
+    alarms = len(verdicts) - verdicts.count("same")
+    share = alarms / len(verdicts)
+    result = against(f"{alarms} of {len(verdicts)} layers marked, {share:.1%}", share < 0.05)
+    print_row([f"`compare` on reruns of {name}", result, "under 5%"])
+
+
+def _report_timeline(runs: int, folder: Path) -> None:
+    model = ["-m", MODELS["ViT-B"], "-b", "1", "-i", "10"]
+    files, ratios = [], []
+    for number in range(2 * runs):
+        plain, watched = (folder / f"vit-{kind}-{number}.yml" for kind in ("plain", "watched"))
+        order = [(plain, []), (watched, ["--timeline"])]
+        for path, flags in order if number % 2 else reversed(order):
+            profile(path, *model, *flags)
+        files.append(plain)
+        ratios.append(_total_s(watched) / _total_s(plain) - 1)
+    span = f"{min(ratios):+.1%} to {max(ratios):+.1%}"
+    print_row(
+        ["ViT-B's summed time with `--timeline`", f"{statistics.median(ratios):+.1%} ({span})", ""]
+    )
+    _report_reruns("ViT-B", files)
+
+
+def _report_slowed_layer(runs: int, folder: Path) -> None:
+    def measure(name: str, slowed: int | None) -> Path:
+        layers = _save_model(folder / "slowed", slowed)
+        profile(folder / name, "-M", layers, "-s", _WIDTH, "-b", 32)
+        return folder / name
+
+    plain, slowed = [], []
+    for number in range(runs):
+        plain.append(measure(f"plain-{number}.yml", None))
+        slowed.append(measure(f"slowed-{number}.yml", _LAYERS // 2))
+    found = [
+        _verdicts(*pair)[_LAYERS // 2 - 1] == "slower" for pair in itertools.product(plain, slowed)
+    ]
+    result = against(f"found in {sum(found)} of {len(found)} pairs", all(found))
+    print_row([f"`compare` with 1 of {_LAYERS} layers doing 30% more", result, "found"])
+    _report_reruns("that model", plain)
+
+
+def _report_large_trace(folder: Path) -> None:
+    path = folder / "large.json"
+    event = {"ph": "X", "cat": "cpu_op", "pid": 1, "tid": 1}
+    line = json.dumps(
+        {**event, "name": "aten::op%d", "ts": "@", "dur": "@", "args": {"External id": "@"}}
+    )
+    line = line.replace('"@"', "%d") + ",\n"
+    with path.open("w", encoding="utf-8") as file:
+        written, count = file.write("["), 0
+        while written < _TRACE_BYTES:
+            count += 1
+            start = 100 * (count // 4) + 10 * (3 - count % 4)  # callers come after what they call
+            written += file.write(line % (count % 200, start, 20 * (count % 4) + 5, count))
+    seconds = shardprof("trace", path)
+    megabytes = peak_megabytes("trace", path, every_s=0.02)
+    path.unlink()
+    result = against(f"{megabytes:.0f} MB, {seconds:.0f} s", megabytes < 200)
+    print_row([f"`trace` on 1 GB, {count / 1e6:.1f} million events", result, "200 MB"])
+
+
+def report_explaining(runs: int, folder: Path) -> None:
+    print_heading(["Work", "Result", "Target"])
+    _report_timeline(runs, folder)
+    _report_slowed_layer(runs, folder)
+    _report_large_trace(folder)

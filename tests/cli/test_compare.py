@@ -1,0 +1,110 @@
+"""Comparing two results files."""
+
+import random
+import statistics
+
+import pytest
+
+from support.product import error_line, pipeedge_file
+from support.profiles import row, write_profile
+
+
+@pytest.fixture
+def run(shardprof):
+    """Writes a made-up run. Each process has luck of its own, which its samples do not show."""
+
+    def write(name, seed, factors=None, layers=40, luck=0.02, drift=1, jitter=0.05, **keys):
+        draw = random.Random(seed).lognormvariate
+        rows = []
+        for layer in range(1, layers + 1):
+            true = 0.01 * (1 + layer % 4) * drift * draw(0, luck) * (factors or {}).get(layer, 1)
+            samples = [true * draw(0, jitter) for _ in range(30)]
+            rows.append(row(statistics.median(samples), timing={"samples": samples}))
+        write_profile(shardprof.folder / name, rows, **keys)
+
+    return write
+
+
+def marked(shardprof, figure="time_s"):
+    layers = shardprof.json("compare", "a.yml", "b.yml")["layers"]
+    return {
+        one["layer"]: one[figure]["verdict"] for one in layers if one[figure]["verdict"] != "same"
+    }
+
+
+@pytest.mark.parametrize("layers", [2, 4, 40])
+def test_a_layer_made_30_percent_slower_is_found(shardprof, run, layers):
+    run("a.yml", 1, layers=layers)
+    run("b.yml", 2, {2: 1.3}, layers=layers)
+    assert marked(shardprof) == {2: "slower"}
+    finished = shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "10%", status=1)
+    assert "the time of layer 2" in error_line(finished)
+    assert "slower" in finished.stdout
+    shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "50%")
+    assert "faster" in shardprof.run("compare", "b.yml", "a.yml", "--fail-over", "10%").stdout
+
+
+def test_reruns_raise_few_alarms_though_they_differ_by_more_than_their_samples_do(shardprof, run):
+    alarms = 0
+    for seed in range(10):
+        run("a.yml", seed, luck=0.08, jitter=0.02)
+        run("b.yml", 100 + seed, luck=0.08, jitter=0.02, drift=1.04)
+        alarms += len(marked(shardprof))
+    assert alarms <= 0.02 * 400
+
+
+def test_a_slowdown_of_everything_is_no_drift_once_it_is_large(shardprof, run):
+    run("a.yml", 1)
+    run("b.yml", 2, drift=1.06)
+    shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "1%")
+    run("b.yml", 2, drift=1.5)
+    assert len(marked(shardprof)) == 40
+    assert "the time of the total" in shardprof.error(
+        "compare", "a.yml", "b.yml", "--fail-over", "10%"
+    )
+
+
+def test_memory_and_settings_are_compared(shardprof):
+    write_profile(shardprof.folder / "a.yml", [1, 1, 1], settings={"threads": 2, "device": "cpu"})
+    rows = [row(1, memory=10.05), row(1, memory=14.0), row(1, memory=5.0)]
+    write_profile(
+        shardprof.folder / "b.yml",
+        rows,
+        settings={"threads": 4, "device": "cpu"},
+        system={"cpu": "X"},
+    )
+    assert marked(shardprof, "memory_bytes") == {2: "larger", 3: "smaller"}
+    assert shardprof.json("compare", "a.yml", "b.yml")["differences"] == [
+        {"key": "cpu", "before": "-", "after": "X"},
+        {"key": "threads", "before": "2", "after": "4"},
+    ]
+    assert "the memory of layer 2 (+40%)" in shardprof.error(
+        "compare", "a.yml", "b.yml", "--fail-over", "10%"
+    )
+
+
+def test_a_layer_that_has_gone_missing_fails_the_gate_and_is_in_neither_total(shardprof):
+    write_profile(shardprof.folder / "a.yml", [1, 2, 4])
+    write_profile(shardprof.folder / "b.yml", [1, 2], layers=3)
+    report = shardprof.json("compare", "a.yml", "b.yml")
+    assert (report["only_before"], report["total"]["time_s"]["before"]) == ([3], 3)
+    assert "lacks layer 3" in shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "10%")
+
+
+def test_models_of_other_depths_are_matched_by_name(shardprof):
+    write_profile(shardprof.folder / "a.yml", [row(1, name="in"), row(2, name="out")])
+    write_profile(
+        shardprof.folder / "b.yml", [row(1, name="in"), row(9, name="new"), row(2, name="out")]
+    )
+    report = shardprof.json("compare", "a.yml", "b.yml")
+    assert [(one["layer"], one["time_s"]["before"]) for one in report["layers"]] == [(1, 1), (3, 2)]
+    assert (report["only_after"], report["total"]["time_s"]["verdict"]) == ([2], "slower")
+
+
+def test_pipeedges_file_equals_itself(shardprof):
+    path = pipeedge_file("profiler_results.yml")
+    assert "0 of 48 layers" in shardprof.run("compare", path, path, "--fail-over", "0%").stdout
+
+
+def test_a_limit_needs_its_percent_sign(shardprof):
+    assert "10%" in shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "0.1", status=2)

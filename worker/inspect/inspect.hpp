@@ -1,0 +1,9 @@
+#pragma once
+
+#include "common/messages.hpp"
+
+namespace shardprof {
+
+msg::Inspected inspect(const msg::Inspect& request, Segment inputs);
+
+}  // namespace shardprof

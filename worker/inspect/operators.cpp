@@ -1,0 +1,101 @@
+#include "worker/inspect/operators.hpp"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <fcntl.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
+
+#include "common/unique_fd.hpp"
+#include "worker/inspect/flops.hpp"
+#include "worker/inspect/module_marks.hpp"
+
+namespace shardprof {
+namespace {
+
+namespace profiler = torch::autograd::profiler;
+using torch::profiler::impl::ActivityType;
+
+/// Kineto logs each start and stop, whatever its level.
+class Silenced {
+ public:
+  Silenced() {
+    const UniqueFd nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+    ::dup2(nowhere.get(), STDERR_FILENO);
+  }
+  Silenced(const Silenced&) = delete;
+  Silenced& operator=(const Silenced&) = delete;
+  ~Silenced() { ::dup2(kept_.get(), STDERR_FILENO); }
+
+ private:
+  UniqueFd kept_{::dup(STDERR_FILENO)};
+};
+
+void start_profiler(c10::Device device) {
+  const Silenced silenced;
+  torch::profiler::impl::ProfilerConfig config(torch::profiler::impl::ProfilerState::KINETO,
+                                               /*report_input_shapes=*/true);
+  config.experimental_config.capture_overload_names = true;
+  std::set activities{ActivityType::CPU};
+  if (device.is_cuda()) activities.insert(ActivityType::CUDA);
+  profiler::prepareProfiler(config, activities);
+  profiler::enableProfiler(config, activities);
+}
+
+std::unique_ptr<profiler::ProfilerResult> stop_profiler() {
+  const Silenced silenced;
+  return profiler::disableProfiler();
+}
+
+/// For a call from TorchScript the profiler records the interpreter's whole stack, on top of which
+/// lie the arguments.
+template <typename Item>
+c10::ArrayRef<Item> own_arguments(const profiler::KinetoEvent& seen, c10::ArrayRef<Item> recorded) {
+  const auto op = c10::Dispatcher::singleton().findSchema({seen.name(), seen.overload_name()});
+  const std::size_t count = op ? op->schema().arguments().size() : recorded.size();
+  return recorded.slice(recorded.size() - std::min(count, recorded.size()));
+}
+
+OpEvent event_of(const profiler::KinetoEvent& seen) {
+  const bool on_device = seen.deviceType() != c10::DeviceType::CPU;
+  // Calls of the device's runtime link to their operator too, and have ids of another kind.
+  const std::uint64_t own_id = seen.linkedCorrelationId() == 0 ? seen.correlationId() : 0;
+  const c10::ArrayRef<Shape> shapes = own_arguments(seen, seen.shapes());
+  OpEvent event{
+      .name = seen.name(),
+      .start_ns = static_cast<std::int64_t>(seen.startNs()),
+      .duration_ns = static_cast<std::int64_t>(seen.durationNs()),
+      .thread = static_cast<std::uint64_t>(seen.deviceResourceId()),
+      .on_device = on_device,
+      .link = on_device ? seen.linkedCorrelationId() : own_id,
+      .flops = count_flops(seen.name(), shapes, own_arguments(seen, seen.concreteInputs()))};
+  std::ranges::copy_if(shapes, std::back_inserter(event.input_shapes),
+                       [](const Shape& shape) { return !shape.empty(); });
+  return event;
+}
+
+}  // namespace
+
+std::vector<OpEvent> record_operators(c10::Device device, const std::function<void()>& pass) {
+  start_profiler(device);
+  pass();  // if it throws, this worker is ended
+  const std::unique_ptr<profiler::ProfilerResult> result = stop_profiler();
+
+  std::vector<OpEvent> all;
+  for (const profiler::KinetoEvent& seen : result->events()) {
+    if (seen.scope() == static_cast<std::uint8_t>(at::RecordScope::TORCHSCRIPT_FUNCTION)) continue;
+    if (!seen.isAsync() && !seen.name().starts_with('[')) all.push_back(event_of(seen));
+  }
+  std::ranges::stable_sort(all, {}, &OpEvent::start_ns);
+  std::vector<OpEvent> events;
+  std::string module;
+  for (OpEvent& event : all) {
+    if (!event.name.starts_with(mark_prefix)) {
+      event.module = event.on_device ? "" : module;
+      events.push_back(std::move(event));
+    } else if (!event.on_device) {
+      module = event.name.substr(mark_prefix.size());
+    }
+  }
+  return events;
+}
+
+}  // namespace shardprof
