@@ -1,14 +1,19 @@
 """What watching a sweep costs, how well `compare` judges, and how `trace` copes with size."""
 
+import contextlib
 import itertools
 import json
 import statistics
+import subprocess
+import time
 from pathlib import Path
 
 import torch
 
 from accuracy import MODELS
 from harness import (
+    PROGRAM,
+    CheckError,
     against,
     json_of,
     peak_megabytes,
@@ -68,6 +73,28 @@ def _report_timeline(runs: int, folder: Path) -> None:
     _report_reruns("ViT-B", files)
 
 
+def _report_sampler(folder: Path) -> None:
+    """Its thread's CPU time is exact, where a difference between runs drowns in their noise."""
+    results = folder / "sampled.yml"
+    results.unlink(missing_ok=True)
+    command = [PROGRAM, "profile", "-m", MODELS["ViT-B"], "-b", "1", "--timeline", "-o", results]
+    readings = []
+    with subprocess.Popen(
+        [str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                for task in Path(f"/proc/{process.pid}/task").iterdir():
+                    if task.name != str(process.pid):
+                        busy_s = int((task / "schedstat").read_text().split()[0]) / 1e9
+                        readings.append((time.monotonic(), busy_s))
+            time.sleep(0.5)
+    if process.returncode != 0 or len(readings) < 2:
+        raise CheckError("the timeline's thread could not be measured")
+    (start, first), (end, last) = readings[0], readings[-1]
+    print_row(["The timeline's thread", f"{(last - first) / (end - start):.2%} of one CPU", ""])
+
+
 def _report_slowed_layer(runs: int, folder: Path) -> None:
     def measure(name: str, slowed: int | None) -> Path:
         layers = _save_model(folder / "slowed", slowed)
@@ -108,6 +135,7 @@ def _report_large_trace(folder: Path) -> None:
 
 def report_explaining(runs: int, folder: Path) -> None:
     print_heading(["Work", "Result", "Target"])
+    _report_sampler(folder)
     _report_timeline(runs, folder)
     _report_slowed_layer(runs, folder)
     _report_large_trace(folder)

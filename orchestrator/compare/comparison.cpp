@@ -68,12 +68,15 @@ Comparison compare_results(const Results& before, const Results& after) {
     earlier.insert(other);
     later.insert(layer);
   }
-  const RunNoise noise(pairs);
+  const std::vector<Conflict> differences = find_all_differences(before, after);
+  const auto is_a_move = [](const Conflict& one) { return one.what == "model_path"; };
+  const RunNoise noise(pairs, before.settings.find("model_hash") != nullptr &&
+                                  std::ranges::all_of(differences, is_a_move));
   Comparison comparison{.drift = noise.drift(),
                         .only_before = layers_outside(before, earlier),
                         .only_after = layers_outside(after, later),
                         .has_same_layers = before.layers == after.layers,
-                        .differences = find_all_differences(before, after)};
+                        .differences = differences};
   for (const int layer : later) {
     const RowPair& pair = pairs[comparison.layers.size()];
     const auto& [old, now] = pair;

@@ -48,7 +48,7 @@ double spread_of(const Row* row) {
 
 }  // namespace
 
-RunNoise::RunNoise(const std::vector<RowPair>& pairs) {
+RunNoise::RunNoise(const std::vector<RowPair>& pairs, bool is_rerun) {
   std::vector<double> ratios;
   std::vector<double> margins;
   std::vector<double> spreads;
@@ -61,7 +61,8 @@ RunNoise::RunNoise(const std::vector<RowPair>& pairs) {
   // A machine whose speed wanders within a run does so between runs too.
   most_drift_ = least_drift + (pairs.empty() ? unknown_spread : median(spreads)) / 2;
   const double shared = median(ratios);
-  if (pairs.size() >= layers_for_drift) drift_ = std::clamp(shared, -most_drift_, most_drift_);
+  const double limit = is_rerun ? std::max(most_drift_, std::log(2.0)) : most_drift_;
+  if (pairs.size() >= layers_for_drift) drift_ = std::clamp(shared, -limit, limit);
   if (pairs.size() < layers_for_scatter) return;
   constexpr double deviation_per_median_distance = 1.4826;
   for (double& ratio : ratios) ratio = std::abs(ratio - shared);

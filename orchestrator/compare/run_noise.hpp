@@ -13,7 +13,8 @@ using RowPair = std::pair<const Row*, const Row*>;
 
 class RunNoise {
  public:
-  explicit RunNoise(const std::vector<RowPair>& pairs);
+  /// In a rerun, of the same model with the same settings, far more is put down to the machine.
+  RunNoise(const std::vector<RowPair>& pairs, bool is_rerun);
 
   double drift() const;
   Change of_layer(const RowPair& pair) const;

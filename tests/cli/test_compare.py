@@ -64,6 +64,13 @@ def test_a_slowdown_of_everything_is_no_drift_once_it_is_large(shardprof, run):
     )
 
 
+def test_in_a_rerun_of_one_model_a_slower_machine_marks_the_total_but_no_layer(shardprof, run):
+    run("a.yml", 1, settings={"model_hash": "x"})
+    run("b.yml", 2, {7: 1.3}, drift=1.5, settings={"model_hash": "x"})
+    assert marked(shardprof) == {7: "slower"}
+    assert shardprof.json("compare", "a.yml", "b.yml")["total"]["time_s"]["verdict"] == "slower"
+
+
 def test_memory_and_settings_are_compared(shardprof):
     write_profile(shardprof.folder / "a.yml", [1, 1, 1], settings={"threads": 2, "device": "cpu"})
     rows = [row(1, memory=10.05), row(1, memory=14.0), row(1, memory=5.0)]

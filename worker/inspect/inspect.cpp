@@ -46,21 +46,23 @@ std::vector<OpEvent> typical_operators(const msg::Load& load, Device& device,
   shard->mark_modules();
   shard->move_to(device.id());
   keep_freed_memory();
-  for (int i = 0; i < warmup_passes; ++i) timed_pass(*shard, device, inputs.fresh_value());
-  std::multimap<std::chrono::nanoseconds, std::vector<OpEvent>> passes;
-  for (int i = 0; i < recorded_passes; ++i) {
-    const c10::IValue input = device.copy_in(inputs.fresh_value());
-    device.synchronize();
-    std::chrono::nanoseconds length{};
-    std::vector<OpEvent> events = record_operators(device.id(), [&] {
-      const auto start = std::chrono::steady_clock::now();
-      shard->forward(input);
+  // The warm-up is under the profiler too, whose own allocations would otherwise take the memory
+  // that the first recorded pass expects to reuse.
+  return record_operators(device.id(), [&](const Record& record) {
+    for (int i = 0; i < warmup_passes + recorded_passes; ++i) {
+      const c10::IValue input = device.copy_in(inputs.fresh_value());
       device.synchronize();
-      length = std::chrono::steady_clock::now() - start;
-    });
-    passes.emplace(length, std::move(events));
-  }
-  return std::move(std::next(passes.begin(), recorded_passes / 2)->second);
+      const auto pass = [&] {
+        shard->forward(input);
+        device.synchronize();
+      };
+      if (i < warmup_passes) {
+        pass();
+      } else {
+        record(pass);
+      }
+    }
+  });
 }
 
 }  // namespace

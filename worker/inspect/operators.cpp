@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
+#include <map>
+
 #include "common/unique_fd.hpp"
 #include "worker/inspect/flops.hpp"
 #include "worker/inspect/module_marks.hpp"
@@ -13,6 +15,8 @@ namespace {
 
 namespace profiler = torch::autograd::profiler;
 using torch::profiler::impl::ActivityType;
+
+constexpr const char* step_name = "shardprof step";
 
 /// Kineto logs each start and stop, whatever its level.
 class Silenced {
@@ -72,15 +76,35 @@ OpEvent event_of(const profiler::KinetoEvent& seen) {
   return event;
 }
 
+/// Its start and end.
+std::pair<std::uint64_t, std::uint64_t> median_step(
+    const std::vector<profiler::KinetoEvent>& events) {
+  std::multimap<std::uint64_t, std::uint64_t> starts;  // by length
+  for (const profiler::KinetoEvent& seen : events) {
+    if (seen.deviceType() != c10::DeviceType::CPU || seen.name() != step_name) continue;
+    starts.emplace(seen.durationNs(), seen.startNs());
+  }
+  TORCH_CHECK(!starts.empty(), "LibTorch's profiler recorded nothing");
+  const auto [length, start] = *std::next(starts.begin(), std::ssize(starts) / 2);
+  return {start, start + length};
+}
+
 }  // namespace
 
-std::vector<OpEvent> record_operators(c10::Device device, const std::function<void()>& pass) {
+std::vector<OpEvent> record_operators(c10::Device device,
+                                      const std::function<void(const Record&)>& passes) {
   start_profiler(device);
-  pass();  // if it throws, this worker is ended
+  // If it throws, this worker is ended.
+  passes([](const std::function<void()>& step) {
+    RECORD_USER_SCOPE(step_name);
+    step();
+  });
   const std::unique_ptr<profiler::ProfilerResult> result = stop_profiler();
 
+  const auto [start, end] = median_step(result->events());
   std::vector<OpEvent> all;
   for (const profiler::KinetoEvent& seen : result->events()) {
+    if (seen.startNs() < start || seen.startNs() > end || seen.name() == step_name) continue;
     if (seen.scope() == static_cast<std::uint8_t>(at::RecordScope::TORCHSCRIPT_FUNCTION)) continue;
     if (!seen.isAsync() && !seen.name().starts_with('[')) all.push_back(event_of(seen));
   }

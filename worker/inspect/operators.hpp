@@ -8,8 +8,13 @@
 
 namespace shardprof {
 
-/// What LibTorch's profiler sees while `pass` runs, in order, without the calls of TorchScript's
-/// own functions. Each event has the module of the last mark before it.
-std::vector<OpEvent> record_operators(c10::Device device, const std::function<void()>& pass);
+/// Runs a step that is to be recorded.
+using Record = std::function<void(const std::function<void()>&)>;
+
+/// Runs `passes` under LibTorch's profiler, and returns what that saw in the recorded step of
+/// median length: in order, without the calls of TorchScript's own functions, and each event with
+/// the module of the last mark before it.
+std::vector<OpEvent> record_operators(c10::Device device,
+                                      const std::function<void(const Record&)>& passes);
 
 }  // namespace shardprof
