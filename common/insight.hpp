@@ -23,6 +23,7 @@ struct MemoryPhases {
 struct HeldBytes {
   std::uint64_t passes = 0;
   std::uint64_t bytes = 0;
+  std::uint64_t tensor_bytes = 0;  // of those; unlike the rest of the heap they have no noise
 };
 
 /// One call of an operator, or one kernel on a device.

@@ -125,6 +125,7 @@ struct Loaded {
   std::uint64_t weights_bytes = 0;
   double seconds = 0;
   std::optional<std::uint64_t> device_weights_bytes;
+  bool looks_frozen = false;  // only for a backward pass: it has matrices, but no parameters
 };
 
 /// Attached: the segment of the inputs.

@@ -38,6 +38,12 @@ RangeJob::RangeJob(const msg::Load& request, Segment inputs)
       [&] { loading = duration_of([&] { shard_ = load_script_shard(request.files); }); }, phases_);
   loaded_.weights_bytes = shard_->weights_bytes();
 
+  if (is_backward_ && shard_->parameters().empty()) {
+    loaded_.looks_frozen = std::ranges::any_of(shard_->tensors(), [](const at::Tensor& tensor) {
+      return tensor.is_floating_point() && tensor.dim() > 1;
+    });
+  }
+
   device_ = open_device(request.device);
   const std::uint64_t before_move = device_->memory().allocated;
   loading += duration_of([&] {
@@ -108,7 +114,8 @@ void RangeJob::note_held_bytes() {
   if (held_.size() == most_readings) held_.erase(held_.begin());
   const std::uint64_t inputs = inputs_.retained_bytes();
   const std::uint64_t device = device_->id().is_cpu() ? 0 : device_->memory().allocated;
-  held_.push_back({passes_, inputs + device + heap_bytes_in_use()});
+  held_.push_back(
+      {passes_, inputs + device + heap_bytes_in_use(), inputs + device + host_allocated_bytes()});
 }
 
 msg::Released RangeJob::release() {

@@ -84,8 +84,8 @@ class ScriptShard final : public Shard {
     for (std::size_t i = 0; i < modules_.size(); ++i) {
       try {
         methods_[i] = with_module_marks(modules_[i], read_record(paths_[i], owners_record));
-      } catch (
-          const std::exception&) {  // NOLINT(bugprone-empty-catch): its operators name no module
+      } catch (const std::exception&) {
+        continue;  // its operators then name no module
       }
     }
   }

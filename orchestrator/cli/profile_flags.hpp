@@ -153,8 +153,9 @@ inline void finish(CLI::App& app, ProfileCommand& command) {
   if (export_if_program(source)) return;
   if (const Texts flags = export_flags(source.exported); !flags.empty()) {
     throw UsageError(flags[0] + " shapes an export, but -M takes a model as it is");
-  } else if (fs::is_directory(*source.file) &&
-             (!source.split.at.empty() || !source.split.granularity.empty())) {
+  }
+  if (fs::is_directory(*source.file) &&
+      (!source.split.at.empty() || !source.split.granularity.empty())) {
     throw UsageError("--at and --granularity cut a whole model, but " + source.file->string() +
                      " is a folder");
   }

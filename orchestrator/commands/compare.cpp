@@ -34,7 +34,7 @@ std::vector<std::string> find_regressions(const Comparison& comparison, double l
 
 }  // namespace
 
-int run(const CompareCommand& command, Console& /*console*/) {
+int run(const CompareCommand& command, Console& console) {
   constexpr std::size_t most_named = 5;
   const Comparison comparison =
       compare_results(read_with_layers(command.before), read_with_layers(command.after));
@@ -51,6 +51,13 @@ int run(const CompareCommand& command, Console& /*console*/) {
                             comparison.only_before.front(), command.before));
   }
   std::vector<std::string> found = find_regressions(comparison, *command.fail_over);
+  if (found.empty() && comparison.total_time_s.noise > *command.fail_over) {
+    console.warning(
+        fmt::format("these runs are so noisy that the total could grow by {:.0f}% and pass; "
+                    "profile on a quieter "
+                    "machine, or with more samples",
+                    100 * comparison.total_time_s.noise));
+  }
   if (found.empty()) return 0;
   if (const std::size_t count = found.size(); count > most_named) {
     found.resize(most_named);

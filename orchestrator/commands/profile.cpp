@@ -93,6 +93,7 @@ class Profiler {
     console_.clear_status();
     if (jobs.empty() && !extras.has_worked()) {
       store.save_description();
+      if (command_.timeline) console_.warning("nothing ran, so no timeline was taken; add --force");
       console_.note(fmt::format("{} is already complete for {}; --force measures again",
                                 store.name(), to_string(setup.layers)));
     }

@@ -67,7 +67,7 @@ void warn_of_leaks(const std::vector<Job>& jobs, Console& console) {
     const auto growth = job.released ? find_growth(job.released->held) : std::nullopt;
     if (!growth || !growth->is_steady) continue;
     console.warning(fmt::format(
-        "{} is leaking: its memory grows by {} with every pass. --tensors lists what it keeps",
+        "memory is leaking in {}: it grows by {} with every pass. --tensors lists what it keeps",
         to_string(job.range), format_bytes(growth->bytes_per_pass)));
   }
 }

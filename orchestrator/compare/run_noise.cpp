@@ -1,6 +1,7 @@
 #include "orchestrator/compare/run_noise.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "orchestrator/results/statistics.hpp"
 
@@ -9,6 +10,7 @@ namespace {
 
 constexpr double least_noise = 0.08;
 constexpr double least_drift = 0.04;
+constexpr double largest_drift = 0.26;  // 30%
 /// What waking a process can add, however short its layer.
 constexpr double least_noise_s = 5e-6;
 constexpr double deviations = 3.5;
@@ -43,7 +45,36 @@ double spread_of(const Row* row) {
   const std::vector<double>& samples = row->samples.in_stage_s();
   const Summary summary = summarise(samples);
   if (samples.size() < least_samples || summary.p50 <= 0) return unknown_spread;
-  return (summary.p90 - summary.min) / summary.p50;
+  return log_ratio(summary.min, summary.p90);
+}
+
+struct Crowd {
+  double centre = 0;
+  double deviation = 0;
+};
+
+/// The layers that have not changed, which may be under half: of the tightest groups, that nearest
+/// to no change.
+Crowd find_unchanged(std::vector<double> ratios) {
+  constexpr double share = 0.4;
+  constexpr double deviations_across = 0.8;  // of the tightest such share of a normal sample
+  std::ranges::sort(ratios);
+  const auto reach = std::max<std::size_t>(
+      1, static_cast<std::size_t>(share * static_cast<double>(ratios.size())));
+  double tightest = std::numeric_limits<double>::infinity();
+  for (std::size_t i = 0; i + reach < ratios.size(); ++i) {
+    tightest = std::min(tightest, ratios[i + reach] - ratios[i]);
+  }
+  Crowd crowd{std::numeric_limits<double>::infinity(), tightest / deviations_across};
+  for (std::size_t i = 0; i + reach < ratios.size(); ++i) {
+    const double centre = (ratios[i] + ratios[i + reach]) / 2;
+    const bool is_tight = ratios[i + reach] - ratios[i] <= tightest + least_noise / 2;
+    if (is_tight && std::abs(centre) < std::abs(crowd.centre)) crowd.centre = centre;
+  }
+  const double near = std::max(deviations * crowd.deviation, least_noise);
+  std::erase_if(ratios, [&](double ratio) { return std::abs(ratio - crowd.centre) > near; });
+  crowd.centre = median(ratios);
+  return crowd;
 }
 
 }  // namespace
@@ -59,14 +90,13 @@ RunNoise::RunNoise(const std::vector<RowPair>& pairs, bool is_rerun) {
   }
   usual_margin_ = median(margins);
   // A machine whose speed wanders within a run does so between runs too.
-  most_drift_ = least_drift + (pairs.empty() ? unknown_spread : median(spreads)) / 2;
-  const double shared = median(ratios);
-  const double limit = is_rerun ? std::max(most_drift_, std::log(2.0)) : most_drift_;
-  if (pairs.size() >= layers_for_drift) drift_ = std::clamp(shared, -limit, limit);
-  if (pairs.size() < layers_for_scatter) return;
-  constexpr double deviation_per_median_distance = 1.4826;
-  for (double& ratio : ratios) ratio = std::abs(ratio - shared);
-  scatter_ = deviation_per_median_distance * median(ratios);
+  most_drift_ =
+      std::min(least_drift + (pairs.empty() ? unknown_spread : median(spreads)) / 2, largest_drift);
+  if (pairs.size() < layers_for_drift) return;
+  const Crowd unchanged = find_unchanged(std::move(ratios));
+  const double limit = is_rerun ? std::log(2.0) : most_drift_;
+  drift_ = std::clamp(unchanged.centre, -limit, limit);
+  if (pairs.size() >= layers_for_scatter) scatter_ = unchanged.deviation;
 }
 
 double RunNoise::drift() const { return std::expm1(drift_.value_or(0)); }

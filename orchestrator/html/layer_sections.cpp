@@ -60,7 +60,8 @@ Markup layers_table(const Results& results, const std::vector<const Rows::value_
     if (has_backward)
       cells.emplace_back(insight.backward_s ? format_seconds(*insight.backward_s) : "");
     if (!insight.operators || insight.operators->top.empty()) continue;
-    cells.emplace_back(fmt::format("{:.1f}", insight.gflops_per_s(row.in_stage_s()).value_or(0)));
+    const std::optional<double> rate = insight.gflops_per_s(row.in_stage_s());
+    cells.emplace_back(rate > 0 ? fmt::format("{:.1f}", *rate) : "");
     cells.emplace_back(insight.operators->top.front().name);
   }
   return table(titles, lines);

@@ -165,8 +165,8 @@ std::optional<Route> find_best_route(const StageTable& table) {
   // Each trial moves an end of the interval to the time of some stage, so the two soon meet.
   Ticks low = 0;
   Ticks high = unlimited;
-  for (Ticks limit = any_time; low < high;
-       limit = std::min(low + (high - low) / 2, std::nextafter(high, 0))) {
+  while (low < high) {
+    const Ticks limit = std::min(low + (high - low) / 2, std::nextafter(high, 0));
     const Moves moves = table.moves_within(limit);
     if (has_route(table, moves)) {
       high = moves.slowest;

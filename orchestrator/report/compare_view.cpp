@@ -54,7 +54,7 @@ std::string notes(const Comparison& comparison) {
                                  counted(std::ssize(comparison.layers), "layer"));
   if (std::abs(comparison.drift) >= least_shown) {
     text += fmt::format(
-        "Most layers moved by {:+.0f}% together, which may be the machine's doing, so each "
+        "Many layers moved by {:+.0f}% together, which may be the machine's doing, so each "
         "is judged apart from that.\n",
         100 * comparison.drift);
   }

@@ -41,7 +41,7 @@ std::string bytes_cell(const std::optional<std::uint64_t>& bytes) {
 
 std::string rate_cell(const Row& row) {
   const std::optional<double> rate = row.insight.gflops_per_s(row.in_stage_s());
-  return rate ? fmt::format("{:.1f}", *rate) : "";
+  return rate > 0 ? fmt::format("{:.1f}", *rate) : "";
 }
 
 /// To the memory of the range that ends one layer earlier, as a cumulative sweep has it.

@@ -6,23 +6,40 @@
 
 namespace shardprof {
 
-std::optional<Growth> find_growth(const std::vector<HeldBytes>& held) {
+std::optional<Growth> find_growth(std::vector<HeldBytes> held) {
   constexpr std::uint64_t compiling_passes = 2;
-  constexpr std::size_t least_steps = 3;
-  constexpr double least_bytes = 64;  // less than any tensor's header
-  constexpr double steady_share = 0.8;
-  std::vector<double> steps;
-  for (std::size_t i = 1; i < held.size(); ++i) {
-    const auto& [passes, bytes] = held[i - 1];
-    if (passes < compiling_passes || held[i].passes <= passes) continue;
-    steps.push_back((static_cast<double>(held[i].bytes) - static_cast<double>(bytes)) /
-                    static_cast<double>(held[i].passes - passes));
+  constexpr std::size_t parts = 3;
+  // The libraries' own bookkeeping grows by a kilobyte or so for the first few passes.
+  constexpr double least_heap_bytes = 4096;
+  constexpr std::size_t least_heap_steps = 6;
+  std::erase_if(held, [](const HeldBytes& reading) { return reading.passes < compiling_passes; });
+  if (held.size() <= parts) return std::nullopt;
+  const std::size_t steps = held.size() - 1;
+  const auto slope = [&](std::size_t from, std::size_t to, std::uint64_t HeldBytes::* bytes) {
+    return (static_cast<double>(held[to].*bytes) - static_cast<double>(held[from].*bytes)) /
+           std::max(1.0, static_cast<double>(held[to].passes - held[from].passes));
+  };
+  // A cache that is filled once grows in one part, and a leak in all, even if not in every pass.
+  std::vector<double> slopes;
+  bool tensors_grow = true;
+  for (std::size_t part = 0; part < parts; ++part) {
+    const std::size_t from = steps * part / parts;
+    const std::size_t to = steps * (part + 1) / parts;
+    slopes.push_back(slope(from, to, &HeldBytes::bytes));
+    tensors_grow = tensors_grow && slope(from, to, &HeldBytes::tensor_bytes) > 0;
   }
-  if (steps.size() < least_steps) return std::nullopt;
-  const auto growing =
-      std::ranges::count_if(steps, [](double step) { return step >= least_bytes; });
-  return Growth{std::max(0.0, summarise(steps).p50),
-                static_cast<double>(growing) >= steady_share * static_cast<double>(steps.size())};
+  const bool is_steady =
+      tensors_grow || (steps >= least_heap_steps && std::ranges::min(slopes) >= least_heap_bytes);
+  return Growth{
+      std::max(0.0, is_steady ? slope(0, steps, &HeldBytes::bytes) : summarise(slopes).p50),
+      is_steady};
+}
+
+void Insight::fill_from(const Insight& other) {
+  if (!operators) operators = other.operators;
+  if (tensors.empty()) tensors = other.tensors;
+  if (!backward_s)
+    std::tie(backward_s, saved_bytes) = std::tie(other.backward_s, other.saved_bytes);
 }
 
 std::optional<double> Insight::gflops_per_s(double pass_s) const {

@@ -38,7 +38,7 @@ struct Growth {
 };
 
 /// Empty with too few passes to tell.
-std::optional<Growth> find_growth(const std::vector<HeldBytes>& held);
+std::optional<Growth> find_growth(std::vector<HeldBytes> held);
 
 struct Insight {
   std::optional<MemoryPhases> phases;
@@ -49,6 +49,8 @@ struct Insight {
   std::optional<std::uint64_t> saved_bytes;
 
   bool leaks() const { return growth && growth->is_steady; }
+  /// Takes what was found apart from the timed passes, where this lacks it.
+  void fill_from(const Insight& other);
   /// Over a pass of that length; empty if no FLOPs are known.
   std::optional<double> gflops_per_s(double pass_s) const;
 };

@@ -48,6 +48,10 @@ Rows merge_rows(const std::vector<NamedResults>& parts, Rows Results::* list,
   }
   Rows rows;
   for (const auto& [range, origin] : chosen) rows.emplace(range, *origin.row);
+  for (const NamedResults& part : parts) {
+    for (const auto& [range, row] : part.results.*list)
+      rows.at(range).insight.fill_from(row.insight);
+  }
   return rows;
 }
 

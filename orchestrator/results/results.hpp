@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/manifest.hpp"
+#include "common/text.hpp"
 #include "orchestrator/io/yaml.hpp"
 #include "orchestrator/results/insight.hpp"
 #include "orchestrator/results/layer_range.hpp"
@@ -117,7 +118,9 @@ struct Results {
     };
     return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
   }
-  bool is_accelerated() const { return !settings.text_or("device", "cpu").starts_with("cpu"); }
+  bool is_accelerated() const {
+    return !lower_case(settings.text_or("device", "cpu")).starts_with("cpu");
+  }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
   }

@@ -31,6 +31,7 @@ const Node* entry_named(const Node& map, const std::string& name) {
 std::string no_such(const std::string& what, const std::string& name, const Node& map) {
   constexpr std::size_t most_shown = 5;
   std::vector<std::string> names;
+  names.reserve(map.items.size());
   for (const Node& item : map.items) names.push_back(item.key);
   return fmt::format(
       "there is no {} {}{}", what, name,

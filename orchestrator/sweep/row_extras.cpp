@@ -39,6 +39,11 @@ class RowExtras::BackwardObserver final : public SweepObserver {
       failed(job.range, job.backward_failure);
       return;
     }
+    if (job.loaded.looks_frozen) {
+      owner_.console_.warning(
+          "a layer has weights but no parameters, as if frozen, so its backward time lacks their "
+          "gradients; profile the model before torch.jit.freeze");
+    }
     owner_.change_rows(job, [&](Insight& insight) {
       insight.backward_s = summarise(job.samples.total_s).p50;
       insight.saved_bytes = job.memory.saved_bytes;
@@ -75,8 +80,8 @@ void RowExtras::inspect(const std::map<int, SharedBundle>& inputs, ProcessExecut
   console_.note("inspecting " + counted(std::ssize(jobs), "row"));
   std::ranges::stable_sort(jobs, {}, &Job::range);
   InputChain chain(inputs);
-  std::vector<int> starts;
-  for (auto job = jobs.rbegin(); job != jobs.rend(); ++job) starts.push_back(job->range.first);
+  std::vector<int> starts(jobs.size());  // of the jobs that are left, the next one last
+  std::ranges::transform(jobs, starts.rbegin(), [](const Job& job) { return job.range.first; });
   const auto inspect_one = [&](const Job& job) {
     chain.keep_for(starts);
     const SharedBundle given = chain.make(job.range.first, [&](int layer, const Bundle& bundle) {

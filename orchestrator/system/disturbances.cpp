@@ -103,7 +103,7 @@ std::optional<std::string> scaling_governor(const Cpus& cpus, const fs::path& ro
     const auto setting = [&](const std::string& name) {
       return cpu_attribute(cpu, "cpufreq/scaling_" + name, root);
     };
-    const std::string governor = setting("governor");
+    std::string governor = setting("governor");
     const bool is_fixed =
         governor == "performance" || governor == "userspace" ||
         (!setting("min_freq").empty() && setting("min_freq") == setting("max_freq"));

@@ -90,7 +90,8 @@ class EventCollector final : public nlohmann::json_sax<nlohmann::json> {
     return true;
   }
   bool start_array(std::size_t /*size*/) override {
-    if (++depth_ == 1 || (depth_ == 2 && list_depth_ == outside && key_ == "traceEvents")) {
+    ++depth_;
+    if (depth_ == 1 || (depth_ == 2 && list_depth_ == outside && key_ == "traceEvents")) {
       list_depth_ = depth_;
       has_found_events_ = true;
     }

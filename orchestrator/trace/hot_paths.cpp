@@ -22,7 +22,7 @@ constexpr Kind kinds[] = {
     {"convolution", "convolution",
      "conv1d conv2d conv3d convolution conv_ _conv2 convolve winograd fprop dgrad wgrad", "",
      "Try channels-last memory, folding the batch norms in, or int8"},
-    {"matmul", "matrix products", "gemm gemv matmul linear_ _linear cutlass",
+    {"matmul", "matrix products", "gemm gemv matmul linear_ _linear cutlass rnn_ lstm",
      "mm bmm mv dot addmm addbmm baddbmm addmv addmm_activation linear einsum tensordot",
      "Try a larger batch, bfloat16 or int8, or more threads"},
     {"scatter", "scatter and expert routing",

@@ -49,3 +49,16 @@ def test_a_layer_with_no_derivative_is_named_and_the_others_are_timed(shardprof)
     finished = shardprof.profile("-s", 4, "-i", 2, "--backward", status=1)
     assert "backward pass of layer 2" in error_line(finished)
     assert ["backward_time" in row for row in shardprof.rows().values()] == [True, False, True]
+
+
+def test_frozen_weights_draw_a_warning(shardprof):
+    shardprof.save_layers(torch.jit.freeze(torch.jit.script(nn.Linear(4, 4).eval())))
+    assert warning(shardprof.profile("-s", 4, "-i", 1, "--backward"), "as if frozen")
+
+
+def test_merging_keeps_what_only_the_later_file_has(shardprof):
+    shardprof.save_layers(nn.Linear(4, 4))
+    shardprof.profile("-s", 4, "-i", 1)
+    shardprof.profile("-s", 4, "-i", 1, "--backward", "--ops", 1, "-o", "more.yml")
+    shardprof.run("merge", "more.yml", "-o", "results.yml")
+    assert {"backward_time", "saved_bytes", "ops"} <= set(shardprof.rows()[1])

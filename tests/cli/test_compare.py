@@ -71,6 +71,20 @@ def test_in_a_rerun_of_one_model_a_slower_machine_marks_the_total_but_no_layer(s
     assert shardprof.json("compare", "a.yml", "b.yml")["total"]["time_s"]["verdict"] == "slower"
 
 
+def test_half_of_the_layers_can_change(shardprof, run):
+    run("a.yml", 1, layers=8, luck=0.01)
+    run("b.yml", 2, dict.fromkeys((1, 3, 5, 7), 1.3), layers=8, luck=0.01)
+    assert marked(shardprof) == dict.fromkeys((1, 3, 5, 7), "slower")
+
+
+def test_a_long_tail_hides_no_large_slowdown(shardprof):
+    for name, time in (("a.yml", 1.0), ("b.yml", 3.0)):
+        tailed = row(time, timing={"samples": [time] * 24 + [9 * time] * 6})
+        write_profile(shardprof.folder / name, [tailed] * 8)
+    assert "total (+200%)" in shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "10%")
+    assert "30% and pass" in shardprof.run("compare", "a.yml", "a.yml", "--fail-over", "10%").stderr
+
+
 def test_memory_and_settings_are_compared(shardprof):
     write_profile(shardprof.folder / "a.yml", [1, 1, 1], settings={"threads": 2, "device": "cpu"})
     rows = [row(1, memory=10.05), row(1, memory=14.0), row(1, memory=5.0)]

@@ -42,7 +42,7 @@ def test_a_layer_that_keeps_a_tensor_on_every_call_is_leaking_and_others_are_not
     assert [row["leaking"] for row in rows] == [True, True, False, False]
     growth = [row["growth_per_pass_bytes"] for row in rows]
     assert growth == pytest.approx([BATCH_BYTES, BATCH_BYTES, 0, 0], abs=2000)
-    assert "layer 1 is leaking" in warning(finished, "leak")
+    assert "leaking in layer 1" in warning(finished, "leak")
     assert "layer 3" not in warning(finished, "leak")
     assert "Leaking: layer 2" in shardprof.run("show", "results.yml").stdout
 

@@ -54,9 +54,11 @@ def test_ranges_stand_beside_their_summed_layers(shardprof):
           {{layer_start: 1, layer_end: 3, memory: 9, time: 0.9, compute_time: 0.08, {row}}}]}}
     """)
     assert (
-        "range    time  compute   summed   error   memory   summed  error  output  last layer adds\n"
+        "range    time  compute   summed   error   memory   summed  error  output"
+        "  last layer adds\n"
         "  1-2  600 ms  50.0 ms  55.0 ms  +10.0%  4.10 MB  4.00 MB  -2.4%     8 B\n"
-        "  1-3  900 ms  80.0 ms                   9.00 MB                     8 B         +4.90 MB\n"
+        "  1-3  900 ms  80.0 ms                   9.00 MB                     8 B"
+        "         +4.90 MB\n"
     ) in shardprof.run("show", "results.yml").stdout
 
 

@@ -5,7 +5,7 @@ extern "C" {
 int nvmlInit_v2() { return 0; }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device) {
-  *device = device;
+  *device = nullptr;
   return index == 0 ? 0 : 2;
 }
 

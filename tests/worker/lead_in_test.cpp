@@ -26,7 +26,7 @@ class CountingShard final : public Shard {
 };
 
 class LeadInTest : public testing::Test {
- protected:
+ public:
   LeadInTest() {
     torch::jit::Module layer("Layer");
     layer.define("def forward(self, x):\n  return x + 1\n");

@@ -51,7 +51,8 @@ std::uint64_t count_flops(const std::string& name, c10::ArrayRef<Shape> shapes,
       {"aten::dot", 0},    {"aten::addmm", 1}, {"aten::baddbmm", 1},
       {"aten::addbmm", 1}, {"aten::addmv", 1}, {"aten::_addmm_activation", 1}};
   std::int64_t steps = 0;
-  if (const auto at = first_factor.find(name); at != first_factor.end()) {
+  const std::string out_of_place = name.substr(0, name.find_last_not_of('_') + 1);
+  if (const auto at = first_factor.find(out_of_place); at != first_factor.end()) {
     if (shapes.size() > at->second + 1) {
       steps = product_steps(shapes[at->second], shapes[at->second + 1]);
     }

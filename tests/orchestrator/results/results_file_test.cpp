@@ -29,6 +29,13 @@ TEST(Fixtures, OpenWhole) {
   for (const auto& [name, rewrite] : fixtures) EXPECT_EQ(rewrite(read_file(name)), read_file(name));
 }
 
+TEST(Fixtures, WithEveryOptionalPartOpenWhole) {
+  const std::string results = read_file(FIXTURES "/results-v1-explained.yml");
+  EXPECT_EQ(rewrite_results(results), results);
+  const std::string manifest = read_file(FIXTURES "/manifest-v1-structure.yml");
+  EXPECT_EQ(rewrite_manifest(manifest), manifest);
+}
+
 TEST(Fixtures, CutAtAnyByteAreRefusedOrReadWhole) {
   for (const auto& [name, rewrite] : fixtures) {
     const std::string whole = read_file(name);

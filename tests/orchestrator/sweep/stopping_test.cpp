@@ -11,7 +11,8 @@ int warm_after(const std::vector<double>& passes, const StoppingRule& rule = {})
   double spent = 0;
   for (const double pass : passes) {
     seen.push_back(pass);
-    if (is_warm(seen, spent += pass, rule)) return static_cast<int>(seen.size());
+    spent += pass;
+    if (is_warm(seen, spent, rule)) return static_cast<int>(seen.size());
   }
   return 0;
 }
