@@ -14,6 +14,8 @@ endforeach()
 list(TRANSFORM CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES PREPEND "--extra-arg=-isystem"
      OUTPUT_VARIABLE includes)
 list(FILTER includes EXCLUDE REGEX "/[0-9.]+/include(-fixed)?$")
+# LibTorch's macros use __COUNTER__.
+set(allowed "--extra-arg=-Wno-c2y-extensions")
 
 set(stamps "")
 foreach(source ${sources})
@@ -21,7 +23,7 @@ foreach(source ${sources})
   string(MAKE_C_IDENTIFIER "${name}" stamp)
   add_custom_command(
     OUTPUT "${stamp}.tidy"
-    COMMAND "${CLANG_TIDY}" --quiet -p "${PROJECT_BINARY_DIR}" ${includes} "${source}"
+    COMMAND "${CLANG_TIDY}" --quiet -p "${PROJECT_BINARY_DIR}" ${includes} ${allowed} "${source}"
     COMMAND "${CMAKE_COMMAND}" -E touch "${stamp}.tidy"
     DEPENDS "${source}" ${headers} "${PROJECT_SOURCE_DIR}/.clang-tidy"
     COMMENT "clang-tidy ${name}"

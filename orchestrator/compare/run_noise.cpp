@@ -59,8 +59,8 @@ Crowd find_unchanged(std::vector<double> ratios) {
   constexpr double share = 0.4;
   constexpr double deviations_across = 0.8;  // of the tightest such share of a normal sample
   std::ranges::sort(ratios);
-  const auto reach = std::max<std::size_t>(
-      1, static_cast<std::size_t>(share * static_cast<double>(ratios.size())));
+  const auto members = static_cast<std::size_t>(share * static_cast<double>(ratios.size()));
+  const std::size_t reach = std::max<std::size_t>(members, 2) - 1;
   double tightest = std::numeric_limits<double>::infinity();
   for (std::size_t i = 0; i + reach < ratios.size(); ++i) {
     tightest = std::min(tightest, ratios[i + reach] - ratios[i]);

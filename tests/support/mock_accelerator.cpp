@@ -183,7 +183,6 @@ const bool registered = [] {
 
 }  // namespace
 
-// NOLINTBEGIN(clang-diagnostic-c2y-extensions): LibTorch's macros use __COUNTER__
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
@@ -204,4 +203,3 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
 }
-// NOLINTEND(clang-diagnostic-c2y-extensions)
