@@ -3,11 +3,14 @@ project(shardprof VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHARDPROF_TESTS "Build the tests (needs GoogleTest)" OFF)
 option(SHARDPROF_WORKER "Build the worker (needs LibTorch)" ON)
+option(SHARDPROF_FLEET "Build the program for fleets, if MPI is found" ON)
 option(SHARDPROF_FUZZ "Build the fuzzers (needs Clang and SHARDPROF_TESTS)" OFF)
 option(SHARDPROF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(SHARDPROF_WERROR "Treat compiler warnings as errors" OFF)
 option(SHARDPROF_TIDY "Add the target `tidy`, which runs clang-tidy on every source" OFF)
 set(SHARDPROF_PYTHON "" CACHE FILEPATH "Python that runs the exporter; by default python3 on PATH")
+set(SHARDPROF_ENVIRONMENT "" CACHE PATH
+    "A conda environment whose libraries and Python are installed with the programs")
 
 include(cmake/compiler.cmake)
 
@@ -19,6 +22,17 @@ if(SHARDPROF_WORKER)
   add_subdirectory(worker)
 endif()
 add_subdirectory(orchestrator)
+if(SHARDPROF_FLEET)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3.0 COMPONENTS CXX)
+  if(MPI_FOUND)
+    add_subdirectory(fleet)
+  else()
+    message(WARNING "No MPI was found, so `shardprof fleet` will not work; all else will. "
+                    "-DSHARDPROF_FLEET=OFF silences this.")
+  endif()
+endif()
+include(cmake/install.cmake)
 
 if(SHARDPROF_TESTS)
   enable_testing()

@@ -2,15 +2,18 @@
 TOOLCHAIN := $(CURDIR)/.toolchain
 CUDA := $(TOOLCHAIN)/cuda
 READY := .toolchain/.ready
+PREFIX ?= $(HOME)/.local
 JOBS ?= $(shell nproc)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 RUN := env -u PYTHONPATH -u PYTHONHOME PYTHONNOUSERSITE=1 PATH="$(TOOLCHAIN)/bin:$$PATH"
 CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 	-DCMAKE_PREFIX_PATH="$(TOOLCHAIN)" -DCMAKE_CXX_COMPILER="$(TOOLCHAIN)/bin/c++" \
-	-DSHARDPROF_PYTHON="$(TOOLCHAIN)/bin/python" -DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
-CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
+	-DSHARDPROF_PYTHON="$(TOOLCHAIN)/bin/python" -DSHARDPROF_ENVIRONMENT="$(TOOLCHAIN)" \
+	-DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
+CXX_FILES = $(shell find common orchestrator fleet worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all gpu build-tests demo test test-hub test-gpu soak sanitize fuzz bench models lint format clean
+.PHONY: all gpu install package docs build-tests demo test test-hub test-gpu soak sanitize fuzz \
+	bench models lint format clean
 
 all: build/build.ninja
 	@$(RUN) cmake --build build -j $(JOBS) --target shardprof
@@ -19,8 +22,19 @@ all: build/build.ninja
 gpu: .toolchain/cuda/.ready
 	@$(CONFIGURE) -B build/gpu -DCMAKE_PREFIX_PATH="$(CUDA)" -DCMAKE_CXX_COMPILER="$(CUDA)/bin/c++" \
 		-DCMAKE_CUDA_COMPILER="$(CUDA)/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER="$(CUDA)/bin/c++" \
-		-DSHARDPROF_TESTS=OFF
+		-DSHARDPROF_ENVIRONMENT="$(CUDA)" -DMPI_HOME="$(CUDA)" -DSHARDPROF_TESTS=OFF
 	@$(RUN) cmake --build build/gpu -j $(JOBS) --target shardprof
+
+install: all
+	$(RUN) cmake --install build --prefix "$(PREFIX)"
+
+# A conda package, in build/package.
+package: .toolchain/package/.ready
+	.toolchain/package/bin/rattler-build build --recipe packaging/recipe.yaml \
+		--output-dir build/package --channel conda-forge
+
+docs: all
+	build/bin/shardprof reference markdown > docs/cli.md
 
 build-tests: build/build.ninja
 	@$(RUN) cmake --build build -j $(JOBS)
@@ -63,7 +77,7 @@ fuzz: .toolchain/fuzz/.ready
 
 # The figures in docs/benchmarks.md. Downloads pretrained models. BENCH has options for the script,
 # and PEER another profiler's command line.
-bench: all
+bench: build-tests
 	$(RUN) python benchmarks/bench.py $(BENCH) $(if $(PEER),--peer "$$PEER")
 
 # The table in docs/benchmarks.md. Downloads pretrained models.
@@ -108,3 +122,6 @@ $(READY): environment.yml
 
 .toolchain/fuzz/.ready: tests/fuzz/environment.yml $(READY)
 	$(call CREATE,build/fuzz)
+
+.toolchain/package/.ready: packaging/environment.yml
+	$(call CREATE,build/package)

@@ -20,6 +20,7 @@ dependencies:
   - libzip
   - zlib
   - openssl
+  - openmpi=5
   # Exporter
   - python=3.12
   - pytorch=2.13.0=cpu*

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from accuracy import MODELS, report_models, report_short_layers
 from explaining import report_explaining
+from fleet import report_fleet
 from harness import PROGRAM, CheckError
 from planning import report_pipelines, report_planner
 from speed import report_speed
 
-_PARTS = ("accuracy", "short", "speed", "planner", "pipelines", "explaining")
+_PARTS = ("accuracy", "short", "speed", "planner", "pipelines", "fleet", "explaining")
 
 
 def _parse() -> argparse.Namespace:
@@ -30,7 +31,7 @@ def _parse() -> argparse.Namespace:
         "{batch} and {output} in it are filled in",
     )
     parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
-    accuracy = parser.add_argument_group("accuracy and pipelines")
+    accuracy = parser.add_argument_group("accuracy, pipelines and fleet")
     accuracy.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     accuracy.add_argument("-b", "--batch-size", default="1", help="(1)")
     accuracy.add_argument("-d", "--device", default="cpu", help="(cpu)")
@@ -55,6 +56,7 @@ def main() -> int:
             "speed": lambda: report_speed(options.runs, options.peer, folder),
             "planner": lambda: report_planner(options.runs, folder),
             "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
+            "fleet": lambda: report_fleet(options.runs, flags, folder),
             "explaining": lambda: report_explaining(options.runs, folder),
         }
         try:

@@ -23,7 +23,7 @@ class CheckError(Exception):
     """A command failed, or a model is not cut or measured as it should be."""
 
 
-def _stdout_of(command: Sequence[Argument], cwd: Path | None = None) -> str:
+def stdout_of(command: Sequence[Argument], cwd: Path | None = None) -> str:
     words = [str(word) for word in command]
     done = subprocess.run(words, capture_output=True, text=True, check=False, cwd=cwd)
     if done.returncode != 0:
@@ -35,12 +35,12 @@ def _stdout_of(command: Sequence[Argument], cwd: Path | None = None) -> str:
 def run(*command: Argument, cwd: Path | None = None) -> float:
     """Returns the seconds that it took."""
     start = time.perf_counter()
-    _stdout_of(command, cwd)
+    stdout_of(command, cwd)
     return time.perf_counter() - start
 
 
 def json_of(*arguments: Argument) -> Any:
-    return json.loads(_stdout_of([PROGRAM, *arguments, "--format", "json"]))
+    return json.loads(stdout_of([PROGRAM, *arguments, "--format", "json"]))
 
 
 def peak_megabytes(*arguments: Argument, every_s: float) -> float:

@@ -18,4 +18,6 @@ dependencies:
   - fmt
   - xxhash
   - libzip
+  - zlib
   - openssl
+  - openmpi=5

@@ -3,7 +3,7 @@ find_program(CLANG_TIDY clang-tidy REQUIRED)
 
 set(sources "")
 set(headers "")
-foreach(folder common orchestrator worker tests)
+foreach(folder common orchestrator fleet worker tests)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
   list(APPEND sources ${found})
   file(GLOB_RECURSE found CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.hpp")

@@ -259,11 +259,15 @@ struct ChainLink {
   int threads = 0;
 };
 
+/// Other kinds of processor sum in other orders.
+enum class Rounding { alike, differs };
+
 /// To the last stage, which runs the layers one after another on the checked microbatches. Answered
 /// with how the pipeline's outputs differ from that; empty if they do not.
 struct CheckOutputs {
   using Reply = Text;
   std::vector<ChainLink> chain;
+  Rounding rounding = Rounding::alike;
 };
 
 using Message =

@@ -6,10 +6,6 @@
 
 namespace shardprof {
 
-/// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
-/// lost in the noise.
-constexpr double short_pass_s = 0.003;
-
 /// Of the queue between two stages: one that is computed on, and one that is filled meanwhile.
 constexpr int queue_slots = 2;
 

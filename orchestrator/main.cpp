@@ -1,34 +1,44 @@
-#include <fcntl.h>
+#include <unistd.h>
 
 #include "orchestrator/cli/command_line.hpp"
-#include "orchestrator/io/signals.hpp"
+#include "orchestrator/cli/program.hpp"
+#include "orchestrator/system/installation.hpp"
+#include "orchestrator/system/launcher.hpp"
 
+namespace shardprof {
 namespace {
 
-/// If stdin, stdout or stderr is closed, the next file opened would take its place.
-void fill_standard_descriptors() {
-  int fd = 0;
-  while (fd >= 0 && fd <= STDERR_FILENO) fd = ::open("/dev/null", O_RDWR);
-  ::close(fd);
-}
+/// Runs a command here, or becomes the program that links MPI, which reads the arguments again.
+struct Dispatch {
+  char** argv;
+  Console& console;
+
+  int hand_over() const {
+    std::string program = fleet_program();
+    if (!fs::exists(program)) {
+      throw Error("running on several hosts needs " + program +
+                  "; install Open MPI, and build shardprof again");
+    }
+    argv[0] = program.data();
+    ::execv(argv[0], argv);
+    throw os_error("cannot start " + program);
+  }
+
+  int operator()(const FleetCommand& /*command*/) const { return hand_over(); }
+  int operator()(const VerifyCommand& command) const {
+    return find_launcher().ranks > 1 ? hand_over() : run(command, console);
+  }
+  int operator()(const auto& command) const { return run(command, console); }
+};
 
 }  // namespace
+}  // namespace shardprof
 
 int main(int argc, char** argv) {
   using namespace shardprof;
   fill_standard_descriptors();
   Console console;
-  try {
-    const Command command = parse_command_line({argv + 1, argv + argc});
-    return std::visit([&](const auto& options) { return run(options, console); }, command);
-  } catch (const Interrupted& interruption) {
-    console.note(interruption.what());
-    return 130;
-  } catch (const UsageError& error) {
-    console.error(error.what());
-    return 2;
-  } catch (const std::exception& error) {
-    console.error(error.what());
-    return 1;
-  }
+  return exit_status_of(
+      [&] { return std::visit(Dispatch{argv, console}, parse_command_line({argv + 1, argv + argc})); },
+      console);
 }

@@ -14,6 +14,11 @@ endfunction()
 
 add_unit_tests(orchestrator_tests shardprof_orchestrator common/*.cpp orchestrator/*.cpp)
 
+if(TARGET shardprof_fleet)
+  add_unit_tests(fleet_tests shardprof_fleet fleet/*.cpp)
+endif()
+add_library(time_slice MODULE support/time_slice.cpp)
+
 if(SHARDPROF_WORKER)
   add_unit_tests(worker_tests shardprof_worker_lib worker/*.cpp)
   target_precompile_headers(worker_tests PRIVATE <torch/csrc/jit/api/module.h>)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from support.product import PROBE_LIBRARY, Product
+from support.ranks import Ranks
 
 
 @pytest.fixture
@@ -20,3 +21,9 @@ def probed(shardprof):
     torch.ops.load_library(PROBE_LIBRARY)
     shardprof.profile_flags = ["--load-library", PROBE_LIBRARY]
     return shardprof
+
+
+@pytest.fixture
+def ranks(probed):
+    """The same again, on several hosts."""
+    return Ranks(probed)

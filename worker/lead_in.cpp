@@ -9,6 +9,10 @@
 namespace shardprof {
 namespace {
 
+/// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
+/// lost in the noise.
+constexpr double short_pass_s = 0.003;
+
 /// Fewer weights are fetched in a microsecond or two wherever they are.
 constexpr std::uint64_t least_twin_bytes = 16'000;
 /// A short pass cannot read more, so it only looks up a few rows, as an embedding does.

@@ -1,5 +1,6 @@
 // shardprof-worker: everything that touches a model. The orchestrator starts it, users do not.
 #include <fcntl.h>
+#include <torch/version.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -29,6 +30,10 @@ namespace {
 
 int main(int argc, char** argv) try {
   using namespace shardprof;
+  if (argc == 2 && std::string_view(argv[1]) == "--version") {
+    std::puts("LibTorch " TORCH_VERSION);
+    return 0;
+  }
   if (argc != 2 || std::string_view(argv[1]) != "--serve" ||
       ::fcntl(worker_channel_fd, F_SETFD, FD_CLOEXEC) != 0) {
     std::fputs("shardprof-worker is started by shardprof; see `shardprof --help`\n", stderr);

@@ -1,4 +1,4 @@
-// The flags of `export`, `split` and `cache`.
+// The flags of `export`, `split`, `cache` and `doctor`.
 #pragma once
 
 #include "orchestrator/cli/flag_kinds.hpp"
@@ -84,6 +84,12 @@ inline void define(CLI::App& app, CacheCommand& command) {
       ->check(CLI::IsMember({"list", "clear"}))
       ->default_str("list");
   app.add_option("text", command.matching, "Only the models with this in their name");
+}
+
+inline void define(CLI::App& app, DoctorCommand& command) {
+  app.add_option("-d,--device", command.device, "One that must work, such as cuda");
+  add_libraries(app, command.libraries);
+  add_format(app, command.format, {"table", "json"});
 }
 
 inline void finish(CLI::App& /*app*/, SplitCommand& command) {

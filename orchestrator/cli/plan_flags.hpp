@@ -1,7 +1,7 @@
 // The flags of `plan` and `verify`.
 #pragma once
 
-#include "orchestrator/cli/model_flags.hpp"
+#include "orchestrator/cli/fleet_flags.hpp"
 #include "orchestrator/scenario/consumers.hpp"
 
 namespace shardprof::cli {
@@ -128,6 +128,7 @@ inline void define(CLI::App& app, VerifyCommand& command) {
   app.add_flag("--oversubscribe", command.oversubscribe,
                "Run even if stages must share cores or devices, or memory looks short");
   add_timeout(app, command.timeout_s);
+  define_rank(app, command.rank);
 }
 
 inline void finish(CLI::App& /*app*/, VerifyCommand& command) {

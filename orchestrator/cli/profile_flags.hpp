@@ -1,4 +1,4 @@
-// The flags of `profile`.
+// The flags of `profile`, most of which `fleet` has too.
 #pragma once
 
 #include "orchestrator/cli/apply_config.hpp"
@@ -6,7 +6,7 @@
 
 namespace shardprof::cli {
 
-inline void define_model(CLI::App& app, ProfileCommand& command) {
+inline void define_model(CLI::App& app, ProfileCommand& command, const std::string& of_batch_size) {
   app.option_defaults()->group("Model");
   app.add_option("-m,--model-name", command.model_name,
                  "Model to export: any source that `export` takes. With -M, only a label")
@@ -29,12 +29,12 @@ inline void define_model(CLI::App& app, ProfileCommand& command) {
   };
   app.add_option_function<std::string>(
          "-b,--batch-size", set_batch_sizes,
-         "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on")
+of_batch_size)
       ->type_name("N,...")
       ->default_str(std::to_string(default_batch_size));
 }
 
-inline void define_sweep(CLI::App& app, ProfileCommand& command) {
+inline void define_layers(CLI::App& app, ProfileCommand& command) {
   app.option_defaults()->group("Sweep");
   add_count(app, "-l,--layer-start", command.layer_start, 1, limits::layers, "First layer");
   add_count(app, "-L,--layer-end", command.layer_end, 1, limits::layers, "Last layer, included");
@@ -57,6 +57,10 @@ inline void define_sweep(CLI::App& app, ProfileCommand& command) {
                })
       ->delimiter(',')
       ->type_name("A-B,...");
+}
+
+inline void define_passes(CLI::App& app, ProfileCommand& command) {
+  app.option_defaults()->group("Sweep");
   CLI::Option* iterations =
       add_count(app, "-i,--iterations", command.rule.iterations, 1, limits::iterations,
                 "Exactly this many timed passes; by default until each median is known to 2%");
@@ -111,15 +115,20 @@ inline void define_extras(CLI::App& app, ProfileCommand& command) {
       ->type_name("FILE");
 }
 
+inline void add_config(CLI::App& app) {
+  app.add_option("--config", "YAML file with any of these flags as keys; flags win")
+      ->type_name("FILE")
+      ->configurable(false);
+}
+
 inline void define(CLI::App& app, ProfileCommand& command) {
   app.add_option("-o,--results-yml", command.results, "Results file; one that exists is extended")
       ->type_name("FILE")
       ->capture_default_str();
-  app.add_option("--config", "YAML file with any of these flags as keys; flags win")
-      ->type_name("FILE")
-      ->configurable(false);
-  define_model(app, command);
-  define_sweep(app, command);
+  add_config(app);
+  define_model(app, command, "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on");
+  define_layers(app, command);
+  define_passes(app, command);
   define_machine(app, command);
   define_extras(app, command);
 }

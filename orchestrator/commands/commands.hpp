@@ -8,7 +8,7 @@
 
 #include "orchestrator/convert/pipeedge_files.hpp"
 #include "orchestrator/model/model_source.hpp"
-#include "orchestrator/report/console.hpp"
+#include "orchestrator/terminal/console.hpp"
 #include "orchestrator/scenario/cluster.hpp"
 #include "orchestrator/scenario/from_pipeedge.hpp"
 #include "orchestrator/sweep/job.hpp"
@@ -58,6 +58,21 @@ struct ProfileCommand {
   Extras extras;
   bool timeline = false;
   std::string trace;
+};
+
+/// What one rank of `fleet` or `verify` is told about itself.
+struct RankOptions {
+  std::string host;
+  std::string machine;
+  bool keep_binding = false;
+};
+
+struct FleetCommand {
+  std::string folder;
+  ProfileCommand profile;
+  RankOptions rank;
+  std::string type;                          // of this rank
+  std::map<std::string, std::string> types;  // by host
 };
 
 struct ShowCommand {
@@ -127,6 +142,13 @@ struct VerifyCommand {
   bool oversubscribe = false;
   double timeout_s = default_timeout_s;
   std::string format = "table";
+  RankOptions rank;
+};
+
+struct DoctorCommand {
+  std::string device;  // one that must work
+  std::vector<std::string> libraries;
+  std::string format = "table";
 };
 
 struct CacheCommand {
@@ -134,14 +156,16 @@ struct CacheCommand {
   std::string matching;
 };
 
-/// Help or the version.
+struct VersionCommand {};
+
+/// Help, or the reference.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
                              MergeCommand, ConvertCommand, PlanCommand, VerifyCommand,
-                             CompareCommand, TraceCommand, CacheCommand>;
+                             CompareCommand, TraceCommand, CacheCommand, FleetCommand, DoctorCommand, VersionCommand>;
 
 int run(const ExportCommand& command, Console& console);
 int run(const SplitCommand& command, Console& console);
@@ -154,6 +178,8 @@ int run(const VerifyCommand& command, Console& console);
 int run(const CompareCommand& command, Console& console);
 int run(const TraceCommand& command, Console& console);
 int run(const CacheCommand& command, Console& console);
+int run(const DoctorCommand& command, Console& console);
+int run(const VersionCommand& command, Console& console);
 
 inline int run(const PrintCommand& command, Console& /*console*/) {
   print_result(command.text);

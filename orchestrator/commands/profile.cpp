@@ -4,29 +4,14 @@
 
 #include "common/text.hpp"
 #include "orchestrator/commands/profile_checks.hpp"
-#include "orchestrator/commands/profile_platform.hpp"
+#include "orchestrator/commands/profile_host.hpp"
 #include "orchestrator/commands/profile_remarks.hpp"
-#include "orchestrator/commands/profile_setup.hpp"
 #include "orchestrator/commands/profile_watch.hpp"
 #include "orchestrator/io/signals.hpp"
 #include "orchestrator/report/results_view.hpp"
-#include "orchestrator/sweep/job_row.hpp"
-#include "orchestrator/sweep/process_executor.hpp"
-#include "orchestrator/sweep/recorder.hpp"
-#include "orchestrator/system/disturbances.hpp"
 
 namespace shardprof {
 namespace {
-
-void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store) {
-  std::set<LayerRange> layers;
-  std::set<LayerRange> ranges;
-  for (const Job& job : jobs) {
-    if (job.as_layer) layers.insert(job.range);
-    if (job.as_range) ranges.insert(job.range);
-  }
-  store.outdate(layers, ranges);
-}
 
 /// With several batch sizes, results.yml becomes results-b4.yml.
 fs::path path_for(fs::path path, const ProfileCommand& command, std::optional<int> batch_size) {
@@ -43,104 +28,55 @@ struct Run {
   bool outdated = false;  // the file has the rows that --force replaces marked as such
 };
 
-class Profiler {
- public:
-  Profiler(const ProfileCommand& command, Console& console)
-      : command_(command),
-        console_(console),
-        spawner_({.spawn = command.spawn,
-                  .setup = {choose_threads(command), command.libraries},
-                  .patience = {std::chrono::duration<double>(command.timeout_s),
-                               [this] {
-                                 if (recorder_ != nullptr) recorder_->save_if_overdue();
-                               }}}),
-        platform_(find_platform(command, spawner_)) {}
+/// False if a layer failed.
+bool measure(const ProfileCommand& command, Run& run, ProfileHost& host, bool& has_printed,
+             Console& console) {
+  ResultsStore& store = run.store;
+  const ProfileSetup setup = set_up_profile(command, run.batch_size, host.describe(), store.saved(),
+                                            host.spawner(), console);
+  store.begin(setup.description);
+  std::vector<Job> jobs =
+      plan_jobs(command.modes, setup.layers, command.force ? nullptr : store.saved());
+  const StoppingRule rule = rule_within_limits(jobs, command, setup.description, store);
+  if (!jobs.empty()) warn_of_machine(setup.description, console);
+  check_jobs(jobs, command, setup.description, store.saved(), console);
+  if (command.force) outdate_rows_of(jobs, store);
+  run.outdated = command.force;
 
-  /// False if a layer failed.
-  bool measure(Run& run) {
-    ResultsStore& store = run.store;
-    ProfileSetup setup =
-        set_up_profile(command_, run.batch_size, describe_platform(platform_, command_),
-                       store.saved(), spawner_, console_);
-    store.begin(setup.description);
-    std::vector<Job> jobs =
-        plan_jobs(command_.modes, setup.layers, command_.force ? nullptr : store.saved());
-    const StoppingRule rule = rule_within_limits(jobs, command_, store);
-    check_jobs(jobs, command_, setup.description, store.saved(), console_);
-    if (command_.force) outdate_rows_of(jobs, store);
-    run.outdated = command_.force;
-
-    Watch watch(command_, platform_, console_);
-    ProcessExecutor executor(spawner_, setup.model, platform_.runtime.device,
-                             platform_.budgeted_context_bytes(), watch.log());
-    RowExtras extras(command_.extras, plan_jobs(command_.modes, setup.layers, nullptr), store,
-                     console_);
-    const Cpus cpus = allowed_cpus();
-    const Activity before = read_activity(cpus, spawner_.parents());
-    Activity after;
-    int failures = 0;
-    try {
-      failures = sweep(jobs, rule, setup, store, executor);
-      after = read_activity(cpus, spawner_.parents());
-      extras.inspect(setup.inputs, executor);
-      extras.time_backward(setup.inputs, {rule, platform_.budget}, executor);
-    } catch (const Interrupted&) {
-      watch.finish(store, run.trace);
-      throw;
-    }
+  Watch watch(command, host.platform(), console);
+  ProcessExecutor executor = host.executor_for(setup.model, watch.log());
+  RowExtras extras(command.extras, plan_jobs(command.modes, setup.layers, nullptr), store, console);
+  const auto save = [&](News news) {
+    store.put(std::move(news));
+    store.save();
+  };
+  ProfileHost::Outcome outcome;
+  try {
+    outcome = host.sweep(jobs, rule, setup, executor, {.save = save}, Progress::Lines::per_row);
+    extras.inspect(setup.inputs, executor);
+    extras.time_backward(setup.inputs, {rule, host.platform().budget}, executor);
+  } catch (const Interrupted&) {
     watch.finish(store, run.trace);
-
-    console_.clear_status();
-    if (jobs.empty() && !extras.has_worked()) {
-      store.save_description();
-      if (command_.timeline) console_.warning("nothing ran, so no timeline was taken; add --force");
-      console_.note(fmt::format("{} is already complete for {}; --force measures again",
-                                store.name(), to_string(setup.layers)));
-    }
-    print_result((std::exchange(has_printed_, true) ? "\n" : "") +
-                 results_table(*store.saved(), Style::of(STDOUT_FILENO),
-                               {.memory = command_.extras.tensors}));
-    if (jobs.empty()) return extras.failures() == 0;
-    for (const std::string& warning :
-         disturbances(before, after, static_cast<int>(cpus.size()), platform_.runtime.threads)) {
-      console_.warning(warning);
-    }
-    remark_on_jobs(jobs, *store.saved(), console_);
-    return failures + extras.failures() == 0;
+    throw;
   }
+  watch.finish(store, run.trace);
 
- private:
-  /// Returns the number of failures.
-  int sweep(std::vector<Job>& jobs, const StoppingRule& rule, const ProfileSetup& setup,
-            ResultsStore& store, ProcessExecutor& executor) {
-    Progress progress(jobs, rule, console_);
-    Recorder recorder(
-        store,
-        [&](const Job& job) {
-          return row_of(job, setup.model, setup.description.batch_size, rule,
-                        platform_.idle_worker_bytes);
-        },
-        progress, console_);
-    recorder_ = &recorder;
-    try {
-      run_sweep(jobs, setup.inputs, {rule, platform_.budget}, executor, recorder);
-    } catch (...) {
-      recorder_ = nullptr;
-      recorder.save();
-      throw;
-    }
-    recorder_ = nullptr;
-    recorder.save();
-    return recorder.failures();
+  console.clear_status();
+  if (jobs.empty() && !extras.has_worked()) {
+    store.save_description();
+    if (command.timeline) console.warning("nothing ran, so no timeline was taken; add --force");
+    console.note(fmt::format("{} is already complete for {}; --force measures again", store.name(),
+                             to_string(setup.layers)));
   }
-
-  const ProfileCommand& command_;
-  Console& console_;
-  Recorder* recorder_ = nullptr;
-  Spawner spawner_;
-  Platform platform_;
-  bool has_printed_ = false;
-};
+  print_result((std::exchange(has_printed, true) ? "\n" : "") +
+               results_table(*store.saved(), Style::of(STDOUT_FILENO),
+                             {.memory = command.extras.tensors}));
+  if (jobs.empty()) return extras.failures() == 0;
+  for (const std::string& warning : outcome.disturbances) console.warning(warning);
+  remark_on_jobs(jobs, *store.saved(), console);
+  report_blocked(jobs, console);
+  return outcome.failures + extras.failures() == 0;
+}
 
 int profile(const ProfileCommand& command, std::list<Run>& runs, Console& console) {
   if (command.cpus) pin_to(*command.cpus);
@@ -152,13 +88,14 @@ int profile(const ProfileCommand& command, std::list<Run>& runs, Console& consol
     if (command.extras.traced) run.trace.emplace(path_for(command.trace, command, size));
   }
 
-  Profiler profiler(command, console);
-  if (runs.size() == 1) return profiler.measure(runs.front()) ? 0 : 1;
+  ProfileHost host(command, console);
+  bool has_printed = false;
+  if (runs.size() == 1) return measure(command, runs.front(), host, has_printed, console) ? 0 : 1;
   bool all_done = true;
   for (Run& run : runs) {
     console.note(fmt::format("batch size {}, into {}", *run.batch_size, run.store.name()));
     try {
-      all_done = profiler.measure(run) && all_done;
+      all_done = measure(command, run, host, has_printed, console) && all_done;
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {

@@ -43,30 +43,11 @@ bool keeps_rows(const std::vector<Job>& jobs, const Results& earlier, bool force
   return replaced < earlier.layer_rows.size() + earlier.range_rows.size();
 }
 
-void warn_of_machine(const Results& now, Console& console) {
-  const Cpus cpus = allowed_cpus();
-  if (const auto governor = scaling_governor(cpus)) {
-    console.warning(fmt::format(
-        "the CPU's frequency scales with its load (governor {}), which makes times vary; fix it "
-        "with `sudo cpupower frequency-set -g performance`, unless it will scale in service too",
-        *governor));
-  }
-  const auto count = static_cast<double>(cpus.size());
-  const double usable = std::min(count, cpu_quota().value_or(count));
-  const std::int64_t threads = now.settings.at("threads").as_int(1);
-  if (static_cast<double>(threads) > std::max(usable, 1.0)) {
-    console.warning(fmt::format(
-        "{} threads will wait for each other on {:g} CPUs, which slows passes; lower --threads",
-        threads, usable));
-  }
-}
-
 }  // namespace
 
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, const ProfileCommand& command,
-                                const ResultsStore& store) {
-  const std::uint64_t lists_per_row =
-      command.device.starts_with("cpu") ? 1 : row_keys::samples.size();
+                                const Results& now, const ResultsStore& store) {
+  const std::uint64_t lists_per_row = now.is_accelerated() ? row_keys::samples.size() : 1;
   std::uint64_t lists = 0;
   for (const Job& job : jobs) lists += lists_per_row * (job.as_layer && job.as_range ? 2 : 1);
   std::uint64_t kept = 0;
@@ -89,11 +70,22 @@ StoppingRule rule_within_limits(const std::vector<Job>& jobs, const ProfileComma
   return rule;
 }
 
+void warn_of_machine(const Results& now, Console& console) {
+  const Cpus cpus = allowed_cpus();
+  if (const auto warning = scaling_warning(cpus)) console.warning(*warning);
+  const auto count = static_cast<double>(cpus.size());
+  const double usable = std::min(count, cpu_quota().value_or(count));
+  const std::int64_t threads = now.settings.at("threads").as_int(1);
+  if (static_cast<double>(threads) > std::max(usable, 1.0)) {
+    console.warning(fmt::format(
+        "{} threads will wait for each other on {:g} CPUs, which slows passes; lower --threads",
+        threads, usable));
+  }
+}
+
 void check_jobs(const std::vector<Job>& jobs, const ProfileCommand& command, const Results& now,
                 const Results* earlier, Console& console) {
-  if (jobs.empty()) return;
-  warn_of_machine(now, console);
-  if (earlier == nullptr || !keeps_rows(jobs, *earlier, command.force)) return;
+  if (jobs.empty() || earlier == nullptr || !keeps_rows(jobs, *earlier, command.force)) return;
   check_top_ups(jobs, now, *earlier);
   const std::vector<Conflict> differences = find_differences(*earlier, now);
   if (differences.empty()) return;
@@ -101,6 +93,16 @@ void check_jobs(const std::vector<Job>& jobs, const ProfileCommand& command, con
       "the file's other rows were measured differently ({}); for times that compare, name another "
       "file with -o",
       describe_conflicts(differences, "the file", "this run")));
+}
+
+void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store) {
+  std::set<LayerRange> layers;
+  std::set<LayerRange> ranges;
+  for (const Job& job : jobs) {
+    if (job.as_layer) layers.insert(job.range);
+    if (job.as_range) ranges.insert(job.range);
+  }
+  store.outdate(layers, ranges);
 }
 
 }  // namespace shardprof

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "orchestrator/io/tensor_yaml.hpp"
+#include "orchestrator/io/environment.hpp"
 #include "orchestrator/system/installation.hpp"
 #include "orchestrator/system/machine.hpp"
 
@@ -133,8 +134,7 @@ std::uint64_t Platform::budgeted_context_bytes() const {
 int choose_threads(const ProfileCommand& command) {
   if (command.threads) return *command.threads;
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return 0;  // LibTorch reads it
+    if (!variable(name).empty()) return 0;  // LibTorch reads it
   }
   return default_threads(allowed_cpus());
 }

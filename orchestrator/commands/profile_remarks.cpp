@@ -72,15 +72,6 @@ void warn_of_leaks(const std::vector<Job>& jobs, Console& console) {
   }
 }
 
-void report_blocked(const std::vector<Job>& jobs, Console& console) {
-  const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
-  if (first == jobs.end()) return;
-  console.note(
-      fmt::format("from layer {0} on nothing was measured, for lack of an input. Fix the "
-                  "failure, or to go on past it add -l {0} and that layer's shapes with -s",
-                  first->range.first));
-}
-
 }  // namespace
 
 void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Console& console) {
@@ -88,7 +79,15 @@ void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Consol
   warn_of_drift(results, console);
   warn_of_cold_starts(jobs, console);
   warn_of_leaks(jobs, console);
-  report_blocked(jobs, console);
+}
+
+void report_blocked(const std::vector<Job>& jobs, Console& console) {
+  const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
+  if (first == jobs.end()) return;
+  console.note(
+      fmt::format("from layer {0} on nothing was measured, for lack of an input. Fix the "
+                  "failure, or to go on past it add -l {0} and that layer's shapes with -s",
+                  first->range.first));
 }
 
 }  // namespace shardprof

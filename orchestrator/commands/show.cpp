@@ -1,7 +1,6 @@
 #include "orchestrator/commands/plan_setup.hpp"
 #include "orchestrator/html/page.hpp"
 #include "orchestrator/io/output_file.hpp"
-#include "orchestrator/report/plan_view.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -12,7 +11,7 @@ html::DrawnPlan plan_to_draw(const ShowCommand& command, const Results& results,
   if (command.stages) {
     const Scenario scenario =
         read_scenario({.results = {command.results}, .stages = command.stages}, console);
-    return html::parse_plan(plan_json(scenario, plan_or_explain(scenario, console)), results);
+    return html::draw_plan(scenario.problem, plan_or_explain(scenario, console).stages);
   }
   if (command.plan.empty()) return {};
   return yaml::in_file(command.plan,

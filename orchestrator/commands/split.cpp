@@ -6,7 +6,7 @@
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/signals.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/terminal/table.hpp"
 
 namespace shardprof {
 namespace {

@@ -41,12 +41,9 @@ std::map<int, int> match_layers(const Results& before, const Results& after) {
 
 bool is_whole(const Results& results) { return std::ssize(results.layer_rows) == results.layers; }
 
-/// With the rows of those layers alone, unless both sets are whole.
-Results part_to_total(Results results, const std::set<int>& matched, bool are_whole) {
-  std::erase_if(results.layer_rows, [&](const auto& entry) {
-    return !are_whole && !matched.contains(entry.first.first);
-  });
-  return results;
+/// Of those layers alone, unless both sets are whole.
+LayerSum total_of(const Results& results, const std::set<int>& matched, bool are_whole) {
+  return are_whole ? sum_layers(results, {1, results.layers}) : sum_chosen_layers(results, matched);
 }
 
 std::vector<int> layers_outside(const Results& results, const std::set<int>& matched) {
@@ -85,8 +82,8 @@ Comparison compare_results(const Results& before, const Results& after) {
                                  memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6)});
   }
   const bool are_whole = is_whole(before) && is_whole(after);
-  const LayerSum old = sum_layers(part_to_total(before, earlier, are_whole), {1, before.layers});
-  const LayerSum now = sum_layers(part_to_total(after, later, are_whole), {1, after.layers});
+  const LayerSum old = total_of(before, earlier, are_whole);
+  const LayerSum now = total_of(after, later, are_whole);
   comparison.total_time_s = noise.of_total(old.time_s, now.time_s);
   comparison.total_memory_bytes =
       memory_change(static_cast<double>(old.memory_bytes), static_cast<double>(now.memory_bytes));

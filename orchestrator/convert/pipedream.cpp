@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/results/whole_profile.hpp"
 
 namespace shardprof {

@@ -6,6 +6,9 @@
 
 namespace shardprof {
 
+/// PipeEdge's MB and Mb.
+constexpr double pipeedge_mega = 1 << 20;
+
 /// True if it replaced an entry.
 bool add_model(yaml::Node& models, const Results& whole, bool overwrite);
 

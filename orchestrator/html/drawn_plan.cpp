@@ -2,6 +2,15 @@
 
 namespace shardprof::html {
 
+DrawnPlan draw_plan(const Problem& problem, const Stages& stages) {
+  DrawnPlan plan;
+  for (const StageCost& cost : cost_of(problem, stages).stages) {
+    const Stage& stage = stages[plan.size()];
+    plan.push_back({stage.host, stage.layers, cost.compute_s, cost.transfer_s, cost.memory_bytes});
+  }
+  return plan;
+}
+
 DrawnPlan parse_plan(const std::string& text, const Results& results) {
   const yaml::Node root = yaml::parse(text);
   if (root.kind != yaml::Node::Kind::map || root.find("stages") == nullptr) {

@@ -1,6 +1,7 @@
 // A plan as the report needs it.
 #pragma once
 
+#include "orchestrator/plan/problem.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof::html {
@@ -14,6 +15,8 @@ struct DrawnStage {
 };
 
 using DrawnPlan = std::vector<DrawnStage>;
+
+DrawnPlan draw_plan(const Problem& problem, const Stages& stages);
 
 /// From the output of `plan --format json`. Throws `BadValue` unless it covers these results'
 /// layers.

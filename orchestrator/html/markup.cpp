@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof::html {
 

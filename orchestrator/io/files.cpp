@@ -10,6 +10,7 @@
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "orchestrator/io/environment.hpp"
 #include "orchestrator/io/signals.hpp"
 
 namespace shardprof {
@@ -38,6 +39,15 @@ std::string read_file(const fs::path& path) {
   return contents;
 }
 
+bool write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return true;
+}
+
 std::string file_stamp(const fs::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return "";
@@ -46,8 +56,8 @@ std::string file_stamp(const fs::path& path) {
 }
 
 std::string expand_home(const std::string& text) {
-  const char* home = std::getenv("HOME");
-  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
+  const std::string home = variable("HOME");
+  return text.starts_with("~/") && !home.empty() ? home + text.substr(1) : text;
 }
 
 void create_folder(const fs::path& folder) {

@@ -15,6 +15,9 @@ void read_in_pieces(const fs::path& path, const std::function<void(std::string_v
 /// Throws if it is past the size limit.
 std::string read_file(const fs::path& path);
 
+/// False, with `errno` set, if it cannot.
+bool write_all(int fd, std::string_view bytes);
+
 /// Text that changes when the file does: its size and time. Empty if there is no such file.
 std::string file_stamp(const fs::path& path);
 

@@ -166,6 +166,10 @@ std::string format_bytes(double bytes) {
   return format_scaled(bytes / 1000, {"kB", "MB", "GB", "TB"});
 }
 
+std::string format_bandwidth(double bytes_per_s) {
+  return format_scaled(8 * bytes_per_s, {"bps", "kbps", "Mbps", "Gbps"});
+}
+
 std::string format_seconds(double seconds) {
   return format_scaled(seconds * 1e6, {"us", "ms", "s"});
 }

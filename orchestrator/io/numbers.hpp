@@ -41,6 +41,8 @@ std::string shape_text(const TensorSpec& spec);
 std::string counted(std::int64_t count, const std::string& noun);
 /// "2.36 MB", in powers of 1000.
 std::string format_bytes(double bytes);
+/// "941 Mbps".
+std::string format_bandwidth(double bytes_per_s);
 /// "14.3 ms".
 std::string format_seconds(double seconds);
 /// "+2.5%" for an estimate that is too high; empty if nothing was measured.

@@ -51,12 +51,8 @@ class Draft {
     if (!committed_) ::unlink(path_.c_str());
   }
 
-  void write(std::string_view rest) const {
-    while (!rest.empty()) {
-      const ssize_t written = ::write(fd_.get(), rest.data(), rest.size());
-      if (written < 0 && errno != EINTR) throw failure();
-      if (written > 0) rest.remove_prefix(static_cast<std::size_t>(written));
-    }
+  void write(std::string_view text) const {
+    if (!write_all(fd_.get(), text)) throw failure();
   }
 
   void commit() {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
-#include <cstdlib>
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
 #include "orchestrator/io/document.hpp"
+#include "orchestrator/io/environment.hpp"
 #include "orchestrator/io/output_file.hpp"
 #include "orchestrator/io/staging_folder.hpp"
 #include "orchestrator/model/layer_folder.hpp"
@@ -72,6 +72,12 @@ void put_in_place(const fs::path& built, const fs::path& layers) {
   fs::rename(built, layers);
 }
 
+void create_privately(const fs::path& folder) {
+  create_folder(folder);
+  std::error_code ignored;
+  fs::permissions(cache_folder(), fs::perms::owner_all, ignored);
+}
+
 CacheEntry describe_entry(const fs::path& folder) {
   CacheEntry entry{folder};
   std::error_code vanished;
@@ -94,10 +100,10 @@ CacheEntry describe_entry(const fs::path& folder) {
 
 fs::path cache_folder() {
   // The XDG specification has a relative path ignored.
-  const char* chosen = std::getenv("XDG_CACHE_HOME");
-  if (chosen != nullptr && *chosen == '/') return fs::path(chosen) / "shardprof";
-  const char* home = std::getenv("HOME");
-  if (home == nullptr || *home == '\0') throw Error("set XDG_CACHE_HOME or HOME, for the cache");
+  const std::string chosen = variable("XDG_CACHE_HOME");
+  if (chosen.starts_with('/')) return fs::path(chosen) / "shardprof";
+  const std::string home = variable("HOME");
+  if (home.empty()) throw Error("set XDG_CACHE_HOME or HOME, for the cache");
   return fs::path(home) / ".cache" / "shardprof";
 }
 
@@ -106,9 +112,7 @@ fs::path cached_layers(const CacheRequest& request, const BuildLayers& build) {
   fs::path layers = entry / "layers";
   if (is_current(layers, request)) return layers;
 
-  create_folder(entry);
-  std::error_code ignored;
-  fs::permissions(cache_folder(), fs::perms::owner_all, ignored);
+  create_privately(entry);
   const UniqueFd lock = lock_folder(entry);
   if (is_current(layers, request)) return layers;
   try {
@@ -118,9 +122,18 @@ fs::path cached_layers(const CacheRequest& request, const BuildLayers& build) {
     OutputFile(built / origin_name).replace(origin);
     put_in_place(built, layers);
   } catch (...) {
+    std::error_code ignored;
     fs::remove(entry, ignored);  // only if it is empty
     throw;
   }
+  return layers;
+}
+
+fs::path received_layers(const std::string& model, const std::string& hash) {
+  const CacheRequest request{.model = model, .options = {"received, with hash " + hash}};
+  fs::path layers = cache_folder() / entry_name(request) / "layers";
+  create_privately(layers);
+  OutputFile(layers / origin_name).replace(origin_text(request, {}));
   return layers;
 }
 

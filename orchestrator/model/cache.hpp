@@ -34,6 +34,9 @@ fs::path cache_folder();
 /// The entry's layer folder, built first if it is absent or out of date.
 fs::path cached_layers(const CacheRequest& request, const BuildLayers& build);
 
+/// The folder for the layers of a model that another host sends. Any of them may still be lacking.
+fs::path received_layers(const std::string& model, const std::string& hash);
+
 struct CacheEntry {
   fs::path folder;
   std::string model;  // empty if the entry is unfinished

@@ -1,6 +1,5 @@
 #include "orchestrator/model/exporter.hpp"
 
-#include <cstdlib>
 #include <set>
 
 #include "common/error.hpp"
@@ -9,6 +8,7 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/model/presets.hpp"
 #include "orchestrator/process/run_program.hpp"
+#include "orchestrator/io/environment.hpp"
 #include "orchestrator/system/installation.hpp"
 
 namespace shardprof {
@@ -40,9 +40,8 @@ std::set<fs::path> files_under(const fs::path& root) {
 }
 
 std::string python_path() {
-  const char* users = std::getenv("PYTHONPATH");
-  return exporter_folder().string() +
-         (users != nullptr && *users != '\0' ? std::string(":") + users : "");
+  const std::string users = variable("PYTHONPATH");
+  return exporter_folder().string() + (users.empty() ? "" : ":" + users);
 }
 
 }  // namespace
@@ -103,7 +102,7 @@ void export_model(const ExportOptions& options, const fs::path& output,
                    .environment = {{"PYTHONPATH", python_path()},
                                    // Or a profile.py in the working folder would be imported.
                                    {"PYTHONSAFEPATH", "1"}}});
-  if (result.state.kind == ChildState::Kind::exited && result.state.code == 0) return;
+  if (result.has_succeeded()) return;
   const std::string cause = trim(result.output);
   throw Error(cause.empty() ? "the exporter " + to_string(result.state) : cause);
 }

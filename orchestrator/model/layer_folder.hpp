@@ -24,5 +24,7 @@ LayerFolder open_layer_folder(const fs::path& path);
 
 /// The names of a folder's *.pt files in natural order, so 2 before 10.
 std::vector<std::string> layer_file_names(const fs::path& folder);
+/// Those, and the manifest if there is one.
+std::vector<std::string> model_file_names(const fs::path& folder);
 
 }  // namespace shardprof

@@ -5,7 +5,7 @@
 #include "orchestrator/model/exporter.hpp"
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/model/splitter.hpp"
-#include "orchestrator/report/console.hpp"
+#include "orchestrator/terminal/console.hpp"
 
 namespace shardprof {
 

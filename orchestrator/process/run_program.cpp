@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "common/error.hpp"
+#include "common/text.hpp"
 #include "common/unique_fd.hpp"
 
 namespace shardprof {
@@ -41,6 +42,12 @@ ProgramResult run_program(Launch launch) {
     wait_for_child(pid, Until::ended);
     throw;
   }
+}
+
+std::string output_of(const Launch& launch) {
+  const ProgramResult result = run_program(launch);
+  if (!result.has_succeeded()) throw Error(launch.program + " " + to_string(result.state));
+  return trim(result.output);
 }
 
 }  // namespace shardprof

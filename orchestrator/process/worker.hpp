@@ -87,13 +87,17 @@ class Spawner {
   /// Never forked. The primed process, if one is to be, starts up at the same time.
   std::unique_ptr<Worker> start_anew();
 
+  /// Starts the primed process now, unless it is running.
+  void prime();
+  /// For the workers that start from now on.
+  void set_up_with(msg::Setup setup) { options_.setup = std::move(setup); }
+
   /// This process and the primed one: those that reap workers.
   std::vector<int> parents() const;
 
  private:
   std::unique_ptr<Worker> exec() const;
   std::unique_ptr<Worker> fork();
-  void prime();
 
   WorkerOptions options_;
   std::shared_ptr<Worker> primed_;

@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/report/json.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/io/json.hpp"
+#include "orchestrator/terminal/table.hpp"
 
 namespace shardprof {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "orchestrator/compare/comparison.hpp"
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof {
 

@@ -4,7 +4,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/terminal/table.hpp"
 #include "orchestrator/results/model_operators.hpp"
 #include "orchestrator/trace/hot_paths.hpp"
 

@@ -1,7 +1,7 @@
 // The tables that explain rows. Each is empty if the results have nothing for it.
 #pragma once
 
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {

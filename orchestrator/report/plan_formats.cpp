@@ -2,7 +2,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/plan/even_split.hpp"
-#include "orchestrator/report/json.hpp"
+#include "orchestrator/io/json.hpp"
 #include "orchestrator/report/plan_view.hpp"
 
 namespace shardprof {

@@ -5,7 +5,7 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/plan/even_split.hpp"
 #include "orchestrator/report/plan_view.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/terminal/table.hpp"
 
 namespace shardprof {
 namespace {

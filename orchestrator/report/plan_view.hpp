@@ -2,7 +2,7 @@
 #pragma once
 
 #include "orchestrator/plan/planner.hpp"
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/scenario/scenario.hpp"
 
 namespace shardprof {

@@ -6,7 +6,7 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/report/insight_view.hpp"
 #include "orchestrator/report/results_view.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/terminal/table.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 #include "orchestrator/results/whole_profile.hpp"

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {

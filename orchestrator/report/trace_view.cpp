@@ -7,8 +7,8 @@
 #include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/report/insight_view.hpp"
-#include "orchestrator/report/json.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/io/json.hpp"
+#include "orchestrator/terminal/table.hpp"
 #include "orchestrator/trace/hot_paths.hpp"
 
 namespace shardprof {

@@ -1,7 +1,7 @@
 // The forms in which `trace` prints its totals.
 #pragma once
 
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/trace/trace_totals.hpp"
 
 namespace shardprof {

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/report/json.hpp"
+#include "orchestrator/io/json.hpp"
 #include "orchestrator/report/plan_view.hpp"
-#include "orchestrator/report/table.hpp"
+#include "orchestrator/terminal/table.hpp"
 
 namespace shardprof {
 namespace {
@@ -13,8 +13,9 @@ namespace {
 using Look = Table::Look;
 
 std::string place_cell(const Place& place) {
-  if (place.device != "cpu") return place.device;
-  return (place.cpus.size() == 1 ? "CPU " : "CPUs ") + cpus_text(place.cpus);
+  const std::string host = place.host.empty() ? "" : place.host + ", ";
+  if (place.device != "cpu") return host + place.device;
+  return host + (place.cpus.size() == 1 ? "CPU " : "CPUs ") + cpus_text(place.cpus);
 }
 
 Json figures_json(const Scenario& scenario, const Verdict& verdict, const Figures& figures) {
@@ -80,6 +81,7 @@ std::string verify_json(const Scenario& scenario, const Verdict& verdict) {
   for (const Place& place : verdict.places) {
     places.push_back(
         {{"device", place.device}, {"threads", place.threads}, {"cpus", cpus_text(place.cpus)}});
+    if (!place.host.empty()) places.back()["host"] = place.host;
   }
   return json_text({{"predicted", figures_json(scenario, verdict, verdict.predicted)},
                     {"measured", figures_json(scenario, verdict, verdict.measured)},

@@ -1,7 +1,7 @@
 // The forms in which `verify` prints what it found.
 #pragma once
 
-#include "orchestrator/report/style.hpp"
+#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/verify/figures.hpp"
 #include "orchestrator/verify/placement.hpp"
 

@@ -20,6 +20,11 @@
 
 namespace shardprof {
 
+/// "cuda" of "cuda:1".
+inline std::string device_kind(const std::string& device) {
+  return lower_case(device.substr(0, device.find(':')));
+}
+
 /// Seconds per pass, in the order taken. The parts are there only on an accelerator.
 struct Samples {
   std::vector<double> total_s;
@@ -64,6 +69,7 @@ struct Row {
   std::optional<double> first_pass_s;
   std::optional<std::uint64_t> warmup_passes;
   std::optional<Group> group;
+  std::string host;  // in a fleet, the one that measured it
   Samples samples;
   Insight insight;
   yaml::Node source;
@@ -118,9 +124,8 @@ struct Results {
     };
     return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
   }
-  bool is_accelerated() const {
-    return !lower_case(settings.text_or("device", "cpu")).starts_with("cpu");
-  }
+  std::string kind_of_device() const { return device_kind(settings.text_or("device", "cpu")); }
+  bool is_accelerated() const { return kind_of_device() != "cpu"; }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
   }

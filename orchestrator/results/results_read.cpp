@@ -85,6 +85,8 @@ Row read_row(const Node& node, int layers) {
                  group->at("reference_time").as_quantity()};
   }
   row.source.erase("group");
+  row.host = node.text_or("measured_on", "");
+  row.source.erase("measured_on");
   row.source.erase("outdated");
   if (Node timing = node.section("timing"); !timing.section("samples").as_list().empty()) {
     take_keys(timing, row_keys::samples, row.samples);

@@ -88,6 +88,7 @@ Node row_to_yaml(Node node, const Row& row) {
     group.set("reference_layer", yaml::integer(row.group->reference_layer));
     group.set("reference_time", yaml::number(row.group->reference_s));
   }
+  if (!row.host.empty()) node.set("measured_on", yaml::text(row.host));
   if (!row.samples.total_s.empty()) node.set("timing", timing_to_yaml(row));
   put_insight(node, row.insight, row.in_stage_s());
   return with_other_keys(std::move(node), row.source);

@@ -88,16 +88,11 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
   });
 }
 
-void ResultsStore::put_layer(int layer, Row row) {
-  own_.layer_rows[{layer, layer}] = std::move(row);
-}
-
-void ResultsStore::put_range(const LayerRange& range, Row row) {
-  own_.range_rows[range] = std::move(row);
-}
-
-void ResultsStore::put_failure(const LayerRange& range, const std::string& cause) {
-  own_.failures[range] = {cause};
+void ResultsStore::put(News news) {
+  for (auto& [range, as_layer, row] : news.rows) {
+    (as_layer ? own_.layer_rows : own_.range_rows)[range] = std::move(row);
+  }
+  for (auto& [range, cause] : news.failures) own_.failures[range] = {std::move(cause)};
 }
 
 void ResultsStore::save() {

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "orchestrator/io/output_file.hpp"
-#include "orchestrator/results/results.hpp"
+#include "orchestrator/results/news.hpp"
 
 namespace shardprof {
 
@@ -29,9 +29,7 @@ class ResultsStore {
   /// Marks these rows of the file as ones to measure again. Each stays until a new one replaces it.
   void outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges);
 
-  void put_layer(int layer, Row row);
-  void put_range(const LayerRange& range, Row row);
-  void put_failure(const LayerRange& range, const std::string& cause);
+  void put(News news);
   void put_timeline(Timeline timeline) { own_.timeline = std::move(timeline); }
 
   void save();

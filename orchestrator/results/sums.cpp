@@ -1,15 +1,17 @@
 #include "orchestrator/results/sums.hpp"
 
-#include <set>
+#include <ranges>
 
 #include "orchestrator/results/distinct_weights.hpp"
 
 namespace shardprof {
+namespace {
 
-LayerSum sum_layers(const Results& results, const LayerRange& range) {
+template <typename Layers>
+LayerSum sum_over(const Results& results, const Layers& layers) {
   LayerSum sum;
   DistinctWeights memory;
-  for (int layer = range.first; layer <= range.last; ++layer) {
+  for (const int layer : layers) {
     const Row* row = results.layer_row(layer);
     if (row == nullptr) continue;
     ++sum.layers;
@@ -18,6 +20,16 @@ LayerSum sum_layers(const Results& results, const LayerRange& range) {
   }
   sum.memory_bytes = memory.bytes();
   return sum;
+}
+
+}  // namespace
+
+LayerSum sum_layers(const Results& results, const LayerRange& range) {
+  return sum_over(results, std::views::iota(range.first, range.last + 1));
+}
+
+LayerSum sum_chosen_layers(const Results& results, const std::set<int>& layers) {
+  return sum_over(results, layers);
 }
 
 std::vector<Drift> find_drifts(const Results& results) {

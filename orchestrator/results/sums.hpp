@@ -1,7 +1,7 @@
 // What the rows of single layers say of several layers together.
 #pragma once
 
-#include <optional>
+#include <set>
 #include <vector>
 
 #include "orchestrator/results/results.hpp"
@@ -15,6 +15,7 @@ struct LayerSum {
 };
 
 LayerSum sum_layers(const Results& results, const LayerRange& range);
+LayerSum sum_chosen_layers(const Results& results, const std::set<int>& layers);
 
 /// How a reference layer's time differed between the groups of workers that it ran in.
 struct Drift {

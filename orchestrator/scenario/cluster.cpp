@@ -100,6 +100,24 @@ Cluster parse_cluster(const std::string& text, const fs::path& folder) {
   return cluster;
 }
 
+std::string cluster_text(const Cluster& cluster) {
+  Node root;
+  root.set("format_version", yaml::integer(format_version));
+  Node& types = root.set("types", yaml::map());
+  for (const auto& [name, results, resources, hosts] : cluster) {
+    Node& type = types.set(name, yaml::map());
+    const auto put = [&](const char* key, const std::optional<double>& amount, auto format) {
+      if (amount) type.set(key, yaml::text(format(*amount)));
+    };
+    type.set("results", yaml::text(results.string()));
+    put("memory", resources.memory_bytes, format_bytes);
+    put("bandwidth", resources.bytes_per_s, format_bandwidth);
+    put("latency", resources.latency_s, format_seconds);
+    type.set("hosts", yaml::list_of(hosts, yaml::text));
+  }
+  return write_document(root);
+}
+
 Cluster read_cluster(const fs::path& path) {
   return yaml::in_file(path.string(),
                        [&] { return parse_cluster(read_file(path), path.parent_path()); });

@@ -33,5 +33,7 @@ std::vector<std::string> numbered_hosts(const std::string& name, int count);
 /// Throws `BadValue`. Paths are relative to `folder`.
 Cluster parse_cluster(const std::string& text, const fs::path& folder);
 Cluster read_cluster(const fs::path& path);
+/// With three digits of each figure, and paths as they are.
+std::string cluster_text(const Cluster& cluster);
 
 }  // namespace shardprof

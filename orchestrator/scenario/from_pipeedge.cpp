@@ -6,15 +6,13 @@
 
 #include "common/limits.hpp"
 #include "common/text.hpp"
+#include "orchestrator/convert/pipeedge_files.hpp"
 #include "orchestrator/io/files.hpp"
 
 namespace shardprof {
 namespace {
 
 using yaml::Node;
-
-/// PipeEdge's MB and Mb.
-constexpr double mega = 1 << 20;
 
 /// Gives the file's top level to `read`.
 template <typename Read>
@@ -94,11 +92,11 @@ std::optional<Capacity> read_capacity(const Node& type, const PipeEdgeQuestion& 
     }
   }
   if (times == nullptr) return std::nullopt;
-  Capacity capacity{.memory_bytes = type.at("mem_MB").as_quantity() * mega,
-                    .bytes_per_s = type.at("bw_Mbps").as_quantity() * mega / 8};
+  Capacity capacity{.memory_bytes = type.at("mem_MB").as_quantity() * pipeedge_mega,
+                    .bytes_per_s = type.at("bw_Mbps").as_quantity() * pipeedge_mega / 8};
   for (const double time_s : read_per_layer(*times, static_cast<int>(model.memory_mb.size()))) {
     const double memory_mb = model.memory_mb[capacity.layers.size()];
-    capacity.layers.push_back({.time_s = time_s, .weights_bytes = whole_bytes(memory_mb * mega)});
+    capacity.layers.push_back({.time_s = time_s, .weights_bytes = whole_bytes(memory_mb * pipeedge_mega)});
   }
   return capacity;
 }

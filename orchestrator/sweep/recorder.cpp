@@ -2,27 +2,33 @@
 
 #include <fmt/format.h>
 
-#include <ctime>
-
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/io/signals.hpp"
 
 namespace shardprof {
+namespace {
 
-Recorder::Recorder(ResultsStore& store, std::function<Row(const Job&)> make_row, Progress& progress,
-                   Console& console)
-    : store_(store), make_row_(std::move(make_row)), progress_(progress), console_(console) {}
+using Seconds = SavePacer::Seconds;
+constexpr Seconds save_delay{1};
+
+}  // namespace
+
+Recorder::Recorder(Hooks hooks, Progress& progress, Console& console)
+    : hooks_(std::move(hooks)),
+      progress_(progress),
+      console_(console),
+      pacer_([this] { save(); }, save_delay) {}
 
 void Recorder::starting(const Step& step) {
   // A save during a timed pass would disturb it, so one that would fall due then is made now.
   const bool unknown_length = step.kind == Step::Kind::time && step.expected_s == 0;
-  save_if_older_than(unknown_length ? interval_ / 4 : interval_ - Seconds(step.expected_s));
+  pacer_.save_if_due(unknown_length ? 0.75 * save_delay : Seconds(step.expected_s));
+  hooks_.between_steps();
   progress_.show(step);
 }
 
 void Recorder::measured(const Job& job) {
   changed_.insert(&job);
-  note_change();
+  pacer_.note_change();
 }
 
 void Recorder::finished(const Job& job) {
@@ -33,8 +39,8 @@ void Recorder::finished(const Job& job) {
 void Recorder::failed(const LayerRange& range, const std::string& cause) {
   ++failures_;
   console_.error(to_string(range) + " failed: " + cause);
-  store_.put_failure(range, cause);
-  note_change();
+  failed_.push_back({range, cause});
+  pacer_.note_change();
 }
 
 void Recorder::over_budget(const LayerRange& range, const Footprint& needed) {
@@ -48,33 +54,16 @@ void Recorder::over_budget(const LayerRange& range, const Footprint& needed) {
       needed.device_bytes > 0 ? " or --device-memory-budget" : ""));
 }
 
-void Recorder::save_if_overdue() {
-  save_if_older_than(is_interrupted() ? Seconds(0) : interval_ * 1.5);
-}
+void Recorder::save_if_overdue() { pacer_.save_if_due(-save_delay / 2); }
 
 void Recorder::save() {
-  if (!oldest_change_) return;
-  const std::clock_t start = std::clock();
-  for (const Job* job : changed_) {
-    const Row row = make_row_(*job);
-    if (job->as_layer) store_.put_layer(job->range.first, row);
-    if (job->as_range) store_.put_range(job->range, row);
+  News news{.failures = std::exchange(failed_, {})};
+  for (const Job* job : std::exchange(changed_, {})) {
+    const Row row = hooks_.make_row(*job);
+    if (job->as_layer) news.rows.push_back({job->range, true, row});
+    if (job->as_range) news.rows.push_back({job->range, false, row});
   }
-  changed_.clear();
-  store_.save();
-  oldest_change_.reset();
-  // A very large file is saved less often, so that saving stays a tenth of the run. CPU time is
-  // the measure, as one slow disk write or a suspension says nothing of the next save.
-  const Seconds cost(static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
-  interval_ = std::max(Seconds(1), 10 * cost);
-}
-
-void Recorder::note_change() {
-  if (!oldest_change_) oldest_change_ = Clock::now();
-}
-
-void Recorder::save_if_older_than(Seconds age) {
-  if (oldest_change_ && Clock::now() - *oldest_change_ >= age) save();
+  hooks_.save(std::move(news));
 }
 
 }  // namespace shardprof

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/report/progress.hpp"
+#include "orchestrator/sweep/progress.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/sweep/input_chain.hpp"
 #include "orchestrator/trace/pass_operators.hpp"
@@ -96,7 +96,8 @@ void RowExtras::inspect(const std::map<int, SharedBundle>& inputs, ProcessExecut
       if (extras_.tensors) insight.tensors = found.tensors;
     });
   };
-  saving([&] {
+  has_worked_ = true;
+  pacer_.saving([&] {
     for (const Job& job : jobs) {
       if (console_.style().terminal) console_.set_status("inspecting " + to_string(job.range));
       try {
@@ -118,45 +119,22 @@ void RowExtras::time_backward(const std::map<int, SharedBundle>& inputs,
   executor.go_backward();
   Progress progress(jobs, settings.rule, console_);
   BackwardObserver observer(*this, progress);
-  saving([&] { run_sweep(jobs, inputs, settings, executor, observer); });
+  has_worked_ = true;
+  pacer_.saving([&] { run_sweep(jobs, inputs, settings, executor, observer); });
 }
 
 void RowExtras::change_rows(const Job& job, const std::function<void(Insight&)>& change) {
   for_each_row(store_.saved(), job, [&](Row row, bool as_layer) {
     change(row.insight);
-    if (as_layer) {
-      store_.put_layer(job.range.first, std::move(row));
-    } else {
-      store_.put_range(job.range, std::move(row));
-    }
+    store_.put({.rows = {{job.range, as_layer, std::move(row)}}});
   });
-  has_changes_ = true;
-  if (std::chrono::steady_clock::now() >= next_save_) save();
+  pacer_.note_change();
+  pacer_.save_if_due();
 }
 
 void RowExtras::fail(const LayerRange& range, const std::string& what, const std::string& cause) {
   ++failures_;
   console_.error(fmt::format("the {} of {} failed: {}", what, to_string(range), cause));
-}
-
-void RowExtras::saving(const std::function<void()>& work) {
-  has_worked_ = true;
-  try {
-    work();
-  } catch (...) {
-    save();
-    throw;
-  }
-  save();
-}
-
-void RowExtras::save() {
-  constexpr int work_per_save = 10;
-  if (!std::exchange(has_changes_, false)) return;
-  const auto start = std::chrono::steady_clock::now();
-  store_.save();
-  const auto end = std::chrono::steady_clock::now();
-  next_save_ = end + work_per_save * (end - start);
 }
 
 }  // namespace shardprof

@@ -1,7 +1,8 @@
 // What is added to finished rows, in workers and passes of its own so that it disturbs no timing.
 #pragma once
 
-#include "orchestrator/report/console.hpp"
+#include "orchestrator/terminal/console.hpp"
+#include "orchestrator/results/save_pacer.hpp"
 #include "orchestrator/results/store.hpp"
 #include "orchestrator/sweep/process_executor.hpp"
 #include "orchestrator/sweep/sweep.hpp"
@@ -37,17 +38,14 @@ class RowExtras {
   bool lacks_operators(const Insight& insight) const;
   void change_rows(const Job& job, const std::function<void(Insight&)>& change);
   void fail(const LayerRange& range, const std::string& what, const std::string& cause);
-  void saving(const std::function<void()>& work);
-  void save();
 
   Extras extras_;
   std::vector<Job> chosen_;
   ResultsStore& store_;
   Console& console_;
   bool has_worked_ = false;
-  bool has_changes_ = false;
   int failures_ = 0;
-  std::chrono::steady_clock::time_point next_save_;
+  SavePacer pacer_{[this] { store_.save(); }, SavePacer::Seconds(0)};
 };
 
 }  // namespace shardprof

@@ -58,9 +58,9 @@ std::string cpus_text(const Cpus& cpus) {
   return join(spans, ",");
 }
 
-Cpus allowed_cpus() {
+Cpus allowed_cpus(int pid) {
   CpuMask mask;
-  if (::sched_getaffinity(0, mask.bytes, mask.sets.data()) != 0) {
+  if (::sched_getaffinity(pid, mask.bytes, mask.sets.data()) != 0) {
     throw os_error("cannot read which CPUs are allowed");
   }
   Cpus cpus;

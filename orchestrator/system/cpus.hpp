@@ -16,7 +16,8 @@ using Cpus = std::set<int>;
 Cpus parse_cpus(const std::string& text);
 std::string cpus_text(const Cpus& cpus);
 
-Cpus allowed_cpus();
+/// Of this process, or of another.
+Cpus allowed_cpus(int pid = 0);
 /// Children inherit it. Throws `UsageError` unless all of them can be used.
 void pin_to(const Cpus& cpus);
 

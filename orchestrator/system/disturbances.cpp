@@ -112,4 +112,13 @@ std::optional<std::string> scaling_governor(const Cpus& cpus, const fs::path& ro
   return std::nullopt;
 }
 
+std::optional<std::string> scaling_warning(const Cpus& cpus) {
+  const std::optional<std::string> governor = scaling_governor(cpus);
+  if (!governor) return std::nullopt;
+  return fmt::format(
+      "the CPU's frequency scales with its load (governor {}), which makes times vary; fix it "
+      "with `sudo cpupower frequency-set -g performance`, unless it will scale in service too",
+      *governor);
+}
+
 }  // namespace shardprof

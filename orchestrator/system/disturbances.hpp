@@ -34,4 +34,7 @@ std::vector<std::string> disturbances(const Activity& before, const Activity& af
 /// The governor that moves one of these CPUs' frequency with its load; empty if none does.
 std::optional<std::string> scaling_governor(const Cpus& cpus, const fs::path& root = "/");
 
+/// The same as a warning with advice.
+std::optional<std::string> scaling_warning(const Cpus& cpus);
+
 }  // namespace shardprof

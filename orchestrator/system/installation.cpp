@@ -1,8 +1,7 @@
 #include "orchestrator/system/installation.hpp"
 
-#include <cstdlib>
-
 #include "common/error.hpp"
+#include "orchestrator/io/environment.hpp"
 
 namespace shardprof {
 namespace {
@@ -24,13 +23,19 @@ std::string version() { return SHARDPROF_VERSION; }
 
 fs::path worker_program() { return program_folder() / "shardprof-worker"; }
 
+fs::path fleet_program() { return program_folder() / "shardprof-fleet"; }
+
 fs::path presets_folder() { return share_folder() / "configs" / "models"; }
 
 fs::path exporter_folder() { return share_folder() / "python"; }
 
 std::string python_program() {
-  const char* chosen = std::getenv("SHARDPROF_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
+  if (std::string chosen = variable("SHARDPROF_PYTHON"); !chosen.empty()) return chosen;
+  const fs::path prefix = program_folder().parent_path();
+  for (const fs::path& environment : {prefix / "libexec" / "shardprof", prefix}) {
+    const fs::path python = environment / "bin" / "python3";
+    if (fs::exists(environment / "conda-meta") && fs::exists(python)) return python;
+  }
   return fs::exists(SHARDPROF_PYTHON) ? SHARDPROF_PYTHON : "python3";
 }
 

@@ -9,10 +9,13 @@ namespace shardprof {
 
 std::string version();
 fs::path worker_program();
+/// It is there only if the build had MPI.
+fs::path fleet_program();
 fs::path presets_folder();
 /// The folder to put on Python's path for the exporter.
 fs::path exporter_folder();
-/// $SHARDPROF_PYTHON, else the Python that the build was given, else "python3".
+/// $SHARDPROF_PYTHON, else the Python that was installed with the program or that the build was
+/// given, else "python3".
 std::string python_program();
 
 }  // namespace shardprof

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "common/error.hpp"
+#include "orchestrator/io/environment.hpp"
 #include "orchestrator/io/files.hpp"
 
 namespace shardprof {
@@ -17,9 +18,8 @@ Error file_error() {
 }
 
 UniqueFd nameless_file() {
-  const char* folder = std::getenv("TMPDIR");
-  std::string path =
-      fs::path(folder != nullptr && *folder != '\0' ? folder : "/tmp") / "shardprof-XXXXXX";
+  const std::string folder = variable("TMPDIR");
+  std::string path = fs::path(folder.empty() ? "/tmp" : folder) / "shardprof-XXXXXX";
   UniqueFd file(::mkostemp(path.data(), O_CLOEXEC));
   if (!file) throw file_error();
   ::unlink(path.c_str());

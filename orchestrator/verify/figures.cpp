@@ -15,9 +15,9 @@ double host_bytes(const Problem& problem, const Results& profile, const LayerRan
 
 }  // namespace
 
-Figures predicted_figures(const Scenario& scenario, const Stages& stages) {
+Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers) {
   const PipelineCost cost = cost_of(scenario.problem, stages);
-  Figures figures;
+  Figures figures{transfers == Transfers::as_planned ? cost.bottleneck_s() : 0};
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
     if (const Results& profile = scenario.profiles[stages[i].type]; profile.is_accelerated()) {

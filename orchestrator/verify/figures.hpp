@@ -1,4 +1,4 @@
-// What a pipeline on this machine should do, and what it did.
+// What a pipeline should do, and what it did.
 #pragma once
 
 #include "common/messages.hpp"
@@ -17,8 +17,10 @@ struct Figures {
   std::vector<StageFigures> stages;
 };
 
-/// Transfers count for nothing, as they are copies in memory here.
-Figures predicted_figures(const Scenario& scenario, const Stages& stages);
+/// On one machine they are copies in memory, and count for nothing.
+enum class Transfers { free, as_planned };
+
+Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers);
 
 Figures measured_figures(const Scenario& scenario, const Stages& stages,
                          const std::vector<msg::Streamed>& run);

@@ -5,19 +5,11 @@
 #include <algorithm>
 
 #include "common/stage_clocks.hpp"
-#include "orchestrator/io/signals.hpp"
-#include "orchestrator/process/worker.hpp"
 
 namespace shardprof {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
-using Clock = std::chrono::steady_clock;
-
-/// Until the compiler has optimised a stage and its memory is paged in.
-constexpr int slow_passes = 3;
-/// So that one slot of each queue is checked twice.
-constexpr int checked_microbatches = queue_slots + 1;
 
 /// Children started while it lives inherit the CPUs, as OpenMP needs them to from their start.
 class Pinned {
@@ -59,16 +51,15 @@ class Pipeline {
   }
 
   std::vector<msg::Streamed> stream() {
-    // A stage can be a full queue ahead of the next, and none may be timed while another is slow.
-    const int warmups = slow_passes + queue_slots * static_cast<int>(stages_.size() - 1);
-    microbatches_ = warmups + options_.timed_microbatches + checked_microbatches;
+    msg::Stream request = stream_through(stages_.size() - 1, options_.timed_microbatches);
+    microbatches_ = microbatches_in(request);
     std::vector<int> running;
     for (std::size_t i = 0; i < workers_.size(); ++i) {
-      workers_[i]->post(msg::Stream{i, warmups, options_.timed_microbatches, checked_microbatches},
-                        clocks_.fd());
+      request.stage = i;
+      workers_[i]->post(request, clocks_.fd());
       running.push_back(workers_[i]->fd());
     }
-    last_progress_ = Clock::now();
+    standstill_ = {};
     // The neighbours of a dead stage answer that they are cut off, and its own turn names the
     // cause.
     std::vector<msg::Streamed> replies(workers_.size());
@@ -83,28 +74,14 @@ class Pipeline {
     return replies;
   }
 
-  std::string check_outputs() {
+  std::string check() {
     show("checking the outputs");
     workers_.erase(workers_.begin(), workers_.end() - 1);
-    msg::CheckOutputs request;
-    for (const auto& [layers, place] : stages_) {
-      for (msg::LayerFile& file : model_.files(layers)) {
-        request.chain.push_back({std::move(file), place.device, place.threads});
-      }
-    }
-    Worker& last = *workers_.back();
-    last.multiply_timeout(static_cast<int>(stages_.size()) * (1 + checked_microbatches));
-    try {
-      return last.ask(request).text;
-    } catch (const WorkerFailure& failure) {
-      throw Error(std::string("cannot run the unsplit chain: ") + failure.what());
-    }
+    return check_outputs(*workers_.back(), model_, stages_, msg::Rounding::alike);
   }
 
  private:
-  std::string name_of(std::size_t stage) const {
-    return fmt::format("stage {} ({})", stage + 1, to_string(stages_[stage].layers));
-  }
+  std::string name_of(std::size_t stage) const { return stage_name(stage, stages_[stage].layers); }
 
   template <typename Step>
   void in_stage(std::size_t stage, const Step& step) const {
@@ -132,20 +109,14 @@ class Pipeline {
 
   /// Throws once no stage has started or ended a pass within the timeout.
   void watch() {
-    std::uint64_t ticks = times_resumed();  // time spent suspended is no stage's fault
+    std::uint64_t ticks = 0;
     std::string stuck = "the pipeline";
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       ticks += clocks_.ticks(i);
       if (clocks_.ticks(i) % 2 == 1) stuck = name_of(i);
     }
-    if (std::exchange(ticks_, ticks) != ticks) {
-      last_progress_ = Clock::now();
-      show(
-          fmt::format("microbatch {} of {}", clocks_.ticks(stages_.size() - 1) / 2, microbatches_));
-    } else if (Clock::now() - last_progress_ > Seconds(options_.timeout_s)) {
-      throw Error(fmt::format("{} timed out after {:g} s; if it is only slow, raise --timeout",
-                              stuck, options_.timeout_s));
-    }
+    if (standstill_.seconds_at(ticks) > options_.timeout_s) throw timed_out(stuck, options_.timeout_s);
+    show(fmt::format("microbatch {} of {}", clocks_.ticks(stages_.size() - 1) / 2, microbatches_));
   }
 
   const LayerFolder& model_;
@@ -155,8 +126,7 @@ class Pipeline {
   StageClocks clocks_;
   std::vector<std::unique_ptr<Worker>> workers_;
   int microbatches_ = 0;
-  std::uint64_t ticks_ = 0;
-  Clock::time_point last_progress_;
+  Standstill standstill_;
 };
 
 }  // namespace
@@ -166,7 +136,7 @@ PipelineRun run_pipeline(const LayerFolder& model, const Bundle& inputs,
                          Console& console) {
   Pipeline pipeline(model, stages, options, console);
   pipeline.start(inputs);
-  PipelineRun run{pipeline.stream(), checked_microbatches, pipeline.check_outputs()};
+  PipelineRun run{pipeline.stream(), pipeline.check()};
   console.clear_status();
   return run;
 }

@@ -2,27 +2,15 @@
 // own.
 #pragma once
 
-#include "orchestrator/model/layer_folder.hpp"
-#include "orchestrator/report/console.hpp"
-#include "orchestrator/verify/placement.hpp"
+#include "orchestrator/terminal/console.hpp"
+#include "orchestrator/verify/stages.hpp"
 
 namespace shardprof {
-
-struct PlacedStage {
-  LayerRange layers;
-  Place place;
-};
 
 struct PipelineOptions {
   std::vector<std::string> libraries;
   int timed_microbatches = 0;
   double timeout_s = 0;  // for one load or pass
-};
-
-struct PipelineRun {
-  std::vector<msg::Streamed> stages;
-  int checked_microbatches = 0;
-  std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
 };
 
 /// Throws, naming the stage, if one fails, dies or hangs.

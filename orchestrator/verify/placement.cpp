@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "orchestrator/io/numbers.hpp"
+#include "orchestrator/results/results.hpp"
 
 namespace shardprof {
 namespace {
@@ -68,8 +69,6 @@ void give_devices(Placement& placement, const Hardware& hardware) {
 }
 
 }  // namespace
-
-std::string device_kind(const std::string& device) { return device.substr(0, device.find(':')); }
 
 Placement place_stages(std::vector<Place> wanted, const Hardware& hardware) {
   Placement placement{std::move(wanted)};

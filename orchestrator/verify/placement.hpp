@@ -11,10 +11,8 @@ struct Place {
   std::string device;  // "cpu" or "cuda:1"; just "cuda" while any will do
   int threads = 1;
   Cpus cpus;
+  std::string host;  // only in a fleet
 };
-
-/// "cuda" of "cuda:1".
-std::string device_kind(const std::string& device);
 
 struct Hardware {
   std::vector<Cpus> cores;

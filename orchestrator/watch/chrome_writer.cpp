@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "orchestrator/report/json.hpp"
+#include "orchestrator/io/json.hpp"
 
 namespace shardprof {
 namespace {

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from support.layers import Fault, Gate, Nap, Probe, probes
+from support.layers import Fault, Gate, Joins, Nap, Noise, Probe, Varied, WritesItsInput, probes
 from support.product import error_line, wait_until, warning
 from support.profiles import cuts, write_profile, write_yaml
 
@@ -19,28 +19,6 @@ TWO_STAGES = [*VERIFY, "--partition", "1,1,2,2", "--oversubscribe"]
 ONE_PASS = ["-s", 4, "--threads", 1, "-i", 1, "--no-warmup"]
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
-
-
-class Noise(nn.Module):
-    def forward(self, x):
-        return x + torch.rand_like(x)
-
-
-class Varied(nn.Module):
-    """Gives a view, a number and a tensor whose size depends on the data."""
-
-    def forward(self, x):
-        return x.t(), x.size(0), x.flatten().repeat(1 + 300 * int(x[0].argmax()))
-
-
-class WritesItsInput(nn.Module):
-    def forward(self, x, rows: int, extra):
-        return x.mul_(rows), extra
-
-
-class Joins(nn.Module):
-    def forward(self, x, extra):
-        return x + extra.numel()
 
 
 @needs_two_cpus

@@ -50,6 +50,17 @@ class Gate(nn.Module):
         return file
 
 
+class HostGate(nn.Module):
+    """Holds one pass for ever, on each host whose working folder has a FIFO named `gate`."""
+
+    def __init__(self, call):
+        super().__init__()
+        self.call = call
+
+    def forward(self, x):
+        return torch.ops.probe.gate(x, "gate", self.call)
+
+
 class Nap(nn.Module):
     def __init__(self, seconds):
         super().__init__()
@@ -57,6 +68,28 @@ class Nap(nn.Module):
 
     def forward(self, x):
         return torch.ops.probe.nap(x, self.seconds)
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x + torch.rand_like(x)
+
+
+class Varied(nn.Module):
+    """Gives a view, a number and a tensor whose size depends on the data."""
+
+    def forward(self, x):
+        return x.t(), x.size(0), x.flatten().repeat(1 + 300 * int(x[0].argmax()))
+
+
+class WritesItsInput(nn.Module):
+    def forward(self, x, rows: int, extra):
+        return x.mul_(rows), extra
+
+
+class Joins(nn.Module):
+    def forward(self, x, extra):
+        return x + extra.numel()
 
 
 def probes(product, count):

@@ -53,7 +53,9 @@ at::Tensor gate(const at::Tensor& x, const std::string& fifo, std::int64_t call)
   return x;
 }
 
+/// $PROBE_SLOWDOWN times as long, on a host that has it set.
 at::Tensor nap(const at::Tensor& x, double seconds) {
+  if (const char* factor = std::getenv("PROBE_SLOWDOWN")) seconds *= std::stod(factor);
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
   return x;
 }

@@ -66,10 +66,12 @@ class Product:
         self._started = []
 
     def start(self, *arguments, **options):
+        return self.start_command([*self.wrapper, PROGRAM, *arguments], **options)
+
+    def start_command(self, command, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [*self.wrapper, PROGRAM, *map(str, arguments)]
         process = subprocess.Popen(
-            command, cwd=self.folder, env=self.env, encoding="utf-8", **options
+            [*map(str, command)], cwd=self.folder, env=self.env, encoding="utf-8", **options
         )
         self._started.append(process)
         return process

@@ -94,7 +94,7 @@ std::string StageJob::check_outputs(const msg::CheckOutputs& request) {
     }
   }
   for (const auto& [number, digest] : outputs_) {
-    std::string gap = difference(digest, digest_of(values[number]));
+    std::string gap = difference(digest, digest_of(values[number]), request.rounding);
     if (!gap.empty())
       return gap + "; a layer that draws random numbers or keeps state has that effect too";
     const auto is_void = [](const at::Tensor& part) { return part.isnan().all().item<bool>(); };

@@ -1,0 +1,163 @@
+"""A fleet of three hosts in network namespaces, from `fleet` through `plan` to `verify`.
+
+It needs root, iproute2 and two CPUs. The hosts have a hostname, a cache and a link each, and no
+route to anything but each other.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from accuracy import MODELS
+from harness import PROGRAM, Argument, CheckError, against, json_of, print_heading, print_row, read_yaml, run, shardprof, stdout_of
+
+
+class _Host(NamedTuple):
+    cpu: int  # counted among those that are allowed
+    slice: tuple[float, float]  # of that core's time
+    mbps: int
+
+
+_HOSTS = {
+    "a": _Host(0, (0, 2 / 3), 1000),
+    "b": _Host(1, (0, 2 / 3), 1000),
+    "c": _Host(0, (2 / 3, 1), 200),
+}
+_SLICER = PROGRAM.parents[1] / "tests/libtime_slice.so"
+
+
+def _namespace(name: str) -> str:
+    return f"shardprof-{os.getpid()}-{name}"
+
+
+@contextlib.contextmanager
+def _network() -> Iterator[None]:
+    switch = _namespace("switch")
+    with contextlib.ExitStack() as stack:
+        for name in ["switch", *_HOSTS]:
+            run("ip", "netns", "add", _namespace(name))
+            stack.callback(run, "ip", "netns", "delete", _namespace(name))
+        run("ip", "-n", switch, "link", "add", "name", "switch", "up", "type", "bridge")
+        for number, (name, host) in enumerate(_HOSTS.items(), 1):
+            own, port = _namespace(name), f"port{number}"
+            run("ip", "-n", switch, "link", "add", port, "type", "veth", "peer", "eth0", "netns", own)
+            run("ip", "-n", switch, "link", "set", port, "master", "switch", "up")
+            run("ip", "-n", own, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
+            for device in ("lo", "eth0"):
+                run("ip", "-n", own, "link", "set", device, "up")
+            rate = f"root tbf rate {host.mbps}mbit burst 128kb latency 50ms".split()
+            for namespace, device in ((own, "eth0"), (switch, port)):
+                run("tc", "-n", namespace, "qdisc", "add", "dev", device, *rate)
+        yield
+
+
+def _write_login(folder: Path) -> Path:
+    """What ssh is to real hosts: `login HOST COMMAND...`."""
+    cpus = sorted(os.sched_getaffinity(0))
+    cases = "".join(
+        f"{name}) cpu={cpus[host.cpu]}; export SLICE_START={host.slice[0]} SLICE_END={host.slice[1]};;\n"
+        for name, host in _HOSTS.items()
+    )
+    login = folder / "login"
+    login.write_text(
+        f"#!/bin/sh\nhost=$1; shift\ncase $host in\n{cases}esac\n"
+        f'export XDG_CACHE_HOME="{folder}/cache-$host"\n'
+        f"exec ip netns exec {_namespace('$host')} unshare --uts taskset -c $cpu "
+        'sh -c "hostname $host; $*"\n'
+    )
+    login.chmod(0o755)
+    return login
+
+
+def _on_hosts(login: Path, *arguments: Argument) -> list[Argument]:
+    mpirun = ["exec", "mpirun", "--allow-run-as-root", "--prtemca", "plm_ssh_agent", str(login)]
+    return [login, "a", *mpirun, "-H", ",".join(_HOSTS), PROGRAM, *arguments]
+
+
+def _rows(folder: Path) -> dict[tuple[str, int], Any]:
+    """The finished ones, by file and layer."""
+    return {
+        (path.name, row["layer"]): row["timing"]["samples"]
+        for path in folder.glob("results-*.yml")
+        for row in read_yaml(path)["profile_data"]
+        if row["complete"]
+    }
+
+
+def _kill_midway(command: Sequence[Argument], output: Path) -> dict[tuple[str, int], Any]:
+    """Kills the rank on b once some rows are finished, and returns those."""
+    words = [str(word) for word in command]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
+        while not (rows := _rows(output)):
+            if job.poll() is not None:
+                raise CheckError(f"fleet exited with {job.returncode} before any row was gathered")
+            time.sleep(2)
+        for pid in stdout_of(["ip", "netns", "pids", _namespace("b")]).split():
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text() == "shardprof-fleet\n":
+                    os.kill(int(pid), signal.SIGKILL)
+    if job.returncode == 0:
+        raise CheckError("fleet was done before its rank could be killed")
+    return rows
+
+
+def _report_run(number: int, flags: Sequence[str], login: Path) -> float:
+    output = login.parent / f"fleet-{number}"
+    fleet = _on_hosts(login, "fleet", *flags, "--load-library", _SLICER, "-o", output)
+    gathered = _kill_midway(fleet, output) if number == 0 else {}
+    run(*fleet)
+    kept = sum(_rows(output).get(key) == samples for key, samples in gathered.items())
+
+    cluster = ["--cluster", str(output / "cluster.yml")]
+    plan = json_of("plan", *cluster)
+    verify = _on_hosts(login, "verify", *cluster, "--oversubscribe", "--format", "json")
+    planned = json.loads(stdout_of(verify))
+    even = json.loads(stdout_of([*verify, "--partition", plan["even_split"]["partition"]]))
+    predicted, measured = (planned[key]["samples_per_s"] for key in ("predicted", "measured"))
+    layers = {one["host"]: one["layer_end"] - one["layer_start"] + 1 for one in plan["stages"]}
+    census = read_yaml(output / "hosts.yml")
+    types = {host["name"]: host["type"] for host in census["hosts"]}
+    groups = {"+".join(one for one in types if types[one] == kind): None for kind in types.values()}
+    print_row(
+        [
+            ", ".join(groups),
+            ", ".join(f"{8 * link['bytes_per_s'] / 1e6:.0f}" for link in census["links"]),
+            against(
+                ", ".join(str(layers.get(host, 0)) for host in _HOSTS),
+                layers.get("c", 0) < min(layers["a"], layers["b"]),
+            ),
+            f"{predicted:.2f}",
+            f"{measured:.2f}",
+            f"{predicted / measured - 1:+.1%}",
+            f"{even['measured']['samples_per_s']:.2f}",
+            against(f"{kept} of {len(gathered)}", kept == len(gathered)) if gathered else "",
+        ]
+    )
+    return float(predicted / measured - 1)
+
+
+def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
+    if os.geteuid() != 0:
+        print("The fleet's namespaces need root, so it is left out.")
+        return
+    print_heading(
+        [
+            *("Types", "Mbps: a-b, a-c, b-c", "Layers on a, b, c"),
+            *("Predicted samples/s", "Measured", "Error", "Even split, measured"),
+            "Rows kept after a kill",
+        ]
+    )
+    # The hosts cannot reach the hub. Only a's cache gets the model, and the others are sent it.
+    model = folder / "vit-b.pt"
+    shardprof("export", MODELS["ViT-B"], "-o", model)
+    with _network():
+        login = _write_login(folder)
+        errors = [_report_run(number, ["-M", str(model), *flags], login) for number in range(runs)]
+    print(f"\nMedian error: {statistics.median(errors):+.1%}")

@@ -1,0 +1,34 @@
+# What `cmake --install` puts in a prefix. The programs find the rest relative to themselves, so the
+# folders under the prefix are not configurable.
+foreach(program shardprof shardprof-worker shardprof-fleet)
+  if(TARGET ${program})
+    # Libraries that stay where the build found them are looked for there, after our own.
+    set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                          INSTALL_RPATH "$ORIGIN/../libexec/shardprof/lib")
+    install(TARGETS ${program} RUNTIME DESTINATION bin)
+  endif()
+endforeach()
+
+install(DIRECTORY configs python DESTINATION share/shardprof PATTERN __pycache__ EXCLUDE)
+install(FILES results/vit-base-cpu.yml DESTINATION share/shardprof/results)
+install(DIRECTORY docs/ DESTINATION share/doc/shardprof)
+
+function(install_reference form name folder)
+  set(file "${PROJECT_BINARY_DIR}/reference/${name}")
+  # As it is installed, so that a build of the program alone is enough.
+  install(CODE "execute_process(COMMAND \"$<TARGET_FILE:shardprof>\" reference ${form}
+                                OUTPUT_FILE \"${file}\" COMMAND_ERROR_IS_FATAL ANY)")
+  install(FILES "${file}" DESTINATION "${folder}")
+endfunction()
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/reference")
+install_reference(man shardprof.1 share/man/man1)
+install_reference(bash shardprof share/bash-completion/completions)
+install_reference(zsh _shardprof share/zsh/site-functions)
+
+# The toolchain that `make` creates lies in the checkout, which an installation must outlive.
+if(SHARDPROF_ENVIRONMENT)
+  install(CODE "execute_process(
+    COMMAND \"${SHARDPROF_PYTHON}\" \"${PROJECT_SOURCE_DIR}/cmake/copy_environment.py\"
+            \"${SHARDPROF_ENVIRONMENT}\" \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/libexec/shardprof\"
+    COMMAND_ERROR_IS_FATAL ANY)" COMPONENT environment)
+endif()

@@ -1,0 +1,116 @@
+#include "fleet/rank/link_probe.hpp"
+
+#include <chrono>
+#include <thread>
+
+#include "orchestrator/io/signals.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof::fleet {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t most_bytes = 16 << 20;
+
+/// From the end that leads: `out` bytes follow, and `back` are to be returned, unless it is over.
+struct Trip {
+  std::uint64_t out = 0;
+  std::uint64_t back = 0;
+  std::uint64_t is_over = 0;
+};
+
+class Probe {
+ public:
+  Probe(const World& world, int peer, Uplink& uplink) : world_(world), peer_(peer), uplink_(uplink) {}
+
+  letter::LinkFigures lead() {
+    constexpr int pings = 51;
+    time_trip({});  // opens the connection
+    const double round_trip_s = median_of_trips({}, pings);
+    const double bytes_per_s =
+        std::min(bandwidth(&Trip::out, round_trip_s), bandwidth(&Trip::back, round_trip_s));
+    announce({.is_over = 1});
+    return {bytes_per_s, round_trip_s / 2};
+  }
+
+  void follow() {
+    for (;;) {
+      await(world_.receive(peer_, Tag::probe, trip_buffer()));
+      if (trip_->is_over != 0) return;
+      if (trip_->out > 0) await(world_.receive(peer_, Tag::probe, payload(trip_->out)));
+      await(world_.send(peer_, Tag::probe, payload(trip_->back)));
+    }
+  }
+
+ private:
+  double bandwidth(std::uint64_t Trip::* direction, double round_trip_s) {
+    constexpr double long_enough_s = 0.1;
+    constexpr int repeats = 5;
+    Trip trip;
+    trip.*direction = most_bytes >> 8;
+    while (trip.*direction < most_bytes && time_trip(trip) < long_enough_s + 10 * round_trip_s) {
+      trip.*direction *= 2;
+    }
+    const double seconds = median_of_trips(trip, repeats);
+    return static_cast<double>(trip.*direction) / std::max(seconds - round_trip_s, seconds / 2);
+  }
+
+  /// Of so many, or of fewer if they are slow.
+  double median_of_trips(const Trip& trip, int most) {
+    constexpr std::size_t least = 3;
+    constexpr double enough_s = 0.4;
+    std::vector<double> trips_s;
+    for (double spent_s = 0; std::ssize(trips_s) < most && (trips_s.size() < least || spent_s < enough_s);) {
+      spent_s += trips_s.emplace_back(time_trip(trip));
+    }
+    return summarise(trips_s).p50;
+  }
+
+  double time_trip(const Trip& trip) {
+    const Clock::time_point start = Clock::now();
+    announce(trip);
+    if (trip.out > 0) await(world_.send(peer_, Tag::probe, payload(trip.out)));
+    await(world_.receive(peer_, Tag::probe, payload(trip.back)));
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+  void announce(const Trip& trip) {
+    *trip_ = trip;
+    await(world_.send(peer_, Tag::probe, trip_buffer()));
+  }
+
+  /// It spins, as a sleep would count as latency, and nothing else is being timed.
+  void await(Transfer transfer) {
+    while (!transfer.is_done()) {
+      std::this_thread::yield();  // the other end may share this core
+      if (Clock::now() < next_look_) continue;
+      throw_if_interrupted();
+      uplink_.attend();
+      next_look_ = Clock::now() + std::chrono::milliseconds(100);
+    }
+  }
+
+  Buffer trip_buffer() const { return {std::as_writable_bytes(std::span(trip_.get(), 1)), trip_}; }
+  Buffer payload(std::size_t size) const {
+    return {payload_.bytes.first(std::min(size, most_bytes)), payload_.owner};
+  }
+
+  const World& world_;
+  int peer_;
+  Uplink& uplink_;
+  std::shared_ptr<Trip> trip_ = std::make_shared<Trip>();
+  Buffer payload_ = Buffer::of_size(most_bytes);
+  Clock::time_point next_look_;
+};
+
+}  // namespace
+
+letter::LinkFigures probe_link(const World& world, const letter::ProbeLink& request, Uplink& uplink) {
+  Probe probe(world, request.peer, uplink);
+  if (request.leads) return probe.lead();
+  probe.follow();
+  return {};
+}
+
+}  // namespace shardprof::fleet

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "fleet/survey/gatherer.hpp"
+#include "fleet/survey/census.hpp"
+#include "orchestrator/io/output_file.hpp"
+
+namespace shardprof::fleet {
+
+/// The folder that a fleet's run writes.
+class Folder {
+ public:
+  /// Throws if it cannot be written, or its hosts.yml is not ours.
+  explicit Folder(fs::path path);
+
+  static std::string results_name(const std::string& type) { return "results-" + type + ".yml"; }
+  fs::path results_path(const std::string& type) const { return path_ / results_name(type); }
+  fs::path cluster_path() const { return path_ / "cluster.yml"; }
+
+  /// As the last run left it, until it is changed.
+  Census census;
+  void save_census() const;
+
+  /// Writes the cluster file, and PipeEdge's three with the groups whose results are whole. One
+  /// that somebody else has written or changed is kept under another name.
+  void sum_up(const std::vector<DeviceGroup>& groups, Console& console);
+
+ private:
+  void write(const std::string& name, const std::string& text, Console& console);
+
+  fs::path path_;
+  OutputFile census_file_;
+};
+
+/// Whether every layer has a finished row.
+bool is_whole(const DeviceGroup& group);
+
+}  // namespace shardprof::fleet

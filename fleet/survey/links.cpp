@@ -1,0 +1,46 @@
+#include "fleet/survey/links.hpp"
+
+namespace shardprof::fleet {
+
+std::set<std::pair<int, int>> pairs_to_probe(const Hosts& hosts) {
+  constexpr int partners = 3;
+  const auto count = static_cast<int>(hosts.size());
+  const auto are_together = [&](int a, int b) { return hosts[a].self.hostname == hosts[b].self.hostname; };
+  bool is_one_host = true;
+  for (int rank = 1; rank < count; ++rank) is_one_host = is_one_host && are_together(0, rank);
+  std::set<std::pair<int, int>> pairs;
+  for (int rank = 0; rank < count; ++rank) {
+    for (int step = 1, found = 0; step < count && found < partners; ++step) {
+      const int other = (rank + step) % count;
+      if (are_together(rank, other) && !is_one_host) continue;
+      pairs.insert(std::minmax(rank, other));
+      ++found;
+    }
+  }
+  return pairs;
+}
+
+std::optional<letter::LinkFigures> own_end(const std::string& host, const std::vector<Link>& links) {
+  std::optional<letter::LinkFigures> best;
+  for (const Link& link : links) {
+    if (link.from != host && link.to != host) continue;
+    if (!best) best = {link.bytes_per_s, link.latency_s};
+    best = {std::max(best->bytes_per_s, link.bytes_per_s), std::min(best->latency_s, link.latency_s)};
+  }
+  return best;
+}
+
+std::vector<Link> unexplained_links(const std::vector<Link>& links) {
+  constexpr double far = 2;
+  constexpr double harmless_s = 0.001;
+  std::vector<Link> found;
+  std::ranges::copy_if(links, std::back_inserter(found), [&](const Link& link) {
+    const letter::LinkFigures a = own_end(link.from, links).value();
+    const letter::LinkFigures b = own_end(link.to, links).value();
+    return far * link.bytes_per_s < std::min(a.bytes_per_s, b.bytes_per_s) ||
+           link.latency_s > far * std::max(a.latency_s, b.latency_s) + harmless_s;
+  });
+  return found;
+}
+
+}  // namespace shardprof::fleet

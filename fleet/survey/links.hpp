@@ -1,0 +1,20 @@
+// Which links are measured, and what they say of each host.
+#pragma once
+
+#include "fleet/lead/hosts.hpp"
+#include "fleet/survey/census.hpp"
+
+namespace shardprof::fleet {
+
+/// The ranks of each link to measure: every rank with the next three on other hosts, which is all
+/// pairs of up to seven. Ranks of one host are paired only if there is no other.
+std::set<std::pair<int, int>> pairs_to_probe(const Hosts& hosts);
+
+/// The host's own end of its links. A link is as slow as its slower end, so that is the best of
+/// them. Empty if it has none.
+std::optional<letter::LinkFigures> own_end(const std::string& host, const std::vector<Link>& links);
+
+/// Those that are far slower than their ends explain, as behind a shared uplink.
+std::vector<Link> unexplained_links(const std::vector<Link>& links);
+
+}  // namespace shardprof::fleet

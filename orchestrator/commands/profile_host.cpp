@@ -1,0 +1,50 @@
+#include "orchestrator/commands/profile_host.hpp"
+
+#include "orchestrator/sweep/job_row.hpp"
+
+namespace shardprof {
+
+ProfileHost::ProfileHost(const ProfileCommand& command, Console& console,
+                         const std::function<void()>& while_waiting)
+    : command_(command),
+      console_(console),
+      spawner_({.spawn = command.spawn,
+                .setup = {choose_threads(command), command.libraries},
+                .patience = {std::chrono::duration<double>(command.timeout_s),
+                             [this, while_waiting] {
+                               if (recorder_ != nullptr) recorder_->save_if_overdue();
+                               while_waiting();
+                             }}}),
+      platform_(find_platform(command, spawner_)) {}
+
+ProcessExecutor ProfileHost::executor_for(const LayerFolder& model, SweepLog& log) {
+  return {spawner_, model, platform_.runtime.device, platform_.budgeted_context_bytes(), log};
+}
+
+ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRule& rule,
+                                        const ProfileSetup& setup, Executor& executor,
+                                        Recorder::Hooks hooks, Progress::Lines lines) {
+  hooks.make_row = [&](const Job& job) {
+    return row_of(job, setup.model, setup.description.batch_size, rule,
+                  platform_.idle_worker_bytes);
+  };
+  Progress progress(jobs, rule, console_, lines);
+  Recorder recorder(std::move(hooks), progress, console_);
+  const Cpus cpus = allowed_cpus();
+  const Activity before = read_activity(cpus, spawner_.parents());
+  recorder.record([&] {
+    recorder_ = &recorder;
+    try {
+      run_sweep(jobs, setup.inputs, {rule, platform_.budget}, executor, recorder);
+    } catch (...) {
+      recorder_ = nullptr;
+      throw;
+    }
+    recorder_ = nullptr;
+  });
+  return {recorder.failures(), disturbances(before, read_activity(cpus, spawner_.parents()),
+                                            static_cast<int>(cpus.size()),
+                                            platform_.runtime.threads)};
+}
+
+}  // namespace shardprof

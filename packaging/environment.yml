@@ -1,0 +1,7 @@
+# What `make package` builds with.
+name: shardprof-package
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - rattler-build

@@ -1,0 +1,222 @@
+"""Profiling several hosts under mpirun."""
+
+import itertools
+import os
+import shutil
+
+import pytest
+from torch import nn
+
+from support.layers import Nap, Probe, probes
+from support.product import MOCK_LIBRARY, PROBE_LIBRARY, PROGRAM, error_line, warning
+from support.profiles import cuts
+from support.ranks import QUICK
+
+FLEET = ["fleet", "-M", "layers", "-s", 4, "-o", "out", "--load-library", PROBE_LIBRARY, *QUICK]
+CPUS = sorted(os.sched_getaffinity(0))
+
+needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+
+
+def received(ranks, name):
+    return {path.name: path for path in ranks.home(name).glob("cache/shardprof/*/layers/*.pt")}
+
+
+def test_hosts_of_one_type_share_out_the_layers_and_the_files_feed_both_planners(ranks, probed):
+    ranks.names = "abc"
+    layers = probed.save_layers(*(nn.Linear(4, 4) for _ in range(9)))
+    finished = ranks.fleet("--type", "board")
+
+    rows = ranks.rows("board")
+    assert sorted(row["measured_on"] for row in rows.values()) == list("aaabbbccc")
+    assert {(row["complete"], len(row["timing"]["samples"])) for row in rows.values()} == {(True, 3)}
+    for name in "bc":
+        copies = {name: path.read_bytes() for name, path in received(ranks, name).items()}
+        assert copies == {path.name: path.read_bytes() for path in layers.iterdir()}
+    assert not received(ranks, "a")
+    assert [line.split()[:3] for line in finished.stdout.splitlines()[3:]] == [
+        [name, "board", "3"] for name in "abc"
+    ]
+    assert "\x1b" not in finished.stdout
+
+    census = ranks.output("hosts.yml")
+    assert [link["hosts"] for link in census["links"]] == [["a", "b"], ["a", "c"], ["b", "c"]]
+    assert all(link["bytes_per_s"] > 0 and link["latency_s"] > 0 for link in census["links"])
+    memory = ranks.output("results-board.yml")["system"]["memory_bytes"]
+    assert all(0 < host["memory_bytes"] <= memory / 3 for host in census["hosts"])
+    assert ranks.output("devices.yml") == {"board": ["a", "b", "c"]}
+    assert ranks.output("cluster.yml")["types"]["board"]["hosts"] == ["a", "b", "c"]
+
+    board = ranks.output("device_types.yml")["board"]
+    assert board["mem_MB"] == min(host["memory_bytes"] for host in census["hosts"]) // 2**20
+    slowest_end = min(
+        max(link["bytes_per_s"] for link in census["links"] if name in link["hosts"])
+        for name in "abc"
+    )
+    assert board["bw_Mbps"] == pytest.approx(8 * slowest_end / 2**20, abs=0.01)
+    assert board["model_profiles"]["layers"][0]["time_s"] == [row["time"] for row in rows.values()]
+    files = ["-M", "out/models.yml", "-T", "out/device_types.yml", "-D", "out/devices.yml"]
+    for flags in (["--cluster", "out/cluster.yml"], ["-m", "layers", *files]):
+        assert cuts(probed.json("plan", *flags))[-1][1] == 9
+
+
+def test_a_slow_host_is_noticed_and_the_plan_gives_it_less_and_runs(ranks, probed):
+    ranks.env["b"] = ["PROBE_SLOWDOWN=5"]
+    ranks.flags = {name: ["--cpus", CPUS[0], "--machine", name] for name in "ab"}
+    probed.save_layers(*(Nap(0.004) for _ in range(8)))
+    finished = ranks.fleet()
+
+    assert "b takes" in warning(finished, "longer than a")
+    fast, slow = (host["type"] for host in ranks.output("hosts.yml")["hosts"])
+    assert slow == f"{fast}-b"
+    assert {row["measured_on"] for row in ranks.rows(fast).values()} == {"a"}
+    assert min(row["time"] for row in ranks.rows(slow).values()) >= 0.02
+    plan = probed.json("plan", "--cluster", "out/cluster.yml")
+    work = {stage["host"]: stage["layer_end"] - stage["layer_start"] + 1 for stage in plan["stages"]}
+    assert work["a"] > work["b"]
+
+    report = ranks.verify()
+    assert report["outputs_match"]
+    assert [place["host"] for place in report["places"]] == list(work)
+    times = dict(zip(work, (stage["time_s"] for stage in report["measured"]["stages"]), strict=True))
+    assert times["b"] >= 0.02 * work["b"]
+
+    # Alone, it is still not taken for the fast one.
+    ranks.names = "b"
+    shutil.copytree(probed.folder / "out", ranks.home("b") / "out")
+    probed.save_layers(*(Nap(0.004) for _ in range(8)), name="b/layers")
+    assert f"results-{slow}.yml is already complete" in ranks.fleet().stderr
+
+
+def test_settings_tell_types_apart_and_a_given_type_joins_them_with_a_warning(ranks, probed):
+    probed.save_layers(nn.ReLU(), nn.ReLU())
+    ranks.flags["b"] = ["--threads", 2]
+    ranks.fleet()
+    types = ranks.output("cluster.yml")["types"].values()
+    assert [ranks.output(one["results"])["settings"]["threads"] for one in types] == [1, 2]
+
+    finished = ranks.fleet("--type", "a=same", "--type", "b=same")
+    assert "a and b are both of the type same" in warning(finished, "settings differ")
+    assert list(ranks.output("cluster.yml")["types"]) == ["same"]
+
+
+def test_ranks_on_one_machine_take_turns_and_those_on_two_do_not(ranks, probed):
+    # Each host's passes are known by their primed process.
+    def changes_of_host():
+        parents = [one["parent"] for one in probed.passes()]
+        (probed.folder / "probe.jsonl").unlink()
+        return sum(first != second for first, second in itertools.pairwise(parents))
+
+    probed.save_layers(Probe(probed.log, 1), Nap(0.02))
+    flags = ["--type", "a=one", "--type", "b=two", "-i", 60, "--force"]
+    ranks.fleet(*flags)
+    assert changes_of_host() == 1
+    ranks.flags = {name: ["--machine", name] for name in "ab"}
+    ranks.fleet(*flags)
+    assert changes_of_host() > 1
+
+
+@needs_two_cpus
+def test_a_rank_leaves_the_core_that_mpirun_binds_it_to_unless_told_to_stay(ranks, probed):
+    def settings(*flags):
+        command = ["mpirun", "-n", 1, "--bind-to", "hwthread", PROGRAM, *FLEET, *flags]
+        finished = probed.finish(probed.start_command([*command, "--type", flags[-1]]))
+        return ranks.output(f"results-{flags[-1]}.yml")["settings"], finished.stderr
+
+    probed.save_layers(*probes(probed, 1))
+    probed.profile("-s", 4)
+    alone = probed.results()["settings"]
+    moved, said = settings("--host", "moved")
+    assert (moved["cpus"], moved["threads"]) == (alone["cpus"], alone["threads"])
+    assert "moved: mpirun bound this rank" in said
+    assert probed.passes()[-1]["threads"] == alone["threads"]
+    kept, _ = settings("--keep-binding", "--host", "kept")
+    assert (kept["cpus"].isdigit(), kept["threads"]) == (True, 1)
+
+
+def test_ranks_of_one_hostname_are_numbered_and_use_the_files_that_they_can_see(ranks, probed):
+    probed.save_layers(nn.ReLU(), nn.ReLU())
+    finished = probed.finish(probed.start_command(["mpirun", "-n", 2, PROGRAM, *FLEET]))
+    hostname = os.uname().nodename
+    names = [host["name"] for host in ranks.output("hosts.yml")["hosts"]]
+    assert names == [f"{hostname}-0", f"{hostname}-1"]
+    assert "sending" not in finished.stderr
+
+
+def test_only_files_that_are_missing_or_wrong_are_sent_again(ranks, probed):
+    layers = probed.save_layers(nn.Linear(4, 1500), nn.Linear(1500, 1500), nn.ReLU())
+    assert "sending 3 files" in ranks.fleet("--type", "x").stderr
+    copies = received(ranks, "b")
+    copies["layer1.pt"].unlink()
+    damaged = bytearray(copies["layer2.pt"].read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    copies["layer2.pt"].write_bytes(damaged)
+
+    assert "sending 2 files" in ranks.fleet("--type", "x").stderr
+    assert all(path.read_bytes() == (layers / name).read_bytes() for name, path in copies.items())
+    probed.env["XDG_CACHE_HOME"] = str(ranks.home("b") / "cache")
+    assert "received" in probed.run("cache").stdout
+
+
+def test_a_hosts_own_folder_of_that_name_is_not_used_or_touched_if_it_differs(ranks, probed):
+    probed.save_layers(nn.ReLU(), nn.ReLU())
+    ranks.home("b")
+    theirs = probed.save_layers(nn.Linear(4, 4), nn.Linear(4, 4), name="b/layers") / "layer1.pt"
+    before = theirs.read_bytes()
+    ranks.fleet("--type", "x")
+    assert {row["weights_bytes"] for row in ranks.rows("x").values()} == {0}
+    assert theirs.read_bytes() == before
+
+
+def test_without_a_launcher_it_profiles_this_host_and_keeps_a_file_that_was_edited(ranks, probed):
+    probed.save_layers(nn.ReLU())
+    assert "no link is measured" in probed.run(*FLEET, "--type", "x").stderr
+    assert "bandwidth" not in ranks.output("cluster.yml")["types"]["x"]
+    assert not warning(probed.run(*FLEET, "--type", "x"), "kept")
+
+    cluster = probed.folder / "out/cluster.yml"
+    edited = cluster.read_text() + "# mine\n"
+    cluster.write_text(edited)
+    assert warning(probed.run(*FLEET, "--type", "x"), "kept as out/cluster.yml.1")
+    assert cluster.with_suffix(".yml.1").read_text() == edited
+
+
+def test_a_host_with_an_accelerator_is_a_type_of_its_own_with_that_memory(ranks, probed):
+    (probed.folder / "mock").mkdir()
+    probed.env.update(MOCK_FOLDER=str(probed.folder / "mock"), MOCK_BYTES=str(10**9))
+    probed.save_layers(nn.Linear(4, 4), nn.ReLU())
+    ranks.flags["b"] = ["-d", "mock:0", "--load-library", MOCK_LIBRARY]
+    ranks.fleet()
+    _, accelerated = ranks.output("hosts.yml")["hosts"]
+    assert accelerated["memory_bytes"] == pytest.approx(10**9, rel=0.01)
+    assert all("compute_time" in row for row in ranks.rows(accelerated["type"]).values())
+    assert "give each its own --type" in error_line(ranks.fleet("--type", "x", status=2))
+
+    ranks.flags = {}
+    report = ranks.verify("--partition", "1,1,2,2")
+    assert report["outputs_match"]
+    assert [place["device"].split(":")[0] for place in report["places"]] == ["cpu", "mock"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        (["fleet"], "needs -o DIR"),
+        ([*FLEET, "-b", "1,2"], "one batch size"),
+        ([*FLEET, "--type", "../x"], "takes a name"),
+        ([*FLEET, "--type", "nowhere=x"], "no rank runs on nowhere"),
+    ],
+)
+def test_wrong_usage_exits_2(ranks, flags, advice):
+    assert advice in ranks.product.error(*flags, status=2)
+
+
+def test_only_the_fleets_program_needs_mpi(probed):
+    def links_mpi(name):
+        return "libmpi" in probed.finish(probed.start_command(["ldd", PROGRAM.with_name(name)])).stdout
+
+    programs = ["shardprof", "shardprof-worker", "shardprof-fleet"]
+    assert [links_mpi(name) for name in programs] == [False, False, True]
+    alone = shutil.copy(PROGRAM, probed.folder)
+    finished = probed.finish(probed.start_command([alone, "fleet", "-o", "out"]), status=1)
+    assert "install Open MPI" in error_line(finished)
