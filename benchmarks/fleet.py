@@ -16,7 +16,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from accuracy import MODELS
-from harness import PROGRAM, Argument, CheckError, against, json_of, print_heading, print_row, read_yaml, run, shardprof, stdout_of
+from harness import (
+    PROGRAM,
+    Argument,
+    CheckError,
+    against,
+    json_of,
+    print_heading,
+    print_row,
+    read_yaml,
+    run,
+    shardprof,
+    stdout_of,
+)
 
 
 class _Host(NamedTuple):
@@ -47,7 +59,20 @@ def _network() -> Iterator[None]:
         run("ip", "-n", switch, "link", "add", "name", "switch", "up", "type", "bridge")
         for number, (name, host) in enumerate(_HOSTS.items(), 1):
             own, port = _namespace(name), f"port{number}"
-            run("ip", "-n", switch, "link", "add", port, "type", "veth", "peer", "eth0", "netns", own)
+            run(
+                "ip",
+                "-n",
+                switch,
+                "link",
+                "add",
+                port,
+                "type",
+                "veth",
+                "peer",
+                "eth0",
+                "netns",
+                own,
+            )
             run("ip", "-n", switch, "link", "set", port, "master", "switch", "up")
             run("ip", "-n", own, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
             for device in ("lo", "eth0"):

@@ -39,6 +39,8 @@ int main(int argc, char** argv) {
   fill_standard_descriptors();
   Console console;
   return exit_status_of(
-      [&] { return std::visit(Dispatch{argv, console}, parse_command_line({argv + 1, argv + argc})); },
+      [&] {
+        return std::visit(Dispatch{argv, console}, parse_command_line({argv + 1, argv + argc}));
+      },
       console);
 }

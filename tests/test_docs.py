@@ -59,7 +59,9 @@ def shared(tmp_path_factory):
     """Tiny models in folders that are named like the hub's, which they then stand in for."""
     folder = tmp_path_factory.mktemp("manual")
     vit = transformers.ViTConfig(hidden_size=8, num_attention_heads=1, intermediate_size=8)
-    transformers.ViTForImageClassification(vit).save_pretrained(folder / "google/vit-base-patch16-224")
+    transformers.ViTForImageClassification(vit).save_pretrained(
+        folder / "google/vit-base-patch16-224"
+    )
     gpt2 = transformers.GPT2Config(
         n_embd=8, n_head=1, n_layer=2, vocab_size=64, bos_token_id=0, eos_token_id=0
     )
@@ -77,22 +79,39 @@ def give_files(page, shardprof):
         shutil.copy(EXAMPLE, folder / f"{name}.yml")
     if page == "resuming":
         whole = read_yaml(EXAMPLE)
-        for name, rows in ("first", whole["profile_data"][:24]), ("second", whole["profile_data"][24:]):
+        for name, rows in (
+            ("first", whole["profile_data"][:24]),
+            ("second", whole["profile_data"][24:]),
+        ):
             write_yaml(folder / f"{name}-half.yml", {**whole, "profile_data": rows})
     if page == "explaining":
         shutil.copy(FIXTURES / "results-v1-explained.yml", folder / "results.yml")
-        (folder / "plan.json").write_text(json.dumps(shardprof.json("plan", "results.yml", "--stages", 2)))
+        (folder / "plan.json").write_text(
+            json.dumps(shardprof.json("plan", "results.yml", "--stages", 2))
+        )
     if page == "splitting":
         torch.jit.script(Own()).save(folder / "model.pt")
     if page == "exporting":
         (folder / "mypackage").mkdir()
         (folder / "mypackage/models.py").write_text("from torch.nn import PReLU as build")
     if page == "traces":
-        event = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "ts": 0, "dur": 5, "pid": 1, "tid": 1}
-        (folder / "theirs.pt.trace.json.gz").write_bytes(gzip.compress(json.dumps([event]).encode()))
+        event = {
+            "ph": "X",
+            "cat": "cpu_op",
+            "name": "aten::mm",
+            "ts": 0,
+            "dur": 5,
+            "pid": 1,
+            "tid": 1,
+        }
+        (folder / "theirs.pt.trace.json.gz").write_bytes(
+            gzip.compress(json.dumps([event]).encode())
+        )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if script_of(page)], ids=lambda page: page.stem
+)
 def test_the_examples_run(page, shared, shardprof):
     script = script_of(page)
     if "shardprof verify" in script and len(os.sched_getaffinity(0)) < 2:

@@ -26,7 +26,9 @@ def test_each_program_uses_only_what_lies_below_it():
     for path, text in SOURCES.items():
         assert {name.split("/")[0] for name in includes(text)} <= MAY_USE[path.parts[0]], path
         assert path.parts[0] == "worker" or not re.search("#include <(torch|ATen|c10)/", text), path
-    assert [str(path) for path, text in SOURCES.items() if "<mpi.h>" in text] == ["fleet/net/world.cpp"]
+    assert [str(path) for path, text in SOURCES.items() if "<mpi.h>" in text] == [
+        "fleet/net/world.cpp"
+    ]
 
 
 def test_no_folders_of_the_orchestrator_or_the_fleet_depend_on_each_other():

@@ -18,6 +18,7 @@ struct Digest {
 Digest digest_of(const c10::IValue& value);
 
 /// How the parts' output differs from the whole's; empty if it does not.
-std::string difference(const Digest& parts, const Digest& whole, msg::Rounding rounding = msg::Rounding::alike);
+std::string difference(const Digest& parts, const Digest& whole,
+                       msg::Rounding rounding = msg::Rounding::alike);
 
 }  // namespace shardprof

@@ -50,7 +50,7 @@ Shard* LeadIn::choose_runner() {
     return &shard_;
   }
   const std::uint64_t before = device_.memory().allocated;
-  twin_ = load_script_shard(request_.files);
+  twin_ = load_shard(request_.files);
   twin_->move_to(device_.id());
   twin_bytes_ = device_.memory().allocated - before;
   return twin_.get();

@@ -35,7 +35,7 @@ RangeJob::RangeJob(const msg::Load& request, Segment inputs)
   const c10::NoGradGuard no_autograd;
   Duration loading{};
   loaded_.memory_bytes = memory_added_by(
-      [&] { loading = duration_of([&] { shard_ = load_script_shard(request.files); }); }, phases_);
+      [&] { loading = duration_of([&] { shard_ = load_shard(request.files); }); }, phases_);
   loaded_.weights_bytes = shard_->weights_bytes();
 
   if (is_backward_ && shard_->parameters().empty()) {

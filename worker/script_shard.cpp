@@ -99,7 +99,7 @@ class ScriptShard final : public Shard {
 
 }  // namespace
 
-std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files) {
+std::unique_ptr<Shard> load_shard(const std::vector<msg::LayerFile>& files) {
   return std::make_unique<ScriptShard>(files);
 }
 

@@ -34,6 +34,6 @@ class Shard {
 };
 
 /// Constructs the shard on the CPU.
-std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files);
+std::unique_ptr<Shard> load_shard(const std::vector<msg::LayerFile>& files);
 
 }  // namespace shardprof

@@ -6,7 +6,7 @@ namespace shardprof {
 
 std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFile>& files) {
   const c10::NoGradGuard no_autograd;
-  std::unique_ptr<Shard> shard = load_script_shard(files);
+  std::unique_ptr<Shard> shard = load_shard(files);
   shard->move_to(device.id());
   device.synchronize();
   return shard;

@@ -22,11 +22,13 @@ Results describe_run(Results model, const letter::Description& host) {
   model.runtime = host.runtime;
   model.settings.erase("device_memory_budget_bytes");
   model.settings.update(host.settings);
-  for (const char* key : {"warmup_passes", "iterations", "max_time"}) model.settings.set(key, shared.at(key));
+  for (const char* key : {"warmup_passes", "iterations", "max_time"})
+    model.settings.set(key, shared.at(key));
   return model;
 }
 
-/// By type, or by kind where that is undecided, in the order of their first ranks. Throws if a file holds other measurements.
+/// By type, or by kind where that is undecided, in the order of their first ranks. Throws if a file
+/// holds other measurements.
 std::vector<DeviceGroup> open_groups(const Folder& folder, const Descriptions& descriptions,
                                      const Results& model) {
   std::vector<DeviceGroup> groups;
@@ -35,7 +37,9 @@ std::vector<DeviceGroup> open_groups(const Folder& folder, const Descriptions& d
     const std::string& type = host.type.empty() ? host.kind : host.type;
     auto group = std::ranges::find(groups, type, &DeviceGroup::type);
     if (group == groups.end()) {
-      group = groups.insert(group, {type, {}, describe_run(model, description), ResultsStore(folder.results_path(type))});
+      group = groups.insert(
+          group,
+          {type, {}, describe_run(model, description), ResultsStore(folder.results_path(type))});
       group->store.begin(group->description);
     }
     group->ranks.push_back(rank);
@@ -47,22 +51,28 @@ std::vector<DeviceGroup> open_groups(const Folder& folder, const Descriptions& d
 void check_alike(const DeviceGroup& group, const Descriptions& descriptions, const Hosts& hosts,
                  Console& console) {
   const int first = group.ranks.front();
-  const auto device = [&](int rank) { return device_kind(descriptions.at(rank).settings.text_or("device", "")); };
+  const auto device = [&](int rank) {
+    return device_kind(descriptions.at(rank).settings.text_or("device", ""));
+  };
   for (const int rank : group.ranks) {
-    const std::string pair = fmt::format("{} and {} are both of the type {}", hosts[first].name, hosts[rank].name, group.type);
+    const std::string pair = fmt::format("{} and {} are both of the type {}", hosts[first].name,
+                                         hosts[rank].name, group.type);
     if (device(rank) != device(first)) {
-      throw UsageError(fmt::format("{}, but run on {} and {}; give each its own --type", pair, device(first), device(rank)));
+      throw UsageError(fmt::format("{}, but run on {} and {}; give each its own --type", pair,
+                                   device(first), device(rank)));
     }
     if (kind_of(descriptions.at(rank)) == kind_of(descriptions.at(first))) continue;
-    console.warning(pair + ", though their hardware or settings differ; the results describe the first");
+    console.warning(pair +
+                    ", though their hardware or settings differ; the results describe the first");
   }
 }
 
 std::vector<Link> measure_links(Leader& leader, Console& console) {
   const Hosts& hosts = leader.hosts();
   const std::set<std::pair<int, int>> pairs = pairs_to_probe(hosts);
-  console.note(pairs.empty() ? "there is one host, so no link is measured; mpirun or srun starts more"
-                             : "measuring " + counted(std::ssize(pairs), "link"));
+  console.note(pairs.empty()
+                   ? "there is one host, so no link is measured; mpirun or srun starts more"
+                   : "measuring " + counted(std::ssize(pairs), "link"));
   std::vector<Link> links;
   for (const auto& [a, b] : pairs) {
     const letter::LinkFigures figures =
@@ -78,15 +88,18 @@ std::vector<Link> measure_links(Leader& leader, Console& console) {
   return links;
 }
 
-int survey(const FleetCommand& command, Member& member, Leader& leader, bool& has_outdated, Console& console) {
+int survey(const FleetCommand& command, Member& member, Leader& leader, bool& has_outdated,
+           Console& console) {
   const ProfileCommand& profile = command.profile;
   Folder folder(command.folder);
   Census& census = folder.census;
   const Descriptions descriptions = leader.ask_each(leader.all_ranks(), letter::Describe{});
   census.hosts = call_roll(leader.hosts(), descriptions, command.types,
                            profile.force ? std::vector<HostRecord>() : census.hosts);
-  const auto batch_size = profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
-  const ProfileSetup setup = set_up_profile(profile, batch_size, member.profiler().describe(), nullptr, member.spawner(), console);
+  const auto batch_size =
+      profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
+  const ProfileSetup setup = set_up_profile(profile, batch_size, member.profiler().describe(),
+                                            nullptr, member.spawner(), console);
   // So that what is wrong with the folder or the types is found before anything is measured.
   for (const DeviceGroup& group : open_groups(folder, descriptions, setup.description)) {
     check_alike(group, descriptions, leader.hosts(), console);
@@ -106,7 +119,8 @@ int survey(const FleetCommand& command, Member& member, Leader& leader, bool& ha
     console.note("next: shardprof plan --cluster " + folder.cluster_path().string());
     return 0;
   }
-  console.note("a layer has failed, so the results are incomplete; fix that, and run the command again");
+  console.note(
+      "a layer has failed, so the results are incomplete; fix that, and run the command again");
   return 1;
 }
 
@@ -119,9 +133,10 @@ int run_on_ranks(const FleetCommand& command, Console& console) {
     try {
       return survey(command, member, leader, has_outdated, lead_console);
     } catch (const Interrupted&) {
-      throw Interrupted(fmt::format(
-          "interrupted, or a rank has died; all that was gathered is in {}. Run the same command again{} to resume",
-          command.folder, has_outdated ? " without --force" : ""));
+      throw Interrupted(
+          fmt::format("interrupted, or a rank has died; all that was gathered is in {}. Run the "
+                      "same command again{} to resume",
+                      command.folder, has_outdated ? " without --force" : ""));
     }
   });
 }

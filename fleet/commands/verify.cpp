@@ -16,14 +16,17 @@ namespace {
 std::vector<int> ranks_of(const VerifyCommand& command, const Scenario& scenario,
                           const Stages& stages, const Hosts& hosts) {
   std::vector<std::string> listed;
-  for (const HostType& type : scenario.problem.types) std::ranges::copy(type.hosts, std::back_inserter(listed));
+  for (const HostType& type : scenario.problem.types)
+    std::ranges::copy(type.hosts, std::back_inserter(listed));
   std::vector<int> ranks;
   for (const Stage& stage : stages) {
     const auto place = std::ranges::find(listed, stage.host) - listed.begin();
-    ranks.push_back(command.options.cluster.empty() ? static_cast<int>(place) : rank_of(stage.host, hosts));
+    ranks.push_back(command.options.cluster.empty() ? static_cast<int>(place)
+                                                    : rank_of(stage.host, hosts));
     if (ranks.back() < std::ssize(hosts)) continue;
     throw UsageError(fmt::format("the plan is for {}, but only {} were started",
-                                 counted(std::ssize(listed), "host"), counted(std::ssize(hosts), "rank")));
+                                 counted(std::ssize(listed), "host"),
+                                 counted(std::ssize(hosts), "rank")));
   }
   return ranks;
 }
@@ -32,33 +35,42 @@ std::vector<int> ranks_of(const VerifyCommand& command, const Scenario& scenario
 void check_room(const VerifyCommand& command, const Verdict& verdict, const std::vector<int>& ranks,
                 const Hosts& hosts, Console& console) {
   std::map<std::string, std::vector<std::size_t>> by_machine;
-  for (std::size_t i = 0; i < ranks.size(); ++i) by_machine[hosts[ranks[i]].self.machine].push_back(i);
+  for (std::size_t i = 0; i < ranks.size(); ++i)
+    by_machine[hosts[ranks[i]].self.machine].push_back(i);
   for (const auto& [machine, stages] : by_machine) {
-    const std::string names = join(stages, ", ", [&](std::size_t i) { return verdict.places[i].host; });
+    const std::string names =
+        join(stages, ", ", [&](std::size_t i) { return verdict.places[i].host; });
     std::map<int, double> loads;  // threads, by CPU
     double needed_bytes = 0;
     for (const std::size_t i : stages) {
       const Place& place = verdict.places[i];
-      for (const int cpu : place.cpus) loads[cpu] += place.threads / static_cast<double>(place.cpus.size());
+      for (const int cpu : place.cpus)
+        loads[cpu] += place.threads / static_cast<double>(place.cpus.size());
       needed_bytes += verdict.predicted.stages[i].peak_rss_bytes;
     }
     if (std::ranges::any_of(loads, [](const auto& load) { return load.second > 1 + 1e-9; })) {
-      heed_shortage(command, fmt::format("on {} the profile's threads would share CPUs; start the ranks "
-                    "as they were profiled, or give each its own with --cpus", names), console);
+      heed_shortage(command,
+                    fmt::format("on {} the profile's threads would share CPUs; start the ranks "
+                                "as they were profiled, or give each its own with --cpus",
+                                names),
+                    console);
     }
-    heed_shortage(command, memory_shortage(needed_bytes, hosts[ranks[stages[0]]].self.available_bytes,
-                                           "the machine of " + names), console);
+    heed_shortage(command,
+                  memory_shortage(needed_bytes, hosts[ranks[stages[0]]].self.available_bytes,
+                                  "the machine of " + names),
+                  console);
   }
 }
 
 /// Whether the last stage's host can repeat what the others compute, to the last digit.
-msg::Rounding rounding_of(const Scenario& scenario, const Stages& stages, const std::vector<int>& ranks,
-                          const Hosts& hosts) {
+msg::Rounding rounding_of(const Scenario& scenario, const Stages& stages,
+                          const std::vector<int>& ranks, const Hosts& hosts) {
   std::set<std::vector<std::string>> processors;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const Results& profile = scenario.profiles[stages[i].type];
     processors.insert({hosts[ranks[i]].self.cpu, profile.kind_of_device(),
-                       profile.system.text_or("accelerator", ""), profile.system.text_or("cpu_capability", ""),
+                       profile.system.text_or("accelerator", ""),
+                       profile.system.text_or("cpu_capability", ""),
                        profile.system.text_or("libtorch", ""), profile.system.text_or("blas", ""),
                        profile.settings.text_or("threads", "")});
   }
@@ -72,24 +84,29 @@ void load_stages(const VerifyCommand& command, const Scenario& scenario, Verdict
   const std::vector<PlacedStage> stages = placed_stages(verdict);
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     leader.give_role(ranks[i], stage_name(i, stages[i].layers));
-    requests[ranks[i]] = {stages[i], libraries_for(command, scenario.profiles[verdict.stages[i].type])};
+    requests[ranks[i]] = {stages[i],
+                          libraries_for(command, scenario.profiles[verdict.stages[i].type])};
   }
   const auto devices = leader.ask(std::move(requests));
-  for (std::size_t i = 0; i < ranks.size(); ++i) verdict.places[i].device = devices.at(ranks[i]).text;
+  for (std::size_t i = 0; i < ranks.size(); ++i)
+    verdict.places[i].device = devices.at(ranks[i]).text;
 }
 
-void check_devices(const VerifyCommand& command, const Verdict& verdict, const std::vector<int>& ranks,
-                   const Hosts& hosts, Console& console) {
+void check_devices(const VerifyCommand& command, const Verdict& verdict,
+                   const std::vector<int>& ranks, const Hosts& hosts, Console& console) {
   std::set<std::pair<std::string, std::string>> taken;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     const std::string& device = verdict.places[i].device;
     const std::string& hostname = hosts[ranks[i]].self.hostname;
     if (device == "cpu" || taken.emplace(hostname, device).second) continue;
-    heed_shortage(command, fmt::format("two stages are on {} of {}; give each its own", device, hostname), console);
+    heed_shortage(command,
+                  fmt::format("two stages are on {} of {}; give each its own", device, hostname),
+                  console);
   }
 }
 
-std::vector<msg::Streamed> stream(const Verdict& verdict, const std::vector<int>& ranks, Leader& leader) {
+std::vector<msg::Streamed> stream(const Verdict& verdict, const std::vector<int>& ranks,
+                                  Leader& leader) {
   std::map<int, letter::RunStage> requests;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     letter::RunStage& request = requests[ranks[i]];
@@ -115,17 +132,20 @@ int verify(const VerifyCommand& command, Member& member, Leader& leader, Console
     const Host& host = hosts[ranks[i]];
     verdict.places[i].host = host.name;
     verdict.places[i].cpus = host.self.cpus;
-    warn_of_other_cpu(scenario.profiles[verdict.stages[i].type], host.self.cpu, "on " + host.name, console);
+    warn_of_other_cpu(scenario.profiles[verdict.stages[i].type], host.self.cpu, "on " + host.name,
+                      console);
   }
   check_room(command, verdict, ranks, hosts, console);
 
   const Results& profile = scenario.profiles.front();
   member.spawner().set_up_with({.libraries = libraries_for(command, profile)});
-  share_model(find_profiled_model(command, profile, member.spawner(), console), ranks, leader, console);
+  share_model(find_profiled_model(command, profile, member.spawner(), console), ranks, leader,
+              console);
   load_stages(command, scenario, verdict, ranks, leader);
   check_devices(command, verdict, ranks, hosts, console);
   PipelineRun run{stream(verdict, ranks, leader)};
-  const letter::CheckOutputs check{placed_stages(verdict), rounding_of(scenario, verdict.stages, ranks, hosts)};
+  const letter::CheckOutputs check{placed_stages(verdict),
+                                   rounding_of(scenario, verdict.stages, ranks, hosts)};
   run.difference = leader.ask_each({ranks.back()}, check).at(ranks.back()).text;
   return report(command, scenario, verdict, run);
 }

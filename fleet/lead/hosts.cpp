@@ -24,8 +24,9 @@ Hosts name_hosts(const std::vector<letter::Introduction>& ranks) {
 int rank_of(const std::string& name, const Hosts& hosts) {
   const auto found = std::ranges::find(hosts, name, &Host::name);
   if (found != hosts.end()) return static_cast<int>(found - hosts.begin());
-  throw UsageError(fmt::format("no rank runs on {}, only on {}; start one there, or name one with --host",
-                               name, join(hosts, ", ", std::mem_fn(&Host::name))));
+  throw UsageError(
+      fmt::format("no rank runs on {}, only on {}; start one there, or name one with --host", name,
+                  join(hosts, ", ", std::mem_fn(&Host::name))));
 }
 
 }  // namespace shardprof::fleet

@@ -13,9 +13,10 @@ namespace shardprof::fleet {
 
 Leader::Leader(const World& world, Member& member, double timeout_s)
     : world_(world), member_(member), timeout_s_(timeout_s) {
-  member.uplink() = {.attend = [this] { attend_for_member(true); },
-                     .pause = [this] { attend_for_member(false); },
-                     .tell = [this](News news, bool /*waits*/) { listener_.hear(0, std::move(news)); }};
+  member.uplink() = {
+      .attend = [this] { attend_for_member(true); },
+      .pause = [this] { attend_for_member(false); },
+      .tell = [this](News news, bool /*waits*/) { listener_.hear(0, std::move(news)); }};
 }
 
 std::vector<int> Leader::all_ranks() const {
@@ -29,7 +30,8 @@ void Leader::meet() {
   has_met_ = true;
   std::vector<letter::Introduction> ranks;
   ranks.reserve(world_.size());
-  for (auto& [rank, self] : ask_each(all_ranks(), letter::Introduce{})) ranks.push_back(std::move(self));
+  for (auto& [rank, self] : ask_each(all_ranks(), letter::Introduce{}))
+    ranks.push_back(std::move(self));
   hosts_ = name_hosts(ranks);
   std::map<int, letter::Name> names;
   for (const int rank : all_ranks()) names[rank] = {hosts_[rank].name};
@@ -40,7 +42,8 @@ std::map<int, Letter> Leader::exchange(std::map<int, Letter> requests, Order ord
                                        const Listener& listener) {
   listener_ = listener;
   for (auto& [rank, request] : requests) {
-    const std::string line = order == Order::at_once ? std::to_string(rank) : hosts_[rank].self.machine;
+    const std::string line =
+        order == Order::at_once ? std::to_string(rank) : hosts_[rank].self.machine;
     lines_[line].push_back({rank, std::move(request)});
   }
   for (const auto& [line, turns] : lines_) start_next(line);
@@ -93,7 +96,8 @@ bool Leader::attend(bool is_timing) {
     if (rank > 0) check_silence(rank);
   }
   listener_.between(!is_timing);
-  if (const auto rank = std::exchange(waiting_, std::nullopt)) wait_for(post(world_, *rank, letter::Done{}));
+  if (const auto rank = std::exchange(waiting_, std::nullopt))
+    wait_for(post(world_, *rank, letter::Done{}));
   return has_heard;
 }
 

@@ -48,7 +48,8 @@ class Leader {
 
   /// The same request to each of those ranks.
   template <typename Request>
-  auto ask_each(const std::vector<int>& ranks, const Request& request, Order order = Order::at_once) {
+  auto ask_each(const std::vector<int>& ranks, const Request& request,
+                Order order = Order::at_once) {
     std::map<int, Request> requests;
     for (const int rank : ranks) requests.emplace(rank, request);
     return ask(std::move(requests), order);
@@ -62,7 +63,8 @@ class Leader {
   void dismiss(int status);
 
  private:
-  std::map<int, Letter> exchange(std::map<int, Letter> requests, Order order, const Listener& listener);
+  std::map<int, Letter> exchange(std::map<int, Letter> requests, Order order,
+                                 const Listener& listener);
   void start_next(const std::string& line);
   /// Handles all that has arrived; true if anything had.
   bool attend(bool is_timing);

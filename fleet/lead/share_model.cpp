@@ -14,7 +14,8 @@ letter::Offer offer_of(const ProfileSetup& setup) {
   letter::Offer offer{.model_name = setup.description.model_name,
                       .model_hash = setup.description.settings.text_or("model_hash", ""),
                       .folder = folder};
-  const fs::path within = fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
+  const fs::path within =
+      fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
   offer.is_in_cache = !within.empty() && *within.begin() != "..";
   if (offer.is_in_cache) offer.folder = within;
   for (const std::string& name : model_file_names(folder)) {

@@ -48,8 +48,9 @@ void check_versions(const World& world) {
     const std::span<std::byte> bytes = taken->second.bytes;
     const std::string theirs(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     if (theirs == ours) continue;
-    throw Error(fmt::format("rank {} has shardprof {} and rank 0 has {}; install one release on all",
-                            taken->first, theirs, ours));
+    throw Error(
+        fmt::format("rank {} has shardprof {} and rank 0 has {}; install one release on all",
+                    taken->first, theirs, ours));
   }
 }
 

@@ -89,8 +89,8 @@ std::optional<World::Arrival> World::peek(int from, Tag tag) const {
   MPI_Status status{};
   // Open MPI looks for a match before it reads the network, so only a second look is up to date.
   for (int look = 0; look < 2 && found == 0; ++look) {
-    check(MPI_Iprobe(from == any_rank ? MPI_ANY_SOURCE : from, static_cast<int>(tag), MPI_COMM_WORLD,
-                     &found, &status));
+    check(MPI_Iprobe(from == any_rank ? MPI_ANY_SOURCE : from, static_cast<int>(tag),
+                     MPI_COMM_WORLD, &found, &status));
   }
   if (found == 0) return std::nullopt;
   int count = 0;

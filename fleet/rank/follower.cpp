@@ -12,10 +12,11 @@ class Follower {
   Follower(const World& world, Member& member) : world_(world), member_(member) {
     member.uplink() = {.attend = [this] { attend(); },
                        .pause = [this] { attend(); },
-                       .tell = [this](News news, bool waits) {
-                         send(letter::Gathered{std::move(news)});
-                         if (waits) next_letter();
-                       }};
+                       .tell =
+                           [this](News news, bool waits) {
+                             send(letter::Gathered{std::move(news)});
+                             if (waits) next_letter();
+                           }};
   }
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;

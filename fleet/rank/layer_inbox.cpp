@@ -38,7 +38,8 @@ letter::Lacking LayerInbox::lacking_in(const fs::path& folder) const {
   letter::Lacking lacking;
   for (const auto& [name, sha256] : files_) {
     const fs::path path = folder / name;
-    if (::access(path.c_str(), R_OK) != 0 || sha256_of(path) != sha256) lacking.names.push_back(name);
+    if (::access(path.c_str(), R_OK) != 0 || sha256_of(path) != sha256)
+      lacking.names.push_back(name);
   }
   return lacking;
 }
@@ -49,14 +50,18 @@ void LayerInbox::take(const letter::Piece& piece) {
   const fs::path path = folder_ / fs::path(piece.name).filename();
   try {
     if (!writing_) {
-      writing_ = UniqueFd(::open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+      writing_ =
+          UniqueFd(::open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     }
-    const std::string_view text(reinterpret_cast<const char*>(piece.bytes.data()), piece.bytes.size());
-    if (!writing_ || !write_all(writing_.get(), text)) throw os_error("cannot write " + path.string());
+    const std::string_view text(reinterpret_cast<const char*>(piece.bytes.data()),
+                                piece.bytes.size());
+    if (!writing_ || !write_all(writing_.get(), text))
+      throw os_error("cannot write " + path.string());
     if (!piece.is_last) return;
     writing_.reset();
     if (sha256_of(unfinished_) != entry->sha256) {
-      throw Error(piece.name + " arrived with another hash than it had; if it was being changed, "
+      throw Error(piece.name +
+                  " arrived with another hash than it had; if it was being changed, "
                   "run the command again");
     }
     fs::rename(unfinished_, path);

@@ -22,7 +22,8 @@ struct Trip {
 
 class Probe {
  public:
-  Probe(const World& world, int peer, Uplink& uplink) : world_(world), peer_(peer), uplink_(uplink) {}
+  Probe(const World& world, int peer, Uplink& uplink)
+      : world_(world), peer_(peer), uplink_(uplink) {}
 
   letter::LinkFigures lead() {
     constexpr int pings = 51;
@@ -61,7 +62,8 @@ class Probe {
     constexpr std::size_t least = 3;
     constexpr double enough_s = 0.4;
     std::vector<double> trips_s;
-    for (double spent_s = 0; std::ssize(trips_s) < most && (trips_s.size() < least || spent_s < enough_s);) {
+    for (double spent_s = 0;
+         std::ssize(trips_s) < most && (trips_s.size() < least || spent_s < enough_s);) {
       spent_s += trips_s.emplace_back(time_trip(trip));
     }
     return summarise(trips_s).p50;
@@ -106,7 +108,8 @@ class Probe {
 
 }  // namespace
 
-letter::LinkFigures probe_link(const World& world, const letter::ProbeLink& request, Uplink& uplink) {
+letter::LinkFigures probe_link(const World& world, const letter::ProbeLink& request,
+                               Uplink& uplink) {
   Probe probe(world, request.peer, uplink);
   if (request.leads) return probe.lead();
   probe.follow();

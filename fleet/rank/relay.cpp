@@ -15,7 +15,8 @@ std::size_t bytes_of(const BundleLayout& layout) {
 }
 
 Buffer front_of(const std::shared_ptr<SharedBuffer>& slot, std::size_t bytes) {
-  if (!slot || bytes > slot->bytes().size()) throw Error("a stage's output is larger than its slot");
+  if (!slot || bytes > slot->bytes().size())
+    throw Error("a stage's output is larger than its slot");
   return {slot->bytes().first(bytes), slot};
 }
 

@@ -18,7 +18,8 @@ using Slots = std::array<std::shared_ptr<SharedBuffer>, queue_slots>;
 /// Sends what this host's stage gives.
 class Outlet {
  public:
-  Outlet(const World& world, int to, Channel stage) : world_(world), to_(to), stage_(std::move(stage)) {}
+  Outlet(const World& world, int to, Channel stage)
+      : world_(world), to_(to), stage_(std::move(stage)) {}
 
   /// Does what can be done without waiting. True if that was anything.
   bool advance();
@@ -42,7 +43,8 @@ class Outlet {
 /// Receives what this host's stage takes.
 class Inlet {
  public:
-  Inlet(const World& world, int from, Channel stage) : world_(world), from_(from), stage_(std::move(stage)) {}
+  Inlet(const World& world, int from, Channel stage)
+      : world_(world), from_(from), stage_(std::move(stage)) {}
 
   bool advance();
   /// Readable when the stage has freed a slot; -1 once it has gone.

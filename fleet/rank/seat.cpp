@@ -21,7 +21,8 @@ std::optional<Cpus> cpus_of_launcher() {
                                            "mpiexec", "orted", "orterun"};
   for (std::int64_t pid = ::getppid(); pid > 0;) {
     const ProcFile status(fmt::format("/proc/{}/status", pid));
-    if (names.contains(status.text("Name").value_or(""))) return allowed_cpus(static_cast<int>(pid));
+    if (names.contains(status.text("Name").value_or("")))
+      return allowed_cpus(static_cast<int>(pid));
     pid = parse_integer(status.text("PPid").value_or("")).value_or(0);
   }
   return std::nullopt;
@@ -34,18 +35,20 @@ void leave_binding(Console& console) {
     const Cpus share = share_of(cores_of(*all), launcher.local_rank, launcher.local_ranks);
     pin_to(share);
     if (share.size() <= bound.size()) return;
-    console.note(fmt::format("mpirun bound this rank to CPUs {}, so it has moved to {}; "
-                             "--keep-binding prevents that",
-                             cpus_text(bound), cpus_text(share)));
+    console.note(
+        fmt::format("mpirun bound this rank to CPUs {}, so it has moved to {}; "
+                    "--keep-binding prevents that",
+                    cpus_text(bound), cpus_text(share)));
     return;
   }
   // Under srun the other CPUs may be another job's.
   const long online = ::sysconf(_SC_NPROCESSORS_ONLN);
   if (launcher.ranks > 1 && cores_of(bound).size() == 1 && std::ssize(bound) < online) {
-    console.warning(fmt::format(
-        "this rank is bound to one core of {} CPUs, so it runs on one thread; ask for more, as with "
-        "srun's --cpus-per-task, or accept that with --keep-binding",
-        online));
+    console.warning(
+        fmt::format("this rank is bound to one core of {} CPUs, so it runs on one thread; ask for "
+                    "more, as with "
+                    "srun's --cpus-per-task, or accept that with --keep-binding",
+                    online));
   }
 }
 

@@ -10,8 +10,9 @@ namespace shardprof::fleet {
 StageHost::StageHost(double timeout_s, Uplink& uplink)
     : timeout_s_(timeout_s),
       uplink_(uplink),
-      spawner_({.spawn = Spawn::fork,
-                .patience = {std::chrono::duration<double>(timeout_s), [this] { uplink_.attend(); }}}),
+      spawner_(
+          {.spawn = Spawn::fork,
+           .patience = {std::chrono::duration<double>(timeout_s), [this] { uplink_.attend(); }}}),
       worker_(spawner_.start_anew()) {}
 
 std::string StageHost::load(const letter::LoadStage& request, const ProfileSetup& setup) {
@@ -23,7 +24,8 @@ std::string StageHost::load(const letter::LoadStage& request, const ProfileSetup
   worker_->ask(msg::Setup{place.threads, request.libraries});
   worker_->ask(msg::LoadStage{setup.model.files(stage_.layers), place.device, inputs.layout},
                inputs.segment.fd());
-  return place.device == "cpu" || place.device != device_kind(place.device) ? place.device : place.device + ":0";
+  return place.device == "cpu" || place.device != device_kind(place.device) ? place.device
+                                                                            : place.device + ":0";
 }
 
 Channel StageHost::connect(msg::Side side) {
@@ -52,10 +54,13 @@ msg::Streamed StageHost::run(const letter::RunStage& request, const World& world
       uplink_.attend();
       // A stage that waits is held up by another, whose own rank says so.
       const std::uint64_t ticks = clock.ticks(0);
-      if (standstill.seconds_at(ticks) > timeout_s_ && ticks % 2 == 1) throw timed_out("a pass", timeout_s_);
-      const bool uses_network = (inlet && inlet->has_free_slot()) || (outlet && outlet->is_sending());
-      backoff.rest(uses_network ? Backoff::brief : Backoff::idle,
-                   {reply ? -1 : worker_->fd(), inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
+      if (standstill.seconds_at(ticks) > timeout_s_ && ticks % 2 == 1)
+        throw timed_out("a pass", timeout_s_);
+      const bool uses_network =
+          (inlet && inlet->has_free_slot()) || (outlet && outlet->is_sending());
+      backoff.rest(
+          uses_network ? Backoff::brief : Backoff::idle,
+          {reply ? -1 : worker_->fd(), inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
     }
   }
   // An idle stage gives way to the last one's check.

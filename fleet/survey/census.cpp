@@ -48,7 +48,8 @@ Census parse_census(const std::string& text) {
   root.at("format_version");
   // Every run measures the links again.
   Census census{yaml::read_list(root.at("hosts"), read_host)};
-  for (const Node& file : root.section("written").as_map()) census.written[file.key] = file.as_text();
+  for (const Node& file : root.section("written").as_map())
+    census.written[file.key] = file.as_text();
   return census;
 }
 

@@ -44,7 +44,8 @@ DeviceType pipeedge_type(const ClusterType& type) {
 bool is_whole(const DeviceGroup& group) {
   const Results* results = group.store.saved();
   return results != nullptr && std::ssize(results->layer_rows) == results->layers &&
-         std::ranges::all_of(results->layer_rows, [](const auto& row) { return row.second.is_finished(); });
+         std::ranges::all_of(results->layer_rows,
+                             [](const auto& row) { return row.second.is_finished(); });
 }
 
 Folder::Folder(fs::path path) : path_(std::move(path)), census_file_(census_path(path_)) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fleet/survey/gatherer.hpp"
 #include "fleet/survey/census.hpp"
+#include "fleet/survey/gatherer.hpp"
 #include "orchestrator/io/output_file.hpp"
 
 namespace shardprof::fleet {

@@ -24,7 +24,8 @@ class Gatherer {
     const Listener listener{
         [&](int rank, News news) { hear(rank, std::move(news)); },
         [&](bool is_quiet) { pacer_.save_if_due(is_quiet ? SavePacer::Seconds(0) : -overdue); }};
-    pacer_.saving([&] { leader.ask(std::move(requests), Leader::Order::one_per_machine, listener); });
+    pacer_.saving(
+        [&] { leader.ask(std::move(requests), Leader::Order::one_per_machine, listener); });
   }
 
  private:
@@ -34,7 +35,8 @@ class Gatherer {
       row.host = host;
       if (!row.complete || !finished_.emplace(rank, range).second) continue;
       announcements_.push_back(fmt::format("{} on {}: {}, {}", to_string(range), host,
-                                           format_seconds(row.time_s), format_bytes(row.memory_mb * 1e6)));
+                                           format_seconds(row.time_s),
+                                           format_bytes(row.memory_mb * 1e6)));
     }
     for (News::Failed& failure : news.failures) failure.cause += " (on " + host + ")";
     stores_.at(rank)->put(std::move(news));
@@ -62,14 +64,15 @@ void share_out(DeviceGroup& group, const ProfileCommand& command, const LayerFol
   // What a layer with no weights is taken to cost, in bytes of them.
   constexpr double least_cost = 100'000;
   const Results* earlier = group.store.saved();
-  const std::vector<Job> jobs = plan_jobs(command.modes, {1, model.size()}, command.force ? nullptr : earlier);
+  const std::vector<Job> jobs =
+      plan_jobs(command.modes, {1, model.size()}, command.force ? nullptr : earlier);
   if (jobs.empty()) {
     console.note(group.store.name() + " is already complete; --force measures again");
     group.store.save_description();
     return;
   }
-  console.note(fmt::format("measuring {} of {} on {}", counted(std::ssize(jobs), "layer"), group.type,
-                           counted(std::ssize(group.ranks), "host")));
+  console.note(fmt::format("measuring {} of {} on {}", counted(std::ssize(jobs), "layer"),
+                           group.type, counted(std::ssize(group.ranks), "host")));
   const StoppingRule rule = rule_within_limits(jobs, command, group.description, group.store);
   check_jobs(jobs, command, group.description, earlier, console);
   if (command.force) outdate_rows_of(jobs, group.store);

@@ -5,7 +5,9 @@ namespace shardprof::fleet {
 std::set<std::pair<int, int>> pairs_to_probe(const Hosts& hosts) {
   constexpr int partners = 3;
   const auto count = static_cast<int>(hosts.size());
-  const auto are_together = [&](int a, int b) { return hosts[a].self.hostname == hosts[b].self.hostname; };
+  const auto are_together = [&](int a, int b) {
+    return hosts[a].self.hostname == hosts[b].self.hostname;
+  };
   bool is_one_host = true;
   for (int rank = 1; rank < count; ++rank) is_one_host = is_one_host && are_together(0, rank);
   std::set<std::pair<int, int>> pairs;
@@ -20,12 +22,14 @@ std::set<std::pair<int, int>> pairs_to_probe(const Hosts& hosts) {
   return pairs;
 }
 
-std::optional<letter::LinkFigures> own_end(const std::string& host, const std::vector<Link>& links) {
+std::optional<letter::LinkFigures> own_end(const std::string& host,
+                                           const std::vector<Link>& links) {
   std::optional<letter::LinkFigures> best;
   for (const Link& link : links) {
     if (link.from != host && link.to != host) continue;
     if (!best) best = {link.bytes_per_s, link.latency_s};
-    best = {std::max(best->bytes_per_s, link.bytes_per_s), std::min(best->latency_s, link.latency_s)};
+    best = {std::max(best->bytes_per_s, link.bytes_per_s),
+            std::min(best->latency_s, link.latency_s)};
   }
   return best;
 }

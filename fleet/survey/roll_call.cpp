@@ -11,7 +11,8 @@ double memory_of(int rank, const Hosts& hosts, const Descriptions& descriptions)
     const letter::Description& description = descriptions.at(one);
     const auto& accelerator = description.accelerator;
     const std::string device = description.settings.text_or("device", "");
-    return std::pair(hosts[one].self.machine, accelerator && !accelerator->bus_id.empty() ? accelerator->bus_id : device);
+    return std::pair(hosts[one].self.machine,
+                     accelerator && !accelerator->bus_id.empty() ? accelerator->bus_id : device);
   };
   const auto sharers = std::ranges::count_if(
       descriptions, [&](const auto& other) { return device_of(other.first) == device_of(rank); });
@@ -20,7 +21,8 @@ double memory_of(int rank, const Hosts& hosts, const Descriptions& descriptions)
   if (own.accelerator) {
     // The worker that asked held a context, which a plan counts in each stage's memory.
     const yaml::Node* context = own.runtime.find("device_bytes");
-    bytes = static_cast<double>(own.accelerator->free_bytes) + (context != nullptr ? context->as_quantity() : 0);
+    bytes = static_cast<double>(own.accelerator->free_bytes) +
+            (context != nullptr ? context->as_quantity() : 0);
   }
   return bytes / static_cast<double>(sharers);
 }

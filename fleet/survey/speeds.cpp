@@ -9,7 +9,8 @@ namespace shardprof::fleet {
 namespace {
 
 /// Those of the host's kind, itself too.
-std::vector<const HostRecord*> peers_of(const HostRecord& host, const std::vector<HostRecord>& hosts) {
+std::vector<const HostRecord*> peers_of(const HostRecord& host,
+                                        const std::vector<HostRecord>& hosts) {
   std::vector<const HostRecord*> peers;
   for (const HostRecord& other : hosts) {
     if (other.kind == host.kind) peers.push_back(&other);
@@ -23,13 +24,15 @@ const HostRecord* better_than(const HostRecord& host, const std::vector<HostReco
   for (const HostRecord* peer : peers_of(host, hosts)) {
     if (peer->common_s && peer->common_s < fastest->common_s) fastest = peer;
   }
-  return fastest != &host && differ_in_speed(*host.common_s, *fastest->common_s) ? fastest : nullptr;
+  return fastest != &host && differ_in_speed(*host.common_s, *fastest->common_s) ? fastest
+                                                                                 : nullptr;
 }
 
 /// Each keeps its best time, as noise only adds. One on which a layer fails gets none.
 void time_common_layers(const std::vector<int>& ranks, const LayerRange& layers,
                         std::vector<HostRecord>& hosts, Leader& leader) {
-  letter::Measure request{.rule = {.warmup_passes = 3, .max_time_s = 1, .sample_cap = 30}, .is_trial = true};
+  letter::Measure request{.rule = {.warmup_passes = 3, .max_time_s = 1, .sample_cap = 30},
+                          .is_trial = true};
   for (int layer = layers.first; layer <= layers.last; ++layer) request.tasks.push_back({layer});
   std::map<int, letter::Measure> requests;
   for (const int rank : ranks) requests[rank] = request;
@@ -51,12 +54,13 @@ void time_common_layers(const std::vector<int>& ranks, const LayerRange& layers,
 void warn_if_slow(const HostRecord& host, const std::vector<HostRecord>& hosts, Console& console) {
   const HostRecord* fastest = better_than(host, hosts);
   if (fastest == nullptr) return;
-  console.warning(fmt::format(
-      "{} takes {:.0f}% longer than {} for the same layers, {}", host.name,
-      100 * (*host.common_s / *fastest->common_s - 1), fastest->name,
-      host.type == fastest->type
-          ? "yet shares its type, so the times of " + host.type + " hold for neither; give it another --type"
-          : "so it is not of its type. If it was only busy, run again with --force"));
+  console.warning(
+      fmt::format("{} takes {:.0f}% longer than {} for the same layers, {}", host.name,
+                  100 * (*host.common_s / *fastest->common_s - 1), fastest->name,
+                  host.type == fastest->type
+                      ? "yet shares its type, so the times of " + host.type +
+                            " hold for neither; give it another --type"
+                      : "so it is not of its type. If it was only busy, run again with --force"));
 }
 
 }  // namespace
@@ -69,7 +73,8 @@ void settle_types(std::vector<HostRecord>& hosts, int layers, Leader& leader, Co
     return hosts[rank].common_s || peers_of(hosts[rank], hosts).size() < 2;
   });
   if (!untimed.empty()) {
-    console.note(fmt::format("comparing {} on {}", counted(std::ssize(untimed), "host"), to_string(common)));
+    console.note(
+        fmt::format("comparing {} on {}", counted(std::ssize(untimed), "host"), to_string(common)));
   }
   // A host must be slow every time, and all of its kind get as many tries as it does.
   for (int round = 0; round < most_rounds && !untimed.empty(); ++round) {

@@ -29,7 +29,8 @@ const HostRecord* match_for(const HostRecord& host, const std::vector<HostRecord
   for (const HostRecord& other : hosts) {
     if (other.kind != host.kind || other.type.empty()) continue;
     const HostRecord*& known = fastest[other.type];
-    if (known == nullptr || !known->common_s || (other.common_s && other.common_s < known->common_s)) {
+    if (known == nullptr || !known->common_s ||
+        (other.common_s && other.common_s < known->common_s)) {
       known = &other;
     }
   }
@@ -38,7 +39,8 @@ const HostRecord* match_for(const HostRecord& host, const std::vector<HostRecord
   for (const auto& [type, other] : fastest) {
     const bool are_timed = host.common_s && other->common_s;
     if (are_timed ? differ_in_speed(*host.common_s, *other->common_s) : type != host.kind) continue;
-    const double gap_s = are_timed ? std::abs(*host.common_s - *other->common_s) : std::numeric_limits<double>::max();
+    const double gap_s = are_timed ? std::abs(*host.common_s - *other->common_s)
+                                   : std::numeric_limits<double>::max();
     if (gap_s < least_gap_s) std::tie(best, least_gap_s) = std::pair(other, gap_s);
   }
   return best;
@@ -62,12 +64,15 @@ std::string kind_of(const letter::Description& host) {
   yaml::Node environment = host.settings.section("environment");
   environment.erase("CUDA_VISIBLE_DEVICES");  // which only says which of them
   for (const std::string& setting :
-       {threads, device_kind(host.settings.text_or("device", "")), host.settings.text_or("cpu_quota", ""),
-        std::to_string(parse_cpus(host.settings.text_or("cpus", "0")).size()), setting_text(environment)}) {
+       {threads, device_kind(host.settings.text_or("device", "")),
+        host.settings.text_or("cpu_quota", ""),
+        std::to_string(parse_cpus(host.settings.text_or("cpus", "0")).size()),
+        setting_text(environment)}) {
     hasher.add(setting);
   }
-  const std::string label = host.accelerator ? slug(host.accelerator->name)
-                                             : slug(host.system.text_or("cpu", "")) + "-" + threads + "t";
+  const std::string label = host.accelerator
+                                ? slug(host.accelerator->name)
+                                : slug(host.system.text_or("cpu", "")) + "-" + threads + "t";
   return label + "-" + hasher.hex().substr(0, digits);
 }
 

@@ -57,7 +57,8 @@ Command parse_command_line(const Texts& arguments) {
   app.option_defaults()->take_last();
   Command chosen;
   add_command<ProfileCommand>(app, "profile", "Measure each layer's time and memory", chosen);
-  add_command<FleetCommand>(app, "fleet", "Profile several hosts and their links, under mpirun or srun", chosen);
+  add_command<FleetCommand>(app, "fleet",
+                            "Profile several hosts and their links, under mpirun or srun", chosen);
   add_command<ShowCommand>(app, "show", "Print a results file", chosen);
   add_command<CompareCommand>(app, "compare", "Find what has changed between two results files",
                               chosen);
@@ -65,7 +66,8 @@ Command parse_command_line(const Texts& arguments) {
   add_command<MergeCommand>(app, "merge", "Join partial results files", chosen);
   add_command<PlanCommand>(app, "plan", "Find the partition with the fastest slowest stage",
                            chosen);
-  add_command<VerifyCommand>(app, "verify", "Run a plan as a pipeline, here or under mpirun", chosen);
+  add_command<VerifyCommand>(app, "verify", "Run a plan as a pipeline, here or under mpirun",
+                             chosen);
   add_command<ConvertCommand>(app, "convert", "Write the input of another scheduler", chosen);
   add_command<ExportCommand>(app, "export", "Turn a Python model into TorchScript", chosen);
   add_command<SplitCommand>(app, "split", "Cut a TorchScript model into layer files", chosen);

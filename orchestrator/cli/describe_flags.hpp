@@ -7,7 +7,7 @@
 namespace shardprof::cli {
 
 inline FlagEntry describe_flag(const CLI::Option& option) {
-  FlagEntry entry{                  .help = option.get_description(),
+  FlagEntry entry{.help = option.get_description(),
                   .fallback = option.get_default_str(),
                   .repeats = option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll};
   for (const std::string& name : option.get_snames()) entry.names.push_back("-" + name);

@@ -12,7 +12,8 @@ inline std::string checked_name(const std::string& flag, const std::string& name
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
   };
   if (name.empty() || name.size() > longest || !std::ranges::all_of(name, is_plain)) {
-    throw UsageError(flag + " takes a name of letters, digits, '-', '_' and '.', not '" + name + "'");
+    throw UsageError(flag + " takes a name of letters, digits, '-', '_' and '.', not '" + name +
+                     "'");
   }
   return name;
 }
@@ -32,7 +33,8 @@ inline void define_rank(CLI::App& app, RankOptions& rank) {
 }
 
 inline void define(CLI::App& app, FleetCommand& command) {
-  app.add_option("-o,--output", command.folder, "Folder for the results; one that exists is resumed")
+  app.add_option("-o,--output", command.folder,
+                 "Folder for the results; one that exists is resumed")
       ->type_name("DIR");
   add_config(app);
   define_model(app, command.profile, "Samples per pass");
@@ -40,16 +42,16 @@ inline void define(CLI::App& app, FleetCommand& command) {
   define_passes(app, command.profile);
   define_machine(app, command.profile);
   define_rank(app, command.rank);
-  add_repeated(app, "--type", "This rank's device type, or HOST=NAME for any host's; may be repeated",
-               [&](const std::string& text) {
-                 const std::size_t equals = text.find('=');
-                 if (equals == std::string::npos) {
-                   command.type = checked_name("--type", text);
-                 } else {
-                   command.types[text.substr(0, equals)] =
-                       checked_name("--type", text.substr(equals + 1));
-                 }
-               })
+  add_repeated(
+      app, "--type", "This rank's device type, or HOST=NAME for any host's; may be repeated",
+      [&](const std::string& text) {
+        const std::size_t equals = text.find('=');
+        if (equals == std::string::npos) {
+          command.type = checked_name("--type", text);
+        } else {
+          command.types[text.substr(0, equals)] = checked_name("--type", text.substr(equals + 1));
+        }
+      })
       ->type_name("NAME");
 }
 

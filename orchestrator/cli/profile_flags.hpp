@@ -27,9 +27,7 @@ inline void define_model(CLI::App& app, ProfileCommand& command, const std::stri
       if (std::ranges::count(command.batch_sizes, size) == 0) command.batch_sizes.push_back(size);
     }
   };
-  app.add_option_function<std::string>(
-         "-b,--batch-size", set_batch_sizes,
-of_batch_size)
+  app.add_option_function<std::string>("-b,--batch-size", set_batch_sizes, of_batch_size)
       ->type_name("N,...")
       ->default_str(std::to_string(default_batch_size));
 }
@@ -126,7 +124,8 @@ inline void define(CLI::App& app, ProfileCommand& command) {
       ->type_name("FILE")
       ->capture_default_str();
   add_config(app);
-  define_model(app, command, "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on");
+  define_model(app, command,
+               "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on");
   define_layers(app, command);
   define_passes(app, command);
   define_machine(app, command);

@@ -8,13 +8,13 @@
 
 #include "orchestrator/convert/pipeedge_files.hpp"
 #include "orchestrator/model/model_source.hpp"
-#include "orchestrator/terminal/console.hpp"
 #include "orchestrator/scenario/cluster.hpp"
 #include "orchestrator/scenario/from_pipeedge.hpp"
 #include "orchestrator/sweep/job.hpp"
 #include "orchestrator/sweep/row_extras.hpp"
 #include "orchestrator/sweep/stopping.hpp"
 #include "orchestrator/system/cpus.hpp"
+#include "orchestrator/terminal/console.hpp"
 
 namespace shardprof {
 
@@ -163,9 +163,10 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
-                             MergeCommand, ConvertCommand, PlanCommand, VerifyCommand,
-                             CompareCommand, TraceCommand, CacheCommand, FleetCommand, DoctorCommand, VersionCommand>;
+using Command =
+    std::variant<PrintCommand, ExportCommand, SplitCommand, ProfileCommand, ShowCommand,
+                 MergeCommand, ConvertCommand, PlanCommand, VerifyCommand, CompareCommand,
+                 TraceCommand, CacheCommand, FleetCommand, DoctorCommand, VersionCommand>;
 
 int run(const ExportCommand& command, Console& console);
 int run(const SplitCommand& command, Console& console);

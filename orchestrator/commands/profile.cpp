@@ -68,9 +68,9 @@ bool measure(const ProfileCommand& command, Run& run, ProfileHost& host, bool& h
     console.note(fmt::format("{} is already complete for {}; --force measures again", store.name(),
                              to_string(setup.layers)));
   }
-  print_result((std::exchange(has_printed, true) ? "\n" : "") +
-               results_table(*store.saved(), Style::of(STDOUT_FILENO),
-                             {.memory = command.extras.tensors}));
+  print_result(
+      (std::exchange(has_printed, true) ? "\n" : "") +
+      results_table(*store.saved(), Style::of(STDOUT_FILENO), {.memory = command.extras.tensors}));
   if (jobs.empty()) return extras.failures() == 0;
   for (const std::string& warning : outcome.disturbances) console.warning(warning);
   remark_on_jobs(jobs, *store.saved(), console);

@@ -8,7 +8,7 @@ namespace shardprof {
 
 /// The command's rule, capped so that the file stays within the limit on samples.
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, const ProfileCommand& command,
-const Results& now, const ResultsStore& store);
+                                const Results& now, const ResultsStore& store);
 
 /// Of what on this machine makes times unsure. `now` describes this run.
 void warn_of_machine(const Results& now, Console& console);

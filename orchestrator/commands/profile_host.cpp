@@ -42,9 +42,9 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRu
     }
     recorder_ = nullptr;
   });
-  return {recorder.failures(), disturbances(before, read_activity(cpus, spawner_.parents()),
-                                            static_cast<int>(cpus.size()),
-                                            platform_.runtime.threads)};
+  return {recorder.failures(),
+          disturbances(before, read_activity(cpus, spawner_.parents()),
+                       static_cast<int>(cpus.size()), platform_.runtime.threads)};
 }
 
 }  // namespace shardprof

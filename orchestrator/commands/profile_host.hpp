@@ -12,8 +12,9 @@ class ProfileHost {
  public:
   /// Throws, with the reason, if the device cannot be used. `while_waiting` is called about ten
   /// times a second while a worker is at work.
-  ProfileHost(const ProfileCommand& command, Console& console,
-              const std::function<void()>& while_waiting = [] {});
+  ProfileHost(
+      const ProfileCommand& command, Console& console,
+      const std::function<void()>& while_waiting = [] {});
 
   Spawner& spawner() { return spawner_; }
   const Platform& platform() const { return platform_; }

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/io/environment.hpp"
+#include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/system/installation.hpp"
 #include "orchestrator/system/machine.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "orchestrator/terminal/console.hpp"
 #include "orchestrator/sweep/job.hpp"
+#include "orchestrator/terminal/console.hpp"
 
 namespace shardprof {
 

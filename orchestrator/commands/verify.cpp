@@ -26,7 +26,8 @@ void check_room(const VerifyCommand& command, const Placement& placement, const 
   double needed = 0;
   for (const StageFigures& stage : predicted.stages) needed += stage.peak_rss_bytes;
   heed_shortage(command, placement.shortage, console);
-  heed_shortage(command, memory_shortage(needed, available_memory_bytes(), "this machine"), console);
+  heed_shortage(command, memory_shortage(needed, available_memory_bytes(), "this machine"),
+                console);
   if (placement.shares_cores) {
     console.warning("some threads share a physical core, which can make them slower than profiled");
   }
@@ -49,7 +50,8 @@ int run(const VerifyCommand& command, Console& console) {
                     .patience = {std::chrono::duration<double>(command.timeout_s)}});
   const std::vector<Place> wanted = wanted_places(command, scenario, verdict.stages, console);
   for (const Stage& stage : verdict.stages) {
-    warn_of_other_cpu(scenario.profiles[stage.type], describe_machine().text_or("cpu", ""), "here", console);
+    warn_of_other_cpu(scenario.profiles[stage.type], describe_machine().text_or("cpu", ""), "here",
+                      console);
   }
   const Placement placement = place_stages(wanted, find_hardware(wanted, *spawner));
   check_room(command, placement, verdict.predicted, console);
@@ -61,7 +63,8 @@ int run(const VerifyCommand& command, Console& console) {
   for (const Place& place : verdict.places) threads += place.threads;
   const Cpus cpus = allowed_cpus();
   const Activity before = read_activity(cpus, {::getpid()});
-  const PipelineRun run = run_pipeline(setup.model, *setup.inputs.at(1), placed_stages(verdict), options, console);
+  const PipelineRun run =
+      run_pipeline(setup.model, *setup.inputs.at(1), placed_stages(verdict), options, console);
   const Activity after = read_activity(cpus, {::getpid()});
 
   const auto cpu_count = static_cast<int>(cpus.size());

@@ -99,8 +99,8 @@ void warn_of_other_cpu(const Results& profile, const std::string& cpu, const std
                        Console& console) {
   const std::string profiled = profile.system.text_or("cpu", cpu);
   if (profiled == cpu) return;
-  console.warning(fmt::format("a stage was profiled on another CPU ({}), so its time will differ {}",
-                              profiled, where));
+  console.warning(fmt::format(
+      "a stage was profiled on another CPU ({}), so its time will differ {}", profiled, where));
 }
 
 std::string memory_shortage(double needed_bytes, std::uint64_t available_bytes,

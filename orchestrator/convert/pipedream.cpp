@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
-#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/results/whole_profile.hpp"
+#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof {
 namespace {

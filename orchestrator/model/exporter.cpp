@@ -5,10 +5,10 @@
 #include "common/error.hpp"
 #include "common/hasher.hpp"
 #include "common/text.hpp"
+#include "orchestrator/io/environment.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/model/presets.hpp"
 #include "orchestrator/process/run_program.hpp"
-#include "orchestrator/io/environment.hpp"
 #include "orchestrator/system/installation.hpp"
 
 namespace shardprof {

@@ -45,14 +45,18 @@ std::string bash_case(const CommandEntry& command) {
   for (const FlagEntry& flag : command.flags) {
     std::ranges::copy(flag.names, std::back_inserter(flags));
     if (flag.value.empty()) continue;
-    values += fmt::format("        {}) words='{}' ;;\n", join(flag.names, "|"), join(flag.choices, " "));
+    values +=
+        fmt::format("        {}) words='{}' ;;\n", join(flag.names, "|"), join(flag.choices, " "));
   }
   return fmt::format(
-      "    '{}')\n      flags='{}'\n      case $previous in\n{}        *) words='{}' ;;\n      esac ;;\n",
+      "    '{}')\n      flags='{}'\n      case $previous in\n{}        *) words='{}' ;;\n      "
+      "esac ;;\n",
       command.path, join(flags, " "), values, join(words, " "));
 }
 
-std::string in_quotes(const std::string& text) { return "'" + join(split(text, '\''), "'\\''") + "'"; }
+std::string in_quotes(const std::string& text) {
+  return "'" + join(split(text, '\''), "'\\''") + "'";
+}
 
 /// The end of an `_arguments` spec, for a value.
 std::string zsh_value(const FlagEntry& flag) {
@@ -70,7 +74,8 @@ std::string zsh_function(const CommandEntry& command) {
     for (const std::string& word : flag.names) {
       const bool joins_value = !flag.value.empty() && word.starts_with("--");
       specs.push_back(fmt::format("{}{}{}[{}]{}", flag.repeats ? "*" : "", word,
-                                  joins_value ? "=" : "", escaped(flag.help, "[]"), zsh_value(flag)));
+                                  joins_value ? "=" : "", escaped(flag.help, "[]"),
+                                  zsh_value(flag)));
     }
   }
   for (const FlagEntry& argument : command.arguments) {
@@ -81,14 +86,16 @@ std::string zsh_function(const CommandEntry& command) {
     specs.insert(specs.end(), {":command:->command", "*::argument:->argument"});
     const auto entry = [](const auto& one) { return in_quotes(one.first + ":" + one.second); };
     commands = fmt::format(
-        "  local -a commands=(\n    {})\n  case $state in\n"
-        "    command) _describe command commands ;;\n"
+        "  local -a names=(\n    {})\n  case $state in\n"
+        "    command) _describe command names ;;\n"
         "    argument) (( $+functions[{name}_$line[1]] )) && {name}_$line[1] ;;\n  esac\n",
         join(command.commands, "\n    ", entry), fmt::arg("name", name));
   }
   return fmt::format(
-      "\n{}() {{\n  local context state state_descr line\n  local -A opt_args\n  _arguments \\\n    {}\n{}}}\n",
-      name, join(specs, " \\\n    ", [](const std::string& spec) { return in_quotes(spec); }), commands);
+      "\n{}() {{\n  local context state state_descr line\n  local -A opt_args\n  _arguments \\\n   "
+      " {}\n{}}}\n",
+      name, join(specs, " \\\n    ", [](const std::string& spec) { return in_quotes(spec); }),
+      commands);
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ std::vector<std::pair<std::string, std::string>> entries_of(const CommandEntry& 
   std::vector<std::pair<std::string, std::string>> entries = command.commands;
   for (const auto* list : {&command.arguments, &command.flags}) {
     for (const FlagEntry& flag : *list) {
-      if (is_program || flag.usage() != "-h, --help") entries.emplace_back(flag.usage(), flag.meaning());
+      if (is_program || flag.usage() != "-h, --help")
+        entries.emplace_back(flag.usage(), flag.meaning());
     }
   }
   return entries;

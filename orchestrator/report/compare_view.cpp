@@ -2,8 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/json.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/terminal/table.hpp"
 
 namespace shardprof {

@@ -4,8 +4,8 @@
 
 #include "common/text.hpp"
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/terminal/table.hpp"
 #include "orchestrator/results/model_operators.hpp"
+#include "orchestrator/terminal/table.hpp"
 #include "orchestrator/trace/hot_paths.hpp"
 
 namespace shardprof {

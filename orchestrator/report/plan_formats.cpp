@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
-#include "orchestrator/plan/even_split.hpp"
 #include "orchestrator/io/json.hpp"
+#include "orchestrator/plan/even_split.hpp"
 #include "orchestrator/report/plan_view.hpp"
 
 namespace shardprof {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "orchestrator/plan/planner.hpp"
-#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/scenario/scenario.hpp"
+#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof {
 

@@ -1,6 +1,6 @@
 #include "common/text.hpp"
-#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/json.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 

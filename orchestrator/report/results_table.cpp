@@ -6,10 +6,10 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/report/insight_view.hpp"
 #include "orchestrator/report/results_view.hpp"
-#include "orchestrator/terminal/table.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 #include "orchestrator/results/whole_profile.hpp"
+#include "orchestrator/terminal/table.hpp"
 
 namespace shardprof {
 namespace {

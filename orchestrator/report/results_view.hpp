@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "orchestrator/terminal/style.hpp"
 #include "orchestrator/results/results.hpp"
+#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof {
 

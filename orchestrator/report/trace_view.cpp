@@ -5,9 +5,9 @@
 #include <span>
 
 #include "common/text.hpp"
+#include "orchestrator/io/json.hpp"
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/report/insight_view.hpp"
-#include "orchestrator/io/json.hpp"
 #include "orchestrator/terminal/table.hpp"
 #include "orchestrator/trace/hot_paths.hpp"
 

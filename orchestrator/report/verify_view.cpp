@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/json.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/report/plan_view.hpp"
 #include "orchestrator/terminal/table.hpp"
 

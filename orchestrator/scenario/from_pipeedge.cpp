@@ -96,7 +96,8 @@ std::optional<Capacity> read_capacity(const Node& type, const PipeEdgeQuestion& 
                     .bytes_per_s = type.at("bw_Mbps").as_quantity() * pipeedge_mega / 8};
   for (const double time_s : read_per_layer(*times, static_cast<int>(model.memory_mb.size()))) {
     const double memory_mb = model.memory_mb[capacity.layers.size()];
-    capacity.layers.push_back({.time_s = time_s, .weights_bytes = whole_bytes(memory_mb * pipeedge_mega)});
+    capacity.layers.push_back(
+        {.time_s = time_s, .weights_bytes = whole_bytes(memory_mb * pipeedge_mega)});
   }
   return capacity;
 }

@@ -57,7 +57,8 @@ std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const Stop
   return seconds;
 }
 
-Progress::Progress(const std::vector<Job>& jobs, const StoppingRule& rule, Console& console, Lines lines)
+Progress::Progress(const std::vector<Job>& jobs, const StoppingRule& rule, Console& console,
+                   Lines lines)
     : jobs_(jobs), rule_(rule), console_(console), lines_(lines) {}
 
 void Progress::show(const Step& step) {

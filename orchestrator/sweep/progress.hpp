@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "orchestrator/terminal/console.hpp"
 #include "orchestrator/sweep/sweep.hpp"
+#include "orchestrator/terminal/console.hpp"
 
 namespace shardprof {
 

@@ -3,9 +3,9 @@
 #include <functional>
 #include <set>
 
-#include "orchestrator/sweep/progress.hpp"
 #include "orchestrator/results/news.hpp"
 #include "orchestrator/results/save_pacer.hpp"
+#include "orchestrator/sweep/progress.hpp"
 #include "orchestrator/sweep/sweep.hpp"
 
 namespace shardprof {

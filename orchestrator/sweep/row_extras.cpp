@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "orchestrator/io/numbers.hpp"
-#include "orchestrator/sweep/progress.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/sweep/input_chain.hpp"
+#include "orchestrator/sweep/progress.hpp"
 #include "orchestrator/trace/pass_operators.hpp"
 
 namespace shardprof {

@@ -1,11 +1,11 @@
 // What is added to finished rows, in workers and passes of its own so that it disturbs no timing.
 #pragma once
 
-#include "orchestrator/terminal/console.hpp"
 #include "orchestrator/results/save_pacer.hpp"
 #include "orchestrator/results/store.hpp"
 #include "orchestrator/sweep/process_executor.hpp"
 #include "orchestrator/sweep/sweep.hpp"
+#include "orchestrator/terminal/console.hpp"
 
 namespace shardprof {
 

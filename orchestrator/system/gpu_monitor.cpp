@@ -18,8 +18,9 @@ const OptionalLibrary& nvml() {
 GpuMonitor::GpuMonitor(const std::string& bus_id, unsigned index) {
   int status = nvml().call("nvmlInit_v2");
   if (status == 0) {
-    status = bus_id.empty() ? nvml().call("nvmlDeviceGetHandleByIndex_v2", index, &device_)
-                            : nvml().call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &device_);
+    status = bus_id.empty()
+                 ? nvml().call("nvmlDeviceGetHandleByIndex_v2", index, &device_)
+                 : nvml().call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &device_);
   }
   if (status != 0) throw Error("NVML answers with error " + std::to_string(status));
   read();  // so that a missing function is found here

@@ -1,8 +1,8 @@
 #include "orchestrator/system/launcher.hpp"
 
 #include "common/limits.hpp"
-#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/environment.hpp"
+#include "orchestrator/io/numbers.hpp"
 
 namespace shardprof {
 namespace {

@@ -115,7 +115,8 @@ class Pipeline {
       ticks += clocks_.ticks(i);
       if (clocks_.ticks(i) % 2 == 1) stuck = name_of(i);
     }
-    if (standstill_.seconds_at(ticks) > options_.timeout_s) throw timed_out(stuck, options_.timeout_s);
+    if (standstill_.seconds_at(ticks) > options_.timeout_s)
+      throw timed_out(stuck, options_.timeout_s);
     show(fmt::format("microbatch {} of {}", clocks_.ticks(stages_.size() - 1) / 2, microbatches_));
   }
 

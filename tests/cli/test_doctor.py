@@ -11,7 +11,9 @@ LIBTORCH = "LibTorch " + torch.__version__.split("+")[0]
 
 
 def checks_of(finished):
-    return {one["check"]: (one["status"], one["found"]) for one in json.loads(finished.stdout)["checks"]}
+    return {
+        one["check"]: (one["status"], one["found"]) for one in json.loads(finished.stdout)["checks"]
+    }
 
 
 def test_the_version_is_the_packages_and_names_libtorchs(shardprof):

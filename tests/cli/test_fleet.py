@@ -29,7 +29,9 @@ def test_hosts_of_one_type_share_out_the_layers_and_the_files_feed_both_planners
 
     rows = ranks.rows("board")
     assert sorted(row["measured_on"] for row in rows.values()) == list("aaabbbccc")
-    assert {(row["complete"], len(row["timing"]["samples"])) for row in rows.values()} == {(True, 3)}
+    assert {(row["complete"], len(row["timing"]["samples"])) for row in rows.values()} == {
+        (True, 3)
+    }
     for name in "bc":
         copies = {name: path.read_bytes() for name, path in received(ranks, name).items()}
         assert copies == {path.name: path.read_bytes() for path in layers.iterdir()}
@@ -72,13 +74,17 @@ def test_a_slow_host_is_noticed_and_the_plan_gives_it_less_and_runs(ranks, probe
     assert {row["measured_on"] for row in ranks.rows(fast).values()} == {"a"}
     assert min(row["time"] for row in ranks.rows(slow).values()) >= 0.02
     plan = probed.json("plan", "--cluster", "out/cluster.yml")
-    work = {stage["host"]: stage["layer_end"] - stage["layer_start"] + 1 for stage in plan["stages"]}
+    work = {
+        stage["host"]: stage["layer_end"] - stage["layer_start"] + 1 for stage in plan["stages"]
+    }
     assert work["a"] > work["b"]
 
     report = ranks.verify()
     assert report["outputs_match"]
     assert [place["host"] for place in report["places"]] == list(work)
-    times = dict(zip(work, (stage["time_s"] for stage in report["measured"]["stages"]), strict=True))
+    times = dict(
+        zip(work, (stage["time_s"] for stage in report["measured"]["stages"]), strict=True)
+    )
     assert times["b"] >= 0.02 * work["b"]
 
     # Alone, it is still not taken for the fast one.
@@ -213,7 +219,9 @@ def test_wrong_usage_exits_2(ranks, flags, advice):
 
 def test_only_the_fleets_program_needs_mpi(probed):
     def links_mpi(name):
-        return "libmpi" in probed.finish(probed.start_command(["ldd", PROGRAM.with_name(name)])).stdout
+        return (
+            "libmpi" in probed.finish(probed.start_command(["ldd", PROGRAM.with_name(name)])).stdout
+        )
 
     programs = ["shardprof", "shardprof-worker", "shardprof-fleet"]
     assert [links_mpi(name) for name in programs] == [False, False, True]

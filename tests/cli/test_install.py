@@ -61,13 +61,15 @@ def test_bash_completes(prefix, words, offered):
 def test_zsh_completes(prefix, tmp_path):
     (tmp_path / ".zshrc").write_text(
         f"fpath=({prefix}/share/zsh/site-functions $fpath); autoload compinit; compinit -u\n"
-        'shardprof() { print -r "ran:$*:end"; exit }\n'
+        'shardprof() { print -r "ran:${*}:end"; exit }\n'
     )
     (tmp_path / "mine.yml").touch()
     ours, theirs = pty.openpty()
     env = {**os.environ, "ZDOTDIR": str(tmp_path), "TERM": "xterm"}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen(["zsh", "-d", "-i"], cwd=tmp_path, env=env, start_new_session=True, **streams) as shell:
+    with subprocess.Popen(
+        ["zsh", "-d", "-i"], cwd=tmp_path, env=env, start_new_session=True, **streams
+    ) as shell:
         seen = b""
 
         def read_until(text):
@@ -88,10 +90,16 @@ def test_zsh_completes(prefix, tmp_path):
 @pytest.mark.skipif(not shutil.which("man"), reason="man is not installed")
 def test_the_man_page_has_every_commands_flags(prefix):
     page = prefix / "share/man/man1/shardprof.1"
-    finished = subprocess.run(["man", "--warnings", "-l", page], check=True, capture_output=True, text=True)
+    finished = subprocess.run(
+        ["man", "--warnings", "-l", page], check=True, capture_output=True, text=True
+    )
     assert finished.stderr == ""
-    assert all(text in finished.stdout for text in ("shardprof convert pipedream", "--keep-binding"))
+    assert all(
+        text in finished.stdout for text in ("shardprof convert pipedream", "--keep-binding")
+    )
 
 
 def test_the_reference_in_the_docs_is_current(shardprof):
-    assert shardprof.run("reference", "markdown").stdout == (ROOT / "docs/cli.md").read_text(), "run `make docs`"
+    assert shardprof.run("reference", "markdown").stdout == (ROOT / "docs/cli.md").read_text(), (
+        "run `make docs`"
+    )

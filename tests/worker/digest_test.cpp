@@ -7,7 +7,8 @@ namespace shardprof {
 namespace {
 
 bool agree(std::initializer_list<float> values, msg::Rounding rounding) {
-  return difference(digest_of(at::tensor(values)), digest_of(at::tensor({100.0F, 0.0F})), rounding).empty();
+  return difference(digest_of(at::tensor(values)), digest_of(at::tensor({100.0F, 0.0F})), rounding)
+      .empty();
 }
 
 TEST(Digest, AllowsForOtherRoundingOnlyWhenToldTo) {

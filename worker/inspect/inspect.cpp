@@ -42,7 +42,7 @@ std::vector<TensorPhase> take_census(const msg::Load& load, Device& device, Bund
 /// Of the pass whose length is the median.
 std::vector<OpEvent> typical_operators(const msg::Load& load, Device& device,
                                        BundleReader& inputs) {
-  const std::unique_ptr<Shard> shard = load_script_shard(load.files);
+  const std::unique_ptr<Shard> shard = load_shard(load.files);
   shard->mark_modules();
   shard->move_to(device.id());
   keep_freed_memory();

@@ -64,7 +64,7 @@ std::vector<TensorSpec> specs_of(const std::vector<Run>& runs) {
 
 std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& inputs,
                               const std::vector<std::int64_t>& batch_sizes) {
-  const std::unique_ptr<Shard> model = load_script_shard({{.path = model_path}});
+  const std::unique_ptr<Shard> model = load_shard({{.path = model_path}});
   return c10::fmap(batch_sizes, [&](std::int64_t batch_size) {
     Run run = start_run(inputs, batch_size);
     advance(run, *model, model_path);
@@ -88,7 +88,7 @@ void check_layers(const std::string& model_path, const std::string& folder,
   std::vector<TensorSpec> specs = inputs.specs();
   for (LayerInfo& layer : manifest.layers) {
     try {
-      const auto shard = load_script_shard({{.path = std::filesystem::path(folder) / layer.file}});
+      const auto shard = load_shard({{.path = std::filesystem::path(folder) / layer.file}});
       for (Run& run : chain) {
         advance(run, *shard, c10::str("the layer ", layer.name, " of ", model_path));
       }

@@ -14,7 +14,9 @@ TEST(Share, IsEqualWholeCores) {
   EXPECT_EQ(cpus_text(share_of(cores, 1, 2)), "2-3,7-8");
 }
 
-TEST(Share, IsOneCoreInTurnWhereTheyAreTooFew) { EXPECT_EQ(cpus_text(share_of(cores, 6, 7)), "1,6"); }
+TEST(Share, IsOneCoreInTurnWhereTheyAreTooFew) {
+  EXPECT_EQ(cpus_text(share_of(cores, 6, 7)), "1,6");
+}
 
 }  // namespace
 }  // namespace shardprof::fleet

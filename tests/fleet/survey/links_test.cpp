@@ -27,7 +27,8 @@ TEST(Links, WithinAHostAreMeasuredOnlyIfThereIsNoOther) {
 }
 
 TEST(Links, ASlowHostDoesNotMakeItsPartnersLookSlow) {
-  const std::vector<Link> links{{"a", "b", 1000, 0.001}, {"a", "c", 10, 0.02}, {"b", "c", 11, 0.03}};
+  const std::vector<Link> links{
+      {"a", "b", 1000, 0.001}, {"a", "c", 10, 0.02}, {"b", "c", 11, 0.03}};
   EXPECT_EQ(own_end("a", links)->bytes_per_s, 1000);
   EXPECT_EQ(own_end("a", links)->latency_s, 0.001);
   EXPECT_EQ(own_end("c", links)->bytes_per_s, 11);
@@ -37,8 +38,10 @@ TEST(Links, ASlowHostDoesNotMakeItsPartnersLookSlow) {
 }
 
 TEST(Links, ASlowUplinkBetweenFastRacksIsFound) {
-  const std::vector<Link> links{{"a", "b", 1000, 0}, {"c", "d", 1000, 0}, {"b", "c", 100, 0}, {"a", "d", 1000, 0.05}};
-  EXPECT_THAT(unexplained_links(links), ElementsAre(testing::Field(&Link::from, "b"), testing::Field(&Link::from, "a")));
+  const std::vector<Link> links{
+      {"a", "b", 1000, 0}, {"c", "d", 1000, 0}, {"b", "c", 100, 0}, {"a", "d", 1000, 0.05}};
+  EXPECT_THAT(unexplained_links(links),
+              ElementsAre(testing::Field(&Link::from, "b"), testing::Field(&Link::from, "a")));
 }
 
 }  // namespace

@@ -28,22 +28,25 @@ HostRecord timed(const std::string& name, double seconds, const std::string& typ
 }
 
 TEST(Kind, IsNamedAfterTheProcessorAndThreads) {
-  EXPECT_THAT(kind_of(host_with("{}", "{}")), testing::MatchesRegex("intel-xeon-gold-6248-4t-[0-9a-f]{6}"));
+  EXPECT_THAT(kind_of(host_with("{}", "{}")),
+              testing::MatchesRegex("intel-xeon-gold-6248-4t-[0-9a-f]{6}"));
 }
 
 TEST(Kind, IgnoresWhatDiffersBetweenEqualHosts) {
-  EXPECT_EQ(kind_of(host_with("{memory_bytes: 17170000000, os: other}",
-                              "{cpus: 4-7, memory_budget_bytes: 5, environment: {CUDA_VISIBLE_DEVICES: 1}}")),
+  EXPECT_EQ(kind_of(host_with(
+                "{memory_bytes: 17170000000, os: other}",
+                "{cpus: 4-7, memory_budget_bytes: 5, environment: {CUDA_VISIBLE_DEVICES: 1}}")),
             kind_of(host_with("{}", "{}")));
 }
 
 TEST(Kind, FollowsAllThatChangesTimesOrCapacity) {
   std::set<std::string> kinds{kind_of(host_with("{}", "{}"))};
-  for (const char* system : {"{cpu_capability: AVX2}", "{memory_bytes: 8589934592}", "{libtorch: 2.10.0}"}) {
+  for (const char* system :
+       {"{cpu_capability: AVX2}", "{memory_bytes: 8589934592}", "{libtorch: 2.10.0}"}) {
     kinds.insert(kind_of(host_with(system, "{}")));
   }
-  for (const char* settings : {"{threads: 2}", "{cpus: 0-7}", "{cpu_quota: 0.5}", "{device: 'cuda:0'}",
-                               "{environment: {MKL_CBWR: SSE2}}"}) {
+  for (const char* settings : {"{threads: 2}", "{cpus: 0-7}", "{cpu_quota: 0.5}",
+                               "{device: 'cuda:0'}", "{environment: {MKL_CBWR: SSE2}}"}) {
     kinds.insert(kind_of(host_with("{}", settings)));
   }
   EXPECT_EQ(kinds.size(), 9);
@@ -55,7 +58,8 @@ TEST(Types, SlowHostsAreSetApartAndJoinEachOther) {
 }
 
 TEST(Types, DoNotCreepFromOneHostToTheNext) {
-  EXPECT_THAT(types_of({timed("a", 1), timed("b", 1.15), timed("c", 1.3)}), ElementsAre("k", "k", "k-c"));
+  EXPECT_THAT(types_of({timed("a", 1), timed("b", 1.15), timed("c", 1.3)}),
+              ElementsAre("k", "k", "k-c"));
 }
 
 TEST(Types, MicrosecondsAreNoDifference) {
@@ -67,7 +71,10 @@ TEST(Types, AFasterNewcomerDoesNotTakeOverTheRowsOfOthers) {
 }
 
 TEST(Types, AHostWithoutATimeGoesByItsKind) {
-  EXPECT_THAT(types_of({{.name = "a", .kind = "k"}, timed("b", 1), timed("c", 2), {.name = "d", .kind = "other"}}),
+  EXPECT_THAT(types_of({{.name = "a", .kind = "k"},
+                        timed("b", 1),
+                        timed("c", 2),
+                        {.name = "d", .kind = "other"}}),
               ElementsAre("k", "k", "k-c", "other"));
 }
 
