@@ -51,35 +51,25 @@ def _namespace(name: str) -> str:
 
 @contextlib.contextmanager
 def _network() -> Iterator[None]:
-    switch = _namespace("switch")
+    def configure(name: str, command: str) -> None:
+        program, *words = command.split()
+        run(program, "-n", _namespace(name), *words)
+
     with contextlib.ExitStack() as stack:
         for name in ["switch", *_HOSTS]:
             run("ip", "netns", "add", _namespace(name))
             stack.callback(run, "ip", "netns", "delete", _namespace(name))
-        run("ip", "-n", switch, "link", "add", "name", "switch", "up", "type", "bridge")
+        configure("switch", "ip link add name switch up type bridge")
         for number, (name, host) in enumerate(_HOSTS.items(), 1):
-            own, port = _namespace(name), f"port{number}"
-            run(
-                "ip",
-                "-n",
-                switch,
-                "link",
-                "add",
-                port,
-                "type",
-                "veth",
-                "peer",
-                "eth0",
-                "netns",
-                own,
-            )
-            run("ip", "-n", switch, "link", "set", port, "master", "switch", "up")
-            run("ip", "-n", own, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
-            for device in ("lo", "eth0"):
-                run("ip", "-n", own, "link", "set", device, "up")
-            rate = f"root tbf rate {host.mbps}mbit burst 128kb latency 50ms".split()
-            for namespace, device in ((own, "eth0"), (switch, port)):
-                run("tc", "-n", namespace, "qdisc", "add", "dev", device, *rate)
+            port = f"port{number}"
+            configure("switch", f"ip link add {port} type veth peer eth0 netns {_namespace(name)}")
+            configure("switch", f"ip link set {port} master switch up")
+            configure(name, f"ip address add 10.77.0.{number}/24 dev eth0")
+            configure(name, "ip link set lo up")
+            configure(name, "ip link set eth0 up")
+            limit = f"root tbf rate {host.mbps}mbit burst 128kb latency 50ms"
+            configure(name, f"tc qdisc add dev eth0 {limit}")
+            configure("switch", f"tc qdisc add dev {port} {limit}")
         yield
 
 

@@ -42,16 +42,7 @@ def main(source: Path, target: Path) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
         file.write(listing)
         file.flush()
-        command = [
-            conda,
-            "create",
-            "--yes",
-            "--quiet",
-            "--prefix",
-            str(target),
-            "--file",
-            file.name,
-        ]
+        command = [conda, "create", "--yes", "--quiet", f"--prefix={target}", f"--file={file.name}"]
         if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode != 0:
             sys.exit(f"{conda} could not create {target}")
     installed.write_text(listing)
