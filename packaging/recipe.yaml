@@ -18,7 +18,7 @@ requirements:
     - cmake >=3.25
     - ninja
   host:
-    - libtorch 2.13.0 cpu*
+    - libtorch 2.13.* cpu*
     - libboost-devel 1.91.*
     - yaml-cpp 0.8.*
     - cli11 2.*
