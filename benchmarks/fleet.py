@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import signal
-import statistics
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -123,7 +122,7 @@ def _kill_midway(command: Sequence[Argument], output: Path) -> dict[tuple[str, i
     return rows
 
 
-def _report_run(number: int, flags: Sequence[str], login: Path) -> float:
+def _report_run(number: int, flags: Sequence[str], login: Path) -> None:
     output = login.parent / f"fleet-{number}"
     fleet = _on_hosts(login, "fleet", *flags, "--load-library", _SLICER, "-o", output)
     gathered = _kill_midway(fleet, output) if number == 0 else {}
@@ -136,6 +135,7 @@ def _report_run(number: int, flags: Sequence[str], login: Path) -> float:
     planned = json.loads(stdout_of(verify))
     even = json.loads(stdout_of([*verify, "--partition", plan["even_split"]["partition"]]))
     predicted, measured = (planned[key]["samples_per_s"] for key in ("predicted", "measured"))
+    error = predicted / measured - 1
     layers = {one["host"]: one["layer_end"] - one["layer_start"] + 1 for one in plan["stages"]}
     census = read_yaml(output / "hosts.yml")
     types = {host["name"]: host["type"] for host in census["hosts"]}
@@ -150,12 +150,11 @@ def _report_run(number: int, flags: Sequence[str], login: Path) -> float:
             ),
             f"{predicted:.2f}",
             f"{measured:.2f}",
-            f"{predicted / measured - 1:+.1%}",
+            against(f"{error:+.1%}", abs(error) <= 0.1),
             f"{even['measured']['samples_per_s']:.2f}",
             against(f"{kept} of {len(gathered)}", kept == len(gathered)) if gathered else "",
         ]
     )
-    return float(predicted / measured - 1)
 
 
 def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
@@ -165,7 +164,7 @@ def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
     print_heading(
         [
             *("Types", "Mbps: a-b, a-c, b-c", "Layers on a, b, c"),
-            *("Predicted samples/s", "Measured", "Error", "Even split, measured"),
+            *("Predicted samples/s", "Measured", "Error (10%)", "Even split, measured"),
             "Rows kept after a kill",
         ]
     )
@@ -174,5 +173,5 @@ def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
     shardprof("export", MODELS["ViT-B"], "-o", model)
     with _network():
         login = _write_login(folder)
-        errors = [_report_run(number, ["-M", str(model), *flags], login) for number in range(runs)]
-    print(f"\nMedian error: {statistics.median(errors):+.1%}")
+        for number in range(runs):
+            _report_run(number, ["-M", str(model), *flags], login)
