@@ -76,8 +76,8 @@ def _write_login(folder: Path) -> Path:
     """What ssh is to real hosts: `login HOST COMMAND...`."""
     cpus = sorted(os.sched_getaffinity(0))
     cases = "".join(
-        f"{name}) cpu={cpus[host.cpu]}; export SLICE_START={host.slice[0]} SLICE_END={host.slice[1]};;\n"
-        for name, host in _HOSTS.items()
+        f"{name}) cpu={cpus[cpu]}; export SLICE_START={start} SLICE_END={end};;\n"
+        for name, (cpu, (start, end), _) in _HOSTS.items()
     )
     login = folder / "login"
     login.write_text(

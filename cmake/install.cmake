@@ -1,13 +1,18 @@
 # What `cmake --install` puts in a prefix. The programs find the rest relative to themselves, so the
 # folders under the prefix are not configurable.
+set(own_libraries "$ORIGIN/../libexec/shardprof/lib")
 foreach(program shardprof shardprof-worker shardprof-fleet)
   if(TARGET ${program})
     # Libraries that stay where the build found them are looked for there, after our own.
     set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
-                          INSTALL_RPATH "$ORIGIN/../libexec/shardprof/lib")
+                          INSTALL_RPATH "${own_libraries}")
     install(TARGETS ${program} RUNTIME DESTINATION bin)
   endif()
 endforeach()
+if(TARGET shardprof-fleet)
+  # MPI's link flags name its folder, and they come before what INSTALL_RPATH gives.
+  target_link_options(shardprof-fleet PRIVATE "LINKER:-rpath,${own_libraries}")
+endif()
 
 install(DIRECTORY configs python DESTINATION share/shardprof PATTERN __pycache__ EXCLUDE)
 install(FILES results/vit-base-cpu.yml DESTINATION share/shardprof/results)

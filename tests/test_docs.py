@@ -26,8 +26,9 @@ import os, sys
 command = []
 for part in " ".join(sys.argv[1:]).split(" : "):
     _, hosts, *words = part.split()
+    words += ["--oversubscribe"] * ("verify" in words)
     for host in hosts.split(","):
-        command += ["-n", "1", *words, "--host", host, *["--oversubscribe"] * ("verify" in words), ":"]
+        command += ["-n", "1", *words, "--host", host, ":"]
 os.execv("{shutil.which("mpirun")}", ["mpirun", *command[:-1]])
 """
 

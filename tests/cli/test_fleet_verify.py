@@ -27,7 +27,7 @@ def refusal(ranks, *arguments, status=1):
     return error_line(ranks.product.finish(ranks.start_verify(*arguments), status))
 
 
-def test_each_stage_runs_on_its_planned_host_and_rank_0_need_not_have_one(ranks, probed):
+def test_each_stage_runs_on_its_planned_host_and_rank_0_need_not_have_one(ranks):
     ranks.names = "abc"
     ranks.env = {"c": ["PROBE_SLOWDOWN=3"]}
     prepare(ranks, Nap(0.01), nn.ReLU(), hosts="cb", latency="1s")

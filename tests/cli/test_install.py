@@ -37,6 +37,15 @@ def test_the_prefix_has_its_own_exporter_presets_and_example(prefix, shardprof):
     assert "Bottleneck" in run("plan", "--cluster", example).stdout
 
 
+@pytest.mark.parametrize("program", ["shardprof", "shardprof-worker", "shardprof-fleet"])
+def test_a_program_prefers_the_prefixs_libraries_to_the_checkouts(prefix, tmp_path, program):
+    own = tmp_path / "libexec/shardprof/lib"
+    own.mkdir(parents=True)
+    (own / "libstdc++.so.6").symlink_to(ROOT / ".toolchain/lib/libstdc++.so.6")
+    shutil.copytree(prefix / "bin", tmp_path / "bin")
+    assert "/libexec/shardprof/lib/libstdc++.so.6" in output_of("ldd", tmp_path / "bin" / program)
+
+
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
