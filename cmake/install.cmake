@@ -14,9 +14,8 @@ if(TARGET shardprof-fleet)
   target_link_options(shardprof-fleet PRIVATE "LINKER:-rpath,${own_libraries}")
 endif()
 
-install(DIRECTORY configs python DESTINATION share/shardprof PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY configs docs python DESTINATION share/shardprof PATTERN __pycache__ EXCLUDE)
 install(FILES results/vit-base-cpu.yml DESTINATION share/shardprof/results)
-install(DIRECTORY docs/ DESTINATION share/doc/shardprof)
 
 function(install_reference form name folder)
   set(file "${PROJECT_BINARY_DIR}/reference/${name}")

@@ -26,7 +26,11 @@ struct Dispatch {
 
   int operator()(const FleetCommand& /*command*/) const { return hand_over(); }
   int operator()(const VerifyCommand& command) const {
-    return find_launcher().ranks > 1 ? hand_over() : run(command, console);
+    // One task of srun is how a command is run on a node, and may hold a whole pipeline.
+    const Launcher launcher = find_launcher();
+    const bool is_rank = launcher.ranks > 1 || !command.rank.host.empty() ||
+                         (launcher.is_mpirun && !command.options.cluster.empty());
+    return is_rank ? hand_over() : run(command, console);
   }
   int operator()(const auto& command) const { return run(command, console); }
 };

@@ -75,8 +75,19 @@ std::vector<Link> measure_links(Leader& leader, Console& console) {
                    : "measuring " + counted(std::ssize(pairs), "link"));
   std::vector<Link> links;
   for (const auto& [a, b] : pairs) {
+    const bool shares_cpu = share_a_cpu(hosts[a].self, hosts[b].self);
     const letter::LinkFigures figures =
-        leader.ask(std::map<int, letter::ProbeLink>{{a, {b, true}}, {b, {a, false}}}).at(a);
+        leader
+            .ask(std::map<int, letter::ProbeLink>{{a, {b, true, shares_cpu}},
+                                                  {b, {a, false, shares_cpu}}})
+            .at(a);
+    if (is_unsteady(figures)) {
+      console.warning(fmt::format(
+          "the latency between {} and {} was {}, but at best {}; if a host or the link was "
+          "only busy, run the command again",
+          hosts[a].name, hosts[b].name, format_seconds(figures.latency_s),
+          format_seconds(figures.least_latency_s)));
+    }
     links.push_back({hosts[a].name, hosts[b].name, figures.bytes_per_s, figures.latency_s});
   }
   for (const Link& link : unexplained_links(links)) {
@@ -94,7 +105,7 @@ int survey(const FleetCommand& command, Member& member, Leader& leader, bool& ha
   Folder folder(command.folder);
   Census& census = folder.census;
   const Descriptions descriptions = leader.ask_each(leader.all_ranks(), letter::Describe{});
-  census.hosts = call_roll(leader.hosts(), descriptions, command.types,
+  census.hosts = call_roll(leader.hosts(), descriptions,
                            profile.force ? std::vector<HostRecord>() : census.hosts);
   const auto batch_size =
       profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
@@ -111,16 +122,15 @@ int survey(const FleetCommand& command, Member& member, Leader& leader, bool& ha
   std::vector<DeviceGroup> groups = open_groups(folder, descriptions, setup.description);
   folder.save_census();
   has_outdated = profile.force;
-  gather_rows(groups, profile, setup.model, leader, console);
+  const bool went_well = gather_rows(groups, census.hosts, profile, setup.model, leader, console);
 
   folder.sum_up(groups, console);
   print_result(summary_table(groups, census, Style::of(STDOUT_FILENO)));
-  if (std::ranges::all_of(groups, is_whole)) {
+  if (went_well && std::ranges::all_of(groups, is_whole)) {
     console.note("next: shardprof plan --cluster " + folder.cluster_path().string());
     return 0;
   }
-  console.note(
-      "a layer has failed, so the results are incomplete; fix that, and run the command again");
+  console.note("a layer has failed, so it was not measured; fix that, and run the command again");
   return 1;
 }
 

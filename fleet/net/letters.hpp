@@ -23,10 +23,17 @@ struct Leave {
 
 struct Alive {};
 
+/// From --type HOST=NAME.
+struct GivenType {
+  std::string host;
+  std::string type;
+};
+
 struct Introduction {
   std::string hostname;
-  std::string name;     // from --host
-  std::string type;     // from --type
+  std::string name;  // from --host
+  std::string type;  // from --type
+  std::vector<GivenType> types;
   std::string machine;  // which ranks that share hardware have in common
   std::string cpu;
   Cpus cpus;
@@ -97,6 +104,7 @@ struct Describe {
 struct LinkFigures {
   double bytes_per_s = 0;
   double latency_s = 0;
+  double least_latency_s = 0;  // by the quickest round trip
 };
 
 /// To both ends at once. The one that leads has the figures.
@@ -104,6 +112,7 @@ struct ProbeLink {
   using Reply = LinkFigures;
   int peer = 0;
   bool leads = false;
+  bool shares_cpu = false;  // with the peer
 };
 
 struct Task {

@@ -22,17 +22,18 @@ struct Trip {
 
 class Probe {
  public:
-  Probe(const World& world, int peer, Uplink& uplink)
-      : world_(world), peer_(peer), uplink_(uplink) {}
+  Probe(const World& world, const letter::ProbeLink& request, Uplink& uplink)
+      : world_(world), peer_(request.peer), shares_cpu_(request.shares_cpu), uplink_(uplink) {}
 
   letter::LinkFigures lead() {
     constexpr int pings = 51;
     time_trip({});  // opens the connection
-    const double round_trip_s = median_of_trips({}, pings);
+    const Summary round_trips = time_trips({}, pings);
+    const double round_trip_s = round_trips.p50;
     const double bytes_per_s =
         std::min(bandwidth(&Trip::out, round_trip_s), bandwidth(&Trip::back, round_trip_s));
     announce({.is_over = 1});
-    return {bytes_per_s, round_trip_s / 2};
+    return {bytes_per_s, round_trip_s / 2, round_trips.min / 2};
   }
 
   void follow() {
@@ -53,12 +54,12 @@ class Probe {
     while (trip.*direction < most_bytes && time_trip(trip) < long_enough_s + 10 * round_trip_s) {
       trip.*direction *= 2;
     }
-    const double seconds = median_of_trips(trip, repeats);
+    const double seconds = time_trips(trip, repeats).p50;
     return static_cast<double>(trip.*direction) / std::max(seconds - round_trip_s, seconds / 2);
   }
 
-  /// Of so many, or of fewer if they are slow.
-  double median_of_trips(const Trip& trip, int most) {
+  /// So many, or fewer if they are slow.
+  Summary time_trips(const Trip& trip, int most) {
     constexpr std::size_t least = 3;
     constexpr double enough_s = 0.4;
     std::vector<double> trips_s;
@@ -66,7 +67,7 @@ class Probe {
          std::ssize(trips_s) < most && (trips_s.size() < least || spent_s < enough_s);) {
       spent_s += trips_s.emplace_back(time_trip(trip));
     }
-    return summarise(trips_s).p50;
+    return summarise(trips_s);
   }
 
   double time_trip(const Trip& trip) {
@@ -85,7 +86,8 @@ class Probe {
   /// It spins, as a sleep would count as latency, and nothing else is being timed.
   void await(Transfer transfer) {
     while (!transfer.is_done()) {
-      std::this_thread::yield();  // the other end may share this core
+      // On a busy host a yield gives away a whole time slice.
+      if (shares_cpu_) std::this_thread::yield();
       if (Clock::now() < next_look_) continue;
       throw_if_interrupted();
       uplink_.attend();
@@ -100,6 +102,7 @@ class Probe {
 
   const World& world_;
   int peer_;
+  bool shares_cpu_;
   Uplink& uplink_;
   std::shared_ptr<Trip> trip_ = std::make_shared<Trip>();
   Buffer payload_ = Buffer::of_size(most_bytes);
@@ -110,7 +113,7 @@ class Probe {
 
 letter::LinkFigures probe_link(const World& world, const letter::ProbeLink& request,
                                Uplink& uplink) {
-  Probe probe(world, request.peer, uplink);
+  Probe probe(world, request, uplink);
   if (request.leads) return probe.lead();
   probe.follow();
   return {};

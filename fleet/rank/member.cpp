@@ -17,6 +17,8 @@ Member::Member(const FleetCommand& command, Console& console)
       introduction_(take_seat(command.rank, command.profile.cpus, console)),
       command_(command.profile) {
   introduction_.type = command.type;
+  introduction_.types.reserve(command.types.size());
+  for (const auto& [host, type] : command.types) introduction_.types.push_back({host, type});
   Spawner asker({.setup = {.libraries = command_.libraries}});
   command_.device = own_device(command_.device, asker);
   profiler_.emplace(command_, console_, [this] { uplink_.attend(); });
@@ -106,7 +108,9 @@ Letter Member::reply_to(const letter::LoadStage& request) {
   return msg::Text{stage().load(request, inbox_.setup())};
 }
 
-Letter Member::reply_to(const letter::RunStage& request) { return stage().run(request, *world_); }
+Letter Member::reply_to(const letter::RunStage& request) {
+  return stage().run(request, *world_, console_);
+}
 
 Letter Member::reply_to(const letter::CheckOutputs& request) {
   return msg::Text{stage().check(request, inbox_.setup())};

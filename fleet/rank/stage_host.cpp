@@ -1,9 +1,12 @@
 #include "fleet/rank/stage_host.hpp"
 
+#include <unistd.h>
+
 #include "common/stage_clocks.hpp"
 #include "fleet/net/backoff.hpp"
 #include "fleet/rank/relay.hpp"
 #include "fleet/rank/seat.hpp"
+#include "orchestrator/system/disturbances.hpp"
 
 namespace shardprof::fleet {
 
@@ -34,12 +37,16 @@ Channel StageHost::connect(msg::Side side) {
   return std::move(ours);
 }
 
-msg::Streamed StageHost::run(const letter::RunStage& request, const World& world) {
+msg::Streamed StageHost::run(const letter::RunStage& request, const World& world,
+                             Console& console) {
   std::optional<Inlet> inlet;
   std::optional<Outlet> outlet;
   if (request.before) inlet.emplace(world, *request.before, connect(msg::Side::before));
   if (request.after) outlet.emplace(world, *request.after, connect(msg::Side::after));
   const StageClocks clock(1);
+  const Cpus& cpus = stage_.place.cpus;
+  const std::vector<int> own{::getpid(), worker_->pid()};
+  const Activity before = read_activity(cpus, own);
   worker_->post(request.stream, clock.fd());
 
   std::optional<msg::Streamed> reply;
@@ -62,6 +69,11 @@ msg::Streamed StageHost::run(const letter::RunStage& request, const World& world
           uses_network ? Backoff::brief : Backoff::idle,
           {reply ? -1 : worker_->fd(), inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
     }
+  }
+  for (const std::string& warning :
+       disturbances(before, read_activity(cpus, own), static_cast<int>(cpus.size()),
+                    stage_.place.threads, "verify again")) {
+    console.warning(warning);
   }
   // An idle stage gives way to the last one's check.
   if (outlet) worker_.reset();

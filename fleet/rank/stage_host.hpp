@@ -18,7 +18,7 @@ class StageHost {
 
   /// Returns the device that it took.
   std::string load(const letter::LoadStage& request, const ProfileSetup& setup);
-  msg::Streamed run(const letter::RunStage& request, const World& world);
+  msg::Streamed run(const letter::RunStage& request, const World& world, Console& console);
   /// As the last stage. Layers of stages on another kind of device run on this one's.
   std::string check(letter::CheckOutputs request, const ProfileSetup& setup);
 

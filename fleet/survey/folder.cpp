@@ -73,7 +73,8 @@ void Folder::sum_up(const std::vector<DeviceGroup>& groups, Console& console) {
     devices.set(type.name, yaml::list_of(type.hosts, yaml::text));
   }
   write(cluster_path().filename(), cluster_text(cluster), console);
-  if (models.items.empty()) return;
+  // An earlier run's must not stay, as they would name other types and hosts.
+  if (models.items.empty() && !census.written.contains("models.yml")) return;
   write("models.yml", yaml::emit(models), console);
   write("device_types.yml", yaml::emit(types), console);
   write("devices.yml", yaml::emit(devices), console);

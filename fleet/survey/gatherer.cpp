@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "fleet/survey/row_keeper.hpp"
 #include "fleet/survey/types.hpp"
 #include "orchestrator/commands/profile_checks.hpp"
 #include "orchestrator/io/numbers.hpp"
@@ -9,60 +10,38 @@
 namespace shardprof::fleet {
 namespace {
 
-class Gatherer {
- public:
-  Gatherer(std::vector<DeviceGroup>& groups, const Hosts& hosts, Console& console)
-      : hosts_(hosts), console_(console) {
-    for (DeviceGroup& group : groups) {
-      for (const int rank : group.ranks) stores_[rank] = &group.store;
-    }
+/// A host that has moved to another type, as a slow one is told to, no longer speaks for this one.
+void outdate_strangers(DeviceGroup& group, const std::vector<HostRecord>& hosts, Console& console) {
+  if (group.store.saved() == nullptr) return;
+  std::set<LayerRange> layers;
+  for (const auto& [range, row] : group.store.saved()->layer_rows) {
+    const auto host = std::ranges::find(hosts, row.host, &HostRecord::name);
+    if (host != hosts.end() && host->type != group.type && !row.outdated) layers.insert(range);
   }
+  if (layers.empty()) return;
+  console.note(fmt::format("outdating {} of {}, from hosts that are now of another type",
+                           counted(std::ssize(layers), "row"), group.type));
+  group.store.outdate(layers, {});
+}
 
-  void gather(std::map<int, letter::Measure> requests, Leader& leader) {
-    // Passes on this machine may leave no pause for longer than this.
-    constexpr SavePacer::Seconds overdue{5};
-    const Listener listener{
-        [&](int rank, News news) { hear(rank, std::move(news)); },
-        [&](bool is_quiet) { pacer_.save_if_due(is_quiet ? SavePacer::Seconds(0) : -overdue); }};
-    pacer_.saving(
-        [&] { leader.ask(std::move(requests), Leader::Order::one_per_machine, listener); });
-  }
-
- private:
-  void hear(int rank, News news) {
-    const std::string& host = hosts_[rank].name;
-    for (auto& [range, as_layer, row] : news.rows) {
-      row.host = host;
-      if (!row.complete || !finished_.emplace(rank, range).second) continue;
-      announcements_.push_back(fmt::format("{} on {}: {}, {}", to_string(range), host,
-                                           format_seconds(row.time_s),
-                                           format_bytes(row.memory_mb * 1e6)));
-    }
-    for (News::Failed& failure : news.failures) failure.cause += " (on " + host + ")";
-    stores_.at(rank)->put(std::move(news));
-    changed_.insert(stores_.at(rank));
-    pacer_.note_change();
-  }
-
-  void save() {
-    for (ResultsStore* store : changed_) store->save();
-    changed_.clear();
-    for (const std::string& line : std::exchange(announcements_, {})) console_.note(line);
-  }
-
-  const Hosts& hosts_;
-  Console& console_;
-  std::map<int, ResultsStore*> stores_;  // by rank
-  std::set<ResultsStore*> changed_;
-  std::set<std::pair<int, LayerRange>> finished_;
-  std::vector<std::string> announcements_;
-  SavePacer pacer_{[this] { save(); }, SavePacer::Seconds(0)};
-};
+/// The rank that began the job's row, if it is here: a row should be of one host.
+std::optional<int> begun_by(const Job& job, const DeviceGroup& group,
+                            const std::vector<HostRecord>& hosts) {
+  if (job.samples == Samples{}) return std::nullopt;
+  const Rows& rows = group.store.saved()->layer_rows;
+  const auto row = rows.find(job.range);
+  const auto found = std::ranges::find_if(group.ranks, [&](int rank) {
+    return row != rows.end() && hosts[rank].name == row->second.host;
+  });
+  return found == group.ranks.end() ? std::nullopt : std::optional(*found);
+}
 
 void share_out(DeviceGroup& group, const ProfileCommand& command, const LayerFolder& model,
-               std::map<int, letter::Measure>& requests, Console& console) {
+               const std::vector<HostRecord>& hosts, std::map<int, letter::Measure>& requests,
+               Console& console) {
   // What a layer with no weights is taken to cost, in bytes of them.
   constexpr double least_cost = 100'000;
+  if (!command.force) outdate_strangers(group, hosts, console);
   const Results* earlier = group.store.saved();
   const std::vector<Job> jobs =
       plan_jobs(command.modes, {1, model.size()}, command.force ? nullptr : earlier);
@@ -83,7 +62,8 @@ void share_out(DeviceGroup& group, const ProfileCommand& command, const LayerFol
   }
   const std::vector<std::size_t> takers = deal(costs, group.ranks.size());
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    letter::Measure& request = requests[group.ranks[takers[i]]];
+    letter::Measure& request =
+        requests[begun_by(jobs[i], group, hosts).value_or(group.ranks[takers[i]])];
     request.rule = rule;
     request.tasks.push_back({jobs[i].range.first, jobs[i].samples});
   }
@@ -91,11 +71,22 @@ void share_out(DeviceGroup& group, const ProfileCommand& command, const LayerFol
 
 }  // namespace
 
-void gather_rows(std::vector<DeviceGroup>& groups, const ProfileCommand& command,
-                 const LayerFolder& model, Leader& leader, Console& console) {
+bool gather_rows(std::vector<DeviceGroup>& groups, const std::vector<HostRecord>& hosts,
+                 const ProfileCommand& command, const LayerFolder& model, Leader& leader,
+                 Console& console) {
   std::map<int, letter::Measure> requests;
-  for (DeviceGroup& group : groups) share_out(group, command, model, requests, console);
-  Gatherer(groups, leader.hosts(), console).gather(std::move(requests), leader);
+  std::map<int, ResultsStore*> stores;  // by rank
+  for (DeviceGroup& group : groups) {
+    share_out(group, command, model, hosts, requests, console);
+    for (const int rank : group.ranks) stores[rank] = &group.store;
+  }
+  RowKeeper keeper(console);
+  const Listener listener{[&](int rank, News news) {
+                            keeper.hear(hosts[rank].name, *stores.at(rank), std::move(news));
+                          },
+                          [&](bool is_quiet) { keeper.save_if_due(is_quiet); }};
+  keeper.saving([&] { leader.ask(std::move(requests), Leader::Order::one_per_machine, listener); });
+  return !keeper.has_failures();
 }
 
 }  // namespace shardprof::fleet

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fleet/lead/leader.hpp"
+#include "fleet/survey/census.hpp"
 #include "orchestrator/results/store.hpp"
 
 namespace shardprof::fleet {
@@ -14,8 +15,9 @@ struct DeviceGroup {
 };
 
 /// Shares out the layers that each group's file lacks, and saves the rows as they come, also when a
-/// host fails or the run is interrupted. A row is announced only once it is on disk.
-void gather_rows(std::vector<DeviceGroup>& groups, const ProfileCommand& command,
-                 const LayerFolder& model, Leader& leader, Console& console);
+/// host fails or the run is interrupted. False if a layer has failed.
+bool gather_rows(std::vector<DeviceGroup>& groups, const std::vector<HostRecord>& hosts,
+                 const ProfileCommand& command, const LayerFolder& model, Leader& leader,
+                 Console& console);
 
 }  // namespace shardprof::fleet

@@ -1,6 +1,13 @@
 #include "fleet/survey/links.hpp"
 
 namespace shardprof::fleet {
+namespace {
+
+// Two figures of links differ if one is this many times the other, and a latency also so much more.
+constexpr double far = 2;
+constexpr double harmless_s = 0.001;
+
+}  // namespace
 
 std::set<std::pair<int, int>> pairs_to_probe(const Hosts& hosts) {
   constexpr int partners = 3;
@@ -22,6 +29,15 @@ std::set<std::pair<int, int>> pairs_to_probe(const Hosts& hosts) {
   return pairs;
 }
 
+bool share_a_cpu(const letter::Introduction& a, const letter::Introduction& b) {
+  return (a.machine == b.machine || a.hostname == b.hostname) &&
+         std::ranges::find_first_of(a.cpus, b.cpus) != a.cpus.end();
+}
+
+bool is_unsteady(const letter::LinkFigures& link) {
+  return link.latency_s > far * link.least_latency_s + harmless_s;
+}
+
 std::optional<letter::LinkFigures> own_end(const std::string& host,
                                            const std::vector<Link>& links) {
   std::optional<letter::LinkFigures> best;
@@ -35,8 +51,6 @@ std::optional<letter::LinkFigures> own_end(const std::string& host,
 }
 
 std::vector<Link> unexplained_links(const std::vector<Link>& links) {
-  constexpr double far = 2;
-  constexpr double harmless_s = 0.001;
   std::vector<Link> found;
   std::ranges::copy_if(links, std::back_inserter(found), [&](const Link& link) {
     const letter::LinkFigures a = own_end(link.from, links).value();

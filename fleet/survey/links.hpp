@@ -17,4 +17,9 @@ std::optional<letter::LinkFigures> own_end(const std::string& host, const std::v
 /// Those that are far slower than their ends explain, as behind a shared uplink.
 std::vector<Link> unexplained_links(const std::vector<Link>& links);
 
+bool share_a_cpu(const letter::Introduction& a, const letter::Introduction& b);
+
+/// Whether most round trips took far longer than the quickest.
+bool is_unsteady(const letter::LinkFigures& link);
+
 }  // namespace shardprof::fleet

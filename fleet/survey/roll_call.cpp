@@ -1,5 +1,7 @@
 #include "fleet/survey/roll_call.hpp"
 
+#include <fmt/format.h>
+
 #include "fleet/survey/types.hpp"
 
 namespace shardprof::fleet {
@@ -27,12 +29,26 @@ double memory_of(int rank, const Hosts& hosts, const Descriptions& descriptions)
   return bytes / static_cast<double>(sharers);
 }
 
+/// By host, from every rank's --type HOST=NAME.
+std::map<std::string, std::string> given_types(const Hosts& hosts) {
+  std::map<std::string, std::string> given;
+  for (const Host& host : hosts) {
+    for (const auto& [name, type] : host.self.types) {
+      rank_of(name, hosts);
+      const std::string& first = given.try_emplace(name, type).first->second;
+      if (first == type) continue;
+      throw UsageError(
+          fmt::format("--type makes {} both {} and {}; give it one", name, first, type));
+    }
+  }
+  return given;
+}
+
 }  // namespace
 
 std::vector<HostRecord> call_roll(const Hosts& hosts, const Descriptions& descriptions,
-                                  const std::map<std::string, std::string>& given,
                                   const std::vector<HostRecord>& earlier) {
-  for (const auto& [name, type] : given) rank_of(name, hosts);
+  const std::map<std::string, std::string> given = given_types(hosts);
   std::vector<HostRecord> records;
   for (const auto& [rank, description] : descriptions) {
     const Host& host = hosts[rank];

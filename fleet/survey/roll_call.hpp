@@ -8,9 +8,8 @@ namespace shardprof::fleet {
 using Descriptions = std::map<int, letter::Description>;  // by rank
 
 /// The hosts that are present, with what `earlier` knows of those whose kind is unchanged, and then
-/// the others that it has. `given` has the types that were given by host.
+/// the others that it has.
 std::vector<HostRecord> call_roll(const Hosts& hosts, const Descriptions& descriptions,
-                                  const std::map<std::string, std::string>& given,
                                   const std::vector<HostRecord>& earlier);
 
 }  // namespace shardprof::fleet

@@ -8,21 +8,12 @@
 namespace shardprof::fleet {
 namespace {
 
-/// Those of the host's kind, itself too.
-std::vector<const HostRecord*> peers_of(const HostRecord& host,
-                                        const std::vector<HostRecord>& hosts) {
-  std::vector<const HostRecord*> peers;
-  for (const HostRecord& other : hosts) {
-    if (other.kind == host.kind) peers.push_back(&other);
-  }
-  return peers;
-}
-
 /// The fastest of its kind if the host is clearly slower, else null.
 const HostRecord* better_than(const HostRecord& host, const std::vector<HostRecord>& hosts) {
   const HostRecord* fastest = &host;
-  for (const HostRecord* peer : peers_of(host, hosts)) {
-    if (peer->common_s && peer->common_s < fastest->common_s) fastest = peer;
+  for (const HostRecord& other : hosts) {
+    if (other.kind == host.kind && other.common_s && other.common_s < fastest->common_s)
+      fastest = &other;
   }
   return fastest != &host && differ_in_speed(*host.common_s, *fastest->common_s) ? fastest
                                                                                  : nullptr;
@@ -51,9 +42,11 @@ void time_common_layers(const std::vector<int>& ranks, const LayerRange& layers,
   }
 }
 
-void warn_if_slow(const HostRecord& host, const std::vector<HostRecord>& hosts, Console& console) {
+/// A host that is absent matters only for the rows that it has left in a faster one's file.
+void warn_if_slow(const HostRecord& host, bool is_present, const std::vector<HostRecord>& hosts,
+                  Console& console) {
   const HostRecord* fastest = better_than(host, hosts);
-  if (fastest == nullptr) return;
+  if (fastest == nullptr || (!is_present && host.type != fastest->type)) return;
   console.warning(
       fmt::format("{} takes {:.0f}% longer than {} for the same layers, {}", host.name,
                   100 * (*host.common_s / *fastest->common_s - 1), fastest->name,
@@ -69,12 +62,11 @@ void settle_types(std::vector<HostRecord>& hosts, int layers, Leader& leader, Co
   constexpr int most_rounds = 3;
   const LayerRange common = common_layers(layers);
   std::vector<int> untimed = leader.all_ranks();
-  std::erase_if(untimed, [&](int rank) {
-    return hosts[rank].common_s || peers_of(hosts[rank], hosts).size() < 2;
-  });
+  // A lone host is timed too, for those that join its folder later.
+  std::erase_if(untimed, [&](int rank) { return hosts[rank].common_s.has_value(); });
   if (!untimed.empty()) {
-    console.note(
-        fmt::format("comparing {} on {}", counted(std::ssize(untimed), "host"), to_string(common)));
+    console.note(fmt::format("timing {} on {}, to compare hosts by", to_string(common),
+                             counted(std::ssize(untimed), "host")));
   }
   // A host must be slow every time, and all of its kind get as many tries as it does.
   for (int round = 0; round < most_rounds && !untimed.empty(); ++round) {
@@ -86,7 +78,8 @@ void settle_types(std::vector<HostRecord>& hosts, int layers, Leader& leader, Co
     std::erase_if(untimed, [&](int rank) { return !uneven.contains(hosts[rank].kind); });
   }
   assign_types(hosts);
-  for (const int rank : leader.all_ranks()) warn_if_slow(hosts[rank], hosts, console);
+  for (std::size_t i = 0; i < hosts.size(); ++i)
+    warn_if_slow(hosts[i], i < leader.hosts().size(), hosts, console);
 }
 
 }  // namespace shardprof::fleet

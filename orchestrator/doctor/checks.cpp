@@ -29,6 +29,9 @@ Finding check(const std::string& topic, Status if_it_throws,
     throw;
   } catch (const Error& error) {
     return {topic, if_it_throws, error.what()};
+  } catch (const fs::filesystem_error& error) {
+    return {topic, if_it_throws,
+            fmt::format("cannot use {}: {}", error.path1().string(), error.code().message())};
   }
 }
 

@@ -36,8 +36,8 @@ Finding judge_passes(const std::vector<double>& passes_s) {
   constexpr double harmless_share = 0.1;
   const Summary summary = summarise(passes_s);
   const double share = summary.p90 / summary.min - 1;
-  const std::string text =
-      fmt::format("nine in ten equal passes were within {:.0f}% of the fastest", 100 * share);
+  const std::string text = fmt::format(
+      "one in ten equal passes took {:.0f}% longer than the fastest, or more", 100 * share);
   if (share <= harmless_share) return {"noise", Finding::Status::ok, text};
   return {"noise", Finding::Status::warning,
           text + "; stop other work, or give profile a longer --max-time"};

@@ -158,7 +158,7 @@ bool ResultsStore::fits_saved() const {
   if (conflicts.empty() || !saved_->has_measurements()) return conflicts.empty();
   throw Error("cannot add to " + name_ + ", which holds other measurements (" +
               describe_conflicts(conflicts, "the file", "this run") +
-              "); name another file with -o, or delete this one");
+              "); name another output with -o, or delete this file");
 }
 
 }  // namespace shardprof

@@ -39,7 +39,7 @@ Results read_whole_profile(const fs::path& path) {
   if (!unfinished.empty()) lacks.push_back("unfinished: " + unfinished);
   if (lacks.empty()) return results;
   throw Error(path.string() + " is incomplete (" + join(lacks, "; ") +
-              "); run `shardprof profile` on it again, or merge in the other parts");
+              "); run `shardprof profile` or `fleet` on it again, or merge in the other parts");
 }
 
 double count_elements(const std::vector<Shape>& shapes) {

@@ -44,6 +44,13 @@ def test_a_device_that_is_asked_for_must_work_but_python_need_not(shardprof):
     assert checks_of(shardprof.run(*flags, "cuda:9", status=1))["cuda:9"][0] == "failed"
 
 
+def test_a_cache_that_cannot_be_used_is_a_warning(shardprof):
+    (shardprof.folder / "cache").write_text("a file")
+    status, found = checks_of(shardprof.run("doctor", "--format", "json"))["cache"]
+    assert status == "warning"
+    assert "Not a directory" in found
+
+
 def test_a_missing_worker_fails(shardprof):
     alone = shutil.copy(PROGRAM, shardprof.folder)
     finished = shardprof.finish(shardprof.start_command([alone, "doctor", "--format", "json"]), 1)

@@ -62,50 +62,6 @@ def test_hosts_of_one_type_share_out_the_layers_and_the_files_feed_both_planners
         assert cuts(probed.json("plan", *flags))[-1][1] == 9
 
 
-def test_a_slow_host_is_noticed_and_the_plan_gives_it_less_and_runs(ranks, probed):
-    ranks.env["b"] = ["PROBE_SLOWDOWN=5"]
-    ranks.flags = {name: ["--cpus", CPUS[0], "--machine", name] for name in "ab"}
-    probed.save_layers(*(Nap(0.004) for _ in range(8)))
-    finished = ranks.fleet()
-
-    assert "b takes" in warning(finished, "longer than a")
-    fast, slow = (host["type"] for host in ranks.output("hosts.yml")["hosts"])
-    assert slow == f"{fast}-b"
-    assert {row["measured_on"] for row in ranks.rows(fast).values()} == {"a"}
-    assert min(row["time"] for row in ranks.rows(slow).values()) >= 0.02
-    plan = probed.json("plan", "--cluster", "out/cluster.yml")
-    work = {
-        stage["host"]: stage["layer_end"] - stage["layer_start"] + 1 for stage in plan["stages"]
-    }
-    assert work["a"] > work["b"]
-
-    report = ranks.verify()
-    assert report["outputs_match"]
-    assert [place["host"] for place in report["places"]] == list(work)
-    times = dict(
-        zip(work, (stage["time_s"] for stage in report["measured"]["stages"]), strict=True)
-    )
-    assert times["b"] >= 0.02 * work["b"]
-
-    # Alone, it is still not taken for the fast one.
-    ranks.names = "b"
-    shutil.copytree(probed.folder / "out", ranks.home("b") / "out")
-    probed.save_layers(*(Nap(0.004) for _ in range(8)), name="b/layers")
-    assert f"results-{slow}.yml is already complete" in ranks.fleet().stderr
-
-
-def test_settings_tell_types_apart_and_a_given_type_joins_them_with_a_warning(ranks, probed):
-    probed.save_layers(nn.ReLU(), nn.ReLU())
-    ranks.flags["b"] = ["--threads", 2]
-    ranks.fleet()
-    types = ranks.output("cluster.yml")["types"].values()
-    assert [ranks.output(one["results"])["settings"]["threads"] for one in types] == [1, 2]
-
-    finished = ranks.fleet("--type", "a=same", "--type", "b=same")
-    assert "a and b are both of the type same" in warning(finished, "settings differ")
-    assert list(ranks.output("cluster.yml")["types"]) == ["same"]
-
-
 def test_ranks_on_one_machine_take_turns_and_those_on_two_do_not(ranks, probed):
     # Each host's passes are known by their primed process.
     def changes_of_host():
@@ -116,10 +72,10 @@ def test_ranks_on_one_machine_take_turns_and_those_on_two_do_not(ranks, probed):
     probed.save_layers(Probe(probed.log, 1), Nap(0.02))
     flags = ["--type", "a=one", "--type", "b=two", "-i", 60, "--force"]
     ranks.fleet(*flags)
-    assert changes_of_host() == 1
+    assert changes_of_host() == 3  # both are compared, then both are profiled
     ranks.flags = {name: ["--machine", name] for name in "ab"}
     ranks.fleet(*flags)
-    assert changes_of_host() > 1
+    assert changes_of_host() > 3
 
 
 @needs_two_cpus

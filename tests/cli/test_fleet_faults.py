@@ -48,15 +48,15 @@ def test_a_killed_rank_loses_no_gathered_row_and_the_same_command_resumes(ranks,
     for layer, row in ranks.rows("x").items():
         before = gathered[layer]
         assert row == before or not before["complete"]
-        assert row["complete"]
+        assert (row["complete"], row["measured_on"]) == (True, before["measured_on"])
         assert row["timing"]["samples"][: HELD - 1] == before["timing"]["samples"][: HELD - 1]
     assert ranks.output("devices.yml") == {"x": ["a", "b"]}
 
 
 def test_a_frozen_rank_is_named_after_the_timeout(ranks):
-    ranks.product.save_layers(HostGate(1))
+    ranks.product.save_layers(HostGate(HELD))
     os.mkfifo(ranks.home("b") / "gate")
-    process = ranks.start_fleet("--type", "a=x", "--type", "b=y", "--timeout", 5)
+    process = ranks.start_fleet(*LONG, "--type", "b=y", "--timeout", 5)
     with (ranks.home("b") / "gate").open("w"):
         os.kill(ranks.pid("b"), signal.SIGSTOP)
         finished = ranks.product.finish(process, status=1)
@@ -71,6 +71,14 @@ def test_a_failed_layer_is_recorded_with_its_host_and_the_others_are_kept(ranks,
     assert list(ranks.rows("x")) == [1]
     assert ranks.output("results-x.yml")["failures"][0]["cause"].endswith("(on b)")
     assert not (probed.folder / "out/device_types.yml").exists()
+
+
+def test_a_failed_run_leaves_no_earlier_hosts_in_pipeedges_files(ranks, probed):
+    probed.save_layers(nn.ReLU())
+    ranks.fleet("--type", "x")
+    probed.save_layers(Fault("segfault"))
+    ranks.fleet("--type", "y", status=1)
+    assert [ranks.output(f"{name}.yml") for name in ("models", "devices")] == [{}, {}]
 
 
 def test_a_host_that_cannot_do_its_part_is_named(ranks, probed):

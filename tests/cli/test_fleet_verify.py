@@ -1,6 +1,7 @@
 """Running a plan as a pipeline under mpirun."""
 
 import os
+import subprocess
 import time
 
 import pytest
@@ -38,6 +39,24 @@ def test_each_stage_runs_on_its_planned_host_and_rank_0_need_not_have_one(ranks)
     assert report["measured"]["stages"][0]["time_s"] >= 0.03
     assert report["measured"]["bottleneck_s"] >= 0.03
     assert report["predicted"]["bottleneck_s"] == 1
+
+
+def test_one_rank_does_not_run_a_clusters_plan_by_itself(ranks):
+    prepare(ranks, nn.ReLU(), nn.ReLU())
+    ranks.names = "a"
+    assert "no rank runs on b" in refusal(ranks, "--partition", "1,1,2,2", status=2)
+
+
+def test_a_busy_host_is_named(ranks):
+    prepare(ranks, Nap(0.1), nn.ReLU())
+    cpu = min(os.sched_getaffinity(0))
+    ranks.flags["b"] = ["--cpus", cpu]
+    with subprocess.Popen(["taskset", "-c", str(cpu), "sh", "-c", "while :; do :; done"]) as other:
+        try:
+            finished = ranks.product.finish(ranks.start_verify("--partition", "1,1,2,2"))
+        finally:
+            other.kill()
+    assert "b: the machine was busy" in finished.stderr
 
 
 def test_views_numbers_and_tensors_that_grow_cross_between_hosts(ranks):

@@ -26,6 +26,19 @@ TEST(Links, WithinAHostAreMeasuredOnlyIfThereIsNoOther) {
   EXPECT_THAT(pairs_to_probe(hosts_on("aa")), ElementsAre(Pair(0, 1)));
 }
 
+TEST(Links, AreUnsteadyIfMostTripsAreFarSlowerThanTheBest) {
+  EXPECT_TRUE(is_unsteady({.latency_s = 0.004, .least_latency_s = 20e-6}));
+  EXPECT_FALSE(is_unsteady({.latency_s = 90e-6, .least_latency_s = 20e-6}));
+  EXPECT_FALSE(is_unsteady({.latency_s = 0.03, .least_latency_s = 0.02}));
+}
+
+TEST(Links, EndsShareACpuOnlyOnOneMachine) {
+  const letter::Introduction a{.hostname = "a", .machine = "m", .cpus = {0, 1}};
+  EXPECT_TRUE(share_a_cpu(a, {.hostname = "b", .machine = "m", .cpus = {1}}));
+  EXPECT_FALSE(share_a_cpu(a, {.hostname = "b", .machine = "m", .cpus = {2}}));
+  EXPECT_FALSE(share_a_cpu(a, {.hostname = "b", .machine = "n", .cpus = {1}}));
+}
+
 TEST(Links, ASlowHostDoesNotMakeItsPartnersLookSlow) {
   const std::vector<Link> links{
       {"a", "b", 1000, 0.001}, {"a", "c", 10, 0.02}, {"b", "c", 11, 0.03}};
