@@ -9,6 +9,24 @@
 #include "orchestrator/system/disturbances.hpp"
 
 namespace shardprof::fleet {
+namespace {
+
+/// The first stage has no inlet, and the last no outlet.
+struct Relays {
+  std::optional<Inlet> inlet;
+  std::optional<Outlet> outlet;
+
+  bool advance() { return (inlet && inlet->advance()) || (outlet && outlet->advance()); }
+
+  /// Until the network needs a look, or the stage says something to a relay or on `fd`.
+  void rest(Backoff& backoff, int fd) const {
+    const bool uses_network = (inlet && inlet->has_free_slot()) || (outlet && outlet->is_sending());
+    backoff.rest(uses_network ? Backoff::brief : Backoff::idle,
+                 {fd, inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
+  }
+};
+
+}  // namespace
 
 StageHost::StageHost(double timeout_s, Uplink& uplink)
     : timeout_s_(timeout_s),
@@ -39,8 +57,8 @@ Channel StageHost::connect(msg::Side side) {
 
 msg::Streamed StageHost::run(const letter::RunStage& request, const World& world,
                              Console& console) {
-  std::optional<Inlet> inlet;
-  std::optional<Outlet> outlet;
+  Relays relays;
+  auto& [inlet, outlet] = relays;
   if (request.before) inlet.emplace(world, *request.before, connect(msg::Side::before));
   if (request.after) outlet.emplace(world, *request.after, connect(msg::Side::after));
   const StageClocks clock(1);
@@ -53,7 +71,7 @@ msg::Streamed StageHost::run(const letter::RunStage& request, const World& world
   Standstill standstill;
   Backoff backoff;
   while (!reply || (outlet && outlet->delivered() < microbatches_in(request.stream))) {
-    if ((inlet && inlet->advance()) || (outlet && outlet->advance())) {
+    if (relays.advance()) {
       backoff.reset();
     } else if (!reply && is_readable(worker_->fd())) {
       reply = worker_->collect<msg::Stream>();
@@ -63,11 +81,7 @@ msg::Streamed StageHost::run(const letter::RunStage& request, const World& world
       const std::uint64_t ticks = clock.ticks(0);
       if (standstill.seconds_at(ticks) > timeout_s_ && ticks % 2 == 1)
         throw timed_out("a pass", timeout_s_);
-      const bool uses_network =
-          (inlet && inlet->has_free_slot()) || (outlet && outlet->is_sending());
-      backoff.rest(
-          uses_network ? Backoff::brief : Backoff::idle,
-          {reply ? -1 : worker_->fd(), inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
+      relays.rest(backoff, reply ? -1 : worker_->fd());
     }
   }
   for (const std::string& warning :
