@@ -12,7 +12,7 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator fleet worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all gpu install package docs build-tests demo test test-hub test-gpu soak sanitize fuzz \
+.PHONY: all gpu wheel venv test-wheel install package docs build-tests demo test test-hub test-gpu soak sanitize fuzz \
 	bench models lint format clean
 
 all: build/build.ninja
@@ -24,6 +24,15 @@ gpu: .toolchain/cuda/.ready
 		-DCMAKE_CUDA_COMPILER="$(CUDA)/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER="$(CUDA)/bin/c++" \
 		-DSHARDPROF_ENVIRONMENT="$(CUDA)" -DMPI_HOME="$(CUDA)" -DSHARDPROF_TESTS=OFF
 	@$(RUN) cmake --build build/gpu -j $(JOBS) --target shardprof
+
+# build/wheel/shardprof-*.whl, with a worker for each of these minor versions of PyTorch.
+TORCH ?= all
+wheel: $(READY)
+	rm -rf build/wheel
+	$(RUN) SHARDPROF_TORCH_VERSIONS="$(TORCH)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+		python -m pip wheel --verbose --no-deps --wheel-dir build/wheel \
+		--config-settings wheel.tags=py3-none-manylinux_2_28_$(shell uname -m) \
+		--config-settings build-dir=build/wheel-objects .
 
 install: all
 	$(RUN) cmake --install build --prefix "$(PREFIX)"
@@ -52,9 +61,23 @@ test: build-tests
 test-hub: build-tests
 	$(RUN) pytest -m hub
 
+# The wheel in a virtual environment, beside pip's PyTorch of that minor version.
+TESTED_TORCH ?= 2.16
+VENV := build/venv-$(TESTED_TORCH)
+venv: TORCH = $(TESTED_TORCH)
+venv: wheel
+	$(RUN) python -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet "torch==$(TESTED_TORCH).*" build/wheel/*.whl \
+		accelerate pandas pytest timm torchgpipe
+	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
+
+WHEEL_TEST := SHARDPROF_PROGRAM="$(CURDIR)/$(VENV)/bin/shardprof" $(VENV)/bin/pytest -o pythonpath=tests
+test-wheel: venv
+	$(WHEEL_TEST) -m "not gpu" tests/wheel tests/api
+
 # Needs an NVIDIA GPU.
-test-gpu: gpu
-	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/gpu/bin/shardprof" pytest -m gpu
+test-gpu: venv
+	$(WHEEL_TEST) -m gpu tests/cli/test_accelerators.py tests/api
 
 # Kills 200 sweeps at seeded moments and resumes each.
 soak: build-tests

@@ -33,8 +33,12 @@ dependencies:
   - gmock
   - pytest
   - accelerate
+  - pandas
   - clang-tools=22
   - clang-22
   - ruff
   - mypy
   - types-pyyaml
+  - pip
+  - pip:
+      - torchgpipe

@@ -44,10 +44,22 @@ def _layers_in(results: Results, span: Row) -> list[Row]:
     return list(results["profile_data"][span["layer_start"] - 1 : span["layer_end"]])
 
 
+def _stage_time(rows: Sequence[Row], time: Callable[[Row], float]) -> float:
+    """Their sum, less what a GPU overlaps; see docs/gpu.md."""
+    host = device = 0.0
+    for row in rows:
+        if "device_time" in row:
+            device = max(device + min(row["device_time"], time(row)), host + time(row))
+            host += min(row["launch_time"], time(row))
+        else:
+            host = device = device + time(row)
+    return device
+
+
 def time_errors(results: Results, time: Callable[[Row], float] = _time) -> list[float]:
     """Of the summed layers against each range, as shares of the range."""
     return [
-        sum(map(time, _layers_in(results, span))) / time(span) - 1 for span in results["ranges"]
+        _stage_time(_layers_in(results, span), time) / time(span) - 1 for span in results["ranges"]
     ]
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from accuracy import MODELS, report_models, report_short_layers
 from explaining import report_explaining
 from fleet import report_fleet
+from gpu import report_gpu
 from harness import PROGRAM, CheckError
 from planning import report_pipelines, report_planner
 from speed import report_speed
@@ -22,7 +23,7 @@ _PARTS = ("accuracy", "short", "speed", "planner", "pipelines", "fleet", "explai
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--only", nargs="+", choices=(*_PARTS, "gpu"), default=_PARTS)
     parser.add_argument("--runs", type=int, default=3, help="of each measurement (3)")
     parser.add_argument(
         "--peer",
@@ -58,6 +59,7 @@ def main() -> int:
             "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
             "fleet": lambda: report_fleet(options.runs, flags, folder),
             "explaining": lambda: report_explaining(options.runs, folder),
+            "gpu": lambda: report_gpu(folder),
         }
         try:
             for part in options.only:

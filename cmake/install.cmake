@@ -14,7 +14,9 @@ if(TARGET shardprof-fleet)
   target_link_options(shardprof-fleet PRIVATE "LINKER:-rpath,${own_libraries}")
 endif()
 
-install(DIRECTORY configs docs python DESTINATION share/shardprof PATTERN __pycache__ EXCLUDE)
+install(FILES "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sched-pipeline" DESTINATION bin)
+install(DIRECTORY configs docs examples python DESTINATION share/shardprof
+        PATTERN __pycache__ EXCLUDE)
 install(FILES results/vit-base-cpu.yml DESTINATION share/shardprof/results)
 
 function(install_reference form name folder)

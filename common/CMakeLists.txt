@@ -7,5 +7,5 @@ add_library(shardprof_common STATIC ${sources})
 target_include_directories(shardprof_common PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(shardprof_common SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}"
                            "${LIBZIP_INCLUDE_DIR}")
-target_link_libraries(shardprof_common PRIVATE Boost::headers nlohmann_json::nlohmann_json
-                      "${LIBZIP_LIBRARY}")
+target_link_libraries(shardprof_common PUBLIC ${CMAKE_DL_LIBS}
+                      PRIVATE Boost::headers nlohmann_json::nlohmann_json "${LIBZIP_LIBRARY}")

@@ -26,6 +26,8 @@ constexpr int threads = 4096;
 constexpr int hosts = 100'000;
 /// Types of host times the square of the places to cut.
 constexpr std::uint64_t plan_moves = 4'000'000'000;
+/// Stages' times that the planner keeps, where they are no sums of their layers'.
+constexpr std::uint64_t plan_times = 100'000'000;
 constexpr double plan_seconds = 1e15;
 constexpr std::uint64_t tensor_dims = 64;
 constexpr std::int64_t tensor_elements = std::int64_t{1} << 36;

@@ -25,6 +25,10 @@ struct Structure {
   /// The outermost modules and weights that lie between its start and the next one outside a block.
   /// Over all the layers they cover every weight once, used or not.
   std::vector<std::string> holds;
+  // Of what enters it, unless it is the first:
+  bool takes_several = false;      // it is more than one value, numbers included
+  bool takes_model_input = false;  // a tensor is an input of the model that no layer has changed
+  bool takes_strided = false;      // a tensor is not contiguous
 };
 
 struct LayerInfo {

@@ -58,9 +58,10 @@ struct AcceleratorInfo {
   std::string name;
   std::string driver;  // empty if it is not known
   std::uint64_t total_bytes = 0;
-  std::uint64_t free_bytes = 0;  // while this process holds its context
-  int count = 0;                 // of devices of its kind
-  std::string bus_id;            // empty if it is not known
+  std::uint64_t free_bytes = 0;                // while this process holds its context
+  int count = 0;                               // of devices of its kind
+  std::string bus_id;                          // empty if it is not known
+  std::optional<std::uint64_t> process_bytes;  // that this process takes, where the driver tells
 };
 
 struct Runtime {
@@ -125,6 +126,7 @@ struct Loaded {
   std::uint64_t weights_bytes = 0;
   double seconds = 0;
   std::optional<std::uint64_t> device_weights_bytes;
+  std::optional<std::uint64_t> device_packed_bytes;  // see worker/device_memory.hpp
   bool looks_frozen = false;  // only for a backward pass: it has matrices, but no parameters
 };
 
@@ -214,9 +216,10 @@ struct ListModules {
 
 // To a stage of a pipeline
 
-/// Attached: the segment of the model's inputs.
+/// Answered with the device's UUID; empty if it has none. Attached: the segment of the model's
+/// inputs.
 struct LoadStage {
-  using Reply = Done;
+  using Reply = Text;
   std::vector<LayerFile> files;
   std::string device;
   BundleLayout inputs;
@@ -235,7 +238,10 @@ struct Streamed {
   std::vector<double> pass_s;
   double period_s = 0;  // the mean time from one microbatch to the next, waiting included
   std::uint64_t peak_rss_bytes = 0;
-  std::optional<std::uint64_t> device_peak_bytes;
+  /// All that the process takes on its accelerator. Where the driver does not tell that, it is only
+  /// what the allocator has reserved beyond that of a worker with no model.
+  std::optional<std::uint64_t> device_bytes;
+  bool driver_told = false;
 };
 
 /// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.

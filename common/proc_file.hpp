@@ -17,6 +17,9 @@ class ProcFile {
   /// A value that is a number of bytes, or of kibibytes if it ends in "kB". Throws if it is absent.
   std::uint64_t bytes(const std::string& key) const;
 
+  /// The same, summed over all the lines of a file that have the key.
+  static std::uint64_t total_bytes(const std::string& path, const std::string& key);
+
  private:
   std::string path_;
   std::map<std::string, std::string> values_;

@@ -13,15 +13,15 @@ target_link_libraries(
   shardprof_orchestrator
   PUBLIC shardprof_common fmt::fmt
   PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto
-          Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+          Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB)
 set_property(SOURCE system/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
              SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}")
 
 add_executable(shardprof main.cpp)
 target_link_libraries(shardprof PRIVATE shardprof_orchestrator)
-if(SHARDPROF_WORKER)
-  add_dependencies(shardprof shardprof-worker)
-endif()
+# Under this name, which PipeEdge's runtime looks for, the program is `shardprof plan`.
+file(MAKE_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+file(CREATE_LINK shardprof "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sched-pipeline" SYMBOLIC)
 
 # The program finds its presets and exporter at ../share/shardprof, as it would when installed.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/shardprof")

@@ -2,7 +2,7 @@
 
 #include "orchestrator/cli/command_line.hpp"
 #include "orchestrator/cli/program.hpp"
-#include "orchestrator/system/installation.hpp"
+#include "orchestrator/process/programs.hpp"
 #include "orchestrator/system/launcher.hpp"
 
 namespace shardprof {
@@ -14,14 +14,11 @@ struct Dispatch {
   Console& console;
 
   int hand_over() const {
-    std::string program = fleet_program();
-    if (!fs::exists(program)) {
-      throw Error("running on several hosts needs " + program +
-                  "; install Open MPI, and build shardprof again");
-    }
-    argv[0] = program.data();
+    Launch launch = fleet_launch();
+    for (const auto& [name, value] : launch.environment) ::setenv(name.c_str(), value.c_str(), 1);
+    argv[0] = launch.program.data();
     ::execv(argv[0], argv);
-    throw os_error("cannot start " + program);
+    throw os_error("cannot start " + launch.program);
   }
 
   int operator()(const FleetCommand& /*command*/) const { return hand_over(); }
@@ -44,7 +41,10 @@ int main(int argc, char** argv) {
   Console console;
   return exit_status_of(
       [&] {
-        return std::visit(Dispatch{argv, console}, parse_command_line({argv + 1, argv + argc}));
+        std::vector<std::string> words(argv + 1, argv + argc);
+        // PipeEdge's runtime starts its scheduler by this name.
+        if (fs::path(argv[0]).filename() == "sched-pipeline") words.insert(words.begin(), "plan");
+        return std::visit(Dispatch{argv, console}, parse_command_line(words));
       },
       console);
 }

@@ -40,7 +40,7 @@ requirements:
 
 tests:
   - package_contents:
-      bin: [shardprof, shardprof-worker, shardprof-fleet]
+      bin: [shardprof, shardprof-worker, shardprof-fleet, sched-pipeline]
       files:
         - share/man/man1/shardprof.1
         - share/bash-completion/completions/shardprof

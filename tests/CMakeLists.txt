@@ -16,6 +16,8 @@ add_unit_tests(orchestrator_tests shardprof_orchestrator common/*.cpp orchestrat
 
 if(TARGET shardprof_fleet)
   add_unit_tests(fleet_tests shardprof_fleet fleet/*.cpp)
+  target_sources(fleet_tests PRIVATE ../fleet/net/world.cpp)
+  target_link_libraries(fleet_tests PRIVATE MPI::MPI_CXX)
 endif()
 add_library(time_slice MODULE support/time_slice.cpp)
 
@@ -27,6 +29,7 @@ if(SHARDPROF_WORKER)
     target_link_libraries(${name} PRIVATE torch)
     target_compile_options(${name} PRIVATE -O0)
   endforeach()
+  target_link_options(mock_accelerator PRIVATE LINKER:-soname,libcuda.so.1)
   add_library(mock_nvml MODULE support/mock_nvml.cpp)
 endif()
 

@@ -1,20 +1,31 @@
-find_package(Torch REQUIRED GLOBAL)
-if(Torch_VERSION VERSION_LESS 2.10)
-  message(FATAL_ERROR "LibTorch 2.10 or newer is needed; found ${Torch_VERSION} in ${Torch_DIR}")
-endif()
+# Adds the program shardprof-worker<suffix>, on the LibTorch that the target `torch` stands for.
+function(add_worker suffix torch)
+  set(folder "${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
+  set(program_sources "${folder}/main.cpp" "${folder}/openmp_registration.cpp")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  list(REMOVE_ITEM sources ${program_sources})
 
-set(program_sources "${CMAKE_CURRENT_SOURCE_DIR}/main.cpp"
-                    "${CMAKE_CURRENT_SOURCE_DIR}/openmp_registration.cpp")
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM sources ${program_sources})
+  set(library shardprof_worker_lib${suffix})
+  add_library(${library} STATIC ${sources})
+  target_link_libraries(${library} PUBLIC shardprof_common ${torch}
+                        PRIVATE nlohmann_json::nlohmann_json)
+  target_precompile_headers(${library} PRIVATE <ATen/core/Tensor.h> <torch/csrc/jit/api/module.h>
+                            <torch/csrc/jit/ir/ir.h>)
+  # Every source instantiates the same templates of LibTorch, so a folder compiles several times as
+  # fast in one piece. Names must thus be unique within a folder, those of private helpers too.
+  if(NOT SHARDPROF_TIDY)
+    set_target_properties(${library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    foreach(source ${sources})
+      cmake_path(GET source PARENT_PATH parent)
+      cmake_path(GET parent FILENAME group)
+      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endif()
 
-add_library(shardprof_worker_lib STATIC ${sources})
-target_link_libraries(shardprof_worker_lib PUBLIC shardprof_common torch
-                      PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_precompile_headers(shardprof_worker_lib PRIVATE <ATen/core/Tensor.h>
-                          <torch/csrc/jit/api/module.h> <torch/csrc/jit/ir/ir.h>)
-
-add_executable(shardprof-worker ${program_sources})
-target_link_libraries(shardprof-worker PRIVATE shardprof_worker_lib)
-# OpenMP must find the shm_open of openmp_registration.cpp before the C library's.
-target_link_options(shardprof-worker PRIVATE "LINKER:--export-dynamic-symbol=shm_open")
+  set(program shardprof-worker${suffix})
+  add_executable(${program} ${program_sources})
+  target_link_libraries(${program} PRIVATE ${library})
+  # OpenMP must find the shm_open of openmp_registration.cpp before the C library's.
+  target_link_options(${program} PRIVATE "LINKER:--export-dynamic-symbol=shm_open")
+  add_dependencies(shardprof ${program})
+endfunction()

@@ -1,8 +1,15 @@
 #include "worker/cuda_driver.hpp"
 
-#include <array>
-#include <cstdlib>
+#include <unistd.h>
 
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <iomanip>
+#include <semaphore>
+#include <sstream>
+
+#include "common/gpu_monitor.hpp"
 #include "common/optional_library.hpp"
 
 namespace shardprof {
@@ -32,10 +39,42 @@ std::string device_text(const char* function, int index) {
   return name.data();
 }
 
+/// In a container the driver may know this process by another number. It is then the one whose
+/// memory follows an allocation of ours.
+std::optional<unsigned> number_of_this_process(const GpuMonitor& gpu) {
+  constexpr std::uint64_t page_bytes = 2 << 20;
+  constexpr int attempts = 3;
+  const auto pid = static_cast<unsigned>(::getpid());
+  if (gpu.bytes_by_process().contains(pid)) return pid;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    // Workers that start together have different sizes.
+    const std::uint64_t bytes = page_bytes * (1 + (pid + attempt) % 7);
+    const auto before = gpu.bytes_by_process();
+    std::uint64_t address = 0;
+    if (driver().call("cuMemAlloc_v2", &address, bytes) != 0) break;
+    auto during = gpu.bytes_by_process();
+    check(driver().call("cuMemFree_v2", address));
+    auto after = gpu.bytes_by_process();
+    std::vector<unsigned> found;
+    for (const auto& [number, held] : before) {
+      if (during[number] == held + bytes && after[number] == held) found.push_back(number);
+    }
+    if (found.size() == 1) return found[0];
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
+bool backend_has_cuda_driver() {
+  void* const says = ::dlsym(RTLD_DEFAULT, "shardprof_has_cuda_driver");
+  return says != nullptr && reinterpret_cast<bool (*)()>(says)();
+}
+
 std::string cuda_obstacle() {
-  if (!driver().is_installed()) return "no NVIDIA driver is installed (libcuda.so.1); install one";
+  if (!driver().is_installed()) {
+    return "there is no device, as no NVIDIA driver is installed (libcuda.so.1); install one";
+  }
   const int status = driver().call("cuInit", 0U);
   if (status == 0) return "";
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -47,6 +86,57 @@ std::string cuda_obstacle() {
 std::string cuda_device_name(int index) { return device_text("cuDeviceGetName", index); }
 
 std::string cuda_bus_id(int index) { return device_text("cuDeviceGetPCIBusId", index); }
+
+std::string cuda_uuid(int index) {
+  int device = 0;
+  check(driver().call("cuDeviceGet", &device, index));
+  std::array<unsigned char, 16> uuid{};
+  check(driver().call("cuDeviceGetUuid_v2", uuid.data(), device));
+  std::ostringstream text;
+  for (std::size_t i = 0; i < uuid.size(); ++i) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) text << '-';
+    text << std::hex << std::setw(2) << std::setfill('0') << int{uuid[i]};
+  }
+  return text.str();
+}
+
+std::function<std::optional<std::uint64_t>()> cuda_process_meter(int index) {
+  try {
+    const GpuMonitor gpu(cuda_bus_id(index), 0);
+    const std::optional<unsigned> number = number_of_this_process(gpu);
+    if (!number) return {};
+    return [gpu, number]() -> std::optional<std::uint64_t> {
+      const auto bytes = gpu.bytes_by_process();
+      return bytes.contains(*number) ? std::optional(bytes.at(*number)) : std::nullopt;
+    };
+  } catch (const Error&) {
+    return {};  // a Jetson, for one, has no NVML
+  }
+}
+
+struct CudaHold::State {
+  std::chrono::duration<double> limit;
+  std::binary_semaphore released{0};
+  std::atomic<bool> has_given_way = false;
+};
+
+CudaHold::CudaHold(std::chrono::duration<double> limit) : state_(std::make_shared<State>(limit)) {
+  // The driver calls it on a thread of its own, perhaps after this object has gone.
+  using Share = std::shared_ptr<State>;
+  void (*const wait)(void*) = [](void* data) {
+    const std::unique_ptr<Share> share(static_cast<Share*>(data));
+    State& state = **share;
+    state.has_given_way = !state.released.try_acquire_for(state.limit);
+  };
+  auto share = std::make_unique<Share>(state_);
+  void* const default_stream = nullptr;
+  check(driver().call("cuLaunchHostFunc", default_stream, wait, share.get()));
+  std::ignore = share.release();
+}
+
+CudaHold::~CudaHold() { state_->released.release(); }
+
+bool CudaHold::has_given_way() const { return state_->has_given_way; }
 
 std::string cuda_driver_version() {
   int version = 0;  // 1000 * major + 10 * minor

@@ -2,9 +2,18 @@
 // so no build depends on it. A process that has called one of these must not fork.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 
 namespace shardprof {
+
+/// Whether a library has been loaded whose own kind of device answers to the driver's interface, as
+/// the tests' mock does. It says so with the function `shardprof_has_cuda_driver`.
+bool backend_has_cuda_driver();
 
 /// Why no CUDA device can be used, and what to do; empty if the driver offers one.
 std::string cuda_obstacle();
@@ -12,6 +21,29 @@ std::string cuda_obstacle();
 std::string cuda_device_name(int index);
 /// Such as "0000:65:00.0". Unlike the index, it is the same to every library.
 std::string cuda_bus_id(int index);
+
+/// The same on every machine and in every container. Each MIG instance has its own.
+std::string cuda_uuid(int index);
+
+/// Reads what NVML counts for this process on the device, which must be the current one. Empty
+/// where it cannot tell this process from others.
+std::function<std::optional<std::uint64_t>()> cuda_process_meter(int index);
+
+/// Keeps the current device from starting what is queued on its default stream from now on, until
+/// this is destroyed. It gives way after `limit`, since the caller may be waiting for the device.
+class CudaHold {
+ public:
+  explicit CudaHold(std::chrono::duration<double> limit);
+  CudaHold(const CudaHold&) = delete;
+  CudaHold& operator=(const CudaHold&) = delete;
+  ~CudaHold();
+
+  bool has_given_way() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 /// The newest CUDA that the driver supports, such as "CUDA 12.9".
 std::string cuda_driver_version();

@@ -2,6 +2,8 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <c10/core/Event.h>
 
 #include "common/error.hpp"
 #include "worker/cuda_driver.hpp"
@@ -20,7 +22,7 @@ class Cpu final : public Device {
   void synchronize() override {}
   AllocatorBytes memory() const override { return {host_allocated_bytes(), host_peak_bytes()}; }
   void reset_peak() override { reset_host_peak(); }
-  std::optional<msg::AcceleratorInfo> describe() const override { return std::nullopt; }
+  std::optional<msg::AcceleratorInfo> describe() override { return std::nullopt; }
 };
 
 AllocatorBytes counters_of(c10::DeviceIndex index) {
@@ -28,11 +30,12 @@ AllocatorBytes counters_of(c10::DeviceIndex index) {
   const auto stats = at::accelerator::getDeviceStats(index);
   return {.allocated = static_cast<std::uint64_t>(stats.allocated_bytes[all_pools].current),
           .peak = static_cast<std::uint64_t>(stats.allocated_bytes[all_pools].peak),
-          .reserved = static_cast<std::uint64_t>(stats.reserved_bytes[all_pools].current)};
+          .reserved = static_cast<std::uint64_t>(stats.reserved_bytes[all_pools].current),
+          .segments = static_cast<std::uint64_t>(stats.segment[all_pools].current)};
 }
 
 /// Uses only LibTorch's device-generic interface, so it compiles in every build.
-class Accelerator final : public Device {
+class Accelerator : public Device {
  public:
   explicit Accelerator(c10::Device id) : id_(id), count_(at::accelerator::deviceCount()) {
     at::accelerator::setDeviceIndex(id.index());
@@ -61,21 +64,75 @@ class Accelerator final : public Device {
   AllocatorBytes memory() const override { return counters_of(id_.index()); }
   void reset_peak() override { at::accelerator::resetPeakStats(id_.index()); }
 
-  std::optional<msg::AcceleratorInfo> describe() const override {
-    at::accelerator::emptyCache();
+  void empty_cache() override { at::accelerator::emptyCache(); }
+  std::uint64_t free_bytes() const override {
+    return at::accelerator::getMemoryInfo(id_.index()).first;
+  }
+
+  std::optional<msg::AcceleratorInfo> describe() override {
+    empty_cache();
     const auto [free, total] = at::accelerator::getMemoryInfo(id_.index());
-    return msg::AcceleratorInfo{.name = id_.is_cuda() ? cuda_device_name(id_.index())
-                                                      : c10::DeviceTypeName(id_.type(), true),
-                                .driver = id_.is_cuda() ? cuda_driver_version() : "",
+    return msg::AcceleratorInfo{.name = c10::DeviceTypeName(id_.type(), /*lower_case=*/true),
                                 .total_bytes = total,
                                 .free_bytes = free,
-                                .count = count_,
-                                .bus_id = id_.is_cuda() ? cuda_bus_id(id_.index()) : ""};
+                                .count = count_};
   }
 
  private:
   c10::Device id_;
   c10::DeviceIndex count_;
+};
+
+/// Adds what only NVIDIA's driver offers.
+class CudaGpu final : public Accelerator {
+ public:
+  using Accelerator::Accelerator;
+
+  std::optional<msg::AcceleratorInfo> describe() override {
+    msg::AcceleratorInfo info = Accelerator::describe().value();
+    info.name = cuda_device_name(id().index());
+    info.driver = cuda_driver_version();
+    info.bus_id = cuda_bus_id(id().index());
+    info.process_bytes = process_bytes();
+    return info;
+  }
+
+  bool can_time_queued() const override { return true; }
+  std::optional<QueuedTime> time_queued(const std::function<void()>& before,
+                                        const std::function<void()>& work,
+                                        double limit_s) override {
+    const c10::Stream stream = at::accelerator::getCurrentStream(id().index());
+    const auto mark = [&] {
+      c10::Event event(id().type(), c10::EventFlag::BACKEND_DEFAULT);
+      event.record(stream);
+      return event;
+    };
+    std::optional<CudaHold> hold(std::chrono::duration<double>{limit_s});
+    before();
+    // The time between two marks with nothing between them is that of marking.
+    const c10::Event blank = mark();
+    const c10::Event start = mark();
+    const auto launch_start = std::chrono::steady_clock::now();
+    work();
+    const std::chrono::duration<double> launch = std::chrono::steady_clock::now() - launch_start;
+    const c10::Event end = mark();
+    const bool has_waited = hold->has_given_way();
+    hold.reset();
+    synchronize();
+    if (has_waited) return std::nullopt;
+    const double device_ms = start.elapsedTime(end) - blank.elapsedTime(start);
+    return QueuedTime{launch.count(), std::max(device_ms, 0.0) / 1e3};
+  }
+
+  std::optional<std::uint64_t> process_bytes() override {
+    if (!meter_) meter_ = cuda_process_meter(id().index());
+    return *meter_ ? (*meter_)() : std::nullopt;
+  }
+
+  std::string uuid() const override { return cuda_uuid(id().index()); }
+
+ private:
+  std::optional<decltype(cuda_process_meter(0))> meter_;
 };
 
 c10::Device parse_device(const std::string& name) {
@@ -90,7 +147,7 @@ std::unique_ptr<Device> open_accelerator(c10::Device id) {
   const std::string type = c10::DeviceTypeName(id.type(), /*lower_case=*/true);
   if (at::accelerator::getAccelerator() != id.type()) {
     throw Error("this build's LibTorch has no " + type +
-                " support; build against one that has, or use -d cpu");
+                " support; install shardprof's wheel beside a PyTorch that has, or use -d cpu");
   }
   if (const std::string obstacle = id.is_cuda() ? cuda_obstacle() : ""; !obstacle.empty()) {
     throw Error(obstacle + ", or use -d cpu");
@@ -102,10 +159,18 @@ std::unique_ptr<Device> open_accelerator(c10::Device id) {
                          count == 0 ? "; check that the driver is new enough for it, or use -d cpu"
                                     : ", counted from 0"));
   }
+  if (id.is_cuda() || backend_has_cuda_driver()) return std::make_unique<CudaGpu>(id);
   return std::make_unique<Accelerator>(id);
 }
 
 }  // namespace
+
+void compute_a_little(Device& device) {
+  constexpr std::int64_t size = 512;
+  const at::Tensor x = device.copy_in(at::ones({size, size})).toTensor();
+  device.copy_out(x.mm(x).add(x).relu().softmax(-1));
+  device.synchronize();
+}
 
 std::unique_ptr<Device> open_device(const std::string& name) {
   const c10::Device id = parse_device(name);

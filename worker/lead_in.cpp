@@ -32,6 +32,10 @@ int LeadIn::run(double shortest_pass_s) {
     work_for_threads_ = at::empty({at::get_num_threads() * at::internal::GRAIN_SIZE}, at::kByte);
   }
   work_for_threads_.fill_(1);
+  if (device_.can_time_queued()) {
+    // The device changes over from the previous worker's context with the first kernel.
+    at::empty({1}, device_.id()).fill_(1);
+  }
   if (shortest_pass_s >= short_pass_s) return 0;
   if (!runner_) runner_ = choose_runner();
   if (*runner_ == nullptr) return 0;

@@ -23,6 +23,8 @@ class LeadIn {
   /// Given the shortest pass so far. Returns how often it ran the shard or its twin.
   int run(double shortest_pass_s);
 
+  /// What `run` runs; null if nothing.
+  Shard* runner() const { return runner_.value_or(nullptr); }
   bool has_twin() const { return twin_ != nullptr; }
   /// On the device.
   std::uint64_t twin_bytes() const { return twin_bytes_; }

@@ -1,59 +1,93 @@
 #include "worker/memory.hpp"
 
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 
 #include "common/proc_file.hpp"
+#include "worker/host_allocator.hpp"
 
 namespace shardprof {
 namespace {
 
-// Exact, unlike /proc/self/status, but it walks the page tables.
-constexpr const char* rollup_path = "/proc/self/smaps_rollup";
-
 std::uint64_t minus(std::uint64_t a, std::uint64_t b) { return a - std::min(a, b); }
+
+/// Over all mappings. Exact, unlike /proc/self/status, but it walks the page tables.
+std::uint64_t mapped_bytes(const std::string& key) {
+  // gVisor, which many rented machines run programs in, has only the list that this one sums.
+  static const bool has_rollup = std::filesystem::exists("/proc/self/smaps_rollup");
+  return ProcFile::total_bytes(has_rollup ? "/proc/self/smaps_rollup" : "/proc/self/smaps", key);
+}
 
 std::uint64_t settled_bytes(const char* key) {
   ::malloc_trim(0);
-  return ProcFile(rollup_path).bytes(key);
+  return mapped_bytes(key);
 }
 
-std::uint64_t in_use(const struct mallinfo2& heap) { return heap.uordblks + heap.hblkhd; }
+struct Heap {
+  std::uint64_t used_bytes = 0;
+  std::uint64_t free_bytes = 0;
+};
+
+/// `mallinfo2` would need glibc 2.33. The older function's counts wrap around at 4 GiB, but only
+/// tensors take so much, and those are counted apart.
+Heap read_heap() {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  const struct mallinfo heap = ::mallinfo();
+#pragma GCC diagnostic pop
+  const std::uint64_t tensors = host_allocated_bytes();
+  const std::uint32_t others = static_cast<std::uint32_t>(heap.uordblks) +
+                               static_cast<std::uint32_t>(heap.hblkhd) -
+                               static_cast<std::uint32_t>(tensors);
+  // Another malloc, such as a preloaded one, leaves the counts below the tensors'.
+  const bool counts_tensors = static_cast<std::int32_t>(others) >= 0;
+  return {tensors + (counts_tensors ? others : 0), static_cast<std::uint32_t>(heap.fordblks)};
+}
 
 }  // namespace
 
 std::uint64_t settled_resident_bytes() { return settled_bytes("Rss"); }
 
-std::uint64_t anonymous_bytes() { return ProcFile(rollup_path).bytes("Anonymous"); }
+std::uint64_t anonymous_bytes() { return mapped_bytes("Anonymous"); }
 
 std::uint64_t settled_anonymous_bytes() { return settled_bytes("Anonymous"); }
 
-std::uint64_t heap_bytes_in_use() { return in_use(::mallinfo2()); }
+std::uint64_t heap_bytes_in_use() { return read_heap().used_bytes; }
 
 std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhases& phases) {
   phases.before_load = settled_anonymous_bytes();
-  const struct mallinfo2 heap = ::mallinfo2();
+  const Heap heap = read_heap();
   construct();
   phases.after_load = settled_anonymous_bytes();
   const std::uint64_t added = minus(phases.after_load, phases.before_load);
   // Small objects first fill gaps in pages that are resident already. Every worker would find the
   // same gaps, but a stage has them only once.
-  return std::clamp(minus(heap_bytes_in_use(), in_use(heap)), added, added + heap.fordblks);
+  return std::clamp(minus(heap_bytes_in_use(), heap.used_bytes), added, added + heap.free_bytes);
 }
 
 void volunteer_for_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
 
 ResidentMemory::Peak ResidentMemory::read_peak() {
   if (!calibrated_) {
-    const ProcFile rollup(rollup_path);
-    inherited_bytes_ = minus(rollup.bytes("Anonymous"), rollup.bytes("Private_Dirty"));
+    inherited_bytes_ = minus(anonymous_bytes(), mapped_bytes("Private_Dirty"));
     calibrated_ = true;
   }
   const ProcFile status("/proc/self/status");
-  const std::uint64_t peak = status.bytes("VmHWM");
-  return {peak, minus(peak, status.bytes("RssFile") + status.bytes("RssShmem") + inherited_bytes_)};
+  if (status.text("VmHWM") && status.text("RssFile")) {
+    const std::uint64_t peak = status.bytes("VmHWM");
+    const std::uint64_t shared = status.bytes("RssFile") + status.bytes("RssShmem");
+    return {peak, minus(peak, shared + inherited_bytes_)};
+  }
+  // gVisor has neither.
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  const std::uint64_t resident = mapped_bytes("Rss");
+  const std::uint64_t peak = std::max(resident, static_cast<std::uint64_t>(usage.ru_maxrss) * 1024);
+  return {peak, minus(peak, minus(resident, anonymous_bytes()) + inherited_bytes_)};
 }
 
 }  // namespace shardprof

@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/error.hpp"
 #include "worker/backward_pass.hpp"
@@ -15,6 +16,22 @@ namespace {
 
 /// Enough to tell steady growth from a step.
 constexpr std::size_t most_readings = 24;
+/// Until the compiler has optimised a shard, each pass can load other kernels.
+constexpr std::uint64_t loading_passes = 3;
+/// So that one hiccup is not taken for a layer that waits for its device.
+constexpr int queued_attempts = 2;
+
+std::vector<std::uint64_t> storage_sizes(const std::vector<at::Tensor>& tensors) {
+  std::set<const c10::StorageImpl*> seen;
+  std::vector<std::uint64_t> sizes;
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.is_cpu() || !tensor.has_storage()) continue;
+    if (seen.insert(tensor.storage().unsafeGetStorageImpl()).second) {
+      sizes.push_back(tensor.storage().nbytes());
+    }
+  }
+  return sizes;
+}
 
 using Duration = std::chrono::steady_clock::duration;
 
@@ -30,7 +47,8 @@ Duration duration_of(const Step& step) {
 RangeJob::RangeJob(const msg::Load& request, Segment inputs)
     : inputs_({request.inputs, std::move(inputs)}),
       is_backward_(request.backward),
-      is_first_layer_(request.files.at(0).layer == 1) {
+      is_first_layer_(request.files.at(0).layer == 1),
+      queued_attempts_(request.files.size() == 1 ? queued_attempts : 0) {
   held_.reserve(most_readings);
   const c10::NoGradGuard no_autograd;
   Duration loading{};
@@ -45,14 +63,19 @@ RangeJob::RangeJob(const msg::Load& request, Segment inputs)
   }
 
   device_ = open_device(request.device);
+  if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
   const std::uint64_t before_move = device_->memory().allocated;
   loading += duration_of([&] {
     shard_->move_to(device_->id());
     device_->synchronize();
   });
   loaded_.seconds = std::chrono::duration<double>(loading).count();
-  if (!device_->id().is_cpu()) {
+  if (device_memory_) {
+    device_->empty_cache();
     loaded_.device_weights_bytes = device_->memory().allocated - before_move;
+    if (device_->memory().segments > 0) {
+      loaded_.device_packed_bytes = packed_bytes(storage_sizes(shard_->tensors()));
+    }
   }
   keep_freed_memory();
   lead_in_.emplace(request, *shard_, *device_, inputs_);
@@ -85,13 +108,42 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   } else if (request.timed) {
     inputs_.unshare();  // otherwise the warm-up takes those faults
   }
-  PassResult result = timed_pass(*shard_, *device_, inputs_.fresh_value());
+  PassResult result;
+  const auto run = [&] { result = timed_pass(*shard_, *device_, inputs_.fresh_value()); };
+  if (device_memory_ && passes_ < loading_passes) {
+    device_memory_->watch(run);
+  } else {
+    run();
+  }
   ++passes_;
   const double compute_s = result.time.parts ? result.time.parts->compute_s : result.time.total_s;
   shortest_pass_s_ = std::min(compute_s, shortest_pass_s_.value_or(compute_s));
   reply.time = result.time;
   reply.memory = memory_after(result);
+  if (request.timed && reply.time.parts) time_queued(*reply.time.parts);
+  reply.memory.footprint.device_bytes = reserved_bytes();
   return std::move(result.output);
+}
+
+void RangeJob::time_queued(PassParts& parts) {
+  if (queued_attempts_ == 0 || !device_->can_time_queued()) return;
+  Shard* before = lead_in_->runner();
+  has_queued_ = true;
+  try {
+    parts.queued = queued_pass(
+        *shard_, before, *device_, [&] { return inputs_.fresh_value(); }, parts.compute_s);
+  } catch (const std::exception& error) {
+    // It holds a second input, for which a layer that just fits has no room.
+    if (!is_out_of_memory(cause_of(error))) throw;
+  }
+  passes_ += before != nullptr ? 2 : 1;
+  queued_attempts_ = parts.queued ? queued_attempts : queued_attempts_ - 1;
+}
+
+std::uint64_t RangeJob::reserved_bytes() const {
+  if (!device_memory_) return 0;
+  const DeviceUse use = device_memory_->use(device_->memory());
+  return use.reserved_bytes + use.library_bytes;
 }
 
 void RangeJob::backward(msg::Passed& reply,
@@ -107,7 +159,7 @@ void RangeJob::backward(msg::Passed& reply,
     // The later layers need its outputs all the same.
     take_output(timed_pass(*shard_, *device_, inputs_.fresh_value()).output);
   }
-  reply.memory.footprint = {resident_.read_peak().own_bytes, device_->memory().reserved};
+  reply.memory.footprint = {resident_.read_peak().own_bytes, reserved_bytes()};
 }
 
 void RangeJob::note_held_bytes() {
@@ -134,11 +186,17 @@ msg::Released RangeJob::release() {
 PassMemory RangeJob::memory_after(const PassResult& result) {
   const ResidentMemory::Peak resident = resident_.read_peak();
   memory_.peak_bytes = result.memory.peak - result.bytes_before;
-  memory_.footprint = {resident.own_bytes, result.memory.reserved};
+  memory_.footprint.host_bytes = resident.own_bytes;
   // The twin counts against the budget, but is no part of the shard.
   if (!lead_in_->has_twin()) memory_.peak_rss_bytes = resident.bytes;
-  if (!device_->id().is_cpu()) {
-    memory_.device_peak_bytes = result.memory.peak - lead_in_->twin_bytes();
+  if (device_memory_) {
+    DeviceUse use = device_memory_->use(result.memory);
+    use.peak_bytes -= lead_in_->twin_bytes();
+    // The allocator keeps what it has reserved for the twin, and for a queued pass's second input.
+    if (memory_.device && (lead_in_->has_twin() || has_queued_)) {
+      use.reserved_bytes = memory_.device->reserved_bytes;
+    }
+    memory_.device = use;
   }
   return memory_;
 }

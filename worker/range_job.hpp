@@ -6,6 +6,7 @@
 #include "common/messages.hpp"
 #include "worker/bundle_io.hpp"
 #include "worker/device.hpp"
+#include "worker/device_memory.hpp"
 #include "worker/lead_in.hpp"
 #include "worker/memory.hpp"
 #include "worker/timed_pass.hpp"
@@ -26,12 +27,15 @@ class RangeJob {
  private:
   c10::IValue forward(const msg::Pass& request, msg::Passed& reply);
   void backward(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
+  void time_queued(PassParts& parts);
   void note_held_bytes();
+  std::uint64_t reserved_bytes() const;
   PassMemory memory_after(const PassResult& result);
 
   BundleReader inputs_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
+  std::optional<DeviceMemory> device_memory_;
   std::optional<LeadIn> lead_in_;
   msg::Loaded loaded_;
   ResidentMemory resident_;
@@ -39,6 +43,8 @@ class RangeJob {
   std::optional<double> shortest_pass_s_;
   bool is_backward_;
   bool is_first_layer_;
+  int queued_attempts_;  // that may yet fail in a row; 0 for a shard that is not timed so
+  bool has_queued_ = false;
   MemoryPhases phases_;
   std::uint64_t passes_ = 0;  // with those of the lead-in
   std::vector<HeldBytes> held_;

@@ -1,5 +1,7 @@
 #include "worker/retarget.hpp"
 
+#include <ATen/ops/_cudnn_rnn_flatten_weight.h>
+#include <ATen/ops/cudnn_is_acceptable.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/inliner.h>
 
@@ -23,13 +25,36 @@ bool names_a_device(const jit::Node& node) {
          });
 }
 
+bool names_the_cpu(const jit::Node& node) {
+  const c10::IValue name = *jit::toIValue(node.inputs().empty() ? node.output() : node.input(0));
+  return (name.isDevice() ? name.toDevice() : c10::Device(name.toStringRef())).is_cpu();
+}
+
+/// Whether the model's author wrote `.to("cpu")` there. A trace records the tensor's type as well,
+/// and does so too for `.to(other.device)`, which means no device in particular.
+bool is_written_move(const jit::Use& use) {
+  return use.user->kind() == c10::aten::to && use.offset == 1 && use.user->input(2)->mustBeNone();
+}
+
+/// It refuses lengths that are anywhere else.
+void keep_lengths_on_cpu(jit::Node* pack) {
+  const jit::WithInsertPoint before(pack);
+  pack->replaceInput(1, pack->owningGraph()->insert(c10::Symbol::aten("cpu"), {pack->input(1)}));
+}
+
 void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move) {
   jit::Inline(graph);
   for_each_node(graph.block(), [&](jit::Node* node) {
     if (node->hasAttribute(c10::attr::Subgraph)) jit::Inline(*node->g(c10::attr::Subgraph));
-    if (names_a_device(*node)) {
+    if (node->kind() == c10::aten::_pack_padded_sequence && !device.is_cpu()) {
+      keep_lengths_on_cpu(node);
+    } else if (names_a_device(*node)) {
       const jit::WithInsertPoint before(node);
-      node->output()->replaceAllUsesWith(node->owningGraph()->insertConstant(device));
+      jit::Value* target = node->owningGraph()->insertConstant(device);
+      for (const jit::Use& use : jit::use_list(node->output()->uses())) {
+        if (is_written_move(use) && names_the_cpu(*node)) continue;
+        use.user->replaceInput(use.offset, target);
+      }
     } else if (node->kind() == c10::prim::Constant && node->hasAttribute(c10::attr::value)) {
       const jit::AttributeKind kind = node->kindOf(c10::attr::value);
       if (kind == jit::AttributeKind::ival) {
@@ -41,6 +66,53 @@ void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move
       }
     }
   });
+}
+
+/// Of a constant, an attribute or a list of those; None for what only a pass would tell.
+c10::IValue value_before_pass(const jit::Value* value, const jit::Module& module) {
+  const jit::Node* node = value->node();
+  if (value == node->owningGraph()->inputs().at(0)) return module._ivalue();
+  if (node->kind() == c10::prim::GetAttr) {
+    const c10::IValue owner = value_before_pass(node->input(), module);
+    return owner.isObject() ? owner.toObjectRef().getAttr(node->s(c10::attr::name)) : c10::IValue();
+  }
+  if (node->kind() != c10::prim::ListConstruct) return jit::toIValue(value).value_or(c10::IValue());
+  return c10::ivalue::Tuple::create(c10::fmap(
+      node->inputs(), [&](const jit::Value* item) { return value_before_pass(item, module); }));
+}
+
+/// As `nn.RNNBase.flatten_parameters` does after a move, or cuDNN would copy them on every call.
+void flatten_recurrent_weights(const jit::Node& node, const jit::Module& module) {
+  struct Cell {
+    std::int64_t cudnn_mode;
+    std::int64_t gates;
+  };
+  static const std::map<c10::Symbol, Cell> cells{{c10::aten::rnn_relu, {0, 1}},
+                                                 {c10::aten::rnn_tanh, {1, 1}},
+                                                 {c10::aten::lstm, {2, 4}},
+                                                 {c10::aten::gru, {3, 3}}};
+  const auto cell = cells.find(node.kind());
+  if (cell == cells.end()) return;
+  const auto argument = [&](const char* name) {
+    return value_before_pass(node.namedInput(name), module);
+  };
+  const std::vector<at::Tensor> weights = tensors_in(argument("params"));
+  const c10::IValue layers = argument("num_layers");
+  const c10::IValue bidirectional = argument("bidirectional");
+  const jit::Node* list = node.namedInput("params")->node();
+  const bool has_all =
+      list->kind() != c10::prim::ListConstruct || list->inputs().size() == weights.size();
+  if (weights.empty() || !has_all || !layers.isInt() || !bidirectional.isBool() ||
+      !at::cudnn_is_acceptable(weights[0])) {
+    return;
+  }
+  const std::int64_t per_cell =
+      std::ssize(weights) / layers.toInt() / (bidirectional.toBool() ? 2 : 1);
+  const std::int64_t projected_size = per_cell % 2 == 1 ? weights[1].size(1) : 0;
+  const c10::NoGradGuard no_autograd;
+  at::_cudnn_rnn_flatten_weight(weights, per_cell, weights[0].size(1), cell->second.cudnn_mode,
+                                weights[0].size(0) / cell->second.gates, projected_size,
+                                layers.toInt(), /*batch_first=*/false, bidirectional.toBool());
 }
 
 }  // namespace
@@ -59,7 +131,11 @@ void retarget(const std::vector<jit::Module>& modules, c10::Device device,
   };
   for (const jit::Module& module : modules) {
     map_tensors(module._ivalue(), move);
-    retarget_code(*module.get_method("forward").graph(), device, move);
+    jit::Graph& graph = *module.get_method("forward").graph();
+    retarget_code(graph, device, move);
+    if (!device.is_cuda()) continue;
+    for_each_node(graph.block(),
+                  [&](jit::Node* node) { flatten_recurrent_weights(*node, module); });
   }
   for (const jit::Method& method : other_methods) {
     if (method.name() != "forward") retarget_code(*method.graph(), device, move);

@@ -3,10 +3,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/ones.h>
 #include <caffe2/core/common.h>
 #include <dlfcn.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/codegen/fuser/interface.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/version.h>
 
@@ -35,18 +36,19 @@ std::string blas_name() {
   return caffe2::GetBuildOptions().at("BLAS_INFO");
 }
 
-/// Starts the threads and the BLAS, and pages in kernels that nearly every model uses.
-void compute_a_little(Device& device) {
-  constexpr std::int64_t size = 512;
-  const at::Tensor x = device.copy_in(at::ones({size, size})).toTensor();
-  device.copy_out(x.mm(x).add(x).relu().softmax(-1));
-  device.synchronize();
+/// Fused kernels are code that eager PyTorch does not run. With the newer fuser off, the older one
+/// would take its place.
+void turn_fusers_off() {
+  torch::jit::setTensorExprFuserEnabled(false);
+  torch::jit::overrideCanFuseOnCPU(false);
+  torch::jit::overrideCanFuseOnGPU(false);
 }
 
 }  // namespace
 
 void prime_runtime() {
   install_host_allocator();
+  turn_fusers_off();
   torch::jit::Module inner("Inner");
   inner.register_parameter("weight", at::empty({2, 2}), /*is_buffer=*/false);
   inner.define(R"(

@@ -102,7 +102,7 @@ class Server {
 
   void answer(const msg::LoadStage& request) {
     stage_.emplace(request, Segment::adopt(std::move(attachment_)));
-    channel_.send(msg::Done{});
+    channel_.send(msg::Text{stage_->device_uuid()});
   }
 
   void answer(const msg::Connect& request) {

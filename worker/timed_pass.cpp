@@ -9,6 +9,7 @@ std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFil
   std::unique_ptr<Shard> shard = load_shard(files);
   shard->move_to(device.id());
   device.synchronize();
+  device.empty_cache();
   return shard;
 }
 
@@ -37,6 +38,20 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, co
                     ? PassTime{parts.compute_s}
                     : PassTime{std::chrono::duration<double>(total).count(), parts};
   return result;
+}
+
+std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
+                                      const std::function<c10::IValue()>& input, double compute_s) {
+  // Queuing two passes takes no longer than running them, unless the system holds this process up.
+  constexpr double margin = 4;
+  constexpr double hiccup_s = 0.02;
+  const c10::NoGradGuard no_autograd;
+  const c10::IValue first = before != nullptr ? device.copy_in(input()) : c10::IValue();
+  const c10::IValue second = device.copy_in(input());
+  const auto lead_in = [&] {
+    if (before != nullptr) before->forward(first);
+  };
+  return device.time_queued(lead_in, [&] { shard.forward(second); }, hiccup_s + margin * compute_s);
 }
 
 }  // namespace shardprof

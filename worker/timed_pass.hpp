@@ -26,4 +26,9 @@ std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFil
 PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
                       const Clock& now = std::chrono::steady_clock::now);
 
+/// The pass as it goes within a stage: queued behind a pass of `before`, which may be null.
+/// `compute_s` is what `timed_pass` found. Empty if the shard waits for the device.
+std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
+                                      const std::function<c10::IValue()>& input, double compute_s);
+
 }  // namespace shardprof

@@ -14,4 +14,5 @@ types:
     memory: 384MiB
     bandwidth: 100Mbps
     latency: 1ms
+    runtime_memory: 150MB                     # of a process with no model; by default measured
     hosts: 4                                  # named board-0 to board-3

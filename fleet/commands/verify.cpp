@@ -77,9 +77,11 @@ msg::Rounding rounding_of(const Scenario& scenario, const Stages& stages,
   return processors.size() == 1 ? msg::Rounding::alike : msg::Rounding::differs;
 }
 
-/// Each host has the libraries that its own profile was taken with.
-void load_stages(const VerifyCommand& command, const Scenario& scenario, Verdict& verdict,
-                 const std::vector<int>& ranks, Leader& leader) {
+/// Each host has the libraries that its own profile was taken with. Returns each stage's device's
+/// UUID.
+std::vector<std::string> load_stages(const VerifyCommand& command, const Scenario& scenario,
+                                     Verdict& verdict, const std::vector<int>& ranks,
+                                     Leader& leader) {
   std::map<int, letter::LoadStage> requests;
   const std::vector<PlacedStage> stages = placed_stages(verdict);
   for (std::size_t i = 0; i < ranks.size(); ++i) {
@@ -88,17 +90,26 @@ void load_stages(const VerifyCommand& command, const Scenario& scenario, Verdict
                           libraries_for(command, scenario.profiles[verdict.stages[i].type])};
   }
   const auto devices = leader.ask(std::move(requests));
-  for (std::size_t i = 0; i < ranks.size(); ++i)
-    verdict.places[i].device = devices.at(ranks[i]).text;
+  std::vector<std::string> uuids;
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    verdict.places[i].device = devices.at(ranks[i]).name;
+    uuids.push_back(devices.at(ranks[i]).uuid);
+  }
+  return uuids;
 }
 
+/// Ranks can number one GPU differently, and different ones alike, as they do under Slurm.
 void check_devices(const VerifyCommand& command, const Verdict& verdict,
-                   const std::vector<int>& ranks, const Hosts& hosts, Console& console) {
+                   const std::vector<std::string>& uuids, const std::vector<int>& ranks,
+                   const Hosts& hosts, Console& console) {
   std::set<std::pair<std::string, std::string>> taken;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     const std::string& device = verdict.places[i].device;
     const std::string& hostname = hosts[ranks[i]].self.hostname;
-    if (device == "cpu" || taken.emplace(hostname, device).second) continue;
+    if (device == "cpu") continue;
+    if (uuids[i].empty() ? taken.emplace(hostname, device).second
+                         : taken.emplace("", uuids[i]).second)
+      continue;
     heed_shortage(command,
                   fmt::format("two stages are on {} of {}; give each its own", device, hostname),
                   console);
@@ -141,8 +152,8 @@ int verify(const VerifyCommand& command, Member& member, Leader& leader, Console
   member.spawner().set_up_with({.libraries = libraries_for(command, profile)});
   share_model(find_profiled_model(command, profile, member.spawner(), console), ranks, leader,
               console);
-  load_stages(command, scenario, verdict, ranks, leader);
-  check_devices(command, verdict, ranks, hosts, console);
+  const std::vector<std::string> uuids = load_stages(command, scenario, verdict, ranks, leader);
+  check_devices(command, verdict, uuids, ranks, hosts, console);
   PipelineRun run{stream(verdict, ranks, leader)};
   const letter::CheckOutputs check{placed_stages(verdict),
                                    rounding_of(scenario, verdict.stages, ranks, hosts)};

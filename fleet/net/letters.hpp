@@ -136,8 +136,13 @@ struct Gathered {
 
 // Running a pipeline
 
+struct TakenDevice {
+  std::string name;  // as that rank numbers its devices
+  std::string uuid;  // empty if it has none
+};
+
 struct LoadStage {
-  using Reply = msg::Text;  // the device that it took
+  using Reply = TakenDevice;
   PlacedStage stage;
   std::vector<std::string> libraries;
 };
@@ -158,7 +163,7 @@ struct CheckOutputs {
 using Letter =
     std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name, Offer, Lacking, Piece,
                  ModelInputs, Describe, Description, ProbeLink, LinkFigures, Measure, Gathered,
-                 LoadStage, msg::Text, RunStage, msg::Streamed, CheckOutputs>;
+                 LoadStage, TakenDevice, msg::Text, RunStage, msg::Streamed, CheckOutputs>;
 
 }  // namespace shardprof::fleet::letter
 

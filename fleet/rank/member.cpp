@@ -105,7 +105,7 @@ Letter Member::reply_to(const letter::Measure& request) {
 }
 
 Letter Member::reply_to(const letter::LoadStage& request) {
-  return msg::Text{stage().load(request, inbox_.setup())};
+  return stage().load(request, inbox_.setup());
 }
 
 Letter Member::reply_to(const letter::RunStage& request) {

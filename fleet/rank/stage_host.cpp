@@ -36,17 +36,18 @@ StageHost::StageHost(double timeout_s, Uplink& uplink)
            .patience = {std::chrono::duration<double>(timeout_s), [this] { uplink_.attend(); }}}),
       worker_(spawner_.start_anew()) {}
 
-std::string StageHost::load(const letter::LoadStage& request, const ProfileSetup& setup) {
+letter::TakenDevice StageHost::load(const letter::LoadStage& request, const ProfileSetup& setup) {
   stage_ = request.stage;
   Place& place = stage_.place;
   spawner_.set_up_with({.libraries = request.libraries});
   place.device = own_device(place.device, spawner_);
   const Bundle& inputs = *setup.inputs.at(1);
   worker_->ask(msg::Setup{place.threads, request.libraries});
-  worker_->ask(msg::LoadStage{setup.model.files(stage_.layers), place.device, inputs.layout},
-               inputs.segment.fd());
-  return place.device == "cpu" || place.device != device_kind(place.device) ? place.device
-                                                                            : place.device + ":0";
+  msg::Text uuid =
+      worker_->ask(msg::LoadStage{setup.model.files(stage_.layers), place.device, inputs.layout},
+                   inputs.segment.fd());
+  const bool lacks_number = place.device != "cpu" && place.device == device_kind(place.device);
+  return {lacks_number ? place.device + ":0" : place.device, std::move(uuid.text)};
 }
 
 Channel StageHost::connect(msg::Side side) {

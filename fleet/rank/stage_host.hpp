@@ -16,8 +16,7 @@ class StageHost {
   /// For short questions; the stage's own worker is started anew, so that its memory is its own.
   Spawner& spawner() { return spawner_; }
 
-  /// Returns the device that it took.
-  std::string load(const letter::LoadStage& request, const ProfileSetup& setup);
+  letter::TakenDevice load(const letter::LoadStage& request, const ProfileSetup& setup);
   msg::Streamed run(const letter::RunStage& request, const World& world, Console& console);
   /// As the last stage. Layers of stages on another kind of device run on this one's.
   std::string check(letter::CheckOutputs request, const ProfileSetup& setup);

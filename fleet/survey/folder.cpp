@@ -19,7 +19,7 @@ fs::path census_path(const fs::path& folder) {
 /// A type has what the least of its hosts has.
 ClusterType cluster_type(const DeviceGroup& group, const Census& census) {
   ClusterType type{group.type, Folder::results_name(group.type)};
-  auto& [memory_bytes, bytes_per_s, latency_s] = type.resources;
+  auto& [memory_bytes, bytes_per_s, latency_s, runtime_bytes] = type.resources;
   for (const int rank : group.ranks) {
     const HostRecord& host = census.hosts[rank];
     type.hosts.push_back(host.name);

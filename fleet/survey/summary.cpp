@@ -24,7 +24,7 @@ std::string summary_table(const std::vector<DeviceGroup>& groups, const Census& 
     const Results& results =
         group.store.saved() != nullptr ? *group.store.saved() : group.description;
     const std::string total = is_whole(group)
-                                  ? format_seconds(sum_layers(results, {1, results.layers}).time_s)
+                                  ? format_seconds(sum_layers(results, {1, results.layers}).stage_s)
                                   : "incomplete";
     for (const int rank : group.ranks) {
       const HostRecord& host = census.hosts[rank];

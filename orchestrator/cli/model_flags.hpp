@@ -88,6 +88,8 @@ inline void define(CLI::App& app, CacheCommand& command) {
 
 inline void define(CLI::App& app, DoctorCommand& command) {
   app.add_option("-d,--device", command.device, "One that must work, such as cuda");
+  app.add_flag("--selftest", command.selftest,
+               "Also measure a known model on it, and check the time and memory found");
   add_libraries(app, command.libraries);
   add_format(app, command.format, {"table", "json"});
 }

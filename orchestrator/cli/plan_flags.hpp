@@ -28,8 +28,11 @@ inline void add_plan_options(CLI::App& app, PlanOptions& options) {
                "Of each host, such as 1Gbps or 125MB/s; by default transfers are free");
   add_resource("--latency", "TIME", resources.latency_s, parse_duration,
                "Added to each transfer, such as 0.2ms");
-  app.add_option("--cuts-for", options.cuts_for, "Cut only where that format's consumer can")
-      ->check(CLI::IsMember({"split-spec", "device-map", "vllm"}));
+  add_resource("--runtime-memory", "SIZE", resources.runtime_bytes, parse_size,
+               "That a stage's process takes with no model; by default measured");
+  app.add_option("--cuts-for", options.cuts_for,
+                 "Plan for that format's consumer: its cuts and its memory")
+      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "balance", "layers"}));
 }
 
 inline void check_plan_options(const PlanOptions& options) {
@@ -68,7 +71,7 @@ inline void finish(CLI::App& app, PlanCommand& command) {
   PlanOptions& options = command.options;
   check_plan_options(options);
   if (options.reads_pipeedge_files() && options.resources.any()) {
-    throw UsageError("--memory, --bandwidth and --latency need a results file");
+    throw UsageError("--memory, --bandwidth, --latency and --runtime-memory need a results file");
   }
   for (const CLI::Option* option : app.get_options()) {
     if (option->get_group() == pipeedge_group && option->count() > 0 &&
@@ -79,6 +82,7 @@ inline void finish(CLI::App& app, PlanCommand& command) {
   }
   if (command.format.empty())
     command.format = options.reads_pipeedge_files() ? "pipeedge" : "table";
+  if (command.format == "balance" && options.cuts_for.empty()) options.cuts_for = command.format;
   if (!restricts_cuts(command.format)) return;
   if (!options.cuts_for.empty() && options.cuts_for != command.format) {
     throw UsageError("--format " + command.format + " contradicts --cuts-for " + options.cuts_for);

@@ -147,6 +147,7 @@ struct VerifyCommand {
 
 struct DoctorCommand {
   std::string device;  // one that must work
+  bool selftest = false;
   std::vector<std::string> libraries;
   std::string format = "table";
 };

@@ -6,6 +6,7 @@
 #include "orchestrator/plan/obstacle.hpp"
 #include "orchestrator/scenario/consumers.hpp"
 #include "orchestrator/scenario/from_results.hpp"
+#include "orchestrator/scenario/python_memory.hpp"
 
 namespace shardprof {
 namespace {
@@ -53,7 +54,8 @@ Scenario read_sources(const PlanOptions& options, std::vector<std::string>& warn
                                             : cluster_with_files(options.cluster, options.results);
   for (const auto& [flag, field] : {std::pair{"--memory", &Resources::memory_bytes},
                                     {"--bandwidth", &Resources::bytes_per_s},
-                                    {"--latency", &Resources::latency_s}}) {
+                                    {"--latency", &Resources::latency_s},
+                                    {"--runtime-memory", &Resources::runtime_bytes}}) {
     const auto has_its_own = [&](const ClusterType& type) {
       return (type.resources.*field).has_value();
     };
@@ -73,6 +75,8 @@ Scenario read_scenario(const PlanOptions& options, Console& console) {
   Scenario scenario = read_sources(options, warnings);
   if (options.stages) scenario.problem.most_stages = *options.stages;
   restrict_cuts(scenario, options.cuts_for, warnings);
+  if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
+    console.note(note);
   for (const std::string& warning : warnings) console.warning(warning);
   return scenario;
 }

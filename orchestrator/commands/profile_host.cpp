@@ -3,6 +3,17 @@
 #include "orchestrator/sweep/job_row.hpp"
 
 namespace shardprof {
+namespace {
+
+std::optional<double> gpu_seconds_too_hot(const Platform& platform) {
+  try {
+    return platform.runtime.accelerator ? platform.gpu_monitor().seconds_too_hot() : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // there is no NVML
+  }
+}
+
+}  // namespace
 
 ProfileHost::ProfileHost(const ProfileCommand& command, Console& console,
                          const std::function<void()>& while_waiting)
@@ -32,6 +43,7 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRu
   Recorder recorder(std::move(hooks), progress, console_);
   const Cpus cpus = allowed_cpus();
   const Activity before = read_activity(cpus, spawner_.parents());
+  const std::optional<double> hot_s = gpu_seconds_too_hot(platform_);
   recorder.record([&] {
     recorder_ = &recorder;
     try {
@@ -42,9 +54,15 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRu
     }
     recorder_ = nullptr;
   });
-  return {recorder.failures(),
-          disturbances(before, read_activity(cpus, spawner_.parents()),
-                       static_cast<int>(cpus.size()), platform_.runtime.threads)};
+  Outcome outcome{recorder.failures(),
+                  disturbances(before, read_activity(cpus, spawner_.parents()),
+                               static_cast<int>(cpus.size()), platform_.runtime.threads)};
+  if (hot_s && gpu_seconds_too_hot(platform_) > hot_s) {
+    outcome.disturbances.emplace_back(
+        "the GPU lowered its frequency because it was hot. Unless it does so in service too, cool "
+        "it and measure again with --force");
+  }
+  return outcome;
 }
 
 }  // namespace shardprof

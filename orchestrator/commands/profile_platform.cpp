@@ -6,6 +6,7 @@
 #include <array>
 
 #include "orchestrator/io/environment.hpp"
+#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/tensor_yaml.hpp"
 #include "orchestrator/system/installation.hpp"
 #include "orchestrator/system/machine.hpp"
@@ -15,14 +16,16 @@ namespace {
 
 using yaml::Node;
 
-/// While `first` holds its context, what a second worker takes from the free memory is another.
+/// Where the driver does not tell what the first worker takes, a second one takes as much again
+/// from the free memory. That one also shows whether the device allows two.
 void measure_context(Platform& platform, const std::string& device, Spawner& spawner) {
+  platform.context_bytes = platform.runtime.accelerator->process_bytes;
   const std::unique_ptr<Worker> second = spawner.start();
   try {
     const std::uint64_t before = platform.runtime.accelerator->free_bytes;
     const std::uint64_t after =
         second->ask(msg::DescribeRuntime{device}).accelerator.value().free_bytes;
-    if (after < before) platform.context_bytes = before - after;
+    if (!platform.context_bytes && after < before) platform.context_bytes = before - after;
   } catch (const WorkerFailure&) {
     platform.exclusive = true;
   }
@@ -129,6 +132,11 @@ std::uint64_t Platform::budgeted_context_bytes() const {
   if (!runtime.accelerator) return 0;
   const std::uint64_t in_use = runtime.accelerator->total_bytes - runtime.accelerator->free_bytes;
   return context_bytes.value_or(std::min(in_use, large_context_bytes));
+}
+
+GpuMonitor Platform::gpu_monitor() const {
+  const auto index = parse_integer(runtime.device.substr(runtime.device.find(':') + 1));
+  return {runtime.accelerator.value().bus_id, static_cast<unsigned>(index.value_or(0))};
 }
 
 int choose_threads(const ProfileCommand& command) {

@@ -1,6 +1,7 @@
 // What `profile` runs on, and how a results file describes that.
 #pragma once
 
+#include "common/gpu_monitor.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/sweep/budget.hpp"
 
@@ -16,6 +17,8 @@ struct Platform {
   Budget budget;
 
   std::uint64_t budgeted_context_bytes() const;
+  /// Of the accelerator. Throws `Error`, with the reason.
+  GpuMonitor gpu_monitor() const;
 };
 
 /// For `msg::Setup`.

@@ -1,16 +1,17 @@
 #include "orchestrator/commands/profile_watch.hpp"
 
-#include "orchestrator/io/numbers.hpp"
 #include "orchestrator/watch/chrome_writer.hpp"
 
 namespace shardprof {
 namespace {
 
-std::optional<GpuMonitor> monitor_of(const msg::Runtime& runtime, Console& console) {
-  if (!runtime.accelerator) return std::nullopt;
-  const auto index = parse_integer(runtime.device.substr(runtime.device.find(':') + 1));
+std::optional<GpuMonitor> monitor_of(const Platform& platform, Console& console) {
+  if (!platform.runtime.accelerator) return std::nullopt;
   try {
-    return GpuMonitor(runtime.accelerator->bus_id, static_cast<unsigned>(index.value_or(0)));
+    const GpuMonitor gpu = platform.gpu_monitor();
+    if (!gpu.busy_percent()) console.warning("the timeline lacks the GPU's load, as NVML has none");
+    if (!gpu.used_bytes()) console.warning("the timeline lacks the GPU's memory, as NVML has none");
+    return gpu;
   } catch (const Error& error) {
     console.warning(std::string("the timeline lacks the GPU: ") + error.what() +
                     "; check nvidia-smi");
@@ -23,7 +24,7 @@ std::optional<GpuMonitor> monitor_of(const msg::Runtime& runtime, Console& conso
 Watch::Watch(const ProfileCommand& command, const Platform& platform, Console& console)
     : log_(command.extras.traced) {
   if (command.timeline || command.extras.traced) {
-    sampler_.emplace(log_, monitor_of(platform.runtime, console));
+    sampler_.emplace(log_, monitor_of(platform, console));
   }
 }
 

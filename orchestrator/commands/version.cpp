@@ -1,4 +1,5 @@
 #include "orchestrator/commands/commands.hpp"
+#include "orchestrator/process/programs.hpp"
 #include "orchestrator/process/run_program.hpp"
 #include "orchestrator/system/installation.hpp"
 
@@ -7,7 +8,7 @@ namespace shardprof {
 int run(const VersionCommand& /*command*/, Console& console) {
   print_result("shardprof " + version() + "\n");
   try {
-    print_result(output_of({worker_program(), {"--version"}}) + "\n");
+    print_result(output_of(worker_launch({"--version"})) + "\n");
   } catch (const Error& error) {
     console.warning(std::string("LibTorch's version is not known: ") + error.what());
   }

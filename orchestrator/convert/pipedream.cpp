@@ -35,7 +35,7 @@ std::string pipedream_graph(const Results& whole) {
     const int layer = range.first;
     const double weights =
         row.weights_bytes ? static_cast<double>(*row.weights_bytes) : row.memory_mb * 1e6;
-    nodes += node_line(layer + 1, node_name(layer, row), row.in_stage_s(),
+    nodes += node_line(layer + 1, node_name(layer, row), row.additive_s(),
                        row.insight.backward_s.value_or(0), bytes[layer], weights);
     edges += fmt::format("\tnode{} -- node{}\n", layer, layer + 1);
   }

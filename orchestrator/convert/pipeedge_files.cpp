@@ -79,7 +79,7 @@ bool add_device_profile(Node& types, const DeviceType& type, const Results& whol
   profile.set("batch_size", yaml::integer(whole.batch_size));
   profile.set("dtype", yaml::text(whole.dtype));
   profile.set("time_s",
-              per_layer(whole, [](const Row& row) { return yaml::number(row.in_stage_s()); }));
+              per_layer(whole, [](const Row& row) { return yaml::number(row.additive_s()); }));
 
   Node by_model = entry.section("model_profiles");
   Node profiles = yaml::list();

@@ -8,6 +8,7 @@
 #include "orchestrator/io/staging_folder.hpp"
 #include "orchestrator/model/cache.hpp"
 #include "orchestrator/model/exporter.hpp"
+#include "orchestrator/process/programs.hpp"
 #include "orchestrator/process/run_program.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/results/results.hpp"
@@ -97,10 +98,7 @@ std::string describe_cache() {
                      format_bytes(static_cast<double>(fs::space(cache_folder()).available)));
 }
 
-std::string describe_fleet() {
-  if (!fs::exists(fleet_program())) throw Error("this build has no MPI, which only fleets need");
-  return output_of({fleet_program(), {"--version"}});
-}
+std::string describe_fleet() { return output_of(fleet_launch({"--version"})); }
 
 }  // namespace
 

@@ -82,14 +82,14 @@ Markup ranges_section(const Results& results) {
     const auto bytes = static_cast<double>(sum.memory_bytes);
     const bool is_whole = sum.layers == range.size();
     const auto if_whole = [&](const std::string& cell) { return is_whole ? cell : ""; };
-    const std::string error = format_error(sum.time_s, row.in_stage_s());
+    const std::string error = format_error(sum.stage_s, row.in_stage_s());
     lines.push_back({layers_cell(range), format_seconds(row.in_stage_s()),
-                     if_whole(format_seconds(sum.time_s)), if_whole(error),
+                     if_whole(format_seconds(sum.stage_s)), if_whole(error),
                      format_bytes(row.memory_mb * 1e6), if_whole(format_bytes(bytes)),
                      if_whole(format_error(bytes, row.memory_mb * 1e6))});
     if (!is_whole) continue;
-    dots.emplace_back(Point{row.in_stage_s(), sum.time_s}, to_string(range) + ": " + error);
-    longest_s = std::max({longest_s, row.in_stage_s(), sum.time_s});
+    dots.emplace_back(Point{row.in_stage_s(), sum.stage_s}, to_string(range) + ": " + error);
+    longest_s = std::max({longest_s, row.in_stage_s(), sum.stage_s});
   }
   const Axis axis{0, 1.05 * longest_s, format_seconds};
   Plot plot("Summed against measured time", axis, axis);
@@ -139,10 +139,12 @@ Markup timeline_section(const Timeline& timeline) {
                          {{"first", [](const Moment& at) { return at.process_bytes; }},
                           {"second", [](const Moment& at) { return at.system_bytes; }}});
   plots += legend({{"first", "the worker whose turn it is"}, {"second", "the whole machine"}});
-  if (timeline.front().gpu_bytes) {
+  if (timeline.front().gpu_percent) {
     plots +=
         timeline_plot("GPU use in percent", timeline, plain,
                       {{"third", [](const Moment& at) { return at.gpu_percent.value_or(0); }}});
+  }
+  if (timeline.front().gpu_bytes) {
     plots += timeline_plot("GPU memory", timeline, format_bytes,
                            {{"third", [](const Moment& at) { return at.gpu_bytes.value_or(0); }}});
   }

@@ -63,7 +63,7 @@ Markup tiles(const Results& results) {
   const std::string layers = counted(sum.layers, "layer");
   return element(
       "div",
-      tile(format_seconds(sum.time_s), "a batch, summed over " + layers) +
+      tile(format_seconds(sum.stage_s), "a batch, summed over " + layers) +
           tile(format_bytes(static_cast<double>(sum.memory_bytes)), "memory of " + layers) +
           tile(format_seconds(slowest->second.in_stage_s()),
                "the slowest, " + to_string(slowest->first)),

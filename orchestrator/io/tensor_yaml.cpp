@@ -78,21 +78,31 @@ std::uint64_t read_bytes(const yaml::Node& node) {
   return static_cast<std::uint64_t>(node.as_int(0));
 }
 
+constexpr std::array structure_flags{std::pair{"mid_block", &Structure::mid_block},
+                                     std::pair{"takes_several", &Structure::takes_several},
+                                     std::pair{"takes_model_input", &Structure::takes_model_input},
+                                     std::pair{"takes_strided", &Structure::takes_strided}};
+
 yaml::Node structure_to_yaml(const Structure& structure) {
   yaml::Node node;
   if (!structure.module.empty()) node.set("module", yaml::text(structure.module));
   node.set("blocks", yaml::integer(structure.blocks));
-  if (structure.mid_block) node.set("mid_block", yaml::boolean(true));
+  for (const auto& [key, field] : structure_flags) {
+    if (structure.*field) node.set(key, yaml::boolean(true));
+  }
   if (!structure.holds.empty()) node.set("holds", yaml::list_of(structure.holds, yaml::text));
   return node;
 }
 
 Structure read_structure(const yaml::Node& node) {
-  const yaml::Node* mid_block = node.find("mid_block");
-  return {.module = node.text_or("module", ""),
-          .blocks = static_cast<int>(node.at("blocks").as_int(0, limits::layers)),
-          .mid_block = mid_block != nullptr && mid_block->as_bool(),
-          .holds = yaml::read_list(node.section("holds"), std::mem_fn(&yaml::Node::as_text))};
+  Structure structure{
+      .module = node.text_or("module", ""),
+      .blocks = static_cast<int>(node.at("blocks").as_int(0, limits::layers)),
+      .holds = yaml::read_list(node.section("holds"), std::mem_fn(&yaml::Node::as_text))};
+  for (const auto& [key, field] : structure_flags) {
+    if (const yaml::Node* flag = node.find(key)) structure.*field = flag->as_bool();
+  }
+  return structure;
 }
 
 }  // namespace shardprof

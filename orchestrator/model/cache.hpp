@@ -4,6 +4,7 @@
 // by one rename, so it is whole or absent, and it is built under a lock, so two runs build it once.
 // `origin.yml` in it records what else decided the result. When any of that changes, the entry is
 // built again in place, so that old versions of a model do not pile up.
+// python/shardprof/_live.py adds entries too, for modules that exist only in a Python process.
 #pragma once
 
 #include <functional>

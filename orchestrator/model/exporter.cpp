@@ -92,19 +92,27 @@ void export_model(const ExportOptions& options, const fs::path& output,
   }
   const std::optional<Preset> preset = find_preset(options.source);
   std::vector<std::string> arguments{
-      "-m", "shardprof_export", "--output=" + output.string(),
+      "--output=" + output.string(),
       preset ? "--preset=" + preset->file.string() : "--source=" + options.source};
   for (const std::string& flag : export_flags(options)) arguments.push_back(flag);
   arguments.insert(arguments.end(), more_flags.begin(), more_flags.end());
-  const ProgramResult result =
-      run_program({.program = python_program(),
-                   .arguments = arguments,
-                   .environment = {{"PYTHONPATH", python_path()},
-                                   // Or a profile.py in the working folder would be imported.
-                                   {"PYTHONSAFEPATH", "1"}}});
-  if (result.has_succeeded()) return;
-  const std::string cause = trim(result.output);
-  throw Error(cause.empty() ? "the exporter " + to_string(result.state) : cause);
+  run_python("shardprof_export", arguments);
+}
+
+std::string run_python(const std::string& module, std::vector<std::string> arguments) {
+  // Unlike -m, this leaves the working folder off the path, where a profile.py would be imported.
+  constexpr const char* start = R"(import sys
+sys.path[:] = filter(None, sys.path)
+import runpy
+runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
+  arguments.insert(arguments.begin(), {"-c", start, module});
+  const ProgramResult result = run_program({.program = python_program(),
+                                            .arguments = std::move(arguments),
+                                            .environment = {{"PYTHONPATH", python_path()}}});
+  std::string output = trim(result.output);
+  if (result.has_succeeded()) return output;
+  const std::string who = module == "shardprof_export" ? "the exporter " : "Python ";
+  throw Error(output.empty() ? who + to_string(result.state) : output);
 }
 
 }  // namespace shardprof

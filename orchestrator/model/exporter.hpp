@@ -36,4 +36,7 @@ std::optional<std::string> export_state(const std::string& source);
 void export_model(const ExportOptions& options, const fs::path& output,
                   const std::vector<std::string>& more_flags);
 
+/// Runs one of the exporter's modules, and returns what it prints. If it fails, that is the cause.
+std::string run_python(const std::string& module, std::vector<std::string> arguments);
+
 }  // namespace shardprof

@@ -5,6 +5,7 @@
 #include "orchestrator/io/numbers.hpp"
 #include "orchestrator/io/sha256.hpp"
 #include "orchestrator/model/cache.hpp"
+#include "orchestrator/process/programs.hpp"
 #include "orchestrator/system/installation.hpp"
 
 namespace shardprof {
@@ -30,7 +31,7 @@ CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
   if (request.state) {
     Hasher state;
     state.add(*request.state);
-    state.add(sha256_of(worker_program()));
+    state.add(sha256_of(worker_launch().program));
     if (!split.inputs_file.empty()) state.add(sha256_of(split.inputs_file));
     request.state = state.hex();
   }

@@ -16,11 +16,12 @@ double out_buffer_bytes(const Problem& problem, int last) {
 }
 
 double compute_s(const Capacity& capacity, const LayerRange& layers) {
-  double seconds = capacity.layers[layers.first - 1].copy_in_s;
+  StageTime time;
   for (int layer = layers.first; layer <= layers.last; ++layer) {
-    seconds += capacity.layers[layer - 1].time_s;
+    time.add(capacity.layers[layer - 1].time_s, capacity.layers[layer - 1].queued);
   }
-  return seconds + capacity.layers[layers.last - 1].copy_out_s;
+  return capacity.layers[layers.first - 1].copy_in_s + time.seconds() +
+         capacity.layers[layers.last - 1].copy_out_s;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "orchestrator/results/distinct_weights.hpp"
 #include "orchestrator/results/layer_range.hpp"
+#include "orchestrator/results/stage_time.hpp"
 
 namespace shardprof {
 
@@ -19,6 +20,7 @@ struct LayerCost {
   std::optional<double> noise_s;  // how far `time_s` may be off
   double copy_in_s = 0;           // paid only by a stage that starts with it ...
   double copy_out_s = 0;          // ... or ends with it
+  std::optional<QueuedTime> queued;
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
   double peak_bytes = 0;   // beyond weights and inputs

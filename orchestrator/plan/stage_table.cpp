@@ -12,11 +12,31 @@ namespace {
 
 Ticks ticks(double seconds) { return std::round(seconds * ticks_per_s); }
 
+bool overlaps(const Capacity& capacity) {
+  return std::ranges::any_of(capacity.layers,
+                             [](const LayerCost& layer) { return layer.queued.has_value(); });
+}
+
+/// From the place `from` to each later one.
+std::vector<Ticks> overlapped_times(const Capacity& capacity, const std::vector<int>& cuts,
+                                    std::size_t from) {
+  std::vector<Ticks> times;
+  StageTime time;
+  for (std::size_t to = from + 1; to < cuts.size(); ++to) {
+    for (int layer = cuts[to - 1]; layer < cuts[to]; ++layer) {
+      time.add(capacity.layers[layer].time_s, capacity.layers[layer].queued);
+    }
+    times.push_back(ticks(time.seconds()));
+  }
+  return times;
+}
+
 }  // namespace
 
 StageTable::StageTable(const Problem& problem, double more_bytes)
     : cuts_(problem.cuts()), most_stages_(std::min<std::size_t>(problem.usable_hosts(), goal())) {
   std::vector<const Capacity*> known;
+  std::uint64_t times = 0;
   for (std::size_t type = 0; type < problem.types.size(); ++type) {
     const auto& [name, hosts, capacity] = problem.types[type];
     if (hosts.empty()) continue;
@@ -29,6 +49,11 @@ StageTable::StageTable(const Problem& problem, double more_bytes)
                         "limit; use fewer, larger layers",
                         goal(), kind));
       }
+      if (overlaps(capacity) && (times += goal() * goal() / 2) > limits::plan_times) {
+        throw Error(fmt::format(
+            "{} places to cut on GPUs are past the planner's limit; use fewer, larger layers",
+            goal()));
+      }
       known.push_back(&capacity);
       kinds_.push_back(kind_of(problem, capacity, more_bytes));
     }
@@ -39,6 +64,7 @@ StageTable::StageTable(const Problem& problem, double more_bytes)
 StageTable::Kind StageTable::kind_of(const Problem& problem, const Capacity& capacity,
                                      double more_bytes) const {
   const double memory_bytes = capacity.memory_bytes + more_bytes;
+  const bool has_overlap = overlaps(capacity);
   Kind kind;
   Ticks elapsed = 0;
   int layer = 0;
@@ -49,6 +75,7 @@ StageTable::Kind StageTable::kind_of(const Problem& problem, const Capacity& cap
     kind.copy_in.push_back(place < goal() ? ticks(capacity.layers[layer].copy_in_s) : 0);
     kind.copy_out.push_back(place > 0 ? ticks(capacity.layers[layer - 1].copy_out_s) : 0);
     kind.link.push_back(is_inner ? ticks(link_s(capacity, problem.cut_bytes[layer])) : 0);
+    if (has_overlap) kind.overlapped.push_back(overlapped_times(capacity, cuts_, place));
 
     Places& ends = kind.fitting_ends.emplace_back(places());
     StageMemory memory(problem, capacity, layer + 1);
@@ -70,10 +97,15 @@ std::size_t StageTable::hosts(std::size_t kind) const {
   return std::min(kinds_[kind].hosts.size(), most_stages_);
 }
 
+Ticks StageTable::of_layers(const Move& move) const {
+  const Kind& kind = kinds_[move.kind];
+  return kind.overlapped.empty() ? kind.elapsed[move.to] - kind.elapsed[move.from]
+                                 : kind.overlapped[move.from][move.to - move.from - 1];
+}
+
 Ticks StageTable::compute(const Move& move) const {
   const Kind& kind = kinds_[move.kind];
-  return kind.copy_in[move.from] + (kind.elapsed[move.to] - kind.elapsed[move.from]) +
-         kind.copy_out[move.to];
+  return kind.copy_in[move.from] + of_layers(move) + kind.copy_out[move.to];
 }
 
 Ticks StageTable::time(const Move& move) const {
@@ -89,11 +121,10 @@ Ticks StageTable::bottleneck(const Route& route) const {
 Moves StageTable::moves_within(Ticks limit) const {
   Moves moves{.ends = {kinds(), std::vector(places(), Places(places()))}};
   for (std::size_t kind = 0; kind < kinds(); ++kind) {
-    const std::vector<Ticks>& elapsed = kinds_[kind].elapsed;
     for (std::size_t from = 0; from < goal(); ++from) {
       const Places& fitting = kinds_[kind].fitting_ends[from];
       for (auto to = fitting.find_next(from); to != Places::npos; to = fitting.find_next(to)) {
-        if (const Ticks least = elapsed[to] - elapsed[from]; least > limit) {
+        if (const Ticks least = of_layers({kind, from, to}); least > limit) {
           moves.next = std::min(moves.next, least);
           break;
         }

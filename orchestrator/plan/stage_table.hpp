@@ -69,9 +69,13 @@ class StageTable {
     std::vector<Ticks> copy_out;
     std::vector<Ticks> link;
     std::vector<Places> fitting_ends;
+    /// Where layers overlap, the time to each later place; else empty.
+    std::vector<std::vector<Ticks>> overlapped;
   };
 
   Kind kind_of(const Problem& problem, const Capacity& capacity, double more_bytes) const;
+  /// Without the copies. It grows with `move.to`.
+  Ticks of_layers(const Move& move) const;
   Ticks time(const Move& move) const;
 
   std::vector<int> cuts_;

@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "orchestrator/io/signals.hpp"
-#include "orchestrator/system/installation.hpp"
+#include "orchestrator/process/programs.hpp"
 
 namespace shardprof {
 namespace {
@@ -143,10 +143,10 @@ void Spawner::prime() {
 
 std::unique_ptr<Worker> Spawner::exec() const {
   auto [ours, theirs] = Channel::connected_pair();
-  const int pid = start_child({.program = worker_program(),
-                               .arguments = {"--serve"},
-                               .fd = theirs.fd(),
-                               .as_fd = worker_channel_fd});
+  Launch launch = worker_launch({"--serve"});
+  launch.fd = theirs.fd();
+  launch.as_fd = worker_channel_fd;
+  const int pid = start_child(launch);
   return std::make_unique<Worker>(std::move(ours), pid, nullptr, options_.patience);
 }
 

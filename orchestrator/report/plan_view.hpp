@@ -10,10 +10,15 @@ namespace shardprof {
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style);
 std::string plan_json(const Scenario& scenario, const Plan& plan);
 
+struct ConsumerPlan {
+  std::string text;
+  std::vector<std::string> warnings;  // of what the text cannot say, such as the hosts' order
+};
+
 /// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm" or "balance". The cuts
 /// must have been restricted to those that it can make.
-std::string plan_for_consumer(const Scenario& scenario, const Stages& stages,
-                              const std::string& format);
+ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
+                               const std::string& format);
 
 /// The model, the batch size and the number of stages.
 std::string plan_heading(const Scenario& scenario, const Stages& stages);

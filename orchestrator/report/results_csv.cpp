@@ -29,6 +29,13 @@ void for_later_columns(const Visit& visit) {
   for (const auto& key : row_keys::start_up) visit(key);
 }
 
+/// The same for those at the end.
+template <typename Visit>
+void for_last_columns(const Visit& visit) {
+  for (const auto& key : row_keys::queued) visit(key);
+  for (const auto& key : row_keys::reserved) visit(key);
+}
+
 std::string line(const std::string& layer, const LayerRange& range, const Row& row) {
   std::string text = fmt::format("{},{},{},{},{},{},{},{},{},{},{}", layer, range.first, range.last,
                                  text_field(row.name), row.time_s, row.memory_mb,
@@ -40,9 +47,11 @@ std::string line(const std::string& layer, const LayerRange& range, const Row& r
   text += row.samples.total_s.empty()
               ? ",,,"
               : fmt::format(",{},{},{}", interval.low, interval.high, interval.level);
-  return text + fmt::format(",{},{},{},{}\n", field(row.overhead_bytes),
-                            insight.operators ? std::to_string(insight.operators->flops) : "",
-                            field(insight.backward_s), field(insight.saved_bytes));
+  text += fmt::format(",{},{},{},{}", field(row.overhead_bytes),
+                      insight.operators ? std::to_string(insight.operators->flops) : "",
+                      field(insight.backward_s), field(insight.saved_bytes));
+  for_last_columns([&](const auto& key) { text += "," + field(row.*key.field); });
+  return text + "\n";
 }
 
 }  // namespace
@@ -52,7 +61,9 @@ std::string results_csv(const Results& results) {
       "layer,layer_start,layer_end,name,time,memory,weights_bytes,bytes_in,bytes_out,samples,"
       "complete";
   for_later_columns([&](const auto& key) { text.append(",").append(key.name); });
-  text += ",ci_low,ci_high,ci_level,overhead_bytes,flops,backward_time,saved_bytes\n";
+  text += ",ci_low,ci_high,ci_level,overhead_bytes,flops,backward_time,saved_bytes";
+  for_last_columns([&](const auto& key) { text.append(",").append(key.name); });
+  text += "\n";
   for (const auto& [range, row] : results.layer_rows) {
     text += line(std::to_string(range.first), range, row);
   }

@@ -66,6 +66,8 @@ std::string layers_table(const Results& results, const Style& style) {
                {"time", Look::number},
                {"compute", Look::number, Table::unless_empty},
                {"+/-", Look::number, Table::unless_empty},
+               {"launch", Look::number, Table::unless_empty},
+               {"device", Look::number, Table::unless_empty},
                {"share", Look::number},
                {"", Look::bar},
                {"memory", Look::number},
@@ -77,17 +79,17 @@ std::string layers_table(const Results& results, const Style& style) {
   const auto ratio = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   for (const auto& [range, row] : results.layer_rows) {
     table.add({std::to_string(range.first), row.name, time_cell(row), seconds_cell(row.compute_s),
-               margin_cell(row),
+               margin_cell(row), seconds_cell(row.launch_s), seconds_cell(row.device_s),
                fmt::format("{:.1f}%", 100 * ratio(row.in_stage_s(), total.time_s)),
                style.bar(ratio(row.in_stage_s(), longest_s), bar_width),
                format_bytes(row.memory_mb * 1e6), bytes_cell(row.peak_bytes),
                output_cell(row, results.batch_size), rate_cell(row),
                seconds_cell(row.insight.backward_s), bytes_cell(row.insight.saved_bytes)});
   }
-  const std::string time = format_seconds(total.time_s);
+  const std::string time = format_seconds(total.stage_s);
   table.add({"",
              total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
-             has_copies ? "" : time, has_copies ? time : "", "", "", "",
+             has_copies ? "" : time, has_copies ? time : "", "", "", "", "", "",
              format_bytes(static_cast<double>(total.memory_bytes))});
   return table.render(style);
 }
@@ -113,8 +115,8 @@ std::string ranges_table(const Results& results, const Style& style) {
       return sum.layers == range.size() ? cell : "";
     };
     table.add({fmt::format("{}-{}", range.first, range.last), time_cell(row),
-               seconds_cell(row.compute_s), margin_cell(row), if_whole(format_seconds(sum.time_s)),
-               if_whole(format_error(sum.time_s, row.in_stage_s())),
+               seconds_cell(row.compute_s), margin_cell(row), if_whole(format_seconds(sum.stage_s)),
+               if_whole(format_error(sum.stage_s, row.in_stage_s())),
                format_bytes(row.memory_mb * 1e6), if_whole(format_bytes(memory)),
                if_whole(format_error(memory, row.memory_mb * 1e6)), bytes_cell(row.peak_bytes),
                output_cell(row, results.batch_size), added_cell(results, range),

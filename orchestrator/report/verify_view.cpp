@@ -29,6 +29,7 @@ Json figures_json(const Scenario& scenario, const Verdict& verdict, const Figure
     if (stage.peak_device_bytes) {
       stages.back()["peak_device_bytes"] = whole_bytes(*stage.peak_device_bytes);
     }
+    if (!stage.device_source.empty()) stages.back()["device_bytes_from"] = stage.device_source;
   }
   return {{"bottleneck_s", figures.bottleneck_s},
           {"samples_per_s", scenario.batch_size / figures.bottleneck_s},
@@ -60,8 +61,8 @@ std::string verify_table(const Scenario& scenario, const Verdict& verdict, const
         "time", predicted.time_s, measured.time_s, format_seconds);
     add({}, "peak RSS", predicted.peak_rss_bytes, measured.peak_rss_bytes, format_bytes);
     if (predicted.peak_device_bytes && measured.peak_device_bytes) {
-      add({}, "device memory", *predicted.peak_device_bytes, *measured.peak_device_bytes,
-          format_bytes);
+      add({}, measured.device_source == "driver" ? "device memory" : "device memory*",
+          *predicted.peak_device_bytes, *measured.peak_device_bytes, format_bytes);
     }
   }
   const double predicted_s = verdict.predicted.bottleneck_s;
@@ -69,9 +70,14 @@ std::string verify_table(const Scenario& scenario, const Verdict& verdict, const
   add({"all"}, "bottleneck", predicted_s, measured_s, format_seconds);
   add({}, "throughput", scenario.batch_size / predicted_s, scenario.batch_size / measured_s,
       throughput_text);
+  const bool lacks_context =
+      std::ranges::count(verdict.measured.stages, "allocator", &StageFigures::device_source) > 0;
   return fmt::format(
-      "{}\n\n{}\n{} microbatches were timed. The outputs of {} more {} the unsplit chain's.\n",
+      "{}\n\n{}\n{}{} microbatches were timed. The outputs of {} more {} the unsplit chain's.\n",
       style.bold(plan_heading(scenario, verdict.stages)), table.render(style),
+      lacks_context ? "* The driver does not tell a process's memory here, so this is what the "
+                      "allocator reserved, plus the profile's context.\n"
+                    : "",
       verdict.timed_microbatches, verdict.checked_microbatches,
       verdict.outputs_match ? "match" : style.red("do not match"));
 }

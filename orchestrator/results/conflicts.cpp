@@ -110,7 +110,10 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
   if (knows_dtype(first) && knows_dtype(second)) compare("dtype", first.dtype, second.dtype);
   compare("batch size", first.batch_size, second.batch_size);
   compare("layer count", first.layers, second.layers);
-  compare_recorded("device", &Results::settings, "device");
+  // Two devices of one kind and name are as alike as two such machines.
+  if (first.kind_of_device() != second.kind_of_device()) {
+    compare_recorded("device", &Results::settings, "device");
+  }
   compare_recorded("threads", &Results::settings, "threads");
   compare_recorded("CPU", &Results::system, "cpu");
   compare_recorded("architecture", &Results::system, "architecture");

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/manifest.hpp"
+#include "common/pass.hpp"
 #include "common/text.hpp"
 #include "orchestrator/io/yaml.hpp"
 #include "orchestrator/results/insight.hpp"
@@ -31,6 +32,9 @@ struct Samples {
   std::vector<double> compute_s;
   std::vector<double> copy_in_s;
   std::vector<double> copy_out_s;
+  // Of the passes that could be queued; see `QueuedTime`.
+  std::vector<double> launch_s;
+  std::vector<double> device_s;
 
   /// Of what a stage does for the layer.
   const std::vector<double>& in_stage_s() const { return compute_s.empty() ? total_s : compute_s; }
@@ -54,6 +58,8 @@ struct Row {
   std::optional<double> compute_s;
   std::optional<double> copy_in_s;
   std::optional<double> copy_out_s;
+  std::optional<double> launch_s;
+  std::optional<double> device_s;
   bool complete = true;
   bool outdated = false;  // --force has chosen it, and has yet to replace it
   std::optional<std::uint64_t> weights_bytes;
@@ -63,6 +69,9 @@ struct Row {
   std::optional<std::uint64_t> overhead_bytes;
   std::optional<std::uint64_t> device_weights_bytes;
   std::optional<std::uint64_t> device_peak_bytes;
+  std::optional<std::uint64_t> device_packed_bytes;
+  std::optional<std::uint64_t> device_reserved_bytes;
+  std::optional<std::uint64_t> device_library_bytes;
   std::optional<std::uint64_t> bytes_in;
   std::optional<std::uint64_t> bytes_out;
   std::optional<double> load_s;
@@ -76,6 +85,13 @@ struct Row {
 
   /// What a sum over layers takes, since a stage copies nothing between its layers.
   double in_stage_s() const { return compute_s.value_or(time_s); }
+  std::optional<QueuedTime> queued() const {
+    return launch_s && device_s ? std::optional(QueuedTime{*launch_s, *device_s}) : std::nullopt;
+  }
+  /// For schedulers that can only add times up, where `StageTime` would let layers overlap.
+  double additive_s() const {
+    return queued() ? std::min(in_stage_s(), std::max(*launch_s, *device_s)) : in_stage_s();
+  }
   bool is_finished() const { return complete && !outdated; }
   /// Greater for a row that has got further.
   auto progress() const { return std::tuple(!outdated, complete, samples.total_s.size()); }

@@ -73,7 +73,9 @@ Row read_row(const Node& node, int layers) {
           .source = node};
   if (const Node* weights = node.find("weights_bytes")) read_value(*weights, row.weights_bytes);
   take_keys(row.source, row_keys::parts, row);
+  take_keys(row.source, row_keys::queued, row);
   take_keys(row.source, row_keys::peaks, row);
+  take_keys(row.source, row_keys::reserved, row);
   take_keys(row.source, row_keys::overhead, row);
   take_keys(row.source, row_keys::transfers, row);
   take_keys(row.source, row_keys::start_up, row);

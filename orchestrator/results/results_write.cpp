@@ -71,6 +71,7 @@ Node row_to_yaml(Node node, const Row& row) {
   node.set("memory", yaml::number(row.memory_mb));
   node.set("time", yaml::number(row.time_s));
   put_keys(node, row_keys::parts, row);
+  put_keys(node, row_keys::queued, row);
   if (!row.from_pipeedge() || !row.complete) node.set("complete", yaml::boolean(row.complete));
   if (row.outdated) node.set("outdated", yaml::boolean(true));
   if (row.weights_bytes) {
@@ -78,6 +79,7 @@ Node row_to_yaml(Node node, const Row& row) {
     node.set("shared_weights", shared_weights_to_yaml(row.shared_weights));
   }
   put_keys(node, row_keys::peaks, row);
+  put_keys(node, row_keys::reserved, row);
   put_keys(node, row_keys::overhead, row);
   put_keys(node, row_keys::transfers, row);
   put_keys(node, row_keys::start_up, row);

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "orchestrator/results/distinct_weights.hpp"
+#include "orchestrator/results/stage_time.hpp"
 
 namespace shardprof {
 namespace {
@@ -11,13 +12,16 @@ template <typename Layers>
 LayerSum sum_over(const Results& results, const Layers& layers) {
   LayerSum sum;
   DistinctWeights memory;
+  StageTime stage;
   for (const int layer : layers) {
     const Row* row = results.layer_row(layer);
     if (row == nullptr) continue;
     ++sum.layers;
     sum.time_s += row->in_stage_s();
+    stage.add(row->in_stage_s(), row->queued());
     memory.add(whole_bytes(row->memory_mb * 1e6), row->shared_weights);
   }
+  sum.stage_s = stage.seconds();
   sum.memory_bytes = memory.bytes();
   return sum;
 }

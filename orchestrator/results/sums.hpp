@@ -11,6 +11,7 @@ namespace shardprof {
 struct LayerSum {
   int layers = 0;                  // that have a row
   double time_s = 0;               // without copies to and from the device
+  double stage_s = 0;              // the same as one stage, where a device overlaps them
   std::uint64_t memory_bytes = 0;  // with shared weights once
 };
 

@@ -1,5 +1,6 @@
 #include "orchestrator/results/timeline.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/limits.hpp"
@@ -24,10 +25,14 @@ Node timeline_to_yaml(const Timeline& timeline) {
   add("busy_cpus", [&](const Moment& at) { return rounded(at.busy_cpus); });
   add("process_bytes", [&](const Moment& at) { return bytes(at.process_bytes); });
   add("system_bytes", [&](const Moment& at) { return bytes(at.system_bytes); });
-  if (!timeline.empty() && timeline.front().gpu_bytes) {
-    add("gpu_percent", [&](const Moment& at) { return rounded(at.gpu_percent.value_or(0)); });
-    add("gpu_bytes", [&](const Moment& at) { return bytes(at.gpu_bytes.value_or(0)); });
-  }
+  // A reading that the device failed to give is left out or, within a list, null.
+  const auto add_readings = [&](const char* key, auto field, const auto& to_node) {
+    if (std::ranges::none_of(timeline, [&](const Moment& at) { return (at.*field).has_value(); }))
+      return;
+    add(key, [&](const Moment& at) { return at.*field ? to_node(*(at.*field)) : Node(); });
+  };
+  add_readings("gpu_percent", &Moment::gpu_percent, rounded);
+  add_readings("gpu_bytes", &Moment::gpu_bytes, bytes);
   return node;
 }
 
@@ -48,9 +53,12 @@ Timeline read_timeline(const Node& node) {
                    .busy_cpus = entry("busy_cpus").as_quantity(),
                    .process_bytes = entry("process_bytes").as_quantity(),
                    .system_bytes = entry("system_bytes").as_quantity()};
-    if (node.find("gpu_bytes") == nullptr) continue;
-    timeline[i].gpu_percent = entry("gpu_percent").as_quantity();
-    timeline[i].gpu_bytes = entry("gpu_bytes").as_quantity();
+    const auto reading = [&](const char* key) -> std::optional<double> {
+      if (node.find(key) == nullptr || entry(key).kind == Node::Kind::null) return std::nullopt;
+      return entry(key).as_quantity();
+    };
+    timeline[i].gpu_percent = reading("gpu_percent");
+    timeline[i].gpu_bytes = reading("gpu_bytes");
   }
   return timeline;
 }

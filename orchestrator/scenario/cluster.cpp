@@ -54,21 +54,22 @@ std::vector<std::string> read_hosts(const Node& type) {
 }
 
 ClusterType read_type(const Node& node, const fs::path& folder) {
-  check_keys(node, {"results", "memory", "bandwidth", "latency", "hosts"});
+  check_keys(node, {"results", "memory", "bandwidth", "latency", "runtime_memory", "hosts"});
   const Node* results = node.find("results");
   return {.name = node.key,
           .results = results != nullptr ? folder / expand_home(results->as_text()) : fs::path(),
           .resources = {read_amount(node, "memory", parse_memory),
                         read_amount(node, "bandwidth", parse_bandwidth),
-                        read_amount(node, "latency", parse_duration)},
+                        read_amount(node, "latency", parse_duration),
+                        read_amount(node, "runtime_memory", parse_memory)},
           .hosts = read_hosts(node)};
 }
 
 }  // namespace
 
 void Resources::fill_from(const Resources& defaults) {
-  for (const auto field :
-       {&Resources::memory_bytes, &Resources::bytes_per_s, &Resources::latency_s}) {
+  for (const auto field : {&Resources::memory_bytes, &Resources::bytes_per_s, &Resources::latency_s,
+                           &Resources::runtime_bytes}) {
     if (!(this->*field)) this->*field = defaults.*field;
   }
 }
@@ -113,6 +114,7 @@ std::string cluster_text(const Cluster& cluster) {
     put("memory", resources.memory_bytes, format_bytes);
     put("bandwidth", resources.bytes_per_s, format_bandwidth);
     put("latency", resources.latency_s, format_seconds);
+    put("runtime_memory", resources.runtime_bytes, format_bytes);
     type.set("hosts", yaml::list_of(hosts, yaml::text));
   }
   return write_document(root);

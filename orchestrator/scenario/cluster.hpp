@@ -13,9 +13,10 @@ struct Resources {
   std::optional<double> memory_bytes;
   std::optional<double> bytes_per_s;
   std::optional<double> latency_s;
+  std::optional<double> runtime_bytes;  // that a stage's process takes with no model
 
   void fill_from(const Resources& defaults);
-  bool any() const { return memory_bytes || bytes_per_s || latency_s; }
+  bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
 };
 
 struct ClusterType {

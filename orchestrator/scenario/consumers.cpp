@@ -1,5 +1,7 @@
 #include "orchestrator/scenario/consumers.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
@@ -97,6 +99,75 @@ bool can_start_stage(const Structure& layer, int blocks_before, const std::strin
   return !layer.module.empty() && (format == "split-spec" || !layer.mid_block);
 }
 
+/// Pipelining gives the model's inputs to the first stage alone, and sends only contiguous tensors.
+void keep_cuts_that_pipelining_runs(Scenario& scenario, std::vector<std::string>& warnings) {
+  std::vector<int>& ends = scenario.problem.ends;
+  const auto fails = [&](int end) {
+    return scenario.structure[end].takes_model_input || scenario.structure[end].takes_strided;
+  };
+  const auto failing = std::ranges::count_if(ends, fails);
+  if (failing == 0) return;
+  std::erase_if(ends, fails);
+  warnings.push_back(fmt::format(
+      "a split_spec cannot cut at {} of {} places, where a later stage would need an input of the "
+      "model or a tensor that is not contiguous; stages made of the layer files can, as in "
+      "examples/pipelining_rank.py",
+      failing, failing + std::ssize(ends)));
+}
+
+/// From now on the layers in `moved` run where `holder` does.
+void move_layers(Scenario& scenario, const LayerRange& moved, int holder) {
+  for (int layer = moved.first; layer <= moved.last; ++layer) {
+    std::ranges::move(std::exchange(scenario.structure[layer - 1].holds, {}),
+                      std::back_inserter(scenario.structure[holder - 1].holds));
+    for (HostType& type : scenario.problem.types) {
+      const LayerCost from = std::exchange(type.capacity.layers[layer - 1], {.noise_s = 0});
+      LayerCost& to = type.capacity.layers[holder - 1];
+      DistinctWeights weights;
+      weights.add(to.weights_bytes, to.shared_weights);
+      weights.add(from.weights_bytes, from.shared_weights);
+      to.weights_bytes = weights.bytes();
+      to.shared_weights.insert(from.shared_weights.begin(), from.shared_weights.end());
+      to.time_s += from.time_s;
+      to.queued.reset();
+      if (to.noise_s) *to.noise_s += from.noise_s.value_or(0);
+      to.peak_bytes = std::max(to.peak_bytes, from.peak_bytes + from.input_bytes);
+      to.overhead_bytes = std::max(to.overhead_bytes, from.overhead_bytes);
+    }
+  }
+}
+
+/// Accelerate keeps a tied weight on one device, so all that uses it must run there.
+void gather_tied_weights(Scenario& scenario, std::vector<std::string>& warnings) {
+  std::map<std::string, int> holders;  // the first layer, by weight
+  const std::vector<int> cuts = scenario.problem.cuts();
+  for (std::size_t i = 1; i < cuts.size(); ++i) {
+    const LayerRange part{cuts[i - 1] + 1, cuts[i]};
+    std::set<std::string> names;
+    for (int layer = part.first; layer <= part.last; ++layer) {
+      for (const auto& [name, bytes] :
+           scenario.problem.types[0].capacity.layers[layer - 1].shared_weights) {
+        // Tensors that tracing made of constants are no weights to the model's own code.
+        if (!name.starts_with(made_up_prefix)) names.insert(name);
+      }
+    }
+    std::optional<int> holder;
+    for (const std::string& name : names) {
+      const auto known = holders.find(name);
+      if (known == holders.end()) continue;
+      if (holder.value_or(known->second) != known->second) {
+        warnings.push_back("the tied weight " + name +
+                           " may be needed on two devices, but accelerate keeps it on one; untie "
+                           "it before dispatching");
+      }
+      holder = holder.value_or(known->second);
+    }
+    for (const std::string& name : names) holders.emplace(name, holder.value_or(part.first));
+    if (!holder) continue;
+    move_layers(scenario, part, *holder);
+  }
+}
+
 }  // namespace
 
 bool restricts_cuts(const std::string& format) {
@@ -105,6 +176,7 @@ bool restricts_cuts(const std::string& format) {
 
 void restrict_cuts(Scenario& scenario, const std::string& format,
                    std::vector<std::string>& warnings) {
+  scenario.consumer = format;
   if (!restricts_cuts(format)) return;
   if (scenario.structure.empty()) guess_structure(scenario, format, warnings);
   const std::vector<Structure>& layers = scenario.structure;
@@ -118,10 +190,12 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
     blocks += layers[end - 1].blocks;
     if (can_start_stage(layers[end], blocks, format)) ends.push_back(static_cast<int>(end));
   }
+  if (format == "split-spec") keep_cuts_that_pipelining_runs(scenario, warnings);
   if (ends.empty() && layers.size() > 1) {
     warnings.push_back("no layer starts where " + format + " can cut, so there is one stage");
   }
   ends.push_back(static_cast<int>(layers.size()));
+  if (format == "device-map") gather_tied_weights(scenario, warnings);
 }
 
 }  // namespace shardprof

@@ -7,7 +7,8 @@ namespace shardprof {
 
 bool restricts_cuts(const std::string& format);
 
-/// Allows only the cuts that the consumer of that format can make. Where the results do not record
+/// Allows only the cuts that the consumer of that format can make. For a device map, layers that
+/// use a tied weight count as part of the first one that does. Where the results do not record
 /// the model's structure, it fills that in as far as the layers' names tell, or throws.
 void restrict_cuts(Scenario& scenario, const std::string& format,
                    std::vector<std::string>& warnings);

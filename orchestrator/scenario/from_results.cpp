@@ -15,20 +15,28 @@ std::optional<double> recorded_bytes(const yaml::Node& section, std::string_view
 
 /// `drift` is how much the machine's speed differed between groups of layers.
 LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
-  LayerCost cost{
-      .time_s = row.in_stage_s(),
-      .copy_in_s = row.copy_in_s.value_or(0),
-      .copy_out_s = row.copy_out_s.value_or(0),
-      .weights_bytes = row.device_weights_bytes.value_or(whole_bytes(row.memory_mb * 1e6)),
-      .shared_weights = row.shared_weights,
-      .peak_bytes = static_cast<double>(row.peak_bytes.value_or(0)),
-      .input_bytes = input_bytes};
+  LayerCost cost{.time_s = row.in_stage_s(),
+                 .copy_in_s = row.copy_in_s.value_or(0),
+                 .copy_out_s = row.copy_out_s.value_or(0),
+                 .queued = row.queued(),
+                 .weights_bytes = row.device_packed_bytes.value_or(
+                     row.device_weights_bytes.value_or(whole_bytes(row.memory_mb * 1e6))),
+                 .shared_weights = row.shared_weights,
+                 .peak_bytes = static_cast<double>(row.peak_bytes.value_or(0)),
+                 .input_bytes = input_bytes};
   if (row.overhead_bytes) {
     cost.overhead_bytes = static_cast<double>(*row.overhead_bytes);
     cost.gap_bytes = input_bytes;
   }
+  if (row.device_reserved_bytes) {
+    // What the allocator takes for a pass is more than the tensors that are alive at one time.
+    cost.peak_bytes =
+        std::max(cost.peak_bytes, static_cast<double>(*row.device_reserved_bytes) -
+                                      static_cast<double>(cost.weights_bytes) - input_bytes);
+    cost.overhead_bytes = static_cast<double>(row.device_library_bytes.value_or(0));
+  }
   if (const std::vector<double>& samples = row.samples.in_stage_s(); samples.size() > 1) {
-    cost.noise_s = cost.time_s * (summarise(samples).margin() + drift / 2);
+    cost.noise_s = row.additive_s() * (summarise(samples).margin() + drift / 2);
   }
   return cost;
 }
@@ -82,6 +90,7 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
   Scenario scenario;
   for (const ClusterType& type : cluster) {
     const Results& results = scenario.profiles.emplace_back(read_whole_profile(type.results));
+    scenario.profile_files.push_back(fs::absolute(type.results).lexically_normal());
     check_same_model(cluster[0], scenario.profiles[0], type, results, warnings);
     scenario.problem.types.push_back(
         {type.name, type.hosts, yaml::in_file(type.results.string(), [&] {
@@ -98,6 +107,12 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
   // A stage computes on its input where that arrives, and the last sends nothing.
   const int in = std::max(1, queues.in);
   scenario.problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
+  scenario.as_profiled = scenario.problem;
+  for (const ClusterType& type : cluster) {
+    double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
+    bytes = type.resources.runtime_bytes.value_or(bytes);
+    scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
+  }
   return scenario;
 }
 

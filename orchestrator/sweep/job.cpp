@@ -35,6 +35,9 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
   samples.compute_s.push_back(time.parts->compute_s);
   samples.copy_in_s.push_back(time.parts->copy_in_s);
   samples.copy_out_s.push_back(time.parts->copy_out_s);
+  if (!time.parts->queued) return;
+  samples.launch_s.push_back(time.parts->queued->launch_s);
+  samples.device_s.push_back(time.parts->queued->device_s);
 }
 
 std::optional<double> Job::latest_time_s() const {

@@ -47,6 +47,9 @@ std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint
 Row row_of(const Job& job, const LayerFolder& model, int batch_size, const StoppingRule& rule,
            std::optional<std::uint64_t> idle_worker_bytes) {
   const LayerInfo& first = model.layer(job.range.first);
+  const auto on_device = [&](std::uint64_t DeviceUse::* field) {
+    return job.memory.device ? std::optional(*job.memory.device.*field) : std::nullopt;
+  };
   return {.name = first.name,
           .shape_in = sample_shapes(job.inputs, first.inputs, batch_size),
           .shape_out = sample_shapes(job.outputs, model.layer(job.range.last).outputs, batch_size),
@@ -55,6 +58,8 @@ Row row_of(const Job& job, const LayerFolder& model, int batch_size, const Stopp
           .compute_s = median_of(job.samples.compute_s),
           .copy_in_s = median_of(job.samples.copy_in_s),
           .copy_out_s = median_of(job.samples.copy_out_s),
+          .launch_s = median_of(job.samples.launch_s),
+          .device_s = median_of(job.samples.device_s),
           .complete = job.state == Job::State::done || is_full(job.samples.total_s.size(), rule),
           .weights_bytes = job.loaded.weights_bytes,
           .shared_weights = shared_beyond(job.range, model),
@@ -62,7 +67,10 @@ Row row_of(const Job& job, const LayerFolder& model, int batch_size, const Stopp
           .peak_rss_bytes = job.memory.peak_rss_bytes,
           .overhead_bytes = overhead_of(job, idle_worker_bytes),
           .device_weights_bytes = job.loaded.device_weights_bytes,
-          .device_peak_bytes = job.memory.device_peak_bytes,
+          .device_peak_bytes = on_device(&DeviceUse::peak_bytes),
+          .device_packed_bytes = job.loaded.device_packed_bytes,
+          .device_reserved_bytes = on_device(&DeviceUse::reserved_bytes),
+          .device_library_bytes = on_device(&DeviceUse::library_bytes),
           .bytes_in = total_bytes(job.inputs),
           .bytes_out = total_bytes(job.outputs),
           .load_s = job.loaded.seconds,

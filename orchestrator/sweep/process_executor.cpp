@@ -56,7 +56,9 @@ class ProcessWorker final : public RangeWorker {
     msg::Passed passed =
         in_phase(phase, inputs_, [&] { return worker_->ask(request, -1, &segment); });
     const PassParts parts = passed.time.parts.value_or(PassParts{});
-    check_answer({passed.time.total_s, parts.copy_in_s, parts.compute_s, parts.copy_out_s},
+    const QueuedTime queued = parts.queued.value_or(QueuedTime{});
+    check_answer({passed.time.total_s, parts.copy_in_s, parts.compute_s, parts.copy_out_s,
+                  queued.launch_s, queued.device_s},
                  !request.publish || passed.published);
     worker_->pause();
     passed.memory.footprint.device_bytes += context_bytes_;

@@ -27,12 +27,44 @@ std::vector<double> tick_fields(const std::string& line, std::size_t at_least) {
   return fields;
 }
 
-double cpu_seconds_of(int pid, const fs::path& root) {
+std::string first_line(const fs::path& file) {
   std::string line;
-  std::getline(std::ifstream(root / "proc" / std::to_string(pid) / "stat"), line);
+  std::getline(std::ifstream(file), line);
+  return line;
+}
+
+double cpu_seconds_of(int pid, const fs::path& root) {
+  const std::string line = first_line(root / "proc" / std::to_string(pid) / "stat");
   // After the name: utime, stime, cutime and cstime are the 12th to the 15th.
   const std::vector<double> fields = tick_fields(line.substr(line.rfind(')') + 1), 15);
   return std::accumulate(fields.begin() + 11, fields.begin() + 15, 0.0);
+}
+
+/// Intel's processors count how often heat slows them. On Arm boards the kernel does the slowing,
+/// with a cooling device. AMD's show only their temperature.
+void read_heat(Activity& activity, const Cpus& cpus, const fs::path& root) {
+  constexpr std::int64_t amd_limit_millidegrees = 95'000;
+  const auto number = [](const fs::path& file) {
+    return parse_integer(first_line(file)).value_or(0);
+  };
+  for (const int cpu : cpus) {
+    activity.thermal_events +=
+        parse_integer(cpu_attribute(cpu, "thermal_throttle/core_throttle_count", root)).value_or(0);
+  }
+  std::error_code absent;
+  for (const fs::path& device : fs::directory_iterator(root / "sys/class/thermal", absent)) {
+    const std::string type = first_line(device / "type");
+    if (!type.starts_with("cpufreq-") && !type.starts_with("thermal-cpufreq") &&
+        type != "Processor")
+      continue;
+    activity.thermal_events += number(device / "stats/total_trans");
+    activity.is_hot |= number(device / "cur_state") > 0;
+  }
+  for (const fs::path& sensor : fs::directory_iterator(root / "sys/class/hwmon", absent)) {
+    const std::string name = first_line(sensor / "name");
+    activity.is_hot |=
+        name == "k10temp" && number(sensor / "temp1_input") >= amd_limit_millidegrees;
+  }
 }
 
 }  // namespace
@@ -53,10 +85,7 @@ Activity read_cpu_use(const Cpus& cpus, const fs::path& root) {
 Activity read_activity(const Cpus& cpus, const std::vector<int>& own, const fs::path& root) {
   Activity activity = read_cpu_use(cpus, root);
   for (const int pid : own) activity.own_s += cpu_seconds_of(pid, root);
-  for (const int cpu : cpus) {
-    activity.thermal_events +=
-        parse_integer(cpu_attribute(cpu, "thermal_throttle/core_throttle_count", root)).value_or(0);
-  }
+  read_heat(activity, cpus, root);
   const ProcFile paging(root / "proc/vmstat", ' ');
   for (const char* key : {"pswpin", "pswpout"}) {
     if (paging.text(key)) activity.swapped_pages += paging.bytes(key);
@@ -89,7 +118,7 @@ std::vector<std::string> disturbances(const Activity& before, const Activity& af
                     "profile with a lower --memory-budget or -b, and {}",
                     format_bytes(pages * static_cast<double>(::sysconf(_SC_PAGESIZE))), again));
   }
-  if (after.thermal_events > before.thermal_events) {
+  if (after.thermal_events > before.thermal_events || after.is_hot) {
     warnings.emplace_back(
         "the CPU lowered its frequency because it was hot. Unless it does so in service too, cool "
         "it and " +

@@ -17,7 +17,8 @@ struct Activity {
   double idle_s = 0;     // summed over the CPUs
   double counted_s = 0;  // idle or not; a sandbox may count nothing
   std::uint64_t swapped_pages = 0;
-  std::uint64_t thermal_events = 0;
+  std::uint64_t thermal_events = 0;  // that have lowered a CPU's frequency
+  bool is_hot = false;               // at this moment, enough to lower it
 };
 
 /// Only the clock and the idle and counted times.

@@ -6,7 +6,7 @@
 namespace shardprof {
 namespace {
 
-fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+fs::path program_folder() { return own_program().parent_path(); }
 
 fs::path share_folder() {
   fs::path folder = program_folder().parent_path() / "share" / "shardprof";
@@ -20,6 +20,8 @@ fs::path share_folder() {
 }  // namespace
 
 std::string version() { return SHARDPROF_VERSION; }
+
+fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
 
 fs::path worker_program() { return program_folder() / "shardprof-worker"; }
 

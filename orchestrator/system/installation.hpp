@@ -8,8 +8,10 @@
 namespace shardprof {
 
 std::string version();
+fs::path own_program();
+/// These two are not there in a wheel, nor the second in a build without MPI; see
+/// process/programs.hpp.
 fs::path worker_program();
-/// It is there only if the build had MPI.
 fs::path fleet_program();
 fs::path presets_folder();
 /// The folder to put on Python's path for the exporter.

@@ -16,13 +16,17 @@ double host_bytes(const Problem& problem, const Results& profile, const LayerRan
 }  // namespace
 
 Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers) {
-  const PipelineCost cost = cost_of(scenario.problem, stages);
+  const Problem& problem = scenario.as_profiled;
+  const PipelineCost cost = cost_of(problem, stages);
   Figures figures{transfers == Transfers::as_planned ? cost.bottleneck_s() : 0};
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
     if (const Results& profile = scenario.profiles[stages[i].type]; profile.is_accelerated()) {
-      stage.peak_device_bytes = cost.stages[i].memory_bytes;
-      stage.peak_rss_bytes = host_bytes(scenario.problem, profile, stages[i].layers);
+      // Its queues are on the host, and the device holds only the input that it works on.
+      stage.peak_device_bytes = cost.stages[i].memory_bytes -
+                                buffer_bytes(problem, stages[i].layers) +
+                                problem.cut_bytes[stages[i].layers.first - 1];
+      stage.peak_rss_bytes = host_bytes(problem, profile, stages[i].layers);
     }
     figures.bottleneck_s = std::max(figures.bottleneck_s, stage.time_s);
     figures.stages.push_back(stage);
@@ -35,10 +39,13 @@ Figures measured_figures(const Scenario& scenario, const Stages& stages,
   Figures figures;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{summarise(run[i].pass_s).p50, static_cast<double>(run[i].peak_rss_bytes)};
-    if (run[i].device_peak_bytes) {
-      // The allocator does not see the context, so that is taken from the profile.
-      stage.peak_device_bytes = static_cast<double>(*run[i].device_peak_bytes) +
-                                scenario.problem.types[stages[i].type].capacity.runtime_bytes;
+    if (run[i].device_bytes) {
+      // The allocator does not see the context.
+      const double context_bytes =
+          scenario.as_profiled.types[stages[i].type].capacity.runtime_bytes;
+      stage.peak_device_bytes =
+          static_cast<double>(*run[i].device_bytes) + (run[i].driver_told ? 0 : context_bytes);
+      stage.device_source = run[i].driver_told ? "driver" : "allocator";
     }
     // While its queue fills or drains, a stage can run faster than the pipeline does.
     figures.bottleneck_s = std::max(figures.bottleneck_s, run[i].period_s);

@@ -10,6 +10,8 @@ struct StageFigures {
   double time_s = 0;
   double peak_rss_bytes = 0;
   std::optional<double> peak_device_bytes;
+  /// Of a measured figure: "driver", or "allocator" with the profile's context added.
+  std::string device_source;
 };
 
 struct Figures {

@@ -79,9 +79,8 @@ void Sampler::run(const std::stop_token& stop) {
         .process_bytes = resident_bytes_of(turn.pid),
         .system_bytes = system_bytes_in_use()};
     if (gpu_) {
-      const GpuMonitor::Reading reading = gpu_->read();
-      moment.gpu_percent = reading.busy_percent;
-      moment.gpu_bytes = reading.used_bytes;
+      moment.gpu_percent = gpu_->busy_percent();
+      moment.gpu_bytes = gpu_->used_bytes();
     }
     if (timeline_.size() == most_moments) {
       halve(timeline_);

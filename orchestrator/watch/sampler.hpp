@@ -3,8 +3,8 @@
 
 #include <thread>
 
+#include "common/gpu_monitor.hpp"
 #include "orchestrator/results/timeline.hpp"
-#include "orchestrator/system/gpu_monitor.hpp"
 #include "orchestrator/watch/sweep_log.hpp"
 
 namespace shardprof {

@@ -80,8 +80,8 @@ def main(argv: Sequence[str]) -> int:
         return 1
     except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
         print(
-            f"export failed with {describe(error)}; check the model, and that torch and the "
-            "model's library have the versions in environment.yml"
+            f"export failed with {describe(error)}; check the model, and that its library "
+            "supports this version of torch"
         )
         return 1
     return 0

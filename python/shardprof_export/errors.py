@@ -55,8 +55,8 @@ def require(*packages: str) -> None:
             importlib.import_module(package)
         except (ImportError, OSError) as error:
             raise ExportError(
-                f"{sys.executable} cannot import {package} ({summarise(error)}); run `make` to "
-                "create the toolchain, or install it for that Python"
+                f"{sys.executable} cannot import {package} ({summarise(error)}); install it with "
+                f"`{sys.executable} -m pip install {package.partition('.')[0]}`"
             ) from error
 
 

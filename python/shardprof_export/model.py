@@ -1,7 +1,7 @@
 """What every source of models hands to the tracer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -21,6 +21,8 @@ class Input:
     """For integers: the valid values are [0, limit)."""
     marks_padding: bool = False
     """Has ones for the tokens of a sentence, and zeros after them."""
+    given: torch.Tensor | None = field(default=None, compare=False)
+    """A batch from the user, which tells the device, and which integers are valid."""
 
     def __str__(self) -> str:
         return f"{self.name} {','.join(map(str, self.shape))}:{self.dtype}".replace(":torch.", ":")
@@ -31,6 +33,13 @@ class Input:
 
     def example(self, batch_size: int, generator: torch.Generator) -> torch.Tensor:
         """A batch of valid random values."""
+        if self.given is None:
+            return self._random(batch_size, generator)
+        if self.is_integer and self.limit is None:
+            return self.given[torch.arange(batch_size) % len(self.given)]
+        return self._random(batch_size, generator).to(self.given.device)
+
+    def _random(self, batch_size: int, generator: torch.Generator) -> torch.Tensor:
         size = (batch_size, *self.shape)
         if not self.is_integer:
             return torch.randn(size, dtype=self.dtype, generator=generator)

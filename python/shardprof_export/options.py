@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
 
@@ -18,7 +17,7 @@ class Shape:
     dtype: torch.dtype | None = None
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str) -> "Shape":
         """Reads `3,224,224`, `128:torch.int64`, or `:int64` for one number a sample."""
         numbers, colon, type_name = text.partition(":")
         dtype = getattr(torch, type_name.removeprefix("torch."), None)

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 import torch
 
-type Plain = torch.Tensor | tuple[Plain, ...] | list[torch.Tensor] | dict[str, torch.Tensor]
+Plain: TypeAlias = torch.Tensor | tuple["Plain", ...] | list[torch.Tensor] | dict[str, torch.Tensor]
 
 
 def plain(value: object) -> Plain:

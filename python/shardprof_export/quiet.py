@@ -10,12 +10,14 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def libraries() -> Iterator[None]:
     """Silences warnings and load reports."""
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 def transformers_progress() -> None:

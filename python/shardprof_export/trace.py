@@ -4,8 +4,8 @@ import contextlib
 import inspect
 import re
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
@@ -17,6 +17,8 @@ from shardprof_export.model import Model
 
 # Not 1, for which models and broadcasting can take a path that is wrong for other sizes.
 BATCH_SIZE = 2
+
+_T = TypeVar("_T")
 
 
 class _Exported(torch.nn.Module):
@@ -49,7 +51,7 @@ class _Exported(torch.nn.Module):
         self.forward = forward
 
 
-def named_like[T](base: type[T], qualified_name: str) -> type[T]:
+def named_like(base: type[_T], qualified_name: str) -> type[_T]:
     """A subclass of `base` that TorchScript records under that name, which the splitter reads."""
     module, _, name = qualified_name.rpartition(".")
     return type(name, (base,), {"__module__": module or base.__module__})
@@ -70,6 +72,29 @@ def _apply_inline(function: Any, /, *args: object, **kwargs: object) -> object:
     return function.forward(context, *args, **kwargs)
 
 
+class _KeepMovesToCpu(torch.overrides.TorchFunctionMode):
+    """A trace records `.cpu()` as it does a move to wherever another tensor is, which follows the
+    model to a GPU. Scripted code keeps the two apart."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._to_cpu = torch.jit.CompilationUnit("def to_cpu(x):\n    return x.cpu()\n").to_cpu
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        # A torch.device may have been read from a tensor, but a name was written by the author.
+        target = [*args[1:2], kwargs.get("device")][0]
+        names_cpu = func is torch.Tensor.to and isinstance(target, str) and target == "cpu"
+        result = func(*args, **kwargs)
+        return self._to_cpu(result) if func is torch.Tensor.cpu or names_cpu else result
+
+
 @contextlib.contextmanager
 def _cuttable(module: torch.nn.Module) -> Iterator[None]:
     """Steers the libraries away from what would spoil the file or its cuts."""
@@ -77,6 +102,7 @@ def _cuttable(module: torch.nn.Module) -> Iterator[None]:
         stack.enter_context(mock.patch("torch._jit_internal._qualified_name", _loadable_name))
         inline: Any = classmethod(_apply_inline)
         stack.enter_context(mock.patch.object(torch.autograd.Function, "apply", inline))
+        stack.enter_context(_KeepMovesToCpu())
         # The fast path runs a whole nn.TransformerEncoderLayer as one operator.
         stack.callback(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()

@@ -1,16 +1,21 @@
 """Profiling on an accelerator: a mock one everywhere, and a real GPU under `make test-gpu`."""
 
+import inspect
 import statistics
 
 import pytest
 import torch
 from torch import nn
 
-from support.product import MOCK_LIBRARY, ROOT, error_line
+from support.product import MOCK_LIBRARY, ROOT, error_line, warning
+from support.profiles import MB
+from support.ranks import Ranks
 
 MOCK_COPY_S = 0.002
 MOCK_OPERATOR_S = 0.005
 MOCK_CONTEXT_BYTES = 10_000_000
+MOCK_WORKSPACE_BYTES = 8_000_000
+MOCK_KERNEL_BYTES = 5_000_000
 
 
 @pytest.fixture
@@ -19,6 +24,14 @@ def mock(shardprof):
     shardprof.env.update(MOCK_FOLDER=str(shardprof.folder / "mock"), MOCK_BYTES=str(10**9))
     shardprof.profile_flags = ["--load-library", MOCK_LIBRARY, "-d", "mock"]
     return shardprof
+
+
+@pytest.fixture
+def driven(mock):
+    """The mock with a driver, and with NVML."""
+    (mock.folder / "libnvidia-ml.so.1").symlink_to(ROOT / "build/tests/libmock_nvml.so")
+    mock.env.update(MOCK_DRIVER="1", LD_LIBRARY_PATH=str(mock.folder))
+    return mock
 
 
 @pytest.fixture
@@ -49,6 +62,36 @@ class UsesTheNextDevice(nn.Module):
         return x, there
 
 
+class ComputesOnTheCpu(nn.Module):
+    """Makes a large tensor on the CPU, and brings back a little of it."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(4, 1000, bias=False)
+
+    def forward(self, x):
+        return self.first(x).cpu().repeat(1, 100)[:, :4].contiguous().to(x.device) + x
+
+
+class Recurs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(512, 512, num_layers=2, bidirectional=True, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+
+class WaitsForItsDevice(nn.Module):
+    def forward(self, x):
+        return x + float(x.sum())
+
+
+class Pointwise(nn.Module):
+    def forward(self, x):
+        return ((x * 2 + 1).sin() * x).tanh()
+
+
 def test_a_row_has_compute_each_copy_and_the_allocators_counts(accelerated):
     accelerated.save_layers(nn.Linear(1024, 2048, bias=False), nn.ReLU())
     finished = accelerated.profile("-s", 1024, "-b", 64, "-i", 5, "--mode", "individual,range")
@@ -63,11 +106,11 @@ def test_a_row_has_compute_each_copy_and_the_allocators_counts(accelerated):
     assert first["memory"] == pytest.approx(8.39, abs=0.1)
     assert (second["device_weights_bytes"], second["peak_bytes"]) == (0, 64 * 2048 * 4)
     assert second["device_peak_bytes"] == second["bytes_in"] + second["peak_bytes"]
+    assert second["device_reserved_bytes"] >= second["device_peak_bytes"]
 
-    error = (first["compute_time"] + second["compute_time"]) / accelerated.ranges()[1, 2][
-        "compute_time"
-    ]
-    assert f"{error - 1:+.1%}" in finished.stdout
+    if "device_time" not in first:
+        summed = first["compute_time"] + second["compute_time"]
+        assert f"{summed / accelerated.ranges()[1, 2]['compute_time'] - 1:+.1%}" in finished.stdout
     results = accelerated.results()
     assert results["system"]["accelerator"]
     assert results["settings"]["device"].endswith(":0")
@@ -137,12 +180,113 @@ def test_a_layer_that_fits_only_alone_is_measured_alone(mock):
     assert "out of memory" in error_line(mock.profile("-s", 4, "-b", 9, "-o", "9.yml", status=1))
 
 
+def test_device_time_comes_from_events_unless_a_layer_waits(driven):
+    driven.save_layers(nn.Sequential(nn.ReLU(), nn.ReLU(), nn.ReLU()), WaitsForItsDevice())
+    driven.profile("-s", 4, "-i", 5)
+    queued, waiting = driven.rows().values()
+    assert queued["device_time"] == pytest.approx(3 * MOCK_OPERATOR_S)
+    assert len(queued["timing"]["launch_samples"]) == len(queued["timing"]["device_samples"])
+    assert "device_time" not in waiting
+
+
+@pytest.mark.parametrize("counter", ["driver", "allocator"])
+def test_a_stages_memory_has_each_workspace_once_and_is_measured(driven, counter):
+    if counter == "allocator":
+        (driven.folder / "libnvidia-ml.so.1").unlink()
+    product = nn.Linear(1000, 1000, bias=False)
+    driven.save_layers(product, nn.Tanh(), product, nn.Tanh())
+    driven.profile("-s", 1000, "-b", 250, "-i", 2)
+    assert driven.results()["runtime"]["device_bytes"] == MOCK_CONTEXT_BYTES + MOCK_WORKSPACE_BYTES
+    first, second = list(driven.rows().values())[:2]
+    assert first["device_peak_bytes"] == 4 * MB + 2 * MB
+    assert (first["device_library_bytes"], second["device_library_bytes"]) == (0, MOCK_KERNEL_BYTES)
+
+    report = driven.json("verify", "results.yml", "--stages", 1, "--microbatches", 2)
+    predicted, measured = (report[side]["stages"][0] for side in ("predicted", "measured"))
+    # The stage's input, and that and the output of one layer.
+    expected = MOCK_CONTEXT_BYTES + MOCK_WORKSPACE_BYTES + MOCK_KERNEL_BYTES + 8 * MB + 3 * MB
+    assert predicted["peak_device_bytes"] == expected
+    assert measured["device_bytes_from"] == counter
+    unseen = 0 if counter == "driver" else MOCK_KERNEL_BYTES
+    assert measured["peak_device_bytes"] == pytest.approx(expected - unseen, rel=0.01)
+
+
+def test_a_fleet_tells_gpus_apart_by_their_uuids(driven):
+    driven.save_layers(nn.ReLU(), nn.ReLU())
+    driven.profile("-s", 4, "-i", 1)
+    ranks = Ranks(driven)
+
+    def shared(devices, second_rank):
+        ranks.env = {"b": [f"MOCK_FIRST_UUID={second_rank}"]}
+        flags = ["--partition", "1,1,2,2", "--microbatches", 2, "--oversubscribe"]
+        started = ranks.start("verify", "results.yml", *flags, "--devices", devices)
+        return bool(warning(driven.finish(started), "two stages are on"))
+
+    assert not shared("mock:0,mock:0", second_rank=1)
+    assert shared("mock:1,mock:0", second_rank=1)
+
+
 @pytest.mark.gpu
 def test_compute_time_is_the_kernels_and_not_their_launch(cuda):
     cuda.save_layers(nn.Linear(8192, 8192))
     cuda.profile("-s", 8192, "-b", 8192, "-i", 3)
     # No GPU does 1,000 TFLOP/s in float32.
     assert cuda.rows()[1]["compute_time"] > 2 * 8192**3 / 1e15
+
+
+@pytest.mark.gpu
+def test_launch_and_device_time_are_apart_unless_a_layer_waits(cuda):
+    cuda.save_layers(nn.Linear(8192, 8192), WaitsForItsDevice())
+    cuda.profile("-s", 8192, "-b", 8192, "-i", 3)
+    product, waiting = cuda.rows().values()
+    assert product["device_time"] > 2 * 8192**3 / 1e15
+    assert len(product["timing"]["launch_samples"]) == len(product["timing"]["device_samples"]) > 0
+    assert "device_time" not in waiting
+
+
+@pytest.mark.gpu
+def test_operators_are_not_fused(cuda):
+    cuda.save_layers(Pointwise())
+    cuda.profile("-s", 4096, "-b", 256, "--ops", 10)
+    row = cuda.rows()[1]
+    assert row["peak_bytes"] >= 2 * row["bytes_out"]  # a fused kernel would write only its output
+
+
+@pytest.mark.gpu
+def test_recurrent_weights_are_not_copied_on_every_pass(cuda):
+    cuda.save_layers(torch.jit.trace(Recurs().eval(), torch.randn(2, 3, 512)))
+    finished = cuda.profile("-s", "3,512", "-b", 2, "-i", 2)
+    row = cuda.rows()[1]
+    assert "contiguous chunk" not in finished.stderr
+    assert row["device_weights_bytes"] == pytest.approx(row["weights_bytes"], rel=0.06)
+
+
+def test_what_a_model_moves_to_the_cpu_goes_there(accelerated):
+    source = f"import torch\nfrom torch import nn\n{inspect.getsource(ComputesOnTheCpu)}"
+    (accelerated.folder / "mine.py").write_text(source)
+    flags = ["-m", "mine.py:ComputesOnTheCpu", "-s", 4, "-i", 1, "--mode", "range"]
+    accelerated.run("profile", *flags, "-o", "results.yml", *accelerated.profile_flags)
+    (whole,) = accelerated.ranges().values()
+    assert whole["peak_bytes"] < 8 * 100_000 * 4 / 10
+
+
+def test_the_results_of_two_equal_devices_merge(mock):
+    mock.save_layers(nn.ReLU(), nn.ReLU())
+    mock.profile("-s", 4, "-i", 1, "-L", 1, "-o", "a.yml")
+    mock.profile("-s", 4, "-i", 1, "-l", 2, "-o", "b.yml", "-d", "mock:1")
+    mock.profile("-s", 4, "-i", 1, "-l", 2, "-o", "c.yml", "-d", "cpu")
+    mock.run("merge", "a.yml", "b.yml", "-o", "results.yml")
+    assert list(mock.rows()) == [1, 2]
+    assert "device: mock:0 in a.yml, cpu in c.yml" in mock.error(
+        "merge", "a.yml", "c.yml", "-o", "d.yml"
+    )
+
+
+def test_the_selftest_finds_the_known_bytes(accelerated):
+    report = accelerated.json("doctor", "--selftest", *accelerated.profile_flags)
+    status = {check["check"]: check["status"] for check in report["checks"]}
+    assert [status[name] for name in ("weights", "peak", "stage memory")] == ["ok"] * 3
+    assert {"four products", "all layers"} <= status.keys()
 
 
 @pytest.mark.gpu
@@ -180,6 +324,17 @@ def test_the_timeline_has_the_gpu_where_its_library_is_installed(mock):
     mock.profile("-s", 4, "-i", 2, "--timeline")
     timeline = mock.results()["timeline"]
     assert (set(timeline["gpu_percent"]), set(timeline["gpu_bytes"])) == ({73}, {3000})
+
+    mock.env["MOCK_NVML_LACKS_LOAD"] = "1"
+    finished = mock.profile("-s", 4, "-i", 2, "--timeline", "--force")
+    assert warning(finished, "lacks the GPU's load")
+    assert "gpu_percent" not in mock.results()["timeline"]
+    assert not warning(finished, "was hot")
+
+    mock.env["MOCK_NVML_IS_HOT"] = "1"
+    assert warning(mock.profile("-s", 4, "-i", 2, "--force"), "GPU lowered its frequency")
+    finished = mock.profile("-s", 4, "-i", 2, "--timeline", "--force", "-d", "mock:1")
+    assert warning(finished, "NVML answers with error 2")
 
 
 def test_a_layer_on_an_accelerator_is_explained(accelerated):

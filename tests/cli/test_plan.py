@@ -236,3 +236,20 @@ def test_pipeedges_own_profile_can_be_planned(shardprof):
 def test_wrong_usage_exits_with_2(shardprof, profile, flags):
     profile([1, 1])
     assert shardprof.error("plan", *flags, status=2)
+
+
+def test_a_gpus_stage_overlaps_launching_with_running(shardprof):
+    def layer(launch, device):
+        alone = max(launch, device) + 1
+        return row(alone, compute_time=alone, launch_time=launch, device_time=device)
+
+    def stages(rows, count):
+        write_profile(shardprof.results_path, rows, settings={"device": "cuda:0"})
+        return shardprof.json("plan", "results.yml", "--stages", count)["stages"]
+
+    # The device has the long layer to get through while the host launches the short ones.
+    assert stages([layer(1, 20), *[layer(4, 1)] * 4], 1)[0]["compute_s"] == 21 + 4
+    assert stages([*[layer(4, 1)] * 4, layer(1, 20)], 1)[0]["compute_s"] == 16 + 21
+    # So the best cut is not the one that evens out the sums.
+    halves = stages([layer(1, 20), *[layer(4, 1)] * 10], 2)
+    assert [(stage["layer_end"], stage["compute_s"]) for stage in halves] == [(5, 25), (11, 25)]

@@ -1,9 +1,6 @@
-"""Real consumers take the plans that are made for them."""
+"""What `plan` prints for other programs. tests/api runs the plans in them."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 import timm
@@ -12,8 +9,8 @@ import transformers
 from accelerate.utils import check_device_map
 from torch import nn
 
-from support.product import HANG_S, ROOT, warning
-from support.profiles import write_yaml
+from support.product import PROGRAM, warning
+from support.profiles import MB, row, write_profile, write_yaml
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 
@@ -35,9 +32,10 @@ def plan_with_cut_near(shardprof, name, form):
     """Makes up times for which the best cut is before the layer of that name."""
     results = shardprof.results()
     rows = results["profile_data"]
-    before = [row["name"] for row in rows].index(name)
-    for i, row in enumerate(rows):
-        row["time"] = 1 / before if i < before else 1 / (len(rows) - before)
+    before = [one["name"] for one in rows].index(name)
+    for i, one in enumerate(rows):
+        one["time"] = 1 / before if i < before else 1 / (len(rows) - before)
+    results["settings"]["device"] = "cuda:0"
     write_yaml(shardprof.results_path, results)
     return shardprof.run("plan", "results.yml", "--stages", 2, "--format", form)
 
@@ -56,7 +54,7 @@ def check_with_accelerate(model, device_map):
     ("make", "blocks", "second_half"),
     [(vit, "vit.layers", "layernorm_after"), (gpt2, "transformer.h", "ln_2")],
 )
-def test_pipelining_and_accelerate_cut_where_the_plan_does(shardprof, make, blocks, second_half):
+def test_each_format_cuts_as_near_the_best_place_as_it_can(shardprof, make, blocks, second_half):
     model = make()
     model.save_pretrained(shardprof.folder / "model")
     length = ["--seq-len", 6] if make is gpt2 else []
@@ -65,26 +63,13 @@ def test_pipelining_and_accelerate_cut_where_the_plan_does(shardprof, make, bloc
     inside = f"{blocks}.2.{second_half}"
     spec = plan_with_cut_near(shardprof, inside, "split-spec").stdout
     assert f'"{inside}": SplitPoint.BEGINNING' in spec
-    (shardprof.folder / "spec.py").write_text(spec)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run(
-        [*torchrun, *loopback, ROOT / "tests/support/pipelining_rank.py", "model", "spec.py"],
-        cwd=shardprof.folder,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
-        timeout=HANG_S,
-        check=True,
-    )
-    first, second = (json.loads((shardprof.folder / f"rank{i}.json").read_text()) for i in (0, 1))
-    assert f"{inside}.weight" in second
-    assert any(name.startswith(f"{blocks}.2.att") for name in first)
 
     finished = plan_with_cut_near(shardprof, inside, "device-map")
     device_map = json.loads(finished.stdout)
     assert set(check_with_accelerate(model, device_map).values()) == {0, 1}
     assert [device_map[f"{blocks}.{i}"] for i in (0, 1, 3)] == [0, 0, 1]
     assert f"{blocks}.2" in device_map
-    assert bool(warning(finished, "tied weight")) == (make is gpt2)
+    assert make is not gpt2 or device_map["lm_head"] == device_map["transformer.wte"]
     assert plan_with_cut_near(shardprof, f"{blocks}.1", "vllm").stdout.endswith("=1,3\n")
 
 
@@ -146,8 +131,94 @@ def test_an_encoder_and_decoder_with_a_shared_table(shardprof):
     model.save_pretrained(shardprof.folder / "model")
     shardprof.run("profile", "-m", "./model", "-o", "results.yml", *QUICK, "--seq-len", 6)
     finished = plan_with_cut_near(shardprof, "decoder.block.1", "device-map")
-    check_with_accelerate(model, json.loads(finished.stdout))
-    assert "shared.weight" in warning(finished, "tied weight")
-    assert not warning(finished, "constant")
+    devices = check_with_accelerate(model, json.loads(finished.stdout))
+    tied = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+    assert {devices[f"{name}.weight"] for name in tied} == {0}
+    assert set(devices.values()) == {0, 1}
+    assert not warning(finished, "tied")
     finished = plan_with_cut_near(shardprof, "decoder.block.1", "vllm")
     assert "decoder.block, encoder.block" in warning(finished, "one list")
+
+
+def write_hosts(shardprof, device, blocks=4):
+    """Of two hosts, the second of which must come first."""
+    layers = [{"module": f"h.{i}", "blocks": 1, "holds": [f"h.{i}"]} for i in range(blocks)]
+    for name, times in (("a", [9, 9, 9, 1]), ("b", [1, 1, 1, 9])):
+        path = shardprof.folder / f"{name}.yml"
+        write_profile(path, times, structure=layers, settings={"device": device})
+
+
+@pytest.mark.parametrize(
+    ("form", "advice"),
+    [
+        ("pt", "-r 1,0"),
+        ("balance", "devices=[1, 0]"),
+        ("vllm", "CUDA_VISIBLE_DEVICES=1,0"),
+        ("split-spec", "stage_ranks"),
+    ],
+)
+def test_a_format_without_hosts_says_their_order(shardprof, form, advice):
+    write_hosts(shardprof, "cuda:0")
+    assert advice in warning(shardprof.run("plan", "a.yml", "b.yml", "--format", form), "on b, a,")
+    assert not shardprof.run("plan", "b.yml", "a.yml", "--format", form).stderr
+
+
+def test_a_device_map_names_the_devices_that_were_profiled(shardprof):
+    def devices(*hosts):
+        finished = shardprof.run("plan", *hosts, "--format", "device-map")
+        return list(json.loads(finished.stdout).values()), finished
+
+    write_hosts(shardprof, "cuda:0")
+    assert devices("a.yml", "b.yml")[0] == [1, 1, 1, 0]
+    (shardprof.folder / "b.yml").rename(shardprof.folder / "gpu.yml")
+    write_hosts(shardprof, "cpu")
+    mapped, finished = devices("a.yml", "b.yml")
+    assert mapped == ["cpu"] * 4
+    assert warning(finished, "one process")
+    mapped, finished = devices("a.yml", "gpu.yml")
+    assert mapped == [0, 0, 0, "cpu"]
+    assert warning(finished, 'main_device="cpu"')
+
+
+def test_a_tied_head_counts_on_the_device_of_its_table(shardprof):
+    tied = {"shared_weights": {"table": 9 * MB}}
+    names = ("table", "h.0", "h.1", "h.2", "head")
+    write_profile(
+        shardprof.results_path,
+        [row(0.1, **tied), 1, 1, 1, row(2, **tied)],
+        structure=[{"module": name, "holds": [name]} for name in names],
+        settings={"device": "cuda:0"},
+    )
+    plan = shardprof.json("plan", "results.yml", "--stages", 2, "--cuts-for", "device-map")
+    assert plan["device_map"] == {"table": 0, "head": 0, "h.0": 1, "h.1": 1, "h.2": 1}
+    assert [stage["compute_s"] for stage in plan["stages"]] == pytest.approx([2.1, 3])
+
+
+def test_a_balance_says_where_a_sequential_would_fail(shardprof):
+    write_profile(shardprof.results_path, [1, row(1, shape_in=[[125, 125]] * 2)])
+    finished = shardprof.run("plan", "results.yml", "--stages", 2, "--format", "balance")
+    assert warning(finished, "layer 2 takes several values")
+
+
+def test_a_consumer_is_allowed_pythons_memory_or_the_one_given(shardprof):
+    write_profile(shardprof.results_path, [1], runtime={"resident_bytes": MB})
+
+    def memory(*flags):
+        plan = shardprof.json("plan", "results.yml", "--memory", "9GB", *flags)
+        return plan["stages"][0]["memory_bytes"] - 14 * MB
+
+    assert memory("--stages", 1) == MB
+    assert memory("--stages", 1, "--cuts-for", "balance") > 50 * MB  # LibTorch alone is larger
+    assert memory("--stages", 1, "--cuts-for", "balance", "--runtime-memory", "30MB") == 30 * MB
+    write_yaml(shardprof.folder / "c.yml", {"types": {"a": {"hosts": 1, "runtime_memory": "2GB"}}})
+    assert memory("--cluster", "c.yml", "--runtime-memory", "30MB") == 2000 * MB
+
+    shardprof.env["SHARDPROF_PYTHON"] = "/bin/false"
+    flags = ["--stages", 1, "--memory", "9GB", "--format", "balance"]
+    assert warning(shardprof.run("plan", "results.yml", *flags), "--runtime-memory")
+
+
+def test_pipeedges_runtime_finds_its_scheduler(shardprof):
+    write_profile(shardprof.results_path, [1, 1])
+    command = [PROGRAM.with_name("sched-pipeline"), "results.yml", "--stages", 2, "--format", "pt"]
+    assert shardprof.finish(shardprof.start_command(command)).stdout == "1,1,2,2\n"

@@ -4,6 +4,9 @@
 // Copies and operators only queue their cost, which is paid when the device is synchronised. Each
 // process with a context records its use of the memory in a file under $MOCK_FOLDER. There is
 // $MOCK_BYTES of memory in all, and with $MOCK_EXCLUSIVE only one process may have a context.
+//
+// With $MOCK_DRIVER it also stands in for NVIDIA's driver, whose file name it has, and takes memory
+// as CUDA's libraries do. $MOCK_FIRST_UUID numbers its devices as CUDA_VISIBLE_DEVICES would.
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
@@ -28,17 +31,23 @@ using namespace std::chrono_literals;
 
 constexpr c10::DeviceType mock = c10::DeviceType::PrivateUse1;
 constexpr std::int64_t context_bytes = 10'000'000;
+constexpr std::int64_t workspace_bytes = 8'000'000;  // from the allocator, by the first product
+constexpr std::int64_t kernel_bytes = 5'000'000;     // beside it, by the first tanh
 constexpr auto copy_cost = 2ms;
 constexpr auto operator_cost = 5ms;
 
 struct State {
   std::chrono::milliseconds queued{};
+  std::function<void()> hold;  // must return before what is queued can start
   c10::CachingDeviceAllocator::DeviceStats stats;
   c10::CachingAllocator::Stat& bytes() { return stats.allocated_bytes[0]; }
 };
 std::array<State, 2> devices;
 c10::DeviceIndex current = 0;
 bool is_in_operator = false;
+std::int64_t driver_bytes = 0;
+
+bool has_driver() { return std::getenv("MOCK_DRIVER") != nullptr; }
 
 State& state_of(c10::DeviceIndex index) { return devices.at(static_cast<unsigned char>(index)); }
 
@@ -72,6 +81,11 @@ class Allocator final : public c10::DeviceAllocator {
     return {block->data.data(), block, release, {mock, current}};
   }
 
+  void record() {
+    has_context_ = true;
+    std::ofstream(fs::path(std::getenv("MOCK_FOLDER")) / std::to_string(::getpid())) << used();
+  }
+
   bool initialized() override { return has_context_; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
     State& state = state_of(current);
@@ -103,11 +117,7 @@ class Allocator final : public c10::DeviceAllocator {
     block->owner->bytes().decrease(block->data.size() - 1);
   }
   static std::int64_t used() {
-    return context_bytes + state_of(current).stats.reserved_bytes[0].current;
-  }
-  void record() {
-    has_context_ = true;
-    std::ofstream(fs::path(std::getenv("MOCK_FOLDER")) / std::to_string(::getpid())) << used();
+    return context_bytes + driver_bytes + state_of(current).stats.reserved_bytes[0].current;
   }
 
   bool has_context_ = false;
@@ -125,7 +135,21 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<mock> {
   }
   c10::DeviceIndex deviceCount() const noexcept override { return devices.size(); }
   void synchronizeDevice(c10::DeviceIndex index) const override {
+    if (const auto hold = std::exchange(state_of(index).hold, nullptr)) hold();
     std::this_thread::sleep_for(std::exchange(state_of(index).queued, 0ms));
+  }
+
+  // An event is the work that was queued before it.
+  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {
+    *event = new double(static_cast<double>(state_of(current).queued.count()));
+  }
+  bool queryEvent(void* /*event*/) const override { return true; }
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<double*>(event);
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*index*/) const override {
+    return *static_cast<double*>(end) - *static_cast<double*>(start);
   }
 };
 
@@ -159,6 +183,17 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
   return to;
 }
 
+void take_libraries_memory(const std::string& name) {
+  if (name == "aten::mm") {
+    static const auto* const workspace = new c10::DataPtr(allocator.allocate(workspace_bytes));
+    TORCH_CHECK(workspace->get() != nullptr);
+  }
+  if (name.starts_with("aten::tanh")) {
+    driver_bytes = kernel_bytes;
+    allocator.record();
+  }
+}
+
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   std::optional<c10::Device> device;
   for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) {
@@ -169,6 +204,8 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     device = tensor.device();
   }
   state_of(device ? device->index() : current).queued += operator_cost;
+  if (has_driver()) take_libraries_memory(op.schema().name());
+  if (op.schema().name() == "aten::_local_scalar_dense") Guard().synchronizeDevice(current);
   is_in_operator = true;
   at::native::cpu_fallback(op, stack);
   is_in_operator = false;
@@ -182,6 +219,57 @@ const bool registered = [] {
 }();
 
 }  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+bool shardprof_has_cuda_driver() { return has_driver(); }
+
+int cuDriverGetVersion(int* version) {
+  *version = 13000;
+  return 0;
+}
+
+int cuDeviceGet(int* device, int index) {
+  *device = index;
+  return 0;
+}
+
+int cuDeviceGetName(char* name, int size, int /*device*/) {
+  std::snprintf(name, size, "Mock GPU");
+  return 0;
+}
+
+int cuDeviceGetPCIBusId(char* id, int size, int device) {
+  std::snprintf(id, size, "0000:0%d:00.0", device);
+  return 0;
+}
+
+int cuDeviceGetUuid_v2(unsigned char* uuid, int device) {
+  const char* first = std::getenv("MOCK_FIRST_UUID");
+  uuid[0] = device + (first != nullptr ? std::stoi(first) : 0);
+  return 0;
+}
+
+int cuMemAlloc_v2(std::uint64_t* address, std::uint64_t bytes) {
+  *address = bytes;
+  driver_bytes += static_cast<std::int64_t>(bytes);
+  allocator.record();
+  return 0;
+}
+
+int cuMemFree_v2(std::uint64_t address) {
+  driver_bytes -= static_cast<std::int64_t>(address);
+  allocator.record();
+  return 0;
+}
+
+int cuLaunchHostFunc(void* /*stream*/, void (*function)(void*), void* data) {
+  state_of(current).hold = [function, data] { function(data); };
+  return 0;
+}
+}
+// NOLINTEND(readability-identifier-naming)
 
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
 

@@ -1,4 +1,17 @@
 // Stands in for NVIDIA's management library, with one device of fixed readings.
+// It lists the processes of the mock accelerator, by other numbers than their own, as in a
+// container.
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+struct Process {
+  unsigned number = 0;
+  unsigned long long bytes = 0;
+  unsigned long long instances = 0;
+};
+
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
@@ -9,9 +22,35 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device) {
   return index == 0 ? 0 : 2;
 }
 
+int nvmlDeviceGetHandleByPciBusId_v2(const char* /*id*/, void** device) {
+  *device = nullptr;
+  return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void* /*device*/, unsigned* count, Process* listed) {
+  constexpr unsigned offset = 5'000'000;
+  *count = 0;
+  for (const auto& file : std::filesystem::directory_iterator(std::getenv("MOCK_FOLDER"))) {
+    const int pid = std::stoi(file.path().filename());
+    if (::kill(pid, 0) != 0) continue;
+    Process& process = listed[(*count)++] = {pid + offset};
+    std::ifstream(file.path()) >> process.bytes;
+  }
+  return 0;
+}
+
 int nvmlDeviceGetUtilizationRates(void* /*device*/, unsigned* percent) {
+  constexpr int not_supported = 3;
+  if (std::getenv("MOCK_NVML_LACKS_LOAD") != nullptr) return not_supported;
   percent[0] = 73;
   percent[1] = 5;
+  return 0;
+}
+
+int nvmlDeviceGetViolationStatus(void* /*device*/, int /*policy*/, unsigned long long* times) {
+  static unsigned long long nanoseconds = 5;
+  if (std::getenv("MOCK_NVML_IS_HOT") != nullptr) nanoseconds += 1000;
+  times[1] = nanoseconds;
   return 0;
 }
 

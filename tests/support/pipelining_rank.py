@@ -1,4 +1,4 @@
-"""One rank of torch.distributed.pipelining: pipelining_rank.py MODEL_FOLDER SPLIT_SPEC_FILE."""
+"""One rank that splits the whole of ./model by a plan's spec: pipelining_rank.py RESULTS..."""
 
 import json
 import runpy
@@ -10,34 +10,34 @@ import transformers
 from torch import distributed
 from torch.distributed.pipelining import ScheduleGPipe, pipeline
 
+import shardprof
+
 MICROBATCHES = 2
 
 
-def load(folder):
-    config = transformers.AutoConfig.from_pretrained(folder)
-    model_class = getattr(transformers, config.architectures[0])
-    model = model_class.from_pretrained(folder, attn_implementation="eager").eval()
-    model.config.use_cache = False
-    if config.model_type == "gpt2":
-        return model, torch.randint(config.vocab_size, (4, 6))
-    return model, torch.randn(4, 3, config.image_size, config.image_size)
-
-
-def main(folder, spec_file):
+def main(*results):
     distributed.init_process_group("gloo")
     rank = distributed.get_rank()
-    torch.manual_seed(0)
-    model, batch = load(folder)
+    config = transformers.AutoConfig.from_pretrained("model")
+    model_class = getattr(transformers, config.architectures[0])
+    model = model_class.from_pretrained("model", attn_implementation="eager").eval()
+    inputs = torch.load("inputs.pt")
+
+    plan = shardprof.plan(results, cuts_for="split-spec", runtime_memory="1MB")
+    Path(f"spec{rank}.py").write_text(plan.format("split-spec"))
+    printed = runpy.run_path(f"spec{rank}.py")
+    assert printed["split_spec"] == plan.split_spec()
+    index = printed["stage_ranks"].index(rank)
+
+    example = {name: value.chunk(MICROBATCHES)[0] for name, value in inputs.items()}
+    pipe = pipeline(model, mb_args=(), mb_kwargs=example, split_spec=plan.split_spec())
+    stage = pipe.build_stage(index, torch.device("cpu"))
+    stage.stage_index_to_group_rank = dict(enumerate(printed["stage_ranks"]))
     with torch.no_grad():
-        expected = model(batch).logits
-    spec = runpy.run_path(spec_file)["split_spec"]
-    pipe = pipeline(model, mb_args=(batch.chunk(MICROBATCHES)[0],), split_spec=spec)
-    stage = pipe.build_stage(rank, torch.device("cpu"))
-    with torch.no_grad():
-        output = ScheduleGPipe(stage, MICROBATCHES).step(*([batch] if rank == 0 else []))
-    if rank == 1:
-        torch.testing.assert_close(output[0] if isinstance(output, tuple) else output, expected)
-    names = [name for name, _ in pipe.get_stage_module(rank).named_parameters()]
+        output = ScheduleGPipe(stage, MICROBATCHES).step(**(inputs if stage.is_first else {}))
+    if stage.is_last:
+        torch.save(output, "outputs.pt")
+    names = [name for name, _ in pipe.get_stage_module(index).named_parameters()]
     Path(f"rank{rank}.json").write_text(json.dumps(names))
     distributed.barrier()
     distributed.destroy_process_group()

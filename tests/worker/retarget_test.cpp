@@ -53,6 +53,16 @@ TEST(Retarget, RunsOnTheCpuWhatWasTracedOnAGpu) {
   EXPECT_EQ(module.forward({at::ones({3})}).toTensor().sum().item<float>(), 6);
 }
 
+TEST(Retarget, KeepsAMoveToTheCpuThatTheAuthorWrote) {
+  jit::Module written("Written");
+  written.define("def forward(self, x):\n    return x.to(\"cpu\")\n");
+  jit::Module module = saved_and_loaded(written);
+
+  retarget({module}, other_device);
+
+  EXPECT_TRUE(module.forward({at::ones({3})}).toTensor().is_cpu());
+}
+
 TEST(Retarget, MovesTensorConstantsAndPlainAttributes) {
   jit::Module module("Holder");
   module.register_attribute("tables", c10::ListType::ofTensors(),

@@ -26,7 +26,7 @@ class Asynchronous final : public Device, public Shard {
   AllocatorBytes memory() const override { return memory_; }
   void reset_peak() override { memory_.peak = memory_.allocated; }
 
-  std::optional<msg::AcceleratorInfo> describe() const override { return std::nullopt; }
+  std::optional<msg::AcceleratorInfo> describe() override { return std::nullopt; }
   std::uint64_t weights_bytes() const override { return 0; }
   void move_to(c10::Device /*device*/) override {}
   bool has_side_effects() const override { return false; }

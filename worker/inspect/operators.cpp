@@ -1,11 +1,15 @@
 #include "worker/inspect/operators.hpp"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <fcntl.h>
+#include <ATen/ops/ones.h>
+#include <c10/util/ScopeExit.h>
+#include <sys/mman.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
+#include <fstream>
 #include <map>
 
+#include "common/error.hpp"
 #include "common/unique_fd.hpp"
 #include "worker/inspect/flops.hpp"
 #include "worker/inspect/module_marks.hpp"
@@ -18,23 +22,31 @@ using torch::profiler::impl::ActivityType;
 
 constexpr const char* step_name = "shardprof step";
 
-/// Kineto logs each start and stop, whatever its level.
-class Silenced {
+/// Kineto logs each start and stop, whatever its level, and tells of failures only there too.
+class KinetoLog {
  public:
-  Silenced() {
-    const UniqueFd nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
-    ::dup2(nowhere.get(), STDERR_FILENO);
+  template <typename Step>
+  auto during(const Step& step) const {
+    const UniqueFd kept(::dup(STDERR_FILENO));
+    ::dup2(file_.get(), STDERR_FILENO);
+    const auto restore = c10::make_scope_exit([&] { ::dup2(kept.get(), STDERR_FILENO); });
+    return step();
   }
-  Silenced(const Silenced&) = delete;
-  Silenced& operator=(const Silenced&) = delete;
-  ~Silenced() { ::dup2(kept_.get(), STDERR_FILENO); }
+
+  /// Empty if it has made none.
+  std::string complaint() const {
+    std::ifstream lines("/proc/self/fd/" + std::to_string(file_.get()));
+    for (std::string line; std::getline(lines, line);) {
+      if (const auto at = line.find("CUPTI_ERROR"); at != std::string::npos) return line.substr(at);
+    }
+    return "";
+  }
 
  private:
-  UniqueFd kept_{::dup(STDERR_FILENO)};
+  UniqueFd file_{::memfd_create("kineto", MFD_CLOEXEC)};
 };
 
 void start_profiler(c10::Device device) {
-  const Silenced silenced;
   torch::profiler::impl::ProfilerConfig config(torch::profiler::impl::ProfilerState::KINETO,
                                                /*report_input_shapes=*/true);
   config.experimental_config.capture_overload_names = true;
@@ -44,9 +56,16 @@ void start_profiler(c10::Device device) {
   profiler::enableProfiler(config, activities);
 }
 
-std::unique_ptr<profiler::ProfilerResult> stop_profiler() {
-  const Silenced silenced;
-  return profiler::disableProfiler();
+/// Without this the operators would seem to take no time on the GPU.
+void check_kernels_were_seen(const profiler::ProfilerResult& result, const KinetoLog& log) {
+  const auto is_kernel = [](const profiler::KinetoEvent& seen) {
+    return seen.deviceType() == c10::DeviceType::CUDA;
+  };
+  if (std::ranges::any_of(result.events(), is_kernel)) return;
+  const std::string complaint = log.complaint();
+  throw Error("CUPTI recorded no kernel" + (complaint.empty() ? "" : " (" + complaint + ")") +
+              "; stop any other profiler, and check that this user and this container may profile "
+              "the GPU");
 }
 
 /// For a call from TorchScript the profiler records the interpreter's whole stack, on top of which
@@ -93,13 +112,16 @@ std::pair<std::uint64_t, std::uint64_t> median_step(
 
 std::vector<OpEvent> record_operators(c10::Device device,
                                       const std::function<void(const Record&)>& passes) {
-  start_profiler(device);
+  const KinetoLog log;
+  log.during([&] { start_profiler(device); });
+  if (device.is_cuda()) at::ones({1}, device).cpu();  // a kernel to see, as a layer may have none
   // If it throws, this worker is ended.
   passes([](const std::function<void()>& step) {
     RECORD_USER_SCOPE(step_name);
     step();
   });
-  const std::unique_ptr<profiler::ProfilerResult> result = stop_profiler();
+  const std::unique_ptr<profiler::ProfilerResult> result = log.during(profiler::disableProfiler);
+  if (device.is_cuda()) check_kernels_were_seen(*result, log);
 
   const auto [start, end] = median_step(result->events());
   std::vector<OpEvent> all;

@@ -4,6 +4,7 @@
 
 #include "common/stage_clocks.hpp"
 #include "worker/device.hpp"
+#include "worker/device_memory.hpp"
 #include "worker/digest.hpp"
 #include "worker/pipeline/queue.hpp"
 #include "worker/shard.hpp"
@@ -15,6 +16,7 @@ class StageJob {
  public:
   StageJob(const msg::LoadStage& request, const Segment& inputs);
 
+  std::string device_uuid() const { return device_->uuid(); }
   void connect(msg::Side side, Channel neighbour);
   msg::Streamed stream(const msg::Stream& request, StageClocks clocks);
   /// Frees the stage first, and holds one layer at a time, so the model need not fit.
@@ -28,6 +30,7 @@ class StageJob {
   Mapping inputs_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
+  std::optional<DeviceMemory> device_memory_;  // where the driver does not count for us
   std::optional<QueueReceiver> before_;
   std::optional<QueueSender> after_;
   std::map<int, Digest> outputs_;  // by microbatch

@@ -62,6 +62,17 @@ std::vector<TensorSpec> specs_of(const std::vector<Run>& runs) {
   return specs;
 }
 
+/// Of the layer that is about to be given `value`.
+void note_what_enters(Structure& layer, const c10::IValue& value,
+                      const std::vector<at::Tensor>& model_inputs) {
+  layer.takes_several = value.isTuple() && value.toTupleRef().size() > 1;
+  for (const at::Tensor& tensor : tensors_in(value)) {
+    const auto is_it = [&](const at::Tensor& input) { return input.is_same(tensor); };
+    layer.takes_model_input |= std::ranges::any_of(model_inputs, is_it);
+    layer.takes_strided |= tensor.layout() == c10::kStrided && !tensor.is_contiguous();
+  }
+}
+
 std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& inputs,
                               const std::vector<std::int64_t>& batch_sizes) {
   const std::unique_ptr<Shard> model = load_shard({{.path = model_path}});
@@ -86,7 +97,11 @@ void check_layers(const std::string& model_path, const std::string& folder,
   std::vector<Run> chain =
       c10::fmap(batch_sizes, [&](std::int64_t size) { return start_run(inputs, size); });
   std::vector<TensorSpec> specs = inputs.specs();
+  const std::vector<at::Tensor> model_inputs = tensors_in(chain.back().value);
   for (LayerInfo& layer : manifest.layers) {
+    if (layer.structure && &layer != manifest.layers.data()) {
+      note_what_enters(*layer.structure, chain.back().value, model_inputs);
+    }
     try {
       const auto shard = load_shard({{.path = std::filesystem::path(folder) / layer.file}});
       for (Run& run : chain) {

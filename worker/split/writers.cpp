@@ -10,14 +10,14 @@ namespace {
 
 namespace jit = torch::jit;
 namespace prim = c10::prim;
-using Values = std::vector<const jit::Value*>;
+using ConstValues = std::vector<const jit::Value*>;
 
 /// What may alias a value after this use; nothing if the use may change it or let it escape.
-std::optional<Values> aliases_after(const jit::Use& use) {
+std::optional<ConstValues> aliases_after(const jit::Use& use) {
   const jit::Node* node = use.user;
   if (node->kind() == prim::Return) node = node->owningBlock()->owningNode();
-  if (node == nullptr) return Values{};
-  Values aliases(node->outputs().begin(), node->outputs().end());
+  if (node == nullptr) return ConstValues{};
+  ConstValues aliases(node->outputs().begin(), node->outputs().end());
   switch (node->kind()) {
     case prim::Loop:
       aliases.insert(aliases.end(), node->blocks()[0]->inputs().begin(),
@@ -45,18 +45,18 @@ std::optional<Values> aliases_after(const jit::Use& use) {
   const bool fresh = std::ranges::none_of(schema->returns(), [](const c10::Argument& result) {
     return result.alias_info() != nullptr || !result.type()->cast<c10::TensorType>();
   });
-  return alias == nullptr && (fresh || !container) ? Values{} : aliases;
+  return alias == nullptr && (fresh || !container) ? ConstValues{} : aliases;
 }
 
 }  // namespace
 
 bool reaches_a_write(const jit::Value* value) {
   std::unordered_set<const jit::Value*> seen = {value};
-  for (Values pending = {value}; !pending.empty();) {
+  for (ConstValues pending = {value}; !pending.empty();) {
     const jit::Value* next = pending.back();
     pending.pop_back();
     for (const jit::Use& use : next->uses()) {
-      const std::optional<Values> aliases = aliases_after(use);
+      const std::optional<ConstValues> aliases = aliases_after(use);
       if (!aliases) return true;
       for (const jit::Value* alias : *aliases) {
         if (!is_plain(*alias->type()) && seen.insert(alias).second) pending.push_back(alias);

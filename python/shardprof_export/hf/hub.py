@@ -1,13 +1,13 @@
 """Reaches a Hugging Face repository or a folder like one, and explains why it cannot."""
 
 import contextlib
+import importlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import httpx
 from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_hub_url
 from huggingface_hub.file_download import repo_folder_name
 
@@ -18,6 +18,9 @@ NO_DOWNLOAD = "use --random-weights, which needs no download"
 NO_WEIGHTS = "use --random-weights, which needs only the configuration"
 
 _CONNECT_TIMEOUT_S = 5
+
+# The hub's client is built on httpx, and from its version 2 on httpx2.
+httpx = importlib.import_module(vars(errors)["HTTPError"].__module__)
 
 
 def _is_reachable(repo: str) -> bool:

@@ -105,7 +105,7 @@ def _cuts(module: torch.nn.Module, preset: Preset) -> tuple[str, ...]:
         except AttributeError as error:
             raise ExportError(
                 f"{preset.model_class} has no module {name} in transformers "
-                f"{transformers.__version__}; use the version in environment.yml, or correct "
+                f"{transformers.__version__}; install its newest 5.x, or correct "
                 f"`blocks` and `block_cuts` in the preset of {preset.name}"
             ) from error
 

@@ -66,12 +66,16 @@ def load(source: str, options: Options) -> Model:
         module.to(options.dtype)
     weights = (*module.parameters(), *module.buffers())
     own = next((tensor.dtype for tensor in weights if tensor.is_floating_point()), torch.float32)
-    names = _input_names(source, run, len(options.shapes))
+    names = input_names(source, run, len(options.shapes))
     inputs = options.reshape(source, [Input(name, options.dtype or own, ()) for name in names])
 
     untyped = {name for name, shape in zip(names, options.shapes, strict=False) if not shape.dtype}
-    model = probe.with_token_ids(Model(source, module, inputs, run), untyped)
-    if not isinstance(module, torch.jit.ScriptModule):
+    return probed(probe.with_token_ids(Model(source, module, inputs, run), untyped))
+
+
+def probed(model: Model) -> Model:
+    """Ready to trace, and with the limits of its integer inputs."""
+    if not isinstance(model.module, torch.jit.ScriptModule):
         probe.freeze_strays(model)  # This also gives lazy modules their weights.
     return probe.with_limits(model)
 
@@ -185,7 +189,7 @@ def _build(source: str, found: object) -> Callable[..., object]:
     return found
 
 
-def _input_names(source: str, run: Callable[..., object], count: int) -> list[str]:
+def input_names(source: str, run: Callable[..., object], count: int) -> list[str]:
     parameters = _parameters(run)
     kinds = {name: p.kind for name, p in (parameters or {}).items()}
     names = [name for name, kind in kinds.items() if kind < inspect.Parameter.VAR_POSITIONAL]

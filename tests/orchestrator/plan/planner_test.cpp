@@ -38,6 +38,7 @@ Problem random_problem(unsigned seed) {
       cost.time_s = up_to(8) / 4.0;
       cost.copy_in_s = seed % 3 == 0 ? up_to(4) / 4.0 : 0;
       cost.copy_out_s = seed % 3 == 0 ? up_to(4) / 4.0 : 0;
+      if (seed % 6 == 0 && up_to(4) > 0) cost.queued = {up_to(8) / 8.0, up_to(8) / 4.0};
     }
     if (hosts > 0 && up_to(5) == 0) type.capacity = problem.types[0].capacity;
     for (int left = 1 + up_to(1); left > 0; --left) type.hosts.push_back(std::to_string(hosts++));
@@ -66,14 +67,33 @@ bool fits(const Problem& problem, const Stage& stage) {
   return bytes + pass < host.memory_bytes;
 }
 
+/// The host launches some layers, one runs as if alone, and the device gets through the rest. A
+/// layer that is not queued waits for all before it.
+double layers_s(const Capacity& host, int first, int last) {
+  double longest = 0;
+  for (int alone = first; alone <= last; ++alone) {
+    double seconds = 0;
+    for (int layer = first; layer <= last; ++layer) {
+      const LayerCost& cost = host.layers[layer - 1];
+      if (!cost.queued) {
+        return layers_s(host, first, layer - 1) + cost.time_s + layers_s(host, layer + 1, last);
+      }
+      const double part = layer < alone ? cost.queued->launch_s : cost.queued->device_s;
+      seconds += layer == alone ? cost.time_s : std::min(part, cost.time_s);
+    }
+    longest = std::max(longest, seconds);
+  }
+  return longest;
+}
+
 Rank rank_of(const Problem& problem, const Stages& stages) {
   double bottleneck = stages.empty() ? unlimited : 0;
   double latency = 0;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const Capacity& host = problem.types[stages[i].type].capacity;
     const auto [first, last] = stages[i].layers;
-    double compute = host.layers[first - 1].copy_in_s + host.layers[last - 1].copy_out_s;
-    for (int layer = first; layer <= last; ++layer) compute += host.layers[layer - 1].time_s;
+    const double compute = host.layers[first - 1].copy_in_s + host.layers[last - 1].copy_out_s +
+                           layers_s(host, first, last);
     double transfer = 0;
     for (std::size_t end = i; end <= i + 1 && i + 1 < stages.size(); ++end) {
       const Capacity& link = problem.types[stages[end].type].capacity;

@@ -98,15 +98,17 @@ class RandomResults {
             .bytes_out = random_()};
     for (int count = 1 + below(5); count > 0; --count) row.samples.total_s.push_back(quantity());
     row.time_s = summarise(row.samples.total_s).p50;
-    for (auto* seconds :
-         {&row.compute_s, &row.copy_in_s, &row.copy_out_s, &row.load_s, &row.first_pass_s}) {
+    for (auto* seconds : {&row.compute_s, &row.copy_in_s, &row.copy_out_s, &row.load_s,
+                          &row.first_pass_s, &row.launch_s, &row.device_s}) {
       if (below(2) == 0) *seconds = quantity();
     }
     for (auto* count : {&row.peak_bytes, &row.peak_rss_bytes, &row.device_weights_bytes,
-                        &row.device_peak_bytes, &row.warmup_passes}) {
+                        &row.device_peak_bytes, &row.warmup_passes, &row.device_packed_bytes,
+                        &row.device_reserved_bytes, &row.device_library_bytes}) {
       if (below(2) == 0) *count = random_();
     }
-    for (auto* list : {&row.samples.compute_s, &row.samples.copy_in_s, &row.samples.copy_out_s}) {
+    for (auto* list : {&row.samples.compute_s, &row.samples.copy_in_s, &row.samples.copy_out_s,
+                       &row.samples.launch_s, &row.samples.device_s}) {
       list->resize(below(3), quantity());
     }
     if (below(2) == 0) row.group = {1 + below(9), 1 + below(6), quantity()};
@@ -119,12 +121,13 @@ class RandomResults {
 auto fields_of(const Rows& rows) {
   const auto of_row = [](const LayerRange& range, const Row& row) {
     const Group group = row.group.value_or(Group{});
-    return std::tuple(range, row.name, row.shape_in, row.shape_out, row.memory_mb, row.time_s,
-                      row.complete, row.weights_bytes, row.shared_weights, row.bytes_in,
-                      row.bytes_out, row.samples, row.compute_s, row.copy_in_s, row.copy_out_s,
-                      row.load_s, row.first_pass_s, row.peak_bytes, row.peak_rss_bytes,
-                      row.device_weights_bytes, row.device_peak_bytes, row.warmup_passes,
-                      group.number, group.reference_layer, group.reference_s);
+    return std::tuple(
+        range, row.name, row.shape_in, row.shape_out, row.memory_mb, row.time_s, row.complete,
+        row.weights_bytes, row.shared_weights, row.bytes_in, row.bytes_out, row.samples,
+        row.compute_s, row.copy_in_s, row.copy_out_s, row.load_s, row.first_pass_s, row.peak_bytes,
+        row.peak_rss_bytes, row.device_weights_bytes, row.device_peak_bytes, row.warmup_passes,
+        row.launch_s, row.device_s, row.device_packed_bytes, row.device_reserved_bytes,
+        row.device_library_bytes, group.number, group.reference_layer, group.reference_s);
   };
   std::vector<decltype(of_row({}, {}))> fields;
   for (const auto& [range, row] : rows) fields.push_back(of_row(range, row));

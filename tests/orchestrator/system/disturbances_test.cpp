@@ -28,6 +28,32 @@ TEST(Activity, ComesFromTheChosenCpusAndOurOwnProcesses) {
   EXPECT_EQ(activity.thermal_events, 3);
 }
 
+TEST(Activity, HasTheHeatOfArmAndAmdProcessorsButNotOfFansOrDisks) {
+  const ScratchFolder root;
+  root.write("proc/stat", "cpu0 9 9 9 9 9 9 9 9\n");
+  root.write("proc/vmstat", "pswpin 5\n");
+  const auto heat = [&] {
+    const Activity activity = read_activity({0}, {}, root.path());
+    return std::pair<int, bool>(activity.thermal_events, activity.is_hot);
+  };
+  const std::string cooling = "sys/class/thermal/cooling_device";
+  root.write(cooling + "0/type", "pwm-fan\n");
+  root.write(cooling + "0/cur_state", "3\n");
+  root.write(cooling + "1/type", "cpufreq-cpu0\n");
+  root.write(cooling + "1/stats/total_trans", "4\n");
+  root.write("sys/class/hwmon/hwmon0/name", "nvme\n");
+  root.write("sys/class/hwmon/hwmon0/temp1_input", "99000\n");
+  root.write("sys/class/hwmon/hwmon1/name", "k10temp\n");
+  root.write("sys/class/hwmon/hwmon1/temp1_input", "70000\n");
+  EXPECT_EQ(heat(), std::pair(4, false));
+  root.write(cooling + "1/cur_state", "2\n");
+  EXPECT_EQ(heat(), std::pair(4, true));
+  root.write(cooling + "1/cur_state", "0\n");
+  root.write("sys/class/hwmon/hwmon1/temp1_input", "95125\n");
+  EXPECT_EQ(heat(), std::pair(4, true));
+  EXPECT_THAT(disturbances({}, {.is_hot = true}, 1, 1), ElementsAre(HasSubstr("hot")));
+}
+
 TEST(Disturbances, OtherWorkCountsOnlyWhereItLeavesTooFewCpus) {
   const Activity one_other{.clock_s = 10, .own_s = 10, .idle_s = 20, .counted_s = 40};
   EXPECT_THAT(disturbances({}, one_other, 4, 4), ElementsAre(HasSubstr("took 1.0 of its 4 CPUs")));

@@ -1,0 +1,17 @@
+// How to start the programs that link a library of the user's. A build from source has one of each,
+// which finds its libraries itself. A wheel has a worker for each minor version of PyTorch and a
+// fleet program for each kind of MPI.
+#pragma once
+
+#include "orchestrator/process/child.hpp"
+
+namespace shardprof {
+
+/// In a wheel, for the PyTorch in $SHARDPROF_TORCH. Throws, saying what to install, if there is
+/// none.
+Launch worker_launch(std::vector<std::string> arguments = {});
+
+/// Throws, saying what to install, if none can run here.
+Launch fleet_launch(std::vector<std::string> arguments = {});
+
+}  // namespace shardprof
