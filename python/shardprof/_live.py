@@ -1,0 +1,173 @@
+"""Turns a module and tensors of this process into files that the program can be given.
+
+They go in the program's cache, where `verify` finds them later and `cache clear` removes them.
+orchestrator/model/cache.hpp describes its layout.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardprof._program import Error, UsageError, flag_words, prefix, run
+from shardprof._results import Examples
+
+sys.path.append(str(prefix() / "share/shardprof/python"))
+
+from shardprof_export import archive, convert, quiet, trace
+from shardprof_export.errors import ExportError
+from shardprof_export.model import Input, Model
+from shardprof_export.sources import python_object
+
+
+def flags_for(
+    module: torch.nn.Module | None, examples: "Examples | None", flags: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`flags`, with those that give the module, if there is one, and the examples."""
+    if module is not None and not isinstance(module, torch.nn.Module):
+        raise UsageError(f"profile takes a torch.nn.Module or a name, not {type(module).__name__}")
+    if examples is None:
+        raise UsageError("a module needs example inputs, as in profile(model, (x,))")
+    try:
+        tensors = _by_name(module, examples)
+        first = len(next(iter(tensors.values())))
+        batch_size = flags.get("batch_size") or first
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise UsageError(f"batch_size must be a whole number from 1 on, not {batch_size!r}")
+        inputs = _save_inputs(tensors, batch_size)
+        flags = {**flags, "inputs": inputs}
+        if module is None:
+            return flags
+        cutting = {name: flags.pop(name, None) for name in ("granularity", "at")}
+        words = flag_words({**cutting, "load_library": flags.get("load_library")})
+        with _left_as_it_was(module), quiet.libraries():
+            model = _model_of(module, tensors, by_name=isinstance(examples, Mapping))
+            return {**flags, "model_file": _save_layers(model, batch_size, inputs, words)}
+    except ExportError as error:
+        raise Error(str(error)) from error
+
+
+def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, torch.Tensor]:
+    if isinstance(examples, Mapping):
+        tensors = dict(examples)
+    else:
+        listed = list(examples) if isinstance(examples, tuple | list) else [examples]
+        names = [f"arr_{index}" for index in range(len(listed))]
+        if module is not None and listed:
+            try:
+                names = python_object.input_names("", module, len(listed))
+            except ExportError as error:
+                raise UsageError(
+                    f"{type(module).__name__}'s forward cannot be called with {len(listed)} "
+                    "example inputs; give one for each argument that it needs"
+                ) from error
+        tensors = dict(zip(names, listed, strict=True))
+    if not tensors:
+        raise UsageError("there are no example inputs; give one for each argument of forward")
+    for name, value in tensors.items():
+        if not isinstance(value, torch.Tensor) or value.dim() == 0 or len(value) == 0:
+            raise UsageError(
+                f"the example input {name} is not a tensor with a batch dimension; pass other "
+                "values from a module that wraps this one"
+            )
+    if len({len(value) for value in tensors.values()}) > 1:
+        raise UsageError("the example inputs differ in their first dimension, which is the batch")
+    return {name: value.detach() for name, value in tensors.items()}
+
+
+def _model_of(module: torch.nn.Module, tensors: dict[str, torch.Tensor], *, by_name: bool) -> Model:
+    def call_by_name(*values: torch.Tensor) -> object:
+        return module(**dict(zip(tensors, values, strict=True)))
+
+    inputs = (Input(name, t.dtype, tuple(t.shape[1:]), given=t) for name, t in tensors.items())
+    name = getattr(module, "name_or_path", "") or type(module).__name__
+    model = Model(str(name), module.eval(), tuple(inputs), call_by_name if by_name else module)
+    return python_object.probed(model)
+
+
+@contextlib.contextmanager
+def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
+    """Tracing sets eval mode, freezes the weights and seeds the random numbers."""
+    modes = [(part, part.training) for part in module.modules()]
+    weights = [(weight, weight.requires_grad) for weight in module.parameters()]
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training
+        for weight, wanted in weights:
+            weight.requires_grad = wanted
+
+
+def _digest(texts: list[str], tensors: list[torch.Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(texts).encode())
+    for tensor in tensors:
+        dense = tensor.detach().cpu().to_dense()
+        dense = (dense.dequantize() if dense.is_quantized else dense).reshape(-1).contiguous()
+        digest.update(f"{tensor.dtype}{tensor.shape}".encode())
+        digest.update(dense.view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def _cache_entry(name: str, digest: str, options: str) -> Path:
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    cache = Path(chosen if chosen.startswith("/") else Path.home() / ".cache", "shardprof")
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    label = re.sub(r"\W", "_", name, flags=re.ASCII)[-60:]
+    layers = cache / f"{label}-{digest}" / "layers"
+    layers.mkdir(parents=True, exist_ok=True)
+    (layers / "origin.yml").write_text(json.dumps({"model": name, "options": options}), "utf-8")
+    return layers
+
+
+def _save_inputs(tensors: dict[str, torch.Tensor], batch_size: int) -> Path:
+    """Repeats the samples, or leaves some out, to fill the batch."""
+    batch = {name: t.cpu()[torch.arange(batch_size) % len(t)] for name, t in tensors.items()}
+    digest = _digest(list(batch), list(batch.values()))
+    path = _cache_entry("example inputs", digest, "from Python").parent / "inputs.npz"
+    if not path.exists():
+        # NumPy has no bfloat16, and the program converts back to what the model takes.
+        arrays: dict[str, Any] = {
+            name: (t.float() if t.dtype == torch.bfloat16 else t).numpy()
+            for name, t in batch.items()
+        }
+        with archive.replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, **arrays)
+    return path
+
+
+def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[str]) -> Path:
+    """The same model gets the same folder, so that its results can be resumed."""
+    script, fixed = convert.to_script(model, max(batch_size, trace.BATCH_SIZE))
+    if fixed not in {None, batch_size}:
+        script, fixed = convert.to_script(model, batch_size)
+    metadata = replace(model, batch_size=fixed).metadata()
+    graph = script.inlined_graph
+    constants = [
+        node.t("value")
+        for node in graph.findAllNodes("prim::Constant")
+        if node.hasAttribute("value") and node.kindOf("value") == "t"
+    ]
+    # Each trace numbers its classes anew.
+    code = re.sub(r"___torch_mangle_\d+\.", "", str(graph))
+    texts = [code, json.dumps(metadata), run("--version"), *split_words]
+    weights = [*script.parameters(), *script.buffers(), *constants]
+    layers = _cache_entry(model.name, _digest(texts, weights), "from Python")
+    if not (layers / "manifest.yml").exists():
+        with tempfile.TemporaryDirectory(dir=layers.parent) as scratch:
+            file = Path(scratch, "model.pt")
+            archive.save(script, metadata, file)
+            run("split", file, f"--output={layers}", f"--inputs={inputs}", *split_words)
+    return layers

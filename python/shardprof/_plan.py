@@ -1,0 +1,165 @@
+"""Making a plan, handing it to its consumers, and verifying it."""
+
+import html
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shardprof._program import Error, UsageError, flag_words, run
+from shardprof._results import Results
+
+if TYPE_CHECKING:
+    import torch
+    from torch.distributed.pipelining import PipelineStage, SplitPoint
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Consecutive layers on one host. Layers count from 1, and `layer_end` is included."""
+
+    host: str
+    type: str
+    rank: int
+    """The host's place among all that were offered, from 0."""
+    device: int | str
+    """A GPU's number or "cpu", where the hosts are the devices of one machine."""
+    layer_start: int
+    layer_end: int
+    name_start: str
+    name_end: str
+    time_s: float
+    compute_s: float
+    transfer_s: float
+    memory_bytes: int
+    headroom_bytes: int | None
+
+
+class Plan:
+    """The best partition. It is made by `plan`."""
+
+    def __init__(self, files: Sequence[str], flags: Mapping[str, object]) -> None:
+        self._files = files
+        self._flags = flags
+        self.data: dict[str, Any] = json.loads(self.format("json"))
+        """All that `plan --format json` prints."""
+        self.stages = [
+            Stage(**{item.name: stage[item.name] for item in fields(Stage)})
+            for stage in self.data["stages"]
+        ]
+        self.bottleneck_s: float = self.data["bottleneck_s"]
+        self.samples_per_s: float = self.data["samples_per_s"]
+        self.latency_s: float = self.data["latency_s"]
+
+    def format(self, name: str) -> str:
+        """What `plan --format NAME` prints."""
+        return run("plan", *self._files, *flag_words({**self._flags, "format": name}))
+
+    def device_map(self) -> dict[str, int | str]:
+        """For accelerate's `dispatch_model`, or for `from_pretrained`."""
+        return dict(self._made_for("device-map")["device_map"])
+
+    def split_spec(self) -> "dict[str, SplitPoint]":
+        """For `torch.distributed.pipelining.pipeline`."""
+        from torch.distributed.pipelining import SplitPoint  # noqa: PLC0415
+
+        return dict.fromkeys(self._made_for("split-spec")["split_points"], SplitPoint.BEGINNING)
+
+    def sequential(
+        self, stage: int | None = None, device: "torch.device | str" = "cpu"
+    ) -> "torch.nn.Sequential":
+        """The profiled layers of a stage, counted from 0, or of all. No others are loaded.
+
+        Each layer takes a tensor or a tuple, so pipes that divide a `Sequential` can run them.
+        """
+        from shardprof import _layers  # noqa: PLC0415 (it imports torch, which takes seconds)
+
+        chosen = self.stages if stage is None else [self.stages[stage]]
+        results = Results(self.data["results"][chosen[0].type])
+        return _layers.load(
+            results, chosen[0].layer_start, [one.layer_end for one in chosen], device
+        )
+
+    def pipeline_stage(
+        self, microbatch: "Sequence[torch.Tensor]", device: "torch.device | str" = "cpu"
+    ) -> "PipelineStage | None":
+        """This rank's stage, for a schedule of `torch.distributed.pipelining`.
+
+        Every rank must call it. One that the plan does not use gets None. `microbatch` is an example
+        of the model's inputs, and only the first stage reads it.
+        """
+        from shardprof import _layers  # noqa: PLC0415
+
+        ranks = [stage.rank for stage in self.stages]
+        return _layers.pipeline_stage(
+            ranks, lambda index: self.sequential(index, device), microbatch, device
+        )
+
+    def _made_for(self, consumer: str) -> dict[str, Any]:
+        """A consumer can cut in fewer places, and needs more memory."""
+        if self._flags.get("cuts_for") == consumer:
+            return self.data
+        other = Plan(self._files, {**self._flags, "cuts_for": consumer})
+        mine, theirs = ([(s.host, s.layer_end) for s in one.stages] for one in (self, other))
+        if mine != theirs:
+            warnings.warn(
+                f"the {consumer} has other stages than this plan, ending at {theirs}; "
+                f"plan with cuts_for={consumer!r} to see them",
+                stacklevel=3,
+            )
+        return other.data
+
+    def __str__(self) -> str:
+        return self.format("table")
+
+    def __repr__(self) -> str:
+        stages = (f"{one.layer_start}-{one.layer_end} on {one.host}" for one in self.stages)
+        return f"<shardprof.Plan: {', '.join(stages)}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What a plan did when it ran. docs/verifying.md describes the figures."""
+
+    outputs_match: bool
+    predicted: dict[str, Any]
+    measured: dict[str, Any]
+    data: dict[str, Any] = field(repr=False)
+    """All that `verify --format json` prints."""
+
+
+def plan(
+    results: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (), **flags: object
+) -> Plan:
+    """Plans for `stages` equal hosts, for one host for each of several results, or for a `cluster`."""
+    if "format" in flags:
+        raise UsageError("a plan has every format; call its format() for one")
+    listed = [results] if isinstance(results, str | os.PathLike) else results
+    if flags.get("cluster"):
+        flags["cluster"] = Path(str(flags["cluster"])).absolute()
+    return Plan([str(Path(one).absolute()) for one in listed], flags)
+
+
+def verify(plan: Plan, **flags: object) -> Verification:
+    """Runs the plan as a pipeline on this machine. Wrong outputs are a result, not an exception."""
+    if {"buffers_in", "buffers_out"} & plan._flags.keys():
+        raise UsageError(
+            "verify runs queues of two batches; plan without buffers_in and buffers_out"
+        )
+    try:
+        output = run(
+            "verify", *plan._files, *flag_words({**plan._flags, **flags, "format": "json"})
+        )
+    except Error as error:
+        if not error.output:
+            raise
+        warnings.warn(str(error), stacklevel=2)
+        output = error.output
+    data = json.loads(output)
+    return Verification(data["outputs_match"], data["predicted"], data["measured"], data)

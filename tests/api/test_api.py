@@ -1,0 +1,151 @@
+"""The Python package, as a script or a notebook uses it."""
+
+import html
+import signal
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import shardprof as api
+from support.product import wait_until
+from support.profiles import write_profile
+
+QUICK = {"iterations": 2, "warmup": False, "threads": 1}
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(8, 16), nn.Dropout(), nn.Linear(16, 32), nn.Linear(32, 4))
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 8)
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, ids, scale=None, mask=None):
+        return self.head(self.table(ids) * mask[..., None] * (scale or 1))
+
+
+def test_a_live_module_is_profiled_planned_and_verified():
+    results = api.profile(mlp(), (torch.randn(3, 8),), batch_size=4, label={"rev": "b"}, **QUICK)
+    assert [row["weights_bytes"] for row in results.rows] == [144 * 4, 0, 544 * 4, 132 * 4]
+    assert results.rows[0].bytes_in == 4 * 8 * 4
+    assert results.data["settings"]["labels"] == {"rev": "b"}
+    assert results.data["settings"]["warmup_passes"] == 0
+    assert api.load(results.path).rows == results.rows
+
+    plan = api.plan(results, stages=2)
+    assert (len(plan.stages), plan.stages[-1].layer_end) == (2, 4)
+    assert plan.format("pt").endswith(",4\n")
+    run = api.verify(plan, microbatches=2, oversubscribe=True)
+    assert run.outputs_match
+    assert [s["layer_end"] for s in run.measured["stages"]] == [s.layer_end for s in plan.stages]
+
+
+def test_the_module_and_the_random_numbers_are_left_as_they_were():
+    model = mlp()
+    model[0].requires_grad_(False).eval()
+    example = torch.randn(2, 8)
+    state = torch.get_rng_state()
+    api.profile(model, example, **QUICK)
+    assert [part.training for part in model] == [False, True, True, True]
+    assert [weight.requires_grad for weight in model.parameters()] == [False] * 2 + [True] * 4
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_the_same_module_resumes_and_a_changed_one_does_not(shardprof):
+    model, example = mlp(), torch.randn(2, 8)
+    first = api.profile(model, example, results_yml="r.yml", layer_end=1, **QUICK)
+    whole = api.profile(model, example, results_yml="r.yml", **QUICK)
+    assert (len(whole.rows), whole.rows[0]) == (4, first.rows[0])
+    assert "Sequential" in shardprof.run("cache").stdout
+
+    model[1] = nn.Tanh()
+    with pytest.raises(api.Error, match="model hash"):
+        api.profile(model, example, results_yml="r.yml", **QUICK)
+    assert api.verify(api.plan(whole, stages=1), microbatches=2).outputs_match
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_inputs_by_name_and_in_the_models_type(dtype):
+    model = Masked().to(dtype)
+    inputs = {"mask": torch.ones(2, 3, dtype=dtype), "ids": torch.tensor([[4, 0, 1], [2, 2, 3]])}
+    results = api.profile(model, inputs, **QUICK)
+    assert results.data["dtype"] == str(dtype)
+    layers = api.plan(results, stages=1).sequential()
+    torch.testing.assert_close(layers(tuple(inputs.values())), model(**inputs))
+
+
+def test_a_model_by_name_or_as_a_file():
+    named = api.profile("torch.nn:PReLU", shape_input=(3, 5), batch_size=2, **QUICK)
+    assert named.rows[0].shape_in == [[3, 5]]
+
+    model, example = mlp().eval(), torch.randn(2, 8)
+    torch.jit.trace(model, example).save("model.pt")
+    results = api.profile(model_file="model.pt", shape_input=8, **QUICK)
+    torch.testing.assert_close(api.plan(results, stages=1).sequential()(example), model(example))
+
+
+def test_results_give_a_data_frame_and_draw_themselves(shardprof):
+    write_profile(shardprof.results_path, [0.1, 0.3], model_name='<script>"toy"')
+    results = api.load("results.yml")
+    frame = results.to_dataframe()
+    assert frame[["layer", "time"]].to_numpy().tolist() == [[1, 0.1], [2, 0.3]]
+    page = html.unescape(results._repr_html_().split('"')[3])
+    assert page == results.html()
+    assert "<svg" in page
+    assert '<script>"' not in page + api.plan(results, stages=2)._repr_html_()
+
+
+def test_errors_are_the_commands_own(shardprof):
+    write_profile(shardprof.results_path, [0.1, 0.3])
+    with pytest.raises(api.Error) as raised:
+        api.plan("results.yml", stages=2, memory="50MB")
+    flags = ["--stages", 2, "--memory", "50MB"]
+    assert f"error: {raised.value}" == shardprof.error("plan", "results.yml", *flags)
+    with pytest.raises(api.UsageError, match="--stagse"):
+        api.plan("results.yml", stagse=2)
+    with pytest.raises(api.Error, match=r"absent\.yml"):
+        api.load("absent.yml")
+
+
+@pytest.mark.parametrize(
+    ("examples", "message"),
+    [
+        (None, "needs example inputs"),
+        ((), "no example inputs"),
+        ((3,), "not a tensor"),
+        ((torch.ones(2, 8),) * 2, "cannot be called with 2"),
+        ((torch.ones(2, 7),), "shapes cannot be multiplied"),
+    ],
+)
+def test_wrong_examples_are_explained(examples, message):
+    with pytest.raises(api.Error, match=message):
+        api.profile(mlp(), examples)
+
+
+def test_an_interrupt_keeps_the_samples_and_leaves_no_process(shardprof):
+    shardprof.save_layers(nn.Linear(64, 64))
+    script = (
+        f"import sys; sys.path = {sys.path!r}; import shardprof;"
+        "shardprof.profile(model_file='layers', shape_input=64, iterations=10**6,"
+        " results_yml='results.yml')"
+    )
+    python = shardprof.start_command([sys.executable, "-c", script])
+    wait_until(shardprof.results_path.exists)
+    python.send_signal(signal.SIGINT)  # as a notebook does, to its kernel alone
+    assert "KeyboardInterrupt" in shardprof.finish(python, -signal.SIGINT).stderr
+    wait_until(lambda: not shardprof.processes())
+    assert not shardprof.rows()[1]["complete"]
+
+
+@pytest.mark.gpu
+def test_a_module_that_is_on_a_gpu_already():
+    model = Masked().cuda()
+    inputs = {"ids": torch.tensor([[4, 0, 1]]).cuda(), "mask": torch.ones(1, 3).cuda()}
+    results = api.profile(model, inputs, device="cuda", **QUICK)
+    assert results.rows[0].device_weights_bytes > 0
+    assert api.verify(api.plan(results, stages=1), microbatches=2).outputs_match
