@@ -115,7 +115,7 @@ def give_files(page, shardprof):
 )
 def test_the_examples_run(page, shared, shardprof):
     script = script_of(page)
-    if "shardprof verify" in script and len(os.sched_getaffinity(0)) < 2:
+    if re.search("shardprof.verify", script) and len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")
     for target in (shared / "google", shared / "openai-community", ROOT / "configs"):
         (shardprof.folder / target.name).symlink_to(target)
@@ -124,6 +124,7 @@ def test_the_examples_run(page, shared, shardprof):
         LOOPBACK,
         HF_HUB_OFFLINE="1",
         PATH=f"{shared}:{PROGRAM.parent}:{os.environ['PATH']}",
+        PYTHONPATH=str(ROOT / "python"),
         XDG_CACHE_HOME=str(shared / "cache"),
     )
     finished = shardprof.finish(shardprof.start_command(["bash", "-exc", script]))
