@@ -17,7 +17,8 @@ def main(runtime: str, rank: str, *words: str) -> None:
     plan = shardprof.plan(results, stages=len(results))
     partition = ",".join(f"{stage.layer_start},{stage.layer_end}" for stage in plan.stages)
     order = ",".join(str(stage.rank) for stage in plan.stages)
-    command = [runtime, rank, str(len(results)), "-pt", partition, "-r", order, *flags]
+    schedule = ["-pt", partition, "-r", order, "-D", str(plan.stages[0].rank)]
+    command = [runtime, rank, str(len(results)), *schedule, *flags]
     os.execv(sys.executable, [sys.executable, *command])
 
 

@@ -125,7 +125,10 @@ std::string order_advice(const Scenario& scenario, const Stages& stages,
   const std::string order =
       "the stages run on " + join(stages, ", ", std::mem_fn(&Stage::host)) + ", in that order: ";
   const auto dump = [](const Json& device) { return device.dump(); };
-  if (format == "pt") return order + fmt::format("give PipeEdge -r {}", fmt::join(ranks, ","));
+  if (format == "pt") {
+    // PipeEdge refuses to load the data on a rank that has a later stage.
+    return order + fmt::format("give PipeEdge -r {} -D {}", fmt::join(ranks, ","), ranks.front());
+  }
   if (format == "split-spec") return order + "run stage i on the rank stage_ranks[i]";
   if (format == "balance")
     return order + "give the pipe devices=[" + join(devices, ", ", dump) + "]";

@@ -5,13 +5,16 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import distributed, nn
 
 from shardprof._program import Error, flag_words, run
 from shardprof._results import Results
+
+if TYPE_CHECKING:
+    from torch.distributed.pipelining import PipelineStage
 
 _NUMBERS = {"int", "float", "bool", "number", "List[int]", "List[float]", "List[bool]"}
 
@@ -26,7 +29,7 @@ class Layer(nn.Module):
         super().__init__()
         self.script = script
         self.sends_from = sends_from
-        arguments = script.forward.schema.arguments[1:]
+        arguments = script.forward.schema.arguments[1:]  # type: ignore[attr-defined]
         self.numbers = {i for i, item in enumerate(arguments) if str(item.type) in _NUMBERS}
 
     def forward(self, given: Any) -> Any:
@@ -90,9 +93,9 @@ def _layer_files(results: Results) -> Iterator[list[Path]]:
 
 def _retarget(script: torch.jit.ScriptModule, device: torch.device) -> None:
     """Tracing bakes the CPU into the code, as the device of the tensors that it makes."""
-    graph = script.forward.graph
+    graph: Any = script.graph
     torch._C._jit_pass_inline(graph)
-    torch._C._jit_pass_constant_propagation_immutable_types(graph)
+    torch._C._jit_pass_constant_propagation_immutable_types(graph)  # type: ignore[attr-defined]
     for node in graph.findAllNodes("prim::Constant"):
         if node.output().type().kind() == "DeviceObjType":
             node.s_("value", str(device))
@@ -135,7 +138,7 @@ def pipeline_stage(
     load_stage: Callable[[int], nn.Sequential],
     microbatch: Sequence[torch.Tensor],
     device: torch.device | str,
-) -> Any:
+) -> "PipelineStage | None":
     from torch.distributed.pipelining import PipelineStage  # noqa: PLC0415
 
     if max(ranks) >= distributed.get_world_size():

@@ -61,7 +61,7 @@ def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, to
     if isinstance(examples, Mapping):
         tensors = dict(examples)
     else:
-        listed = list(examples) if isinstance(examples, tuple | list) else [examples]
+        listed: list[Any] = list(examples) if isinstance(examples, tuple | list) else [examples]
         names = [f"arr_{index}" for index in range(len(listed))]
         if module is not None and listed:
             try:
@@ -154,7 +154,7 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
     if fixed not in {None, batch_size}:
         script, fixed = convert.to_script(model, batch_size)
     metadata = replace(model, batch_size=fixed).metadata()
-    graph = script.inlined_graph
+    graph: Any = script.inlined_graph
     constants = [
         node.t("value")
         for node in graph.findAllNodes("prim::Constant")

@@ -88,8 +88,8 @@ class Plan:
     ) -> "PipelineStage | None":
         """This rank's stage, for a schedule of `torch.distributed.pipelining`.
 
-        Every rank must call it. One that the plan does not use gets None. `microbatch` is an example
-        of the model's inputs, and only the first stage reads it.
+        Every rank must call it. One that the plan does not use gets None. `microbatch` is an
+        example of the model's inputs, and only the first stage reads it.
         """
         from shardprof import _layers  # noqa: PLC0415
 
@@ -137,7 +137,7 @@ class Verification:
 def plan(
     results: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (), **flags: object
 ) -> Plan:
-    """Plans for `stages` equal hosts, for one host for each of several results, or for a `cluster`."""
+    """Plans for `stages` equal hosts, for a host for each of several results, or a `cluster`."""
     if "format" in flags:
         raise UsageError("a plan has every format; call its format() for one")
     listed = [results] if isinstance(results, str | os.PathLike) else results

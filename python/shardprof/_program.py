@@ -107,7 +107,7 @@ def run(*words: str | os.PathLike[str]) -> str:
 def _become(*words: str) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    program = prefix() / "bin/shardprof"
+    program = str(prefix() / "bin/shardprof")
     os.execve(program, [program, *words, *sys.argv[1:]], _environment())
 
 

@@ -194,4 +194,5 @@ def test_the_launchers_give_the_partition_and_the_order(tmp_path, monkeypatch):
 
     (tmp_path / "runtime.py").write_text("import sys; print(*sys.argv[1:])")
     words = ["runtime.py", "1", "a.yml", "b.yml", "--", "-b", "8"]
-    assert python(ROOT / "examples/pipeedge_rank.py", *words) == "1 2 -pt 1,3,4,4 -r 1,0 -b 8\n"
+    started = python(ROOT / "examples/pipeedge_rank.py", *words)
+    assert started == "1 2 -pt 1,3,4,4 -r 1,0 -D 1 -b 8\n"

@@ -151,7 +151,7 @@ def write_hosts(shardprof, device, blocks=4):
 @pytest.mark.parametrize(
     ("form", "advice"),
     [
-        ("pt", "-r 1,0"),
+        ("pt", "-r 1,0 -D 1"),
         ("balance", "devices=[1, 0]"),
         ("vllm", "CUDA_VISIBLE_DEVICES=1,0"),
         ("split-spec", "stage_ranks"),
