@@ -21,8 +21,8 @@ using Status = Finding::Status;
 using Words = std::vector<std::string>;
 
 // The layers of python/shardprof_export/known_model.py.
-constexpr int one_product = 1;
-constexpr int four_products = 2;
+constexpr int four_products = 1;
+constexpr int one_product = 2;
 constexpr int activation = 3;
 constexpr LayerRange short_layers{5, 12};
 
@@ -133,7 +133,7 @@ class Selftest {
     const yaml::Node& row = saved.at("profile_data").as_list().at(0);
     const yaml::Node* kernel = row.at("ops").as_list().at(0).find("device_time");
     return compare_time("CUPTI", kernel != nullptr ? kernel->as_quantity() : 0,
-                        read_results(file_).layer_row(one_product)->additive_s(), "by events");
+                        read_results(file_).layer_row(four_products)->additive_s(), "by events");
   }
 
   std::string device_;

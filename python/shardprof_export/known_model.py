@@ -1,7 +1,7 @@
 """The model of `doctor --selftest`, whose sizes and relative times are known.
 
 `save SIZE FOLDER` writes its layers. `time SIZE DEVICE THREADS` prints the seconds that eager
-PyTorch takes for the second one, as a reference that shares no code with the workers.
+PyTorch takes for the first one, as a reference that shares no code with the workers.
 """
 
 import statistics
@@ -30,7 +30,7 @@ def save(size: int, folder: Path) -> None:
     ]
     narrowing = nn.Linear(size, _SHORT_WIDTH, bias=False)
     folder.mkdir()
-    layers = [_products(size, 1), _products(size, 4), nn.ReLU(), narrowing, *short]
+    layers = [_products(size, 4), _products(size, 1), nn.ReLU(), narrowing, *short]
     for number, layer in enumerate(layers, 1):
         torch.jit.save(torch.jit.script(layer), folder / f"layer{number}.pt")
 

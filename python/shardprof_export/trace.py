@@ -72,13 +72,17 @@ def _apply_inline(function: Any, /, *args: object, **kwargs: object) -> object:
     return function.forward(context, *args, **kwargs)
 
 
+def _to_cpu(x: torch.Tensor) -> torch.Tensor:
+    return x.cpu()
+
+
 class _KeepMovesToCpu(torch.overrides.TorchFunctionMode):
     """A trace records `.cpu()` as it does a move to wherever another tensor is, which follows the
     model to a GPU. Scripted code keeps the two apart."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._to_cpu = torch.jit.CompilationUnit("def to_cpu(x):\n    return x.cpu()\n").to_cpu
+        self._to_cpu = torch.jit.script(_to_cpu)
 
     def __torch_function__(
         self,
