@@ -21,8 +21,8 @@ MODELS = {
 _RANDOM_RANGES = 10
 _SHORTEST_RANGE = 4
 
-type Results = dict[str, Any]
-type Row = dict[str, Any]
+Results = dict[str, Any]
+Row = dict[str, Any]
 
 
 def _random_ranges(layers: int, seed: int) -> str:

@@ -16,7 +16,7 @@ PROGRAM = Path(
     os.environ.get("SHARDPROF_PROGRAM", Path(__file__).resolve().parents[1] / "build/bin/shardprof")
 )
 
-type Argument = str | int | Path
+Argument = str | int | Path
 
 
 class CheckError(Exception):

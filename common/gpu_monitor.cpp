@@ -77,4 +77,11 @@ std::optional<double> GpuMonitor::seconds_too_hot() const {
   return static_cast<double>(times[1]) / 1e9;
 }
 
+bool GpuMonitor::is_too_hot() const {
+  constexpr unsigned long long thermal_reasons = 0x20 | 0x40;  // by software, by hardware
+  unsigned long long reasons = 0;
+  return answers("nvmlDeviceGetCurrentClocksThrottleReasons", device_, &reasons) &&
+         (reasons & thermal_reasons) != 0;
+}
+
 }  // namespace shardprof

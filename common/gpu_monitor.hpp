@@ -19,10 +19,12 @@ class GpuMonitor {
   /// By all processes.
   std::optional<double> used_bytes() const;
   /// By the driver's number for each process, which in a container is not the process's own. A
-  /// number that is listed twice, as in a sandbox that is one process to the driver, is left out.
+  /// number that is listed twice is left out.
   std::map<unsigned, std::uint64_t> bytes_by_process() const;
   /// For how long heat has kept its clock down, since some fixed moment.
   std::optional<double> seconds_too_hot() const;
+  /// Whether it does so now, which more devices tell.
+  bool is_too_hot() const;
 
  private:
   void* device_ = nullptr;

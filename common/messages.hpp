@@ -238,10 +238,9 @@ struct Streamed {
   std::vector<double> pass_s;
   double period_s = 0;  // the mean time from one microbatch to the next, waiting included
   std::uint64_t peak_rss_bytes = 0;
-  /// All that the process takes on its accelerator. Where the driver does not tell that, it is only
-  /// what the allocator has reserved beyond that of a worker with no model.
-  std::optional<std::uint64_t> device_bytes;
-  bool driver_told = false;
+  /// What an accelerator's allocator has reserved, beyond that of a worker with no model.
+  std::optional<std::uint64_t> reserved_bytes;
+  std::optional<DriverCount> driver;
 };
 
 /// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace shardprof {
 
@@ -41,6 +42,14 @@ struct DeviceUse {
   std::uint64_t peak_bytes = 0;      // that the allocator gave out at one time
   std::uint64_t reserved_bytes = 0;  // that the allocator took from the device for that
   std::uint64_t library_bytes = 0;   // that did not go through it, such as kernels' code
+  bool leaves_on_host = false;       // the layer has put an output on the CPU
+};
+
+/// What a GPU's driver counts for a process. A sandbox such as gVisor is one process to the driver,
+/// so the count also follows what other workers there take or free after this one has started.
+struct DriverCount {
+  std::string account;  // the same for all workers that are counted together
+  std::uint64_t bytes = 0;
 };
 
 struct PassMemory {

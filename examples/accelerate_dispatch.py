@@ -2,7 +2,7 @@
 
     python accelerate_dispatch.py MODEL INPUTS.pt OUTPUTS.pt RESULTS.yml...
 
-Give one results file for each device. INPUTS.pt holds a tuple of the model's inputs.
+Give one results file for each device. INPUTS.pt holds a dict of the model's inputs, by name.
 """
 
 import sys
@@ -18,9 +18,9 @@ def main(name: str, inputs_file: str, outputs_file: str, *results: str) -> None:
     config = transformers.AutoConfig.from_pretrained(name)
     model_class = getattr(transformers, config.architectures[0])
     model = model_class.from_pretrained(name, device_map=plan.device_map())
-    inputs = (tensor.to(model.device) for tensor in torch.load(inputs_file))
+    inputs = {key: tensor.to(model.device) for key, tensor in torch.load(inputs_file).items()}
     with torch.no_grad():
-        torch.save(model(*inputs)[0].cpu(), outputs_file)
+        torch.save(model(**inputs)[0].cpu(), outputs_file)
 
 
 if __name__ == "__main__":

@@ -25,8 +25,10 @@ def main(inputs_file: str, outputs_file: str, *results: str) -> None:
     distributed.broadcast_object_list(plans, device=torch.device("cpu"))
     plan = plans[0]
 
-    on_cpu = any(s.rank == distributed.get_rank() and s.device == "cpu" for s in plan.stages)
-    device = "cpu" if on_cpu else f"cuda:{os.environ['LOCAL_RANK']}"
+    place = next((s.device for s in plan.stages if s.rank == distributed.get_rank()), "cpu")
+    if place != "cpu" and os.environ["LOCAL_WORLD_SIZE"] != os.environ["WORLD_SIZE"]:
+        place = int(os.environ["LOCAL_RANK"])  # A plan numbers GPUs as those of one machine.
+    device = torch.device(place)
     inputs = torch.load(inputs_file, mmap=True)
     size = plan.data["batch_size"]
     stage = plan.pipeline_stage([tensor[:size] for tensor in inputs], device)

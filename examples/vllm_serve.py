@@ -15,7 +15,12 @@ def main(model: str, *results: str) -> None:
     plan = shardprof.plan(results, stages=len(results), cuts_for="vllm")
     name, _, counts = plan.format("vllm").strip().partition("=")
     os.environ[name] = counts
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(stage.device) for stage in plan.stages)
+    # A plan's numbers count among the GPUs that are visible.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    numbers = [stage.device for stage in plan.stages if isinstance(stage.device, int)]
+    if numbers:
+        gpus = (visible[number] if visible[0] else str(number) for number in numbers)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     os.execvp("vllm", ["vllm", "serve", model, f"--pipeline-parallel-size={len(plan.stages)}"])
 
 

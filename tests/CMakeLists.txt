@@ -31,6 +31,8 @@ if(SHARDPROF_WORKER)
   endforeach()
   target_link_options(mock_accelerator PRIVATE LINKER:-soname,libcuda.so.1)
   add_library(mock_nvml MODULE support/mock_nvml.cpp)
+  add_library(mock_sandbox MODULE support/mock_sandbox.cpp)
+  target_link_libraries(mock_sandbox PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
 # Every build knows the fuzzers, so that clang-tidy checks them; only one with Clang can link them.

@@ -9,7 +9,6 @@
 #include <semaphore>
 #include <sstream>
 
-#include "common/gpu_monitor.hpp"
 #include "common/optional_library.hpp"
 
 namespace shardprof {
@@ -100,18 +99,25 @@ std::string cuda_uuid(int index) {
   return text.str();
 }
 
-std::function<std::optional<std::uint64_t>()> cuda_process_meter(int index) {
+CudaProcessMeter::CudaProcessMeter(int index) : index_(index) {
   try {
-    const GpuMonitor gpu(cuda_bus_id(index), 0);
-    const std::optional<unsigned> number = number_of_this_process(gpu);
-    if (!number) return {};
-    return [gpu, number]() -> std::optional<std::uint64_t> {
-      const auto bytes = gpu.bytes_by_process();
-      return bytes.contains(*number) ? std::optional(bytes.at(*number)) : std::nullopt;
-    };
+    earlier_bytes_ = gpu_.emplace(cuda_bus_id(index), 0).bytes_by_process();
   } catch (const Error&) {
-    return {};  // a Jetson, for one, has no NVML
+    gpu_.reset();  // a Jetson, for one, has no NVML
   }
+}
+
+std::optional<DriverCount> CudaProcessMeter::read() {
+  if (gpu_ && !number_) number_ = number_of_this_process(*gpu_);
+  if (!gpu_ || !number_) {
+    gpu_.reset();
+    return std::nullopt;
+  }
+  const auto bytes = gpu_->bytes_by_process();
+  const auto own = bytes.find(*number_);
+  if (own == bytes.end() || own->second <= earlier_bytes_[*number_]) return std::nullopt;
+  return DriverCount{cuda_uuid(index_) + "/" + std::to_string(*number_),
+                     own->second - earlier_bytes_[*number_]};
 }
 
 struct CudaHold::State {

@@ -4,10 +4,13 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+
+#include "common/gpu_monitor.hpp"
+#include "common/pass.hpp"
 
 namespace shardprof {
 
@@ -25,9 +28,21 @@ std::string cuda_bus_id(int index);
 /// The same on every machine and in every container. Each MIG instance has its own.
 std::string cuda_uuid(int index);
 
-/// Reads what NVML counts for this process on the device, which must be the current one. Empty
-/// where it cannot tell this process from others.
-std::function<std::optional<std::uint64_t>()> cuda_process_meter(int index);
+/// Reads what NVML counts for this process on a device.
+class CudaProcessMeter {
+ public:
+  /// Before this process has a context there.
+  explicit CudaProcessMeter(int index);
+
+  /// The device must be the current one. Empty where NVML does not tell.
+  std::optional<DriverCount> read();
+
+ private:
+  int index_;
+  std::optional<GpuMonitor> gpu_;
+  std::map<unsigned, std::uint64_t> earlier_bytes_;
+  std::optional<unsigned> number_;
+};
 
 /// Keeps the current device from starting what is queued on its default stream from now on, until
 /// this is destroyed. It gives way after `limit`, since the caller may be waiting for the device.

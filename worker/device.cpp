@@ -86,14 +86,14 @@ class Accelerator : public Device {
 /// Adds what only NVIDIA's driver offers.
 class CudaGpu final : public Accelerator {
  public:
-  using Accelerator::Accelerator;
+  CudaGpu(c10::Device id, CudaProcessMeter meter) : Accelerator(id), meter_(std::move(meter)) {}
 
   std::optional<msg::AcceleratorInfo> describe() override {
     msg::AcceleratorInfo info = Accelerator::describe().value();
     info.name = cuda_device_name(id().index());
     info.driver = cuda_driver_version();
     info.bus_id = cuda_bus_id(id().index());
-    info.process_bytes = process_bytes();
+    if (const auto count = driver_count()) info.process_bytes = count->bytes;
     return info;
   }
 
@@ -124,15 +124,12 @@ class CudaGpu final : public Accelerator {
     return QueuedTime{launch.count(), std::max(device_ms, 0.0) / 1e3};
   }
 
-  std::optional<std::uint64_t> process_bytes() override {
-    if (!meter_) meter_ = cuda_process_meter(id().index());
-    return *meter_ ? (*meter_)() : std::nullopt;
-  }
+  std::optional<DriverCount> driver_count() override { return meter_.read(); }
 
   std::string uuid() const override { return cuda_uuid(id().index()); }
 
  private:
-  std::optional<decltype(cuda_process_meter(0))> meter_;
+  CudaProcessMeter meter_;
 };
 
 c10::Device parse_device(const std::string& name) {
@@ -159,7 +156,9 @@ std::unique_ptr<Device> open_accelerator(c10::Device id) {
                          count == 0 ? "; check that the driver is new enough for it, or use -d cpu"
                                     : ", counted from 0"));
   }
-  if (id.is_cuda() || backend_has_cuda_driver()) return std::make_unique<CudaGpu>(id);
+  if (id.is_cuda() || backend_has_cuda_driver()) {
+    return std::make_unique<CudaGpu>(id, CudaProcessMeter(id.index()));
+  }
   return std::make_unique<Accelerator>(id);
 }
 

@@ -47,8 +47,7 @@ class Device {
   /// Returns to the device what the allocator has reserved and does not use.
   virtual void empty_cache() {}
   virtual std::uint64_t free_bytes() const { return 0; }
-  /// All that this process takes on it, by its driver's count.
-  virtual std::optional<std::uint64_t> process_bytes() { return std::nullopt; }
+  virtual std::optional<DriverCount> driver_count() { return std::nullopt; }
   virtual std::string uuid() const { return ""; }
 };
 

@@ -59,21 +59,18 @@ DeviceMemory::DeviceMemory(Device& device) : device_(device) {
   compute_a_little(device);
   device.empty_cache();
   base_ = device.memory();
-  base_process_bytes_ = device.process_bytes();
 }
 
 void DeviceMemory::watch(const std::function<void()>& step) {
+  // The other workers are stopped meanwhile. Other programs can disturb the free memory.
+  const std::optional<DriverCount> before = device_.driver_count();
   const std::uint64_t free_before = device_.free_bytes();
   const std::uint64_t reserved_before = device_.memory().reserved;
   step();
-  const std::uint64_t reserved = device_.memory().reserved;
-  if (const auto process_bytes = device_.process_bytes(); process_bytes && base_process_bytes_) {
-    library_bytes_ =
-        growth(*base_process_bytes_, *process_bytes) - growth(base_.reserved, reserved);
-  } else {
-    // The other workers are stopped meanwhile, but other programs can disturb this.
-    library_bytes_ += growth(device_.free_bytes(), free_before) - growth(reserved_before, reserved);
-  }
+  const std::optional<DriverCount> after = device_.driver_count();
+  library_bytes_ += before && after ? growth(before->bytes, after->bytes)
+                                    : growth(device_.free_bytes(), free_before);
+  library_bytes_ -= growth(reserved_before, device_.memory().reserved);
 }
 
 DeviceUse DeviceMemory::use(const AllocatorBytes& counters) const {

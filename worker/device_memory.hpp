@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "worker/device.hpp"
@@ -31,7 +30,6 @@ class DeviceMemory {
  private:
   Device& device_;
   AllocatorBytes base_;
-  std::optional<std::uint64_t> base_process_bytes_;
   std::int64_t library_bytes_ = 0;
 };
 

@@ -65,9 +65,11 @@ RangeJob::RangeJob(const msg::Load& request, Segment inputs)
   device_ = open_device(request.device);
   if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
   const std::uint64_t before_move = device_->memory().allocated;
-  loading += duration_of([&] {
-    shard_->move_to(device_->id());
-    device_->synchronize();
+  watching_libraries([&] {
+    loading += duration_of([&] {
+      shard_->move_to(device_->id());
+      device_->synchronize();
+    });
   });
   loaded_.seconds = std::chrono::duration<double>(loading).count();
   if (device_memory_) {
@@ -110,8 +112,8 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   }
   PassResult result;
   const auto run = [&] { result = timed_pass(*shard_, *device_, inputs_.fresh_value()); };
-  if (device_memory_ && passes_ < loading_passes) {
-    device_memory_->watch(run);
+  if (passes_ < loading_passes) {
+    watching_libraries(run);
   } else {
     run();
   }
@@ -123,6 +125,14 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   if (request.timed && reply.time.parts) time_queued(*reply.time.parts);
   reply.memory.footprint.device_bytes = reserved_bytes();
   return std::move(result.output);
+}
+
+void RangeJob::watching_libraries(const std::function<void()>& step) {
+  if (device_memory_) {
+    device_memory_->watch(step);
+  } else {
+    step();
+  }
 }
 
 void RangeJob::time_queued(PassParts& parts) {
@@ -196,6 +206,7 @@ PassMemory RangeJob::memory_after(const PassResult& result) {
     if (memory_.device && (lead_in_->has_twin() || has_queued_)) {
       use.reserved_bytes = memory_.device->reserved_bytes;
     }
+    use.leaves_on_host = result.leaves_on_host;
     memory_.device = use;
   }
   return memory_;

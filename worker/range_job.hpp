@@ -29,6 +29,7 @@ class RangeJob {
   void backward(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
   void time_queued(PassParts& parts);
   void note_held_bytes();
+  void watching_libraries(const std::function<void()>& step);
   std::uint64_t reserved_bytes() const;
   PassMemory memory_after(const PassResult& result);
 

@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/passes/inliner.h>
 
 #include <map>
+#include <set>
 
 #include "worker/graph_walk.hpp"
 #include "worker/values.hpp"
@@ -42,6 +43,49 @@ void keep_lengths_on_cpu(jit::Node* pack) {
   pack->replaceInput(1, pack->owningGraph()->insert(c10::Symbol::aten("cpu"), {pack->input(1)}));
 }
 
+bool holds_tensors(const jit::Value* value) {
+  return value->type()->isSubtypeOf(*c10::TensorType::get()) ||
+         value->type()->isSubtypeOf(*c10::ListType::ofTensors());
+}
+
+bool moves_to_cpu(const jit::Node& node) {
+  if (node.kind() == c10::Symbol::aten("cpu")) return true;
+  return node.kind() == c10::aten::to && names_a_device(*node.input(1)->node()) &&
+         names_the_cpu(*node.input(1)->node());
+}
+
+/// Code that goes on after `.cpu()` expects the tensors that it makes to be there too, but by now
+/// they are made on the device.
+void bring_made_tensors_to_cpu(jit::Graph& graph) {
+  std::set<const jit::Value*> on_cpu;
+  std::set<const jit::Value*> made;  // from no input and no weight
+  for_each_node(graph.block(), [&](jit::Node* node) {
+    const auto operands = c10::filter(node->inputs(), holds_tensors);
+    const auto count_in = [&](const std::set<const jit::Value*>& values) {
+      return std::ranges::count_if(operands, [&](auto* one) { return values.contains(one); });
+    };
+    const auto mark = [&](std::set<const jit::Value*>& values) {
+      values.insert(node->outputs().begin(), node->outputs().end());
+    };
+    const bool picks_device = std::ranges::any_of(node->inputs(), [](const jit::Value* input) {
+      return input->type()->kind() == c10::TypeKind::DeviceObjType;
+    });
+    if (moves_to_cpu(*node)) {
+      mark(on_cpu);
+    } else if (count_in(made) == std::ssize(operands)) {
+      const bool makes = node->kind().is_aten() || node->kind() == c10::prim::Constant;
+      if (makes || !operands.empty()) mark(made);
+    } else if (!picks_device && count_in(made) + count_in(on_cpu) == std::ssize(operands)) {
+      const jit::WithInsertPoint before(node);
+      for (jit::Value* operand : operands) {
+        if (!made.contains(operand) || !operand->type()->cast<c10::TensorType>()) continue;
+        node->replaceInputWith(operand, graph.insert(c10::Symbol::aten("cpu"), {operand}));
+      }
+      mark(on_cpu);
+    }
+  });
+}
+
 void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move) {
   jit::Inline(graph);
   for_each_node(graph.block(), [&](jit::Node* node) {
@@ -66,6 +110,7 @@ void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move
       }
     }
   });
+  if (!device.is_cpu()) bring_made_tensors_to_cpu(graph);
 }
 
 /// Of a constant, an attribute or a list of those; None for what only a pass would tell.

@@ -2,6 +2,10 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+
+#include "worker/values.hpp"
+
 namespace shardprof {
 
 std::unique_ptr<Shard> load_onto(Device& device, const std::vector<msg::LayerFile>& files) {
@@ -34,6 +38,9 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, co
   const c10::IValue output = timed(parts.compute_s, [&] { return shard.forward(there); });
   result.memory = device.memory();
   result.output = timed(parts.copy_out_s, [&] { return device.copy_out(output); });
+  result.leaves_on_host = std::ranges::any_of(tensors_in(output), [](const at::Tensor& tensor) {
+    return tensor.is_cpu() && tensor.dim() > 0;
+  });
   result.time = device.id().is_cpu()
                     ? PassTime{parts.compute_s}
                     : PassTime{std::chrono::duration<double>(total).count(), parts};

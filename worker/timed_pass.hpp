@@ -16,6 +16,7 @@ struct PassResult {
   PassTime time;
   std::uint64_t bytes_before = 0;  // that the device's allocator had given out, with the inputs
   AllocatorBytes memory;           // with the peak of this pass
+  bool leaves_on_host = false;  // an output other than a scalar was on the CPU before the copy out
 };
 
 /// A shard that is ready for passes.

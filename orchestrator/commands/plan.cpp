@@ -13,13 +13,14 @@ int run(const PlanCommand& command, Console& console) {
     return 0;
   }
   if (plan.bound_s) console.note(describe_gap(scenario, plan));
-  if (command.format == "json") {
-    print_result(plan_json(scenario, plan));
-    return 0;
+  const bool is_json = command.format == "json";
+  const std::string& consumer = is_json ? scenario.consumer : command.format;
+  ConsumerPlan given;
+  if (!consumer.empty() && consumer != "layers") {
+    given = plan_for_consumer(scenario, plan.stages, consumer);
   }
-  const ConsumerPlan given = plan_for_consumer(scenario, plan.stages, command.format);
   for (const std::string& warning : given.warnings) console.warning(warning);
-  print_result(given.text);
+  print_result(is_json ? plan_json(scenario, plan) : given.text);
   return 0;
 }
 

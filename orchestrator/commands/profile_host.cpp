@@ -5,9 +5,9 @@
 namespace shardprof {
 namespace {
 
-std::optional<double> gpu_seconds_too_hot(const Platform& platform) {
+std::optional<GpuMonitor> gpu_of(const Platform& platform) {
   try {
-    return platform.runtime.accelerator ? platform.gpu_monitor().seconds_too_hot() : std::nullopt;
+    return platform.runtime.accelerator ? std::optional(platform.gpu_monitor()) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;  // there is no NVML
   }
@@ -43,7 +43,8 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRu
   Recorder recorder(std::move(hooks), progress, console_);
   const Cpus cpus = allowed_cpus();
   const Activity before = read_activity(cpus, spawner_.parents());
-  const std::optional<double> hot_s = gpu_seconds_too_hot(platform_);
+  const std::optional<GpuMonitor> gpu = gpu_of(platform_);
+  const std::optional<double> hot_s = gpu ? gpu->seconds_too_hot() : std::nullopt;
   recorder.record([&] {
     recorder_ = &recorder;
     try {
@@ -57,7 +58,7 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRu
   Outcome outcome{recorder.failures(),
                   disturbances(before, read_activity(cpus, spawner_.parents()),
                                static_cast<int>(cpus.size()), platform_.runtime.threads)};
-  if (hot_s && gpu_seconds_too_hot(platform_) > hot_s) {
+  if (gpu && (gpu->is_too_hot() || (hot_s && gpu->seconds_too_hot() > hot_s))) {
     outcome.disturbances.emplace_back(
         "the GPU lowered its frequency because it was hot. Unless it does so in service too, cool "
         "it and measure again with --force");

@@ -72,6 +72,17 @@ void warn_of_leaks(const std::vector<Job>& jobs, Console& console) {
   }
 }
 
+void warn_of_cuts_on_host(const std::vector<Job>& jobs, int layers, Console& console) {
+  const auto found = std::ranges::find_if(jobs, [&](const Job& job) {
+    return job.range.last < layers && job.memory.device && job.memory.device->leaves_on_host;
+  });
+  if (found == jobs.end()) return;
+  console.warning(fmt::format(
+      "layer {} leaves a tensor on the CPU, but each layer is measured with its inputs on the "
+      "device, so sums across that cut are wrong; cut elsewhere with --at",
+      found->range.last));
+}
+
 }  // namespace
 
 void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Console& console) {
@@ -79,6 +90,7 @@ void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Consol
   warn_of_drift(results, console);
   warn_of_cold_starts(jobs, console);
   warn_of_leaks(jobs, console);
+  warn_of_cuts_on_host(jobs, results.layers, console);
 }
 
 void report_blocked(const std::vector<Job>& jobs, Console& console) {

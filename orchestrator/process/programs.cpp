@@ -98,10 +98,13 @@ Launch worker_launch(std::vector<std::string> arguments) {
   if (torch.empty()) throw Error("there is no PyTorch in shardprof's environment; " + advice);
   const std::string version = torch_version(torch);
   if (!versions.contains(minor_version(version))) {
-    throw Error(fmt::format(
-        "this shardprof was built for PyTorch {}, but {} is installed; {}, or build shardprof for "
-        "yours with `pip install --force-reinstall --no-deps` and the address of its source",
-        join(versions, ", ", version_text), version, advice));
+    const char* or_build = minor_version(version) < *versions.begin()
+                               ? ""
+                               : ", or build shardprof for yours with `pip install "
+                                 "--force-reinstall --no-deps` and the "
+                                 "address of its source";
+    throw Error(fmt::format("this shardprof was built for PyTorch {}, but {} is installed; {}{}",
+                            join(versions, ", ", version_text), version, advice, or_build));
   }
   return {worker_program().string() + "-" + version_text(minor_version(version)),
           std::move(arguments), library_path(libraries_of(torch))};

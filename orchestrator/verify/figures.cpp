@@ -39,13 +39,17 @@ Figures measured_figures(const Scenario& scenario, const Stages& stages,
   Figures figures;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{summarise(run[i].pass_s).p50, static_cast<double>(run[i].peak_rss_bytes)};
-    if (run[i].device_bytes) {
+    const auto is_counted_with_it = [&](const msg::Streamed& other) {
+      return other.driver && other.driver->account == run[i].driver->account;
+    };
+    if (run[i].driver && std::ranges::count_if(run, is_counted_with_it) == 1) {
+      stage.peak_device_bytes = static_cast<double>(run[i].driver->bytes);
+      stage.device_source = "driver";
+    } else if (run[i].reserved_bytes) {
       // The allocator does not see the context.
-      const double context_bytes =
-          scenario.as_profiled.types[stages[i].type].capacity.runtime_bytes;
-      stage.peak_device_bytes =
-          static_cast<double>(*run[i].device_bytes) + (run[i].driver_told ? 0 : context_bytes);
-      stage.device_source = run[i].driver_told ? "driver" : "allocator";
+      stage.peak_device_bytes = static_cast<double>(*run[i].reserved_bytes) +
+                                scenario.as_profiled.types[stages[i].type].capacity.runtime_bytes;
+      stage.device_source = "allocator";
     }
     // While its queue fills or drains, a stage can run faster than the pipeline does.
     figures.bottleneck_s = std::max(figures.bottleneck_s, run[i].period_s);

@@ -3,20 +3,29 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import distributed, nn
+from torch.utils._pytree import tree_leaves
 
 from shardprof._program import Error, flag_words, run
-from shardprof._results import Results
+from shardprof._results import Examples, Results
 
 if TYPE_CHECKING:
     from torch.distributed.pipelining import PipelineStage
 
 _NUMBERS = {"int", "float", "bool", "number", "List[int]", "List[float]", "List[bool]"}
+
+
+def _tensors_of(output: object) -> torch.Tensor | tuple[torch.Tensor, ...]:
+    """Pipes return no lists or dicts."""
+    if isinstance(output, torch.Tensor):
+        return output
+    return tuple(leaf for leaf in tree_leaves(output) if isinstance(leaf, torch.Tensor))
 
 
 class Layer(nn.Module):
@@ -25,10 +34,13 @@ class Layer(nn.Module):
     Pipes send only contiguous tensors, so numbers leave a stage as tensors and are read back.
     """
 
-    def __init__(self, script: torch.jit.ScriptModule, *, sends_from: torch.device | None) -> None:
+    def __init__(
+        self, script: torch.jit.ScriptModule, *, sends_from: torch.device | None, is_last: bool
+    ) -> None:
         super().__init__()
         self.script = script
         self.sends_from = sends_from
+        self.is_last = is_last
         arguments = script.forward.schema.arguments[1:]  # type: ignore[attr-defined]
         self.numbers = {i for i, item in enumerate(arguments) if str(item.type) in _NUMBERS}
 
@@ -41,7 +53,7 @@ class Layer(nn.Module):
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             result = self.script(*values)
         if self.sends_from is None:
-            return result
+            return _tensors_of(result) if self.is_last else result
         return tuple(map(self._sent, result)) if isinstance(result, tuple) else self._sent(result)
 
     def _sent(self, value: object) -> torch.Tensor:
@@ -75,6 +87,11 @@ def _layer_files(results: Results) -> Iterator[list[Path]]:
         )
     with tempfile.TemporaryDirectory() as scratch:
         if model.is_file():
+            warnings.warn(
+                f"all of {model} is loaded to cut it, which the plan has no room for; to load only "
+                "a stage, profile the folder that `shardprof split` writes",
+                stacklevel=5,
+            )
             given = settings.get("inputs", {}).get("1", {})
             flags = {
                 "granularity": settings.get("granularity"),
@@ -128,15 +145,17 @@ def load(
         for script in scripts:
             _retarget(script, torch.device(device))
     senders = dict.fromkeys(set(ends) - {results.data["layers"]}, torch.device(device))
-    return nn.Sequential(
-        *(Layer(one, sends_from=senders.get(number)) for number, one in enumerate(scripts, first))
+    layers = (
+        Layer(one, sends_from=senders.get(number), is_last=number == results.data["layers"])
+        for number, one in enumerate(scripts, first)
     )
+    return nn.Sequential(*layers)
 
 
 def pipeline_stage(
     ranks: list[int],
     load_stage: Callable[[int], nn.Sequential],
-    microbatch: Sequence[torch.Tensor],
+    microbatch: Examples,
     device: torch.device | str,
 ) -> "PipelineStage | None":
     from torch.distributed.pipelining import PipelineStage  # noqa: PLC0415
@@ -152,7 +171,7 @@ def pipeline_stage(
     index = ranks.index(distributed.get_rank())
     module = _Stage(load_stage(index))
     # Left to find the shapes itself, pipelining would run the stage on values that are not valid.
-    handed: list[Any] = [microbatch]
+    handed: list[Any] = [tree_leaves(microbatch)]
     if index > 0:
         distributed.recv_object_list(handed, ranks[index - 1])
     inputs = tuple(tensor.to(device) for tensor in handed[0])

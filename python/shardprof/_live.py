@@ -38,6 +38,9 @@ def flags_for(
         raise UsageError(f"profile takes a torch.nn.Module or a name, not {type(module).__name__}")
     if examples is None:
         raise UsageError("a module needs example inputs, as in profile(model, (x,))")
+    if module is not None and flags.get("dtype"):
+        raise UsageError("a module is measured as it is; convert it and its examples with .to()")
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
     try:
         tensors = _by_name(module, examples)
         first = len(next(iter(tensors.values())))
@@ -45,16 +48,21 @@ def flags_for(
         if not isinstance(batch_size, int) or batch_size < 1:
             raise UsageError(f"batch_size must be a whole number from 1 on, not {batch_size!r}")
         inputs = _save_inputs(tensors, batch_size)
-        flags = {**flags, "inputs": inputs}
+        # `--inputs` is for the first layer that is measured, but the examples are the model's.
+        if str(flags.get("layer_start") or 1) == "1":
+            flags = {**flags, "inputs": inputs}
         if module is None:
-            return flags
+            return dict(flags)
+        flags = dict(flags)
         cutting = {name: flags.pop(name, None) for name in ("granularity", "at")}
         words = flag_words({**cutting, "load_library": flags.get("load_library")})
         with _left_as_it_was(module), quiet.libraries():
             model = _model_of(module, tensors, by_name=isinstance(examples, Mapping))
             return {**flags, "model_file": _save_layers(model, batch_size, inputs, words)}
     except ExportError as error:
-        raise Error(str(error)) from error
+        # The exporter's advice is about the command's flags.
+        message = re.sub("give -s .*", "check the examples' names, shapes and types", str(error))
+        raise Error(message.replace(" as SOURCE#MODULE", "")) from error
 
 
 def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, torch.Tensor]:

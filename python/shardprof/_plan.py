@@ -1,5 +1,6 @@
 """Making a plan, handing it to its consumers, and verifying it."""
 
+import hashlib
 import html
 import json
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardprof._program import Error, UsageError, flag_words, run
-from shardprof._results import Results
+from shardprof._results import Examples, Results
 
 if TYPE_CHECKING:
     import torch
@@ -38,14 +39,22 @@ class Stage:
     headroom_bytes: int | None
 
 
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
+
+
 class Plan:
     """The best partition. It is made by `plan`."""
 
     def __init__(self, files: Sequence[str], flags: Mapping[str, object]) -> None:
         self._files = files
         self._flags = flags
+        self._others: dict[str, Plan] = {}
+        self._contents: dict[Path, bytes] = {}
         self.data: dict[str, Any] = json.loads(self.format("json"))
         """All that `plan --format json` prints."""
+        sources = (*self.data["results"].values(), flags.get("cluster"))
+        self._contents = {Path(file): _digest(Path(file)) for file in sources if file}
         self.stages = [
             Stage(**{item.name: stage[item.name] for item in fields(Stage)})
             for stage in self.data["stages"]
@@ -56,7 +65,13 @@ class Plan:
 
     def format(self, name: str) -> str:
         """What `plan --format NAME` prints."""
-        return run("plan", *self._files, *flag_words({**self._flags, "format": name}))
+        if name in {"split-spec", "device-map", "vllm", "balance"}:
+            self._made_for(name)
+        return self._run("plan", format=name)
+
+    def balance(self) -> list[int]:
+        """The number of layers in each stage, for a pipe that divides `sequential()`."""
+        return [stage.layer_end - stage.layer_start + 1 for stage in self.stages]
 
     def device_map(self) -> dict[str, int | str]:
         """For accelerate's `dispatch_model`, or for `from_pretrained`."""
@@ -67,6 +82,10 @@ class Plan:
         from torch.distributed.pipelining import SplitPoint  # noqa: PLC0415
 
         return dict.fromkeys(self._made_for("split-spec")["split_points"], SplitPoint.BEGINNING)
+
+    def stage_ranks(self) -> list[int]:
+        """The rank that must build each stage of `split_spec()`."""
+        return [stage["rank"] for stage in self._made_for("split-spec")["stages"]]
 
     def sequential(
         self, stage: int | None = None, device: "torch.device | str" = "cpu"
@@ -84,7 +103,7 @@ class Plan:
         )
 
     def pipeline_stage(
-        self, microbatch: "Sequence[torch.Tensor]", device: "torch.device | str" = "cpu"
+        self, microbatch: Examples, device: "torch.device | str" = "cpu"
     ) -> "PipelineStage | None":
         """This rank's stage, for a schedule of `torch.distributed.pipelining`.
 
@@ -102,7 +121,10 @@ class Plan:
         """A consumer can cut in fewer places, and needs more memory."""
         if self._flags.get("cuts_for") == consumer:
             return self.data
-        other = Plan(self._files, {**self._flags, "cuts_for": consumer})
+        if consumer in self._others:
+            return self._others[consumer].data
+        self._check_files()
+        other = self._others[consumer] = Plan(self._files, {**self._flags, "cuts_for": consumer})
         mine, theirs = ([(s.host, s.layer_end) for s in one.stages] for one in (self, other))
         if mine != theirs:
             warnings.warn(
@@ -111,6 +133,16 @@ class Plan:
                 stacklevel=3,
             )
         return other.data
+
+    def _check_files(self) -> None:
+        for file, digest in self._contents.items():
+            if not file.is_file() or _digest(file) != digest:
+                raise Error(f"{file} has changed since this plan was made; plan again")
+
+    def _run(self, command: str, /, **flags: object) -> str:
+        """Each command plans anew, from the same files."""
+        self._check_files()
+        return run(command, *self._files, *flag_words({**self._flags, **flags}))
 
     def __str__(self) -> str:
         return self.format("table")
@@ -153,9 +185,7 @@ def verify(plan: Plan, **flags: object) -> Verification:
             "verify runs queues of two batches; plan without buffers_in and buffers_out"
         )
     try:
-        output = run(
-            "verify", *plan._files, *flag_words({**plan._flags, **flags, "format": "json"})
-        )
+        output = plan._run("verify", **{**flags, "format": "json"})
     except Error as error:
         if not error.output:
             raise

@@ -69,8 +69,9 @@ def _stop(process: subprocess.Popen[str]) -> None:
         process.kill()
 
 
-def run(*words: str | os.PathLike[str]) -> str:
-    """Returns what the command prints. Its progress and warnings go to `sys.stderr`."""
+def run(*words: str | os.PathLike[str], quietly: bool = False) -> str:
+    """Returns what the command prints. Its warnings go to `sys.stderr`, and its progress too
+    unless `quietly`."""
     errors = []
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape") as printed,
@@ -88,7 +89,7 @@ def run(*words: str | os.PathLike[str]) -> str:
             for line in process.stderr or ():
                 if line.startswith("error: "):
                     errors.append(line.removeprefix("error: ").rstrip())
-                else:
+                elif not quietly or line.startswith("warning: "):
                     print(line, end="", file=sys.stderr)
             status = process.wait()
         except BaseException:

@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -47,7 +48,7 @@ class Results:
         """The page that `show --html` writes."""
         with tempfile.TemporaryDirectory() as folder:
             page = Path(folder, "report.html")
-            run("show", self.path, f"--html={page}")
+            run("show", self.path, f"--html={page}", quietly=True)
             return page.read_text("utf-8")
 
     def _repr_html_(self) -> str:
@@ -93,6 +94,10 @@ def profile(
     path = Path(str(chosen or Path(tempfile.mkdtemp(prefix="shardprof-"), "results.yml")))
     try:
         run("profile", f"--results-yml={path}", *flag_words(flags))
+    except KeyboardInterrupt:
+        if not chosen and path.exists():
+            print(f"To resume, add results_yml={str(path)!r}.", file=sys.stderr)
+        raise
     finally:
         if not chosen and not any(path.parent.iterdir()):
             path.parent.rmdir()

@@ -29,6 +29,32 @@ class Masked(nn.Module):
         return self.head(self.table(ids) * mask[..., None] * (scale or 1))
 
 
+class GivesADict(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp()
+
+    def forward(self, x):
+        y = self.body(x)
+        return {"y": y, "z": y * 2}
+
+
+def test_layers_for_a_pipe_give_a_dicts_tensors():
+    model, x = GivesADict().eval(), torch.randn(2, 8)
+    layers = api.plan(api.profile(model, x, **QUICK), stages=1).sequential()
+    torch.testing.assert_close(layers(x), tuple(model(x).values()))
+
+
+def test_later_layers_are_not_given_the_models_examples():
+    results = api.profile(mlp(), torch.randn(2, 8), layer_start=3, **QUICK)
+    assert [row.bytes_in for row in results.rows] == [2 * 16 * 4, 2 * 32 * 4]
+
+
+def test_advice_on_wrong_examples_names_no_flag():
+    with pytest.raises(api.Error, match="check the examples' names, shapes and types"):
+        api.profile(mlp(), torch.randn(2, 7), **QUICK)
+
+
 def test_a_live_module_is_profiled_planned_and_verified():
     results = api.profile(mlp(), (torch.randn(3, 8),), batch_size=4, label={"rev": "b"}, **QUICK)
     assert [row["weights_bytes"] for row in results.rows] == [144 * 4, 0, 544 * 4, 132 * 4]

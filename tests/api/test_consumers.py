@@ -173,6 +173,7 @@ def test_the_examples_run_on_the_profiled_device(tmp_path, device):
     files = ["inputs.pt", "outputs.pt", case.results.path]
     plan = api.plan(case.results, stages=1, runtime_memory="1MB")
     assert set(plan.device_map().values()) == {"cpu" if device == "cpu" else 0}
+    torch.save(case.inputs, "inputs.pt")
     python(ROOT / "examples/accelerate_dispatch.py", "model", *files)
     case.check_output()
 
@@ -182,6 +183,19 @@ def test_the_examples_run_on_the_profiled_device(tmp_path, device):
     assert [table.data_ptr() for table in tables] == [tables[0].data_ptr()] * 2
 
 
+def test_a_spec_comes_with_its_ranks_and_a_warning_of_their_order(tmp_path, capsys):
+    write_profile(tmp_path / "a.yml", [9, 9, 9, 1])
+    write_profile(tmp_path / "b.yml", [1, 1, 1, 9])
+    plan = api.plan(["a.yml", "b.yml"], runtime_memory="1MB")
+    assert (plan.stage_ranks(), plan.balance()) == ([1, 0], [3, 1])
+    assert "run stage i on the rank stage_ranks[i]" in capsys.readouterr().err
+
+    write_profile(tmp_path / "b.yml", [1, 1, 9, 9])
+    for use in (str, api.verify, api.Plan.device_map):
+        with pytest.raises(api.Error, match=r"b\.yml has changed"):
+            use(plan)
+
+
 def test_the_launchers_give_the_partition_and_the_order(tmp_path, monkeypatch):
     for file, times, gpu in (("a.yml", [9, 9, 9, 1], 2), ("b.yml", [1, 1, 1, 9], 5)):
         write_profile(tmp_path / file, times, settings={"device": f"cuda:{gpu}"})
@@ -189,8 +203,9 @@ def test_the_launchers_give_the_partition_and_the_order(tmp_path, monkeypatch):
     echo.write_text('#!/bin/sh\necho "$VLLM_PP_LAYER_PARTITION $CUDA_VISIBLE_DEVICES $*"\n')
     echo.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "10,11,12,13,14,15")
     started = python(ROOT / "examples/vllm_serve.py", "toy", "a.yml", "b.yml")
-    assert started == "3,1 5,2 serve toy --pipeline-parallel-size=2\n"
+    assert started == "3,1 15,12 serve toy --pipeline-parallel-size=2\n"
 
     (tmp_path / "runtime.py").write_text("import sys; print(*sys.argv[1:])")
     words = ["runtime.py", "1", "a.yml", "b.yml", "--", "-b", "8"]

@@ -70,7 +70,14 @@ class ComputesOnTheCpu(nn.Module):
         self.first = nn.Linear(4, 1000, bias=False)
 
     def forward(self, x):
-        return self.first(x).cpu().repeat(1, 100)[:, :4].contiguous().to(x.device) + x
+        large = self.first(x).cpu().repeat(1, 100)
+        little = large[:, :4] + torch.ones(4) * 2
+        return little.to(x.device) + x + torch.ones(4, device=x.device)
+
+
+class LeavesTheDevice(nn.Module):
+    def forward(self, x):
+        return x.cpu()
 
 
 class Recurs(nn.Module):
@@ -211,6 +218,46 @@ def test_a_stages_memory_has_each_workspace_once_and_is_measured(driven, counter
     assert measured["peak_device_bytes"] == pytest.approx(expected - unseen, rel=0.01)
 
 
+def test_workers_that_are_one_process_to_the_driver_are_told_apart(driven):
+    driven.env["MOCK_SANDBOX"] = "1"
+    driven.save_layers(nn.ReLU(), nn.Tanh(), nn.ReLU())
+    driven.profile("-s", 4, "-i", 1)
+    assert [row["device_library_bytes"] for row in driven.rows().values()] == [
+        0,
+        MOCK_KERNEL_BYTES,
+        0,
+    ]
+
+    flags = ["--devices", "mock:0,mock:0", "--oversubscribe", "--microbatches", 2]
+    report = driven.json("verify", "results.yml", "--partition", "1,2,3,3", *flags)
+    context = pytest.approx(MOCK_CONTEXT_BYTES + MOCK_WORKSPACE_BYTES, rel=0.01)
+    for stage in report["measured"]["stages"]:
+        assert (stage["device_bytes_from"], stage["peak_device_bytes"]) == ("allocator", context)
+
+
+def test_memory_is_measured_in_a_sandbox_whose_proc_has_less(shardprof):
+    shardprof.env["LD_PRELOAD"] = str(ROOT / "build/tests/libmock_sandbox.so")
+    shardprof.save_layers(nn.Linear(1024, 2048, bias=False), nn.ConstantPad1d((0, 2_000_000), 0.0))
+    shardprof.profile("-s", 1024, "-b", 8, "-i", 2)
+    weighty, padding = shardprof.rows().values()
+    assert weighty["memory"] == pytest.approx(8.39, abs=0.1)
+    assert padding["peak_rss_bytes"] > padding["peak_bytes"] > 64 * MB
+
+
+def test_operators_without_kernels_are_not_passed_off_as_free(driven):
+    driven.save_layers(nn.ReLU())
+    finished = driven.profile("-s", 4, "-i", 1, "--ops", 3)
+    assert warning(finished, "CUPTI recorded no kernel")
+    assert "ops" not in driven.rows()[1]
+
+
+def test_a_cut_where_a_model_is_on_the_cpu_is_warned_of(accelerated):
+    accelerated.save_layers(nn.ReLU(), LeavesTheDevice(), LeavesTheDevice())
+    assert warning(accelerated.profile("-s", 4, "-i", 1), "layer 2 leaves a tensor on the CPU")
+    last = accelerated.profile("-s", 4, "-i", 1, "-l", 3, "-o", "last.yml")
+    assert not warning(last, "leaves a tensor")
+
+
 def test_a_fleet_tells_gpus_apart_by_their_uuids(driven):
     driven.save_layers(nn.ReLU(), nn.ReLU())
     driven.profile("-s", 4, "-i", 1)
@@ -331,6 +378,10 @@ def test_the_timeline_has_the_gpu_where_its_library_is_installed(mock):
     assert "gpu_percent" not in mock.results()["timeline"]
     assert not warning(finished, "was hot")
 
+    for reason, is_heat in ((0x4, False), (0x20, True)):
+        mock.env["MOCK_NVML_SLOWED_BY"] = str(reason)
+        assert bool(warning(mock.profile("-s", 4, "-i", 2, "--force"), "GPU lowered")) == is_heat
+    del mock.env["MOCK_NVML_SLOWED_BY"]
     mock.env["MOCK_NVML_IS_HOT"] = "1"
     assert warning(mock.profile("-s", 4, "-i", 2, "--force"), "GPU lowered its frequency")
     finished = mock.profile("-s", 4, "-i", 2, "--timeline", "--force", "-d", "mock:1")

@@ -28,7 +28,8 @@ def test_the_prefix_has_its_own_exporter_presets_and_example(prefix, shardprof):
     def run(*arguments):
         return shardprof.finish(shardprof.start_command([prefix / "bin/shardprof", *arguments]))
 
-    assert not [path for path in prefix.rglob("*") if path.is_symlink()]
+    links = {path.name: str(path.readlink()) for path in prefix.rglob("*") if path.is_symlink()}
+    assert links == {"sched-pipeline": "shardprof"}
     shardprof.env = {"PATH": "/usr/bin:/bin", "XDG_CACHE_HOME": str(shardprof.folder / "cache")}
     model = ["-m", "facebook/deit-tiny-distilled-patch16-224", "--random-weights"]
     run("profile", *model, "-b", 1, "-i", 1, "-L", 2, "-o", "results.yml")

@@ -145,7 +145,8 @@ def write_hosts(shardprof, device, blocks=4):
     layers = [{"module": f"h.{i}", "blocks": 1, "holds": [f"h.{i}"]} for i in range(blocks)]
     for name, times in (("a", [9, 9, 9, 1]), ("b", [1, 1, 1, 9])):
         path = shardprof.folder / f"{name}.yml"
-        write_profile(path, times, structure=layers, settings={"device": device})
+        runtime = {"resident_bytes": 100 * MB, "device_bytes": 100 * MB}
+        write_profile(path, times, structure=layers, settings={"device": device}, runtime=runtime)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +187,7 @@ def test_a_tied_head_counts_on_the_device_of_its_table(shardprof):
     write_profile(
         shardprof.results_path,
         [row(0.1, **tied), 1, 1, 1, row(2, **tied)],
-        structure=[{"module": name, "holds": [name]} for name in names],
+        structure=[{"module": name, "holds": [name], "blocks": 0} for name in names],
         settings={"device": "cuda:0"},
     )
     plan = shardprof.json("plan", "results.yml", "--stages", 2, "--cuts-for", "device-map")

@@ -1,6 +1,6 @@
 // Stands in for NVIDIA's management library, with one device of fixed readings.
 // It lists the processes of the mock accelerator, by other numbers than their own, as in a
-// container.
+// container. With $MOCK_SANDBOX they are all one process.
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -29,12 +29,15 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* /*id*/, void** device) {
 
 int nvmlDeviceGetComputeRunningProcesses_v3(void* /*device*/, unsigned* count, Process* listed) {
   constexpr unsigned offset = 5'000'000;
+  const bool is_sandbox = std::getenv("MOCK_SANDBOX") != nullptr;
   *count = 0;
   for (const auto& file : std::filesystem::directory_iterator(std::getenv("MOCK_FOLDER"))) {
     const int pid = std::stoi(file.path().filename());
     if (::kill(pid, 0) != 0) continue;
-    Process& process = listed[(*count)++] = {pid + offset};
-    std::ifstream(file.path()) >> process.bytes;
+    if (*count == 0 || !is_sandbox) listed[(*count)++] = {is_sandbox ? offset : pid + offset};
+    unsigned long long bytes = 0;
+    std::ifstream(file.path()) >> bytes;
+    listed[*count - 1].bytes += bytes;
   }
   return 0;
 }
@@ -51,6 +54,12 @@ int nvmlDeviceGetViolationStatus(void* /*device*/, int /*policy*/, unsigned long
   static unsigned long long nanoseconds = 5;
   if (std::getenv("MOCK_NVML_IS_HOT") != nullptr) nanoseconds += 1000;
   times[1] = nanoseconds;
+  return 0;
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(void* /*device*/, unsigned long long* reasons) {
+  const char* given = std::getenv("MOCK_NVML_SLOWED_BY");
+  *reasons = given != nullptr ? std::stoull(given) : 0;
   return 0;
 }
 

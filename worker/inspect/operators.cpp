@@ -11,6 +11,7 @@
 
 #include "common/error.hpp"
 #include "common/unique_fd.hpp"
+#include "worker/cuda_driver.hpp"
 #include "worker/inspect/flops.hpp"
 #include "worker/inspect/module_marks.hpp"
 
@@ -121,7 +122,7 @@ std::vector<OpEvent> record_operators(c10::Device device,
     step();
   });
   const std::unique_ptr<profiler::ProfilerResult> result = log.during(profiler::disableProfiler);
-  if (device.is_cuda()) check_kernels_were_seen(*result, log);
+  if (device.is_cuda() || backend_has_cuda_driver()) check_kernels_were_seen(*result, log);
 
   const auto [start, end] = median_step(result->events());
   std::vector<OpEvent> all;

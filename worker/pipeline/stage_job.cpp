@@ -15,7 +15,7 @@ StageJob::StageJob(const msg::LoadStage& request, const Segment& inputs)
     : inputs_layout_(request.inputs),
       inputs_(inputs.map_read_only()),
       device_(open_device(request.device)) {
-  if (!device_->id().is_cpu() && !device_->process_bytes()) device_memory_.emplace(*device_);
+  if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
   shard_ = load_onto(*device_, request.files);
   settled_resident_bytes();  // returns what loading has freed
   keep_freed_memory();
@@ -58,9 +58,9 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
     if (number == first_checked) {
       reply.period_s = std::chrono::duration<double>(now - start).count() / request.timed;
       reply.peak_rss_bytes = ResidentMemory().read_peak().bytes;
-      reply.driver_told = !device_memory_;
-      reply.device_bytes = device_memory_ ? device_memory_->use(device_->memory()).reserved_bytes
-                                          : device_->process_bytes();
+      if (device_memory_)
+        reply.reserved_bytes = device_memory_->use(device_->memory()).reserved_bytes;
+      reply.driver = device_->driver_count();
     }
 
     clocks.tick(request.stage);

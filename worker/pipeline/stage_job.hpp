@@ -30,7 +30,7 @@ class StageJob {
   Mapping inputs_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
-  std::optional<DeviceMemory> device_memory_;  // where the driver does not count for us
+  std::optional<DeviceMemory> device_memory_;
   std::optional<QueueReceiver> before_;
   std::optional<QueueSender> after_;
   std::map<int, Digest> outputs_;  // by microbatch
