@@ -55,17 +55,28 @@ bool moves_to_cpu(const jit::Node& node) {
 }
 
 /// Code that goes on after `.cpu()` expects the tensors that it makes to be there too, but by now
-/// they are made on the device.
-void bring_made_tensors_to_cpu(jit::Graph& graph) {
-  std::set<const jit::Value*> on_cpu;
-  std::set<const jit::Value*> made;  // from no input and no weight
+/// they are made on the device. That is a guess, which is undone where a result meets other data.
+void bring_made_tensors_to_cpu(jit::Graph& graph, c10::Device device) {
+  using Set = std::set<const jit::Value*>;
+  Set on_cpu;
+  Set made;     // from no input and no weight
+  Set guessed;  // those on the CPU that a made tensor went into
   for_each_node(graph.block(), [&](jit::Node* node) {
     const auto operands = c10::filter(node->inputs(), holds_tensors);
-    const auto count_in = [&](const std::set<const jit::Value*>& values) {
+    const auto count_in = [&](const Set& values) {
       return std::ranges::count_if(operands, [&](auto* one) { return values.contains(one); });
     };
-    const auto mark = [&](std::set<const jit::Value*>& values) {
+    const auto mark = [&](Set& values) {
       values.insert(node->outputs().begin(), node->outputs().end());
+    };
+    const auto move = [&](const Set& values, c10::Device to) {
+      const jit::WithInsertPoint before(node);
+      const bool writes_first = node->maybeSchema() != nullptr && node->schema().is_mutable();
+      for (jit::Value* operand : operands) {
+        if (!values.contains(operand) || !operand->type()->cast<c10::TensorType>()) continue;
+        if (writes_first && operand == node->input(0)) continue;
+        node->replaceInputWith(operand, graph.insert(c10::aten::to, {operand, to}));
+      }
     };
     const bool picks_device = std::ranges::any_of(node->inputs(), [](const jit::Value* input) {
       return input->type()->kind() == c10::TypeKind::DeviceObjType;
@@ -75,12 +86,11 @@ void bring_made_tensors_to_cpu(jit::Graph& graph) {
     } else if (count_in(made) == std::ssize(operands)) {
       const bool makes = node->kind().is_aten() || node->kind() == c10::prim::Constant;
       if (makes || !operands.empty()) mark(made);
-    } else if (!picks_device && count_in(made) + count_in(on_cpu) == std::ssize(operands)) {
-      const jit::WithInsertPoint before(node);
-      for (jit::Value* operand : operands) {
-        if (!made.contains(operand) || !operand->type()->cast<c10::TensorType>()) continue;
-        node->replaceInputWith(operand, graph.insert(c10::Symbol::aten("cpu"), {operand}));
-      }
+    } else if (count_in(made) + count_in(on_cpu) < std::ssize(operands)) {
+      move(guessed, device);
+    } else if (!picks_device) {
+      if (count_in(made) + count_in(guessed) > 0) mark(guessed);
+      move(made, c10::kCPU);
       mark(on_cpu);
     }
   });
@@ -110,7 +120,7 @@ void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move
       }
     }
   });
-  if (!device.is_cpu()) bring_made_tensors_to_cpu(graph);
+  if (!device.is_cpu()) bring_made_tensors_to_cpu(graph, device);
 }
 
 /// Of a constant, an attribute or a list of those; None for what only a pass would tell.

@@ -49,7 +49,8 @@ StageTable::StageTable(const Problem& problem, double more_bytes)
                         "limit; use fewer, larger layers",
                         goal(), kind));
       }
-      if (overlaps(capacity) && (times += goal() * goal() / 2) > limits::plan_times) {
+      if (overlaps(capacity)) times += goal() * goal() / 2;
+      if (times > limits::plan_times) {
         throw Error(fmt::format(
             "{} places to cut on GPUs are past the planner's limit; use fewer, larger layers",
             goal()));

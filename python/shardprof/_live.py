@@ -51,9 +51,10 @@ def flags_for(
         # `--inputs` is for the first layer that is measured, but the examples are the model's.
         if str(flags.get("layer_start") or 1) == "1":
             flags = {**flags, "inputs": inputs}
+        else:
+            flags = {**flags, "batch_size": batch_size}
         if module is None:
-            return dict(flags)
-        flags = dict(flags)
+            return flags
         cutting = {name: flags.pop(name, None) for name in ("granularity", "at")}
         words = flag_words({**cutting, "load_library": flags.get("load_library")})
         with _left_as_it_was(module), quiet.libraries():

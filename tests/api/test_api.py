@@ -112,7 +112,9 @@ def test_a_model_by_name_or_as_a_file():
     model, example = mlp().eval(), torch.randn(2, 8)
     torch.jit.trace(model, example).save("model.pt")
     results = api.profile(model_file="model.pt", shape_input=8, **QUICK)
-    torch.testing.assert_close(api.plan(results, stages=1).sequential()(example), model(example))
+    with pytest.warns(UserWarning, match="is loaded to cut it"):
+        layers = api.plan(results, stages=1).sequential()
+    torch.testing.assert_close(layers(example), model(example))
 
 
 def test_results_give_a_data_frame_and_draw_themselves(shardprof):

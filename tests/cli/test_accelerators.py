@@ -72,7 +72,8 @@ class ComputesOnTheCpu(nn.Module):
     def forward(self, x):
         large = self.first(x).cpu().repeat(1, 100)
         little = large[:, :4] + torch.ones(4) * 2
-        return little.to(x.device) + x + torch.ones(4, device=x.device)
+        scaled = torch.ones(4, device=x.device) * large.max()  # a scalar may come from the CPU
+        return little.to(x.device) + x + scaled
 
 
 class LeavesTheDevice(nn.Module):
@@ -246,8 +247,8 @@ def test_memory_is_measured_in_a_sandbox_whose_proc_has_less(shardprof):
 
 def test_operators_without_kernels_are_not_passed_off_as_free(driven):
     driven.save_layers(nn.ReLU())
-    finished = driven.profile("-s", 4, "-i", 1, "--ops", 3)
-    assert warning(finished, "CUPTI recorded no kernel")
+    finished = driven.profile("-s", 4, "-i", 1, "--ops", 3, status=1)
+    assert "layer 1 failed: CUPTI recorded no kernel" in finished.stderr
     assert "ops" not in driven.rows()[1]
 
 
