@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.jit._trace import trace  # 2.16 has no torch.jit.trace
 from transformers import LlamaConfig
 from transformers.models.llama import modeling_llama
 
@@ -53,8 +54,8 @@ def save_decode_step(folder: Path, config: LlamaConfig) -> Path:
 
     def save(number: int, layer: nn.Module, example: torch.Tensor) -> None:
         with torch.no_grad():
-            traced = torch.jit.trace(layer.bfloat16().eval(), example, check_trace=False)
-        torch.jit.save(traced, folder / f"{number}.pt")
+            traced = trace(layer.bfloat16().eval(), example, check_trace=False)
+        traced.save(str(folder / f"{number}.pt"))
 
     folder.mkdir()
     width, blocks = config.hidden_size, config.num_hidden_layers

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import distributed, nn
+from torch.jit._serialization import load as load_script  # 2.16 has no torch.jit.load
 from torch.utils._pytree import tree_leaves
 
 from shardprof._program import Error, flag_words, run
@@ -139,7 +140,7 @@ def load(
     for library in results.data["settings"].get("libraries", []):
         torch.ops.load_library(library)
     with _layer_files(results) as files:
-        scripts = [torch.jit.load(file, device) for file in files[first - 1 : last]]
+        scripts = [load_script(file, device) for file in files[first - 1 : last]]
     _tie(scripts, results.rows[first - 1 : last])
     if torch.device(device).type != "cpu":
         for script in scripts:

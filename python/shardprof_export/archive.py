@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from shardprof_export import torchscript
 from shardprof_export.errors import ExportError, summarise
 
 METADATA_FILE = "shardprof.json"
@@ -58,7 +59,7 @@ def save(module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: P
     with replacing(path) as draft:
         _check_room(module, path.parent)
         try:
-            torch.jit.save(module, draft, _extra_files={METADATA_FILE: json.dumps(metadata)})
+            torchscript.save(module, draft, _extra_files={METADATA_FILE: json.dumps(metadata)})
         except RuntimeError as error:
             if call := re.search(r"Could not export Python function call '(.*?)'", str(error)):
                 raise ExportError(

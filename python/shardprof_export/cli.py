@@ -62,8 +62,9 @@ def _run(args: argparse.Namespace) -> None:
     openmp.unregister()
     require("numpy", "torch")
     # Imported late, so that a missing package is a message and not a traceback.
-    from shardprof_export import export  # noqa: PLC0415
+    from shardprof_export import export, torchscript  # noqa: PLC0415
 
+    torchscript.offer_to_models()
     export.run(args)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from shardprof_export import quiet
+from shardprof_export import quiet, torchscript
 
 _SHORT_WIDTH = 16
 _SHORT_LAYERS = 8
@@ -32,7 +32,7 @@ def save(size: int, folder: Path) -> None:
     folder.mkdir()
     layers = [_products(size, 4), _products(size, 1), nn.ReLU(), narrowing, *short]
     for number, layer in enumerate(layers, 1):
-        torch.jit.save(torch.jit.script(layer), folder / f"layer{number}.pt")
+        torchscript.save(torchscript.script(layer), folder / f"layer{number}.pt")
 
 
 def eager_seconds(size: int, device: str, threads: int) -> float:

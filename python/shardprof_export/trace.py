@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 from torch._jit_internal import _qualified_name
 
-from shardprof_export import dataflow, outputs
+from shardprof_export import dataflow, outputs, torchscript
 from shardprof_export.errors import ExportError, warn
 from shardprof_export.model import Model
 
@@ -82,7 +82,7 @@ class _KeepMovesToCpu(torch.overrides.TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._to_cpu = torch.jit.script(_to_cpu)
+        self._to_cpu = torchscript.script(_to_cpu)
 
     def __torch_function__(
         self,
@@ -130,7 +130,7 @@ def trace(model: Model, batch_size: int = BATCH_SIZE) -> torch.jit.ScriptModule:
     root.training = False
     with torch.no_grad(), _cuttable(model.module), dataflow.branches_on_inputs() as branches:
         # The tracer's own check costs three more passes and only repeats the same inputs.
-        traced: torch.jit.ScriptModule = torch.jit.trace(
+        traced: torch.jit.ScriptModule = torchscript.trace(
             root, model.examples(batch_size), check_trace=False, strict=False, _store_inputs=False
         )
     for place in branches:

@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.jit._trace import trace
 
 import shardprof as api
 from support.product import wait_until
@@ -110,7 +111,7 @@ def test_a_model_by_name_or_as_a_file():
     assert named.rows[0].shape_in == [[3, 5]]
 
     model, example = mlp().eval(), torch.randn(2, 8)
-    torch.jit.trace(model, example).save("model.pt")
+    trace(model, example).save("model.pt")
     results = api.profile(model_file="model.pt", shape_input=8, **QUICK)
     with pytest.warns(UserWarning, match="is loaded to cut it"):
         layers = api.plan(results, stages=1).sequential()

@@ -6,6 +6,7 @@ import statistics
 import pytest
 import torch
 from torch import nn
+from torch.jit._trace import trace
 
 from support.product import MOCK_LIBRARY, ROOT, error_line, warning
 from support.profiles import MB
@@ -302,7 +303,7 @@ def test_operators_are_not_fused(cuda):
 
 @pytest.mark.gpu
 def test_recurrent_weights_are_not_copied_on_every_pass(cuda):
-    cuda.save_layers(torch.jit.trace(Recurs().eval(), torch.randn(2, 3, 512)))
+    cuda.save_layers(trace(Recurs().eval(), torch.randn(2, 3, 512)))
     finished = cuda.profile("-s", "3,512", "-b", 2, "-i", 2)
     row = cuda.rows()[1]
     assert "contiguous chunk" not in finished.stderr

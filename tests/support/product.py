@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from torch.jit._script import script
+from torch.jit._serialization import load
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SHARDPROF_PROGRAM", ROOT / "build/bin/shardprof"))
@@ -43,7 +45,7 @@ def run_chain(folder, *inputs):
     value = inputs
     with torch.no_grad():
         for layer in read_yaml(folder / "manifest.yml")["layers"]:
-            module = torch.jit.load(folder / layer["file"])
+            module = load(folder / layer["file"])
             value = module(*value) if isinstance(value, tuple) else module(value)
     return value
 
@@ -111,7 +113,7 @@ class Product:
         folder = self.folder / name
         folder.mkdir(exist_ok=True)
         for number, module in enumerate(modules, 1):
-            torch.jit.script(module).save(folder / f"layer{number}.pt")
+            script(module).save(folder / f"layer{number}.pt")
         return folder
 
     def results(self):

@@ -67,6 +67,14 @@ def test_a_fleet_runs_on_the_users_mpi(shardprof):
     ]
 
 
+def test_a_models_code_may_use_torchscript(bare):
+    (bare.folder / "mine.py").write_text(
+        "import torch\ndef build(): return torch.jit.script(torch.nn.Linear(4, 4))\n"
+    )
+    bare.run("profile", "-m", "mine.py:build", "-s", 4, "-i", 1, "-o", "results.yml")
+    assert bare.rows()[1]["weights_bytes"] == 20 * 4
+
+
 def test_it_needs_no_glibc_after_2_28():
     files = [*(PREFIX / "bin").iterdir(), *(PREFIX / "lib").iterdir()]
     symbols = subprocess.check_output(["objdump", "-T", *files], text=True)
