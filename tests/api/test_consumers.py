@@ -135,6 +135,7 @@ def test_a_spec_has_no_cut_that_a_models_input_would_cross(tmp_path, capsys):
     case.cut_before("model.encoder.layers.1")
     with pytest.warns(UserWarning, match="other stages"):
         spec = api.plan(case.files, runtime_memory="1MB").split_spec()
+    assert spec
     assert not any("encoder" in name for name in spec)
     assert "need an input of the model" in capsys.readouterr().err
 

@@ -194,7 +194,7 @@ def test_device_time_comes_from_events_unless_a_layer_waits(driven):
     driven.profile("-s", 4, "-i", 5)
     queued, waiting = driven.rows().values()
     assert queued["device_time"] == pytest.approx(3 * MOCK_OPERATOR_S)
-    assert len(queued["timing"]["launch_samples"]) == len(queued["timing"]["device_samples"])
+    assert len(queued["timing"]["launch_samples"]) == len(queued["timing"]["device_samples"]) > 0
     assert "device_time" not in waiting
 
 

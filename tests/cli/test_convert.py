@@ -109,5 +109,6 @@ def test_an_output_of_another_kind_is_left_alone(shardprof, text):
 
 @pytest.mark.usefixtures("profile")
 def test_the_results_are_not_overwritten(shardprof):
-    shardprof.error("convert", "pipedream", "-o", "./profiler_results.yml", status=2)
+    refusal = shardprof.error("convert", "pipedream", "-o", "./profiler_results.yml", status=2)
+    assert "names the results file itself" in refusal
     assert read_yaml(shardprof.folder / "profiler_results.yml")["layers"] == 2

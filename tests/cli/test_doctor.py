@@ -46,6 +46,7 @@ def test_a_device_that_is_asked_for_must_work_but_python_need_not(shardprof):
 
 def test_a_cache_that_cannot_be_used_is_a_warning(shardprof):
     (shardprof.folder / "cache").write_text("a file")
+    shardprof.env["SHARDPROF_PYTHON"] = "/no/python"  # trying the exporter takes seconds
     status, found = checks_of(shardprof.run("doctor", "--format", "json"))["cache"]
     assert status == "warning"
     assert "Not a directory" in found

@@ -71,6 +71,8 @@ def test_ranks_on_one_machine_take_turns_and_those_on_two_do_not(ranks, probed):
 
     probed.save_layers(Probe(probed.log, 1), Nap(0.02))
     flags = ["--type", "a=one", "--type", "b=two", "-i", 60, "--force"]
+    # Equal hosts would be compared again whenever other work made one of them look slower.
+    ranks.env["b"] = ["OMP_PROC_BIND=false"]
     ranks.fleet(*flags)
     assert changes_of_host() == 3  # both are compared, then both are profiled
     ranks.flags = {name: ["--machine", name] for name in "ab"}
@@ -151,7 +153,8 @@ def test_a_host_with_an_accelerator_is_a_type_of_its_own_with_that_memory(ranks,
     ranks.fleet()
     _, accelerated = ranks.output("hosts.yml")["hosts"]
     assert accelerated["memory_bytes"] == pytest.approx(10**9, rel=0.01)
-    assert all("compute_time" in row for row in ranks.rows(accelerated["type"]).values())
+    rows = ranks.rows(accelerated["type"]).values()
+    assert ["compute_time" in row for row in rows] == [True, True]
     assert "give each its own --type" in error_line(ranks.fleet("--type", "x", status=2))
 
     ranks.flags = {}

@@ -45,7 +45,9 @@ def test_a_killed_rank_loses_no_gathered_row_and_the_same_command_resumes(ranks,
     for gate in ranks.product.folder.rglob("gate"):
         gate.unlink()
     assert "measuring 3 layers" in ranks.fleet(*LONG).stderr
-    for layer, row in ranks.rows("x").items():
+    resumed = ranks.rows("x")
+    assert resumed.keys() == gathered.keys()
+    for layer, row in resumed.items():
         before = gathered[layer]
         assert row == before or not before["complete"]
         assert (row["complete"], row["measured_on"]) == (True, before["measured_on"])

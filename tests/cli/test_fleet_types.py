@@ -60,6 +60,7 @@ def test_the_rows_of_a_host_that_is_given_another_type_are_measured_again(ranks,
     probed.save_layers(*(Nap(0.004) for _ in range(4)))
     assert warning(ranks.fleet("--type", "x"), "give it another --type")
     own = {layer: row for layer, row in ranks.rows("x").items() if row["measured_on"] == "a"}
+    assert len(own) == 2
 
     ranks.flags["b"] = ["--type", "b=y"]
     assert "measuring 2 layers of x" in ranks.fleet("--type", "x").stderr

@@ -49,7 +49,9 @@ def test_the_pass_during_which_the_run_is_suspended_is_taken_again(probed):
     probed.save_layers(Probe(probed.log, 1), nn.Sequential(gate, Probe(probed.log, 2)))
     process = probed.start_profile(*FLAGS, process_group=0)
     with gate.held():
-        assert all(os.getpgid(pid) != process.pid for pid in {*probed.processes()} - {process.pid})
+        others = {*probed.processes()} - {process.pid}
+        assert others
+        assert all(os.getpgid(pid) != process.pid for pid in others)
         os.killpg(process.pid, signal.SIGTSTP)
         os.waitid(os.P_PID, process.pid, os.WSTOPPED)
         os.killpg(process.pid, signal.SIGCONT)

@@ -1,7 +1,8 @@
 """kill -9 of the orchestrator at seeded moments, each followed by a resume.
 
-`make test` makes a few kills. `make soak` makes SHARDPROF_KILLS of them, and also holds the age of
-the oldest pass lost to two seconds, which a busy machine could not promise.
+A kill may lose two seconds of passes. `make test` makes a few kills and counts the passes lost, as a
+busy machine only makes those fewer. `make soak` makes SHARDPROF_KILLS kills, and goes by the clock
+as well.
 """
 
 import os
@@ -17,6 +18,8 @@ from support.product import Product, wait_until
 
 SOAK = int(os.environ.get("SHARDPROF_KILLS", "0"))
 LAYERS, ITERATIONS, PASS_S = 4, 30, 0.025
+MOST_LOST_S = 2
+MOST_LOST_PASSES = round(MOST_LOST_S / PASS_S)
 
 
 class Slow(nn.Module):
@@ -30,6 +33,15 @@ class Slow(nn.Module):
         return torch.ops.probe.record(x * 0, "probe.jsonl", self.tag)
 
 
+def pass_ends(product):
+    """By layer, when each of its samples ended. Any later passes are those of a reference."""
+    passes = product.passes()
+    return {
+        layer: [seen["time"] for seen in passes if seen["tag"] == layer][:ITERATIONS]
+        for layer in range(1, LAYERS + 1)
+    }
+
+
 def kill_and_resume(parent, seed):
     """Returns how long before the kill the oldest lost pass had ended, and the samples saved."""
     chance = random.Random(seed)
@@ -39,26 +51,29 @@ def kill_and_resume(parent, seed):
     flags = ["-i", ITERATIONS, "--no-warmup"]
     flags += chance.choice([[], [], ["--spawn", "exec"], ["--memory-budget", 1]])
     with product.start_profile(*flags) as process:
-        time.sleep(chance.uniform(0, 1.3 * LAYERS * ITERATIONS * PASS_S))
+        if seed == 1:  # one kill is sure to come after more passes than may be lost
+            wait_until(lambda: len(product.passes()) > MOST_LOST_PASSES or process.poll())
+        else:
+            time.sleep(chance.uniform(0, 1.3 * LAYERS * ITERATIONS * PASS_S))
         pids = product.processes()
         process.kill()
         killed_at = time.monotonic()
     wait_until(lambda: not product.processes())
 
-    passes, saved = product.passes(), product.samples()
-    pids += [seen["pid"] for seen in passes]
+    saved = product.samples()
+    pids += [seen["pid"] for seen in product.passes()]
     assert not [path for pid in pids for path in Path("/dev/shm").glob(f"*_{pid}_*")]
-    lost_s = 0.0
-    for layer in range(1, LAYERS + 1):
-        ends = [seen["time"] for seen in passes if seen["tag"] == layer]
-        lost_s = max([lost_s, *(killed_at - end for end in ends[len(saved.get(layer, [])) :])])
+    lost = [
+        end for layer, ends in pass_ends(product).items() for end in ends[len(saved.get(layer, [])) :]
+    ]
+    assert len(lost) <= MOST_LOST_PASSES
 
     product.profile(*flags)
     final = product.samples()
     assert [len(samples) for samples in final.values()] == [ITERATIONS] * LAYERS
     assert {layer: final[layer][: len(saved[layer])] for layer in saved} == saved
     assert sorted(path.name for path in product.folder.iterdir()) == ["probe.jsonl", "results.yml"]
-    return lost_s, sum(map(len, saved.values()))
+    return killed_at - min(lost, default=killed_at), sum(map(len, saved.values()))
 
 
 def test_a_killed_sweep_leaves_a_valid_file_and_nothing_else_and_resumes(probed):
@@ -68,6 +83,7 @@ def test_a_killed_sweep_leaves_a_valid_file_and_nothing_else_and_resumes(probed)
     lost_s = max(lost for lost, _ in outcomes)
     partial = sum(0 < saved < LAYERS * ITERATIONS for _, saved in outcomes)
     print(f"{len(outcomes)} kills, {partial} with a partial file; oldest pass lost: {lost_s:.2f} s")
+    assert any(saved for _, saved in outcomes)
     if SOAK:
-        assert lost_s <= 2
+        assert lost_s <= MOST_LOST_S
         assert partial > SOAK / 4

@@ -81,7 +81,9 @@ def test_a_time_limit_leaves_five_samples_and_a_noisy_row_gets_advice(probed):
 
 def test_short_layers_are_led_in_unless_that_could_be_seen(shardprof):
     shardprof.save_layers(nn.ReLU(), nn.Linear(600, 600), nn.ReLU())
-    assert not warning(shardprof.profile("-s", 600, "-b", 1, "-i", 30), "starting cold")
+    # Threads that wait for a busy CPU would make the layers too long to be warned of at all.
+    finished = shardprof.profile("-s", 600, "-b", 1, "-i", 30, "--threads", 1)
+    assert not warning(finished, "starting cold")
 
     shardprof.save_layers(Prints(), Prints(), name="printing")
     flags = ["-M", "printing", "-o", "printing.yml", "--warmup-passes", 2, "-i", 5]
@@ -128,7 +130,7 @@ def test_several_groups_report_their_drift(shardprof):
     assert bool(warning(finished, "drifted")) == (drift > 0.05)
 
     shardprof.profile("--force")
-    assert not any("group" in row for row in shardprof.rows().values())
+    assert ["group" in row for row in shardprof.rows().values()] == [False] * 3
 
 
 def test_chosen_ranges_are_measured_with_the_layers(shardprof):
@@ -148,7 +150,7 @@ def test_the_file_says_what_it_was_measured_on_and_with(shardprof):
     system, settings = shardprof.results()["system"], shardprof.results()["settings"]
     assert system["cores"] == os.cpu_count()
     assert system["cpu_capability"] == torch.backends.cpu.get_cpu_capability()
-    assert torch.__version__.startswith(system["libtorch"])
+    assert system["libtorch"] == torch.__version__.split("+")[0]
     assert all(system[key] for key in ("cpu", "memory_bytes", "os", "blas"))
     assert "accelerator" not in system
     assert (settings["iterations"], settings["max_time"]) == ("auto", 0.01)

@@ -223,19 +223,19 @@ def test_pipeedges_own_profile_can_be_planned(shardprof):
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "advice"),
     [
-        ["r.yml"],
-        ["r.yml", "--stages", "0"],
-        ["r.yml", "--stages", "2", "-b", "4"],
-        ["r.yml", "--stages", "2", "--bandwidth", "1000"],
-        ["r.yml", "--stages", "2", "--format", "vllm", "--cuts-for", "split-spec"],
-        ["--memory", "2GB"],
+        (["r.yml"], "say which hosts there are"),
+        (["r.yml", "--stages", "0"], "whole number from 1"),
+        (["r.yml", "--stages", "2", "-b", "4"], "is for PipeEdge's files"),
+        (["r.yml", "--stages", "2", "--bandwidth", "1000"], "is not a bandwidth"),
+        (["r.yml", "--stages", "2", "--format", "vllm", "--cuts-for", "split-spec"], "contradicts"),
+        (["--memory", "2GB"], "need a results file"),
     ],
 )
-def test_wrong_usage_exits_with_2(shardprof, profile, flags):
+def test_wrong_usage_exits_with_2(shardprof, profile, flags, advice):
     profile([1, 1])
-    assert shardprof.error("plan", *flags, status=2)
+    assert advice in shardprof.error("plan", *flags, status=2)
 
 
 def test_a_gpus_stage_overlaps_launching_with_running(shardprof):

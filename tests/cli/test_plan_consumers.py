@@ -111,6 +111,7 @@ def test_results_without_a_structure_get_it_from_another_run(shardprof):
     )
     shardprof.profile("-M", "m.pt", "-s", 4, *QUICK)
     results = shardprof.results()
+    assert results["structure"]
     write_yaml(shardprof.results_path, {**results, "structure": None})
     shardprof.profile("-M", "m.pt", "-s", 4, *QUICK)
     assert shardprof.results() == results

@@ -31,7 +31,7 @@ def test_a_new_split_replaces_the_old_but_a_failed_one_leaves_it(shardprof):
     before = {path.name: path.read_bytes() for path in (shardprof.folder / "layers").iterdir()}
     assert len(before) == 3
 
-    shardprof.error("split", "model.pt", "-o", "layers", "--at", "9")
+    assert "'9'" in shardprof.error("split", "model.pt", "-o", "layers", "--at", "9")
     assert {p.name: p.read_bytes() for p in (shardprof.folder / "layers").iterdir()} == before
 
 

@@ -95,7 +95,9 @@ def test_the_chained_layers_equal_the_whole(shardprof, monkeypatch, seed, form):
     shardprof.run("split", "model.pt", "-o", "layers", "--granularity", granularity, *shapes)
 
     folder = shardprof.folder / "layers"
-    assert not read_yaml(folder / "manifest.yml").get("fixed_batch_size")
+    manifest = read_yaml(folder / "manifest.yml")
+    assert len(manifest["layers"]) > 1
+    assert not manifest.get("fixed_batch_size")
     for batch_size in (1, 5):
         inputs = (torch.randn(batch_size, WIDTH), torch.randn(batch_size, WIDTH))
         with torch.no_grad():

@@ -10,7 +10,7 @@ from torch import nn
 from torch.profiler import profile, record_function
 
 from support.layers import Nap
-from support.product import warning
+from support.product import error_line, warning
 
 
 def span(name, start, length, **keys):
@@ -174,7 +174,9 @@ def test_a_sweeps_trace_has_each_workers_phases_and_operators_and_the_counters(p
 
     operators = {op["name"]: op for op in probed.json("trace", "out/sweep.json")["ops"]}
     assert "pass" not in operators
-    for op in probed.rows()[1]["ops"]:
+    recorded = probed.rows()[1]["ops"]
+    assert "aten::addmm" in [op["name"] for op in recorded]
+    for op in recorded:
         assert operators[op["name"]]["self_cpu_time_us"] == pytest.approx(
             op["self_time"] * 1e6, abs=0.01
         )
@@ -195,4 +197,5 @@ def test_the_timeline_says_whose_turn_it_was(probed):
 
 
 def test_the_trace_cannot_replace_the_results(shardprof):
-    shardprof.profile("--trace", "./results.yml", status=2)
+    refused = shardprof.profile("--trace", "./results.yml", status=2)
+    assert "names the results file itself" in error_line(refused)

@@ -61,7 +61,7 @@ def test_two_offline_runs_silently_write_the_same_bytes(export_as_child, tiny):
         )
         for n in "12"
     )
-    assert (first.status, first.stdout, first.stderr) == (0, "", "")
+    assert [(run.status, run.stdout, run.stderr) for run in (first, second)] == [(0, "", "")] * 2
     assert first.path.read_bytes() == second.path.read_bytes()
 
 

@@ -23,7 +23,8 @@ class Ranks:
 
     def __init__(self, product):
         self.product = product
-        product.env.update(LOOPBACK)
+        # Two mpiruns at once would make and remove the same session folder in /tmp.
+        product.env.update(LOOPBACK, TMPDIR=str(product.folder))
         self.names = "ab"
         self.flags = {}  # by host
         self.env = {}  # by host, as NAME=VALUE
