@@ -10,9 +10,9 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DCMAKE_PREFIX_PATH="$(TOOLCHAIN)" -DCMAKE_CXX_COMPILER="$(TOOLCHAIN)/bin/c++" \
 	-DSHARDPROF_PYTHON="$(TOOLCHAIN)/bin/python" -DSHARDPROF_ENVIRONMENT="$(TOOLCHAIN)" \
 	-DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
-CXX_FILES = $(shell find common orchestrator fleet worker tests -name '*.cpp' -o -name '*.hpp')
+CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all gpu wheel venv test-wheel install package docs build-tests demo test test-hub test-gpu soak sanitize fuzz \
+.PHONY: all gpu wheel venv test-wheel install package docs build-tests demo test check test-hub test-gpu soak sanitize fuzz \
 	bench models lint format clean
 
 all: build/build.ninja
@@ -55,7 +55,14 @@ demo: all
 
 test: build-tests
 	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress
-	$(RUN) pytest
+	$(RUN) python scripts/run_tests.py
+
+# The lint and the tests of what differs from that commit, new files included.
+SINCE ?= HEAD
+check: build-tests
+	$(RUN) python scripts/lint.py --since $(SINCE)
+	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress
+	$(RUN) python scripts/run_tests.py --since $(SINCE)
 
 # Downloads pretrained models from huggingface.co.
 test-hub: build-tests
@@ -107,14 +114,8 @@ bench: build-tests
 models: all
 	$(RUN) python benchmarks/model_table.py
 
-# clang-tidy cannot read GCC's precompiled header, so it has a build folder without one.
-lint: $(READY)
-	@$(RUN) clang-format --dry-run --Werror $(CXX_FILES)
-	$(RUN) ruff check
-	$(RUN) ruff format --check
-	$(RUN) mypy
-	@$(CONFIGURE) -B build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DSHARDPROF_TIDY=ON
-	$(RUN) cmake --build build/lint -j $(JOBS) --target tidy -- -k 0
+lint: build/build.ninja
+	$(RUN) python scripts/lint.py
 
 format: $(READY)
 	@$(RUN) clang-format -i $(CXX_FILES)
@@ -127,24 +128,26 @@ build/build.ninja: $(READY)
 	@$(CONFIGURE) -B build
 	@touch $@
 
-# Makes the environment that the first prerequisite describes, in the target's folder.
-define CREATE
+# Makes or updates the environment that the first prerequisite describes, in the target's folder.
+# A package's headers keep their own dates, so new ones are touched for the builds to see them.
+define INSTALL
 $(if $(CONDA),,$(error no micromamba, mamba or conda on PATH; get one from https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html))
-rm -rf $(@D) $(1)
-CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$(CURDIR)/$(@D)" --file $<
+$(if $(wildcard $@),,rm -rf $(@D))
+CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $(if $(wildcard $@),update,create) --quiet --prefix "$(CURDIR)/$(@D)" --file $<
+$(if $(wildcard $@),find $(@D)/include -type f -cnewer $@ -exec touch {} +)
 @touch $@
 endef
 
 $(READY): environment.yml
-	$(call CREATE,build)
+	$(INSTALL)
 
 # Without the override, conda offers no CUDA packages to a machine with no driver.
 .toolchain/cuda/.ready: export CONDA_OVERRIDE_CUDA ?= 12.9
-.toolchain/cuda/.ready: cmake/environment-cuda.yml $(READY)
-	$(call CREATE,build/gpu)
+.toolchain/cuda/.ready: cmake/environment-cuda.yml | $(READY)
+	$(INSTALL)
 
-.toolchain/fuzz/.ready: tests/fuzz/environment.yml $(READY)
-	$(call CREATE,build/fuzz)
+.toolchain/fuzz/.ready: tests/fuzz/environment.yml | $(READY)
+	$(INSTALL)
 
 .toolchain/package/.ready: packaging/environment.yml
-	$(call CREATE,build/package)
+	$(INSTALL)

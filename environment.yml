@@ -32,6 +32,7 @@ dependencies:
   - gtest
   - gmock
   - pytest
+  - pytest-xdist
   - accelerate
   - pandas
   - clang-tools=22

@@ -17,7 +17,7 @@ import random_models
 
 FOLDER = Path(__file__).resolve().parent
 
-# What docs/exporting.md promises for random weights.
+# What docs/models.md promises for random weights.
 _SEED = 0
 
 

@@ -9,3 +9,4 @@ target_include_directories(shardprof_common SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR
                            "${LIBZIP_INCLUDE_DIR}")
 target_link_libraries(shardprof_common PUBLIC ${CMAKE_DL_LIBS}
                       PRIVATE Boost::headers nlohmann_json::nlohmann_json "${LIBZIP_LIBRARY}")
+compile_by_folder(shardprof_common)

@@ -1,10 +1,10 @@
 #include "common/channel.hpp"
 
-#include <sys/socket.h>
-
 #include <array>
 #include <cstring>
+#include <sys/socket.h>
 
+#include "common/codec.hpp"
 #include "common/error.hpp"
 #include "common/limits.hpp"
 
@@ -27,6 +27,10 @@ struct Datagram {
 bool peer_has_gone() { return errno == EPIPE || errno == ECONNRESET; }
 
 }  // namespace
+
+Bytes msg::encode(const Message& message) { return codec::encode(message); }
+
+msg::Message msg::decode(std::span<const std::byte> bytes) { return codec::decode<Message>(bytes); }
 
 std::pair<Channel, Channel> Channel::connected_pair() {
   Descriptors ends{};

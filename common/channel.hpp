@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "common/messages.hpp"
-#include "common/unique_fd.hpp"
+#include "common/os.hpp"
 
 namespace shardprof {
 

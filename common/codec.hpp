@@ -8,17 +8,13 @@
 #include <span>
 #include <variant>
 
-#include "common/bundle.hpp"
 #include "common/error.hpp"
+#include "common/fields.hpp"
+#include "common/shared_memory.hpp"
 
 namespace shardprof::codec {
 
 using nlohmann::json;
-
-template <typename T, template <typename...> typename Template>
-constexpr bool is_a = false;
-template <template <typename...> typename Template, typename... Arguments>
-constexpr bool is_a<Template<Arguments...>, Template> = true;
 
 inline Error damaged(const std::string& how) {
   return Error{"a message from the other process is damaged: " + how};

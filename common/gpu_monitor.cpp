@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "common/optional_library.hpp"
+#include "common/os.hpp"
 
 namespace shardprof {
 namespace {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/limits.hpp"
 #include "common/tensors.hpp"
 
 namespace shardprof {
@@ -29,6 +30,18 @@ struct Structure {
   bool takes_several = false;      // it is more than one value, numbers included
   bool takes_model_input = false;  // a tensor is an input of the model that no layer has changed
   bool takes_strided = false;      // a tensor is not contiguous
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("module", &Structure::module),
+        field::required("blocks", &Structure::blocks).within(0, limits::layers),
+        field::optional("mid_block", &Structure::mid_block),
+        field::optional("takes_several", &Structure::takes_several),
+        field::optional("takes_model_input", &Structure::takes_model_input),
+        field::optional("takes_strided", &Structure::takes_strided),
+        field::optional("holds", &Structure::holds),
+    };
+  }
 };
 
 struct LayerInfo {
@@ -41,6 +54,20 @@ struct LayerInfo {
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
   std::optional<Structure> structure;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("file", &LayerInfo::file),
+        field::always("name", &LayerInfo::name),
+        field::always("kind", &LayerInfo::kind),
+        field::always("modules", &LayerInfo::modules),
+        field::always("inputs", &LayerInfo::inputs),
+        field::always("outputs", &LayerInfo::outputs),
+        field::always("weights_bytes", &LayerInfo::weights_bytes),
+        field::always("shared_weights", &LayerInfo::shared_weights),
+        field::optional("structure", &LayerInfo::structure),
+    };
+  }
 };
 
 struct Manifest {
@@ -49,6 +76,17 @@ struct Manifest {
   std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
   std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::always("model_name", &Manifest::model_name),
+        field::always("dtype", &Manifest::dtype),
+        field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
+            .within(1, limits::batch_size),
+        field::always("warnings", &Manifest::warnings),
+        field::required("layers", &Manifest::layers),
+    };
+  }
 };
 
 }  // namespace shardprof

@@ -12,11 +12,10 @@
 #include <variant>
 #include <vector>
 
-#include "common/bundle.hpp"
-#include "common/child_state.hpp"
-#include "common/insight.hpp"
 #include "common/manifest.hpp"
-#include "common/pass.hpp"
+#include "common/measurements.hpp"
+#include "common/os.hpp"
+#include "common/shared_memory.hpp"
 
 namespace shardprof::msg {
 
@@ -64,7 +63,7 @@ struct AcceleratorInfo {
   std::optional<std::uint64_t> process_bytes;  // that this process takes, where the driver tells
 };
 
-struct Runtime {
+struct RuntimeInfo {
   std::string libtorch;
   std::string blas;
   std::string cpu_capability;  // the instruction set of LibTorch's kernels
@@ -76,7 +75,7 @@ struct Runtime {
 
 /// Computes a little on the device first, and so fails if it is absent or unusable.
 struct DescribeRuntime {
-  using Reply = Runtime;
+  using Reply = RuntimeInfo;
   std::string device;
 };
 
@@ -112,7 +111,7 @@ struct MakeInputs {
   std::vector<TensorSpec> specs;
   std::vector<TensorSpec> declared;  // by the manifest
   std::string model_dtype;
-  std::int64_t batch_size = 0;  // a file has its own
+  Workload workload;  // a file has its own batch size
 };
 
 struct LayerFile {
@@ -125,8 +124,6 @@ struct Loaded {
   std::uint64_t memory_bytes = 0;
   std::uint64_t weights_bytes = 0;
   double seconds = 0;
-  std::optional<std::uint64_t> device_weights_bytes;
-  std::optional<std::uint64_t> device_packed_bytes;  // see worker/device_memory.hpp
   bool looks_frozen = false;  // only for a backward pass: it has matrices, but no parameters
 };
 
@@ -138,7 +135,7 @@ struct Load {
   BundleLayout inputs;
   /// In the whole model, other layers push its weights out of the caches.
   bool has_neighbours = false;
-  bool backward = false;  // its passes time the backward pass in place of the forward one
+  Workload workload;
 };
 
 /// Attached, if asked for: the segment of the outputs.
@@ -155,7 +152,7 @@ struct Pass {
   using Reply = Passed;
   bool timed = false;
   bool publish = false;
-  bool lead_in = false;  // see worker/lead_in.hpp
+  bool lead_in = false;  // see worker/measure/passes.hpp
 };
 
 struct Released {
@@ -276,7 +273,7 @@ struct CheckOutputs {
 };
 
 using Message =
-    std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, Runtime,
+    std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
                  Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
                  Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
                  Queued, CheckOutputs, Release, Released, Inspect, Inspected>;

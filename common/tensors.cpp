@@ -13,7 +13,7 @@ namespace {
 bool fits(const TensorSpec& spec, const Shape& sizes, std::int64_t batch_size) {
   if (spec.dims.size() != sizes.size()) return false;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
-    if (spec.dims[i].per_sample && sizes[i] % batch_size != 0) return false;
+    if (spec.dims[i].follows_batch() && sizes[i] % batch_size != 0) return false;
   }
   return true;
 }
@@ -24,7 +24,7 @@ TensorSpec spec_of(const TensorInfo& tensor, std::int64_t batch_size) {
   TensorSpec spec{.dtype = tensor.dtype};
   for (const std::int64_t size : tensor.sizes) spec.dims.push_back({size});
   if (batch_size > 0 && !spec.dims.empty() && spec.dims[0].size == batch_size) {
-    spec.dims[0] = {.size = 1, .per_sample = true};
+    spec.dims[0] = Dim::batch();
   }
   return spec;
 }
@@ -35,7 +35,7 @@ void fill_in(TensorSpec& spec, const TensorSpec& known) {
   if (spec.limit == 0) spec.limit = known.limit;
 }
 
-void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size) {
+void check_tensor_size(const TensorSpec& spec, const Workload& workload) {
   if (spec.dims.size() > limits::tensor_dims) {
     throw Error("a tensor has more than the limit of " + std::to_string(limits::tensor_dims) +
                 " dimensions");
@@ -43,7 +43,7 @@ void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size) {
   double elements = 1;
   for (const Dim& dim : spec.dims) {
     elements *= static_cast<double>(std::max<std::int64_t>(dim.size, 1)) *
-                static_cast<double>(dim.per_sample ? batch_size : 1);
+                static_cast<double>(dim.axis ? workload.on(*dim.axis) : 1);
   }
   if (elements > static_cast<double>(limits::tensor_elements)) {
     throw Error("a tensor of " + to_string(spec.dims) + " has more than the limit of " +
@@ -52,9 +52,10 @@ void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size) {
   }
 }
 
-Shape sizes_at(const TensorSpec& spec, std::int64_t batch_size) {
+Shape sizes_at(const TensorSpec& spec, const Workload& workload) {
   Shape sizes;
-  for (const Dim& dim : spec.dims) sizes.push_back(dim.size * (dim.per_sample ? batch_size : 1));
+  for (const Dim& dim : spec.dims)
+    sizes.push_back(dim.size * (dim.axis ? workload.on(*dim.axis) : 1));
   return sizes;
 }
 
@@ -66,7 +67,7 @@ Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec
   // Only one dimension is divided, so that the sizes times the batch give the elements, also for a
   // matrix of every sample against every other.
   Shape shape = sizes;
-  const auto dim = std::ranges::find(spec->dims, true, &Dim::per_sample);
+  const auto dim = std::ranges::find(spec->dims, true, &Dim::follows_batch);
   if (dim == spec->dims.end()) return shape;
   const auto size = shape.begin() + (dim - spec->dims.begin());
   *size /= batch_size;
@@ -88,8 +89,8 @@ std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors) {
 }
 
 std::string to_string(const Dim& dim) {
-  if (!dim.per_sample) return std::to_string(dim.size);
-  return dim.size == 1 ? "batch" : std::to_string(dim.size) + "*batch";
+  if (!dim.axis) return std::to_string(dim.size);
+  return (dim.size == 1 ? "" : std::to_string(dim.size) + "*") + entry_of(*dim.axis).name;
 }
 
 std::string to_string(const std::vector<Dim>& dims) {

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "common/fields.hpp"
+#include "common/workload.hpp"
 
 namespace shardprof {
 
@@ -18,15 +22,17 @@ struct TensorInfo {
   bool operator==(const TensorInfo&) const = default;
 };
 
-/// One dimension: `size`, or `size` times the batch size.
+/// One dimension: `size`, or `size` times the workload's value on an axis.
 struct Dim {
   std::int64_t size = 0;
-  bool per_sample = false;
+  std::optional<Workload::Axis> axis;
 
+  static Dim batch(std::int64_t factor = 1) { return {factor, Workload::Axis::batch}; }
+  bool follows_batch() const { return axis == Workload::Axis::batch; }
   bool operator==(const Dim&) const = default;
 };
 
-/// A tensor at any batch size.
+/// A tensor under any workload.
 struct TensorSpec {
   std::string name;   // of the argument; may be empty
   std::string dtype;  // empty: the model's floating-point type
@@ -34,6 +40,15 @@ struct TensorSpec {
   std::int64_t limit = 0;  // integers are valid in [0, limit); 0 if that is not known
 
   bool operator==(const TensorSpec&) const = default;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("name", &TensorSpec::name),
+        field::always("dtype", &TensorSpec::dtype),
+        field::required("shape", &TensorSpec::dims),
+        field::optional("limit", &TensorSpec::limit),
+    };
+  }
 };
 
 /// A first dimension that equals `batch_size` is taken for the batch; 0 takes none for it.
@@ -42,10 +57,10 @@ TensorSpec spec_of(const TensorInfo& tensor, std::int64_t batch_size);
 /// Gives `spec` the name, type and limit of `known`, where it has none.
 void fill_in(TensorSpec& spec, const TensorSpec& known);
 
-/// Throws `Error` if a tensor of that spec would be past the limits at that batch size.
-void check_tensor_size(const TensorSpec& spec, std::int64_t batch_size);
+/// Throws `Error` if a tensor of that spec would be past the limits under that workload.
+void check_tensor_size(const TensorSpec& spec, const Workload& workload);
 
-Shape sizes_at(const TensorSpec& spec, std::int64_t batch_size);
+Shape sizes_at(const TensorSpec& spec, const Workload& workload);
 
 /// The sizes for one sample. `spec` says which dimensions grow with the batch; where it is null or
 /// does not fit, a first dimension that equals the batch size is taken for the batch.

@@ -1,7 +1,9 @@
-"""The folders' dependencies point one way."""
+"""The folders' dependencies point one way, and each library stays where it belongs."""
 
 import graphlib
 import re
+
+import pytest
 
 from support.product import ROOT
 
@@ -9,13 +11,13 @@ MAY_USE = {
     "common": {"common"},
     "worker": {"common", "worker"},
     "orchestrator": {"common", "orchestrator"},
-    "fleet": {"common", "orchestrator", "fleet"},
 }
 SOURCES = {
     path.relative_to(ROOT): path.read_text()
     for top in MAY_USE
     for path in (ROOT / top).rglob("*.?pp")
 }
+TORCHSCRIPT = "worker/runtimes/torchscript/"
 
 
 def includes(text):
@@ -25,17 +27,41 @@ def includes(text):
 def test_each_program_uses_only_what_lies_below_it():
     for path, text in SOURCES.items():
         assert {name.split("/")[0] for name in includes(text)} <= MAY_USE[path.parts[0]], path
-        assert path.parts[0] == "worker" or not re.search("#include <(torch|ATen|c10)/", text), path
-    assert [str(path) for path, text in SOURCES.items() if "<mpi.h>" in text] == [
-        "fleet/net/world.cpp"
-    ]
 
 
-def test_no_folders_of_the_orchestrator_or_the_fleet_depend_on_each_other():
+def test_no_folders_depend_on_each_other():
     folders = graphlib.TopologicalSorter()
     for path, text in SOURCES.items():
-        if path.parts[0] != "worker":
-            used = {name.rpartition("/")[0] for name in includes(text)}
-            folders.add(str(path.parent), *(used - {str(path.parent)}))
+        used = {name.rpartition("/")[0] for name in includes(text)}
+        folders.add(str(path.parent), *(used - {str(path.parent)}))
     order = list(folders.static_order())  # raises if there is a cycle
     assert order[0] == "common"
+
+
+@pytest.mark.parametrize(
+    ("header", "homes"),
+    [
+        ("<(torch|ATen|c10)/", ("worker/",)),
+        # Tensors cross between processes in LibTorch's pickle format, whatever the runtime.
+        ("<torch/csrc/jit/(?!serialization/(un)?pickle)", (TORCHSCRIPT,)),
+        (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/main.cpp")),
+        ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
+        ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),
+        ("<CLI/", ("orchestrator/cli/",)),
+        ("<yaml-cpp/", ("orchestrator/base/",)),
+    ],
+)
+def test_a_library_is_used_only_where_it_belongs(header, homes):
+    users = [str(path) for path, text in SOURCES.items() if re.search(f"#include {header}", text)]
+    assert users
+    assert [user for user in users if not user.startswith(homes)] == []
+
+
+def test_a_header_has_a_user_beside_its_own_source():
+    used = {
+        name
+        for path, text in SOURCES.items()
+        for name in includes(text)
+        if name != str(path.with_suffix(".hpp"))
+    }
+    assert {str(path) for path in SOURCES if path.suffix == ".hpp"} - used == set()

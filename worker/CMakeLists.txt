@@ -11,16 +11,7 @@ function(add_worker suffix torch)
                         PRIVATE nlohmann_json::nlohmann_json)
   target_precompile_headers(${library} PRIVATE <ATen/core/Tensor.h> <torch/csrc/jit/api/module.h>
                             <torch/csrc/jit/ir/ir.h>)
-  # Every source instantiates the same templates of LibTorch, so a folder compiles several times as
-  # fast in one piece. Names must thus be unique within a folder, those of private helpers too.
-  if(NOT SHARDPROF_TIDY)
-    set_target_properties(${library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-    foreach(source ${sources})
-      cmake_path(GET source PARENT_PATH parent)
-      cmake_path(GET parent FILENAME group)
-      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
-    endforeach()
-  endif()
+  compile_by_folder(${library})
 
   set(program shardprof-worker${suffix})
   add_executable(${program} ${program_sources})

@@ -1,14 +1,20 @@
 // shardprof-worker: everything that touches a model. The orchestrator starts it, users do not.
-#include <fcntl.h>
-#include <torch/version.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <exception>
+#include <fcntl.h>
 #include <string_view>
+#include <torch/version.h>
+#include <unistd.h>
 
-#include "worker/error_text.hpp"
-#include "worker/serve.hpp"
+#include "common/channel.hpp"
+#include "common/error.hpp"
+#include "worker/measure/inspect.hpp"
+#include "worker/measure/range_job.hpp"
+#include "worker/measure/setup.hpp"
+#include "worker/pipeline/stage_job.hpp"
+#include "worker/runtimes/torchscript/torchscript.hpp"
+#include "worker/tensors/error_text.hpp"
 
 namespace {
 
@@ -27,6 +33,163 @@ namespace {
 }
 
 }  // namespace
+
+namespace shardprof {
+namespace {
+
+std::vector<const Runtime*> runtimes() { return {&torchscript_runtime()}; }
+
+void prime_runtimes() {
+  for (const Runtime* runtime : runtimes()) runtime->prime();
+}
+
+const Runtime& runtime_of(const std::string& path) {
+  if (::access(path.c_str(), R_OK) != 0) throw os_error("cannot read " + path);
+  for (const Runtime* runtime : runtimes()) {
+    if (runtime->recognises(path)) return *runtime;
+  }
+  throw Error(explain_wrong_file(path));
+}
+
+const Runtime& runtime_of(const std::vector<msg::LayerFile>& files) {
+  return runtime_of(files.at(0).path);
+}
+
+class Server {
+ public:
+  explicit Server(Channel channel) : channel_(std::move(channel)) {}
+
+  void run() {
+    while (std::optional<Packet> packet = channel_.receive()) {
+      attachment_ = std::move(packet->attachment);
+      try {
+        std::visit([&](const auto& request) { answer(request); }, packet->message);
+      } catch (const std::exception& error) {
+        channel_.send(
+            msg::Failed{cause_of(error), dynamic_cast<const UsageError*>(&error) != nullptr});
+      }
+    }
+  }
+
+ private:
+  void answer(const msg::Fork& /*request*/) {
+    Channel for_child(std::move(attachment_));
+    const int parent = ::getpid();
+    const int pid = ::fork();
+    if (pid < 0) throw os_error("cannot fork a worker");
+    if (pid > 0) {
+      channel_.send(msg::Forked{pid});
+    } else {
+      detach_and_die_with(parent);
+      std::swap(channel_, for_child);  // closes the parent's, so that its death is seen
+    }
+  }
+
+  void answer(const msg::Wait& request) {
+    channel_.send(wait_for_child(request.pid, request.until));
+  }
+
+  void answer(const msg::Setup& request) {
+    set_up_process(request, prime_runtimes);
+    channel_.send(msg::Done{});
+  }
+
+  void answer(const msg::DescribeRuntime& request) {
+    channel_.send(describe_runtime(request, prime_runtimes));
+  }
+
+  void answer(const msg::HashFiles& request) {
+    Hasher hasher;
+    for (const std::string& path : request.paths) runtime_of(path).hash(path, hasher);
+    channel_.send(msg::Text{hasher.hex()});
+  }
+
+  void answer(const msg::FindDtype& request) {
+    channel_.send(msg::Text{runtime_of(request.path).weights_dtype(request.path)});
+  }
+
+  void answer(const msg::Split& request) {
+    channel_.send(msg::SplitDone{runtime_of(request.model).split(request)});
+  }
+
+  void answer(const msg::ListModules& request) {
+    channel_.send(runtime_of(request.model).list_modules(request));
+  }
+
+  void answer(const msg::MakeInputs& request) {
+    msg::MadeInputs reply;
+    Bundle bundle = publish_bundle(runtime_of(request.layer_path).make_inputs(request, reply));
+    reply.layout = std::move(bundle.layout);
+    channel_.send(reply, bundle.segment.fd());
+  }
+
+  void answer(const msg::Load& request) {
+    if (job_) throw Error("a worker measures only one range");
+    channel_.send(
+        job_.emplace(runtime_of(request.files), request, Segment::adopt(std::move(attachment_)))
+            .loaded());
+  }
+
+  void answer(const msg::Pass& request) {
+    if (!job_) throw Error("no layers are loaded");
+    std::optional<Segment> outputs;
+    const msg::Passed reply = job_->pass(request, outputs);
+    channel_.send(reply, outputs ? outputs->fd() : -1);
+  }
+
+  void answer(const msg::Release& /*request*/) { channel_.send(job_.value().release()); }
+
+  void answer(const msg::Inspect& request) {
+    channel_.send(
+        inspect(runtime_of(request.load.files), request, Segment::adopt(std::move(attachment_))));
+  }
+
+  void answer(const msg::LoadStage& request) {
+    stage_.emplace(runtime_of(request.files), request, Segment::adopt(std::move(attachment_)));
+    channel_.send(msg::Text{stage_->device_uuid()});
+  }
+
+  void answer(const msg::Connect& request) {
+    stage_.value().connect(request.side, Channel(std::move(attachment_)));
+    channel_.send(msg::Done{});
+  }
+
+  void answer(const msg::Stream& request) {
+    channel_.send(stage_.value().stream(request, StageClocks(std::move(attachment_))));
+  }
+
+  void answer(const msg::CheckOutputs& request) {
+    channel_.send(msg::Text{stage_.value().check_outputs(request)});
+  }
+
+  template <typename Reply>
+  void answer(const Reply& /*message*/) {
+    throw Error("a worker was sent a message that is not a request");
+  }
+
+  Channel channel_;
+  UniqueFd attachment_;
+  std::optional<RangeJob> job_;
+  std::optional<StageJob> stage_;
+};
+
+/// Primes the runtime, then answers requests until the orchestrator hangs up. A process that is
+/// asked to fork returns from here in each child too, once that child's own channel closes.
+void serve(Channel channel) {
+  install_host_allocator();
+  prime_runtimes();
+  Server server(std::move(channel));
+  try {
+    server.run();
+  } catch (...) {
+    // Before the channel closes, or the orchestrator would kill this process and misname the cause.
+    std::terminate();
+  }
+}
+
+}  // namespace
+
+}  // namespace shardprof
 
 int main(int argc, char** argv) try {
   using namespace shardprof;

@@ -2,12 +2,11 @@
 // the file only on a normal exit, so every killed worker would leave one. No cleaner can be relied
 // on when the orchestrator is killed too. This shm_open, which the dynamic linker prefers to the C
 // library's, gives the runtime anonymous memory instead.
+#include <cerrno>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/mman.h>
-
-#include <cerrno>
 #include <string_view>
+#include <sys/mman.h>
 
 extern "C" int shm_open(const char* name, int flags, mode_t mode) {
   if (!std::string_view(name).starts_with("/__KMP_REGISTERED_LIB_")) {

@@ -1,94 +1,116 @@
-// The flags and their help are in headers that only this file includes, as CLI11 is slow to
-// compile.
 #include "orchestrator/cli/command_line.hpp"
 
-#include "orchestrator/cli/describe_flags.hpp"
-#include "orchestrator/cli/plan_flags.hpp"
-#include "orchestrator/cli/results_flags.hpp"
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/cli/commands.hpp"
+#include "orchestrator/process/programs.hpp"
 
-namespace shardprof {
+namespace shardprof::cli {
 namespace {
 
-using cli::define;
-using cli::finish;
-using cli::Texts;
-
-/// Checks the options against each other, and fills in those that follow from others.
-template <typename AnyCommand>
-void finish(CLI::App& /*app*/, AnyCommand& /*command*/) {}
-
-template <typename Options>
-void add_command(CLI::App& app, const char* name, const char* help, Command& chosen) {
-  const auto options = std::make_shared<Options>();
-  CLI::App* command = app.add_subcommand(name, help);
-  define(*command, *options);
-  command->callback([command, options, &chosen] {
-    finish(*command, *options);
-    chosen = *options;
-  });
+/// PipeEdge has two flags of several letters behind one dash, which CLI11 would read as `-d tm`.
+Texts with_long_flags(Texts arguments) {
+  if (arguments.empty() || arguments[0] != "convert") return arguments;
+  for (std::string& word : arguments) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag == "-dtm") word.replace(0, flag.size(), "--dev-type-mem");
+    if (flag == "-dtb") word.replace(0, flag.size(), "--dev-type-bw");
+  }
+  return arguments;
 }
 
-void add_reference(CLI::App& app, Command& chosen) {
-  static const std::map<std::string, std::string (*)(const Reference&)> forms{
-      {"markdown", markdown_reference},
-      {"man", man_page},
-      {"bash", bash_completions},
-      {"zsh", zsh_completions}};
-  CLI::App* command =
-      app.add_subcommand("reference", "Print every command's flags, or completions for a shell");
-  const CLI::Option* form = command->add_option("form", "What to print")
-                                ->type_name("TEXT")
-                                ->required()
-                                ->check(CLI::IsMember(forms));
-  command->callback([&app, &chosen, form] {
-    Reference reference;
-    cli::describe_commands(app, app.get_name(), reference);
-    chosen = PrintCommand{forms.at(form->as<std::string>())(reference)};
-  });
+int print_versions(Console& console) {
+  print_result("shardprof " + version() + "\n");
+  try {
+    print_result(output_of(worker_launch({"--version"})) + "\n");
+  } catch (const Error& error) {
+    console.warning(std::string("LibTorch's version is not known: ") + error.what());
+  }
+  return 0;
 }
 
 }  // namespace
 
-Command parse_command_line(const Texts& arguments) {
+int run_command(const Texts& arguments, const Context& context) {
   CLI::App app("Profiles a neural network layer by layer, for splitting it across devices.",
                "shardprof");
   app.set_version_flag("--version", "", "Print the versions of shardprof and LibTorch");
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
-  Command chosen;
-  add_command<ProfileCommand>(app, "profile", "Measure each layer's time and memory", chosen);
-  add_command<FleetCommand>(app, "fleet",
-                            "Profile several hosts and their links, under mpirun or srun", chosen);
-  add_command<ShowCommand>(app, "show", "Print a results file", chosen);
-  add_command<CompareCommand>(app, "compare", "Find what has changed between two results files",
-                              chosen);
-  add_command<TraceCommand>(app, "trace", "Total the operators of a Chrome trace", chosen);
-  add_command<MergeCommand>(app, "merge", "Join partial results files", chosen);
-  add_command<PlanCommand>(app, "plan", "Find the partition with the fastest slowest stage",
-                           chosen);
-  add_command<VerifyCommand>(app, "verify", "Run a plan as a pipeline, here or under mpirun",
-                             chosen);
-  add_command<ConvertCommand>(app, "convert", "Write the input of another scheduler", chosen);
-  add_command<ExportCommand>(app, "export", "Turn a Python model into TorchScript", chosen);
-  add_command<SplitCommand>(app, "split", "Cut a TorchScript model into layer files", chosen);
-  add_command<CacheCommand>(app, "cache", "List or clear the models that profile has cached",
-                            chosen);
-  add_command<DoctorCommand>(app, "doctor", "Check the installation and the machine", chosen);
-  add_reference(app, chosen);
+  Program program{app, context};
+  add_profile_commands(program);
+  add_results_commands(program);
+  add_plan_commands(program);
+  add_model_commands(program);
+  add_reference_command(program);
   try {
-    const Texts words = cli::with_long_flags(arguments);
+    const Texts words = with_long_flags(arguments);
     app.parse(Texts(words.rbegin(), words.rend()));
   } catch (const CLI::CallForVersion&) {
-    return VersionCommand{};
+    return print_versions(context.console);
   } catch (const CLI::CallForHelp&) {
-    return PrintCommand{app.help()};
+    print_result(app.help());
+    return 0;
   } catch (const CLI::ParseError& error) {
     const std::string command =
         app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
     throw UsageError(std::string(error.what()) + "; see `shardprof " + command + "--help`");
   }
   if (app.get_subcommands().empty()) throw UsageError("name a command; see `shardprof --help`");
-  return chosen;
+  return program.chosen();
 }
 
-}  // namespace shardprof
+CLI::Option* add_flag(CLI::App& app, const std::string& flags, const char* type,
+                      const std::string& help, const TakeText& take) {
+  return app.add_option_function<std::string>(flags, take, help)->type_name(type);
+}
+
+CLI::Option* add_repeated(CLI::App& app, const std::string& flags, const char* type,
+                          const std::string& help, const TakeText& take) {
+  const auto take_each = [take](const Texts& values) { std::ranges::for_each(values, take); };
+  return app.add_option_function<Texts>(flags, take_each, help)
+      ->type_name(type)
+      ->allow_extra_args(false)
+      ->take_all();
+}
+
+int parse_count(const std::string& flags, const std::string& text, int least, int most) {
+  const std::optional<std::int64_t> value = parse_integer(text);
+  if (!value || *value < least || *value > most) {
+    throw CLI::ValidationError(flags, "'" + text + "' is not a whole number from " +
+                                          std::to_string(least) + " to " + std::to_string(most));
+  }
+  return static_cast<int>(*value);
+}
+
+double parse_seconds(const std::string& flag, const std::string& text) {
+  const double seconds = parse_number(text).value_or(0);
+  if (seconds <= 0) throw UsageError(flag + " takes seconds above 0, not " + text);
+  return seconds;
+}
+
+void add_timeout(CLI::App& app, double& seconds) {
+  add_value(app, "--timeout", "SECONDS", seconds, "Longest wait for one load or pass",
+            std::bind_front(parse_seconds, "--timeout"))
+      ->default_str(std::to_string(static_cast<int>(seconds)));
+}
+
+void add_cpus(CLI::App& app, std::optional<Cpus>& cpus) {
+  add_value(app, "--cpus", "N,...", cpus, "Run only on these CPUs, such as 0-3,8", parse_cpus);
+}
+
+void check_distinct(const std::string& flag, const fs::path& output, const fs::path& results) {
+  const auto resolved = [](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path));
+  };
+  if (resolved(output) == resolved(results)) {
+    throw UsageError(flag + " names the results file itself; choose another");
+  }
+}
+
+void add_format(CLI::App& app, std::string& format, const Texts& formats) {
+  app.add_option("--format", format, "How to print it")
+      ->check(CLI::IsMember(formats))
+      ->capture_default_str();
+}
+
+}  // namespace shardprof::cli

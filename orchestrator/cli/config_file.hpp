@@ -5,6 +5,10 @@
 #include <string>
 #include <vector>
 
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
 namespace shardprof {
 
 /// What a flag takes.
@@ -19,5 +23,9 @@ struct ConfigEntry {
 /// Throws `BadValue`, which for an unknown key suggests the nearest of `flags`.
 std::vector<ConfigEntry> parse_config(const std::string& text,
                                       const std::map<std::string, FlagKind>& flags);
+
+/// Sets the options of a parsed command from a config file, but for those that the command line
+/// has set or contradicts. Throws `UsageError`.
+void apply_config(CLI::App& command, const std::string& path);
 
 }  // namespace shardprof

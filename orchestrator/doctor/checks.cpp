@@ -1,20 +1,24 @@
 #include "orchestrator/doctor/checks.hpp"
 
+#include <chrono>
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "orchestrator/doctor/noise.hpp"
-#include "orchestrator/io/numbers.hpp"
-#include "orchestrator/io/staging_folder.hpp"
+#include "common/hasher.hpp"
+#include "orchestrator/base/disturbances.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/json.hpp"
+#include "orchestrator/base/machine.hpp"
+#include "orchestrator/base/signals.hpp"
+#include "orchestrator/base/units.hpp"
 #include "orchestrator/model/cache.hpp"
 #include "orchestrator/model/exporter.hpp"
+#include "orchestrator/process/child.hpp"
 #include "orchestrator/process/programs.hpp"
-#include "orchestrator/process/run_program.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/results/results.hpp"
-#include "orchestrator/system/cpus.hpp"
-#include "orchestrator/system/installation.hpp"
-#include "orchestrator/system/machine.hpp"
+#include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
 namespace {
@@ -37,7 +41,7 @@ Finding check(const std::string& topic, Status if_it_throws,
 }
 
 std::string describe_worker(Spawner& spawner) {
-  const msg::Runtime runtime = spawner.start()->ask(msg::DescribeRuntime{"cpu"});
+  const msg::RuntimeInfo runtime = spawner.start()->ask(msg::DescribeRuntime{"cpu"});
   return fmt::format("LibTorch {} with {} kernels; {}", runtime.libtorch, runtime.cpu_capability,
                      runtime.blas);
 }
@@ -45,7 +49,7 @@ std::string describe_worker(Spawner& spawner) {
 std::string describe_cpu() {
   const Cpus cpus = allowed_cpus();
   const std::optional<double> quota = cpu_quota();
-  return fmt::format("{}; {} on CPUs {}{}; {} available", describe_machine().text_or("cpu", ""),
+  return fmt::format("{}; {} on CPUs {}{}; {} available", describe_machine().cpu,
                      counted(default_threads(cpus), "thread"), cpus_text(cpus),
                      quota ? fmt::format(" with a quota of {:g}", *quota) : "",
                      format_bytes(static_cast<double>(available_memory_bytes())));
@@ -98,15 +102,46 @@ std::string describe_cache() {
                      format_bytes(static_cast<double>(fs::space(cache_folder()).available)));
 }
 
+/// Like a layer, a pass computes on more than the nearest caches hold.
+std::vector<double> time_passes() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::size_t least_passes = 20;
+  constexpr int hashes_per_pass = 8;
+  const std::string weights(16'000'000, 'w');
+  std::vector<double> passes_s;
+  const auto end = Clock::now() + std::chrono::seconds(1);
+  while (passes_s.size() < least_passes || Clock::now() < end) {
+    throw_if_interrupted();
+    const auto start = Clock::now();
+    for (int i = 0; i < hashes_per_pass; ++i) hash_of(weights);
+    passes_s.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  return passes_s;
+}
+
+/// Times a fixed piece of work for about a second, and watches what else the machine does.
+std::vector<Finding> check_noise() {
+  const Cpus cpus = allowed_cpus();
+  const DisturbanceWatch watch(cpus, {::getpid()});
+  std::vector<Finding> findings{judge_passes(time_passes())};
+  std::vector<std::string> warnings =
+      watch.warnings({::getpid()}, default_threads(cpus), "check again");
+  if (const auto warning = scaling_warning(cpus)) warnings.push_back(*warning);
+  for (std::string& warning : warnings) {
+    findings.push_back({"noise", Finding::Status::warning, std::move(warning)});
+  }
+  return findings;
+}
+
 std::string describe_fleet() { return output_of(fleet_launch({"--version"})); }
 
 }  // namespace
 
 std::vector<Finding> check_installation(const std::string& device,
                                         const std::vector<std::string>& libraries) {
-  constexpr std::chrono::minutes patience{2};
+  constexpr std::chrono::minutes timeout{2};
   Spawner spawner(
-      {.spawn = Spawn::fork, .setup = {.libraries = libraries}, .patience = {patience}});
+      {.spawn = Spawn::fork, .setup = {.libraries = libraries}, .wait_policy = {timeout}});
   std::vector<Finding> findings{
       check("worker", Status::failed, [&] { return describe_worker(spawner); }),
       check("cpu", Status::failed, describe_cpu)};
@@ -125,6 +160,34 @@ std::vector<Finding> check_installation(const std::string& device,
   findings.push_back(check("fleet", Status::warning, describe_fleet));
   std::ranges::move(check_noise(), std::back_inserter(findings));
   return findings;
+}
+
+Finding judge_passes(const std::vector<double>& passes_s) {
+  constexpr double harmless_share = 0.1;
+  const Summary summary = summarise(passes_s);
+  const double share = summary.p90 / summary.min - 1;
+  const std::string text = fmt::format(
+      "one in ten equal passes took {:.0f}% longer than the fastest, or more", 100 * share);
+  if (share <= harmless_share) return {"noise", Finding::Status::ok, text};
+  return {"noise", Finding::Status::warning,
+          text + "; stop other work, or give profile a longer --max-time"};
+}
+
+bool has_failed(const std::vector<Finding>& findings) {
+  return std::ranges::count(findings, Status::failed, &Finding::status) > 0;
+}
+
+std::string findings_table(const std::vector<Finding>& findings, const Style& style) {
+  Table table({{"check"}, {"status"}, {"found"}});
+  for (const Finding& one : findings) table.add({one.topic, one.status_word(), one.text});
+  return table.render(style);
+}
+
+std::string findings_json(const std::vector<Finding>& findings) {
+  Json checks = Json::array();
+  for (const Finding& one : findings)
+    checks.push_back({{"check", one.topic}, {"status", one.status_word()}, {"found", one.text}});
+  return json_text({{"checks", checks}});
 }
 
 }  // namespace shardprof

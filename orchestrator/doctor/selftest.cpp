@@ -1,18 +1,16 @@
-#include "orchestrator/doctor/selftest.hpp"
-
+#include <cmath>
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <cmath>
-
 #include "common/error.hpp"
-#include "orchestrator/io/numbers.hpp"
-#include "orchestrator/io/staging_folder.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/doctor/checks.hpp"
 #include "orchestrator/model/exporter.hpp"
-#include "orchestrator/process/run_program.hpp"
+#include "orchestrator/process/child.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/sums.hpp"
-#include "orchestrator/system/installation.hpp"
 
 namespace shardprof {
 namespace {
@@ -64,7 +62,7 @@ class Selftest {
     const Results results = read_results(file_);
     findings.push_back(
         {"version", Status::ok,
-         fmt::format("shardprof {} on {}", version(), results.system.text_or("os", "Linux"))});
+         fmt::format("shardprof {} on {}", version(), results.system.os.value_or("Linux"))});
     check_bytes(results, findings);
     check_times(results, findings);
     check_stage(findings);
@@ -82,12 +80,12 @@ class Selftest {
     const double matrix_bytes = 4.0 * size_ * size_;
     const Row& row = *results.layer_row(four_products);
     findings.push_back(compare_bytes("weights",
-                                     row.device_weights_bytes
-                                         ? static_cast<double>(*row.device_weights_bytes)
+                                     row.memory.device_weights_bytes
+                                         ? static_cast<double>(*row.memory.device_weights_bytes)
                                          : row.memory_mb * 1e6,
                                      4 * matrix_bytes));
     findings.push_back(compare_bytes(
-        "peak", static_cast<double>(results.layer_row(activation)->peak_bytes.value_or(0)),
+        "peak", static_cast<double>(results.layer_row(activation)->memory.peak_bytes.value_or(0)),
         matrix_bytes));
   }
 
@@ -96,9 +94,9 @@ class Selftest {
     const double four_s = results.layer_row(four_products)->additive_s();
     findings.push_back(compare_time("four products", four_s, 4 * one_s, "for one, four times"));
     if (is_cuda_ || !results.is_accelerated()) {
-      const std::string eager = run_python(
-          "shardprof_export.known_model",
-          {"time", std::to_string(size_), device_, results.settings.at("threads").as_text()});
+      const std::string eager =
+          run_python("shardprof_export.known_model",
+                     {"time", std::to_string(size_), device_, results.settings.threads.text()});
       findings.push_back(
           compare_time("clock", four_s, parse_number(eager).value_or(0), "in eager PyTorch"));
     }
@@ -129,11 +127,9 @@ class Selftest {
     const std::string size = std::to_string(size_);
     command({"profile", "-M", layers_, "-s", size, "-b", size, "-d", device_, "-o", file_, "-L",
              "1", "--ops", "1"});
-    const yaml::Node saved = yaml::parse(read_file(file_));
-    const yaml::Node& row = saved.at("profile_data").as_list().at(0);
-    const yaml::Node* kernel = row.at("ops").as_list().at(0).find("device_time");
-    return compare_time("CUPTI", kernel != nullptr ? kernel->as_quantity() : 0,
-                        read_results(file_).layer_row(four_products)->additive_s(), "by events");
+    const Row row = *read_results(file_).layer_row(four_products);
+    return compare_time("CUPTI", row.insight.operators.value().top.at(0).device_s, row.additive_s(),
+                        "by events");
   }
 
   std::string device_;

@@ -1,17 +1,13 @@
 #include "orchestrator/model/cache.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
+#include <fcntl.h>
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
-#include "orchestrator/io/document.hpp"
-#include "orchestrator/io/environment.hpp"
-#include "orchestrator/io/output_file.hpp"
-#include "orchestrator/io/staging_folder.hpp"
+#include "orchestrator/base/yaml.hpp"
 #include "orchestrator/model/layer_folder.hpp"
 
 namespace shardprof {
@@ -137,11 +133,16 @@ fs::path received_layers(const std::string& model, const std::string& hash) {
   return layers;
 }
 
-std::vector<CacheEntry> cache_entries() {
+std::vector<CacheEntry> cache_entries(const std::string& matching) {
   std::vector<CacheEntry> entries;
   std::error_code no_cache_yet;
   for (const fs::directory_entry& folder : fs::directory_iterator(cache_folder(), no_cache_yet)) {
     if (is_entry_name(folder.path().filename())) entries.push_back(describe_entry(folder));
+  }
+  std::erase_if(entries,
+                [&](const CacheEntry& e) { return e.model.find(matching) == std::string::npos; });
+  if (entries.empty() && !matching.empty()) {
+    throw Error("no cached model has '" + matching + "' in its name; see `shardprof cache`");
   }
   std::ranges::sort(entries, {}, [](const CacheEntry& e) { return std::tie(e.model, e.options); });
   return entries;

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "orchestrator/io/files.hpp"
+#include "orchestrator/base/files.hpp"
 
 namespace shardprof {
 
@@ -46,7 +46,8 @@ struct CacheEntry {
   std::uint64_t bytes = 0;
 };
 
-std::vector<CacheEntry> cache_entries();
+/// Those with that text in their model's name. Throws if there is a text, but no such entry.
+std::vector<CacheEntry> cache_entries(const std::string& matching = "");
 void remove_cache_entry(const CacheEntry& entry);
 
 }  // namespace shardprof

@@ -1,18 +1,46 @@
 #include "orchestrator/model/exporter.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "common/error.hpp"
 #include "common/hasher.hpp"
 #include "common/text.hpp"
-#include "orchestrator/io/environment.hpp"
-#include "orchestrator/io/numbers.hpp"
-#include "orchestrator/model/presets.hpp"
-#include "orchestrator/process/run_program.hpp"
-#include "orchestrator/system/installation.hpp"
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/base/yaml.hpp"
+#include "orchestrator/process/child.hpp"
 
 namespace shardprof {
 namespace {
+
+struct Preset {
+  fs::path file;
+  std::vector<std::string> names;  // the first is the usual one
+};
+
+std::vector<Preset> all_presets() {
+  std::vector<Preset> presets;
+  for (const fs::directory_entry& entry : fs::directory_iterator(presets_folder())) {
+    if (entry.path().extension() != ".yml") continue;
+    yaml::in_file(entry.path().string(), [&] {
+      const yaml::Node root = yaml::parse(read_file(entry.path()));
+      Preset& preset = presets.emplace_back(Preset{entry.path(), {root.at("name").as_text()}});
+      if (const yaml::Node* aliases = root.find("aliases")) {
+        for (const yaml::Node& alias : aliases->as_list()) preset.names.push_back(alias.as_text());
+      }
+    });
+  }
+  std::ranges::sort(presets, {}, &Preset::file);
+  return presets;
+}
+
+std::optional<Preset> find_preset(const std::string& name) {
+  for (const Preset& preset : all_presets()) {
+    if (std::ranges::count(preset.names, name) > 0) return preset;
+  }
+  return std::nullopt;
+}
 
 /// The file or folder that the source names, before any "#submodule".
 std::optional<fs::path> local_path(const std::string& source) {
@@ -37,6 +65,19 @@ std::set<fs::path> files_under(const fs::path& root) {
     }
   }
   return files;
+}
+
+/// A name of this process's own in `parent`. Removes those of processes that no longer exist.
+fs::path staging_path(const fs::path& parent) {
+  const std::string prefix = ".shardprof-export-";
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with(prefix) && !fs::exists("/proc/" + name.substr(prefix.size()), ignored)) {
+      fs::remove_all(entry.path(), ignored);
+    }
+  }
+  return parent / (prefix + std::to_string(::getpid()));
 }
 
 std::string python_path() {
@@ -113,6 +154,30 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
   if (result.has_succeeded()) return output;
   const std::string who = module == "shardprof_export" ? "the exporter " : "Python ";
   throw Error(output.empty() ? who + to_string(result.state) : output);
+}
+
+void export_to_file(const ExportOptions& options, const std::string& file,
+                    const std::string& sentences, Console& console) {
+  const fs::path output = OutputFile(file).path();
+  std::error_code no_such_file;
+  if (fs::equivalent(output, options.source, no_such_file)) {
+    throw UsageError("-o names the source itself; give another file");
+  }
+  // The exporter cannot tidy up when it is killed, so it works in a folder of ours.
+  const StagingFolder staging(staging_path(output.parent_path()));
+  std::vector<std::string> flags;
+  if (!sentences.empty()) {
+    flags = {"--text=" + sentences, "--inputs-output=" + (staging.path() / "inputs.npz").string()};
+  }
+  console.note("exporting " + options.source);
+  export_model(options, staging.path() / "model.pt", flags);
+  fs::rename(staging.path() / "model.pt", output);
+  console.note("wrote " + file);
+  if (!sentences.empty()) {
+    const fs::path inputs = fs::path(output).replace_extension(".inputs.npz");
+    fs::rename(staging.path() / "inputs.npz", inputs);
+    console.note("wrote " + fs::proximate(inputs).string() + ", for --inputs");
+  }
 }
 
 }  // namespace shardprof

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "common/tensors.hpp"
-#include "orchestrator/io/files.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/terminal.hpp"
 
 namespace shardprof {
 
@@ -35,6 +36,10 @@ std::optional<std::string> export_state(const std::string& source);
 /// `more_flags` go to the exporter as they are.
 void export_model(const ExportOptions& options, const fs::path& output,
                   const std::vector<std::string>& more_flags);
+
+/// For `export`: replaces the file whole. With a file of `sentences`, it writes their tokens too.
+void export_to_file(const ExportOptions& options, const std::string& file,
+                    const std::string& sentences, Console& console);
 
 /// Runs one of the exporter's modules, and returns what it prints. If it fails, that is the cause.
 std::string run_python(const std::string& module, std::vector<std::string> arguments);

@@ -1,12 +1,21 @@
+// A folder of layer files, and its manifest.
 #pragma once
 
+#include "common/manifest.hpp"
 #include "common/messages.hpp"
-#include "orchestrator/io/files.hpp"
-#include "orchestrator/results/layer_range.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/results/results.hpp"
 
 namespace shardprof {
 
-/// A model as one TorchScript file per layer. Layers are counted from 1.
+constexpr const char* manifest_name = "manifest.yml";
+
+/// Throws `BadValue`.
+Manifest parse_manifest(const std::string& text);
+Manifest read_manifest(const fs::path& path);
+std::string manifest_text(const Manifest& manifest);
+
+/// A model as one file per layer. Layers are counted from 1.
 struct LayerFolder {
   fs::path path;
   /// Without a manifest.yml, each layer has its file's name, and its file's size as its weights.
@@ -22,7 +31,7 @@ struct LayerFolder {
 /// Throws if the folder has no layers, or other ones than its manifest lists.
 LayerFolder open_layer_folder(const fs::path& path);
 
-/// The names of a folder's *.pt files in natural order, so 2 before 10.
+/// The names of a folder's layer files in natural order, so 2 before 10.
 std::vector<std::string> layer_file_names(const fs::path& folder);
 /// Those, and the manifest if there is one.
 std::vector<std::string> model_file_names(const fs::path& folder);

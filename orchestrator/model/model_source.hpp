@@ -1,13 +1,32 @@
+// From the model that a user names to its layer files.
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/terminal.hpp"
 #include "orchestrator/model/exporter.hpp"
 #include "orchestrator/model/layer_folder.hpp"
-#include "orchestrator/model/splitter.hpp"
-#include "orchestrator/terminal/console.hpp"
+#include "orchestrator/process/worker.hpp"
 
 namespace shardprof {
+
+struct SplitOptions {
+  std::vector<TensorSpec> inputs;
+  std::string inputs_file;
+  std::vector<std::string> at;
+  std::string granularity;
+};
+
+/// Has a worker cut the model, and writes the manifest. The layers of an earlier split of that
+/// folder are replaced once the new ones are whole; a folder with other *.pt files is refused.
+Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
+                    Spawner& spawner);
+
+constexpr const char* default_model = "google/vit-base-patch16-224";
+constexpr int default_batch_size = 8;
 
 /// A model as the user names it to `profile`.
 struct ModelSource {

@@ -1,7 +1,7 @@
-#include "orchestrator/plan/exact_search.hpp"
-
 #include <algorithm>
 #include <cmath>
+
+#include "orchestrator/plan/search.hpp"
 
 namespace shardprof {
 namespace {
@@ -34,23 +34,23 @@ class Selections {
 };
 
 struct Reach {
-  std::vector<Places> places;  // by selection, using all of its hosts
+  std::vector<CutSet> cuts;  // by selection, using all of its hosts
   std::optional<std::size_t> fewest_hosts;
 };
 
 Reach explore(const StageTable& table, const Moves& moves, bool until_any_route) {
   const Selections selections(table);
-  Reach reach{std::vector(selections.size(), Places(table.places()))};
-  reach.places[0].set(0);
+  Reach reach{std::vector(selections.size(), CutSet(table.cut_count()))};
+  reach.cuts[0].set(0);
   for (std::size_t selection = 0; selection < selections.size(); ++selection) {
-    const Places& reached = reach.places[selection];
+    const CutSet& reached = reach.cuts[selection];
     const std::size_t hosts = selections.hosts(selection);
     if (hosts >= reach.fewest_hosts.value_or(table.most_stages())) continue;
     for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
       const std::optional<std::size_t> next = selections.with(selection, kind);
       if (!next) continue;
-      Places& further = reach.places[*next];
-      for_each_place(reached, [&](std::size_t from) { further |= moves.ends[kind][from]; });
+      CutSet& further = reach.cuts[*next];
+      for_each_cut(reached, [&](std::size_t from) { further |= moves.ends[kind][from]; });
       if (!further[table.goal()]) continue;
       reach.fewest_hosts = hosts + 1;
       if (until_any_route) return reach;
@@ -67,14 +67,14 @@ struct Score {
   auto operator<=>(const Score&) const = default;
 };
 
-/// Scores the rest of the route from each place that lies on one of the shortest, going backwards.
+/// Scores the rest of the route from each cut that lies on one of the shortest, going backwards.
 class TieBreaker {
  public:
   TieBreaker(const StageTable& table, const Moves& moves)
       : table_(table), moves_(moves), selections_(table), stops_(selections_.size()) {
     const Reach reach = explore(table, moves, false);
     for (std::size_t selection = selections_.size(); selection-- > 0;) {
-      const Places& reached = reach.places[selection];
+      const CutSet& reached = reach.cuts[selection];
       const std::size_t hosts = selections_.hosts(selection);
       if (hosts < reach.fewest_hosts) add_stops(selection, reached);
       if (hosts == reach.fewest_hosts && reached[table.goal()]) {
@@ -87,11 +87,11 @@ class TieBreaker {
     Route route;
     std::size_t selection = 0;
     const Stop* stop = &stops_[0].at(0);
-    while (stop->place != table_.goal()) {
+    while (stop->cut != table_.goal()) {
       const std::size_t kind = leave(*stop, route.empty() ? 0 : route.back().kind).second;
       selection = *selections_.with(selection, kind);
       const Stop* next = &stops_[selection][stop->exits[kind].next_stop];
-      route.push_back({kind, stop->place, next->place});
+      route.push_back({kind, stop->cut, next->cut});
       stop = next;
     }
     return route;
@@ -103,40 +103,40 @@ class TieBreaker {
     std::size_t next_stop = 0;
   };
   struct Stop {
-    std::size_t place = 0;
+    std::size_t cut = 0;
     std::vector<Exit> exits;  // by the kind of the next stage
   };
 
   /// The best score from there after a stage of that kind, and the kind that comes next for it.
   std::pair<Score, std::size_t> leave(const Stop& stop, std::size_t previous) const {
-    if (stop.place == table_.goal()) return {{.latency = 0}, 0};
+    if (stop.cut == table_.goal()) return {{.latency = 0}, 0};
     std::pair<Score, std::size_t> best;
     for (std::size_t kind = 0; kind < stop.exits.size(); ++kind) {
       Score score = stop.exits[kind].rest;
-      score.latency += std::max(table_.link(previous, stop.place), table_.link(kind, stop.place));
+      score.latency += std::max(table_.link(previous, stop.cut), table_.link(kind, stop.cut));
       if (score < best.first) best = {score, kind};
     }
     return best;
   }
 
-  void add_stops(std::size_t selection, const Places& reached) {
-    std::vector<std::vector<Exit>> exits(table_.places());
+  void add_stops(std::size_t selection, const CutSet& reached) {
+    std::vector<std::vector<Exit>> exits(table_.cut_count());
     for (std::size_t kind = 0; kind < table_.kinds(); ++kind) {
       const std::optional<std::size_t> next = selections_.with(selection, kind);
       for (std::size_t i = 0; next && i < stops_[*next].size(); ++i) {
         const Stop& stop = stops_[*next][i];
         const Score rest = leave(stop, kind).first;
-        for_each_place(reached, [&](std::size_t from) {
-          if (!moves_.ends[kind][from][stop.place]) return;
-          const Ticks compute = table_.compute({kind, from, stop.place});
+        for_each_cut(reached, [&](std::size_t from) {
+          if (!moves_.ends[kind][from][stop.cut]) return;
+          const Ticks compute = table_.compute({kind, from, stop.cut});
           const Score score{rest.latency + compute, rest.unevenness + compute * compute};
           exits[from].resize(table_.kinds());
           if (score <= exits[from][kind].rest) exits[from][kind] = {score, i};
         });
       }
     }
-    for_each_place(reached, [&](std::size_t place) {
-      if (!exits[place].empty()) stops_[selection].push_back({place, std::move(exits[place])});
+    for_each_cut(reached, [&](std::size_t cut) {
+      if (!exits[cut].empty()) stops_[selection].push_back({cut, std::move(exits[cut])});
     });
   }
 

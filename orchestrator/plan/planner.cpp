@@ -1,9 +1,117 @@
 #include "orchestrator/plan/planner.hpp"
 
-#include "orchestrator/plan/bounded_search.hpp"
-#include "orchestrator/plan/exact_search.hpp"
+#include <cmath>
+#include <fmt/format.h>
+#include <map>
+#include <set>
+
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/plan/search.hpp"
 
 namespace shardprof {
+namespace {
+
+Stages split_evenly(const Problem& problem, Stages stages) {
+  const std::vector<int> cuts = problem.cuts();
+  const std::size_t parts = cuts.size() - 1;
+  std::set<std::pair<std::size_t, std::string>> used;
+  for (const Stage& stage : stages) used.emplace(stage.type, stage.host);
+  for (std::size_t type = 0; type < problem.types.size(); ++type) {
+    for (const std::string& host : problem.types[type].hosts) {
+      if (!used.contains({type, host})) stages.push_back({type, host});
+    }
+  }
+  stages.resize(std::min({stages.size(), parts, static_cast<std::size_t>(problem.most_stages)}));
+  std::size_t from = 0;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const std::size_t to = from + parts / stages.size() + (i < parts % stages.size() ? 1 : 0);
+    stages[i].layers = {cuts[from] + 1, cuts[to]};
+    from = to;
+  }
+  return stages;
+}
+
+/// Of the difference between two stages' times. What both have cancels; the rest is summed in full,
+/// as layers that are timed together tend to err together.
+std::optional<double> noise_between_s(const Problem& problem, const Stage& a, const Stage& b) {
+  std::map<const LayerCost*, int> holders;
+  for (const Stage* stage : {&a, &b}) {
+    for (int layer = stage->layers.first; layer <= stage->layers.last; ++layer) {
+      ++holders[&problem.types[stage->type].capacity.layers[layer - 1]];
+    }
+  }
+  double noise_s = 0;
+  for (const auto& [layer, count] : holders) {
+    if (!layer->noise_s) return std::nullopt;
+    if (count == 1) noise_s += *layer->noise_s;
+  }
+  return noise_s;
+}
+
+/// The next size above it that prints exactly, so that a user who types it has enough.
+double rounded_up(double bytes) {
+  const double unit = std::max(1.0, std::pow(10, std::floor(std::log10(bytes + 1)) - 2));
+  return (std::floor(bytes / unit) + 1) * unit;
+}
+
+/// The stage that comes nearest to fitting, among those that hold some layers.
+struct Shortfall {
+  double lacking_bytes = unlimited;
+  const HostType* type = nullptr;
+};
+
+/// For the layers between each two cuts. More layers can take less memory, by a smaller buffer.
+std::vector<Shortfall> find_shortfalls(const Problem& problem, const std::vector<int>& cuts) {
+  std::vector<Shortfall> shortfalls(cuts.size() - 1);
+  for (const HostType& type : problem.types) {
+    for (std::size_t from = 0; from < shortfalls.size() && !type.hosts.empty(); ++from) {
+      StageModel stage(problem, type.capacity, {cuts[from] + 1, cuts[from + 1]});
+      std::vector<double> needs;
+      for (std::size_t to = from + 1; to < cuts.size(); ++to) {
+        stage.extend_to(cuts[to]);
+        needs.push_back(stage.bytes());
+      }
+      double lacking = unlimited;
+      for (std::size_t i = needs.size(); i-- > 0;) {
+        lacking = std::min(lacking, needs[i] - type.capacity.memory_bytes);
+        if (lacking < shortfalls[from + i].lacking_bytes) shortfalls[from + i] = {lacking, &type};
+      }
+    }
+  }
+  return shortfalls;
+}
+
+/// The least that every host needs added. With enough, one host holds the whole model.
+double lacking_bytes(const Problem& problem) {
+  constexpr double precision = 1e-3;
+  double low = 0;
+  double high = unlimited;
+  for (const HostType& type : problem.types) {
+    if (type.hosts.empty()) continue;
+    const StageModel stage(problem, type.capacity, {1, problem.layers()});
+    high = std::min(high, stage.bytes() - type.capacity.memory_bytes + 1);
+  }
+  while (high - low > std::max(1.0, precision * high)) {
+    const double middle = (low + high) / 2;
+    (fits_with(problem, middle) ? high : low) = middle;
+  }
+  return high;
+}
+
+std::string explain_total(const Problem& problem) {
+  const double lacking = lacking_bytes(problem);
+  const std::string hosts = counted(problem.usable_hosts(), "host");
+  if (problem.types.size() > 1) {
+    return fmt::format("the model needs {} more memory on each of {}, or more hosts",
+                       format_bytes(rounded_up(lacking)), hosts);
+  }
+  const double given = problem.types[0].capacity.memory_bytes;
+  return fmt::format(
+      "on {} the model needs {} of memory each, but they have {}; add memory or hosts", hosts,
+      format_bytes(rounded_up(given + lacking)), format_bytes(given));
+}
+
+}  // namespace
 
 Plan find_plan(const Problem& problem, double largest_exact) {
   const StageTable table(problem);
@@ -20,6 +128,46 @@ bool fits_with(const Problem& problem, double more_bytes) {
     return finds_fitting_route(table);
   }
   return has_route(table, table.moves_within(any_time));
+}
+
+EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan) {
+  EvenSplit even{split_evenly(problem, plan)};
+  even.cost = cost_of(problem, even.stages);
+  const PipelineCost cost = cost_of(problem, plan);
+  if (cost.bottleneck_s() == 0) return even;
+  even.gain = even.cost.bottleneck_s() / cost.bottleneck_s() - 1;
+  // The gain is gone if any stage of the plan is as slow as the even split's slowest.
+  double worst_s = cost.bottleneck_s();
+  for (std::size_t i = 0; i < plan.size(); ++i) {
+    const auto noise_s = noise_between_s(problem, plan[i], even.stages[even.cost.slowest]);
+    if (!noise_s) return even;
+    worst_s = std::max(worst_s, cost.stages[i].compute_s + *noise_s);
+  }
+  even.noise = worst_s / cost.bottleneck_s() - 1;
+  return even;
+}
+
+std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names) {
+  const std::vector<int> cuts = problem.cuts();
+  const std::vector<Shortfall> shortfalls = find_shortfalls(problem, cuts);
+  const auto worst = std::ranges::max_element(shortfalls, {}, &Shortfall::lacking_bytes);
+  if (worst->lacking_bytes < 0) return explain_total(problem);
+
+  const auto at = static_cast<std::size_t>(worst - shortfalls.begin());
+  const LayerRange layers{cuts[at] + 1, cuts[at + 1]};
+  const std::string& name = names[layers.first - 1];
+  const double given = worst->type->capacity.memory_bytes;
+  const auto others = std::ranges::count_if(
+                          shortfalls, [](const Shortfall& one) { return one.lacking_bytes >= 0; }) -
+                      1;
+  return fmt::format(
+      "a stage with {}{} needs at least {} of memory, but {} has {}{}; add memory, or profile a "
+      "smaller batch or finer layers",
+      to_string(layers), name.empty() ? "" : " (" + name + ")",
+      format_bytes(given + worst->lacking_bytes),
+      problem.types.size() > 1 ? worst->type->name + ", which comes nearest," : "a host",
+      format_bytes(given),
+      others > 0 ? ", which is also too little for " + counted(others, "other layer") : "");
 }
 
 }  // namespace shardprof

@@ -1,7 +1,7 @@
 // Chooses the cuts, the hosts and their order. It reads no clock and no file.
 #pragma once
 
-#include "orchestrator/plan/problem.hpp"
+#include "orchestrator/plan/cost_model.hpp"
 
 namespace shardprof {
 
@@ -20,5 +20,23 @@ Plan find_plan(const Problem& problem, double largest_exact = largest_exact_sear
 
 /// Whether a plan is found once every host has that much more memory.
 bool fits_with(const Problem& problem, double more_bytes);
+
+// How a plan compares with giving each stage as many layers as the next.
+
+struct EvenSplit {
+  Stages stages;
+  PipelineCost cost;
+  double gain = 0;  // the plan's throughput over this one's, less 1
+  /// How much of a gain the uncertainty of the layers' times could explain, if that is known.
+  std::optional<double> noise;
+};
+
+/// Across all the hosts allowed, the plan's own first. Where only some cuts are allowed, it evens
+/// out the number of those.
+EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan);
+
+/// Why a problem has no plan: the layers that fit nowhere, or else the memory that is lacking.
+/// `names` has one for each layer, which may be empty.
+std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names);
 
 }  // namespace shardprof

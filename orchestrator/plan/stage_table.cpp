@@ -1,8 +1,7 @@
 #include "orchestrator/plan/stage_table.hpp"
 
-#include <fmt/format.h>
-
 #include <cmath>
+#include <fmt/format.h>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
@@ -11,25 +10,6 @@ namespace shardprof {
 namespace {
 
 Ticks ticks(double seconds) { return std::round(seconds * ticks_per_s); }
-
-bool overlaps(const Capacity& capacity) {
-  return std::ranges::any_of(capacity.layers,
-                             [](const LayerCost& layer) { return layer.queued.has_value(); });
-}
-
-/// From the place `from` to each later one.
-std::vector<Ticks> overlapped_times(const Capacity& capacity, const std::vector<int>& cuts,
-                                    std::size_t from) {
-  std::vector<Ticks> times;
-  StageTime time;
-  for (std::size_t to = from + 1; to < cuts.size(); ++to) {
-    for (int layer = cuts[to - 1]; layer < cuts[to]; ++layer) {
-      time.add(capacity.layers[layer].time_s, capacity.layers[layer].queued);
-    }
-    times.push_back(ticks(time.seconds()));
-  }
-  return times;
-}
 
 }  // namespace
 
@@ -49,7 +29,7 @@ StageTable::StageTable(const Problem& problem, double more_bytes)
                         "limit; use fewer, larger layers",
                         goal(), kind));
       }
-      if (overlaps(capacity)) times += goal() * goal() / 2;
+      if (!StageModel::is_additive(capacity)) times += goal() * goal() / 2;
       if (times > limits::plan_times) {
         throw Error(fmt::format(
             "{} places to cut on GPUs are past the planner's limit; use fewer, larger layers",
@@ -65,28 +45,25 @@ StageTable::StageTable(const Problem& problem, double more_bytes)
 StageTable::Kind StageTable::kind_of(const Problem& problem, const Capacity& capacity,
                                      double more_bytes) const {
   const double memory_bytes = capacity.memory_bytes + more_bytes;
-  const bool has_overlap = overlaps(capacity);
-  Kind kind;
-  Ticks elapsed = 0;
-  int layer = 0;
-  for (std::size_t place = 0; place < places(); ++place) {
-    while (layer < cuts_[place]) elapsed += ticks(capacity.layers[layer++].time_s);
-    const bool is_inner = place > 0 && place < goal();
-    kind.elapsed.push_back(elapsed);
-    kind.copy_in.push_back(place < goal() ? ticks(capacity.layers[layer].copy_in_s) : 0);
-    kind.copy_out.push_back(place > 0 ? ticks(capacity.layers[layer - 1].copy_out_s) : 0);
-    kind.link.push_back(is_inner ? ticks(link_s(capacity, problem.cut_bytes[layer])) : 0);
-    if (has_overlap) kind.overlapped.push_back(overlapped_times(capacity, cuts_, place));
+  const bool is_additive = StageModel::is_additive(capacity);
+  Kind kind{.elapsed = {0}, .copy_out = {0}, .link = {0}};
+  for (std::size_t from = 0; from < goal(); ++from) {
+    StageModel stage(problem, capacity, {cuts_[from] + 1, cuts_[from + 1]});
+    kind.elapsed.push_back(kind.elapsed.back() + ticks(stage.layers_s()));
+    kind.copy_in.push_back(ticks(stage.copy_in_s()));
+    kind.copy_out.push_back(ticks(stage.copy_out_s()));
+    kind.link.push_back(ticks(stage.send_s()));
 
-    Places& ends = kind.fitting_ends.emplace_back(places());
-    StageMemory memory(problem, capacity, layer + 1);
-    for (std::size_t end = place + 1; end < places(); ++end) {
-      memory.extend_to(cuts_[end]);
-      if (memory.least_bytes() >= memory_bytes) break;
-      ends[end] = memory.bytes() < memory_bytes;
+    CutSet& ends = kind.fitting_ends.emplace_back(cut_count());
+    if (!is_additive) kind.overlapped.emplace_back();
+    for (std::size_t to = from + 1; to < cut_count(); ++to) {
+      stage.extend_to(cuts_[to]);
+      if (stage.least_bytes() >= memory_bytes) break;
+      ends[to] = stage.bytes() < memory_bytes;
+      if (!is_additive) kind.overlapped.back().push_back(ticks(stage.layers_s()));
     }
   }
-  if (elapsed > ticks(limits::plan_seconds)) {
+  if (kind.elapsed.back() > ticks(limits::plan_seconds)) {
     throw Error(
         fmt::format("the layers' times sum to over {:g} s, which is past the planner's limit",
                     limits::plan_seconds));
@@ -120,11 +97,11 @@ Ticks StageTable::bottleneck(const Route& route) const {
 }
 
 Moves StageTable::moves_within(Ticks limit) const {
-  Moves moves{.ends = {kinds(), std::vector(places(), Places(places()))}};
+  Moves moves{.ends = {kinds(), std::vector(cut_count(), CutSet(cut_count()))}};
   for (std::size_t kind = 0; kind < kinds(); ++kind) {
     for (std::size_t from = 0; from < goal(); ++from) {
-      const Places& fitting = kinds_[kind].fitting_ends[from];
-      for (auto to = fitting.find_next(from); to != Places::npos; to = fitting.find_next(to)) {
+      const CutSet& fitting = kinds_[kind].fitting_ends[from];
+      for (auto to = fitting.find_next(from); to != CutSet::npos; to = fitting.find_next(to)) {
         if (const Ticks least = of_layers({kind, from, to}); least > limit) {
           moves.next = std::min(moves.next, least);
           break;

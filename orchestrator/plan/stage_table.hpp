@@ -1,4 +1,7 @@
-// A problem as a graph: places are the allowed cuts, and a move from one to a later one is a stage.
+// A problem as a graph: its nodes are the allowed cuts, and a move from one to a later one is a
+// stage.
+//
+// It holds what `StageModel` says of each, in a form that is quick to look up.
 //
 // A transfer takes as long as its slower end. So whether a stage stays within a time limit does not
 // depend on its neighbours, and a plan is any route through the moves that do, if it has the hosts.
@@ -7,7 +10,7 @@
 #include <boost/dynamic_bitset.hpp>
 #include <vector>
 
-#include "orchestrator/plan/problem.hpp"
+#include "orchestrator/plan/cost_model.hpp"
 
 namespace shardprof {
 
@@ -16,12 +19,12 @@ using Ticks = double;
 constexpr double ticks_per_s = 1e12;
 constexpr Ticks any_time = std::numeric_limits<Ticks>::max();
 
-using Places = boost::dynamic_bitset<>;
+using CutSet = boost::dynamic_bitset<>;
 
-/// Calls `visit` with each place in the set, in order.
+/// Calls `visit` with each cut in the set, in order.
 template <typename Visit>
-void for_each_place(const Places& places, const Visit& visit) {
-  for (auto at = places.find_first(); at != Places::npos; at = places.find_next(at)) visit(at);
+void for_each_cut(const CutSet& cuts, const Visit& visit) {
+  for (auto at = cuts.find_first(); at != CutSet::npos; at = cuts.find_next(at)) visit(at);
 }
 
 struct Move {
@@ -34,7 +37,7 @@ using Route = std::vector<Move>;
 
 /// The moves that fit in memory and within a time limit.
 struct Moves {
-  std::vector<std::vector<Places>> ends;  // by kind, then by the place at which they start
+  std::vector<std::vector<CutSet>> ends;  // by kind, then by the cut at which they start
   std::size_t count = 0;
   Ticks slowest = 0;
   Ticks next = unlimited;  // no limit below this allows another
@@ -49,11 +52,11 @@ class StageTable {
   std::size_t kinds() const { return kinds_.size(); }
   std::size_t hosts(std::size_t kind) const;
   std::size_t most_stages() const { return most_stages_; }
-  std::size_t places() const { return cuts_.size(); }
+  std::size_t cut_count() const { return cuts_.size(); }
   std::size_t goal() const { return cuts_.size() - 1; }
 
   Ticks compute(const Move& move) const;
-  Ticks link(std::size_t kind, std::size_t place) const { return kinds_[kind].link[place]; }
+  Ticks link(std::size_t kind, std::size_t cut) const { return kinds_[kind].link[cut]; }
   Ticks bottleneck(const Route& route) const;
   Moves moves_within(Ticks limit) const;
 
@@ -63,13 +66,13 @@ class StageTable {
  private:
   struct Kind {
     std::vector<Stage> hosts;
-    // By place:
+    // By cut:
     std::vector<Ticks> elapsed;
     std::vector<Ticks> copy_in;
     std::vector<Ticks> copy_out;
     std::vector<Ticks> link;
-    std::vector<Places> fitting_ends;
-    /// Where layers overlap, the time to each later place; else empty.
+    std::vector<CutSet> fitting_ends;
+    /// Where layers overlap, the time to each later cut that memory may allow; else empty.
     std::vector<std::vector<Ticks>> overlapped;
   };
 

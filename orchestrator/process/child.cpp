@@ -1,18 +1,18 @@
 #include "orchestrator/process/child.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-
+#include <array>
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/environment.hpp>
 #include <boost/process/v2/posix/bind_fd.hpp>
 #include <boost/process/v2/process.hpp>
 #include <boost/process/v2/stdio.hpp>
+#include <csignal>
+#include <fcntl.h>
+#include <poll.h>
 
-#include "common/child_state.hpp"
 #include "common/error.hpp"
-#include "common/unique_fd.hpp"
-#include "orchestrator/io/signals.hpp"
+#include "common/text.hpp"
+#include "orchestrator/base/signals.hpp"
 
 namespace shardprof {
 namespace {
@@ -65,11 +65,12 @@ int start_child(const Launch& launch) {
   }
 }
 
-bool wait_readable(int fd, const Patience& patience) {
-  return wait_for_any({fd}, patience).has_value();
+bool wait_readable(int fd, const WaitPolicy& wait_policy) {
+  return wait_for_any({fd}, wait_policy).has_value();
 }
 
-std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const Patience& patience) {
+std::optional<std::size_t> wait_for_any(const std::vector<int>& fds,
+                                        const WaitPolicy& wait_policy) {
   std::vector<pollfd> watched;
   watched.reserve(fds.size());
   for (const int fd : fds) watched.push_back({.fd = fd, .events = POLLIN});
@@ -78,8 +79,8 @@ std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const Patie
   auto start = Clock::now();
   int resumed = times_resumed();
   for (;;) {
-    if (patience.tidying ? is_overdue_to_exit() : is_interrupted()) {
-      if (patience.while_waiting) patience.while_waiting();
+    if (wait_policy.tidying ? is_overdue_to_exit() : is_interrupted()) {
+      if (wait_policy.while_waiting) wait_policy.while_waiting();
       throw Interrupted();
     }
     const int ready = ::poll(watched.data(), watched.size(), tick_ms);
@@ -90,9 +91,49 @@ std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const Patie
     // Time spent suspended is not the other process's fault.
     if (resumed != times_resumed()) start = Clock::now();
     resumed = times_resumed();
-    if (patience.timeout && Clock::now() - start > *patience.timeout) return std::nullopt;
-    if (patience.while_waiting) patience.while_waiting();
+    if (wait_policy.timeout && Clock::now() - start > *wait_policy.timeout) return std::nullopt;
+    if (wait_policy.while_waiting) wait_policy.while_waiting();
   }
+}
+
+namespace {
+
+std::string read_to_end(int fd) {
+  std::string text;
+  std::array<char, 4096> buffer{};
+  while (wait_readable(fd, {})) {
+    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
+    if (count <= 0) break;
+    text.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return text;
+}
+
+}  // namespace
+
+ProgramResult run_program(Launch launch) {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw os_error("cannot create a pipe");
+  const UniqueFd reading(ends[0]);
+  UniqueFd writing(ends[1]);
+  launch.fd = writing.get();
+  launch.as_fd = STDOUT_FILENO;
+  const int pid = start_child(launch);
+  writing.reset();
+  try {
+    std::string output = read_to_end(reading.get());
+    return {wait_for_child(pid, Until::ended), std::move(output)};
+  } catch (...) {
+    ::kill(-pid, SIGKILL);  // the process group that it leads
+    wait_for_child(pid, Until::ended);
+    throw;
+  }
+}
+
+std::string output_of(const Launch& launch) {
+  const ProgramResult result = run_program(launch);
+  if (!result.has_succeeded()) throw Error(launch.program + " " + to_string(result.state));
+  return trim(result.output);
 }
 
 }  // namespace shardprof

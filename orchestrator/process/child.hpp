@@ -1,3 +1,4 @@
+// Starting other programs, and waiting for them.
 #pragma once
 
 #include <chrono>
@@ -6,6 +7,8 @@
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "common/os.hpp"
 
 namespace shardprof {
 
@@ -25,7 +28,7 @@ std::string find_program(const std::string& name);
 int start_child(const Launch& launch);
 
 /// How to wait for another process.
-struct Patience {
+struct WaitPolicy {
   std::optional<std::chrono::duration<double>> timeout;  // none: for ever
   std::function<void()> while_waiting;  // called about ten times a second, and on an interruption
   /// The wait is part of tidying up, so an interruption ends it only once time for that is up.
@@ -33,8 +36,21 @@ struct Patience {
 };
 
 /// Waits until `fd` has data or is closed; false after the timeout. Throws `Interrupted`.
-bool wait_readable(int fd, const Patience& patience);
+bool wait_readable(int fd, const WaitPolicy& wait_policy);
 /// The same for several. Returns the index of one that is; negative ones are passed over.
-std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const Patience& patience);
+std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const WaitPolicy& wait_policy);
+
+struct ProgramResult {
+  ChildState state;
+  std::string output;  // its stdout; its stderr is ours
+
+  bool has_succeeded() const { return state.kind == ChildState::Kind::exited && state.code == 0; }
+};
+
+/// Runs it to its end. On `Interrupted`, it and whatever it started are killed.
+ProgramResult run_program(Launch launch);
+
+/// What the program prints, without the space around it. Throws unless it succeeds.
+std::string output_of(const Launch& launch);
 
 }  // namespace shardprof

@@ -1,16 +1,14 @@
 #include "orchestrator/process/programs.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <fmt/format.h>
 #include <set>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "orchestrator/io/environment.hpp"
-#include "orchestrator/io/numbers.hpp"
-#include "orchestrator/process/run_program.hpp"
-#include "orchestrator/system/installation.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/units.hpp"
 
 namespace shardprof {
 namespace {

@@ -1,13 +1,12 @@
 #include "orchestrator/process/worker.hpp"
 
+#include <csignal>
 #include <fmt/format.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <csignal>
-
-#include "orchestrator/io/signals.hpp"
+#include "orchestrator/base/signals.hpp"
 #include "orchestrator/process/programs.hpp"
 
 namespace shardprof {
@@ -31,11 +30,11 @@ auto of_primed(const Worker& primed, Ask ask) {
 
 }  // namespace
 
-Worker::Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, Patience patience)
+Worker::Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, WaitPolicy wait_policy)
     : channel_(std::move(channel)),
       pid_(pid),
       parent_(std::move(parent)),
-      patience_(std::move(patience)),
+      wait_policy_(std::move(wait_policy)),
       starting_(!parent_) {}
 
 Worker::~Worker() {
@@ -55,7 +54,7 @@ void Worker::pause() {
 void Worker::post(const msg::Message& request, int attachment) {
   if (ended_) throw WorkerFailure("the worker has ended");
   // Giving up on the primed process would kill all its workers at once.
-  patience_.tidying =
+  wait_policy_.tidying =
       std::holds_alternative<msg::Wait>(request) || std::holds_alternative<msg::Fork>(request);
   try {
     channel_.send(request, attachment);  // if it has gone, `receive` finds that out
@@ -67,12 +66,13 @@ void Worker::post(const msg::Message& request, int attachment) {
 }
 
 Packet Worker::receive() {
-  Patience patience = patience_;
-  if (std::exchange(starting_, false) && patience.timeout) *patience.timeout += start_allowance;
+  WaitPolicy wait_policy = wait_policy_;
+  if (std::exchange(starting_, false) && wait_policy.timeout)
+    *wait_policy.timeout += start_allowance;
   std::optional<Packet> reply;
   bool in_time = true;
   try {
-    in_time = wait_readable(channel_.fd(), patience);
+    in_time = wait_readable(channel_.fd(), wait_policy);
     if (in_time) reply = channel_.receive();
   } catch (...) {
     end();  // its reply would be taken for that of the next request
@@ -83,7 +83,7 @@ Packet Worker::receive() {
     if (in_time) throw WorkerFailure("the worker " + to_string(state));
     throw WorkerFailure(
         fmt::format("the worker timed out after {:g} s; if it is only slow, raise --timeout",
-                    patience.timeout->count()));
+                    wait_policy.timeout->count()));
   }
   if (const auto* failed = std::get_if<msg::Failed>(&reply->message)) {
     if (failed->wrong_usage) throw UsageError(failed->cause);
@@ -147,7 +147,7 @@ std::unique_ptr<Worker> Spawner::exec() const {
   launch.fd = theirs.fd();
   launch.as_fd = worker_channel_fd;
   const int pid = start_child(launch);
-  return std::make_unique<Worker>(std::move(ours), pid, nullptr, options_.patience);
+  return std::make_unique<Worker>(std::move(ours), pid, nullptr, options_.wait_policy);
 }
 
 std::unique_ptr<Worker> Spawner::fork() {
@@ -156,7 +156,7 @@ std::unique_ptr<Worker> Spawner::fork() {
   const int socket = theirs.fd();
   const int pid = of_primed(*primed_, [&] { return primed_->ask(msg::Fork{}, socket); }).pid;
   if (pid <= 1) throw WorkerFailure("the primed process gave no process id");
-  return std::make_unique<Worker>(std::move(ours), pid, primed_, options_.patience);
+  return std::make_unique<Worker>(std::move(ours), pid, primed_, options_.wait_policy);
 }
 
 }  // namespace shardprof

@@ -11,14 +11,31 @@
 #include "common/channel.hpp"
 #include "common/error.hpp"
 #include "orchestrator/process/child.hpp"
-#include "orchestrator/process/worker_failure.hpp"
 
 namespace shardprof {
+
+/// A worker threw, crashed, was killed or hung.
+class WorkerFailure : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The primed process did, which ends every worker that it forked.
+class PrimedFailure : public WorkerFailure {
+ public:
+  using WorkerFailure::WorkerFailure;
+};
+
+/// The worker was refused memory, on the host or on its device.
+class OutOfMemory : public WorkerFailure {
+ public:
+  using WorkerFailure::WorkerFailure;
+};
 
 class Worker {
  public:
   /// `parent` is the primed process that forked it, or null if it is our own child.
-  Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, Patience patience);
+  Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, WaitPolicy wait_policy);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -46,7 +63,7 @@ class Worker {
 
   /// For a request that does the work of several.
   void multiply_timeout(int factor) {
-    if (patience_.timeout) *patience_.timeout *= factor;
+    if (wait_policy_.timeout) *wait_policy_.timeout *= factor;
   }
 
   /// Stops the process, so that its idle threads cannot spin. The next request continues it.
@@ -64,7 +81,7 @@ class Worker {
   Channel channel_;
   int pid_;
   std::shared_ptr<Worker> parent_;
-  Patience patience_;
+  WaitPolicy wait_policy_;
   bool starting_;
   bool paused_ = false;
   bool ended_ = false;
@@ -75,7 +92,7 @@ enum class Spawn { fork, exec };
 struct WorkerOptions {
   Spawn spawn = Spawn::exec;
   msg::Setup setup;
-  Patience patience;
+  WaitPolicy wait_policy;
 };
 
 /// Starts fresh workers. It starts a primed process when it first needs one, and again if that

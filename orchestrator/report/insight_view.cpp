@@ -3,15 +3,11 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
-#include "orchestrator/io/numbers.hpp"
-#include "orchestrator/results/model_operators.hpp"
-#include "orchestrator/terminal/table.hpp"
-#include "orchestrator/trace/hot_paths.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/results/operators.hpp"
 
 namespace shardprof {
 namespace {
-
-using Look = Table::Look;
 
 std::string size_cell(std::uint64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
 

@@ -1,8 +1,8 @@
 // The tables that explain rows. Each is empty if the results have nothing for it.
 #pragma once
 
+#include "orchestrator/base/terminal.hpp"
 #include "orchestrator/results/results.hpp"
-#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof {
 

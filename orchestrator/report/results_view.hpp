@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "orchestrator/base/terminal.hpp"
 #include "orchestrator/results/results.hpp"
-#include "orchestrator/terminal/style.hpp"
 
 namespace shardprof {
 
@@ -15,6 +15,7 @@ struct Details {
 };
 
 std::string results_table(const Results& results, const Style& style, const Details& details = {});
+void warn_of_absent_details(const Results& results, const Details& details, Console& console);
 /// The model and the main settings.
 std::string results_heading(const Results& results);
 /// The lines below the table.

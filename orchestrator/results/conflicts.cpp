@@ -9,8 +9,7 @@ namespace {
 
 /// PipeEdge writes the type of the input, so an integer type for a model that takes token ids.
 bool knows_dtype(const Results& results) {
-  return !results.dtype.empty() &&
-         (results.dtype != "torch.int64" || results.settings.find("model_hash") != nullptr);
+  return !results.dtype.empty() && (results.dtype != "torch.int64" || results.settings.model_hash);
 }
 
 std::string shapes_text(const std::vector<Shape>& shapes) {
@@ -29,11 +28,11 @@ struct Cut {
   std::optional<std::uint64_t> bytes;  // which tells types apart, as rows do not name them
 };
 
-Cut cut_of(const Inputs& inputs, int batch_size) {
+Cut cut_of(const Inputs& inputs, const Workload& workload) {
   Cut cut{.bytes = 0};
   for (const TensorSpec& spec : inputs.tensors) {
-    const Shape sizes = sizes_at(spec, batch_size);
-    cut.shapes.push_back(sample_shape(sizes, batch_size, &spec));
+    const Shape sizes = sizes_at(spec, workload);
+    cut.shapes.push_back(sample_shape(sizes, workload.batch, &spec));
     std::uint64_t bytes = element_bytes(spec.dtype);
     for (const std::int64_t size : sizes) bytes *= static_cast<std::uint64_t>(size);
     *cut.bytes += bytes;
@@ -51,7 +50,7 @@ std::map<int, Cut> cuts_of(const Results& results) {
     }
   }
   for (const auto& [layer, inputs] : results.inputs) {
-    cuts.emplace(layer, cut_of(inputs, results.batch_size));
+    cuts.emplace(layer, cut_of(inputs, results.workload()));
   }
   return cuts;
 }
@@ -66,15 +65,20 @@ struct Comparer {
   }
 };
 
-}  // namespace
-
-std::string setting_text(const yaml::Node& node) {
-  if (node.is_scalar()) return node.scalar;
-  const auto entry = [](const yaml::Node& item) {
-    return (item.key.empty() ? "" : item.key + "=") + item.scalar;
+/// Calls `visit` with each field of the settings and the system that both record, and its values.
+template <typename Visit>
+void for_each_recorded(const Results& first, const Results& second, const Visit& visit) {
+  const auto within = [&]<typename Part>(const Part& a, const Part& b) {
+    for_each_field<Part>([&](const auto& field) {
+      if (!(a.*field.member) || !(b.*field.member)) return;
+      visit(field, (a.*field.member).text(), (b.*field.member).text());
+    });
   };
-  return "{" + join(node.items, ", ", entry) + "}";
+  within(first.settings, second.settings);
+  within(first.system, second.system);
 }
+
+}  // namespace
 
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
@@ -98,29 +102,23 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
-  const auto compare_recorded = [&](const std::string& what, yaml::Node Results::* part,
-                                    std::string_view key) {
-    const yaml::Node* a = (first.*part).find(key);
-    const yaml::Node* b = (second.*part).find(key);
-    if (a != nullptr && b != nullptr) compare(what, trim(a->scalar), trim(b->scalar));
-  };
-
   compare("model name", first.model_name, second.model_name);
-  compare_recorded("model hash", &Results::settings, "model_hash");
+
   if (knows_dtype(first) && knows_dtype(second)) compare("dtype", first.dtype, second.dtype);
   compare("batch size", first.batch_size, second.batch_size);
   compare("layer count", first.layers, second.layers);
   // Two devices of one kind and name are as alike as two such machines.
-  if (first.kind_of_device() != second.kind_of_device()) {
-    compare_recorded("device", &Results::settings, "device");
+  if (first.kind_of_device() != second.kind_of_device() && first.settings.device &&
+      second.settings.device) {
+    compare("device", first.settings.device.text(), second.settings.device.text());
   }
-  compare_recorded("threads", &Results::settings, "threads");
-  compare_recorded("CPU", &Results::system, "cpu");
-  compare_recorded("architecture", &Results::system, "architecture");
-  compare_recorded("cores", &Results::system, "cores");
-  compare_recorded("accelerator", &Results::system, "accelerator");
+  for_each_recorded(first, second, [&](const auto& field, const auto& a, const auto& b) {
+    if (field.conflict_name != nullptr) compare(field.conflict_name, trim(a), trim(b));
+  });
   for (const yaml::Node& label : first.labels.items) {
-    compare_recorded("label " + label.key, &Results::labels, label.key);
+    const yaml::Node* other = second.labels.find(label.key);
+    if (other == nullptr || label.kind == yaml::Node::Kind::null) continue;
+    compare("label " + label.key, trim(label.scalar), trim(other->scalar));
   }
   if (!conflicts.empty()) return conflicts;  // shapes would then differ as a matter of course
 
@@ -135,16 +133,9 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
 
 std::vector<Conflict> find_differences(const Results& first, const Results& second) {
   std::vector<Conflict> differences;
-  const auto compare = [&](yaml::Node Results::* part, std::initializer_list<const char*> keys) {
-    for (const char* key : keys) {
-      const yaml::Node* a = (first.*part).find(key);
-      const yaml::Node* b = (second.*part).find(key);
-      if (a == nullptr || b == nullptr || setting_text(*a) == setting_text(*b)) continue;
-      differences.push_back({key, setting_text(*a), setting_text(*b)});
-    }
-  };
-  compare(&Results::system, {"libtorch", "blas", "cpu_capability", "cpu_governor", "driver"});
-  compare(&Results::settings, {"warmup_passes", "cpus", "cpu_quota", "environment"});
+  for_each_recorded(first, second, [&](const auto& field, const auto& a, const auto& b) {
+    if (field.changes_times && a != b) differences.push_back({field.key, a, b});
+  });
   return differences;
 }
 
@@ -159,19 +150,25 @@ std::vector<Conflict> find_all_differences(const Results& first, const Results& 
     return results.inputs.empty() ? "-" : inputs_text(results.inputs.begin()->second);
   };
   compare("inputs", inputs(first), inputs(second));
-  for (const auto part : {&Results::system, &Results::settings, &Results::labels}) {
-    yaml::Node keys = first.*part;
-    keys.fill_from(second.*part);
+  const auto compare_keys = [&](const yaml::Node& a, const yaml::Node& b) {
+    yaml::Node keys = a;
+    keys.fill_from(b);
     for (const yaml::Node& item : keys.items) {
-      // By default these follow the free memory, so they differ between any two runs.
-      if (part == &Results::settings && item.key.ends_with("budget_bytes")) continue;
-      const auto text = [&](const Results& results) {
-        const yaml::Node* value = (results.*part).find(item.key);
-        return value != nullptr ? setting_text(*value) : "-";
+      const auto text = [&](const yaml::Node& part) {
+        const yaml::Node* value = part.find(item.key);
+        return value != nullptr ? yaml::one_line(*value) : "-";
       };
-      compare(item.key, text(first), text(second));
+      compare(item.key, text(a), text(b));
     }
-  }
+  };
+  // By default the budgets follow the free memory, so they differ between any two runs.
+  const auto without_budgets = [](Settings settings) {
+    settings.memory_budget_bytes = settings.device_memory_budget_bytes = {};
+    return to_yaml(settings);
+  };
+  compare_keys(to_yaml(first.system), to_yaml(second.system));
+  compare_keys(without_budgets(first.settings), without_budgets(second.settings));
+  compare_keys(first.labels, second.labels);
   return differences;
 }
 
@@ -188,10 +185,11 @@ void adopt_description(Results& results, const Results& other) {
   results.model_name = other.model_name;
   results.batch_size = other.batch_size;
   results.layers = other.layers;
-  for (yaml::Node Results::* part : {&Results::system, &Results::settings, &Results::labels,
-                                     &Results::runtime, &Results::source}) {
-    (results.*part).fill_from(other.*part);
-  }
+  results.system = filled_from(results.system, other.system);
+  results.settings = filled_from(results.settings, other.settings);
+  results.runtime = filled_from(results.runtime, other.runtime);
+  results.labels.fill_from(other.labels);
+  results.other.fill_from(other.other);
   if (results.structure.empty()) results.structure = other.structure;
   if (results.timeline.empty()) results.timeline = other.timeline;
   results.inputs.insert(other.inputs.begin(), other.inputs.end());

@@ -15,9 +15,6 @@ struct Conflict {
   std::string second;
 };
 
-/// A value of `system` or `settings` on one line.
-std::string setting_text(const yaml::Node& node);
-
 /// What either does not record, as PipeEdge does not record the machine, cannot conflict.
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
 

@@ -1,14 +1,19 @@
 #include "orchestrator/results/merge.hpp"
 
+#include <algorithm>
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "orchestrator/io/numbers.hpp"
+#include "orchestrator/base/units.hpp"
 #include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/results_file.hpp"
 
 namespace shardprof {
 namespace {
+
+struct NamedResults {
+  std::string name;
+  Results results;
+};
 
 void check_pairs(const std::vector<NamedResults>& parts) {
   for (auto first = parts.begin(); first != parts.end(); ++first) {
@@ -55,8 +60,6 @@ Rows merge_rows(const std::vector<NamedResults>& parts, Rows Results::* list,
   return rows;
 }
 
-}  // namespace
-
 Results merge_results(const std::vector<NamedResults>& parts, std::vector<std::string>& notes) {
   check_pairs(parts);
   Results merged;
@@ -72,6 +75,29 @@ Results merge_results(const std::vector<NamedResults>& parts, std::vector<std::s
   merged.range_rows = merge_rows(parts, &Results::range_rows, notes);
   std::erase_if(merged.failures,
                 [&](const auto& failure) { return merged.has_row(failure.first); });
+  return merged;
+}
+
+}  // namespace
+
+Results merge_files(const std::vector<std::string>& paths, const std::string& output,
+                    std::vector<std::string>& notes) {
+  std::vector<NamedResults> parts;
+  parts.reserve(paths.size() + 1);
+  for (const std::string& path : paths) parts.push_back({path, read_results(path)});
+
+  const OutputFile file(output);
+  Results merged;
+  file.update([&] {
+    // It comes first, since its rows are the only ones that this command could destroy.
+    if (fs::exists(file.path()) && !fs::is_empty(file.path())) {
+      std::erase_if(parts,
+                    [&](const auto& part) { return fs::equivalent(part.name, file.path()); });
+      parts.insert(parts.begin(), {output, read_results(output)});
+    }
+    merged = merge_results(parts, notes);
+    return write_document(results_to_yaml(merged));
+  });
   return merged;
 }
 

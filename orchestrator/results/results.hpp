@@ -1,102 +1,141 @@
 // A results file in memory. docs/formats.md describes the file.
-//
-// Each part keeps the node that it was read from, and is written over that node, so keys that this
-// release does not know stay where they were.
 #pragma once
 
-#include <algorithm>
-#include <map>
-#include <optional>
-#include <string>
-#include <tuple>
-#include <vector>
-
-#include "common/manifest.hpp"
-#include "common/pass.hpp"
 #include "common/text.hpp"
-#include "orchestrator/io/yaml.hpp"
-#include "orchestrator/results/insight.hpp"
-#include "orchestrator/results/layer_range.hpp"
-#include "orchestrator/results/timeline.hpp"
+#include "orchestrator/base/stored.hpp"
+#include "orchestrator/results/row.hpp"
 
 namespace shardprof {
+
+/// The machine during a sweep, as seen from outside the workers.
+struct Moment {
+  double time_s = 0;  // since the sweep began
+  LayerRange layers;  // of the worker whose turn it was
+  std::string phase;
+  double busy_cpus = 0;  // on average since the moment before
+  double process_bytes = 0;
+  double system_bytes = 0;
+  std::optional<double> gpu_percent;
+  std::optional<double> gpu_bytes;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("time", &Moment::time_s).rounded(3),
+        field::inlined(&Moment::layers),
+        field::required("phase", &Moment::phase),
+        field::required("busy_cpus", &Moment::busy_cpus).rounded(3),
+        field::required("process_bytes", &Moment::process_bytes).rounded(0),
+        field::required("system_bytes", &Moment::system_bytes).rounded(0),
+        field::always("gpu_percent", &Moment::gpu_percent).rounded(3),
+        field::always("gpu_bytes", &Moment::gpu_bytes).rounded(0),
+    };
+  }
+};
+
+using Timeline = std::vector<Moment>;
 
 /// "cuda" of "cuda:1".
 inline std::string device_kind(const std::string& device) {
   return lower_case(device.substr(0, device.find(':')));
 }
 
-/// Seconds per pass, in the order taken. The parts are there only on an accelerator.
-struct Samples {
-  std::vector<double> total_s;
-  std::vector<double> compute_s;
-  std::vector<double> copy_in_s;
-  std::vector<double> copy_out_s;
-  // Of the passes that could be queued; see `QueuedTime`.
-  std::vector<double> launch_s;
-  std::vector<double> device_s;
+/// The hardware and software that results were measured on.
+struct System {
+  Recorded<std::string> cpu;
+  Recorded<std::string> architecture;
+  Recorded<std::int64_t> cores;
+  Recorded<std::uint64_t> memory_bytes;
+  Recorded<std::string> os;
+  Recorded<std::string> cpu_capability;
+  Recorded<std::string> cpu_governor;
+  Recorded<std::string> accelerator;
+  Recorded<std::uint64_t> accelerator_memory_bytes;
+  Recorded<std::string> driver;
+  Recorded<std::string> libtorch;
+  Recorded<std::string> blas;
+  Recorded<std::string> shardprof;
+  yaml::Node other;
 
-  /// Of what a stage does for the layer.
-  const std::vector<double>& in_stage_s() const { return compute_s.empty() ? total_s : compute_s; }
-  bool operator==(const Samples&) const = default;
-};
-
-/// Where a sweep took several groups of workers: the row's, and how fast the machine was then.
-struct Group {
-  int number = 0;
-  int reference_layer = 0;
-  double reference_s = 0;
-};
-
-/// A file need not have the optional fields, and PipeEdge's have none of them.
-struct Row {
-  std::string name;
-  std::vector<Shape> shape_in;
-  std::vector<Shape> shape_out;
-  double memory_mb = 0;
-  double time_s = 0;
-  std::optional<double> compute_s;
-  std::optional<double> copy_in_s;
-  std::optional<double> copy_out_s;
-  std::optional<double> launch_s;
-  std::optional<double> device_s;
-  bool complete = true;
-  bool outdated = false;  // --force has chosen it, and has yet to replace it
-  std::optional<std::uint64_t> weights_bytes;
-  SharedWeights shared_weights;
-  std::optional<std::uint64_t> peak_bytes;
-  std::optional<std::uint64_t> peak_rss_bytes;
-  std::optional<std::uint64_t> overhead_bytes;
-  std::optional<std::uint64_t> device_weights_bytes;
-  std::optional<std::uint64_t> device_peak_bytes;
-  std::optional<std::uint64_t> device_packed_bytes;
-  std::optional<std::uint64_t> device_reserved_bytes;
-  std::optional<std::uint64_t> device_library_bytes;
-  std::optional<std::uint64_t> bytes_in;
-  std::optional<std::uint64_t> bytes_out;
-  std::optional<double> load_s;
-  std::optional<double> first_pass_s;
-  std::optional<std::uint64_t> warmup_passes;
-  std::optional<Group> group;
-  std::string host;  // in a fleet, the one that measured it
-  Samples samples;
-  Insight insight;
-  yaml::Node source;
-
-  /// What a sum over layers takes, since a stage copies nothing between its layers.
-  double in_stage_s() const { return compute_s.value_or(time_s); }
-  std::optional<QueuedTime> queued() const {
-    return launch_s && device_s ? std::optional(QueuedTime{*launch_s, *device_s}) : std::nullopt;
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("cpu", &System::cpu).must_match("CPU"),
+        field::optional("architecture", &System::architecture).must_match("architecture"),
+        field::optional("cores", &System::cores).must_match("cores"),
+        field::optional("memory_bytes", &System::memory_bytes),
+        field::optional("os", &System::os),
+        field::optional("cpu_capability", &System::cpu_capability).may_change_times(),
+        field::optional("cpu_governor", &System::cpu_governor).may_change_times(),
+        field::optional("accelerator", &System::accelerator).must_match("accelerator"),
+        field::optional("accelerator_memory_bytes", &System::accelerator_memory_bytes),
+        field::optional("driver", &System::driver).may_change_times(),
+        field::optional("libtorch", &System::libtorch).may_change_times(),
+        field::optional("blas", &System::blas).may_change_times(),
+        field::optional("shardprof", &System::shardprof),
+    };
   }
-  /// For schedulers that can only add times up, where `StageTime` would let layers overlap.
-  double additive_s() const {
-    return queued() ? std::min(in_stage_s(), std::max(*launch_s, *device_s)) : in_stage_s();
-  }
-  bool is_finished() const { return complete && !outdated; }
-  /// Greater for a row that has got further.
-  auto progress() const { return std::tuple(!outdated, complete, samples.total_s.size()); }
-  bool from_pipeedge() const { return !weights_bytes && samples.total_s.empty(); }
 };
+
+/// What a run was told or chose. The file has the labels and the inputs among them too.
+struct Settings {
+  Recorded<std::string> device;
+  Recorded<int> threads;
+  Recorded<std::string> cpus;
+  Recorded<double> cpu_quota;
+  Recorded<int> warmup_passes;
+  Recorded<int> iterations;
+  Recorded<double> max_time;
+  Recorded<std::uint64_t> memory_budget_bytes;
+  Recorded<std::uint64_t> device_memory_budget_bytes;
+  Recorded<std::string> spawn;
+  Recorded<std::vector<std::string>> libraries;
+  Recorded<std::map<std::string, std::string>> environment;
+  Recorded<std::string> model_path;
+  Recorded<std::string> model_hash;
+  Recorded<bool> random_weights;
+  Recorded<std::string> granularity;
+  Recorded<std::vector<std::string>> at;
+  yaml::Node other;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("device", &Settings::device),
+        field::optional("threads", &Settings::threads).must_match("threads"),
+        field::optional("cpus", &Settings::cpus).may_change_times(),
+        field::optional("cpu_quota", &Settings::cpu_quota).may_change_times(),
+        field::optional("warmup_passes", &Settings::warmup_passes).may_change_times(),
+        field::optional("iterations", &Settings::iterations),
+        field::optional("max_time", &Settings::max_time),
+        field::optional("memory_budget_bytes", &Settings::memory_budget_bytes),
+        field::optional("device_memory_budget_bytes", &Settings::device_memory_budget_bytes),
+        field::optional("spawn", &Settings::spawn),
+        field::optional("libraries", &Settings::libraries),
+        field::optional("environment", &Settings::environment).may_change_times(),
+        field::optional("model_path", &Settings::model_path),
+        field::optional("model_hash", &Settings::model_hash).must_match("model hash"),
+        field::optional("random_weights", &Settings::random_weights),
+        field::optional("granularity", &Settings::granularity),
+        field::optional("at", &Settings::at),
+    };
+  }
+};
+
+/// What a worker takes with no model.
+struct RuntimeMemory {
+  std::optional<std::uint64_t> resident_bytes;
+  std::optional<std::uint64_t> device_bytes;
+  yaml::Node other;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("resident_bytes", &RuntimeMemory::resident_bytes),
+        field::optional("device_bytes", &RuntimeMemory::device_bytes),
+    };
+  }
+};
+
+/// As on the command line.
+std::vector<TensorSpec> read_typed_shapes(const yaml::Node& node);
+yaml::Node write_typed_shapes(const std::vector<TensorSpec>& shapes);
 
 /// What a run gave to the layer at which it started.
 struct Inputs {
@@ -104,15 +143,31 @@ struct Inputs {
   std::vector<TensorSpec> shapes;  // as typed, if any were
   std::string file;                // empty where they are generated
   std::string sha256;              // of the file
-  yaml::Node source;
+  yaml::Node other;
 
   bool are_given() const { return !shapes.empty() || !file.empty(); }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("file", &Inputs::file),
+        field::optional("sha256", &Inputs::sha256),
+        field::optional("shapes", &Inputs::shapes).spelled(read_typed_shapes, write_typed_shapes),
+        field::required("tensors", &Inputs::tensors),
+    };
+  }
 };
 
 struct Failure {
   std::string cause;
   Samples samples;  // taken before it, for a later run to top up
-  yaml::Node source;
+  yaml::Node other;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("cause", &Failure::cause),
+        field::inlined(&Failure::samples),
+    };
+  }
 };
 
 using Rows = std::map<LayerRange, Row>;
@@ -122,17 +177,17 @@ struct Results {
   std::string dtype;
   int batch_size = 0;
   int layers = 0;
-  yaml::Node system = yaml::map();
-  yaml::Node settings = yaml::map();  // all but `inputs` and `labels`
-  yaml::Node labels = yaml::map();
-  yaml::Node runtime = yaml::map();
+  System system;
+  Settings settings;
+  yaml::Node labels = yaml::map();  // the user's own keys
+  RuntimeMemory runtime;
   std::map<int, Inputs> inputs;      // by starting layer
   std::vector<Structure> structure;  // one per layer, or none
   Rows layer_rows;
   Rows range_rows;
   std::map<LayerRange, Failure> failures;
   Timeline timeline;  // of the latest run that took one
-  yaml::Node source;
+  yaml::Node other;
 
   bool has_measurements() const {
     const auto has_samples = [](const auto& entry) {
@@ -140,7 +195,9 @@ struct Results {
     };
     return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
   }
-  std::string kind_of_device() const { return device_kind(settings.text_or("device", "cpu")); }
+  std::string kind_of_device() const { return device_kind(settings.device.value_or("cpu")); }
+  /// That of the rows' main figures.
+  Workload workload() const { return {.batch = batch_size}; }
   bool is_accelerated() const { return kind_of_device() != "cpu"; }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
@@ -149,6 +206,35 @@ struct Results {
     const auto found = layer_rows.find({layer, layer});
     return found == layer_rows.end() ? nullptr : &found->second;
   }
+
+  /// The rest is keyed by layer, so results_file.cpp reads and writes it.
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("model_name", &Results::model_name),
+        field::required("dtype", &Results::dtype),
+        field::required("batch_size", &Results::batch_size).within(1, limits::batch_size),
+        field::required("layers", &Results::layers).within(1, limits::layers),
+        field::always("system", &Results::system),
+        field::always("settings", &Results::settings),
+        field::optional("runtime", &Results::runtime),
+    };
+  }
+};
+
+/// What a sweep has found since its last update.
+struct RowUpdates {
+  struct Measured {
+    LayerRange range;
+    bool as_layer = false;  // in `profile_data`, else in `ranges`
+    Row row;
+  };
+  struct Failed {
+    LayerRange range;
+    std::string cause;
+  };
+
+  std::vector<Measured> rows;
+  std::vector<Failed> failures;
 };
 
 }  // namespace shardprof

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "orchestrator/io/files.hpp"
+#include "orchestrator/base/files.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {

@@ -1,9 +1,11 @@
 #include "orchestrator/results/store.hpp"
 
 #include <algorithm>
+#include <ctime>
 
 #include "common/hasher.hpp"
-#include "orchestrator/io/document.hpp"
+#include "orchestrator/base/signals.hpp"
+#include "orchestrator/base/yaml.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -16,9 +18,9 @@ void lay_over(Rows& rows, const Rows& own) {
     Row& theirs = place->second;
     // Another run may have got further with the same layer.
     if (is_new || theirs.progress() > row.progress()) continue;
-    yaml::Node unknown_keys = std::move(theirs.source);
+    yaml::Node unknown_keys = std::move(theirs.other);
     theirs = row;
-    theirs.source = std::move(unknown_keys);
+    theirs.other = std::move(unknown_keys);
   }
 }
 
@@ -77,9 +79,9 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
     }
     if (outdated_.layer_rows.size() == results.layer_rows.size() &&
         outdated_.range_rows.size() == results.range_rows.size()) {
-      results.system.update(own_.system);
-      results.settings.update(own_.settings);
-      results.runtime.update(own_.runtime);
+      results.system = filled_from(own_.system, results.system);
+      results.settings = filled_from(own_.settings, results.settings);
+      results.runtime = filled_from(own_.runtime, results.runtime);
     }
     // The new rows get real outputs where an earlier run started.
     std::erase_if(results.inputs, [&](const auto& entry) {
@@ -88,11 +90,11 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
   });
 }
 
-void ResultsStore::put(News news) {
-  for (auto& [range, as_layer, row] : news.rows) {
+void ResultsStore::put(RowUpdates updates) {
+  for (auto& [range, as_layer, row] : updates.rows) {
     (as_layer ? own_.layer_rows : own_.range_rows)[range] = std::move(row);
   }
-  for (auto& [range, cause] : news.failures) own_.failures[range] = {std::move(cause)};
+  for (auto& [range, cause] : updates.failures) own_.failures[range] = {std::move(cause)};
 }
 
 void ResultsStore::save() {
@@ -123,13 +125,12 @@ void ResultsStore::save_with(const std::function<void(Results&)>& change) {
 }
 
 Results ResultsStore::merged() const {
-  Results merged =
-      fits_saved() ? *saved_ : Results{.source = saved_ ? saved_->source : yaml::Node()};
+  Results merged = fits_saved() ? *saved_ : Results{.other = saved_ ? saved_->other : yaml::Node()};
   // Inputs that led to no row, say for a mistyped shape, must not bar the run that corrects them.
   const std::map<int, Inputs> recorded_inputs = merged.inputs;
   adopt_description(merged, own_);
   if (!own_.has_measurements()) merged.inputs = recorded_inputs;
-  merged.settings.set("model_path", own_.settings.at("model_path"));  // it may have moved
+  merged.settings.model_path = own_.settings.model_path;  // it may have moved
 
   if (!own_.timeline.empty()) merged.timeline = own_.timeline;
   lay_over(merged.layer_rows, own_.layer_rows);
@@ -159,6 +160,37 @@ bool ResultsStore::fits_saved() const {
   throw Error("cannot add to " + name_ + ", which holds other measurements (" +
               describe_conflicts(conflicts, "the file", "this run") +
               "); name another output with -o, or delete this file");
+}
+
+void SavePacer::note_change() {
+  if (!oldest_change_) oldest_change_ = Clock::now();
+}
+
+void SavePacer::save_if_due(Seconds margin) {
+  if (!oldest_change_) return;
+  const auto due = std::max(*oldest_change_ + delay_, last_save_ + rest_);
+  if (is_interrupted() || Clock::now() + margin >= due) save();
+}
+
+void SavePacer::save() {
+  constexpr int work_per_save = 10;
+  if (!oldest_change_) return;
+  // CPU time is the measure, as one slow disk write or a suspension says nothing of the next save.
+  const std::clock_t start = std::clock();
+  save_();
+  oldest_change_.reset();
+  last_save_ = Clock::now();
+  rest_ = work_per_save * Seconds(static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+}
+
+void SavePacer::saving(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    save();
+    throw;
+  }
+  save();
 }
 
 }  // namespace shardprof

@@ -5,11 +5,13 @@
 // each other's rows.
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <optional>
 #include <set>
 
-#include "orchestrator/io/output_file.hpp"
-#include "orchestrator/results/news.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/results/results.hpp"
 
 namespace shardprof {
 
@@ -29,10 +31,14 @@ class ResultsStore {
   /// Marks these rows of the file as ones to measure again. Each stays until a new one replaces it.
   void outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges);
 
-  void put(News news);
+  void put(RowUpdates updates);
   void put_timeline(Timeline timeline) { own_.timeline = std::move(timeline); }
 
   void save();
+  void save(RowUpdates updates) {
+    put(std::move(updates));
+    save();
+  }
   /// For a run with nothing to measure: saves only if it has labels or a structure that the file
   /// lacks.
   void save_description();
@@ -52,6 +58,34 @@ class ResultsStore {
   std::optional<Results> saved_;
   Results own_;
   Results outdated_;  // its rows come back if those that replace them fail
+};
+
+/// Saves soon after a change, but so seldom that saving stays a tenth of the run.
+class SavePacer {
+ public:
+  using Seconds = std::chrono::duration<double>;
+
+  /// A change waits for `delay`, so that later ones are saved with it.
+  SavePacer(std::function<void()> save, Seconds delay) : save_(std::move(save)), delay_(delay) {}
+
+  void note_change();
+  /// Saves if that falls due within `margin`, or has been due for as long if that is negative. Once
+  /// the run is interrupted, everything is due.
+  void save_if_due(Seconds margin = Seconds(0));
+  /// Saves whatever is new.
+  void save();
+
+  /// Runs `work`, and saves after it even if it throws.
+  void saving(const std::function<void()>& work);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::function<void()> save_;
+  Seconds delay_;
+  Seconds rest_{0};  // between two saves
+  Clock::time_point last_save_;
+  std::optional<Clock::time_point> oldest_change_;
 };
 
 }  // namespace shardprof

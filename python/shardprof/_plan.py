@@ -157,7 +157,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Verification:
-    """What a plan did when it ran. docs/verifying.md describes the figures."""
+    """What a plan did when it ran. docs/planning.md describes the figures."""
 
     outputs_match: bool
     predicted: dict[str, Any]

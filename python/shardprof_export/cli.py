@@ -26,7 +26,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="python -m shardprof_export", description="Trace a model to TorchScript.")
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--preset", type=Path, help="a file from configs/models")
-    model.add_argument("--source", help="any other model; see docs/exporting.md")
+    model.add_argument("--source", help="any other model; see docs/models.md")
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, help="the file to write")
     add("--random-weights", action="store_true", help="seeded; downloads no weights")

@@ -159,7 +159,8 @@ def test_wrong_examples_are_explained(examples, message):
 def test_an_interrupt_keeps_the_samples_and_leaves_no_process(shardprof):
     shardprof.save_layers(nn.Linear(64, 64))
     script = (
-        f"import sys; sys.path = {sys.path!r}; import shardprof;"
+        f"import sys; sys.path = {sys.path!r}; import shardprof, signal;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"  # background jobs ignore it
         "shardprof.profile(model_file='layers', shape_input=64, iterations=10**6,"
         " results_yml='results.yml')"
     )

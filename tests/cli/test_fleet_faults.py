@@ -91,6 +91,16 @@ def test_a_host_that_cannot_do_its_part_is_named(ranks, probed):
     assert "b: cannot use cuda:9" in error_line(ranks.fleet(status=1))
 
 
+def test_a_rank_that_cannot_start_joins_the_others_before_it_exits(ranks, probed):
+    """mpirun can hang if a rank exits while another is connecting to it."""
+    probed.save_layers(nn.ReLU())
+    ranks.flags["b"] = ["-d", "cuda:9"]
+    ranks.env["b"] = ["OMPI_MCA_pml_base_verbose=10"]  # only MPI_Init prints this
+    told, _, after = ranks.fleet(status=1).stderr.partition("b: cannot use cuda:9")
+    assert "ob1" in after
+    assert "ob1" not in told
+
+
 def test_a_folder_of_other_measurements_or_other_files_is_left_alone(ranks, probed):
     def contents():
         return {path.name: path.read_bytes() for path in (probed.folder / "out").iterdir()}

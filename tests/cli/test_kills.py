@@ -1,8 +1,8 @@
 """kill -9 of the orchestrator at seeded moments, each followed by a resume.
 
-A kill may lose two seconds of passes. `make test` makes a few kills and counts the passes lost, as a
-busy machine only makes those fewer. `make soak` makes SHARDPROF_KILLS kills, and goes by the clock
-as well.
+A kill may lose two seconds of passes. `make test` makes a few kills and counts the passes lost,
+as a busy machine only makes those fewer. `make soak` makes SHARDPROF_KILLS kills, and goes by the
+clock as well.
 """
 
 import os
@@ -64,7 +64,9 @@ def kill_and_resume(parent, seed):
     pids += [seen["pid"] for seen in product.passes()]
     assert not [path for pid in pids for path in Path("/dev/shm").glob(f"*_{pid}_*")]
     lost = [
-        end for layer, ends in pass_ends(product).items() for end in ends[len(saved.get(layer, [])) :]
+        end
+        for layer, ends in pass_ends(product).items()
+        for end in ends[len(saved.get(layer, [])) :]
     ]
     assert len(lost) <= MOST_LOST_PASSES
 

@@ -65,9 +65,9 @@ TEST(SampleShape, LeavesOutTheBatchOnlyWhereThereIsOne) {
   EXPECT_EQ(sample_shape({197, 64}, 8, nullptr), (Shape{197, 64}));
   const TensorSpec table{.dims = {{8}, {64}}};
   EXPECT_EQ(sample_shape({8, 64}, 8, &table), (Shape{8, 64}));
-  const TensorSpec heads{.dims = {{12, true}, {64}}};
+  const TensorSpec heads{.dims = {Dim::batch(12), {64}}};
   EXPECT_EQ(sample_shape({96, 64}, 8, &heads), (Shape{12, 64}));
-  const TensorSpec pairs{.dims = {{1, true}, {1, true}}};
+  const TensorSpec pairs{.dims = {Dim::batch(), Dim::batch()}};
   EXPECT_EQ(sample_shape({8, 8}, 8, &pairs), (Shape{8}));
 }
 

@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 
 #include "common/array_file.hpp"
-#include "common/unique_fd.hpp"
+#include "common/os.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void shardprof::check(const std::string& input) {

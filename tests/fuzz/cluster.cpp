@@ -1,4 +1,4 @@
-#include "orchestrator/scenario/cluster.hpp"
+#include "orchestrator/plan/cluster.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 

@@ -1,4 +1,4 @@
-#include "orchestrator/model/manifest_file.hpp"
+#include "orchestrator/model/layer_folder.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void shardprof::check(const std::string& input) {

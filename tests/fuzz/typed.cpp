@@ -1,5 +1,5 @@
 // Shapes and sizes, as typed on the command line. The first byte picks which.
-#include "orchestrator/io/numbers.hpp"
+#include "orchestrator/base/units.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void shardprof::check(const std::string& input) {

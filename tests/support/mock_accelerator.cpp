@@ -16,13 +16,12 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/strides.h>
-#include <torch/library.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <thread>
+#include <torch/library.h>
+#include <unistd.h>
 
 namespace {
 

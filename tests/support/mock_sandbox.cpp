@@ -1,6 +1,5 @@
 // For LD_PRELOAD. As under gVisor, a process has no smaps_rollup, and no figures in its status.
 #include <dlfcn.h>
-
 #include <string_view>
 
 namespace {

@@ -3,14 +3,13 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
-#include <sched.h>
-#include <torch/library.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <fstream>
 #include <map>
+#include <sched.h>
 #include <thread>
+#include <torch/library.h>
+#include <unistd.h>
 
 namespace {
 

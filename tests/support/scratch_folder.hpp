@@ -1,10 +1,9 @@
 #pragma once
 
+#include <fstream>
 #include <unistd.h>
 
-#include <fstream>
-
-#include "orchestrator/io/staging_folder.hpp"
+#include "orchestrator/base/files.hpp"
 
 namespace shardprof {
 

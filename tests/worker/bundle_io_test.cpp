@@ -1,4 +1,4 @@
-#include "worker/bundle_io.hpp"
+#include "worker/tensors/bundle_io.hpp"
 
 #include <ATen/Context.h>
 #include <ATen/ops/arange.h>
@@ -6,7 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "common/error.hpp"
-#include "worker/values.hpp"
+#include "worker/tensors/values.hpp"
 
 namespace shardprof {
 namespace {

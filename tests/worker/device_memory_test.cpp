@@ -1,4 +1,4 @@
-#include "worker/device_memory.hpp"
+#include "worker/device/device_memory.hpp"
 
 #include <gmock/gmock.h>
 

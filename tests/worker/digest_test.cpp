@@ -1,4 +1,4 @@
-#include "worker/digest.hpp"
+#include "worker/tensors/digest.hpp"
 
 #include <ATen/ops/tensor.h>
 #include <gmock/gmock.h>

@@ -1,11 +1,11 @@
-#include "worker/lead_in.hpp"
-
 #include <ATen/ops/ones.h>
+#include <filesystem>
 #include <gmock/gmock.h>
 #include <torch/csrc/jit/api/module.h>
 #include <unistd.h>
 
-#include <filesystem>
+#include "worker/measure/passes.hpp"
+#include "worker/runtimes/torchscript/torchscript.hpp"
 
 namespace shardprof {
 namespace {
@@ -39,8 +39,8 @@ class LeadInTest : public testing::Test {
     shard.passes = 0;
     const std::unique_ptr<Device> device = open_device("cpu");
     BundleReader inputs(publish_bundle(at::ones({2})));
-    LeadIn lead_in({.files = {{1, path_}}, .has_neighbours = has_neighbours}, shard, *device,
-                   inputs);
+    LeadIn lead_in(torchscript_runtime(), {.files = {{1, path_}}, .has_neighbours = has_neighbours},
+                   shard, *device, inputs);
     const bool ran = lead_in.run(pass_s) > 0;
     EXPECT_EQ(ran, shard.passes > 0 || lead_in.has_twin());
     return std::string(shard.passes > 0 ? "itself" : "") + (lead_in.has_twin() ? "twin" : "");

@@ -1,12 +1,11 @@
-#include "worker/retarget.hpp"
+#include "worker/runtimes/torchscript/script/retarget.hpp"
 
 #include <ATen/ops/ones.h>
 #include <gmock/gmock.h>
+#include <sstream>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include <sstream>
-
-#include "worker/weights.hpp"
+#include "worker/runtimes/torchscript/script/script_file.hpp"
 
 namespace shardprof {
 namespace {

@@ -1,6 +1,6 @@
-#include "worker/timed_pass.hpp"
-
 #include <gmock/gmock.h>
+
+#include "worker/measure/passes.hpp"
 
 namespace shardprof {
 namespace {

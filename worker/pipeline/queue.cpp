@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/bundle_io.hpp"
+#include "worker/tensors/bundle_io.hpp"
 
 namespace shardprof {
 

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
-
 #include <array>
 #include <vector>
 

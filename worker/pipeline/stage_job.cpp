@@ -2,21 +2,21 @@
 
 #include <ATen/Parallel.h>
 
-#include "worker/bundle_io.hpp"
-#include "worker/error_text.hpp"
-#include "worker/host_allocator.hpp"
-#include "worker/memory.hpp"
-#include "worker/timed_pass.hpp"
-#include "worker/values.hpp"
+#include "worker/device/host_memory.hpp"
+#include "worker/measure/passes.hpp"
+#include "worker/tensors/bundle_io.hpp"
+#include "worker/tensors/error_text.hpp"
+#include "worker/tensors/values.hpp"
 
 namespace shardprof {
 
-StageJob::StageJob(const msg::LoadStage& request, const Segment& inputs)
-    : inputs_layout_(request.inputs),
+StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
+    : runtime_(runtime),
+      inputs_layout_(request.inputs),
       inputs_(inputs.map_read_only()),
       device_(open_device(request.device)) {
   if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
-  shard_ = load_onto(*device_, request.files);
+  shard_ = load_onto(*device_, runtime_, request.files);
   settled_resident_bytes();  // returns what loading has freed
   keep_freed_memory();
 }
@@ -90,7 +90,7 @@ std::string StageJob::check_outputs(const msg::CheckOutputs& request) {
     try {
       if (threads != at::get_num_threads()) at::set_num_threads(threads);
       const std::unique_ptr<Device> device = open_device(device_name);
-      const std::unique_ptr<Shard> layer = load_onto(*device, {file});
+      const std::unique_ptr<Shard> layer = load_onto(*device, runtime_, {file});
       for (auto& [number, value] : values) value = timed_pass(*layer, *device, value).output;
     } catch (const std::exception& error) {
       throw Error(c10::str("in layer ", file.layer, ", ", cause_of(error)));

@@ -2,19 +2,19 @@
 
 #include <map>
 
-#include "common/stage_clocks.hpp"
-#include "worker/device.hpp"
-#include "worker/device_memory.hpp"
-#include "worker/digest.hpp"
+#include "common/shared_memory.hpp"
+#include "worker/device/device.hpp"
+#include "worker/device/device_memory.hpp"
 #include "worker/pipeline/queue.hpp"
-#include "worker/shard.hpp"
+#include "worker/runtimes/runtime.hpp"
+#include "worker/tensors/digest.hpp"
 
 namespace shardprof {
 
 /// Runs one stage of a pipeline. With no stage before it, it makes the microbatches itself.
 class StageJob {
  public:
-  StageJob(const msg::LoadStage& request, const Segment& inputs);
+  StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs);
 
   std::string device_uuid() const { return device_->uuid(); }
   void connect(msg::Side side, Channel neighbour);
@@ -26,6 +26,7 @@ class StageJob {
   c10::IValue microbatch(int number) const;
   msg::Streamed run_microbatches(const msg::Stream& request, StageClocks& clocks);
 
+  const Runtime& runtime_;
   BundleLayout inputs_layout_;
   Mapping inputs_;
   std::unique_ptr<Shard> shard_;

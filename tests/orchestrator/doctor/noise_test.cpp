@@ -1,6 +1,6 @@
-#include "orchestrator/doctor/noise.hpp"
-
 #include <gmock/gmock.h>
+
+#include "orchestrator/doctor/checks.hpp"
 
 namespace shardprof {
 namespace {

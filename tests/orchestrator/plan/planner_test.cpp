@@ -1,7 +1,6 @@
 #include "orchestrator/plan/planner.hpp"
 
 #include <gmock/gmock.h>
-
 #include <random>
 #include <set>
 

@@ -1,8 +1,7 @@
-#include "orchestrator/results/insight.hpp"
-
+#include <functional>
 #include <gmock/gmock.h>
 
-#include <functional>
+#include "orchestrator/results/results.hpp"
 
 namespace shardprof {
 namespace {

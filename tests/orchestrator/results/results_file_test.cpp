@@ -1,12 +1,11 @@
 #include "orchestrator/results/results_file.hpp"
 
-#include <gmock/gmock.h>
-
 #include <cmath>
+#include <gmock/gmock.h>
 #include <random>
 
-#include "orchestrator/io/document.hpp"
-#include "orchestrator/model/manifest_file.hpp"
+#include "orchestrator/base/yaml.hpp"
+#include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -55,7 +54,7 @@ class RandomResults {
 
   Results make() {
     Results results{.model_name = text(), .dtype = text(), .batch_size = 1 + below(9), .layers = 6};
-    results.source.set("note " + text(), yaml::text(text()));
+    results.other.set("note " + text(), yaml::text(text()));
     for (int layer = 1; layer <= results.layers; ++layer) {
       if (below(3) > 0) results.layer_rows[{layer, layer}] = row();
       if (below(3) == 0) results.range_rows[{1 + below(layer), layer}] = row();
@@ -102,9 +101,10 @@ class RandomResults {
                           &row.first_pass_s, &row.launch_s, &row.device_s}) {
       if (below(2) == 0) *seconds = quantity();
     }
-    for (auto* count : {&row.peak_bytes, &row.peak_rss_bytes, &row.device_weights_bytes,
-                        &row.device_peak_bytes, &row.warmup_passes, &row.device_packed_bytes,
-                        &row.device_reserved_bytes, &row.device_library_bytes}) {
+    for (auto* count :
+         {&row.memory.peak_bytes, &row.memory.peak_rss_bytes, &row.memory.device_weights_bytes,
+          &row.memory.device_peak_bytes, &row.warmup_passes, &row.memory.device_packed_bytes,
+          &row.memory.device_reserved_bytes, &row.memory.device_library_bytes}) {
       if (below(2) == 0) *count = random_();
     }
     for (auto* list : {&row.samples.compute_s, &row.samples.copy_in_s, &row.samples.copy_out_s,
@@ -124,10 +124,11 @@ auto fields_of(const Rows& rows) {
     return std::tuple(
         range, row.name, row.shape_in, row.shape_out, row.memory_mb, row.time_s, row.complete,
         row.weights_bytes, row.shared_weights, row.bytes_in, row.bytes_out, row.samples,
-        row.compute_s, row.copy_in_s, row.copy_out_s, row.load_s, row.first_pass_s, row.peak_bytes,
-        row.peak_rss_bytes, row.device_weights_bytes, row.device_peak_bytes, row.warmup_passes,
-        row.launch_s, row.device_s, row.device_packed_bytes, row.device_reserved_bytes,
-        row.device_library_bytes, group.number, group.reference_layer, group.reference_s);
+        row.compute_s, row.copy_in_s, row.copy_out_s, row.load_s, row.first_pass_s,
+        row.memory.peak_bytes, row.memory.peak_rss_bytes, row.memory.device_weights_bytes,
+        row.memory.device_peak_bytes, row.warmup_passes, row.launch_s, row.device_s,
+        row.memory.device_packed_bytes, row.memory.device_reserved_bytes,
+        row.memory.device_library_bytes, group.number, group.reference_layer, group.reference_s);
   };
   std::vector<decltype(of_row({}, {}))> fields;
   for (const auto& [range, row] : rows) fields.push_back(of_row(range, row));
@@ -144,7 +145,7 @@ TEST(ResultsFile, AnyResultsComeBackExactlyAsTheyWereWritten) {
     ASSERT_EQ(read.dtype, written.dtype);
     ASSERT_EQ(fields_of(read.layer_rows), fields_of(written.layer_rows));
     ASSERT_EQ(fields_of(read.range_rows), fields_of(written.range_rows));
-    ASSERT_EQ(read.source.at(written.source.items[0].key).scalar, written.source.items[0].scalar);
+    ASSERT_EQ(read.other.at(written.other.items[0].key).scalar, written.other.items[0].scalar);
     ASSERT_EQ(text_of(read), text);
   }
 }

@@ -1,11 +1,9 @@
-#include "worker/split/cuts/cuts.hpp"
-
-#include <gmock/gmock.h>
+#include "worker/runtimes/torchscript/cuts/cuts.hpp"
 
 #include <functional>
+#include <gmock/gmock.h>
 
 #include "common/error.hpp"
-#include "worker/split/cuts/named_cuts.hpp"
 
 namespace shardprof {
 namespace {

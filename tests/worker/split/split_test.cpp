@@ -1,18 +1,17 @@
-#include "worker/split/split.hpp"
+#include "worker/runtimes/torchscript/split/split.hpp"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
+#include <filesystem>
 #include <gmock/gmock.h>
 #include <torch/csrc/jit/api/module.h>
 
-#include <filesystem>
-
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "worker/script_file.hpp"
-#include "worker/split/check.hpp"
-#include "worker/values.hpp"
+#include "worker/runtimes/torchscript/script/script_file.hpp"
+#include "worker/runtimes/torchscript/split/layer_files.hpp"
+#include "worker/tensors/values.hpp"
 
 namespace shardprof {
 namespace {
@@ -31,7 +30,7 @@ using Names = std::vector<std::string>;
 
 constexpr std::int64_t width = 4;
 constexpr std::uint64_t matrix_bytes = width * width * sizeof(float);
-const TensorSpec row = {.dims = {{1, true}, {width}}};
+const TensorSpec row = {.dims = {Dim::batch(), {width}}};
 
 /// `body` is the code of `forward` from its parameter list on.
 jit::Module module_of(const std::string& body,
@@ -389,12 +388,12 @@ TEST_F(Split, TakesWhatTheRequestLeavesOutFromTheExportNotes) {
   EXPECT_EQ(manifest.model_name, "org/net");
   EXPECT_EQ(manifest.layers.at(1).name, "a");
   EXPECT_THAT(manifest.layers[0].inputs,
-              ElementsAre(TensorSpec{"ids", "torch.int64", {{1, true}, {7}}, 9}));
+              ElementsAre(TensorSpec{"ids", "torch.int64", {Dim::batch(), {7}}, 9}));
 
-  manifest = cut(model, {"b"}, {{.dims = {{1, true}, {5}}}}, notes);
+  manifest = cut(model, {"b"}, {{.dims = {Dim::batch(), {5}}}}, notes);
   EXPECT_EQ(manifest.layers.at(1).name, "b");
   EXPECT_THAT(manifest.layers[0].inputs,
-              ElementsAre(TensorSpec{"ids", "torch.int64", {{1, true}, {5}}, 9}));
+              ElementsAre(TensorSpec{"ids", "torch.int64", {Dim::batch(), {5}}, 9}));
 
   EXPECT_THAT([&] { cut(model, {}, {}, "{"); }, fails_with({"shardprof.json", "export"}));
 }
@@ -407,7 +406,7 @@ TEST_F(Split, LeavesShapesOutWithoutInputs) {
 }
 
 TEST_F(Split, ReportsInputsThatTheModelRejects) {
-  const std::vector<TensorSpec> too_wide = {{.dims = {{1, true}, {9}}}};
+  const std::vector<TensorSpec> too_wide = {{.dims = {Dim::batch(), {9}}}};
   EXPECT_THAT([&] { cut(sequence(), {}, too_wide); }, fails_with({"model.pt", "[2, 9]", "-s"}));
 }
 

@@ -1,0 +1,38 @@
+// What is asked of a layer: a kind of pass, at a point on named axes.
+//
+// A measurement is of a range of layers under one workload. A dimension of a tensor is a number, or
+// a multiple of an axis.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace shardprof {
+
+struct Workload {
+  enum class Kind { forward, backward };
+  enum class Axis { batch };
+
+  Kind kind = Kind::forward;
+  std::int64_t batch = 0;
+
+  std::int64_t on(Axis axis) const;
+  bool operator==(const Workload&) const = default;
+};
+
+struct AxisEntry {
+  Workload::Axis axis;
+  const char* name;  // in manifests and results files
+  std::int64_t Workload::* value;
+};
+
+/// In the order of `Workload::Axis`.
+constexpr std::array workload_axes{AxisEntry{Workload::Axis::batch, "batch", &Workload::batch}};
+
+inline const AxisEntry& entry_of(Workload::Axis axis) {
+  return workload_axes.at(static_cast<std::size_t>(axis));
+}
+
+inline std::int64_t Workload::on(Axis axis) const { return this->*entry_of(axis).value; }
+
+}  // namespace shardprof

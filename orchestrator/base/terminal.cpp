@@ -1,0 +1,168 @@
+#include "orchestrator/base/terminal.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/signals.hpp"
+
+namespace shardprof {
+namespace {
+
+bool locale_is_utf8() {
+  for (const char* name : {"LC_ALL", "LC_CTYPE", "LANG"}) {
+    const std::string value = lower_case(variable(name));
+    if (!value.empty()) return value.find("utf") != std::string::npos;
+  }
+  return false;
+}
+
+}  // namespace
+
+Style Style::of(int fd) {
+  Style style;
+  // mpirun gives each rank a terminal, wherever its own output goes.
+  style.terminal = ::isatty(fd) != 0 && variable("TERM") != "dumb" && !find_launcher().is_mpirun;
+  style.colour = style.terminal && variable("NO_COLOR").empty();
+  style.unicode = locale_is_utf8();
+  if (style.terminal) {
+    winsize size{};
+    ::ioctl(fd, TIOCGWINSZ, &size);
+    style.columns = size.ws_col > 0 ? size.ws_col : 80;
+  }
+  return style;
+}
+
+std::string Style::bar(double fraction, int width) const {
+  constexpr std::array<const char*, 9> eighths{" ", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█"};
+  const long filled = std::lround(std::clamp(fraction, 0.0, 1.0) * width * 8);
+  std::string cells;
+  for (long cell = 0; cell < width; ++cell) {
+    const long part = std::clamp(filled - 8 * cell, 0L, 8L);
+    const char* ascii = part >= 4 ? "#" : " ";
+    cells += unicode ? eighths.at(part) : ascii;
+  }
+  return cells;
+}
+
+std::string Style::paint(const char* code, const std::string& text) const {
+  return colour ? std::string("\x1b[") + code + "m" + text + "\x1b[0m" : text;
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
+  return text;
+}
+
+namespace {
+
+constexpr const char* erase_line = "\r\x1b[K";
+
+}  // namespace
+
+Console::Console() : style_(Style::of(STDERR_FILENO)) {}
+
+void Console::note(const std::string& text) { print("", text); }
+
+void Console::warning(const std::string& text) {
+  if (warnings_.insert(text).second) print(style_.yellow("warning:") + " ", text);
+}
+
+void Console::error(const std::string& text) { print(style_.red("error:") + " ", text); }
+
+void Console::set_status(const std::string& line) {
+  std::fputs((erase_line + line).c_str(), stderr);
+  has_status_ = true;
+}
+
+void Console::clear_status() {
+  if (has_status_) std::fputs(erase_line, stderr);
+  has_status_ = false;
+}
+
+void Console::print(const std::string& label, const std::string& text) {
+  clear_status();
+  std::fputs((label + printable(speaker_ + text) + "\n").c_str(), stderr);
+}
+
+void print_result(const std::string& text) {
+  const bool written =
+      std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  // A reader that has seen enough, such as `head`, is no failure.
+  if (!written && errno != EPIPE) throw os_error("cannot write the output");
+}
+
+namespace {
+
+/// In terminal cells, which fmt counts when it pads: two for a CJK character.
+std::size_t display_width(const std::string& text) {
+  const std::size_t ample = 2 * text.size();
+  return ample - (fmt::format("{:<{}}", text, ample).size() - text.size());
+}
+
+}  // namespace
+
+std::string Table::render(const Style& style) const {
+  std::vector<std::string> titles;
+  std::vector<std::size_t> widths;
+  for (const Column& column : columns_) {
+    titles.push_back(column.title);
+    widths.push_back(column.optional ? 0 : column.title.size());
+  }
+  for (const auto& row : rows_) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (row[i].empty()) continue;
+      widths.at(i) = std::max({widths.at(i), titles.at(i).size(), display_width(row[i])});
+    }
+  }
+  const auto line = [&](const std::vector<std::string>& cells, bool paint) {
+    std::string text;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (columns_[i].optional && widths[i] == 0) continue;
+      const Look look = columns_[i].look;
+      const std::string cell = look == Look::number
+                                   ? fmt::format("{:>{}}", printable(cells[i]), widths[i])
+                                   : fmt::format("{:<{}}", printable(cells[i]), widths[i]);
+      text += (paint && look == Look::bar ? style.cyan(cell) : cell) + "  ";
+    }
+    return text.erase(text.find_last_not_of(' ') + 1);
+  };
+  std::string text = style.bold(line(titles, false)) + "\n";
+  for (const auto& row : rows_) text += line(row, true) + "\n";
+  return text;
+}
+
+int exit_status_of(const std::function<int()>& work, Console& console) {
+  try {
+    return work();
+  } catch (const Interrupted& interruption) {
+    console.note(interruption.what());
+    return 130;
+  } catch (const UsageError& error) {
+    console.error(error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    console.error(error.what());
+    return 1;
+  }
+}
+
+int run_main(const std::function<int(Console&)>& work) {
+  // If stdin, stdout or stderr is closed, the next file opened would take its place.
+  int fd = 0;
+  while (fd >= 0 && fd <= STDERR_FILENO) fd = ::open("/dev/null", O_RDWR);
+  ::close(fd);
+  Console console;
+  return exit_status_of([&] { return work(console); }, console);
+}
+
+}  // namespace shardprof

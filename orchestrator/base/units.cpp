@@ -1,0 +1,187 @@
+#include "orchestrator/base/units.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <fmt/ranges.h>
+#include <map>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace shardprof {
+namespace {
+
+// Above it a double no longer holds every whole number.
+constexpr double largest_exact = 9007199254740992.0;
+
+template <typename T>
+std::optional<T> parse_whole_text(std::string_view spaced) {
+  std::string text = trim(spaced);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
+  T value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+/// Three significant digits in the largest of `units`, each 1000 times the one before, that fits.
+std::string format_scaled(double value, std::initializer_list<const char*> units) {
+  const auto* unit = units.begin();
+  for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
+  const int decimals = static_cast<int>(value < 99.95) + static_cast<int>(value < 9.995);
+  return fmt::format("{:.{}f} {}", value, decimals, *unit);
+}
+
+std::string without_brackets(const std::string& text) {
+  const bool bracketed = text.size() >= 2 && ((text.front() == '(' && text.back() == ')') ||
+                                              (text.front() == '[' && text.back() == ']'));
+  return bracketed ? trim(text.substr(1, text.size() - 2)) : text;
+}
+
+std::pair<std::optional<double>, std::string> split_off_unit(const std::string& text) {
+  const std::size_t unit_at = text.find_last_of("0123456789.") + 1;
+  return {parse_number(text.substr(0, unit_at)), trim(text.substr(unit_at))};
+}
+
+/// Of "k" or "gi"; 0 if it is no prefix.
+double factor_of(const std::string& prefix) {
+  static const std::map<std::string, double> factors{
+      {"", 1},        {"k", 1e3},     {"m", 1e6},     {"g", 1e9},    {"t", 1e12},
+      {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
+  const auto found = factors.find(prefix);
+  return found != factors.end() ? found->second : 0;
+}
+
+}  // namespace
+
+std::optional<double> parse_number(std::string_view text) {
+  const std::optional<double> value = parse_whole_text<double>(text);
+  return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+  if (const auto exact = parse_whole_text<std::int64_t>(text)) return exact;
+  const std::optional<double> value = parse_number(text);
+  if (!value || std::trunc(*value) != *value || std::abs(*value) > largest_exact) {
+    return std::nullopt;
+  }
+  return static_cast<std::int64_t>(*value);
+}
+
+std::uint64_t parse_size(const std::string& text) {
+  const auto [amount, unit] = split_off_unit(text);
+  std::string prefix = lower_case(unit);
+  if (prefix.ends_with('b')) prefix.pop_back();
+  const double bytes = amount.value_or(0) * factor_of(prefix);
+  if (bytes < 1 || bytes > largest_exact) {
+    throw UsageError("'" + text + "' is not a size; write one such as 500MB, 2GB or 1.5 GiB");
+  }
+  return static_cast<std::uint64_t>(std::round(bytes));
+}
+
+double parse_bandwidth(const std::string& text) {
+  static const std::map<std::string, double> bytes_in{
+      {"bps", 0.125},    {"b/s", 0.125}, {"bit", 0.125}, {"bit/s", 0.125},
+      {"bits/s", 0.125}, {"Bps", 1},     {"B/s", 1}};
+  const auto [amount, unit] = split_off_unit(text);
+  const std::size_t base_at = std::min(unit.find_first_of("bB"), unit.size());
+  const auto base = bytes_in.find(unit.substr(base_at));
+  // People write these for bytes as often as for bits.
+  const bool is_unclear = unit == "mb/s" || unit == "gb/s";
+  const double factor = factor_of(lower_case(unit.substr(0, base_at)));
+  const double rate = base == bytes_in.end() ? 0 : amount.value_or(0) * factor * base->second;
+  if (is_unclear || rate <= 0 || !std::isfinite(rate)) {
+    throw UsageError("'" + text + "' is not a bandwidth; write one in bits, such as 1Gbps, or in " +
+                     "bytes, such as 125MB/s");
+  }
+  return rate;
+}
+
+double parse_duration(const std::string& text) {
+  static const std::map<std::string, double> units{{"s", 1},    {"ms", 1e3}, {"us", 1e6},
+                                                   {"µs", 1e6}, {"μs", 1e6}, {"ns", 1e9}};
+  const auto [amount, unit] = split_off_unit(text);
+  if (amount == 0 && unit.empty()) return 0;
+  const auto per_second = units.find(lower_case(unit));
+  if (!amount || *amount < 0 || per_second == units.end()) {
+    throw UsageError("'" + text +
+                     "' is not a duration; write one with a unit, such as 0.2ms or 50us");
+  }
+  return *amount / per_second->second;
+}
+
+TensorSpec parse_shape(const std::string& text) {
+  const UsageError bad("'" + text + "' is not a shape; write one sample's sizes, such as " +
+                       "3,224,224 or 128:int64");
+  const std::vector<std::string> parts = split(lower_case(text), ':');
+  if (parts.size() > 2 || trim(parts[0]).empty()) throw UsageError(bad);
+  TensorSpec spec{.dims = {Dim::batch()}};
+  if (parts.size() == 2) {
+    spec.dtype = trim(parts[1]);
+    if (spec.dtype.empty()) throw UsageError(bad);
+    if (!spec.dtype.starts_with("torch.")) spec.dtype.insert(0, "torch.");
+  }
+
+  std::string sizes = without_brackets(trim(parts[0]));
+  if (sizes.empty()) return spec;              // "()": one scalar per sample
+  if (sizes.ends_with(',')) sizes.pop_back();  // Python's "(128,)"
+  for (std::size_t at = 0; (at = sizes.find("×")) != std::string::npos;) sizes.replace(at, 2, "x");
+  std::ranges::replace(sizes, 'x', ',');
+  for (const std::string& part : split(sizes, ',')) {
+    const std::optional<std::int64_t> size = parse_whole_text<std::int64_t>(part);
+    if (!size || *size < 1) throw UsageError(bad);
+    spec.dims.push_back({.size = *size});
+  }
+  check_tensor_size(spec, {.batch = 1});
+  return spec;
+}
+
+std::optional<std::pair<int, int>> parse_span(const std::string& text, int least, int most) {
+  const std::vector<std::string> ends = split(text, '-');
+  const std::optional<int> first = parse_whole_text<int>(ends.front());
+  const std::optional<int> last = parse_whole_text<int>(ends.back());
+  if (ends.size() > 2 || !first || !last || *first < least || *first > *last || *last > most) {
+    return std::nullopt;
+  }
+  return std::pair(*first, *last);
+}
+
+Shape typed_sizes(const TensorSpec& spec) {
+  return sample_shape(sizes_at(spec, {.batch = 2}), 2, &spec);
+}
+
+std::string shape_text(const TensorSpec& spec) {
+  const Shape sizes = typed_sizes(spec);
+  return (sizes.empty() ? "()" : fmt::to_string(fmt::join(sizes, ","))) +
+         (spec.dtype.empty() ? "" : ":" + spec.dtype);
+}
+
+std::string counted(std::int64_t count, const std::string& noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string format_bytes(double bytes) {
+  if (bytes < 999.5) return fmt::format("{:.0f} B", bytes);
+  return format_scaled(bytes / 1000, {"kB", "MB", "GB", "TB"});
+}
+
+std::string format_bandwidth(double bytes_per_s) {
+  return format_scaled(8 * bytes_per_s, {"bps", "kbps", "Mbps", "Gbps"});
+}
+
+std::string format_seconds(double seconds) {
+  return format_scaled(seconds * 1e6, {"us", "ms", "s"});
+}
+
+std::string format_error(double estimate, double measured) {
+  return measured > 0 ? fmt::format("{:+.1f}%", 100 * (estimate / measured - 1)) : "";
+}
+
+std::string format_clock(double seconds) {
+  const long long whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace shardprof

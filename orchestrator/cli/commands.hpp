@@ -1,0 +1,87 @@
+// How a command is declared, and the kinds of flag that several have.
+//
+// A command is a struct. Its `define` declares each flag once, and `--help`, config files, the
+// reference and the completions follow from that. Its `run` checks the flags against each other,
+// calls the function that does the work, prints, and returns the exit status.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "orchestrator/cli/command_line.hpp"
+
+namespace shardprof::cli {
+
+using Texts = std::vector<std::string>;
+
+struct Program {
+  CLI::App& app;
+  const Context& context;
+  std::function<int()> chosen;
+
+  template <typename Command>
+  void add(const char* name, const char* help) {
+    const auto command = std::make_shared<Command>();
+    CLI::App* flags = app.add_subcommand(name, help);
+    command->define(*flags);
+    flags->callback([this, command, flags] {
+      chosen = [this, command, flags] { return command->run(*flags, context); };
+    });
+  }
+};
+
+void add_profile_commands(Program& program);
+void add_results_commands(Program& program);
+void add_plan_commands(Program& program);
+void add_model_commands(Program& program);
+void add_reference_command(Program& program);
+
+using TakeText = std::function<void(const std::string&)>;
+
+/// `type` stands for the value in the help. It also tells a config file what the flag takes.
+CLI::Option* add_flag(CLI::App& app, const std::string& flags, const char* type,
+                      const std::string& help, const TakeText& take);
+/// One that may be repeated, with one value each time.
+CLI::Option* add_repeated(CLI::App& app, const std::string& flags, const char* type,
+                          const std::string& help, const TakeText& take);
+
+template <typename Target, typename Parse = std::identity>
+CLI::Option* add_value(CLI::App& app, const std::string& flags, const char* type, Target& target,
+                       const std::string& help, const Parse& parse = {}) {
+  return add_flag(app, flags, type, help,
+                  [&target, parse = std::decay_t<Parse>(parse)](const std::string& text) {
+                    target = parse(text);
+                  });
+}
+
+/// In decimal: CLI11's own conversion would read 010 as eight.
+int parse_count(const std::string& flags, const std::string& text, int least, int most);
+
+template <typename Target>
+CLI::Option* add_count(CLI::App& app, const std::string& flags, Target& target, int least, int most,
+                       const std::string& help) {
+  CLI::Option* option = add_value(app, flags, "N", target, help, [=](const std::string& text) {
+    return parse_count(flags, text, least, most);
+  });
+  if constexpr (std::is_same_v<Target, int>) {
+    if (target >= least) option->default_str(std::to_string(target));
+  }
+  return option;
+}
+
+double parse_seconds(const std::string& flag, const std::string& text);
+void add_timeout(CLI::App& app, double& seconds);
+void add_cpus(CLI::App& app, std::optional<Cpus>& cpus);
+void add_format(CLI::App& app, std::string& format, const Texts& formats);
+void add_libraries(CLI::App& app, Texts& libraries);
+void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
+                const std::string& of);
+void add_export_options(CLI::App& app, ExportOptions& options);
+void add_split_options(CLI::App& app, SplitOptions& options);
+void add_rank_options(CLI::App& app, fleet::RankOptions& rank);
+
+/// Throws `UsageError` if the two are one file.
+void check_distinct(const std::string& flag, const fs::path& output, const fs::path& results);
+
+inline Style stdout_style() { return Style::of(STDOUT_FILENO); }
+
+}  // namespace shardprof::cli

@@ -1,0 +1,176 @@
+// `export`, `split`, `cache` and `doctor`.
+
+#include <fmt/format.h>
+
+#include "orchestrator/base/signals.hpp"
+#include "orchestrator/cli/commands.hpp"
+#include "orchestrator/doctor/checks.hpp"
+#include "orchestrator/report/model_view.hpp"
+
+namespace shardprof::cli {
+namespace {
+
+CLI::Option* add_shapes(CLI::App& app, std::vector<TensorSpec>& shapes, const std::string& of) {
+  return add_repeated(
+      app, "-s,--shape-input", "SHAPE",
+      "Input of " + of + ", without the batch, once per tensor: 3,224,224 or 128:int64",
+      [&](const std::string& text) { shapes.push_back(parse_shape(text)); });
+}
+
+struct ExportCommand {
+  ExportOptions options;
+  std::string output;
+  std::string text;
+
+  void define(CLI::App& app) {
+    app.add_option("source", options.source,
+                   "A Hugging Face name or folder, timm:NAME, torchvision:NAME, "
+                   "package.module:callable, or a .pt2 file")
+        ->required();
+    app.add_option("-o,--output", output, "The TorchScript file")->required()->type_name("FILE");
+    add_export_options(app, options);
+    add_shapes(app, options.shapes, "the model");
+    add_count(app, "-b,--batch-size", options.batch_size, 1, limits::batch_size,
+              "Batch size to trace at; it matters only if the model bakes it in");
+    app.add_option("--text", text,
+                   "Sentences, one per line, to tokenise into OUTPUT's name with .inputs.npz")
+        ->type_name("FILE");
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    catch_signals();
+    export_to_file(options, output, text, context.console);
+    return 0;
+  }
+};
+
+struct SplitCommand {
+  std::string model;
+  std::string folder;
+  SplitOptions options;
+  bool list = false;
+  Texts libraries;
+
+  void define(CLI::App& app) {
+    app.add_option("model", model, "A TorchScript file")->required()->type_name("FILE");
+    app.add_option("-o,--output", folder, "Folder for the layers and manifest.yml")
+        ->type_name("DIR");
+    app.add_flag("--list", list, "Print the module tree with sizes, and cut nothing");
+    add_inputs(app, options.inputs, options.inputs_file, "the model");
+    add_split_options(app, options);
+    add_libraries(app, libraries);
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    if (!list && folder.empty()) throw UsageError("split needs -o DIR, or --list");
+    catch_signals();
+    Spawner spawner({.setup = {.libraries = libraries}});
+    if (list) {
+      print_result(modules_table(spawner.start()->ask(msg::ListModules{model}), stdout_style()));
+      return 0;
+    }
+    const Manifest manifest = split_into(folder, model, options, spawner);
+    print_result(manifest_table(manifest, stdout_style()));
+    for (const std::string& warning : manifest.warnings) context.console.warning(warning);
+    context.console.note(fmt::format(
+        "wrote {} to {}{}", counted(std::ssize(manifest.layers), "layer"), folder,
+        manifest.layers.at(0).inputs.empty() ? "; give -s to have them checked against the model"
+                                             : ", and checked them against the model"));
+    return 0;
+  }
+};
+
+struct CacheCommand {
+  std::string action;
+  std::string matching;
+
+  void define(CLI::App& app) {
+    app.add_option("action", action, "List the cached models, or remove them")
+        ->check(CLI::IsMember({"list", "clear"}))
+        ->default_str("list");
+    app.add_option("text", matching, "Only the models with this in their name");
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    const std::vector<CacheEntry> entries = cache_entries(matching);
+    const bool clears = action == "clear";
+    if (clears) std::ranges::for_each(entries, remove_cache_entry);
+    if (!clears) print_result(cache_table(entries, stdout_style()));
+    context.console.note((clears ? "removed " : "") + cache_summary(entries));
+    return 0;
+  }
+};
+
+struct DoctorCommand {
+  std::string device;
+  bool selftest = false;
+  Texts libraries;
+  std::string format = "table";
+
+  void define(CLI::App& app) {
+    app.add_option("-d,--device", device, "One that must work, such as cuda");
+    app.add_flag("--selftest", selftest,
+                 "Also measure a known model on it, and check the time and memory found");
+    add_libraries(app, libraries);
+    add_format(app, format, {"table", "json"});
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    catch_signals();
+    std::vector<Finding> findings = check_installation(device, libraries);
+    if (selftest && !has_failed(findings)) {
+      context.console.note("measuring a known model");
+      std::ranges::move(run_selftest(device.empty() ? "cpu" : device, libraries),
+                        std::back_inserter(findings));
+    }
+    print_result(format == "json" ? findings_json(findings)
+                                  : findings_table(findings, stdout_style()));
+    if (selftest)
+      context.console.note("to report a fault, send all of this to shardprof's maintainers");
+    return has_failed(findings) ? 1 : 0;
+  }
+};
+
+}  // namespace
+
+void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
+                const std::string& of) {
+  CLI::Option* typed = add_shapes(app, shapes, of);
+  add_flag(app, "--inputs", "FILE",
+           "Real inputs in place of -s: a .npz or .npy file, whose first dimension is the batch",
+           [&](const std::string& path) { file = fs::absolute(path).lexically_normal(); })
+      ->excludes(typed);
+}
+
+void add_libraries(CLI::App& app, Texts& libraries) {
+  add_repeated(app, "--load-library", "FILE", "Shared library of custom operators; may be repeated",
+               [&](const std::string& path) { libraries.push_back(fs::absolute(path).string()); });
+}
+
+void add_export_options(CLI::App& app, ExportOptions& options) {
+  app.add_flag("--random-weights", options.random_weights,
+               "Seeded random weights in place of pretrained ones");
+  add_count(app, "--seq-len", options.seq_len, 1, 1 << 24, "Tokens per sample of a text model");
+  app.add_option("--dtype", options.dtype, "Floating-point type to export in")
+      ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  app.add_flag("--trust-remote-code", options.trust_remote_code,
+               "Run the Python code that a hub repository or model folder brings");
+}
+
+void add_split_options(CLI::App& app, SplitOptions& options) {
+  app.add_option("--granularity", options.granularity,
+                 "Cut between blocks, or inside them too; by default block, or a preset's layers")
+      ->check(CLI::IsMember({"block", "sublayer"}));
+  add_repeated(app, "--at", "MODULE,...", "Cut before these modules", [&](const std::string& name) {
+    options.at.push_back(name);
+  })->delimiter(',');
+}
+
+void add_model_commands(Program& program) {
+  program.add<ExportCommand>("export", "Turn a Python model into TorchScript");
+  program.add<SplitCommand>("split", "Cut a TorchScript model into layer files");
+  program.add<CacheCommand>("cache", "List or clear the models that profile has cached");
+  program.add<DoctorCommand>("doctor", "Check the installation and the machine");
+}
+
+}  // namespace shardprof::cli

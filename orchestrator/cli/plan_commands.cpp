@@ -1,0 +1,272 @@
+// `plan`, `verify` and `convert`.
+
+#include <fmt/format.h>
+
+#include "orchestrator/base/installation.hpp"
+#include "orchestrator/cli/commands.hpp"
+#include "orchestrator/pipeline/transport.hpp"
+#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats.hpp"
+#include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/report/plan_view.hpp"
+
+namespace shardprof::cli {
+namespace {
+
+constexpr const char* pipeedge_group = "With PipeEdge's files, in place of results";
+
+void add_plan_options(CLI::App& app, PlanRequest& options) {
+  app.add_option("results", options.results, "A results file for equal hosts, or one for each host")
+      ->take_all()
+      ->type_name("FILE");
+  add_count(app, "--stages", options.stages, 1, limits::hosts, "Use at most this many hosts");
+  app.add_option("--cluster", options.cluster,
+                 "Unequal hosts: their types, results and resources, which win over flags")
+      ->type_name("FILE");
+  Resources& resources = options.resources;
+  add_value(app, "--memory", "SIZE", resources.memory_bytes,
+            "Of each host, such as 2GB; by default that of the profiled machine or GPU",
+            parse_size);
+  add_value(app, "--bandwidth", "RATE", resources.bytes_per_s,
+            "Of each host, such as 1Gbps or 125MB/s; by default transfers are free",
+            parse_bandwidth);
+  add_value(app, "--latency", "TIME", resources.latency_s, "Added to each transfer, such as 0.2ms",
+            parse_duration);
+  add_value(app, "--runtime-memory", "SIZE", resources.runtime_bytes,
+            "That a stage's process takes with no model; by default measured", parse_size);
+  app.add_option("--cuts-for", options.cuts_for,
+                 "Plan for that format's consumer: its cuts and its memory")
+      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "balance", "layers"}));
+}
+
+void check_plan_options(const PlanRequest& options) {
+  if (options.results.size() == 1 && options.cluster.empty() && !options.stages) {
+    throw UsageError("say which hosts there are: --stages N for equal ones, or --cluster FILE");
+  }
+}
+
+struct PlanCommand {
+  PlanRequest options;
+  std::string format;
+
+  void define(CLI::App& app) {
+    constexpr int most_buffers = 1000;
+
+    add_plan_options(app, options);
+    add_count(app, "-i,--buffers-in", options.queues.in, 0, most_buffers,
+              "Batches that a stage holds on their way in");
+    add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
+    app.add_option("--format", format, "By default table, or with PipeEdge's files pipeedge")
+        ->check(CLI::IsMember(
+            {"table", "json", "pipeedge", "pt", "split-spec", "device-map", "vllm", "balance"}));
+
+    app.option_defaults()->group(pipeedge_group);
+    PipeEdgeQuestion& question = options.pipeedge;
+    const auto add_text = [&](const char* flags, std::string& target, const char* type,
+                              const char* help) {
+      app.add_option(flags, target, help)->type_name(type)->capture_default_str();
+    };
+    add_text("-m,--model-name", question.model_name, "NAME", "The model");
+    add_text("-d,--dtype", question.dtype, "NAME", "The type of its activations");
+    add_count(app, "-b,--batch-size", question.batch_size, 1, limits::batch_size,
+              "Samples per batch");
+    add_text("-M,--models-file", question.models_file, "FILE", "Sizes of layers");
+    add_text("-T,--dev-types-file", question.types_file, "FILE", "Times and resources by type");
+    add_text("-D,--dev-file", question.devices_file, "FILE", "Hosts by type");
+  }
+
+  void complete(const CLI::App& app) {
+    check_plan_options(options);
+    if (options.reads_pipeedge_files() && options.resources.any()) {
+      throw UsageError("--memory, --bandwidth, --latency and --runtime-memory need a results file");
+    }
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_group() == pipeedge_group && option->count() > 0 &&
+          !options.reads_pipeedge_files()) {
+        throw UsageError(option->get_name() +
+                         " is for PipeEdge's files; results say that themselves");
+      }
+    }
+    if (format.empty()) format = options.reads_pipeedge_files() ? "pipeedge" : "table";
+    if (format == "balance" && options.cuts_for.empty()) options.cuts_for = format;
+    if (!restricts_cuts(format)) return;
+    if (!options.cuts_for.empty() && options.cuts_for != format) {
+      throw UsageError("--format " + format + " contradicts --cuts-for " + options.cuts_for);
+    }
+    options.cuts_for = format;
+  }
+
+  int run(CLI::App& app, const Context& context) {
+    complete(app);
+    Console& console = context.console;
+    const Scenario scenario = read_scenario(options, console);
+    const Plan plan = plan_or_explain(scenario, console);
+    if (format == "table") {
+      print_result(plan_table(scenario, plan, stdout_style()));
+      return 0;
+    }
+    if (plan.bound_s) console.note(describe_gap(scenario, plan));
+    const bool is_json = format == "json";
+    const std::string& consumer = is_json ? scenario.consumer : format;
+    ConsumerPlan given;
+    if (!consumer.empty() && consumer != "layers") {
+      given = plan_for_consumer(scenario, plan.stages, consumer);
+    }
+    for (const std::string& warning : given.warnings) console.warning(warning);
+    print_result(is_json ? plan_json(scenario, plan) : given.text);
+    return 0;
+  }
+};
+
+std::vector<LayerRange> parse_partition(const std::string& text) {
+  const Texts numbers = split(text, ',');
+  std::vector<LayerRange> stages;
+  for (std::size_t i = 0; i < numbers.size(); i += 2) {
+    const int first = stages.empty() ? 1 : stages.back().last + 1;
+    const auto last = i + 1 < numbers.size() ? parse_integer(numbers[i + 1]) : std::nullopt;
+    if (parse_integer(numbers[i]) != first || !last || *last < first || *last > limits::layers) {
+      throw UsageError("'" + text + "' is not a partition; write each stage's first and last " +
+                       "layer, from 1 on and with no gap or overlap, such as 1,24,25,48");
+    }
+    stages.push_back({first, static_cast<int>(*last)});
+  }
+  return stages;
+}
+
+struct VerifyCommand {
+  VerifyRequest request;
+  fleet::RankOptions rank;
+  std::string format = "table";
+
+  void define(CLI::App& app) {
+    add_plan_options(app, request.plan);
+    add_value(app, "--partition", "A,B,...", request.partition,
+              "Your own cut in place of the best: each stage's first and last layer",
+              parse_partition)
+        ->excludes("--cuts-for");
+    add_format(app, format, {"table", "json"});
+
+    app.option_defaults()->group("Running");
+    add_value(app, "-M,--model-file", "PATH", request.model,
+              "The model or its layers, if they are no longer where the results say");
+    add_value(app, "--inputs", "FILE", request.inputs_file, "The same for a file of inputs");
+    add_libraries(app, request.libraries);
+    add_count(app, "--microbatches", request.microbatches, 2, limits::iterations,
+              "How many to time; by default 5 seconds' worth, from 10 to 500");
+    add_repeated(app, "--devices", "DEVICE,...",
+                 "One for each stage; by default the profile's kind, from number 0",
+                 [&](const std::string& device) { request.devices.push_back(device); })
+        ->delimiter(',');
+    add_cpus(app, request.cpus);
+    app.add_flag("--oversubscribe", request.oversubscribe,
+                 "Run even if stages must share cores or devices, or memory looks short");
+    add_timeout(app, request.timeout_s);
+    add_rank_options(app, rank);
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) {
+    PlanRequest& options = request.plan;
+    if (options.reads_pipeedge_files())
+      throw UsageError("verify needs a results file, or --cluster");
+    if (const auto count = static_cast<int>(request.partition.size()); count > 0) {
+      if (options.stages.value_or(count) != count) {
+        throw UsageError("--partition has " + counted(count, "stage") + "; leave out --stages");
+      }
+      options.stages = count;
+    }
+    check_plan_options(options);
+    const auto report = [&](const Verdict& verdict) {
+      print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
+      if (verdict.difference.empty()) return 0;
+      throw Error("the stages' outputs do not match the unsplit chain's: " + verdict.difference);
+    };
+    // One task of srun is how a command is run on a node, and may hold a whole pipeline.
+    const Launcher launcher = find_launcher();
+    if (launcher.ranks > 1 || !rank.host.empty() ||
+        (launcher.is_mpirun && !options.cluster.empty())) {
+      return context.verify_on_fleet(request, rank, report, context.console);
+    }
+    return report(verify(request,
+                         *local_transport(request.cpus, request.timeout_s, context.console),
+                         context.console));
+  }
+};
+
+void add_amount(CLI::App& app, const std::string& flag, std::optional<double>& target,
+                const std::string& help) {
+  add_flag(app, flag, "N", help, [&target, flag](const std::string& text) {
+    target = parse_number(text);
+    if (target.value_or(-1) < 0)
+      throw UsageError(flag + " takes a number with no unit, not " + text);
+  });
+}
+
+struct ConvertCommand {
+  std::string input = default_results;
+  std::string output;
+  bool overwrite = false;
+  DeviceType type;
+
+  /// A target with a flag of its own for the output is one of PipeEdge's files, which is extended.
+  CLI::App& add_target(CLI::App& app, const char* name, const std::string& output_flag,
+                       const char* fallback, const char* help) {
+    CLI::App& target = *app.add_subcommand(name, help);
+    const bool extends = !output_flag.empty();
+    add_value(target, "-i,--results-yml", "FILE", input, "A results file with every layer")
+        ->default_str(input);
+    add_value(target, "-o,--output" + output_flag, "FILE", output,
+              extends ? "The file to extend or create" : "The file to write")
+        ->default_str(fallback);
+    if (extends) target.add_flag("-f,--overwrite", overwrite, "Replace an entry that exists");
+    return *target.callback([this, fallback] {
+      if (output.empty()) output = fallback;
+    });
+  }
+
+  void define(CLI::App& app) {
+    app.require_subcommand(0, 1);
+    add_target(app, "models", ",--models-yml", "models.yml",
+               "Add the model to PipeEdge's models file");
+    CLI::App& types = add_target(app, "device-types", ",--dev-types-yml", "device_types.yml",
+                                 "Add the times to PipeEdge's device types file");
+    types.add_option("type", type.name, "Name of the device type")->required();
+    add_amount(types, "--dev-type-mem", type.memory_mb,
+               "Also -dtm. Memory in MB of 2^20 bytes; a new type needs it");
+    add_amount(types, "--dev-type-bw", type.bandwidth_mbps,
+               "Also -dtb. Bandwidth in Mbps of 2^20 bits; a new type needs it");
+    add_target(app, "pipedream", "", "graph.txt", "Write PipeDream's graph");
+  }
+
+  int run(CLI::App& app, const Context& context) const {
+    if (app.got_subcommand("device-types") && trim(type.name).empty()) {
+      throw UsageError("the device type needs a name");
+    }
+    if (app.get_subcommands().empty()) {
+      throw UsageError("convert needs one of models, device-types and pipedream");
+    }
+    check_distinct("-o", output, input);
+    const Results results = read_whole_profile(input);
+    if (app.got_subcommand("pipedream")) {
+      write_pipedream_graph(results, output, context.console);
+      return 0;
+    }
+    const bool replaced = edit_yaml_file(output, [&](yaml::Node& file) {
+      return app.got_subcommand("models") ? add_model(file, results, overwrite)
+                                          : add_device_profile(file, type, results, overwrite);
+    });
+    context.console.note(
+        fmt::format(fmt::runtime(replaced ? "replaced {} in {}" : "added {} to {}"),
+                    results.model_name, output));
+    return 0;
+  }
+};
+
+}  // namespace
+
+void add_plan_commands(Program& program) {
+  program.add<PlanCommand>("plan", "Find the partition with the fastest slowest stage");
+  program.add<VerifyCommand>("verify", "Run a plan as a pipeline, here or under mpirun");
+  program.add<ConvertCommand>("convert", "Write the input of another scheduler");
+}
+
+}  // namespace shardprof::cli

@@ -1,0 +1,255 @@
+// `profile`, and `fleet`, which has most of its flags.
+
+#include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/config_file.hpp"
+#include "orchestrator/report/results_view.hpp"
+
+namespace shardprof::cli {
+namespace {
+
+void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_batch_size) {
+  app.option_defaults()->group("Model");
+  app.add_option("-m,--model-name", request.model.name,
+                 "Model to export: any source that `export` takes. With -M, only a label")
+      ->type_name("NAME")
+      ->default_str(default_model);
+  add_value(app, "-M,--model-file", "PATH", request.model.source.file,
+            "A whole TorchScript model, or a folder of layer files");
+  add_export_options(app, request.model.source.exported);
+  add_split_options(app, request.model.source.split);
+  add_libraries(app, request.host.setup.libraries);
+  add_inputs(app, request.model.inputs.shapes, request.model.inputs.file,
+             "the first layer profiled");
+  const auto set_batch_sizes = [&](const std::string& text) {
+    request.batch_sizes.clear();
+    for (const std::string& part : split(text, ',')) {
+      const int size = parse_count("-b,--batch-size", part, 1, limits::batch_size);
+      if (std::ranges::count(request.batch_sizes, size) == 0) request.batch_sizes.push_back(size);
+    }
+  };
+  add_flag(app, "-b,--batch-size", "N,...", of_batch_size, set_batch_sizes)
+      ->default_str(std::to_string(default_batch_size));
+}
+
+void define_layers(CLI::App& app, ProfileRequest& request) {
+  app.option_defaults()->group("Sweep");
+  add_count(app, "-l,--layer-start", request.model.layer_start, 1, limits::layers, "First layer");
+  add_count(app, "-L,--layer-end", request.model.layer_end, 1, limits::layers,
+            "Last layer, included");
+  const auto set_modes = [&](const Texts& modes) {
+    const auto has = [&](const char* mode) { return std::ranges::count(modes, mode) > 0; };
+    request.modes = {has("individual"), has("cumulative"), has("range"), request.modes.more_ranges};
+  };
+  app.add_option_function<Texts>("--mode", set_modes,
+                                 "Each layer; start..k for every k; start..end. Any subset")
+      ->delimiter(',')
+      ->take_all()
+      ->check(CLI::IsMember({"individual", "cumulative", "range"}))
+      ->default_str("individual");
+  add_repeated(app, "--ranges", "A-B,...",
+               "More ranges to measure in the same rounds, such as 1-12,13-48",
+               [&](const std::string& text) {
+                 const auto span = parse_span(text, 1, limits::layers);
+                 if (!span)
+                   throw UsageError("'" + text + "' is not a range of layers, such as 1-12");
+                 request.modes.more_ranges.push_back({span->first, span->second});
+               })
+      ->delimiter(',');
+}
+
+void define_passes(CLI::App& app, ProfileRequest& request) {
+  app.option_defaults()->group("Sweep");
+  CLI::Option* iterations =
+      add_count(app, "-i,--iterations", request.rule.iterations, 1, limits::iterations,
+                "Exactly this many timed passes; by default until each median is known to 2%");
+  add_value(app, "--max-time", "SECONDS", request.rule.max_time_s,
+            "Limit on the timed rounds of each group of workers; by default 30 rounds and 3 s",
+            std::bind_front(parse_seconds, "--max-time"))
+      ->excludes(iterations);
+  app.add_flag("-w,--warmup,!--no-warmup", "Run untimed passes first (the default), or do not");
+  add_count(app, "--warmup-passes", request.rule.warmup_passes, 0, limits::iterations,
+            "How many; by default until they are steady");
+  app.add_flag("--force", request.force, "Measure the chosen layers again");
+  add_repeated(app, "--label", "KEY=VALUE", "A note of your own for the results; may be repeated",
+               [&](const std::string& text) {
+                 const std::size_t equals = text.find('=');
+                 const std::string key = trim(text.substr(0, equals));
+                 if (equals == std::string::npos || key.empty()) {
+                   throw UsageError("'" + text + "' is not a label, such as precision=int8");
+                 }
+                 request.labels.emplace_back(key, text.substr(equals + 1));
+               });
+}
+
+void define_machine(CLI::App& app, ProfileRequest& request) {
+  app.option_defaults()->group("Machine");
+  app.add_option("-d,--device", request.host.device, "cpu, cuda or cuda:N")->capture_default_str();
+  add_count(app, "--threads", request.host.setup.threads, 1, limits::threads,
+            "Threads per pass; by default one per core that affinity and CPU quota allow");
+  add_cpus(app, request.host.cpus);
+  add_value(app, "--memory-budget", "SIZE", request.host.memory_budget_bytes,
+            "Memory for all live workers, such as 2GB; by default half of what is available",
+            parse_size);
+  add_value(app, "--device-memory-budget", "SIZE", request.host.device_budget_bytes,
+            "The same on a GPU; by default half of what is free there", parse_size);
+  add_timeout(app, request.host.timeout_s);
+  app.add_option_function<std::string>(
+         "--spawn",
+         [&](const std::string& how) {
+           request.host.spawn = how == "exec" ? Spawn::exec : Spawn::fork;
+         },
+         "Fork workers from a primed process, or start each anew")
+      ->check(CLI::IsMember({"fork", "exec"}))
+      ->default_str("fork");
+}
+
+void define_extras(CLI::App& app, ProfileRequest& request) {
+  constexpr int most_operators = 10'000;
+  app.option_defaults()->group("Explaining");
+  add_count(app, "--ops", request.extras.operators, 1, most_operators,
+            "Give each row its FLOPs and this many of its operators");
+  app.add_flag("--tensors", request.extras.tensors,
+               "List the largest tensors that each phase of a row adds and removes");
+  app.add_flag("--backward", request.extras.backward, "Time the backward pass too");
+  app.add_flag("--timeline", request.timeline, "Sample the use of CPU, GPU and memory meanwhile");
+  app.add_option("--trace", request.trace, "Write a Chrome trace of the sweep, with the timeline")
+      ->type_name("FILE");
+}
+
+void add_config(CLI::App& app) {
+  app.add_option("--config", "YAML file with any of these flags as keys; flags win")
+      ->type_name("FILE")
+      ->configurable(false);
+}
+
+/// Applies the config file, checks the flags against each other, and fills in what follows.
+void complete(CLI::App& app, ProfileRequest& request) {
+  if (app.count("--config") > 0) apply_config(app, app["--config"]->as<std::string>());
+  if (request.model.layer_start > request.model.layer_end.value_or(limits::layers)) {
+    throw UsageError("--layer-start is after --layer-end");
+  }
+  if (app.count("--warmup") > 0 && !app["--warmup"]->as<bool>()) {
+    if (request.rule.warmup_passes > 0) {
+      throw UsageError("--no-warmup and --warmup-passes contradict each other");
+    }
+    request.rule.warmup_passes = 0;
+  }
+  if (request.batch_sizes.size() > 1 && !request.model.inputs.file.empty()) {
+    throw UsageError("--inputs holds a batch of one size, so -b cannot name several");
+  }
+  request.extras.traced = !request.trace.empty();
+  if (request.extras.traced) check_distinct("--trace", request.trace, request.results);
+  ModelSource& source = request.model.source;
+  if (!source.file) {
+    if (request.model.name.empty()) request.model.name = default_model;
+    source.exported.source = request.model.name;
+    return;
+  }
+  if (request.model.name.empty()) {
+    const fs::path path = fs::absolute(*source.file).lexically_normal();
+    request.model.name = (path.has_filename() ? path : path.parent_path()).filename().string();
+  }
+  if (export_if_program(source)) return;
+  if (const Texts flags = export_flags(source.exported); !flags.empty()) {
+    throw UsageError(flags[0] + " shapes an export, but -M takes a model as it is");
+  }
+  if (fs::is_directory(*source.file) &&
+      (!source.split.at.empty() || !source.split.granularity.empty())) {
+    throw UsageError("--at and --granularity cut a whole model, but " + source.file->string() +
+                     " is a folder");
+  }
+}
+
+struct ProfileCommand {
+  ProfileRequest request;
+
+  void define(CLI::App& app) {
+    app.add_option("-o,--results-yml", request.results, "Results file; one that exists is extended")
+        ->type_name("FILE")
+        ->capture_default_str();
+    add_config(app);
+    define_model(
+        app, request,
+        "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on");
+    define_layers(app, request);
+    define_passes(app, request);
+    define_machine(app, request);
+    define_extras(app, request);
+  }
+
+  int run(CLI::App& app, const Context& context) {
+    complete(app, request);
+    const char* gap = "";
+    const auto show = [&](const Results& results) {
+      print_result(std::exchange(gap, "\n") +
+                   results_table(results, stdout_style(), {.memory = request.extras.tensors}));
+    };
+    return run_profile(request, show, context.console) ? 0 : 1;
+  }
+};
+
+/// It becomes part of a file's name.
+std::string checked_name(const std::string& flag, const std::string& name) {
+  constexpr std::size_t longest = 100;
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (name.empty() || name.size() > longest || !std::ranges::all_of(name, is_plain)) {
+    throw UsageError(flag + " takes a name of letters, digits, '-', '_' and '.', not '" + name +
+                     "'");
+  }
+  return name;
+}
+
+struct FleetCommand {
+  fleet::FleetRequest request;
+
+  void define(CLI::App& app) {
+    add_value(app, "-o,--output", "DIR", request.folder,
+              "Folder for the results; one that exists is resumed");
+    add_config(app);
+    define_model(app, request.profile, "Samples per pass");
+    app.get_option("--batch-size")->type_name("N");
+    define_passes(app, request.profile);
+    define_machine(app, request.profile);
+    add_rank_options(app, request.rank);
+    add_repeated(app, "--type", "NAME",
+                 "This rank's device type, or HOST=NAME for any host's; may be repeated",
+                 [&](const std::string& text) {
+                   const std::size_t equals = text.find('=');
+                   const bool is_own = equals == std::string::npos;
+                   (is_own ? request.type : request.types[text.substr(0, equals)]) =
+                       checked_name("--type", is_own ? text : text.substr(equals + 1));
+                 });
+  }
+
+  int run(CLI::App& app, const Context& context) {
+    complete(app, request.profile);
+    if (request.folder.empty()) throw UsageError("fleet needs -o DIR");
+    if (request.profile.batch_sizes.size() > 1) {
+      throw UsageError("a fleet is profiled at one batch size; give each its own run and folder");
+    }
+    return context.profile_fleet(request, context.console);
+  }
+};
+
+}  // namespace
+
+void add_rank_options(CLI::App& app, fleet::RankOptions& rank) {
+  app.option_defaults()->group("Under mpirun or srun");
+  add_value(app, "--host", "NAME", rank.host,
+            "This rank's name in the cluster; by default its hostname",
+            std::bind_front(checked_name, "--host"));
+  add_value(app, "--machine", "NAME", rank.machine,
+            "Ranks that give the same name share hardware; by default those on one kernel do");
+  app.add_flag("--keep-binding", rank.keep_binding,
+               "Stay on the CPUs that mpirun chose, not this rank's share of the host")
+      ->excludes("--cpus");
+}
+
+void add_profile_commands(Program& program) {
+  program.add<ProfileCommand>("profile", "Measure each layer's time and memory");
+  program.add<FleetCommand>("fleet", "Profile several hosts and their links, under mpirun or srun");
+}
+
+}  // namespace shardprof::cli

@@ -1,0 +1,155 @@
+// `show`, `compare`, `trace` and `merge`.
+
+#include <fmt/format.h>
+
+#include "orchestrator/cli/commands.hpp"
+#include "orchestrator/report/comparison.hpp"
+#include "orchestrator/report/html_report.hpp"
+#include "orchestrator/report/results_view.hpp"
+#include "orchestrator/report/trace_totals.hpp"
+#include "orchestrator/results/merge.hpp"
+#include "orchestrator/results/results_file.hpp"
+
+namespace shardprof::cli {
+namespace {
+
+struct ShowCommand {
+  std::string file;
+  std::string format = "table";
+  Details details;
+  std::string page;
+  std::string plan_file;
+  std::optional<int> stages;
+
+  void define(CLI::App& app) {
+    app.add_option("results", file, "A results file")->required()->type_name("FILE");
+    add_format(app, format, {"table", "json", "csv"});
+    app.add_flag("--ops", details.operators, "List each row's operators too");
+    app.add_flag("--memory", details.memory,
+                 "List each row's memory by phase too, and its tensors");
+    CLI::Option* html =
+        app.add_option("--html", page, "Write a report with charts in place of the table")
+            ->type_name("FILE")
+            ->excludes("--format");
+    CLI::Option* plan = app.add_option("--plan", plan_file,
+                                       "Draw this output of `plan --format json` in the report")
+                            ->type_name("FILE")
+                            ->needs(html);
+    add_count(app, "--stages", stages, 1, limits::hosts, "Or the best plan on so many equal hosts")
+        ->needs(html)
+        ->excludes(plan);
+  }
+
+  html::DrawnPlan plan_to_draw(const Results& results, Console& console) const {
+    if (stages) {
+      const Scenario scenario = read_scenario({.results = {file}, .stages = stages}, console);
+      return html::draw_plan(scenario.problem, plan_or_explain(scenario, console).stages);
+    }
+    if (plan_file.empty()) return {};
+    return yaml::in_file(plan_file,
+                         [&] { return html::parse_plan(read_file(plan_file), results); });
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    if (!page.empty()) check_distinct("--html", page, file);
+    const Results results = read_results(file);
+    if (!page.empty()) {
+      const std::string text = html::report_page(results, plan_to_draw(results, context.console));
+      OutputFile(page).replace(text);
+      context.console.note("wrote " + page);
+    } else if (format == "table") {
+      warn_of_absent_details(results, details, context.console);
+      print_result(results_table(results, stdout_style(), details));
+    } else {
+      print_result(format == "json" ? results_json(results) : results_csv(results));
+    }
+    return 0;
+  }
+};
+
+double parse_limit(const std::string& text) {
+  const auto percent =
+      text.ends_with('%') ? parse_number(text.substr(0, text.size() - 1)) : std::nullopt;
+  if (percent.value_or(-1) >= 0) return *percent / 100;
+  throw UsageError("--fail-over takes a percentage, such as 10%, not " + text);
+}
+
+struct CompareCommand {
+  std::string before;
+  std::string after;
+  std::optional<double> fail_over;  // a share
+  std::string format = "table";
+
+  void define(CLI::App& app) {
+    app.add_option("before", before, "A results file")->required()->type_name("FILE");
+    app.add_option("after", after, "Another")->required()->type_name("FILE");
+    add_value(
+        app, "--fail-over", "PERCENT", fail_over,
+        "Exit with 1 if a layer or the total has grown by more than this, and beyond the noise",
+        parse_limit);
+    add_format(app, format, {"table", "json"});
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    const Comparison comparison = compare_files(before, after);
+    print_result(format == "json" ? compare_json(comparison)
+                                  : compare_table(comparison, before, after, stdout_style()));
+    if (fail_over) refuse_regressions(comparison, *fail_over, before, after, context.console);
+    return 0;
+  }
+};
+
+struct TraceCommand {
+  std::string trace;
+  int top = 25;
+  std::string format = "table";
+
+  void define(CLI::App& app) {
+    app.add_option("trace", trace, "A Chrome trace, gzipped or not")->required()->type_name("FILE");
+    add_count(app, "--top", top, 1, limits::iterations, "How many operators the table lists");
+    add_format(app, format, {"table", "json"});
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    const TraceTotals totals = total_trace(trace);
+    for (const std::string& warning : totals.warnings) context.console.warning(warning);
+    if (totals.operators.empty()) context.console.warning(trace + " has no operators");
+    print_result(format == "json" ? trace_json(totals) : trace_table(totals, top, stdout_style()));
+    return 0;
+  }
+};
+
+struct MergeCommand {
+  Texts parts;
+  std::string output;
+
+  void define(CLI::App& app) {
+    app.add_option("results", parts, "Results files of one model, machine and settings")
+        ->required()
+        ->take_all()
+        ->type_name("FILE");
+    app.add_option("-o,--output", output, "The merged file; one that exists is extended")
+        ->required()
+        ->type_name("FILE");
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    Texts notes;
+    const Results merged = merge_files(parts, output, notes);
+    for (const std::string& note : notes) context.console.warning(note);
+    context.console.note(fmt::format("wrote {} of {} layers to {}", merged.layer_rows.size(),
+                                     merged.layers, output));
+    return 0;
+  }
+};
+
+}  // namespace
+
+void add_results_commands(Program& program) {
+  program.add<ShowCommand>("show", "Print a results file");
+  program.add<CompareCommand>("compare", "Find what has changed between two results files");
+  program.add<TraceCommand>("trace", "Total the operators of a Chrome trace");
+  program.add<MergeCommand>("merge", "Join partial results files");
+}
+
+}  // namespace shardprof::cli

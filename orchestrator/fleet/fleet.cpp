@@ -1,0 +1,158 @@
+#include "orchestrator/fleet/fleet.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "orchestrator/base/signals.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/fleet/folder.hpp"
+#include "orchestrator/fleet/inventory.hpp"
+#include "orchestrator/fleet/leader.hpp"
+#include "orchestrator/fleet/links.hpp"
+#include "orchestrator/fleet/share_model.hpp"
+#include "orchestrator/fleet/types.hpp"
+
+namespace shardprof::fleet {
+namespace {
+
+/// Of a results file for that host. `model` describes the run on rank 0, whose passes all take.
+Results describe_run(Results model, const rpc::Description& host) {
+  Settings& settings = model.settings;
+  Settings own = host.settings;
+  own.warmup_passes = settings.warmup_passes;
+  own.iterations = settings.iterations;
+  own.max_time = settings.max_time;
+  settings.device_memory_budget_bytes = {};
+  settings = filled_from(own, settings);
+  model.system = host.system;
+  model.runtime = host.runtime;
+  return model;
+}
+
+/// By type, or by kind where that is undecided, in the order of their first ranks. Throws if a file
+/// holds other measurements.
+std::vector<DeviceGroup> open_groups(const Folder& folder, const Descriptions& descriptions,
+                                     const Results& model) {
+  std::vector<DeviceGroup> groups;
+  for (const auto& [rank, description] : descriptions) {
+    const HostRecord& host = folder.inventory.hosts[rank];
+    const std::string& type = host.type.empty() ? host.kind : host.type;
+    auto group = std::ranges::find(groups, type, &DeviceGroup::type);
+    if (group == groups.end()) {
+      group = groups.insert(
+          group,
+          {type, {}, describe_run(model, description), ResultsStore(folder.results_path(type))});
+      group->store.begin(group->description);
+    }
+    group->ranks.push_back(rank);
+  }
+  return groups;
+}
+
+/// Only --type can have put unlike hosts together.
+void check_alike(const DeviceGroup& group, const Descriptions& descriptions, const Hosts& hosts,
+                 Console& console) {
+  const int first = group.ranks.front();
+  const auto device = [&](int rank) {
+    return device_kind(descriptions.at(rank).settings.device.text());
+  };
+  for (const int rank : group.ranks) {
+    const std::string pair = fmt::format("{} and {} are both of the type {}", hosts[first].name,
+                                         hosts[rank].name, group.type);
+    if (device(rank) != device(first)) {
+      throw UsageError(fmt::format("{}, but run on {} and {}; give each its own --type", pair,
+                                   device(first), device(rank)));
+    }
+    if (kind_of(descriptions.at(rank)) == kind_of(descriptions.at(first))) continue;
+    console.warning(pair +
+                    ", though their hardware or settings differ; the results describe the first");
+  }
+}
+
+std::vector<Link> measure_links(Leader& leader, Console& console) {
+  const Hosts& hosts = leader.hosts();
+  const std::set<std::pair<int, int>> pairs = pairs_to_probe(hosts);
+  console.note(pairs.empty()
+                   ? "there is one host, so no link is measured; mpirun or srun starts more"
+                   : "measuring " + counted(std::ssize(pairs), "link"));
+  std::vector<Link> links;
+  for (const auto& [a, b] : pairs) {
+    const bool shares_cpu = share_a_cpu(hosts[a].self, hosts[b].self);
+    const rpc::LinkFigures figures =
+        leader
+            .ask(std::map<int, rpc::ProbeLink>{{a, {b, true, shares_cpu}},
+                                               {b, {a, false, shares_cpu}}})
+            .at(a);
+    if (is_unsteady(figures)) {
+      console.warning(fmt::format(
+          "the latency between {} and {} was {}, but at best {}; if a host or the link was "
+          "only busy, run the command again",
+          hosts[a].name, hosts[b].name, format_seconds(figures.latency_s),
+          format_seconds(figures.least_latency_s)));
+    }
+    links.push_back({hosts[a].name, hosts[b].name, figures.bytes_per_s, figures.latency_s});
+  }
+  for (const Link& link : unexplained_links(links)) {
+    console.warning(fmt::format(
+        "the link between {} and {} ({}, {}) is far slower than their others, which a cluster file "
+        "cannot say; lower its figures if a plan joins the two",
+        link.from, link.to, format_bandwidth(link.bytes_per_s), format_seconds(link.latency_s)));
+  }
+  return links;
+}
+
+int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool& has_outdated,
+           Console& console) {
+  const ProfileRequest& profile = request.profile;
+  Folder folder(request.folder);
+  Inventory& inventory = folder.inventory;
+  const Descriptions descriptions = leader.ask_each(leader.all_ranks(), rpc::Describe{});
+  inventory.hosts = list_hosts(leader.hosts(), descriptions,
+                               profile.force ? std::vector<HostRecord>() : inventory.hosts);
+  const auto batch_size =
+      profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
+  const ProfileSetup setup = set_up_profile(profile.model, batch_size, server.describe(), nullptr,
+                                            server.spawner(), console);
+  // So that what is wrong with the folder or the types is found before anything is measured.
+  for (const DeviceGroup& group : open_groups(folder, descriptions, setup.description)) {
+    check_alike(group, descriptions, leader.hosts(), console);
+  }
+
+  share_model(setup, leader.all_ranks(), leader, console);
+  inventory.links = measure_links(leader, console);
+  settle_types(inventory.hosts, setup.model.size(), leader, console);
+  std::vector<DeviceGroup> groups = open_groups(folder, descriptions, setup.description);
+  folder.save_inventory();
+  has_outdated = profile.force;
+  const bool went_well =
+      gather_rows(groups, inventory.hosts, profile, setup.model, leader, console);
+
+  folder.sum_up(groups, console);
+  print_result(summary_table(groups, inventory, Style::of(STDOUT_FILENO)));
+  if (went_well && std::ranges::all_of(groups, is_whole)) {
+    console.note("next: shardprof plan --cluster " + folder.cluster_path().string());
+    return 0;
+  }
+  console.note("a layer has failed, so it was not measured; fix that, and run the command again");
+  return 1;
+}
+
+}  // namespace
+
+int profile_fleet(const FleetRequest& request, Console& console) {
+  const auto start = [&] { return std::make_unique<RankServer>(request, console); };
+  const auto lead = [&](Leader& leader, RankServer& server, Console& lead_console) {
+    bool has_outdated = false;
+    try {
+      return survey(request, server, leader, has_outdated, lead_console);
+    } catch (const Interrupted&) {
+      throw Interrupted(
+          fmt::format("interrupted, or a rank has died; all that was gathered is in {}. Run the "
+                      "same command again{} to resume",
+                      request.folder, has_outdated ? " without --force" : ""));
+    }
+  };
+  return run_job(start, request.profile.host.timeout_s, console, lead);
+}
+
+}  // namespace shardprof::fleet

@@ -1,0 +1,163 @@
+// A pipeline whose stages run on the ranks of a fleet.
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <set>
+
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/fleet/fleet.hpp"
+#include "orchestrator/fleet/leader.hpp"
+#include "orchestrator/fleet/share_model.hpp"
+
+namespace shardprof::fleet {
+namespace {
+
+class MpiTransport final : public Transport {
+ public:
+  /// Only a cluster file knows the hosts' names; without one they are the ranks in order.
+  MpiTransport(Leader& leader, Spawner& spawner, bool knows_names, Console& console)
+      : leader_(leader),
+        hosts_(leader.hosts()),
+        spawner_(spawner),
+        knows_names_(knows_names),
+        console_(console) {}
+
+  Transfers transfers() const override { return Transfers::as_planned; }
+  int queues_per_link() const override { return 2; }  // one on either host
+  Spawner& spawner() override { return spawner_; }
+
+  std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+                                 std::vector<PlacedStage>& stages) override {
+    std::map<std::string, std::vector<std::size_t>> by_machine;
+    for (PlacedStage& stage : stages) {
+      const Host& host = hosts_[ranks_.emplace_back(rank_for(stage.place.host, scenario.problem))];
+      stage.place.host = host.name;
+      stage.place.cpus = host.self.cpus;
+      by_machine[host.self.machine].push_back(ranks_.size() - 1);
+      warn_of_other_cpu(scenario.profiles[stage.type], host.self.cpu, "on " + host.name, console_);
+    }
+    rounding_ = rounding_of(scenario, stages);
+
+    std::vector<std::string> shortages;
+    for (const auto& [machine, together] : by_machine) {
+      const std::string names =
+          join(together, ", ", [&](std::size_t i) { return stages[i].place.host; });
+      std::map<int, double> loads;  // threads, by CPU
+      double needed_bytes = 0;
+      for (const std::size_t i : together) {
+        const Place& place = stages[i].place;
+        for (const int cpu : place.cpus)
+          loads[cpu] += place.threads / static_cast<double>(place.cpus.size());
+        needed_bytes += predicted.stages[i].peak_rss_bytes;
+      }
+      if (std::ranges::any_of(loads, [](const auto& load) { return load.second > 1 + 1e-9; })) {
+        shortages.push_back(
+            fmt::format("on {} the profile's threads would share CPUs; start the ranks "
+                        "as they were profiled, or give each its own with --cpus",
+                        names));
+      }
+      shortages.push_back(memory_shortage(needed_bytes,
+                                          hosts_[ranks_[together[0]]].self.available_bytes,
+                                          "the machine of " + names));
+    }
+    return shortages;
+  }
+
+  std::vector<std::string> load(const ProfileSetup& setup,
+                                std::vector<PlacedStage>& stages) override {
+    share_model(setup, ranks_, leader_, console_);
+    std::map<int, rpc::LoadStage> requests;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      leader_.give_role(ranks_[i], stage_name(i, stages[i].layers));
+      requests[ranks_[i]] = {stages[i]};
+    }
+    const auto devices = leader_.ask(std::move(requests));
+
+    // Ranks can number one GPU differently, and different ones alike, as they do under Slurm.
+    std::vector<std::string> shortages;
+    std::set<std::pair<std::string, std::string>> taken;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      const auto& [device, uuid] = devices.at(ranks_[i]);
+      const std::string& hostname = hosts_[ranks_[i]].self.hostname;
+      stages[i].place.device = device;
+      if (device == "cpu" ||
+          (uuid.empty() ? taken.emplace(hostname, device) : taken.emplace("", uuid)).second)
+        continue;
+      shortages.push_back(
+          fmt::format("two stages are on {} of {}; give each its own", device, hostname));
+    }
+    stages_ = stages;
+    return shortages;
+  }
+
+  std::vector<msg::Streamed> stream(const msg::Stream& request) override {
+    std::map<int, rpc::RunStage> requests;
+    for (std::size_t i = 0; i < ranks_.size(); ++i) {
+      rpc::RunStage& own = requests[ranks_[i]] = {request};
+      if (i > 0) own.before = ranks_[i - 1];
+      if (i + 1 < ranks_.size()) own.after = ranks_[i + 1];
+    }
+    const auto replies = leader_.ask(std::move(requests));
+    std::vector<msg::Streamed> stages;
+    stages.reserve(ranks_.size());
+    for (const int rank : ranks_) stages.push_back(replies.at(rank));
+    return stages;
+  }
+
+  std::string check_outputs() override {
+    return leader_.ask_each({ranks_.back()}, rpc::CheckOutputs{stages_, rounding_})
+        .at(ranks_.back())
+        .text;
+  }
+
+ private:
+  int rank_for(const std::string& host, const Problem& problem) const {
+    if (knows_names_) return rank_of(host, hosts_);
+    std::vector<std::string> listed;
+    for (const HostType& type : problem.types)
+      std::ranges::copy(type.hosts, std::back_inserter(listed));
+    const auto rank = std::ranges::find(listed, host) - listed.begin();
+    if (rank < std::ssize(hosts_)) return static_cast<int>(rank);
+    throw UsageError(fmt::format("the plan is for {}, but only {} were started",
+                                 counted(std::ssize(listed), "host"),
+                                 counted(std::ssize(hosts_), "rank")));
+  }
+
+  /// Whether the last stage's host can repeat what the others compute, to the last digit.
+  msg::Rounding rounding_of(const Scenario& scenario,
+                            const std::vector<PlacedStage>& stages) const {
+    std::set<std::vector<std::string>> processors;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      const Results& profile = scenario.profiles[stages[i].type];
+      const System& system = profile.system;
+      processors.insert({hosts_[ranks_[i]].self.cpu, profile.kind_of_device(),
+                         system.accelerator.text(), system.cpu_capability.text(),
+                         system.libtorch.text(), system.blas.text(),
+                         profile.settings.threads.text()});
+    }
+    return processors.size() == 1 ? msg::Rounding::alike : msg::Rounding::differs;
+  }
+
+  Leader& leader_;
+  const Hosts& hosts_;
+  Spawner& spawner_;
+  bool knows_names_;
+  Console& console_;
+  std::vector<int> ranks_;  // by stage
+  std::vector<PlacedStage> stages_;
+  msg::Rounding rounding_ = msg::Rounding::alike;
+};
+
+}  // namespace
+
+int verify_on_fleet(const VerifyRequest& request, const RankOptions& rank,
+                    const std::function<int(const Verdict&)>& report, Console& console) {
+  const auto start = [&] { return std::make_unique<RankServer>(request, rank, console); };
+  const auto lead = [&](Leader& leader, RankServer& server, Console& lead_console) {
+    MpiTransport transport(leader, server.spawner(), !request.plan.cluster.empty(), lead_console);
+    return report(verify(request, transport, lead_console));
+  };
+  return run_job(start, request.timeout_s, console, lead);
+}
+
+}  // namespace shardprof::fleet

@@ -1,0 +1,229 @@
+// What rank 0 and the ranks say to each other.
+//
+// Rank 0 sends a request and waits for its `Reply`, or for `Failed`. While a rank works on one it
+// may send `Measured` and `Alive`. All ranks run one release, so messages carry no version. As with
+// a worker's messages, any aggregate can be a message: add it to `RankMessage`.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "common/messages.hpp"
+#include "orchestrator/fleet/world.hpp"
+#include "orchestrator/pipeline/transport.hpp"
+#include "orchestrator/profile/stopping.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof::fleet::rpc {
+
+using msg::Done;
+using msg::Failed;
+
+/// The last to every rank.
+struct Leave {
+  int status = 0;
+  bool together = true;  // no rank is at work, so MPI can be ended in good order
+};
+
+struct Alive {};
+
+/// From --type HOST=NAME.
+struct GivenType {
+  std::string host;
+  std::string type;
+};
+
+struct Introduction {
+  std::string hostname;
+  std::string name;  // from --host
+  std::string type;  // from --type
+  std::vector<GivenType> types;
+  std::string machine;  // which ranks that share hardware have in common
+  std::string cpu;
+  Cpus cpus;
+  std::uint64_t available_bytes = 0;
+};
+
+struct Introduce {
+  using Reply = Introduction;
+};
+
+/// What the rank is to call itself in its messages.
+struct Name {
+  using Reply = Done;
+  std::string host;
+};
+
+// Sharing the model
+
+struct FileEntry {
+  std::string name;
+  std::string sha256;
+};
+
+struct Lacking {
+  std::vector<std::string> names;
+};
+
+struct Offer {
+  using Reply = Lacking;
+  std::string model_name;
+  std::string model_hash;
+  /// Where rank 0 has the files, and so where the rank may have them too.
+  std::string folder;
+  bool is_in_cache = false;  // `folder` is relative to that
+  std::vector<FileEntry> files;
+};
+
+/// Of a file that the rank lacks. They come in order.
+struct Piece {
+  using Reply = Done;
+  std::string name;
+  bool is_last = false;
+  Bytes bytes;
+};
+
+/// After the last file.
+struct ModelInputs {
+  using Reply = Done;
+  int batch_size = 0;
+  BundleLayout layout;
+  Bytes bytes;
+};
+
+// Profiling
+
+/// As a results file has them.
+struct Description {
+  System system;
+  Settings settings;
+  RuntimeMemory runtime;
+  std::optional<msg::AcceleratorInfo> accelerator;
+};
+
+struct Describe {
+  using Reply = Description;
+};
+
+struct LinkFigures {
+  double bytes_per_s = 0;
+  double latency_s = 0;
+  double least_latency_s = 0;  // by the quickest round trip
+};
+
+/// To both ends at once. The one that leads has the figures.
+struct ProbeLink {
+  using Reply = LinkFigures;
+  int peer = 0;
+  bool leads = false;
+  bool shares_cpu = false;  // with the peer
+};
+
+struct Task {
+  int layer = 0;
+  Samples samples;  // so far
+};
+
+struct Measure {
+  using Reply = Done;
+  std::vector<Task> tasks;
+  StoppingRule rule;
+  bool is_trial = false;  // the rows are not kept, so what is wrong with them goes unsaid
+  /// The rank shares rank 0's machine, so it waits for `Done` after each `Measured`, while that
+  /// saves.
+  bool waits = false;
+};
+
+struct Measured {
+  RowUpdates updates;
+};
+
+// Running a pipeline
+
+struct TakenDevice {
+  std::string name;  // as that rank numbers its devices
+  std::string uuid;  // empty if it has none
+};
+
+struct LoadStage {
+  using Reply = TakenDevice;
+  PlacedStage stage;
+};
+
+struct RunStage {
+  using Reply = msg::Streamed;
+  msg::Stream stream;
+  std::optional<int> before;  // the neighbours' ranks
+  std::optional<int> after;
+};
+
+struct CheckOutputs {
+  using Reply = msg::Text;
+  std::vector<PlacedStage> stages;
+  msg::Rounding rounding = msg::Rounding::alike;
+};
+
+using RankMessage =
+    std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name, Offer, Lacking, Piece,
+                 ModelInputs, Describe, Description, ProbeLink, LinkFigures, Measure, Measured,
+                 LoadStage, TakenDevice, msg::Text, RunStage, msg::Streamed, CheckOutputs>;
+
+}  // namespace shardprof::fleet::rpc
+
+namespace shardprof::fleet {
+using rpc::RankMessage;
+}
+
+namespace shardprof::fleet {
+
+/// Sleeps between two looks at MPI: the longer nothing has happened, the longer. So a wait takes
+/// next to no CPU time, and ends late by a small share of its length.
+class Backoff {
+ public:
+  using Seconds = std::chrono::duration<double>;
+
+  /// The longest sleeps: where a network's buffers may be filling or draining, and elsewhere.
+  static constexpr Seconds brief{0.001};
+  static constexpr Seconds idle{0.02};
+
+  /// Returns early if one of the descriptors can be read. Throws `Interrupted`.
+  void rest(Seconds longest, const std::vector<int>& fds = {});
+  /// Something has happened.
+  void reset() { idle_since_ = Clock::now(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point idle_since_ = Clock::now();
+  Clock::time_point last_look_ = idle_since_;
+  bool has_slept_ = false;
+};
+
+/// Waits without spinning. Throws `Interrupted`.
+void wait_for(Transfer transfer);
+
+/// Whatever has arrived with that tag, if anything has.
+std::optional<std::pair<int, Buffer>> take(const World& world, int from, Tag tag);
+
+Transfer post(const World& world, int to, const RankMessage& message);
+/// With its sender.
+std::optional<std::pair<int, RankMessage>> take_message(const World& world, int from);
+
+/// All ranks call it first. On rank 0 it throws unless they run one release.
+void check_versions(const World& world);
+
+/// Rank 0 has given up, so the request under way is of no more use. It is no `Error`, so that
+/// nothing takes it for a fault of this rank.
+struct Cancelled : std::exception {};
+
+/// How a rank keeps in touch with rank 0 while it works on a request. Each may throw `Cancelled`.
+struct LeaderHooks {
+  /// Several times a second, whatever is being timed.
+  std::function<void()> poll = [] {};
+  /// While nothing is.
+  std::function<void()> pause = [] {};
+  std::function<void(RowUpdates updates, bool waits)> tell;
+};
+
+}  // namespace shardprof::fleet

@@ -1,0 +1,123 @@
+#include "orchestrator/fleet/rank_server.hpp"
+
+#include "orchestrator/fleet/binding.hpp"
+#include "orchestrator/fleet/links.hpp"
+#include "orchestrator/profile/checks.hpp"
+
+namespace shardprof::fleet {
+namespace {
+
+constexpr const char* other_command = "it was started with another command than rank 0";
+
+}  // namespace
+
+RankServer::RankServer(const FleetRequest& request, Console& console)
+    : console_(console),
+      introduction_(bind_rank(request.rank, request.profile.host.cpus, console)),
+      profile_(request.profile) {
+  introduction_.type = request.type;
+  introduction_.types.reserve(request.types.size());
+  for (const auto& [host, type] : request.types) introduction_.types.push_back({host, type});
+  Spawner asker({.setup = {.libraries = profile_.host.setup.libraries}});
+  profile_.host.device = own_device(profile_.host.device, asker);
+  profiler_.emplace(profile_.host, console_, [this] { hooks_.poll(); });
+}
+
+RankServer::RankServer(const VerifyRequest& request, const RankOptions& rank, Console& console)
+    : console_(console), introduction_(bind_rank(rank, request.cpus, console)) {
+  stage_.emplace(request.timeout_s, hooks_);
+}
+
+RankMessage RankServer::answer(const RankMessage& request, const World& world) {
+  world_ = &world;
+  try {
+    return std::visit([&](const auto& body) { return reply_to(body); }, request);
+  } catch (const Error& error) {
+    return rpc::Failed{error.what(), dynamic_cast<const UsageError*>(&error) != nullptr};
+  } catch (const fs::filesystem_error& error) {
+    return rpc::Failed{error.what()};
+  }
+}
+
+ProfileHost& RankServer::profiler() {
+  if (!profiler_) throw UsageError(other_command);
+  return *profiler_;
+}
+
+StageHost& RankServer::stage() {
+  if (!stage_) throw UsageError(other_command);
+  return *stage_;
+}
+
+RankMessage RankServer::reply_to(const rpc::Introduce& /*request*/) { return introduction_; }
+
+RankMessage RankServer::reply_to(const rpc::Name& request) {
+  host_ = request.host;
+  console_.speak_as(host_);
+  return rpc::Done{};
+}
+
+RankMessage RankServer::reply_to(const rpc::Offer& request) {
+  return inbox_.consider(request, host_);
+}
+
+RankMessage RankServer::reply_to(const rpc::Piece& request) {
+  inbox_.take(request);
+  return rpc::Done{};
+}
+
+RankMessage RankServer::reply_to(const rpc::ModelInputs& request) {
+  inbox_.open(request);
+  return rpc::Done{};
+}
+
+RankMessage RankServer::reply_to(const rpc::Describe& /*request*/) {
+  const Results results = describe();
+  return rpc::Description{results.system, results.settings, results.runtime,
+                          profiler().platform().runtime.accelerator};
+}
+
+RankMessage RankServer::reply_to(const rpc::ProbeLink& request) {
+  return probe_link(*world_, request, hooks_);
+}
+
+RankMessage RankServer::reply_to(const rpc::Measure& request) {
+  std::vector<Job> jobs;
+  jobs.reserve(request.tasks.size());
+  for (const auto& [layer, samples] : request.tasks) {
+    jobs.push_back({.range = {layer, layer},
+                    .workload = inbox_.setup().description.workload(),
+                    .as_layer = true,
+                    .samples = samples});
+  }
+  Results own = describe();
+  if (!request.is_trial) warn_of_machine(own, console_);
+  const auto save = [&](RowUpdates updates) {
+    for (const RowUpdates::Measured& one : updates.rows) own.layer_rows[one.range] = one.row;
+    hooks_.tell(std::move(updates), request.waits);
+  };
+  SweepLog log(false);
+  ProcessExecutor executor = profiler().executor_for(inbox_.setup().model, log);
+  const ProfileHost::Outcome outcome = profiler().sweep(
+      jobs, request.rule, inbox_.setup(), executor, {.save = save, .between_steps = hooks_.pause},
+      request.is_trial ? Progress::Lines::none : Progress::Lines::few);
+  console_.clear_status();
+  if (request.is_trial) return rpc::Done{};
+  for (const std::string& warning : outcome.disturbances) console_.warning(warning);
+  remark_on_jobs(jobs, own, console_);
+  return rpc::Done{};
+}
+
+RankMessage RankServer::reply_to(const rpc::LoadStage& request) {
+  return stage().load(request, inbox_.setup());
+}
+
+RankMessage RankServer::reply_to(const rpc::RunStage& request) {
+  return stage().run(request, *world_, console_);
+}
+
+RankMessage RankServer::reply_to(const rpc::CheckOutputs& request) {
+  return msg::Text{stage().check(request, inbox_.setup())};
+}
+
+}  // namespace shardprof::fleet

@@ -1,0 +1,235 @@
+#include "orchestrator/fleet/stage_host.hpp"
+
+#include <array>
+#include <deque>
+#include <poll.h>
+#include <unistd.h>
+
+#include "common/channel.hpp"
+#include "common/shared_memory.hpp"
+#include "orchestrator/base/disturbances.hpp"
+#include "orchestrator/fleet/binding.hpp"
+
+namespace shardprof::fleet {
+namespace {
+
+// Carries a pipeline's queue from one host to the next.
+//
+// To its stage, each half looks like the neighbouring stage of a pipeline on one machine
+// (worker/pipeline/queue.hpp), so the worker knows nothing of MPI. Tensors go straight from a slot
+// of the sender's queue into one of the receiver's, while both stages compute on others.
+
+using Slots = std::array<std::shared_ptr<SharedBuffer>, queue_slots>;
+
+/// The part of a slot that holds the value.
+std::size_t bytes_of(const BundleLayout& layout) {
+  std::size_t end = 0;
+  for (const auto& [offset, size] : layout.storages) end = std::max(end, offset + size);
+  return end;
+}
+
+Buffer front_of(const std::shared_ptr<SharedBuffer>& slot, std::size_t bytes) {
+  if (!slot || bytes > slot->bytes().size())
+    throw Error("a stage's output is larger than its slot");
+  return {slot->bytes().first(bytes), slot};
+}
+
+/// Whether a receive from it would not block. False for -1.
+bool is_readable(int fd) {
+  pollfd watched{.fd = fd, .events = POLLIN};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
+/// Sends what this host's stage gives.
+class Outlet {
+ public:
+  Outlet(const World& world, int to, Channel stage)
+      : world_(world), to_(to), stage_(std::move(stage)) {}
+
+  /// Does what can be done without waiting. True if that was anything.
+  bool advance() {
+    if (is_readable(fd())) {
+      std::optional<Packet> packet = stage_.receive();
+      has_stage_ = packet.has_value();
+      if (packet) send(std::move(*packet));
+      return true;
+    }
+    if (under_way_.empty()) return false;
+    auto& [layout, tensors] = under_way_.front();
+    if (!layout.is_done() || !tensors.is_done()) return false;
+    under_way_.pop_front();
+    stage_.send(msg::Done{});
+    return true;
+  }
+
+  /// Readable when the stage has filled a slot; -1 once it has gone.
+  int fd() const { return has_stage_ ? stage_.fd() : -1; }
+  bool is_sending() const { return !under_way_.empty(); }
+  int delivered() const { return queued_ - static_cast<int>(under_way_.size()); }
+
+ private:
+  void send(Packet packet) {
+    std::shared_ptr<SharedBuffer>& slot = slots_[queued_++ % queue_slots];
+    if (packet.attachment) {
+      slot = std::make_shared<SharedBuffer>(SharedBuffer::adopt(std::move(packet.attachment)));
+    }
+    const Buffer tensors = front_of(slot, bytes_of(std::get<msg::Queued>(packet.message).layout));
+    const Bytes layout = msg::encode(packet.message);
+    Transfer first =
+        world_.send(to_, Tag::layout, Buffer::copy_of(std::as_bytes(std::span(layout))));
+    // Or MPI would buffer small values, and the stage could run any distance ahead.
+    under_way_.emplace_back(std::move(first), world_.hand(to_, Tag::tensors, tensors));
+  }
+
+  const World& world_;
+  int to_;
+  Channel stage_;
+  bool has_stage_ = true;
+  Slots slots_;
+  int queued_ = 0;
+  std::deque<std::pair<Transfer, Transfer>> under_way_;  // the layout and the tensors
+};
+
+/// Receives what this host's stage takes.
+class Inlet {
+ public:
+  Inlet(const World& world, int from, Channel stage)
+      : world_(world), from_(from), stage_(std::move(stage)) {}
+
+  bool advance() {
+    if (is_readable(fd())) {
+      has_stage_ = stage_.receive().has_value();
+      if (has_stage_) ++released_;
+      return true;
+    }
+    if (!tensors_) return has_free_slot() && begin_to_receive();
+    if (!tensors_->is_done()) return false;
+    tensors_.reset();
+    ++queued_;
+    stage_.send(layout_, std::exchange(new_memory_, -1));
+    return true;
+  }
+
+  /// Readable when the stage has freed a slot; -1 once it has gone.
+  int fd() const { return has_stage_ ? stage_.fd() : -1; }
+  /// Whether it waits for the network, and not only for the stage.
+  bool has_free_slot() const { return queued_ - released_ < queue_slots; }
+
+ private:
+  bool begin_to_receive() {
+    const auto taken = take(world_, from_, Tag::layout);
+    if (!taken) return false;
+    layout_ = std::get<msg::Queued>(msg::decode(taken->second.bytes));
+    const std::size_t bytes = bytes_of(layout_.layout);
+    std::shared_ptr<SharedBuffer>& slot = slots_[queued_ % queue_slots];
+    if (!slot || slot->bytes().size() < bytes) {
+      slot = std::make_shared<SharedBuffer>(SharedBuffer::create(slot ? 2 * bytes : bytes));
+      new_memory_ = slot->fd();
+    }
+    tensors_.emplace(world_.receive(from_, Tag::tensors, front_of(slot, bytes)));
+    return true;
+  }
+
+  const World& world_;
+  int from_;
+  Channel stage_;
+  bool has_stage_ = true;
+  Slots slots_;
+  int queued_ = 0;
+  int released_ = 0;
+  // Of the value that is arriving:
+  msg::Queued layout_;
+  std::optional<Transfer> tensors_;
+  int new_memory_ = -1;
+};
+
+/// The first stage has no inlet, and the last no outlet.
+struct Relays {
+  std::optional<Inlet> inlet;
+  std::optional<Outlet> outlet;
+
+  bool advance() { return (inlet && inlet->advance()) || (outlet && outlet->advance()); }
+
+  /// Until the network needs a look, or the stage says something to a relay or on `fd`.
+  void rest(Backoff& backoff, int fd) const {
+    const bool uses_network = (inlet && inlet->has_free_slot()) || (outlet && outlet->is_sending());
+    backoff.rest(uses_network ? Backoff::brief : Backoff::idle,
+                 {fd, inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
+  }
+};
+
+}  // namespace
+
+StageHost::StageHost(double timeout_s, LeaderHooks& hooks)
+    : timeout_s_(timeout_s),
+      hooks_(hooks),
+      spawner_(
+          {.spawn = Spawn::fork,
+           .wait_policy = {std::chrono::duration<double>(timeout_s), [this] { hooks_.poll(); }}}),
+      worker_(spawner_.start_anew()) {}
+
+rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSetup& setup) {
+  stage_ = request.stage;
+  Place& place = stage_.place;
+  spawner_.set_up_with({.libraries = stage_.libraries});
+  place.device = own_device(place.device, spawner_);
+  const Bundle& inputs = *setup.inputs.at(1);
+  worker_->ask(msg::Setup{place.threads, stage_.libraries});
+  msg::Text uuid =
+      worker_->ask(msg::LoadStage{setup.model.files(stage_.layers), place.device, inputs.layout},
+                   inputs.segment.fd());
+  const bool lacks_number = place.device != "cpu" && place.device == device_kind(place.device);
+  return {lacks_number ? place.device + ":0" : place.device, std::move(uuid.text)};
+}
+
+Channel StageHost::connect(msg::Side side) {
+  auto [ours, theirs] = Channel::connected_pair();
+  worker_->ask(msg::Connect{side}, theirs.fd());
+  return std::move(ours);
+}
+
+msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, Console& console) {
+  Relays relays;
+  auto& [inlet, outlet] = relays;
+  if (request.before) inlet.emplace(world, *request.before, connect(msg::Side::before));
+  if (request.after) outlet.emplace(world, *request.after, connect(msg::Side::after));
+  const StageClocks clock(1);
+  const Cpus& cpus = stage_.place.cpus;
+  const std::vector<int> own{::getpid(), worker_->pid()};
+  const DisturbanceWatch watch(cpus, own);
+  worker_->post(request.stream, clock.fd());
+
+  std::optional<msg::Streamed> reply;
+  StallTimer stall;
+  Backoff backoff;
+  while (!reply || (outlet && outlet->delivered() < microbatches_in(request.stream))) {
+    if (relays.advance()) {
+      backoff.reset();
+    } else if (!reply && is_readable(worker_->fd())) {
+      reply = worker_->collect<msg::Stream>();
+    } else {
+      hooks_.poll();
+      // A stage that waits is held up by another, whose own rank says so.
+      const std::uint64_t ticks = clock.ticks(0);
+      if (stall.seconds_at(ticks) > timeout_s_ && ticks % 2 == 1)
+        throw timed_out("a pass", timeout_s_);
+      relays.rest(backoff, reply ? -1 : worker_->fd());
+    }
+  }
+  for (const std::string& warning : watch.warnings(own, stage_.place.threads, "verify again")) {
+    console.warning(warning);
+  }
+  // An idle stage gives way to the last one's check.
+  if (outlet) worker_.reset();
+  return *reply;
+}
+
+std::string StageHost::check(rpc::CheckOutputs request, const ProfileSetup& setup) {
+  for (PlacedStage& stage : request.stages) {
+    if (device_kind(stage.place.device) != "cpu") stage.place.device = stage_.place.device;
+    if (request.rounding == msg::Rounding::differs) stage.place = stage_.place;
+  }
+  return run_unsplit_chain(*worker_, setup.model, request.stages, request.rounding);
+}
+
+}  // namespace shardprof::fleet

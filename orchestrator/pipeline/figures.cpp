@@ -1,0 +1,53 @@
+#include "orchestrator/pipeline/figures.hpp"
+
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+
+Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers) {
+  const Problem& problem = scenario.as_profiled;
+  const PipelineCost cost = cost_of(problem, stages);
+  Figures figures{transfers == Transfers::as_planned ? cost.bottleneck_s() : 0};
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
+    if (const Results& profile = scenario.profiles[stages[i].type]; profile.is_accelerated()) {
+      const StageModel model = model_of(problem, stages[i]);
+      stage.peak_device_bytes = model.device_bytes();
+      // Its weights are all on the host before they move.
+      stage.peak_rss_bytes =
+          model.buffer_bytes() +
+          static_cast<double>(profile.runtime.resident_bytes.value_or(0) +
+                              sum_layers(profile, stages[i].layers).memory_bytes);
+    }
+    figures.bottleneck_s = std::max(figures.bottleneck_s, stage.time_s);
+    figures.stages.push_back(stage);
+  }
+  return figures;
+}
+
+Figures measured_figures(const Scenario& scenario, const Stages& stages,
+                         const std::vector<msg::Streamed>& run) {
+  Figures figures;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    StageFigures stage{summarise(run[i].pass_s).p50, static_cast<double>(run[i].peak_rss_bytes)};
+    const auto is_counted_with_it = [&](const msg::Streamed& other) {
+      return other.driver && other.driver->account == run[i].driver->account;
+    };
+    if (run[i].driver && std::ranges::count_if(run, is_counted_with_it) == 1) {
+      stage.peak_device_bytes = static_cast<double>(run[i].driver->bytes);
+      stage.device_source = "driver";
+    } else if (run[i].reserved_bytes) {
+      // The allocator does not see the context.
+      stage.peak_device_bytes = static_cast<double>(*run[i].reserved_bytes) +
+                                scenario.as_profiled.types[stages[i].type].capacity.runtime_bytes;
+      stage.device_source = "allocator";
+    }
+    // While its queue fills or drains, a stage can run faster than the pipeline does.
+    figures.bottleneck_s = std::max(figures.bottleneck_s, run[i].period_s);
+    figures.stages.push_back(stage);
+  }
+  return figures;
+}
+
+}  // namespace shardprof

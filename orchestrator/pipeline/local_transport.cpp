@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "common/shared_memory.hpp"
+#include "orchestrator/base/disturbances.hpp"
+#include "orchestrator/pipeline/transport.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Children started while it lives inherit the CPUs, as OpenMP needs them to from their start.
+class Pinned {
+ public:
+  explicit Pinned(const Cpus& cpus) { pin_to(cpus); }
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+  ~Pinned() {
+    try {
+      pin_to(before_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): this process only waits, wherever it runs
+    }
+  }
+
+ private:
+  Cpus before_ = allowed_cpus();
+};
+
+Hardware find_hardware(const std::vector<Place>& places, Spawner& spawner) {
+  Hardware hardware{cores_of(allowed_cpus()), cpu_quota()};
+  for (const Place& place : places) {
+    const std::string kind = device_kind(place.device);
+    if (kind == "cpu" || hardware.accelerators.contains(kind)) continue;
+    hardware.accelerators[kind] =
+        spawner.start()->ask(msg::DescribeRuntime{place.device}).accelerator.value().count;
+  }
+  return hardware;
+}
+
+class LocalTransport final : public Transport {
+ public:
+  LocalTransport(double timeout_s, Console& console)
+      : timeout_s_(timeout_s), console_(console), spawner_(options_for(Spawn::fork, {})) {}
+
+  Transfers transfers() const override { return Transfers::free; }
+  int queues_per_link() const override { return 1; }
+  Spawner& spawner() override { return spawner_.value(); }
+
+  std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+                                 std::vector<PlacedStage>& stages) override {
+    std::vector<Place> wanted;
+    wanted.reserve(stages.size());
+    for (const PlacedStage& stage : stages) {
+      wanted.push_back({stage.place.device, stage.place.threads});
+      warn_of_other_cpu(scenario.profiles[stage.type], describe_machine().cpu, "here", console_);
+    }
+    const Placement placement = place_stages(wanted, find_hardware(wanted, spawner()));
+    if (placement.shares_cores) {
+      console_.warning(
+          "some threads share a physical core, which can make them slower than profiled");
+    }
+    double needed_bytes = 0;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      stages[i].place = placement.places[i];
+      needed_bytes += predicted.stages[i].peak_rss_bytes;
+    }
+    return {placement.shortage,
+            memory_shortage(needed_bytes, available_memory_bytes(), "this machine")};
+  }
+
+  std::vector<std::string> load(const ProfileSetup& setup,
+                                std::vector<PlacedStage>& stages) override {
+    spawner_.reset();
+    model_ = setup.model;
+    stages_ = stages;
+    disturbances_.emplace(allowed_cpus(), std::vector{::getpid()});
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      show(fmt::format("loading stage {} of {}", i + 1, stages_.size()));
+      in_stage(i, [&] { start(stages_[i], *setup.inputs.at(1)); });
+      if (i == 0) continue;
+      const auto ends = Channel::connected_pair();
+      in_stage(i - 1,
+               [&] { workers_[i - 1]->ask(msg::Connect{msg::Side::after}, ends.first.fd()); });
+      in_stage(i, [&] { workers_[i]->ask(msg::Connect{msg::Side::before}, ends.second.fd()); });
+    }
+    return {};
+  }
+
+  std::vector<msg::Streamed> stream(const msg::Stream& request) override {
+    microbatches_ = microbatches_in(request);
+    clocks_.emplace(stages_.size());
+    std::vector<int> running;
+    for (msg::Stream own = request; own.stage < workers_.size(); ++own.stage) {
+      workers_[own.stage]->post(own, clocks_->fd());
+      running.push_back(workers_[own.stage]->fd());
+    }
+    stall_ = {};
+
+    // The neighbours of a dead stage answer that they are cut off, and its own turn names the
+    // cause.
+    std::vector<msg::Streamed> replies(workers_.size());
+    for (std::size_t left = workers_.size(); left > 0; --left) {
+      const std::size_t i = wait_for_any(running, {.while_waiting = [&] { watch(); }}).value();
+      running[i] = -1;
+      in_stage(i, [&] { replies[i] = workers_[i]->collect<msg::Stream>(); });
+    }
+    if (std::ranges::any_of(replies, &msg::Streamed::cut_off)) {
+      throw Error("a stage ended before the others had finished with it");
+    }
+    return replies;
+  }
+
+  std::string check_outputs() override {
+    show("checking the outputs");
+    workers_.erase(workers_.begin(), workers_.end() - 1);
+    std::string difference =
+        run_unsplit_chain(*workers_.back(), model_, stages_, msg::Rounding::alike);
+    workers_.clear();  // their time counts as ours only once they are reaped
+    console_.clear_status();
+
+    int threads = 0;
+    for (const PlacedStage& stage : stages_) threads += stage.place.threads;
+    threads = std::min(threads, static_cast<int>(allowed_cpus().size()));
+    for (const std::string& warning :
+         disturbances_->warnings({::getpid()}, threads, "verify again"))
+      console_.warning(warning);
+    return difference;
+  }
+
+ private:
+  WorkerOptions options_for(Spawn spawn, msg::Setup setup) const {
+    return {spawn, std::move(setup), {std::chrono::duration<double>(timeout_s_)}};
+  }
+
+  std::string name_of(std::size_t stage) const { return stage_name(stage, stages_[stage].layers); }
+
+  template <typename Work>
+  void in_stage(std::size_t stage, const Work& step) const {
+    try {
+      step();
+    } catch (const WorkerFailure& failure) {
+      throw Error(name_of(stage) + " failed: " + failure.what());
+    }
+  }
+
+  void start(const PlacedStage& stage, const Bundle& inputs) {
+    const Pinned pinned(stage.place.cpus);
+    // The libraries of another type's profile would be at that host's paths.
+    workers_.push_back(
+        Spawner(options_for(Spawn::exec, {stage.place.threads, stages_.front().libraries}))
+            .start());
+    workers_.back()->ask(
+        msg::LoadStage{model_.files(stage.layers), stage.place.device, inputs.layout},
+        inputs.segment.fd());
+  }
+
+  void show(const std::string& status) const {
+    if (console_.style().terminal) console_.set_status(status);
+  }
+
+  /// Throws once no stage has started or ended a pass within the timeout.
+  void watch() {
+    std::uint64_t ticks = 0;
+    std::string stuck = "the pipeline";
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      ticks += clocks_->ticks(i);
+      if (clocks_->ticks(i) % 2 == 1) stuck = name_of(i);
+    }
+    if (stall_.seconds_at(ticks) > timeout_s_) throw timed_out(stuck, timeout_s_);
+    show(fmt::format("microbatch {} of {}", clocks_->ticks(stages_.size() - 1) / 2, microbatches_));
+  }
+
+  double timeout_s_;
+  Console& console_;
+  std::optional<Spawner> spawner_;
+  LayerFolder model_;
+  std::vector<PlacedStage> stages_;
+  std::optional<DisturbanceWatch> disturbances_;
+  std::optional<StageClocks> clocks_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  int microbatches_ = 0;
+  StallTimer stall_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> local_transport(const std::optional<Cpus>& cpus, double timeout_s,
+                                           Console& console) {
+  if (cpus) pin_to(*cpus);
+  return std::make_unique<LocalTransport>(timeout_s, console);
+}
+
+}  // namespace shardprof

@@ -1,0 +1,82 @@
+// How the pipeline's driver reaches its stages, and what it asks of them wherever they run.
+#pragma once
+
+#include <memory>
+
+#include "orchestrator/model/layer_folder.hpp"
+#include "orchestrator/pipeline/figures.hpp"
+#include "orchestrator/pipeline/placement.hpp"
+#include "orchestrator/process/worker.hpp"
+#include "orchestrator/profile/setup.hpp"
+
+namespace shardprof {
+
+/// So that one slot of each queue is checked twice.
+constexpr int checked_microbatches = queue_slots + 1;
+
+struct PlacedStage {
+  LayerRange layers;
+  Place place;
+  std::size_t type = 0;  // of its host, in the plan
+  std::vector<std::string> libraries;
+};
+
+/// Where stages run, and how microbatches get from one to the next. The driver calls these in
+/// order. Each throws, naming the stage, if one fails, dies or hangs.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual Transfers transfers() const = 0;
+  /// For short questions about the model, on this host.
+  virtual Spawner& spawner() = 0;
+  /// Completes each stage's place, and says what the stages would be short of there.
+  virtual std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+                                         std::vector<PlacedStage>& stages) = 0;
+  /// The same for what only loading tells.
+  virtual std::vector<std::string> load(const ProfileSetup& setup,
+                                        std::vector<PlacedStage>& stages) = 0;
+  /// How many queues lie between two stages.
+  virtual int queues_per_link() const = 0;
+  virtual std::vector<msg::Streamed> stream(const msg::Stream& request) = 0;
+  /// How the outputs differ from the unsplit chain's; empty if they do not.
+  virtual std::string check_outputs() = 0;
+};
+
+/// "stage 2 (layers 3-7)", for stages counted from 0.
+std::string stage_name(std::size_t stage, const LayerRange& layers);
+
+inline int microbatches_in(const msg::Stream& stream) {
+  return stream.warmups + stream.timed + stream.checked;
+}
+
+/// Has the last stage's worker run the unsplit chain; returns what `Transport::check_outputs` does.
+std::string run_unsplit_chain(Worker& last, const LayerFolder& model,
+                              const std::vector<PlacedStage>& stages, msg::Rounding rounding);
+
+/// Tells how long a count has stood still. Time spent suspended does not count.
+class StallTimer {
+ public:
+  double seconds_at(std::uint64_t count);
+
+ private:
+  std::uint64_t count_ = 0;
+  std::chrono::steady_clock::time_point since_ = std::chrono::steady_clock::now();
+};
+
+Error timed_out(const std::string& what, double timeout_s);
+
+/// `where` is "here", or "on" a host.
+void warn_of_other_cpu(const Results& profile, const std::string& cpu, const std::string& where,
+                       Console& console);
+
+/// Empty if there is none.
+std::string memory_shortage(double needed_bytes, std::uint64_t available_bytes,
+                            const std::string& machine);
+
+/// Runs the stages side by side on this machine, each in a worker that is started anew so that its
+/// memory is all its own. `timeout_s` is for one load or pass.
+std::unique_ptr<Transport> local_transport(const std::optional<Cpus>& cpus, double timeout_s,
+                                           Console& console);
+
+}  // namespace shardprof

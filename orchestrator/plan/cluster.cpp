@@ -1,0 +1,100 @@
+#include "orchestrator/plan/cluster.hpp"
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <set>
+
+#include "common/limits.hpp"
+#include "common/text.hpp"
+#include "orchestrator/base/yaml.hpp"
+
+namespace shardprof {
+namespace {
+
+using yaml::Node;
+
+constexpr int format_version = 1;
+
+std::vector<std::string> read_hosts(const Node& type) {
+  const Node& hosts = type.at("hosts");
+  if (hosts.is_scalar()) {
+    if (!parse_number(hosts.scalar)) hosts.reject("a list of names, such as [a, b], or a count");
+    return numbered_hosts(type.key, static_cast<int>(hosts.as_int(0, limits::hosts)));
+  }
+  return yaml::read_list(hosts, std::mem_fn(&Node::as_text));
+}
+
+ClusterType read_type(const Node& node, const fs::path& folder) {
+  std::vector<std::string> keys = keys_of<Resources>();
+  keys.insert(keys.end(), {"results", "hosts"});
+  refuse_unknown_keys(node, keys);  // a misspelt limit would otherwise be no limit
+  const Node* results = node.find("results");
+  return {.name = node.key,
+          .results = results != nullptr ? folder / expand_home(results->as_text()) : fs::path(),
+          .resources = from_yaml<Resources>(node),
+          .hosts = read_hosts(node)};
+}
+
+}  // namespace
+
+/// PipeEdge's files count in MB, and nobody means a host of a few bytes.
+std::uint64_t parse_memory(const std::string& text) {
+  constexpr double least_bare_bytes = 1e7;
+  if (parse_number(text).value_or(least_bare_bytes) < least_bare_bytes) {
+    throw Error("memory needs a unit, as in " + text + "MB");
+  }
+  return parse_size(text);
+}
+
+void Resources::fill_from(const Resources& defaults) {
+  for_each_field<Resources>([&](const auto& field) {
+    if (!(this->*field.member)) this->*field.member = defaults.*field.member;
+  });
+}
+
+std::vector<std::string> numbered_hosts(const std::string& name, int count) {
+  std::vector<std::string> hosts;
+  hosts.reserve(count);
+  for (int i = 0; i < count; ++i) hosts.push_back(fmt::format("{}-{}", name, i));
+  return hosts;
+}
+
+Cluster parse_cluster(const std::string& text, const fs::path& folder) {
+  const Node root = read_document(text, format_version);
+  refuse_unknown_keys(root, {"types", "format_version"});
+  Cluster cluster;
+  std::set<std::string> hosts;
+  for (const Node& node : root.at("types").as_map()) {
+    cluster.push_back(read_type(node, folder));
+    for (const std::string& host : cluster.back().hosts) {
+      if (hosts.insert(host).second) continue;
+      throw yaml::BadValue(node.at("hosts").line,
+                           "the host " + host + " is listed twice; give each device a name");
+    }
+    if (std::ssize(hosts) > limits::hosts) {
+      throw yaml::BadValue(node.line, fmt::format("the limit is {} hosts", limits::hosts));
+    }
+  }
+  if (hosts.empty()) throw yaml::BadValue(0, "it lists no hosts");
+  return cluster;
+}
+
+std::string cluster_text(const Cluster& cluster) {
+  Node root;
+  root.set("format_version", yaml::integer(format_version));
+  Node& types = root.set("types", yaml::map());
+  for (const auto& [name, results, resources, hosts] : cluster) {
+    Node& type = types.set(name, yaml::map());
+    type.set("results", yaml::text(results.string()));
+    type.update(to_yaml(resources));
+    type.set("hosts", yaml::list_of(hosts, yaml::text));
+  }
+  return write_document(root);
+}
+
+Cluster read_cluster(const fs::path& path) {
+  return yaml::in_file(path.string(),
+                       [&] { return parse_cluster(read_file(path), path.parent_path()); });
+}
+
+}  // namespace shardprof

@@ -1,0 +1,65 @@
+// A cluster file: types of host, each with its profile. docs/planning.md describes it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/stored.hpp"
+#include "orchestrator/base/units.hpp"
+
+namespace shardprof {
+
+/// As `parse_size`, but it refuses a small number with no unit.
+std::uint64_t parse_memory(const std::string& text);
+
+/// A key whose value has a unit, such as "2GB".
+template <auto Parse, auto Format, typename Owner>
+constexpr auto amount(const char* key, std::optional<double> Owner::* member) {
+  return field::optional(key, member)
+      .spelled(
+          [](const yaml::Node& node) {
+            return std::optional(static_cast<double>(yaml::read_typed(node, Parse)));
+          },
+          [](const std::optional<double>& value) { return yaml::text(Format(*value)); });
+}
+
+struct Resources {
+  std::optional<double> memory_bytes;
+  std::optional<double> bytes_per_s;
+  std::optional<double> latency_s;
+  std::optional<double> runtime_bytes;  // that a stage's process takes with no model
+
+  void fill_from(const Resources& defaults);
+  bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
+        amount<parse_bandwidth, format_bandwidth>("bandwidth", &Resources::bytes_per_s),
+        amount<parse_duration, format_seconds>("latency", &Resources::latency_s),
+        amount<parse_memory, format_bytes>("runtime_memory", &Resources::runtime_bytes),
+    };
+  }
+};
+
+struct ClusterType {
+  std::string name;
+  fs::path results;  // empty if the file names none
+  Resources resources;
+  std::vector<std::string> hosts;
+};
+
+using Cluster = std::vector<ClusterType>;
+
+/// "board-0", "board-1" and so on.
+std::vector<std::string> numbered_hosts(const std::string& name, int count);
+
+/// Throws `BadValue`. Paths are relative to `folder`.
+Cluster parse_cluster(const std::string& text, const fs::path& folder);
+Cluster read_cluster(const fs::path& path);
+/// With three digits of each figure, and paths as they are.
+std::string cluster_text(const Cluster& cluster);
+
+}  // namespace shardprof

@@ -1,0 +1,16 @@
+// Where the programs that take a plan are able to cut.
+#pragma once
+
+#include "orchestrator/plan/scenario.hpp"
+
+namespace shardprof {
+
+bool restricts_cuts(const std::string& format);
+
+/// Allows only the cuts that the consumer of that format can make. For a device map, layers that
+/// use a tied weight count as part of the first one that does. Where the results do not record
+/// the model's structure, it fills that in as far as the layers' names tell, or throws.
+void restrict_cuts(Scenario& scenario, const std::string& format,
+                   std::vector<std::string>& warnings);
+
+}  // namespace shardprof

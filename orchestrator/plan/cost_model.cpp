@@ -1,0 +1,85 @@
+#include "orchestrator/plan/cost_model.hpp"
+
+#include <numeric>
+
+namespace shardprof {
+
+std::vector<int> Problem::cuts() const {
+  std::vector<int> all(ends.empty() ? cut_bytes.size() : 1);
+  std::iota(all.begin(), all.end(), 0);
+  all.insert(all.end(), ends.begin(), ends.end());
+  return all;
+}
+
+int Problem::usable_hosts() const {
+  std::size_t hosts = 0;
+  for (const HostType& type : types) hosts += type.hosts.size();
+  return static_cast<int>(std::min<std::size_t>(hosts, most_stages));
+}
+
+StageModel::StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers)
+    : problem_(problem), capacity_(capacity), first_(layers.first), last_(layers.first - 1) {
+  extend_to(layers.last);
+}
+
+void StageModel::extend_to(int last) {
+  while (last_ < last) {
+    const LayerCost& layer = capacity_.layers[last_++];
+    time_.add(layer.time_s, layer.queued);
+    weights_.add(layer.weights_bytes, layer.shared_weights);
+    const double pass_bytes = layer.peak_bytes + (last_ == first_ ? 0 : layer.input_bytes);
+    largest_pass_bytes_ = std::max(largest_pass_bytes_, pass_bytes);
+    largest_overhead_bytes_ = std::max(largest_overhead_bytes_, layer.overhead_bytes);
+    if (last_ > first_) largest_gap_bytes_ = std::max(largest_gap_bytes_, layer.gap_bytes);
+  }
+}
+
+bool StageModel::is_additive(const Capacity& capacity) {
+  return std::ranges::none_of(capacity.layers,
+                              [](const LayerCost& layer) { return layer.queued.has_value(); });
+}
+
+double StageModel::least_bytes() const {
+  return capacity_.runtime_bytes + static_cast<double>(weights_.bytes()) + largest_pass_bytes_ +
+         largest_overhead_bytes_ + largest_gap_bytes_ + in_buffer_bytes();
+}
+
+double StageModel::link_s(int cut) const {
+  if (capacity_.bytes_per_s <= 0) return unlimited;
+  return capacity_.latency_s + problem_.cut_bytes[cut] / capacity_.bytes_per_s;
+}
+
+double StageModel::in_buffer_bytes() const {
+  const Buffers& copies = problem_.buffers;
+  return problem_.cut_bytes[first_ - 1] * (first_ == 1 ? copies.in_of_first : copies.in);
+}
+
+double StageModel::out_buffer_bytes() const {
+  const Buffers& copies = problem_.buffers;
+  return problem_.cut_bytes[last_] * (last_ == problem_.layers() ? copies.out_of_last : copies.out);
+}
+
+StageModel model_of(const Problem& problem, const Stage& stage) {
+  return {problem, problem.types[stage.type].capacity, stage.layers};
+}
+
+PipelineCost cost_of(const Problem& problem, const Stages& stages) {
+  PipelineCost total;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const StageModel stage = model_of(problem, stages[i]);
+    StageCost cost{
+        .compute_s = stage.compute_s(),
+        .memory_bytes = stage.bytes(),
+        .headroom_bytes = problem.types[stages[i].type].capacity.memory_bytes - stage.bytes()};
+    if (i + 1 < stages.size()) {
+      cost.transfer_s = std::max(stage.send_s(), model_of(problem, stages[i + 1]).receive_s());
+    }
+    total.stages.push_back(cost);
+    if (cost.time_s() > total.bottleneck_s()) total.slowest = i;
+    total.latency_s += cost.compute_s + cost.transfer_s;
+    total.fits = total.fits && cost.headroom_bytes > 0;
+  }
+  return total;
+}
+
+}  // namespace shardprof

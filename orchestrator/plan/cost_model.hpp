@@ -1,0 +1,148 @@
+// What the planner is asked, and what a stage costs. docs/planning.md has the cost model.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "orchestrator/results/results.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+
+constexpr double unlimited = std::numeric_limits<double>::infinity();
+
+/// One layer on one type of host.
+struct LayerCost {
+  double time_s = 0;
+  std::optional<double> noise_s;  // how far `time_s` may be off
+  double copy_in_s = 0;           // paid only by a stage that starts with it ...
+  double copy_out_s = 0;          // ... or ends with it
+  std::optional<QueuedTime> queued;
+  std::uint64_t weights_bytes = 0;
+  SharedWeights shared_weights;
+  double peak_bytes = 0;   // beyond weights and inputs
+  double input_bytes = 0;  // held during its pass, unless they lie in the stage's buffers
+  // A process keeps these after the pass, and the next layer uses them again:
+  double overhead_bytes = 0;
+  double gap_bytes = 0;  // that its freed input leaves in the heap
+
+  bool operator==(const LayerCost&) const = default;
+};
+
+/// All that makes one host better than another.
+struct Capacity {
+  double memory_bytes = unlimited;
+  double bytes_per_s = unlimited;
+  double latency_s = 0;
+  double runtime_bytes = 0;
+  std::vector<LayerCost> layers;
+
+  bool operator==(const Capacity&) const = default;
+};
+
+struct HostType {
+  std::string name;
+  std::vector<std::string> hosts;
+  Capacity capacity;
+};
+
+/// How many copies of its input and of its output a stage holds.
+struct Buffers {
+  int in = 0;
+  int out = 0;
+  int in_of_first = 0;
+  int out_of_last = 0;
+};
+
+struct Problem {
+  std::vector<HostType> types;
+  /// Of one batch. Entry k is what leaves layer k, so entry 0 is the model's input.
+  std::vector<double> cut_bytes;
+  Buffers buffers;
+  /// The layers after which a stage may end, in order and with the last. Empty: all.
+  std::vector<int> ends;
+  int most_stages = std::numeric_limits<int>::max();
+
+  int layers() const { return static_cast<int>(cut_bytes.size()) - 1; }
+  /// 0, then the layers after which a stage may end.
+  std::vector<int> cuts() const;
+  /// Also within `most_stages`.
+  int usable_hosts() const;
+};
+
+struct Stage {
+  std::size_t type = 0;
+  std::string host;
+  LayerRange layers;
+};
+
+using Stages = std::vector<Stage>;
+
+/// The cost model: the time and memory of a range of layers on a type of host. The searches, the
+/// tables and `verify` all ask it. The range grows, so that a search can try each end in turn.
+class StageModel {
+ public:
+  StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers);
+
+  void extend_to(int last);
+
+  double compute_s() const { return copy_in_s() + layers_s() + copy_out_s(); }
+  double copy_in_s() const { return capacity_.layers[first_ - 1].copy_in_s; }
+  double layers_s() const { return time_.seconds(); }
+  double copy_out_s() const { return capacity_.layers[last_ - 1].copy_out_s; }
+  /// Whether `layers_s` of any range is the sum of that of its parts.
+  static bool is_additive(const Capacity& capacity);
+
+  /// This host's end of each transfer, which takes as long as its slower end. 0 if there is none.
+  double receive_s() const { return first_ > 1 ? link_s(first_ - 1) : 0; }
+  double send_s() const { return last_ < problem_.layers() ? link_s(last_) : 0; }
+
+  double bytes() const { return least_bytes() + out_buffer_bytes(); }
+  /// No longer stage takes less.
+  double least_bytes() const;
+  /// The part of `bytes` that its queues take.
+  double buffer_bytes() const { return in_buffer_bytes() + out_buffer_bytes(); }
+  /// In our own pipeline, whose queues are on the host: the device has only the input in use.
+  double device_bytes() const { return bytes() - buffer_bytes() + problem_.cut_bytes[first_ - 1]; }
+
+ private:
+  double link_s(int cut) const;
+  double in_buffer_bytes() const;
+  double out_buffer_bytes() const;
+
+  const Problem& problem_;
+  const Capacity& capacity_;
+  int first_;
+  int last_;
+  StageTime time_;
+  DistinctWeights weights_;
+  double largest_pass_bytes_ = 0;
+  double largest_overhead_bytes_ = 0;
+  double largest_gap_bytes_ = 0;
+};
+
+StageModel model_of(const Problem& problem, const Stage& stage);
+
+struct StageCost {
+  double compute_s = 0;
+  double transfer_s = 0;  // to the next stage, while this one computes again
+  double memory_bytes = 0;
+  double headroom_bytes = 0;
+
+  double time_s() const { return std::max(compute_s, transfer_s); }
+};
+
+struct PipelineCost {
+  std::vector<StageCost> stages;
+  std::size_t slowest = 0;
+  double latency_s = 0;
+  bool fits = true;
+
+  double bottleneck_s() const { return stages.at(slowest).time_s(); }
+};
+
+PipelineCost cost_of(const Problem& problem, const Stages& stages);
+
+}  // namespace shardprof

@@ -1,0 +1,25 @@
+// Plans and profiles as other programs take them.
+#pragma once
+
+#include "orchestrator/base/terminal.hpp"
+#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+std::string plan_json(const Scenario& scenario, const Plan& plan);
+
+struct ConsumerPlan {
+  std::string text;
+  std::vector<std::string> warnings;  // of what the text cannot say, such as the hosts' order
+};
+
+/// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm" or "balance". The cuts
+/// must have been restricted to those that it can make.
+ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
+                               const std::string& format);
+
+/// PipeDream's graph.txt: a node for the input and one per layer, then the edges that chain them.
+void write_pipedream_graph(const Results& results, const std::string& file, Console& console);
+
+}  // namespace shardprof

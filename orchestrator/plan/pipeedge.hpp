@@ -1,0 +1,34 @@
+// The three files of PipeEdge's scheduler: planning from them, and adding to them.
+#pragma once
+
+#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+Scenario scenario_from_pipeedge(const PipeEdgeQuestion& question, const QueueDepths& queues,
+                                std::vector<std::string>& warnings);
+
+// The entries of PipeEdge's models.yml and device_types.yml. Each function takes the file's top
+// level and leaves the rest of it as it is. It throws `BadValue` where it may not make the change.
+
+/// PipeEdge's MB and Mb.
+constexpr double pipeedge_mega = 1 << 20;
+
+/// True if it replaced an entry.
+bool add_model(yaml::Node& models, const Results& whole, bool overwrite);
+
+struct DeviceType {
+  std::string name;
+  std::optional<double> memory_mb;  // a new type needs both
+  std::optional<double> bandwidth_mbps;
+};
+
+/// True if it replaced a profile.
+bool add_device_profile(yaml::Node& types, const DeviceType& type, const Results& whole,
+                        bool overwrite);
+
+/// Creates or replaces the file with what one of those makes of it, and returns what that does.
+bool edit_yaml_file(const std::string& path, const std::function<bool(yaml::Node&)>& edit);
+
+}  // namespace shardprof

@@ -1,0 +1,255 @@
+#include "orchestrator/plan/scenario.hpp"
+
+#include <fmt/format.h>
+
+#include "common/error.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/model/exporter.hpp"
+#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+/// `drift` is how much the machine's speed differed between groups of layers.
+LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
+  LayerCost cost{.time_s = row.in_stage_s(),
+                 .copy_in_s = row.copy_in_s.value_or(0),
+                 .copy_out_s = row.copy_out_s.value_or(0),
+                 .queued = row.queued(),
+                 .weights_bytes = row.memory.device_packed_bytes.value_or(
+                     row.memory.device_weights_bytes.value_or(whole_bytes(row.memory_mb * 1e6))),
+                 .shared_weights = row.shared_weights,
+                 .peak_bytes = static_cast<double>(row.memory.peak_bytes.value_or(0)),
+                 .input_bytes = input_bytes};
+  if (row.overhead_bytes) {
+    cost.overhead_bytes = static_cast<double>(*row.overhead_bytes);
+    cost.gap_bytes = input_bytes;
+  }
+  if (row.memory.device_reserved_bytes) {
+    // What the allocator takes for a pass is more than the tensors that are alive at one time.
+    cost.peak_bytes =
+        std::max(cost.peak_bytes, static_cast<double>(*row.memory.device_reserved_bytes) -
+                                      static_cast<double>(cost.weights_bytes) - input_bytes);
+    cost.overhead_bytes = static_cast<double>(row.memory.device_library_bytes.value_or(0));
+  }
+  if (const std::vector<double>& samples = row.samples.in_stage_s(); samples.size() > 1) {
+    cost.noise_s = row.additive_s() * (summarise(samples).margin() + drift / 2);
+  }
+  return cost;
+}
+
+Capacity capacity_of(const ClusterType& type, const Results& results,
+                     std::vector<std::string>& warnings) {
+  const bool on_device = results.is_accelerated();
+  Resources resources = type.resources;
+  resources.fill_from(
+      {(on_device ? results.system.accelerator_memory_bytes : results.system.memory_bytes)
+           .quantity()});
+  const auto runtime = on_device ? results.runtime.device_bytes : results.runtime.resident_bytes;
+  if (!runtime || !results.layer_row(1)->memory.peak_bytes) {
+    warnings.push_back(type.results.string() +
+                       " does not record the memory of the runtime or of a pass, so a stage's "
+                       "memory is only a guess; profile it again for that");
+  }
+  Capacity capacity{.memory_bytes = resources.memory_bytes.value_or(unlimited),
+                    .bytes_per_s = resources.bytes_per_s.value_or(unlimited),
+                    .latency_s = resources.latency_s.value_or(0),
+                    .runtime_bytes = static_cast<double>(runtime.value_or(0))};
+  double drift = 0;
+  for (const Drift& one : find_drifts(results)) drift = std::max(drift, one.share());
+  const std::vector<double> bytes = bytes_at_cuts(results);
+  for (const auto& [range, row] : results.layer_rows) {
+    capacity.layers.push_back(cost_of_row(row, bytes[range.first - 1], drift));
+  }
+  return capacity;
+}
+
+/// Weights may differ, as they change no cost.
+void check_same_model(const ClusterType& first_type, const Results& first, const ClusterType& type,
+                      const Results& results, std::vector<std::string>& warnings) {
+  const auto describe = [&](const std::vector<Conflict>& conflicts) {
+    return describe_conflicts(conflicts, first_type.results.string(), type.results.string());
+  };
+  if (const auto conflicts = find_layer_conflicts(first, results); !conflicts.empty()) {
+    throw Error("the profiles are not of the same layers and batch size (" + describe(conflicts) +
+                "); profile every type of host alike");
+  }
+  if (first.model_name != results.model_name) {
+    warnings.push_back("the profiles may be of different models: " +
+                       describe({{"model name", first.model_name, results.model_name}}));
+  }
+}
+
+/// Reads each type's results, which must be whole and of one model and batch size. A type that
+/// states no memory has that of the machine or accelerator that was profiled.
+Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues,
+                               std::vector<std::string>& warnings) {
+  Scenario scenario;
+  for (const ClusterType& type : cluster) {
+    const Results& results = scenario.profiles.emplace_back(read_whole_profile(type.results));
+    scenario.profile_files.push_back(fs::absolute(type.results).lexically_normal());
+    check_same_model(cluster[0], scenario.profiles[0], type, results, warnings);
+    scenario.problem.types.push_back(
+        {type.name, type.hosts, yaml::in_file(type.results.string(), [&] {
+           return capacity_of(type, results, warnings);
+         })});
+    if (scenario.structure.empty()) scenario.structure = results.structure;
+  }
+  const Results& first = scenario.profiles.at(0);
+  scenario.model_name = first.model_name;
+  scenario.batch_size = first.batch_size;
+  for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
+  scenario.has_pipeedge_layers = first.layer_row(1)->from_pipeedge() && scenario.names[0].empty();
+  scenario.problem.cut_bytes = bytes_at_cuts(first);
+  // A stage computes on its input where that arrives, and the last sends nothing.
+  const int in = std::max(1, queues.in);
+  scenario.problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
+  scenario.as_profiled = scenario.problem;
+  for (const ClusterType& type : cluster) {
+    double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
+    bytes = type.resources.runtime_bytes.value_or(bytes);
+    scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
+  }
+  return scenario;
+}
+
+// The consumers of plans run in Python, which takes more memory than a worker does.
+
+double measure(const std::string& consumer) {
+  const std::string output = run_python("shardprof_export.consumer_memory", {consumer});
+  const std::optional<double> bytes = parse_number(output);
+  if (!bytes) throw Error("Python printed '" + output + "'");
+  return *bytes;
+}
+
+/// Measures the scenario's consumer on this machine, and makes that the runtime's memory on the CPU
+/// hosts that state none. Returns a note that says so; empty if it changed nothing.
+std::string allow_for_python(Scenario& scenario, std::vector<std::string>& warnings) {
+  std::vector<Capacity*> hosts;
+  for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
+    Capacity& capacity = scenario.problem.types[type].capacity;
+    // On a GPU, Python's context is the same as a worker's.
+    if (scenario.profiles[type].is_accelerated() || scenario.states_runtime[type]) continue;
+    if (capacity.memory_bytes != unlimited) hosts.push_back(&capacity);
+  }
+  if (scenario.consumer.empty() || hosts.empty()) return "";
+  try {
+    const double bytes = measure(scenario.consumer);
+    for (Capacity* host : hosts) host->runtime_bytes = std::max(host->runtime_bytes, bytes);
+    return fmt::format(
+        "each stage is allowed {} for Python and its libraries, as measured on this machine; "
+        "--runtime-memory sets another figure",
+        format_bytes(bytes));
+  } catch (const Error& error) {
+    warnings.push_back(
+        fmt::format("the stages' memory leaves out Python's, which cannot be measured here ({}); "
+                    "give it with --runtime-memory",
+                    error.what()));
+    return "";
+  }
+}
+
+/// One file stands for so many equal hosts; several stand for one host each.
+Cluster cluster_of_files(const std::vector<std::string>& files, std::optional<int> stages) {
+  if (files.size() == 1) return {{"host", files[0], {}, numbered_hosts("host", stages.value())}};
+  Cluster cluster;
+  for (const std::string& file : files) {
+    std::string name = fs::path(file).stem().string();
+    while (std::ranges::count(cluster, name, &ClusterType::name) > 0) {
+      name += fmt::format("-{}", cluster.size());
+    }
+    cluster.push_back({name, file, {}, {name}});
+  }
+  return cluster;
+}
+
+/// The files go in order to the types that name none; a single one goes to all of those.
+Cluster cluster_with_files(const std::string& path, const std::vector<std::string>& files) {
+  Cluster cluster = read_cluster(path);
+  std::erase_if(cluster, [](const ClusterType& type) { return type.hosts.empty(); });
+  const auto lacking = std::ranges::count(cluster, fs::path(), &ClusterType::results);
+  if (lacking != std::ssize(files) && (lacking == 0 || files.size() != 1)) {
+    throw Error(fmt::format(
+        "{} has {} without `results`, and the command line has {}; give each type its results",
+        path, counted(lacking, "type"), counted(std::ssize(files), "results file")));
+  }
+  std::size_t next = 0;
+  for (ClusterType& type : cluster) {
+    if (type.results.empty()) type.results = files[next++ % files.size()];
+  }
+  return cluster;
+}
+
+Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warnings) {
+  if (request.reads_pipeedge_files()) {
+    if (!fs::exists(request.pipeedge.models_file)) {
+      throw Error("there is no " + request.pipeedge.models_file +
+                  "; name a results file, a --cluster, or PipeEdge's files with -M, -T and -D");
+    }
+    return scenario_from_pipeedge(request.pipeedge, request.queues, warnings);
+  }
+  Cluster cluster = request.cluster.empty() ? cluster_of_files(request.results, request.stages)
+                                            : cluster_with_files(request.cluster, request.results);
+  for (const auto& [flag, field] : {std::pair{"--memory", &Resources::memory_bytes},
+                                    {"--bandwidth", &Resources::bytes_per_s},
+                                    {"--latency", &Resources::latency_s},
+                                    {"--runtime-memory", &Resources::runtime_bytes}}) {
+    const auto has_its_own = [&](const ClusterType& type) {
+      return (type.resources.*field).has_value();
+    };
+    if (request.resources.*field && std::ranges::all_of(cluster, has_its_own)) {
+      warnings.push_back(
+          fmt::format("{} has no effect, as every type in {} has its own", flag, request.cluster));
+    }
+  }
+  for (ClusterType& type : cluster) type.resources.fill_from(request.resources);
+  return scenario_from_results(cluster, request.queues, warnings);
+}
+
+}  // namespace
+
+Scenario read_scenario(const PlanRequest& request, Console& console) {
+  std::vector<std::string> warnings;
+  Scenario scenario = read_sources(request, warnings);
+  if (request.stages) scenario.problem.most_stages = *request.stages;
+  restrict_cuts(scenario, request.cuts_for, warnings);
+  if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
+    console.note(note);
+  for (const std::string& warning : warnings) console.warning(warning);
+  return scenario;
+}
+
+Plan plan_or_explain(const Scenario& scenario, Console& console) {
+  const Problem& problem = scenario.problem;
+  Plan plan = find_plan(problem);
+  if (plan.stages.empty()) {
+    const bool is_proven = plan.bound_s.value_or(unlimited) == unlimited;
+    throw Error((is_proven
+                     ? "no plan fits: "
+                     : "no plan was found, though the problem is too large to rule one out: ") +
+                explain_obstacle(problem, scenario.names));
+  }
+  if (std::ssize(plan.stages) < problem.usable_hosts() && !plan.bound_s) {
+    console.note(fmt::format("the plan uses {} of {}, as more would be no faster",
+                             plan.stages.size(), counted(problem.usable_hosts(), "host")));
+  }
+  return plan;
+}
+
+std::string describe_gap(const Scenario& scenario, const Plan& plan) {
+  const double bottleneck_s = cost_of(scenario.problem, plan.stages).bottleneck_s();
+  const std::string start =
+      "the problem is too large to search exactly, so this is the best plan found";
+  if (bottleneck_s - *plan.bound_s <= 1e-9 * bottleneck_s) {
+    return start + "; none has a smaller bottleneck, but one may need fewer hosts or less latency";
+  }
+  return fmt::format(
+      "{}; its bottleneck is proven to be at most {:.2f}% above the best (lower bound: {})", start,
+      std::ceil(1e4 * (bottleneck_s / *plan.bound_s - 1)) / 100, format_seconds(*plan.bound_s));
+}
+
+}  // namespace shardprof

@@ -1,0 +1,63 @@
+// A planning problem, with what is known of the model beyond its costs.
+#pragma once
+
+#include "orchestrator/base/terminal.hpp"
+#include "orchestrator/model/model_source.hpp"
+#include "orchestrator/plan/cluster.hpp"
+#include "orchestrator/plan/cost_model.hpp"
+#include "orchestrator/plan/planner.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+/// How many batches wait or travel on either side of a stage.
+struct QueueDepths {
+  int in = 2;
+  int out = 2;
+};
+
+struct Scenario {
+  Problem problem;
+  Problem as_profiled;   // for our own workers, where `problem` is for the plan's consumer
+  std::string consumer;  // the format whose consumer that is, if any
+  std::vector<bool> states_runtime;  // by type: whether the user has set the runtime's memory
+  std::string model_name;
+  int batch_size = 0;
+  std::vector<std::string> names;    // one per layer; empty where it is not known
+  std::vector<Structure> structure;  // one per layer, or none
+  bool has_pipeedge_layers = false;
+  std::vector<Results> profiles;  // one per type of host; none with PipeEdge's three files
+  std::vector<std::string> profile_files;
+};
+
+/// What to look up in PipeEdge's three files.
+struct PipeEdgeQuestion {
+  std::string model_name = default_model;
+  std::string dtype = "torch.float32";
+  int batch_size = default_batch_size;
+  std::string models_file = "models.yml";
+  std::string types_file = "device_types.yml";
+  std::string devices_file = "devices.yml";
+};
+
+struct PlanRequest {
+  std::vector<std::string> results;
+  std::string cluster;
+  std::optional<int> stages;  // at most
+  Resources resources;        // of hosts whose type does not state its own
+  QueueDepths queues;
+  std::string cuts_for;  // a format, whose consumer may allow only some cuts
+  PipeEdgeQuestion pipeedge;
+
+  bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
+};
+
+Scenario read_scenario(const PlanRequest& request, Console& console);
+
+/// Throws, naming the obstacle, if there is no plan.
+Plan plan_or_explain(const Scenario& scenario, Console& console);
+
+/// For a plan that has a bound: how far it may be from the best.
+std::string describe_gap(const Scenario& scenario, const Plan& plan);
+
+}  // namespace shardprof

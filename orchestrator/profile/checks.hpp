@@ -1,0 +1,35 @@
+// What a sweep refuses or points out, before and after it measures.
+#pragma once
+
+#include "orchestrator/base/terminal.hpp"
+#include "orchestrator/profile/job.hpp"
+#include "orchestrator/profile/stopping.hpp"
+#include "orchestrator/results/store.hpp"
+
+namespace shardprof {
+
+// What a sweep refuses, points out or marks before it measures its jobs.
+
+void check_ranges(const Modes& modes, const LayerRange& layers);
+
+/// The rule, capped so that the file stays within the limit on samples.
+StoppingRule rule_within_limits(const std::vector<Job>& jobs, StoppingRule rule, bool force,
+                                const Results& now, const ResultsStore& store);
+
+/// Of what on this machine makes times unsure. `now` describes this run.
+void warn_of_machine(const Results& now, Console& console);
+
+/// `now` describes this run, and `earlier` is the file, if there is one.
+void check_jobs(const std::vector<Job>& jobs, bool force, const Results& now,
+                const Results* earlier, Console& console);
+
+/// For --force: marks the file's rows of these jobs as ones to measure again.
+void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store);
+
+/// Points out what makes a finished sweep's figures less sure.
+void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Console& console);
+
+/// Says what it could not reach, and how to.
+void report_blocked(const std::vector<Job>& jobs, Console& console);
+
+}  // namespace shardprof

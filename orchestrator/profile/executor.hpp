@@ -1,0 +1,66 @@
+// What the sweep needs from the outside world. Tests script it, with no process and no clock.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "common/measurements.hpp"
+#include "common/messages.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+constexpr std::uint64_t no_limit = std::numeric_limits<std::uint64_t>::max();
+
+/// What the live workers may take together.
+struct Budget {
+  Footprint memory{no_limit, no_limit};
+  /// Several layers whose weights exceed either are not tried together. One layer is always tried.
+  Footprint largest_range{no_limit, no_limit};
+  std::size_t most_workers = 1;
+};
+
+inline Footprint operator+(const Footprint& a, const Footprint& b) {
+  return {a.host_bytes + b.host_bytes, a.device_bytes + b.device_bytes};
+}
+
+inline bool fits(const Footprint& needed, const Footprint& limit) {
+  return needed.host_bytes <= limit.host_bytes && needed.device_bytes <= limit.device_bytes;
+}
+
+using SharedBundle = std::shared_ptr<const Bundle>;
+
+struct PassOutcome {
+  PassTime time;
+  PassMemory memory;
+  bool led_in = false;
+  double turn_s = 0;       // from waking the worker until it is stopped again
+  bool disturbed = false;  // the run was suspended meanwhile, so the times mean nothing
+  std::vector<TensorInfo> outputs;
+  SharedBundle published;
+  std::string backward_failure;
+};
+
+/// A process that holds a range of layers and its input. It is stopped between calls, and ends
+/// with this object. Its functions throw `WorkerFailure`.
+class RangeWorker {
+ public:
+  virtual ~RangeWorker() = default;
+  virtual const msg::Loaded& loaded() const = 0;
+  virtual PassOutcome pass(const msg::Pass& request) = 0;
+  /// After the last pass.
+  virtual msg::Released release() = 0;
+};
+
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  /// What the range's weights will take, known without loading them.
+  virtual std::uint64_t expected_weights_bytes(const LayerRange& range) const = 0;
+  virtual std::unique_ptr<RangeWorker> start(const LayerRange& range, const Workload& workload,
+                                             const Bundle& inputs) = 0;
+};
+
+}  // namespace shardprof

@@ -1,0 +1,159 @@
+#include "orchestrator/profile/job.hpp"
+
+#include <set>
+
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+
+void Job::start(const msg::Loaded& by_worker, std::vector<TensorInfo> given) {
+  state = State::running;
+  warmups_s.clear();
+  older_samples = samples.total_s.size();
+  first_pass_s.reset();
+  loaded = by_worker;
+  inputs = std::move(given);
+}
+
+void Job::add_pass(PassOutcome outcome, bool timed) {
+  const PassTime& time = outcome.time;
+  const bool is_first = warmups_s.empty() && samples.total_s.size() == older_samples;
+  if (is_first && !outcome.disturbed) first_pass_s = time.total_s;
+  if (samples.total_s.size() > older_samples) {
+    auto& peak = outcome.memory.figures.peak_bytes;
+    peak = std::max(peak, memory.figures.peak_bytes);
+  }
+  memory = outcome.memory;
+  led_in = outcome.led_in;
+  if (!outcome.backward_failure.empty()) backward_failure = std::move(outcome.backward_failure);
+  outputs = std::move(outcome.outputs);
+  if (!timed) warmups_s.push_back(time.total_s);
+  if (outcome.disturbed) return;
+  last_turn_s = outcome.turn_s;
+  if (!timed) return;
+  samples.total_s.push_back(time.total_s);
+  if (!time.parts) return;
+  samples.compute_s.push_back(time.parts->compute_s);
+  samples.copy_in_s.push_back(time.parts->copy_in_s);
+  samples.copy_out_s.push_back(time.parts->copy_out_s);
+  if (!time.parts->queued) return;
+  samples.launch_s.push_back(time.parts->queued->launch_s);
+  samples.device_s.push_back(time.parts->queued->device_s);
+}
+
+std::optional<double> Job::latest_time_s() const {
+  const auto count = static_cast<std::ptrdiff_t>(samples.total_s.size() - older_samples);
+  if (count == 0) return std::nullopt;
+  return summarise({samples.in_stage_s().end() - count, samples.in_stage_s().end()}).p50;
+}
+
+std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers, const Workload& workload,
+                           const Results* earlier) {
+  std::vector<Job> jobs;
+  std::set<LayerRange> ranges;
+  const auto add = [&](const LayerRange& range, bool as_layer) {
+    if (!as_layer && !ranges.insert(range).second) return;
+    Job job{.range = range, .workload = workload, .as_layer = as_layer, .as_range = !as_layer};
+    if (earlier != nullptr) {
+      const Rows& rows = as_layer ? earlier->layer_rows : earlier->range_rows;
+      const auto row = rows.find(range);
+      if (row != rows.end() && !row->second.outdated) {
+        if (row->second.complete) return;
+        job.samples = row->second.samples;
+      } else if (earlier->failures.contains(range)) {
+        job.samples = earlier->failures.at(range).samples;
+      }
+    }
+    // The first cumulative range is the first layer, which need not be measured twice.
+    if (!jobs.empty() && jobs[0].range == range && jobs[0].samples == job.samples) {
+      jobs[0].as_range = true;
+    } else {
+      jobs.push_back(std::move(job));
+    }
+  };
+  if (modes.individual) {
+    for (int layer = layers.first; layer <= layers.last; ++layer) add({layer, layer}, true);
+  }
+  // The whole range comes next, as it is the one that the layers' sum is compared with.
+  if (modes.range || modes.cumulative) add(layers, false);
+  for (const LayerRange& range : modes.more_ranges) add(range, false);
+  if (modes.cumulative) {
+    for (int last = layers.first; last < layers.last; ++last) add({layers.first, last}, false);
+  }
+  return jobs;
+}
+
+namespace {
+
+std::vector<Shape> sample_shapes(const std::vector<TensorInfo>& tensors,
+                                 const std::vector<TensorSpec>& specs, const Workload& workload) {
+  std::vector<Shape> shapes;
+  shapes.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const TensorSpec* spec = specs.size() == tensors.size() ? &specs[i] : nullptr;
+    shapes.push_back(sample_shape(tensors[i].sizes, workload.batch, spec));
+  }
+  return shapes;
+}
+
+/// The weights of the range that a layer outside it holds too.
+SharedWeights shared_beyond(const LayerRange& range, const LayerFolder& model) {
+  if (range.size() == 1) return model.layer(range.first).shared_weights;
+  SharedWeights inside;
+  SharedWeights outside;
+  for (int layer = 1; layer <= model.size(); ++layer) {
+    const SharedWeights& shared = model.layer(layer).shared_weights;
+    (layer >= range.first && layer <= range.last ? inside : outside)
+        .insert(shared.begin(), shared.end());
+  }
+  std::erase_if(inside, [&](const auto& entry) { return !outside.contains(entry.first); });
+  return inside;
+}
+
+std::optional<double> median_of(const std::vector<double>& samples) {
+  return samples.empty() ? std::nullopt : std::optional(summarise(samples).p50);
+}
+
+std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint64_t> idle_bytes) {
+  if (!idle_bytes) return std::nullopt;
+  // A worker maps its input twice.
+  const std::uint64_t explained = *idle_bytes + job.loaded.memory_bytes +
+                                  job.memory.figures.peak_bytes.value_or(0) +
+                                  2 * total_bytes(job.inputs);
+  const std::uint64_t peak = job.memory.figures.peak_rss_bytes.value_or(0);
+  return peak - std::min(peak, explained);
+}
+
+}  // namespace
+
+Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
+           std::optional<std::uint64_t> idle_worker_bytes) {
+  const LayerInfo& first = model.layer(job.range.first);
+  return {
+      .name = first.name,
+      .shape_in = sample_shapes(job.inputs, first.inputs, job.workload),
+      .shape_out = sample_shapes(job.outputs, model.layer(job.range.last).outputs, job.workload),
+      .memory_mb = static_cast<double>(job.loaded.memory_bytes) / 1e6,
+      .time_s = summarise(job.samples.total_s).p50,
+      .compute_s = median_of(job.samples.compute_s),
+      .copy_in_s = median_of(job.samples.copy_in_s),
+      .copy_out_s = median_of(job.samples.copy_out_s),
+      .launch_s = median_of(job.samples.launch_s),
+      .device_s = median_of(job.samples.device_s),
+      .complete = job.state == Job::State::done || is_full(job.samples.total_s.size(), rule),
+      .weights_bytes = job.loaded.weights_bytes,
+      .shared_weights = shared_beyond(job.range, model),
+      .memory = job.memory.figures,
+      .overhead_bytes = overhead_of(job, idle_worker_bytes),
+      .bytes_in = total_bytes(job.inputs),
+      .bytes_out = total_bytes(job.outputs),
+      .load_s = job.loaded.seconds,
+      .first_pass_s = job.first_pass_s,
+      .warmup_passes = job.warmups_s.size(),
+      .group = job.group,
+      .samples = job.samples,
+      .insight = job.released ? Insight{job.released->phases, find_growth(job.released->held)}
+                              : Insight{}};
+}
+
+}  // namespace shardprof

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <vector>
+
+#include "orchestrator/model/layer_folder.hpp"
+#include "orchestrator/profile/executor.hpp"
+#include "orchestrator/profile/stopping.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+/// One range to measure, under one workload.
+struct Job {
+  enum class State { waiting, running, done, failed, blocked };
+
+  LayerRange range;
+  Workload workload;
+  bool as_layer = false;  // its row goes in `profile_data`
+  bool as_range = false;  // in `ranges`; a range of one layer can be both
+  Samples samples;
+
+  State state = State::waiting;
+  std::optional<Group> group;
+  double last_turn_s = 0;  // 0 before the first
+
+  // Of its latest worker:
+  bool warm = false;
+  std::vector<double> warmups_s;
+  std::size_t older_samples = 0;
+  std::optional<double> first_pass_s;
+  bool led_in = false;
+  msg::Loaded loaded;
+  PassMemory memory;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::string backward_failure;
+  std::optional<msg::Released> released;
+
+  void start(const msg::Loaded& by_worker, std::vector<TensorInfo> given);
+  /// A timed pass becomes a sample unless it was disturbed.
+  void add_pass(PassOutcome outcome, bool timed);
+  /// The median of the latest worker's samples; empty if it has none.
+  std::optional<double> latest_time_s() const;
+};
+
+struct Modes {
+  bool individual = false;
+  bool cumulative = false;
+  bool range = false;
+  std::vector<LayerRange> more_ranges;
+};
+
+/// The jobs that those modes ask for, in the order in which to run them. Those that are complete in
+/// `earlier` are left out, and those that it has begun keep their samples.
+std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers, const Workload& workload,
+                           const Results* earlier);
+
+/// The row for what a job has measured so far.
+Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
+           std::optional<std::uint64_t> idle_worker_bytes);
+
+}  // namespace shardprof

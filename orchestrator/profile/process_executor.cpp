@@ -1,0 +1,149 @@
+#include "orchestrator/profile/process_executor.hpp"
+
+#include <cmath>
+
+#include "orchestrator/base/signals.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+/// A smaller model stays in a core's own cache from one pass to the next.
+constexpr std::uint64_t cached_model_bytes = 1'000'000;
+
+/// Runs `step`, and adds `context` to a layer's own complaint.
+template <typename Work>
+auto explained(const Worker& worker, const std::string& context, Work step) {
+  try {
+    return step();
+  } catch (const WorkerFailure& failure) {
+    if (worker.has_ended()) throw;
+    const std::string cause = failure.what() + context;
+    if (is_out_of_memory(cause)) throw OutOfMemory(cause);
+    throw WorkerFailure(cause);
+  }
+}
+
+void check_answer(std::initializer_list<double> seconds, bool is_whole = true) {
+  const auto is_a_time = [](double value) { return std::isfinite(value) && value >= 0; };
+  if (!is_whole || !std::ranges::all_of(seconds, is_a_time)) {
+    throw WorkerFailure("the worker's answer is damaged");
+  }
+}
+
+class ProcessWorker final : public RangeWorker {
+ public:
+  ProcessWorker(std::unique_ptr<Worker> worker, const msg::Load& load, int inputs_fd,
+                std::uint64_t context_bytes, SweepLog& log)
+      : worker_(std::move(worker)),
+        log_(log),
+        track_(log.add_track({load.files.front().layer, load.files.back().layer}, worker_->pid())),
+        inputs_(" (input: " + to_string(load.inputs.tensors) + ")"),
+        context_bytes_(context_bytes),
+        backward_(load.workload.kind == Workload::Kind::backward) {
+    loaded_ = in_phase("load", "", [&] { return worker_->ask(load, inputs_fd); });
+    check_answer({loaded_.seconds});
+    worker_->pause();
+  }
+
+  const msg::Loaded& loaded() const override { return loaded_; }
+
+  PassOutcome pass(const msg::Pass& request) override {
+    const int resumed = times_resumed();
+    const auto start = std::chrono::steady_clock::now();
+    UniqueFd segment;
+    const char* phase = !request.timed ? "warm-up" : backward_ ? "backward" : "pass";
+    msg::Passed passed =
+        in_phase(phase, inputs_, [&] { return worker_->ask(request, -1, &segment); });
+    const PassParts parts = passed.time.parts.value_or(PassParts{});
+    const QueuedTime queued = parts.queued.value_or(QueuedTime{});
+    check_answer({passed.time.total_s, parts.copy_in_s, parts.compute_s, parts.copy_out_s,
+                  queued.launch_s, queued.device_s},
+                 !request.publish || passed.published);
+    worker_->pause();
+    passed.memory.footprint.device_bytes += context_bytes_;
+    PassOutcome outcome{
+        .time = passed.time,
+        .memory = passed.memory,
+        .led_in = passed.led_in,
+        .turn_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+        .disturbed = times_resumed() != resumed,
+        .outputs = std::move(passed.outputs),
+        .backward_failure = std::move(passed.backward_failure)};
+    if (request.publish) {
+      outcome.published = std::make_shared<Bundle>(
+          Bundle{std::move(*passed.published), Segment::adopt(std::move(segment))});
+    }
+    return outcome;
+  }
+
+  msg::Released release() override {
+    return in_phase("release", "", [&] { return worker_->ask(msg::Release{}); });
+  }
+
+ private:
+  template <typename Work>
+  std::invoke_result_t<Work> in_phase(const char* phase, const std::string& context,
+                                      const Work& step) {
+    return log_.during(track_, phase, [&] { return explained(*worker_, context, step); });
+  }
+
+  std::unique_ptr<Worker> worker_;
+  SweepLog& log_;
+  std::size_t track_;
+  msg::Loaded loaded_;
+  std::string inputs_;
+  std::uint64_t context_bytes_;
+  bool backward_;
+};
+
+}  // namespace
+
+ProcessExecutor::ProcessExecutor(Spawner& spawner, const LayerFolder& model, std::string device,
+                                 std::uint64_t context_bytes, SweepLog& log)
+    : spawner_(spawner),
+      model_(model),
+      device_(std::move(device)),
+      context_bytes_(context_bytes),
+      log_(log),
+      fills_caches_(expected_weights_bytes({1, model.size()}) > cached_model_bytes) {}
+
+std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) const {
+  DistinctWeights weights;
+  for (int layer = range.first; layer <= range.last; ++layer) {
+    weights.add(model_.layer(layer).weights_bytes, model_.layer(layer).shared_weights);
+  }
+  return weights.bytes();
+}
+
+msg::Load ProcessExecutor::load_of(const LayerRange& range, const Workload& workload,
+                                   const Bundle& inputs) const {
+  return {.files = model_.files(range),
+          .device = device_,
+          .inputs = inputs.layout,
+          .has_neighbours = fills_caches_ && range.size() < model_.size(),
+          .workload = workload};
+}
+
+std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range,
+                                                    const Workload& workload,
+                                                    const Bundle& inputs) {
+  return std::make_unique<ProcessWorker>(spawner_.start(), load_of(range, workload, inputs),
+                                         inputs.segment.fd(), context_bytes_, log_);
+}
+
+msg::Inspected ProcessExecutor::inspect(const LayerRange& range, const Workload& workload,
+                                        const Bundle& inputs, bool operators, bool tensors) {
+  constexpr int most_steps = 11;  // two loads and nine passes
+  const std::unique_ptr<Worker> worker = spawner_.start();
+  worker->multiply_timeout(most_steps);
+  const std::size_t track = log_.add_track(range, worker->pid());
+  msg::Inspected found = log_.during(track, "inspect", [&] {
+    return worker->ask(msg::Inspect{load_of(range, workload, inputs), operators, tensors},
+                       inputs.segment.fd());
+  });
+  log_.add_events(track, found.events);
+  return found;
+}
+
+}  // namespace shardprof

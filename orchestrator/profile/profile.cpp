@@ -1,0 +1,140 @@
+#include "orchestrator/profile/profile.hpp"
+
+#include <fmt/format.h>
+#include <list>
+
+#include "common/text.hpp"
+#include "orchestrator/base/signals.hpp"
+#include "orchestrator/profile/checks.hpp"
+#include "orchestrator/profile/timeline.hpp"
+
+namespace shardprof {
+namespace {
+
+using ShowResults = std::function<void(const Results&)>;
+
+/// With several batch sizes, results.yml becomes results-b4.yml.
+fs::path path_for(fs::path path, const ProfileRequest& request, std::optional<int> batch_size) {
+  if (request.batch_sizes.size() < 2 || !path.has_filename()) return path;
+  return path.replace_filename(
+      fmt::format("{}-b{}{}", path.stem().string(), *batch_size, path.extension().string()));
+}
+
+/// The sweep at one batch size.
+struct Run {
+  std::optional<int> batch_size;
+  ResultsStore store;
+  std::optional<OutputFile> trace;
+  bool outdated = false;  // the file has the rows that --force replaces marked as such
+};
+
+/// False if a layer failed.
+bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
+             Console& console) {
+  ResultsStore& store = run.store;
+  const ProfileSetup setup =
+      set_up_profile(request.model, run.batch_size, host.describe(request.rule, request.labels),
+                     store.saved(), host.spawner(), console);
+  check_ranges(request.modes, setup.layers);
+  store.begin(setup.description);
+  const Workload workload = setup.description.workload();
+  std::vector<Job> jobs =
+      plan_jobs(request.modes, setup.layers, workload, request.force ? nullptr : store.saved());
+  const StoppingRule rule =
+      rule_within_limits(jobs, request.rule, request.force, setup.description, store);
+  if (!jobs.empty()) warn_of_machine(setup.description, console);
+  check_jobs(jobs, request.force, setup.description, store.saved(), console);
+  if (request.force) outdate_rows_of(jobs, store);
+  run.outdated = request.force;
+
+  std::function<GpuMonitor()> gpu;
+  if (host.platform().runtime.accelerator) gpu = [&] { return host.platform().gpu_monitor(); };
+  Watch watch(request.timeline, request.extras.traced, gpu, console);
+  ProcessExecutor executor = host.executor_for(setup.model, watch.log());
+  const auto save = [&](RowUpdates updates) { store.save(std::move(updates)); };
+  ExtrasOutcome extras;
+  ProfileHost::Outcome outcome;
+  try {
+    outcome = host.sweep(jobs, rule, setup, executor, {.save = save}, Progress::Lines::per_row);
+    extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workload, nullptr),
+                        setup.inputs, {rule, host.platform().budget}, executor, store, console);
+  } catch (const Interrupted&) {
+    watch.finish(store, run.trace);
+    throw;
+  }
+  watch.finish(store, run.trace);
+
+  console.clear_status();
+  if (jobs.empty() && extras.jobs == 0) {
+    store.save_description();
+    if (request.timeline) console.warning("nothing ran, so no timeline was taken; add --force");
+    console.note(fmt::format("{} is already complete for {}; --force measures again", store.name(),
+                             to_string(setup.layers)));
+  }
+  show(*store.saved());
+  if (jobs.empty()) return extras.failures == 0;
+  for (const std::string& warning : outcome.disturbances) console.warning(warning);
+  remark_on_jobs(jobs, *store.saved(), console);
+  report_blocked(jobs, console);
+  return outcome.failures + extras.failures == 0;
+}
+
+bool measure_all(const ProfileRequest& request, std::list<Run>& runs, const ShowResults& show,
+                 Console& console) {
+  if (request.host.cpus) pin_to(*request.host.cpus);
+  // All files are opened first, so that a bad one is found before anything is measured.
+  std::vector<std::optional<int>> sizes(request.batch_sizes.begin(), request.batch_sizes.end());
+  if (sizes.empty()) sizes.emplace_back();
+  for (const auto& size : sizes) {
+    Run& run = runs.emplace_back(size, ResultsStore(path_for(request.results, request, size)));
+    if (request.extras.traced) run.trace.emplace(path_for(request.trace, request, size));
+  }
+
+  ProfileHost host(request.host, console);
+  if (runs.size() == 1) return measure(request, runs.front(), host, show, console);
+  bool all_done = true;
+  for (Run& run : runs) {
+    console.note(fmt::format("batch size {}, into {}", *run.batch_size, run.store.name()));
+    try {
+      all_done = measure(request, run, host, show, console) && all_done;
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
+      console.error(error.what());  // another size may still work
+      all_done = false;
+    }
+  }
+  return all_done;
+}
+
+std::string how_to_resume(const std::list<Run>& runs) {
+  std::vector<std::string> files;
+  std::vector<std::string> not_begun;
+  for (const Run& run : runs) {
+    if (run.store.saved() != nullptr) files.push_back(run.store.name());
+    if (!run.outdated && run.batch_size) {
+      not_begun.push_back(fmt::format("-b {} -o {}", *run.batch_size, run.store.name()));
+    }
+  }
+  const bool forced = std::ranges::any_of(runs, &Run::outdated);
+  return fmt::format(
+      "interrupted; {}. Run the same command again{} to resume{}",
+      files.empty() ? "nothing was measured yet"
+                    : "all that was measured is in " + join(files, ", "),
+      forced ? " without --force" : "",
+      forced && !not_begun.empty() ? ", and with it for " + join(not_begun, " and for ") : "");
+}
+
+}  // namespace
+
+bool run_profile(const ProfileRequest& request, const ShowResults& show, Console& console) {
+  catch_signals();
+  std::list<Run> runs;
+  try {
+    return measure_all(request, runs, show, console);
+  } catch (const Interrupted&) {
+    throw Interrupted(how_to_resume(runs));
+  }
+}
+
+}  // namespace shardprof

@@ -1,0 +1,30 @@
+// Profiling a model on this machine, into one results file for each batch size.
+#pragma once
+
+#include "orchestrator/profile/host.hpp"
+#include "orchestrator/profile/row_extras.hpp"
+#include "orchestrator/profile/setup.hpp"
+
+namespace shardprof {
+
+constexpr const char* default_results = "profiler_results.yml";
+
+struct ProfileRequest {
+  std::string results = default_results;
+  ModelRequest model;
+  HostRequest host;
+  Modes modes{.individual = true};
+  std::vector<int> batch_sizes;  // empty: the model's or the inputs' own, else the default
+  StoppingRule rule;
+  Labels labels;
+  bool force = false;
+  Extras extras;
+  bool timeline = false;
+  std::string trace;
+};
+
+/// Gives each file's results to `show` when its sweep has ended. False if a layer has failed.
+bool run_profile(const ProfileRequest& request, const std::function<void(const Results&)>& show,
+                 Console& console);
+
+}  // namespace shardprof

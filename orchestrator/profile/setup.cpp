@@ -1,0 +1,243 @@
+#include "orchestrator/profile/setup.hpp"
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <vector>
+
+#include "common/array_file.hpp"
+#include "common/limits.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/model/layer_folder.hpp"
+#include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Where a sweep's chain of tensors begins. Its tensors may still lack their types.
+struct FirstInputs {
+  int layer = 1;
+  Inputs inputs;
+};
+
+/// Takes the manifest's layout for a tensor of the same sizes, as it may have its batch elsewhere.
+std::vector<TensorSpec> laid_out_as(std::vector<TensorSpec> specs,
+                                    const std::vector<TensorSpec>& known) {
+  for (std::size_t i = 0; i < std::min(specs.size(), known.size()); ++i) {
+    if (typed_sizes(specs[i]) == typed_sizes(known[i])) specs[i].dims = known[i].dims;
+  }
+  return specs;
+}
+
+/// PipeEdge records no inputs, but its rows have their shapes, and its dtype is the first input's.
+std::vector<TensorSpec> specs_of_row(const Row& row, const std::string& dtype) {
+  std::vector<TensorSpec> specs;
+  for (const Shape& shape : row.shape_in) {
+    TensorSpec& spec = specs.emplace_back(TensorSpec{.dtype = dtype, .dims = {Dim::batch()}});
+    for (const std::int64_t size : shape) spec.dims.push_back({size});
+  }
+  return specs;
+}
+
+/// What the user gave for the model's own input, now or in the run that `earlier` comes from.
+/// `given` is what this run was given for layer `start`.
+Inputs model_inputs_given(const Inputs& given, int start, const Results* earlier) {
+  if (start == 1 && given.are_given()) return given;
+  return earlier != nullptr && earlier->inputs.contains(1) ? earlier->inputs.at(1) : Inputs{};
+}
+
+/// For a sweep from `start`: what was given, else what `earlier` began with at or before it, else
+/// the manifest's first layer.
+FirstInputs choose_first_inputs(const Inputs& given, int start, const LayerFolder& model,
+                                const Results* earlier) {
+  if (given.are_given()) {
+    FirstInputs first{start, given};
+    first.inputs.tensors = laid_out_as(given.shapes, model.layer(start).inputs);
+    return first;
+  }
+  if (earlier != nullptr) {
+    if (auto after = earlier->inputs.upper_bound(start); after != earlier->inputs.begin()) {
+      --after;
+      return {after->first, after->second};
+    }
+    if (!earlier->layer_rows.empty() && earlier->layer_rows.begin()->first.first <= start) {
+      const auto& [range, row] = *earlier->layer_rows.begin();
+      const bool token_ids = range.first == 1 && earlier->dtype == "torch.int64";
+      return {range.first,
+              {laid_out_as(specs_of_row(row, token_ids ? earlier->dtype : ""),
+                           model.layer(range.first).inputs)}};
+    }
+  }
+  if (model.layer(1).inputs.empty()) {
+    throw UsageError(
+        fmt::format("nothing says what input layer {} takes; give its shape without "
+                    "the batch, such as -s 3,224,224 or -s 128:int64, or --inputs",
+                    start));
+  }
+  return {1, {model.layer(1).inputs}};
+}
+
+LayerRange chosen_layers(const ModelRequest& request, const LayerFolder& model) {
+  const LayerRange layers{request.layer_start, request.layer_end.value_or(model.size())};
+  if (std::max(layers.first, layers.last) > model.size()) {
+    throw UsageError(fmt::format("there is no layer {}: the model has {} layers",
+                                 std::max(layers.first, layers.last), model.size()));
+  }
+  return layers;
+}
+
+std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
+  msg::HashFiles request;
+  for (int layer = 1; layer <= model.size(); ++layer) request.paths.push_back(model.file(layer));
+  return spawner.start()->ask(request).text;
+}
+
+/// That of the first layer with floating-point weights; empty if there is none.
+std::string dtype_of_layers(const LayerFolder& model, Spawner& spawner) {
+  std::string dtype = model.manifest.dtype;
+  std::unique_ptr<Worker> worker;
+  for (int layer = 1; dtype.empty() && layer <= model.size(); ++layer) {
+    try {
+      if (!worker) worker = spawner.start();
+      dtype = worker->ask(msg::FindDtype{model.file(layer)}).text;
+    } catch (const WorkerFailure&) {
+      worker.reset();  // the sweep will report this layer, and measure those that it can
+    }
+  }
+  return dtype;
+}
+
+/// A callable is traced on the file's shapes, as nothing else says what it takes.
+std::vector<TensorSpec> shapes_in(const std::string& file) {
+  std::vector<TensorSpec> shapes;
+  read_arrays(file, [&](const std::string& /*name*/, const NpyHeader& header) {
+    const Shape& sizes = header.tensor.sizes;
+    shapes.push_back(spec_of(header.tensor, sizes.empty() ? 0 : sizes[0]));
+    if (shapes.back().dtype == "torch.float64") shapes.back().dtype.clear();  // NumPy's default
+    return std::span<char>();
+  });
+  return shapes;
+}
+
+/// The source with the model's inputs, which shape its export and let its split be checked.
+ModelSource source_with(ModelSource source, const Inputs& inputs) {
+  source.split.inputs_file = inputs.file;
+  (source.file ? source.split.inputs : source.exported.shapes) = inputs.shapes;
+  if (!source.file && !inputs.file.empty() && is_callable(source.exported.source)) {
+    source.exported.shapes = shapes_in(inputs.file);
+  }
+  return source;
+}
+
+/// Makes the inputs, and completes their description in `first`.
+std::pair<SharedBundle, int> make_inputs(FirstInputs& first, std::optional<int> batch_size,
+                                         const LayerFolder& model, const std::string& dtype,
+                                         Spawner& spawner, Console& console) {
+  const std::int64_t fixed = model.manifest.fixed_batch_size;
+  Inputs& inputs = first.inputs;
+  if (!inputs.file.empty()) inputs.sha256 = sha256_of(inputs.file);
+  const msg::MakeInputs request{
+      .layer_path = model.file(first.layer),
+      .file = inputs.file,
+      .specs = inputs.tensors,
+      .declared = model.layer(first.layer).inputs,
+      .model_dtype = dtype,
+      .workload = {.batch = batch_size.value_or(fixed > 0 ? fixed : default_batch_size)}};
+  UniqueFd segment;
+  msg::MadeInputs made;
+  try {
+    made = spawner.start()->ask(request, -1, &segment);
+  } catch (const WorkerFailure& failure) {
+    throw Error(fmt::format("layer {} cannot be given its input: {}", first.layer, failure.what()));
+  }
+  for (const std::string& note : made.notes) console.warning(note);
+  if (made.batch_size != batch_size.value_or(made.batch_size)) {
+    throw UsageError(fmt::format("-b is {}, but {} holds a batch of {}; leave out -b", *batch_size,
+                                 inputs.file, made.batch_size));
+  }
+  if (made.batch_size < 1 || made.batch_size > limits::batch_size) {
+    throw Error(fmt::format("a batch holds at most {} samples", limits::batch_size));
+  }
+  if (fixed > 0 && made.batch_size != fixed) {
+    throw Error(
+        fmt::format("the model takes only batches of {}, not {}; use that size, or export "
+                    "it again at the one that you want",
+                    fixed, made.batch_size));
+  }
+  inputs.tensors = std::move(made.specs);
+  return {
+      std::make_shared<Bundle>(Bundle{std::move(made.layout), Segment::adopt(std::move(segment))}),
+      static_cast<int>(made.batch_size)};
+}
+
+/// A model with no weights computes in the type of its input.
+std::string dtype_of_inputs(const std::vector<TensorSpec>& specs) {
+  const auto found = std::ranges::find_if(
+      specs, [](const TensorSpec& spec) { return spec.dtype.find("float") != std::string::npos; });
+  return found != specs.end() ? found->dtype : "torch.float32";
+}
+
+void describe_model(Settings& settings, const ModelSource& source, const LayerFolder& model,
+                    const std::string& hash) {
+  settings.model_path.set(fs::weakly_canonical(source.file.value_or(model.path)));
+  settings.model_hash.set(hash);
+  if (source.exported.random_weights) settings.random_weights.set(true);
+  if (!source.split.granularity.empty()) settings.granularity.set(source.split.granularity);
+  if (!source.split.at.empty()) settings.at.set(source.split.at);
+}
+
+std::vector<Structure> structure_of(const LayerFolder& model) {
+  std::vector<Structure> structure;
+  for (const LayerInfo& layer : model.manifest.layers) {
+    if (!layer.structure) return {};
+    structure.push_back(*layer.structure);
+  }
+  return structure;
+}
+
+}  // namespace
+
+ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,
+                            const Results& platform, const Results* earlier, Spawner& spawner,
+                            Console& console) {
+  ModelSource source =
+      source_with(request.source, model_inputs_given(request.inputs, request.layer_start, earlier));
+  ProfileSetup setup{.model = prepare_layers(source, spawner, console), .description = platform};
+  const std::int64_t fixed = setup.model.manifest.fixed_batch_size;
+  if (fixed > 0 && asked_batch_size.value_or(fixed) != fixed && !source.file &&
+      !source.exported.source.ends_with(".pt2")) {
+    source.exported.batch_size = asked_batch_size;  // tracing bakes in whichever it is given
+    setup.model = prepare_layers(source, spawner, console);
+  }
+  for (const std::string& warning : setup.model.manifest.warnings) console.warning(warning);
+  setup.layers = chosen_layers(request, setup.model);
+  const std::string hash = hash_of_layers(setup.model, spawner);
+  const std::string dtype = dtype_of_layers(setup.model, spawner);
+
+  FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
+  int batch_size = 0;
+  std::tie(setup.inputs[first.layer], batch_size) =
+      make_inputs(first, asked_batch_size, setup.model, dtype, spawner, console);
+  Results& description = setup.description;
+  description.model_name = request.name;
+  description.dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype;
+  description.batch_size = batch_size;
+  description.layers = setup.model.size();
+  description.structure = structure_of(setup.model);
+  description.inputs = {{first.layer, first.inputs}};
+  describe_model(description.settings, request.source, setup.model, hash);
+  if (earlier != nullptr && request.keeps_later_inputs &&
+      find_conflicts(*earlier, setup.description).empty()) {
+    for (const auto& [layer, inputs] : earlier->inputs) {
+      if (layer <= first.layer || layer > setup.layers.last) continue;
+      FirstInputs later{layer, inputs};
+      setup.inputs[layer] =
+          make_inputs(later, batch_size, setup.model, dtype, spawner, console).first;
+      setup.description.inputs[layer] = later.inputs;
+    }
+  }
+  return setup;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,32 @@
+// What `profile` settles before it measures anything.
+#pragma once
+#include "orchestrator/model/model_source.hpp"
+#include "orchestrator/profile/executor.hpp"
+
+namespace shardprof {
+
+/// The model, and which of its layers to give what.
+struct ModelRequest {
+  std::string name;
+  ModelSource source;
+  Inputs inputs;  // of the first layer profiled
+  int layer_start = 1;
+  std::optional<int> layer_end;
+  /// Where an earlier run started, its inputs take over: its samples were taken on them, and they
+  /// may be the way past a layer that fails.
+  bool keeps_later_inputs = true;
+};
+
+struct ProfileSetup {
+  LayerFolder model;
+  LayerRange layers;
+  std::map<int, SharedBundle> inputs;  // by the layer that they enter
+  Results description;                 // of this run: all but its rows
+};
+
+/// `platform` is the part of the description that does not depend on the model.
+ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,
+                            const Results& platform, const Results* earlier, Spawner& spawner,
+                            Console& console);
+
+}  // namespace shardprof

@@ -1,0 +1,359 @@
+#include "orchestrator/profile/sweep.hpp"
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <list>
+
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/process/worker.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+
+SharedBundle InputChain::make(int layer,
+                              const std::function<SharedBundle(int, const Bundle&)>& run) {
+  const int first = nearest(layer);
+  const auto obstacle = failed_.lower_bound(first);
+  if (obstacle != failed_.end() && *obstacle < layer) return nullptr;
+  for (int feeder = first; feeder < layer; ++feeder) {
+    put(feeder + 1, run(feeder, *bundles_.at(feeder)));
+    if (feeder > first) bundles_.erase(feeder);
+  }
+  return bundles_.at(layer);
+}
+
+void InputChain::keep_for(const std::vector<int>& layers) {
+  std::set<int> needed;
+  for (const int layer : layers) needed.insert(nearest(layer));
+  std::erase_if(bundles_, [&](const auto& entry) { return !needed.contains(entry.first); });
+}
+
+std::uint64_t InputChain::bytes() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [layer, bundle] : bundles_) bytes += bundle->segment.size();
+  return bytes;
+}
+
+namespace {
+
+/// The layer to time again in each later group, given the finished jobs of the first: the one that
+/// takes the least memory among those that are not unusually short. Null if all are ranges.
+const Job* choose_reference(const std::vector<Job*>& finished) {
+  std::vector<const Job*> layers;
+  std::vector<double> times_s;
+  for (const Job* job : finished) {
+    if (job->range.size() > 1 || !job->latest_time_s()) continue;
+    layers.push_back(job);
+    times_s.push_back(*job->latest_time_s());
+  }
+  if (layers.empty()) return nullptr;
+  const double usual_s = summarise(times_s).p50;
+  return std::ranges::min(layers, {}, [&](const Job* job) {
+    return std::pair(*job->latest_time_s() < usual_s / 2,
+                     job->loaded.weights_bytes + job->memory.figures.peak_bytes.value_or(0) +
+                         total_bytes(job->inputs));
+  });
+}
+
+using State = Job::State;
+
+/// Where the reference finds no room in a group, it runs after it, for at least this long.
+constexpr std::size_t lone_reference_samples = 10;
+constexpr double lone_reference_s = 0.05;
+
+struct LiveJob {
+  Job* job = nullptr;
+  std::unique_ptr<RangeWorker> worker;
+};
+
+class Sweep {
+ public:
+  Sweep(std::vector<Job>& jobs, std::map<int, SharedBundle> inputs, const SweepSettings& settings,
+        Executor& executor, SweepObserver& observer)
+      : jobs_(jobs),
+        inputs_(std::move(inputs)),
+        rule_(settings.rule),
+        budget_(settings.budget),
+        executor_(executor),
+        observer_(observer) {
+    for (const Job& job : jobs) last_start_ = std::max(last_start_, job.range.first);
+  }
+
+  void run() {
+    while (has_waiting()) {
+      begin_group();
+      fill_group();
+      while (std::ranges::any_of(group_, [&](const LiveJob& m) { return !is_reference(*m.job); })) {
+        run_round();
+      }
+      group_.clear();
+      if (!finished_.empty() && (groups_ > 0 || has_waiting())) measure_drift();
+    }
+  }
+
+ private:
+  bool has_waiting() const { return std::ranges::count(jobs_, State::waiting, &Job::state) > 0; }
+  bool is_reference(const Job& job) const { return reference_ && &job == &*reference_; }
+
+  void begin_group() {
+    std::vector<int> starts;
+    for (const Job& job : jobs_) {
+      if (job.state == State::waiting) starts.push_back(job.range.first);
+    }
+    if (reference_) {
+      starts.push_back(reference_->range.first);
+      reference_->samples = {};
+      reference_->older_samples = 0;
+    }
+    inputs_.keep_for(starts);
+    finished_.clear();
+    warming_s_ = timing_s_ = 0;
+  }
+
+  void fill_group() {
+    for (Job& job : jobs_) {
+      if (job.state != State::waiting || refuse_if_too_large(job)) continue;
+      const bool is_first = group_.empty();
+      if ((!is_first && !has_room_for(job)) || !try_to_admit(job)) return;
+      if (is_first && !group_.empty() && has_reference() && has_room_for(*reference_) &&
+          !try_to_admit(*reference_)) {
+        return;
+      }
+    }
+  }
+
+  /// False if the group should take no more.
+  bool try_to_admit(Job& job) {
+    return guarded([&] { admit(job); }) && !shed_while_over_budget();
+  }
+
+  /// Warm-up has rounds of its own, so that all the timed passes of a round see the same machine.
+  void run_round() {
+    const bool warming = !std::ranges::all_of(group_, &Job::warm, &LiveJob::job);
+    std::vector<Job*> turns;
+    for (const LiveJob& live : group_) {
+      if (!warming || !live.job->warm) turns.push_back(live.job);
+    }
+    for (Job* job : turns) {
+      if (job->state != State::running || is_full(job->samples.total_s.size(), rule_)) continue;
+      guarded([&] { pass(*std::ranges::find(group_, job, &LiveJob::job), false); });
+      shed_while_over_budget();
+    }
+    retire_finished();
+  }
+
+  /// Not before a round's end: the last samples must follow the same work as the others. And jobs
+  /// that have enough stay with those that have not, so that all medians cover the same time.
+  void retire_finished() {
+    const bool all_have_enough = std::ranges::all_of(group_, [&](const LiveJob& live) {
+      const Samples& samples = live.job->samples;
+      return is_reference(*live.job) ||
+             (has_enough(samples.total_s, timing_s_, rule_) &&
+              (samples.compute_s.empty() || has_enough(samples.compute_s, timing_s_, rule_)));
+    });
+    group_.remove_if([&](const LiveJob& live) {
+      Job& job = *live.job;
+      if (is_reference(job) || !(all_have_enough || is_full(job.samples.total_s.size(), rule_))) {
+        return false;
+      }
+      release(live);
+      job.state = State::done;
+      finished_.push_back(&job);
+      observer_.finished(job);
+      return true;
+    });
+  }
+
+  /// A row is good without what this adds to it. If the fault is wider, the next pass meets it.
+  static void release(const LiveJob& live) {
+    try {
+      live.job->released = live.worker->release();
+    } catch (const WorkerFailure&) {
+      live.job->released.reset();
+    }
+  }
+
+  bool has_reference() const { return reference_ && reference_->state != State::failed; }
+
+  void measure_drift() {
+    ++groups_;
+    if (!reference_) {
+      const int layer = finished_.front()->range.first;
+      const Job* chosen = choose_reference(finished_);
+      reference_ = chosen != nullptr
+                       ? *chosen
+                       : Job{.range = {layer, layer}, .workload = finished_.front()->workload};
+    }
+    if (has_reference() && !reference_->latest_time_s() && try_to_admit(*reference_)) {
+      const std::vector<double>& samples = reference_->samples.total_s;
+      timing_s_ = 0;
+      while (!group_.empty() && !is_full(samples.size(), rule_) &&
+             (samples.size() < lone_reference_samples || timing_s_ < lone_reference_s)) {
+        run_round();
+      }
+      group_.clear();
+    }
+    if (!has_reference() || !reference_->latest_time_s()) return;
+    const Group group{groups_, reference_->range.first, *reference_->latest_time_s()};
+    for (Job* job : finished_) {
+      job->group = group;
+      observer_.measured(*job);
+    }
+  }
+
+  void admit(Job& job) {
+    const int first = job.range.first;
+    const SharedBundle inputs = inputs_.make(first, [&](int layer, const Bundle& given) {
+      begin(job, {SweepAction::Kind::feed, {layer, layer}});
+      return executor_.start({layer, layer}, job.workload, given)
+          ->pass({.publish = true})
+          .published;
+    });
+    if (!inputs) {
+      job.state = State::blocked;
+      return;
+    }
+    begin(job, {SweepAction::Kind::load, job.range});
+    LiveJob& live =
+        group_.emplace_back(LiveJob{&job, executor_.start(job.range, job.workload, *inputs)});
+    job.start(live.worker->loaded(), inputs->layout.tensors);
+    job.warm = rule_.warmup_passes == 0;
+    pass(live, job.range.size() == 1 && first < last_start_ && !inputs_.has(first + 1) &&
+                   !is_reference(job));
+  }
+
+  void pass(LiveJob& live, bool publish) {
+    Job& job = *live.job;
+    const bool timed = job.warm && !is_full(job.samples.total_s.size(), rule_);
+    begin(job, {timed ? SweepAction::Kind::time : SweepAction::Kind::warm_up, job.range,
+                job.last_turn_s});
+    PassOutcome outcome = live.worker->pass({timed, publish, rule_.warmup_passes != 0});
+    if (publish) inputs_.put(job.range.last + 1, std::move(outcome.published));
+    const bool disturbed = outcome.disturbed;
+    if (!disturbed) (timed ? timing_s_ : warming_s_) += outcome.turn_s;
+    job.add_pass(std::move(outcome), timed);
+    job.warm = job.warm || is_warm(job.warmups_s, warming_s_, rule_);
+    for (auto part : {&Footprint::host_bytes, &Footprint::device_bytes}) {
+      const std::uint64_t weights = job.loaded.weights_bytes;
+      largest_pass_.*part =
+          std::max(largest_pass_.*part + weights, job.memory.footprint.*part) - weights;
+    }
+    if (timed && !disturbed && !is_reference(job)) observer_.measured(job);
+  }
+
+  void begin(Job& job, const SweepAction& step) {
+    current_job_ = &job;
+    current_ = step.range;
+    observer_.starting(step);
+  }
+
+  /// Runs steps, and charges a failure to the range whose step it was. False if that has sent jobs
+  /// back to wait for a new group.
+  template <typename Steps>
+  bool guarded(const Steps& steps) {
+    try {
+      steps();
+    } catch (const WorkerFailure& failure) {
+      if (dynamic_cast<const OutOfMemory*>(&failure) != nullptr && retry_alone()) return false;
+      fail(current_, failure.what());
+      if (dynamic_cast<const PrimedFailure*>(&failure) != nullptr) {
+        while (!group_.empty()) shed(group_.back().job);
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// What runs out of memory beside other workers may well fit without them.
+  bool retry_alone() {
+    const auto is_another = [&](const LiveJob& live) { return live.job != current_job_; };
+    if (std::ranges::none_of(group_, is_another)) return false;
+    solitary_.insert(current_job_);
+    shed(current_job_);
+    return true;
+  }
+
+  void fail(const LayerRange& range, const std::string& cause) {
+    if (range.size() == 1) inputs_.note_failure(range.first);
+    for (Job& job : jobs_) {
+      if (job.range == range && job.state != State::done) job.state = State::failed;
+    }
+    if (reference_ && reference_->range == range) reference_->state = State::failed;
+    group_.remove_if([](const LiveJob& live) { return live.job->state == State::failed; });
+    observer_.failed(range, cause);
+  }
+
+  bool refuse_if_too_large(const Job& job) {
+    if (job.range.size() == 1) return false;
+    const std::uint64_t bytes = executor_.expected_weights_bytes(job.range);
+    const auto [host, device] = budget_.largest_range;
+    if (bytes <= std::min(host, device)) return false;
+    fail(job.range, fmt::format("its {} of weights do not fit in the {} of memory allowed; measure "
+                                "fewer layers at once, or raise {}",
+                                format_bytes(static_cast<double>(bytes)),
+                                format_bytes(static_cast<double>(std::min(host, device))),
+                                device < host ? "--device-memory-budget" : "--memory-budget"));
+    return true;
+  }
+
+  Footprint held() const {
+    Footprint held{.host_bytes = inputs_.bytes()};
+    for (const LiveJob& live : group_) held = held + live.job->memory.footprint;
+    return held;
+  }
+
+  bool has_room_for(const Job& job) const {
+    if (solitary_.contains(&job) || solitary_.contains(group_.front().job)) return false;
+    std::uint64_t weights = executor_.expected_weights_bytes(job.range);
+    for (int feeder = inputs_.nearest(job.range.first); feeder < job.range.first; ++feeder) {
+      weights = std::max(weights, executor_.expected_weights_bytes({feeder, feeder}));
+    }
+    return group_.size() < budget_.most_workers &&
+           fits(held() + Footprint{weights, weights} + largest_pass_, budget_.memory);
+  }
+
+  /// A pass can take more than any before it did. True if a worker had to go.
+  bool shed_while_over_budget() {
+    const std::size_t before = group_.size();
+    while (group_.size() > 1 && !fits(held(), budget_.memory)) shed(group_.back().job);
+    if (group_.size() == 1 && !fits(group_.front().job->memory.footprint, budget_.memory)) {
+      observer_.over_budget(group_.front().job->range, group_.front().job->memory.footprint);
+    }
+    return group_.size() < before;
+  }
+
+  /// The job keeps its samples, and goes on in a later group.
+  void shed(Job* job) {
+    job->state = State::waiting;
+    group_.remove_if([&](const LiveJob& live) { return live.job == job; });
+  }
+
+  std::vector<Job>& jobs_;
+  InputChain inputs_;
+  const StoppingRule& rule_;
+  const Budget& budget_;
+  Executor& executor_;
+  SweepObserver& observer_;
+  int last_start_ = 0;
+  Footprint largest_pass_;  // beyond the weights, of any worker so far
+  std::set<const Job*> solitary_;
+  std::optional<Job> reference_;
+  int groups_ = 0;
+
+  // Of the group under way:
+  std::list<LiveJob> group_;
+  std::vector<Job*> finished_;
+  double warming_s_ = 0;
+  double timing_s_ = 0;
+  Job* current_job_ = nullptr;
+  LayerRange current_;  // that of the job, or of a layer that feeds it
+};
+
+}  // namespace
+
+void run_sweep(std::vector<Job>& jobs, std::map<int, SharedBundle> inputs,
+               const SweepSettings& settings, Executor& executor, SweepObserver& observer) {
+  Sweep(jobs, std::move(inputs), settings, executor, observer).run();
+}
+
+}  // namespace shardprof

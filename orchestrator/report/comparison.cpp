@@ -1,0 +1,387 @@
+#include "orchestrator/report/comparison.hpp"
+
+#include <cmath>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <limits>
+#include <set>
+
+#include "orchestrator/base/json.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/results/results_file.hpp"
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Loading one shard twice differs by a few pages.
+Change memory_change(double before, double after) {
+  constexpr double noise_share = 0.01;
+  constexpr double noise_bytes = 200'000;
+  const double noise = std::max(noise_share * before, noise_bytes);
+  return {before, after, before > 0 ? noise / before : 0, std::abs(after - before) > noise};
+}
+
+/// The layer of `before` for each of `after` that has one.
+std::map<int, int> match_layers(const Results& before, const Results& after) {
+  std::multimap<std::string, int> unmatched;
+  for (const auto& [range, row] : before.layer_rows) unmatched.emplace(row.name, range.first);
+  std::map<int, int> matches;
+  for (const auto& [range, row] : after.layer_rows) {
+    if (before.layers == after.layers) {
+      if (before.layer_row(range.first) != nullptr) matches[range.first] = range.first;
+      continue;
+    }
+    // In models that are cut differently, a name says only where a layer starts.
+    const auto found = unmatched.lower_bound(row.name);
+    if (row.name.empty() || found == unmatched.end() || found->first != row.name ||
+        before.layer_row(found->second)->shape_out != row.shape_out) {
+      continue;
+    }
+    matches[range.first] = found->second;
+    unmatched.erase(found);
+  }
+  return matches;
+}
+
+bool is_whole(const Results& results) { return std::ssize(results.layer_rows) == results.layers; }
+
+/// Of those layers alone, unless both sets are whole.
+LayerSum total_of(const Results& results, const std::set<int>& matched, bool are_whole) {
+  return are_whole ? sum_layers(results, {1, results.layers}) : sum_chosen_layers(results, matched);
+}
+
+std::vector<int> layers_outside(const Results& results, const std::set<int>& matched) {
+  std::vector<int> layers;
+  for (const auto& [range, row] : results.layer_rows) {
+    if (!matched.contains(range.first)) layers.push_back(range.first);
+  }
+  return layers;
+}
+
+// How much two runs of the same thing differ. docs/explaining.md has the rule.
+//
+// The samples of one run do not show that: a process has its own luck with memory and caches, and
+// the whole machine drifts. But most layers do not change, so how their ratios scatter shows the
+// first, and what they share shows the second. Ratios are in logarithms throughout.
+
+using RowPair = std::pair<const Row*, const Row*>;
+
+constexpr double least_noise = 0.08;
+constexpr double least_drift = 0.04;
+constexpr double largest_drift = 0.26;  // 30%
+/// What waking a process can add, however short its layer.
+constexpr double least_noise_s = 5e-6;
+constexpr double deviations = 3.5;
+constexpr std::size_t layers_for_drift = 3;
+constexpr std::size_t layers_for_scatter = 8;
+/// With fewer a row tells nothing of its noise, and is taken to be as noisy as PipeEdge's rows are.
+constexpr std::size_t least_samples = 3;
+constexpr double unknown_margin = 0.25;
+constexpr double unknown_spread = 0.5;
+
+double median(const std::vector<double>& values) { return summarise(values).p50; }
+
+double log_ratio(double before_s, double after_s) {
+  constexpr double instant_s = 1e-9;
+  return std::log(std::max(after_s, instant_s)) - std::log(std::max(before_s, instant_s));
+}
+
+double log_ratio(const RowPair& pair) {
+  return log_ratio(pair.first->in_stage_s(), pair.second->in_stage_s());
+}
+
+double margin_of(const RowPair& pair) {
+  const auto of_row = [](const Row* row) {
+    const std::vector<double>& samples = row->samples.in_stage_s();
+    return samples.size() < least_samples ? unknown_margin : summarise(samples).margin();
+  };
+  return std::hypot(of_row(pair.first), of_row(pair.second));
+}
+
+/// From the fastest sample to the 90th percentile.
+double spread_of(const Row* row) {
+  const std::vector<double>& samples = row->samples.in_stage_s();
+  const Summary summary = summarise(samples);
+  if (samples.size() < least_samples || summary.p50 <= 0) return unknown_spread;
+  return log_ratio(summary.min, summary.p90);
+}
+
+struct RatioGroup {
+  double centre = 0;
+  double deviation = 0;
+};
+
+/// The layers that have not changed, which may be under half: of the tightest groups, that nearest
+/// to no change.
+RatioGroup find_unchanged(std::vector<double> ratios) {
+  constexpr double share = 0.4;
+  constexpr double deviations_across = 0.8;  // of the tightest such share of a normal sample
+  std::ranges::sort(ratios);
+  const auto members = static_cast<std::size_t>(share * static_cast<double>(ratios.size()));
+  const std::size_t reach = std::max<std::size_t>(members, 2) - 1;
+  double tightest = std::numeric_limits<double>::infinity();
+  for (std::size_t i = 0; i + reach < ratios.size(); ++i) {
+    tightest = std::min(tightest, ratios[i + reach] - ratios[i]);
+  }
+  RatioGroup group{std::numeric_limits<double>::infinity(), tightest / deviations_across};
+  for (std::size_t i = 0; i + reach < ratios.size(); ++i) {
+    const double centre = (ratios[i] + ratios[i + reach]) / 2;
+    const bool is_tight = ratios[i + reach] - ratios[i] <= tightest + least_noise / 2;
+    if (is_tight && std::abs(centre) < std::abs(group.centre)) group.centre = centre;
+  }
+  const double near = std::max(deviations * group.deviation, least_noise);
+  std::erase_if(ratios, [&](double ratio) { return std::abs(ratio - group.centre) > near; });
+  group.centre = median(ratios);
+  return group;
+}
+
+class RunNoise {
+ public:
+  /// In a rerun, of the same model with the same settings, far more is put down to the machine.
+  RunNoise(const std::vector<RowPair>& pairs, bool is_rerun) {
+    std::vector<double> ratios;
+    std::vector<double> margins;
+    std::vector<double> spreads;
+    for (const RowPair& pair : pairs) {
+      ratios.push_back(log_ratio(pair));
+      margins.push_back(margin_of(pair));
+      spreads.push_back(std::max(spread_of(pair.first), spread_of(pair.second)));
+    }
+    usual_margin_ = median(margins);
+    // A machine whose speed wanders within a run does so between runs too.
+    most_drift_ = std::min(least_drift + (pairs.empty() ? unknown_spread : median(spreads)) / 2,
+                           largest_drift);
+    if (pairs.size() < layers_for_drift) return;
+    const RatioGroup unchanged = find_unchanged(std::move(ratios));
+    const double limit = is_rerun ? std::log(2.0) : most_drift_;
+    drift_ = std::clamp(unchanged.centre, -limit, limit);
+    if (pairs.size() >= layers_for_scatter) scatter_ = unchanged.deviation;
+  }
+
+  double drift() const { return std::expm1(drift_.value_or(0)); }
+
+  Change of_layer(const RowPair& pair) const {
+    const double margin = margin_of(pair);
+    double noise = std::max(least_noise, scatter_ ? margin : 1.5 * margin);
+    if (scatter_) noise = std::max(noise, deviations * *scatter_);
+    if (!drift_) noise = std::max(noise, most_drift_);
+    Change change{pair.first->in_stage_s(), pair.second->in_stage_s(), std::expm1(noise)};
+    const double ratio = log_ratio(pair);
+    const double own = ratio - drift_.value_or(0);
+    // A layer that merely stayed behind as the others moved has not changed.
+    change.is_real = std::abs(own) > noise && own * ratio > 0 &&
+                     std::abs(ratio) > least_noise / 2 &&
+                     std::abs(change.after - change.before) > least_noise_s;
+    return change;
+  }
+
+  Change of_total(double before_s, double after_s) const {
+    const double noise = std::max(most_drift_, usual_margin_);
+    return {before_s, after_s, std::expm1(noise),
+            std::abs(log_ratio(before_s, after_s)) > noise &&
+                std::abs(after_s - before_s) > least_noise_s};
+  }
+
+ private:
+  double most_drift_ = 0;
+  std::optional<double> drift_;
+  std::optional<double> scatter_;
+  double usual_margin_ = 0;
+};
+
+Results read_with_layers(const std::string& path) {
+  Results results = read_results(path);
+  if (results.layer_rows.empty()) {
+    throw Error(path + " has no rows of single layers; profile it with --mode individual");
+  }
+  return results;
+}
+
+std::vector<std::string> find_regressions(const Comparison& comparison, double limit) {
+  std::vector<std::string> found;
+  const auto check = [&](const std::string& what, const Change& time, const Change& memory) {
+    for (const auto& [figure, change] : {std::pair{"time", &time}, {"memory", &memory}}) {
+      if (!change->is_real || change->share() <= limit) continue;
+      found.push_back(fmt::format("the {} of {} ({:+.0f}%)", figure, what, 100 * change->share()));
+    }
+  };
+  check("the total", comparison.total_time_s, comparison.total_memory_bytes);
+  for (const LayerChange& layer : comparison.layers) {
+    check(fmt::format("layer {}", layer.layer), layer.time_s, layer.memory_bytes);
+  }
+  return found;
+}
+
+}  // namespace
+
+Comparison compare_results(const Results& before, const Results& after) {
+  std::vector<RowPair> pairs;
+  std::set<int> earlier;
+  std::set<int> later;
+  for (const auto& [layer, other] : match_layers(before, after)) {
+    pairs.emplace_back(before.layer_row(other), after.layer_row(layer));
+    earlier.insert(other);
+    later.insert(layer);
+  }
+  const std::vector<Conflict> differences = find_all_differences(before, after);
+  const auto is_a_move = [](const Conflict& one) { return one.what == "model_path"; };
+  const RunNoise noise(pairs,
+                       before.settings.model_hash && std::ranges::all_of(differences, is_a_move));
+  Comparison comparison{.drift = noise.drift(),
+                        .only_before = layers_outside(before, earlier),
+                        .only_after = layers_outside(after, later),
+                        .has_same_layers = before.layers == after.layers,
+                        .differences = differences};
+  for (const int layer : later) {
+    const RowPair& pair = pairs[comparison.layers.size()];
+    const auto& [old, now] = pair;
+    comparison.layers.push_back({layer, now->name.empty() ? old->name : now->name,
+                                 noise.of_layer(pair),
+                                 memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6)});
+  }
+  const bool are_whole = is_whole(before) && is_whole(after);
+  const LayerSum old = total_of(before, earlier, are_whole);
+  const LayerSum now = total_of(after, later, are_whole);
+  comparison.total_time_s = noise.of_total(old.time_s, now.time_s);
+  comparison.total_memory_bytes =
+      memory_change(static_cast<double>(old.memory_bytes), static_cast<double>(now.memory_bytes));
+  return comparison;
+}
+
+Comparison compare_files(const std::string& before, const std::string& after) {
+  Comparison comparison = compare_results(read_with_layers(before), read_with_layers(after));
+  if (comparison.layers.empty() && comparison.total_time_s.before == 0) {
+    throw Error(before + " and " + after + " have no layer in common");
+  }
+  return comparison;
+}
+
+void refuse_regressions(const Comparison& comparison, double limit, const std::string& before,
+                        const std::string& after, Console& console) {
+  constexpr std::size_t most_named = 5;
+  // A layer that now fails must not pass the gate.
+  if (comparison.has_same_layers && !comparison.only_before.empty()) {
+    throw Error(fmt::format("{} lacks layer {}, which {} has", after,
+                            comparison.only_before.front(), before));
+  }
+  std::vector<std::string> found = find_regressions(comparison, limit);
+  if (found.empty() && comparison.total_time_s.noise > limit) {
+    console.warning(
+        fmt::format("these runs are so noisy that the total could grow by {:.0f}% and pass; "
+                    "profile on a quieter machine, or with more samples",
+                    100 * comparison.total_time_s.noise));
+  }
+  if (found.empty()) return;
+  if (const std::size_t count = found.size(); count > most_named) {
+    found.resize(most_named);
+    found.push_back(fmt::format("and {} more", count - most_named));
+  }
+  throw Error(fmt::format("grown by over {:g}%: {}", 100 * limit, join(found, ", ")));
+}
+
+namespace {
+
+std::string verdict(const Change& change, const char* more, const char* less) {
+  if (!change.is_real) return "";
+  return change.after > change.before ? more : less;
+}
+
+std::string time_verdict(const Change& change) { return verdict(change, "slower", "faster"); }
+std::string memory_verdict(const Change& change) { return verdict(change, "larger", "smaller"); }
+
+std::string changes_table(const Comparison& comparison, const Style& style) {
+  Table table({{"layer", Look::number},
+               {"name"},
+               {"time A", Look::number},
+               {"time B", Look::number},
+               {"change", Look::number},
+               {"noise", Look::number},
+               {"", Look::text, Table::unless_empty},
+               {"memory A", Look::number},
+               {"memory B", Look::number},
+               {"change", Look::number},
+               {"", Look::text, Table::unless_empty}});
+  const auto add = [&](const std::string& layer, const std::string& name, const Change& time,
+                       const Change& memory) {
+    table.add({layer, name, format_seconds(time.before), format_seconds(time.after),
+               format_error(time.after, time.before), fmt::format("{:.0f}%", 100 * time.noise),
+               time_verdict(time), format_bytes(memory.before), format_bytes(memory.after),
+               format_error(memory.after, memory.before), memory_verdict(memory)});
+  };
+  for (const auto& [layer, name, time, memory] : comparison.layers) {
+    add(std::to_string(layer), name, time, memory);
+  }
+  add("", "total", comparison.total_time_s, comparison.total_memory_bytes);
+  return table.render(style);
+}
+
+std::string notes(const Comparison& comparison) {
+  constexpr double least_shown = 0.01;
+  const auto changed = std::ranges::count_if(comparison.layers, [](const LayerChange& layer) {
+    return layer.time_s.is_real || layer.memory_bytes.is_real;
+  });
+  std::string text = fmt::format("{} of {} changed beyond the noise.\n", changed,
+                                 counted(std::ssize(comparison.layers), "layer"));
+  if (std::abs(comparison.drift) >= least_shown) {
+    text += fmt::format(
+        "Many layers moved by {:+.0f}% together, which may be the machine's doing, so each "
+        "is judged apart from that.\n",
+        100 * comparison.drift);
+  }
+  if (!comparison.has_same_layers) text += "The layers differ, so they are matched by name.\n";
+  for (const auto& [side, layers] :
+       {std::pair{'A', &comparison.only_before}, {'B', &comparison.only_after}}) {
+    if (!layers->empty())
+      text += fmt::format("Only in {}: layer {}\n", side, fmt::join(*layers, ", "));
+  }
+  return text;
+}
+
+Json change_json(const Change& change, const std::string& word) {
+  return {{"before", change.before},
+          {"after", change.after},
+          {"change", change.share()},
+          {"noise", change.noise},
+          {"verdict", word.empty() ? "same" : word}};
+}
+
+Json changes_json(Json entry, const Change& time, const Change& memory) {
+  entry["time_s"] = change_json(time, time_verdict(time));
+  entry["memory_bytes"] = change_json(memory, memory_verdict(memory));
+  return entry;
+}
+
+}  // namespace
+
+std::string compare_table(const Comparison& comparison, const std::string& before,
+                          const std::string& after, const Style& style) {
+  Table differences({{"differs"}, {"A"}, {"B"}});
+  for (const auto& [what, first, second] : comparison.differences)
+    differences.add({what, first, second});
+  return fmt::format("{}\n\n{}\n{}{}{}", style.bold(printable("A: " + before + ", B: " + after)),
+                     changes_table(comparison, style), notes(comparison),
+                     comparison.differences.empty() ? "" : "\n",
+                     differences.render_unless_empty(style));
+}
+
+std::string compare_json(const Comparison& comparison) {
+  Json layers = Json::array();
+  for (const auto& [layer, name, time, memory] : comparison.layers) {
+    layers.push_back(changes_json({{"layer", layer}, {"name", name}}, time, memory));
+  }
+  Json differences = Json::array();
+  for (const auto& [what, first, second] : comparison.differences) {
+    differences.push_back({{"key", what}, {"before", first}, {"after", second}});
+  }
+  return json_text({{"layers", layers},
+                    {"total", changes_json(Json::object(), comparison.total_time_s,
+                                           comparison.total_memory_bytes)},
+                    {"drift", comparison.drift},
+                    {"only_before", comparison.only_before},
+                    {"only_after", comparison.only_after},
+                    {"differences", differences}});
+}
+
+}  // namespace shardprof

@@ -1,0 +1,52 @@
+// What has changed between two sets of results, beyond what two runs differ by anyway.
+#pragma once
+
+#include "orchestrator/base/terminal.hpp"
+#include "orchestrator/results/conflicts.hpp"
+
+namespace shardprof {
+
+struct Change {
+  double before = 0;
+  double after = 0;
+  double noise = 0;  // as a share
+  bool is_real = false;
+
+  /// Infinite for something out of nothing.
+  double share() const { return before == after ? 0 : after / before - 1; }
+};
+
+struct LayerChange {
+  int layer = 0;  // as the later results count
+  std::string name;
+  Change time_s;
+  Change memory_bytes;
+};
+
+struct Comparison {
+  std::vector<LayerChange> layers;
+  Change total_time_s;
+  Change total_memory_bytes;
+  /// How much of the change that most layers share is put down to the machine.
+  double drift = 0;
+  std::vector<int> only_before;
+  std::vector<int> only_after;
+  bool has_same_layers = true;        // else layers are matched by name
+  std::vector<Conflict> differences;  // in the model, the system and the settings
+};
+
+Comparison compare_results(const Results& before, const Results& after);
+/// Throws if the files have no layer in common.
+Comparison compare_files(const std::string& before, const std::string& after);
+
+/// Throws if a layer or the total has grown by more than that share, and beyond the noise.
+void refuse_regressions(const Comparison& comparison, double limit, const std::string& before,
+                        const std::string& after, Console& console);
+
+// The forms in which `compare` prints what it found.
+
+std::string compare_table(const Comparison& comparison, const std::string& before,
+                          const std::string& after, const Style& style);
+std::string compare_json(const Comparison& comparison);
+
+}  // namespace shardprof

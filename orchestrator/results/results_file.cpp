@@ -1,0 +1,233 @@
+#include "orchestrator/results/results_file.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <fmt/format.h>
+
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+namespace {
+
+using yaml::Node;
+
+int read_layer_number(const Node& node, int least, int layers) {
+  return static_cast<int>(node.as_int(least, layers));
+}
+
+/// In a list on one line, a decimal comma reads as two whole numbers. The statistics give that
+/// away.
+void check_samples(const Row& row, const Node& timing) {
+  const Node& samples = timing.section("samples");
+  const auto is_whole = [](const Node& item) {
+    return item.scalar.find_first_of(".eE") == std::string::npos;
+  };
+  if (std::ranges::none_of(samples.items, is_whole)) return;
+  const auto differs = [](double found, double stated) {
+    return std::abs(found - stated) > 0.01 * stated;
+  };
+  const auto contradicts = [&](const char* key, double found) {
+    return timing.find(key) != nullptr && differs(found, timing.at(key).as_quantity());
+  };
+  const Summary summary = summarise(row.samples.total_s);
+  if (differs(summary.p50, row.time_s) || contradicts("min", summary.min) ||
+      contradicts("max", summary.max)) {
+    throw yaml::BadValue(samples.line,
+                         "samples do not match the row's time and statistics; write each with a "
+                         "decimal point, not a comma");
+  }
+}
+
+Row read_row(const Node& node, int layers) {
+  Row row = from_yaml<Row>(node);
+  if (row.group) read_layer_number(node.at("group").at("reference_layer"), 1, layers);
+  if (const Node* timing = node.find("timing")) {
+    // Samples take many times the memory as nodes.
+    const bool has_samples = !row.samples.empty();
+    row.other.set("timing",
+                  has_samples ? stored::other_keys(*timing, keys_of<Samples>()) : *timing);
+    check_samples(row, *timing);
+  }
+  return row;
+}
+
+Node write_row(Node node, Row row) {
+  if (auto& operators = row.insight.operators) {
+    const std::optional<double> rate = row.insight.gflops_per_s(row.in_stage_s());
+    operators->gflops_per_s = rate && std::isfinite(*rate) ? rate : std::nullopt;
+  }
+  Node figures = to_yaml(row);
+  for (Node& item : figures.items) {
+    if (item.key == "timing") item.fill_from(row.other.section("timing"));
+    if (node.find(item.key) == nullptr) node.items.push_back(std::move(item));
+  }
+  return node;
+}
+
+LayerRange read_layer(const Node& node, int layers) {
+  const int layer = read_layer_number(node.at("layer"), 1, layers);
+  return {layer, layer};
+}
+
+Node write_layer(const LayerRange& range) {
+  Node node;
+  node.set("layer", yaml::integer(range.first));
+  return node;
+}
+
+LayerRange read_range(const Node& node, int layers) {
+  const int first = read_layer_number(node.at("layer_start"), 1, layers);
+  return {first, read_layer_number(node.at("layer_end"), first, layers)};
+}
+
+Rows read_rows(const Node& list, int layers, LayerRange (*read_key)(const Node&, int)) {
+  Rows rows;
+  for (const Node& node : list.as_list()) {
+    const LayerRange range = read_key(node, layers);
+    const auto [earlier, is_new] = rows.emplace(range, read_row(node, layers));
+    if (!is_new) {
+      throw yaml::BadValue(node.line, fmt::format("a duplicate row for {}; the first is on line {}",
+                                                  to_string(range), earlier->second.other.line));
+    }
+  }
+  return rows;
+}
+
+Node write_rows(const Rows& rows, Node (*write_key)(const LayerRange&)) {
+  return yaml::list_of(
+      rows, [&](const auto& entry) { return write_row(write_key(entry.first), entry.second); });
+}
+
+std::map<int, Inputs> read_inputs(const Node& by_layer, int layers) {
+  std::map<int, Inputs> inputs;
+  for (const Node& node : by_layer.as_map()) {
+    Node layer = yaml::text(node.key);
+    layer.line = node.line;
+    const int number = read_layer_number(layer, 1, layers);
+    inputs[number] = from_yaml<Inputs>(node);
+  }
+  return inputs;
+}
+
+/// PipeEdge's files have no closing comment. They end in a time of full precision and a line break,
+/// so one that lacks both was cut within that number.
+void check_last_time(const std::string& text, const Node& list, const Rows& rows) {
+  constexpr std::size_t full_precision = 12;
+  const std::string last_line = text.substr(text.find_last_of("\r\n") + 1);
+  if (rows.empty() || !trim(last_line).starts_with("time:")) return;
+  const auto is_precise = [](const Node& row) {
+    return row.at("time").scalar.size() >= full_precision;
+  };
+  const Row& last = rows.rbegin()->second;
+  const Node& node = *std::ranges::max_element(
+      list.items, {}, [](const Node& row) { return row.at("layer").as_int(1); });
+  if (last.from_pipeedge() && !is_precise(node) &&
+      (last.time_s == 0 || std::ranges::any_of(list.items, is_precise))) {
+    throw yaml::BadValue(node.at("time").line,
+                         "the file is damaged: it ends within a number. Delete its last row");
+  }
+}
+
+/// The file has a list per figure, which is far shorter than a map per moment.
+Timeline read_timeline(const Node& lists) {
+  std::vector<Node> moments(lists.section("time").as_list().size(), {.line = lists.line});
+  for (const std::string& key : keys_of<Moment>()) {
+    const Node* list = lists.find(key);
+    if (list == nullptr || moments.empty()) continue;
+    if (list->as_list().size() != moments.size()) list->reject("as long as time");
+    for (std::size_t i = 0; i < moments.size(); ++i) moments[i].set(key, list->items[i]);
+  }
+  Timeline timeline;
+  std::ranges::transform(moments, std::back_inserter(timeline), from_yaml<Moment>);
+  return timeline;
+}
+
+Node write_timeline(const Timeline& timeline) {
+  const Node moments = to_yaml(timeline);
+  Node lists;
+  for (const std::string& key : keys_of<Moment>()) {
+    // A reading that the device failed to give is left out or, within a list, null.
+    Node list =
+        yaml::list_of(moments.items, [&](const Node& moment) { return moment.section(key); });
+    if (std::ranges::any_of(list.items, &Node::is_scalar)) lists.set(key, std::move(list));
+  }
+  return lists;
+}
+
+/// Takes the key out of the map; a null node if it is absent.
+Node take_key(Node& map, const std::string& key) {
+  const auto found = std::ranges::find(map.items, key, &Node::key);
+  Node taken = found != map.items.end() ? std::move(*found) : Node();
+  if (found != map.items.end()) map.items.erase(found);
+  return taken;
+}
+
+}  // namespace
+
+std::vector<TensorSpec> read_typed_shapes(const Node& node) {
+  return yaml::read_list(node,
+                         [](const Node& item) { return yaml::read_typed(item, parse_shape); });
+}
+
+Node write_typed_shapes(const std::vector<TensorSpec>& shapes) {
+  return yaml::list_of(shapes, [](const TensorSpec& spec) { return yaml::text(shape_text(spec)); });
+}
+
+Results parse_results(const std::string& text) {
+  Node root = read_document(text, results_format_version);
+  if (std::ranges::count(root.items, "profile_data", &Node::key) == 0) {
+    throw yaml::BadValue(0, "profile_data is missing, so this is not a whole results file");
+  }
+  const Node layer_rows = take_key(root, "profile_data");
+  const Node range_rows = take_key(root, "ranges");
+  const Node failures = take_key(root, "failures");
+  const Node timeline = take_key(root, "timeline");
+  auto results = from_yaml<Results>(root);
+  results.labels.items = take_key(results.settings.other, "labels").as_map();
+  results.inputs = read_inputs(take_key(results.settings.other, "inputs"), results.layers);
+  results.layer_rows = read_rows(layer_rows, results.layers, read_layer);
+  check_last_time(text, layer_rows, results.layer_rows);
+  results.range_rows = read_rows(range_rows, results.layers, read_range);
+  for (const Node& node : failures.as_list()) {
+    const LayerRange range = read_range(node, results.layers);
+    results.failures[range] = from_yaml<Failure>(node);
+  }
+  results.structure = from_yaml<std::vector<Structure>>(root.section("structure"));
+  if (!results.structure.empty() && std::ssize(results.structure) != results.layers) {
+    throw yaml::BadValue(root.at("structure").line, "structure must have one entry per layer");
+  }
+  results.timeline = read_timeline(timeline);
+  return results;
+}
+
+Results read_results(const fs::path& path) {
+  return yaml::in_file(path.string(), [&] { return parse_results(read_file(path)); });
+}
+
+Node results_to_yaml(const Results& results) {
+  Node root;
+  root.set("format_version", yaml::integer(results_format_version));
+  for_each_field<Results>([&](const auto& field) { stored::put(root, results, field); });
+  Node& settings = *std::ranges::find(root.items, "settings", &Node::key);
+  if (!results.labels.items.empty()) settings.set("labels", results.labels);
+  if (!results.inputs.empty()) {
+    Node& by_layer = settings.set("inputs", yaml::map());
+    for (const auto& [layer, inputs] : results.inputs) by_layer.set(layer, to_yaml(inputs));
+  }
+  root.set("profile_data", write_rows(results.layer_rows, write_layer));
+  root.set("ranges", write_rows(results.range_rows, to_yaml<LayerRange>));
+  root.set("failures", yaml::list_of(results.failures, [](const auto& entry) {
+             Node node = to_yaml(entry.first);
+             node.fill_from(to_yaml(entry.second));
+             return node;
+           }));
+  root.fill_from(results.other);
+  if (!results.structure.empty() && root.section("structure").items.empty()) {
+    root.set("structure", to_yaml(results.structure));
+  }
+  if (!results.timeline.empty()) root.set("timeline", write_timeline(results.timeline));
+  return root;
+}
+
+}  // namespace shardprof

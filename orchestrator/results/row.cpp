@@ -1,0 +1,72 @@
+#include "orchestrator/results/row.hpp"
+
+#include "orchestrator/base/stored.hpp"
+#include "orchestrator/results/statistics.hpp"
+
+namespace shardprof {
+
+std::optional<Growth> find_growth(std::vector<HeldBytes> held) {
+  constexpr std::uint64_t compiling_passes = 2;
+  constexpr std::size_t parts = 3;
+  // The libraries' own bookkeeping grows by a kilobyte or so for the first few passes.
+  constexpr double least_heap_bytes = 4096;
+  constexpr std::size_t least_heap_steps = 6;
+  std::erase_if(held, [](const HeldBytes& reading) { return reading.passes < compiling_passes; });
+  if (held.size() <= parts) return std::nullopt;
+  const std::size_t steps = held.size() - 1;
+  const auto slope = [&](std::size_t from, std::size_t to, std::uint64_t HeldBytes::* bytes) {
+    return (static_cast<double>(held[to].*bytes) - static_cast<double>(held[from].*bytes)) /
+           std::max(1.0, static_cast<double>(held[to].passes - held[from].passes));
+  };
+  // A cache that is filled once grows in one part, and a leak in all, even if not in every pass.
+  std::vector<double> slopes;
+  bool tensors_grow = true;
+  for (std::size_t part = 0; part < parts; ++part) {
+    const std::size_t from = steps * part / parts;
+    const std::size_t to = steps * (part + 1) / parts;
+    slopes.push_back(slope(from, to, &HeldBytes::bytes));
+    tensors_grow = tensors_grow && slope(from, to, &HeldBytes::tensor_bytes) > 0;
+  }
+  const bool is_steady =
+      tensors_grow || (steps >= least_heap_steps && std::ranges::min(slopes) >= least_heap_bytes);
+  return Growth{
+      std::max(0.0, is_steady ? slope(0, steps, &HeldBytes::bytes) : summarise(slopes).p50),
+      is_steady};
+}
+
+void Insight::fill_from(const Insight& other) {
+  if (!operators) operators = other.operators;
+  if (tensors.empty()) tensors = other.tensors;
+  if (!backward_s)
+    std::tie(backward_s, saved_bytes) = std::tie(other.backward_s, other.saved_bytes);
+}
+
+std::optional<double> Insight::gflops_per_s(double pass_s) const {
+  if (!operators || pass_s <= 0) return std::nullopt;
+  return static_cast<double>(operators->flops) / 1e9 / pass_s;
+}
+
+Samples read_timing(const yaml::Node& node) {
+  return node.section("samples").as_list().empty() ? Samples{} : from_yaml<Samples>(node);
+}
+
+yaml::Node write_timing(const Samples& samples) {
+  const Summary summary = summarise(samples.total_s);
+  yaml::Node node = to_yaml(samples);
+  for (const auto& [key, value] : {std::pair{"mean", summary.mean},
+                                   {"stddev", summary.stddev},
+                                   {"min", summary.min},
+                                   {"max", summary.max},
+                                   {"p50", summary.p50},
+                                   {"p90", summary.p90},
+                                   {"p95", summary.p95},
+                                   {"p99", summary.p99},
+                                   {"ci_low", summary.median.low},
+                                   {"ci_high", summary.median.high},
+                                   {"ci_level", summary.median.level}}) {
+    node.set(key, yaml::number(value));
+  }
+  return node;
+}
+
+}  // namespace shardprof

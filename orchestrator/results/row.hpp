@@ -1,0 +1,259 @@
+// A row: the measurements of one layer or range of layers. docs/formats.md describes its keys.
+#pragma once
+
+#include <algorithm>
+#include <compare>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/manifest.hpp"
+#include "common/measurements.hpp"
+#include "orchestrator/base/yaml.hpp"
+
+namespace shardprof {
+
+/// Layers `first` to `last`, counted from 1, both included.
+struct LayerRange {
+  int first = 0;
+  int last = 0;
+
+  int size() const { return last - first + 1; }
+  auto operator<=>(const LayerRange&) const = default;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("layer_start", &LayerRange::first).within(1, limits::layers),
+        field::required("layer_end", &LayerRange::last).within(1, limits::layers),
+    };
+  }
+};
+
+/// "3" or "3-7".
+inline std::string layers_cell(const LayerRange& range) {
+  return std::to_string(range.first) + (range.size() == 1 ? "" : "-" + std::to_string(range.last));
+}
+
+/// "layer 3" or "layers 3-7".
+inline std::string to_string(const LayerRange& range) {
+  return (range.size() == 1 ? "layer " : "layers ") + layers_cell(range);
+}
+
+/// All the calls of one operator in one pass.
+struct Operator {
+  std::string name;
+  std::string kind;  // its class among the hot paths
+  std::uint64_t calls = 0;
+  double self_s = 0;
+  double total_s = 0;
+  double device_s = 0;  // of the kernels that it launches itself
+  std::uint64_t flops = 0;
+  // Of the calls that take longest together:
+  std::vector<Shape> input_shapes;
+  std::string module;
+
+  /// What ranks it.
+  std::pair<double, double> cost() const { return {device_s, self_s}; }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("name", &Operator::name),
+        field::always("class", &Operator::kind),
+        field::always("calls", &Operator::calls),
+        field::always("self_time", &Operator::self_s),
+        field::always("total_time", &Operator::total_s),
+        field::always("device_time", &Operator::device_s),
+        field::always("flops", &Operator::flops),
+        field::always("input_shapes", &Operator::input_shapes),
+        field::always("module", &Operator::module),
+    };
+  }
+};
+
+struct Operators {
+  std::vector<Operator> top;
+  std::uint64_t count = 0;  // of which those are the top
+  std::uint64_t flops = 0;
+  std::map<std::string, double> seconds_by_kind;
+  std::optional<double> gflops_per_s;  // for other readers; it is worked out anew on each save
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::always("flops", &Operators::flops),
+        field::optional("gflops_per_s", &Operators::gflops_per_s),
+        field::always("op_classes", &Operators::seconds_by_kind),
+        field::always("op_count", &Operators::count),
+        field::required("ops", &Operators::top),
+    };
+  }
+};
+
+struct Growth {
+  double bytes_per_pass = 0;
+  bool is_steady = false;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("growth_per_pass_bytes", &Growth::bytes_per_pass).rounded(0),
+        field::required("leaking", &Growth::is_steady),
+    };
+  }
+};
+
+/// Empty with too few passes to tell.
+std::optional<Growth> find_growth(std::vector<HeldBytes> held);
+
+/// The parts of a row that explain its time and memory.
+struct Insight {
+  std::optional<MemoryPhases> phases;
+  std::optional<Growth> growth;
+  std::optional<Operators> operators;
+  std::vector<TensorPhase> tensors;
+  std::optional<double> backward_s;
+  std::optional<std::uint64_t> saved_bytes;
+
+  bool leaks() const { return growth && growth->is_steady; }
+  /// Takes what was found apart from the timed passes, where this lacks it.
+  void fill_from(const Insight& other);
+  /// Over a pass of that length; empty if no FLOPs are known.
+  std::optional<double> gflops_per_s(double pass_s) const;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("backward_time", &Insight::backward_s),
+        field::optional("saved_bytes", &Insight::saved_bytes),
+        field::optional("memory_phases", &Insight::phases),
+        field::inlined(&Insight::growth),
+        field::inlined(&Insight::operators),
+        field::optional("tensors", &Insight::tensors),
+    };
+  }
+};
+
+/// Seconds per pass, in the order taken. The parts are there only on an accelerator.
+struct Samples {
+  std::vector<double> total_s;
+  std::vector<double> compute_s;
+  std::vector<double> copy_in_s;
+  std::vector<double> copy_out_s;
+  // Of the passes that could be queued; see `QueuedTime`.
+  std::vector<double> launch_s;
+  std::vector<double> device_s;
+
+  /// Of what a stage does for the layer.
+  const std::vector<double>& in_stage_s() const { return compute_s.empty() ? total_s : compute_s; }
+  bool empty() const { return total_s.empty(); }
+  bool operator==(const Samples&) const = default;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("samples", &Samples::total_s),
+        field::optional("compute_samples", &Samples::compute_s),
+        field::optional("copy_in_samples", &Samples::copy_in_s),
+        field::optional("copy_out_samples", &Samples::copy_out_s),
+        field::optional("launch_samples", &Samples::launch_s),
+        field::optional("device_samples", &Samples::device_s),
+    };
+  }
+};
+
+/// Empty if the node has no samples.
+Samples read_timing(const yaml::Node& node);
+/// With their statistics.
+yaml::Node write_timing(const Samples& samples);
+
+/// Where a sweep took several groups of workers: the row's, and how fast the machine was then.
+struct Group {
+  int number = 0;
+  int reference_layer = 0;
+  double reference_s = 0;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("number", &Group::number).within(1, std::numeric_limits<int>::max()),
+        field::required("reference_layer", &Group::reference_layer).within(1, limits::layers),
+        field::required("reference_time", &Group::reference_s),
+    };
+  }
+};
+
+/// A file need not have the optional fields, and PipeEdge's have none of them.
+struct Row {
+  std::string name;
+  std::vector<Shape> shape_in;
+  std::vector<Shape> shape_out;
+  double memory_mb = 0;
+  double time_s = 0;
+  std::optional<double> compute_s;
+  std::optional<double> copy_in_s;
+  std::optional<double> copy_out_s;
+  std::optional<double> launch_s;
+  std::optional<double> device_s;
+  bool complete = true;
+  bool outdated = false;  // a run with --force is to measure it again
+  std::optional<std::uint64_t> weights_bytes;
+  SharedWeights shared_weights;
+  MemoryFigures memory;
+  std::optional<std::uint64_t> overhead_bytes;
+  std::optional<std::uint64_t> bytes_in;
+  std::optional<std::uint64_t> bytes_out;
+  std::optional<double> load_s;
+  std::optional<double> first_pass_s;
+  std::optional<std::uint64_t> warmup_passes;
+  std::optional<Group> group;
+  std::string host;  // in a fleet, the one that measured it
+  Samples samples;
+  Insight insight;
+  yaml::Node other;
+
+  /// What a sum over layers takes, since a stage copies nothing between its layers.
+  double in_stage_s() const { return compute_s.value_or(time_s); }
+  std::optional<QueuedTime> queued() const {
+    return launch_s && device_s ? std::optional(QueuedTime{*launch_s, *device_s}) : std::nullopt;
+  }
+  /// For schedulers that can only add times up, where `StageTime` would let layers overlap.
+  double additive_s() const {
+    return queued() ? std::min(in_stage_s(), std::max(*launch_s, *device_s)) : in_stage_s();
+  }
+  bool is_finished() const { return complete && !outdated; }
+  /// Greater for a row that has got further.
+  auto progress() const { return std::tuple(!outdated, complete, samples.total_s.size()); }
+  bool from_pipeedge() const { return !weights_bytes && samples.total_s.empty(); }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("name", &Row::name),
+        field::required("shape_in", &Row::shape_in),
+        field::required("shape_out", &Row::shape_out),
+        field::required("memory", &Row::memory_mb),
+        field::required("time", &Row::time_s),
+        field::optional("compute_time", &Row::compute_s),
+        field::optional("copy_in_time", &Row::copy_in_s),
+        field::optional("copy_out_time", &Row::copy_out_s),
+        field::optional("launch_time", &Row::launch_s),
+        field::optional("device_time", &Row::device_s),
+        field::always("complete", &Row::complete).unless([](const Row& row) {
+          return row.from_pipeedge() && row.complete;
+        }),
+        field::optional("outdated", &Row::outdated),
+        field::optional("weights_bytes", &Row::weights_bytes),
+        field::always("shared_weights", &Row::shared_weights).unless([](const Row& row) {
+          return !row.weights_bytes && row.shared_weights.empty();
+        }),
+        field::inlined(&Row::memory),
+        field::optional("overhead_bytes", &Row::overhead_bytes),
+        field::optional("bytes_in", &Row::bytes_in),
+        field::optional("bytes_out", &Row::bytes_out),
+        field::optional("load_time", &Row::load_s),
+        field::optional("first_pass_time", &Row::first_pass_s),
+        field::optional("warmup_passes", &Row::warmup_passes),
+        field::optional("group", &Row::group),
+        field::optional("measured_on", &Row::host),
+        field::optional("timing", &Row::samples).spelled(read_timing, write_timing),
+        field::inlined(&Row::insight),
+    };
+  }
+};
+
+}  // namespace shardprof

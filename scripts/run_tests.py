@@ -1,0 +1,67 @@
+"""Runs pytest: most tests side by side, then those that need the machine to themselves."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from changes import ROOT, changed_files, cpp_files, with_includes
+
+EVERYTHING = "*/test_* test_*"
+# The tests of each part of the project. The first part that a path starts with counts, and a path
+# in none of them gets every test.
+TESTS_OF = {
+    "orchestrator/cli/": "cli/test_usage cli/test_untidy_files cli/test_install test_docs",
+    "orchestrator/doctor/": "cli/test_doctor",
+    "orchestrator/fleet/": "cli/test_fleet*",
+    "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder",
+    "orchestrator/pipeline/": "cli/test_*verify",
+    "orchestrator/plan/": "cli/test_plan* cli/test_convert",
+    "orchestrator/report/": "cli/test_show cli/test_report cli/test_compare cli/test_trace"
+    " cli/test_plan cli/test_operators cli/test_verify",
+    "worker/pipeline/": "cli/test_*verify",
+    "worker/runtimes/torchscript/cuts/": "cli/test_split* cli/test_presets",
+    "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
+    "python/shardprof/": "api/test_*",
+    "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets",
+    "examples/": "api/test_* test_docs",
+    "README.md": "test_docs",
+    "docs/": "test_docs",
+    "benchmarks/": "",
+    "tests/common/": "",
+    "tests/fuzz/": "",
+    "tests/orchestrator/": "",
+    "tests/worker/": "",
+}
+USUAL = "not hub and not gpu and not wheel"
+NONE_SELECTED = 5
+
+
+def tests_of(changed: set[Path]) -> list[Path]:
+    includers = {source for source in cpp_files() if changed & with_includes(source)}
+    tests = {ROOT / "tests/test_structure.py"}
+    for path in changed | includers:
+        name = path.relative_to(ROOT).as_posix()
+        if path.name.startswith("test_") and path.suffix == ".py":
+            tests.add(path)
+            continue
+        patterns = next((of for part, of in TESTS_OF.items() if name.startswith(part)), EVERYTHING)
+        for pattern in patterns.split():
+            tests.update((ROOT / "tests").glob(f"{pattern}.py"))
+    return sorted(test for test in tests if test.exists())
+
+
+def main() -> int:
+    changed = changed_files(__doc__)
+    files = [] if changed is None else tests_of(changed)
+    statuses = {
+        subprocess.call(["pytest", *flags, *files], cwd=ROOT)
+        for flags in (
+            ["-n", "logical", "--dist", "worksteal", "-m", f"{USUAL} and not alone"],
+            ["-m", f"{USUAL} and alone"],
+        )
+    }
+    return 0 if statuses - {NONE_SELECTED} == {0} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,315 @@
+#include "orchestrator/profile/sweep.hpp"
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <random>
+
+#include "common/text.hpp"
+#include "orchestrator/process/worker.hpp"
+
+namespace shardprof {
+namespace {
+
+using State = Job::State;
+using testing::Each;
+using testing::ElementsAre;
+using testing::Field;
+
+/// Its one tensor's shape names the layer that it is meant for.
+SharedBundle input_of(int layer) {
+  return std::make_shared<Bundle>(
+      Bundle{{.tensors = {{.sizes = {layer}}}}, Segment::publish(0, {})});
+}
+
+/// Plays the workers and the observer. A pass is logged as "w3" (warm-up) or "t1-2" (timed).
+class Stage final : public Executor, public SweepObserver {
+ public:
+  std::uint64_t layer_bytes = 100;
+  /// May change the outcome of a worker's nth pass, or throw.
+  std::function<void(const LayerRange&, int, PassOutcome&)> script = [](auto&&...) {};
+  SweepSettings settings{.rule = {.warmup_passes = 1, .iterations = 2},
+                         .budget = {.most_workers = 100}};
+  std::vector<Job> jobs;
+  std::vector<std::string> passes;
+  std::vector<std::string> failures;
+  std::vector<LayerRange> too_large;
+  int alive = 0;
+  int most_alive = 0;
+
+  std::string run(const Modes& modes, LayerRange layers, const Results* earlier = nullptr) {
+    jobs = plan_jobs(modes, layers, {}, earlier);
+    run_sweep(jobs, {{1, input_of(1)}}, settings, *this, *this);
+    EXPECT_EQ(alive, 0);
+    return join(passes, " ");
+  }
+
+  std::uint64_t expected_weights_bytes(const LayerRange& range) const override {
+    return layer_bytes * range.size();
+  }
+  std::unique_ptr<RangeWorker> start(const LayerRange& range, const Workload& /*workload*/,
+                                     const Bundle& inputs) override {
+    EXPECT_EQ(inputs.layout.tensors.at(0).sizes, Shape{range.first});
+    return std::make_unique<Actor>(*this, range);
+  }
+  void starting(const SweepAction& /*step*/) override {}
+  void measured(const Job& /*job*/) override {}
+  void finished(const Job& /*job*/) override {}
+  void failed(const LayerRange& range, const std::string& cause) override {
+    failures.push_back(to_string(range) + ": " + cause);
+  }
+  void over_budget(const LayerRange& range, const Footprint& /*needed*/) override {
+    too_large.push_back(range);
+  }
+
+ private:
+  class Actor final : public RangeWorker {
+   public:
+    Actor(Stage& stage, LayerRange range)
+        : stage_(stage), range_(range), loaded_{1, stage.expected_weights_bytes(range)} {
+      stage.most_alive = std::max(stage.most_alive, ++stage.alive);
+    }
+    ~Actor() override { --stage_.alive; }
+    const msg::Loaded& loaded() const override { return loaded_; }
+    msg::Released release() override { return {}; }
+    PassOutcome pass(const msg::Pass& request) override {
+      PassOutcome outcome{.time = {static_cast<double>(++passes_)},
+                          .memory = {.footprint = {loaded_.weights_bytes}},
+                          .turn_s = 1,
+                          .published = request.publish ? input_of(range_.last + 1) : nullptr};
+      stage_.script(range_, passes_, outcome);
+      stage_.passes.push_back(
+          fmt::format("{}{}{}", request.timed ? 't' : 'w', range_.first,
+                      range_.size() > 1 ? fmt::format("-{}", range_.last) : ""));
+      return outcome;
+    }
+
+   private:
+    Stage& stage_;
+    LayerRange range_;
+    msg::Loaded loaded_;
+    int passes_ = 0;
+  };
+};
+
+template <typename Matcher>
+auto has_samples(const Matcher& matcher) {
+  return Field(&Job::samples, Field(&Samples::total_s, matcher));
+}
+
+const Modes individual{.individual = true};
+const Modes all_modes{true, true, true};
+
+TEST(Sweep, TakesOnePassFromEachLayerPerRoundAndKeepsOnlyTheTimedOnes) {
+  Stage stage;
+  stage.settings.rule.warmup_passes = 2;
+  EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 w3 w1 w2 w3 t1 t2 t3 t1 t2 t3");
+  EXPECT_THAT(stage.jobs, Each(has_samples(ElementsAre(3, 4))));
+}
+
+TEST(Sweep, WithoutWarmUpTheFirstPassIsASample) {
+  Stage stage;
+  stage.settings.rule.warmup_passes = 0;
+  EXPECT_EQ(stage.run(individual, {1, 2}), "t1 t2 t1 t2");
+}
+
+TEST(Sweep, ModesShareRoundsAndMeasureNoRangeTwice) {
+  Stage stage;
+  stage.settings.rule.iterations = 1;
+  EXPECT_EQ(stage.run(all_modes, {1, 3}), "w1 w2 w3 w1-3 w1-2 t1 t2 t3 t1-3 t1-2");
+  EXPECT_TRUE(stage.jobs[0].as_layer && stage.jobs[0].as_range);
+}
+
+TEST(Sweep, EarlierLayersRunOnceUntimedToMakeTheInput) {
+  Stage stage;
+  EXPECT_EQ(stage.run(individual, {3, 3}), "w1 w2 w3 t3 t3");
+  EXPECT_EQ(stage.most_alive, 1);
+}
+
+TEST(Sweep, GroupsStayWithinTheBudget) {
+  Stage stage;
+  stage.settings.budget.memory.host_bytes = 250;
+  EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 t1 t2 t1 t2 w3 w1 t3 t1 t3 t1");
+  EXPECT_EQ(stage.most_alive, 2);
+}
+
+TEST(Sweep, AWorkerThatOutgrowsTheBudgetSendsTheLastOneToTheNextGroup) {
+  Stage stage;
+  stage.settings.budget.memory.host_bytes = 250;
+  stage.script = [](const LayerRange& range, int pass, PassOutcome& outcome) {
+    if (range.first == 1 && pass == 3) outcome.memory.footprint.host_bytes = 200;
+  };
+  EXPECT_THAT(stage.run(individual, {1, 2}), testing::StartsWith("w1 w2 t1 t2 t1 w2 t2 "));
+  EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(2))));
+}
+
+TEST(Sweep, ALayerOverTheBudgetRunsAloneButARangeThatCannotFitFails) {
+  Stage stage;
+  stage.settings.budget.memory.host_bytes = stage.settings.budget.largest_range.host_bytes = 50;
+  EXPECT_EQ(stage.run(all_modes, {1, 2}), "w1 t1 t1 w2 t2 t2 w1 t1 t1");
+  EXPECT_THAT(stage.too_large, testing::Contains(LayerRange{2, 2}));
+  EXPECT_THAT(stage.failures, ElementsAre(testing::StartsWith("layers 1-2: its 200 B of weights")));
+}
+
+TEST(Sweep, ADisturbedPassIsTakenAgain) {
+  Stage stage;
+  stage.script = [](const LayerRange&, int pass, PassOutcome& out) { out.disturbed = pass == 2; };
+  stage.run(individual, {1, 1});
+  EXPECT_THAT(stage.jobs[0].samples.total_s, ElementsAre(3, 4));
+}
+
+TEST(Sweep, AFailureBlocksOnlyTheLayersThatLackItsOutput) {
+  for (const int failing_pass : {1, 2}) {
+    Stage stage;
+    stage.script = [&](const LayerRange& range, int pass, PassOutcome&) {
+      if (range.first == 2 && pass == failing_pass) throw WorkerFailure("no");
+    };
+    stage.run(individual, {1, 3});
+    EXPECT_THAT(stage.failures, ElementsAre("layer 2: no"));
+    EXPECT_EQ(stage.jobs[0].state, State::done);
+    EXPECT_EQ(stage.jobs[1].state, State::failed);
+    EXPECT_EQ(stage.jobs[2].state, failing_pass == 1 ? State::blocked : State::done);
+  }
+}
+
+TEST(Sweep, WorkersLostWithThePrimedProcessStartAgain) {
+  Stage stage;
+  stage.script = [](const LayerRange& range, int pass, PassOutcome&) {
+    if (range.first == 2 && pass == 2) throw PrimedFailure("gone");
+  };
+  EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 w3 t1 w1 w3 t1 t3 t3");
+  EXPECT_THAT(stage.failures, ElementsAre("layer 2: gone"));
+}
+
+TEST(Sweep, ResumesByToppingUpWhatIsUnfinished) {
+  Results earlier;
+  earlier.layer_rows[{1, 1}] = {.complete = true};
+  earlier.layer_rows[{2, 2}] = {.complete = false, .samples = {{9}}};
+  Stage stage;
+  EXPECT_EQ(stage.run(individual, {1, 3}, &earlier), "w1 w2 w3 t2 t3 t3");
+  EXPECT_THAT(stage.jobs[0].samples.total_s, ElementsAre(9, 2));
+}
+
+TEST(Sweep, RangesOfTheUsersChoiceJoinTheRounds) {
+  Stage stage;
+  stage.settings.rule = {.warmup_passes = 0, .iterations = 1};
+  const Modes modes{.individual = true, .range = true, .more_ranges = {{2, 3}, {1, 3}, {2, 3}}};
+  EXPECT_EQ(stage.run(modes, {1, 3}), "t1 t2 t3 t1-3 t2-3");
+}
+
+TEST(Sweep, OnlyTheLayersThatAreNotYetSteadyGoOnWarmingUp) {
+  Stage stage;
+  stage.settings.rule = {.iterations = 1};
+  stage.script = [](const LayerRange& range, int pass, PassOutcome& outcome) {
+    outcome.time.total_s = range.first == 1 ? 1 : std::max(1, 5 - pass);
+  };
+  EXPECT_EQ(stage.run(individual, {1, 2}), "w1 w2 w1 w2 w1 w2 w1 w2 w2 w2 t1 t2");
+  EXPECT_EQ(stage.jobs[1].first_pass_s, 4);
+}
+
+TEST(Sweep, ASteadyLayerStaysInTheRoundsOfANoisyOne) {
+  for (const auto& [noise, samples] : {std::pair{0.0, 10}, {0.5, 30}}) {
+    Stage stage;
+    stage.settings.rule = {.warmup_passes = 0};
+    stage.script = [&](const LayerRange& range, int pass, PassOutcome& outcome) {
+      outcome.time.total_s = range.first == 2 && pass % 2 == 0 ? 1 + noise : 1;
+    };
+    stage.run(individual, {1, 2});
+    EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(samples))));
+  }
+}
+
+TEST(Sweep, NoisyComputeKeepsTheRoundsGoingThoughCopiesHideIt) {
+  Stage stage;
+  stage.settings.rule = {.warmup_passes = 0};
+  stage.script = [](const LayerRange&, int pass, PassOutcome& outcome) {
+    outcome.time = {1000, PassParts{.compute_s = 1.0 + pass % 2}};
+  };
+  stage.run(individual, {1, 1});
+  EXPECT_EQ(stage.jobs[0].samples.compute_s.size(), 30);
+}
+
+TEST(Sweep, EachGroupHasTheTimeLimitToItself) {
+  Stage stage;
+  stage.settings = {.rule = {.warmup_passes = 0, .max_time_s = 8}, .budget = {.most_workers = 1}};
+  stage.run(individual, {1, 2});
+  EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(8))));
+}
+
+TEST(Sweep, AReferenceLayerShowsTheDriftBetweenGroups) {
+  for (const std::size_t most_workers : {1, 3}) {
+    Stage stage;
+    stage.settings.budget.most_workers = most_workers;
+    double slowness = 1;
+    stage.script = [&](const LayerRange& range, int, PassOutcome& outcome) {
+      if (range.first == 4) slowness = 1.5;
+      outcome.time.total_s = slowness * (range.first == 1 ? 1 : 10);
+    };
+    stage.run(individual, {1, 4});
+    const Group first = stage.jobs[0].group.value();
+    const Group last = stage.jobs[3].group.value();
+    // Given the choice, it is not the unusually short layer.
+    EXPECT_EQ(last.reference_layer, most_workers == 1 ? 1 : 2);
+    EXPECT_EQ(last.number, most_workers == 1 ? 4 : 2);
+    EXPECT_EQ(last.reference_s / first.reference_s, 1.5);
+    EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(2))));
+  }
+}
+
+TEST(Sweep, GroupsOfRangesHaveAReferenceTooAndOneGroupHasNone) {
+  Stage stage;
+  stage.run({.cumulative = true}, {1, 3});
+  EXPECT_FALSE(stage.jobs[0].group.has_value());
+  stage.settings.budget.most_workers = 1;
+  stage.run({.cumulative = true}, {1, 3});
+  for (const Job& job : stage.jobs) EXPECT_EQ(job.group.value().reference_layer, 1);
+}
+
+TEST(Sweep, GroupsStayWithinTheDevicesBudgetWithAContextPerWorker) {
+  Stage stage;
+  stage.settings.budget.memory.device_bytes = 3500;
+  stage.script = [](const LayerRange&, int, PassOutcome& outcome) {
+    outcome.memory.footprint.device_bytes = 1100;
+  };
+  stage.run(individual, {1, 7});
+  EXPECT_EQ(stage.most_alive, 3);
+}
+
+TEST(Sweep, ALayerThatRunsOutOfMemoryAmongOthersIsTriedAlone) {
+  for (const int most_beside : {1, 0}) {
+    Stage stage;
+    stage.script = [&](const LayerRange& range, int, PassOutcome&) {
+      if (range.first == 2 && stage.alive > most_beside) throw OutOfMemory("full");
+    };
+    stage.run(individual, {1, 2});
+    EXPECT_EQ(stage.jobs[1].state, most_beside == 1 ? State::done : State::failed);
+  }
+}
+
+TEST(Sweep, AlwaysEndsWithEveryJobSettledWhateverTheBudgetAndFaults) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
+  for (int trial = 0; trial < 300; ++trial) {
+    Stage stage;
+    stage.settings.budget.memory.host_bytes = random() % 1500;
+    stage.settings.budget.most_workers = 1 + random() % 8;
+    stage.settings.rule.warmup_passes = static_cast<int>(random() % 3);
+    stage.script = [&](const LayerRange&, int, PassOutcome& outcome) {
+      outcome.memory.footprint.host_bytes += random() % 200;
+      if (random() % 60 == 0) throw WorkerFailure("no");
+      if (random() % 100 == 0) throw PrimedFailure("gone");
+      if (random() % 60 == 0) throw OutOfMemory("full");
+    };
+    stage.run(all_modes, {1 + static_cast<int>(random() % 3), 6});
+    EXPECT_LE(stage.most_alive, stage.settings.budget.most_workers);
+    for (const Job& job : stage.jobs) {
+      if (job.state == State::done) {
+        EXPECT_EQ(job.samples.total_s.size(), 2);
+      } else {
+        EXPECT_THAT(job.state, testing::AnyOf(State::failed, State::blocked));
+        EXPECT_FALSE(stage.failures.empty());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shardprof

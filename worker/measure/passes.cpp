@@ -1,0 +1,206 @@
+#include "worker/measure/passes.hpp"
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <algorithm>
+#include <c10/core/GradMode.h>
+#include <set>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "worker/tensors/values.hpp"
+
+namespace shardprof {
+
+std::unique_ptr<Shard> load_onto(Device& device, const Runtime& runtime,
+                                 const std::vector<msg::LayerFile>& files) {
+  const c10::NoGradGuard no_autograd;
+  std::unique_ptr<Shard> shard = runtime.load(files);
+  shard->move_to(device.id());
+  device.synchronize();
+  device.empty_cache();
+  return shard;
+}
+
+PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, const Clock& now) {
+  const c10::NoGradGuard no_autograd;
+  std::chrono::steady_clock::duration total{};
+  const auto timed = [&](double& seconds, const auto& step) {
+    const auto start = now();
+    c10::IValue value = step();
+    device.synchronize();
+    const auto taken = now() - start;
+    total += taken;
+    seconds = std::chrono::duration<double>(taken).count();
+    return value;
+  };
+  PassResult result;
+  PassParts parts;
+  device.synchronize();
+  const c10::IValue there = timed(parts.copy_in_s, [&] { return device.copy_in(input); });
+  device.reset_peak();
+  result.bytes_before = device.memory().allocated;
+  const c10::IValue output = timed(parts.compute_s, [&] { return shard.forward(there); });
+  result.memory = device.memory();
+  result.output = timed(parts.copy_out_s, [&] { return device.copy_out(output); });
+  result.leaves_on_host = std::ranges::any_of(tensors_in(output), [](const at::Tensor& tensor) {
+    return tensor.is_cpu() && tensor.dim() > 0;
+  });
+  result.time = device.id().is_cpu()
+                    ? PassTime{parts.compute_s}
+                    : PassTime{std::chrono::duration<double>(total).count(), parts};
+  return result;
+}
+
+std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
+                                      const std::function<c10::IValue()>& input, double compute_s) {
+  // Queuing two passes takes no longer than running them, unless the system holds this process up.
+  constexpr double margin = 4;
+  constexpr double hiccup_s = 0.02;
+  const c10::NoGradGuard no_autograd;
+  const c10::IValue first = before != nullptr ? device.copy_in(input()) : c10::IValue();
+  const c10::IValue second = device.copy_in(input());
+  const auto lead_in = [&] {
+    if (before != nullptr) before->forward(first);
+  };
+  return device.time_queued(lead_in, [&] { shard.forward(second); }, hiccup_s + margin * compute_s);
+}
+
+namespace {
+
+namespace autograd = torch::autograd;
+
+bool can_have_gradient(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_floating_point() || tensor.is_complex());
+}
+
+/// The tensors whose gradients are wanted.
+class Leaves {
+ public:
+  void add(const at::Tensor& tensor) {
+    if (!can_have_gradient(tensor) || !seen_.insert(tensor.unsafeGetTensorImpl()).second) return;
+    if (!tensor.requires_grad()) tensor.set_requires_grad(true);
+    edges_.push_back(autograd::impl::gradient_edge(tensor));
+  }
+  const autograd::edge_list& edges() const { return edges_; }
+
+ private:
+  std::set<const c10::TensorImpl*> seen_;
+  autograd::edge_list edges_;
+};
+
+/// Where the backward pass starts. It keeps no output alive.
+struct Roots {
+  autograd::edge_list edges;
+  std::vector<std::pair<Shape, at::TensorOptions>> kinds;
+};
+
+Roots roots_of(const c10::IValue& output) {
+  Roots roots;
+  for (const at::Tensor& tensor : tensors_in(output)) {
+    if (!tensor.requires_grad()) continue;
+    roots.edges.push_back(autograd::impl::gradient_edge(tensor));
+    roots.kinds.emplace_back(tensor.sizes().vec(), tensor.options().layout(at::kStrided));
+  }
+  return roots;
+}
+
+}  // namespace
+
+BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& input,
+                             bool with_input_gradients,
+                             const std::function<void(const c10::IValue&)>& take_output) {
+  const c10::AutoGradMode with_autograd(true);
+  Leaves leaves;
+  for (const at::Tensor& parameter : shard.parameters()) leaves.add(parameter);
+  const c10::IValue given = device.copy_in(input);
+  for (const at::Tensor& tensor : tensors_in(given)) {
+    if (with_input_gradients) leaves.add(tensor);
+  }
+  const std::uint64_t before = device.memory().allocated;
+  Roots roots;
+  {
+    // On copies, which a layer may write to, and which the allocator counts if they are saved.
+    const c10::IValue output =
+        shard.forward(map_tensors(given, [](const at::Tensor& tensor) { return tensor.clone(); }));
+    take_output(device.copy_out(
+        map_tensors(output, [](const at::Tensor& tensor) { return tensor.detach(); })));
+    roots = roots_of(output);
+  }
+  BackwardResult result;
+  if (roots.edges.empty() || leaves.edges().empty()) return result;
+  result.saved_bytes = std::max(device.memory().allocated, before) - before;
+
+  autograd::variable_list gradients;
+  for (const auto& [shape, options] : roots.kinds) gradients.push_back(at::ones(shape, options));
+  device.synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  const autograd::variable_list found = autograd::Engine::get_default_engine().execute(
+      roots.edges, gradients, /*keep_graph=*/false, /*create_graph=*/false,
+      /*accumulate_grad=*/false, leaves.edges());
+  device.synchronize();
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return result;
+}
+
+namespace {
+
+/// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
+/// lost in the noise.
+constexpr double short_pass_s = 0.003;
+
+/// Fewer weights are fetched in a microsecond or two wherever they are.
+constexpr std::uint64_t least_twin_bytes = 16'000;
+/// A short pass cannot read more, so it only looks up a few rows, as an embedding does.
+constexpr std::uint64_t most_twin_bytes = 64'000'000;
+
+/// Branch predictors and clocks need more than one pass of a few microseconds.
+constexpr double enough_s = 0.0002;
+constexpr int most_passes = 8;
+
+}  // namespace
+
+LeadIn::LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
+               BundleReader& inputs)
+    : runtime_(runtime),
+      request_(std::move(request)),
+      shard_(shard),
+      device_(device),
+      inputs_(inputs) {}
+
+int LeadIn::run(double shortest_pass_s) {
+  if (!work_for_threads_.defined()) {
+    work_for_threads_ = at::empty({at::get_num_threads() * at::internal::GRAIN_SIZE}, at::kByte);
+  }
+  work_for_threads_.fill_(1);
+  if (device_.can_time_queued()) {
+    // The device changes over from the previous worker's context with the first kernel.
+    at::empty({1}, device_.id()).fill_(1);
+  }
+  if (shortest_pass_s >= short_pass_s) return 0;
+  if (!runner_) runner_ = choose_runner();
+  if (*runner_ == nullptr) return 0;
+  double spent_s = 0;
+  int passes = 0;
+  for (; passes < most_passes && spent_s < enough_s; ++passes) {
+    spent_s += timed_pass(**runner_, device_, inputs_.fresh_value()).time.total_s;
+  }
+  return passes;
+}
+
+Shard* LeadIn::choose_runner() {
+  if (shard_.has_side_effects()) return nullptr;
+  const std::uint64_t weights = shard_.weights_bytes();
+  if (!request_.has_neighbours || weights < least_twin_bytes || weights > most_twin_bytes) {
+    return &shard_;
+  }
+  const std::uint64_t before = device_.memory().allocated;
+  twin_ = runtime_.load(request_.files);
+  twin_->move_to(device_.id());
+  twin_bytes_ = device_.memory().allocated - before;
+  return twin_.get();
+}
+
+}  // namespace shardprof

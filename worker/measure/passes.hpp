@@ -1,0 +1,88 @@
+// The passes that a worker runs, and how each is timed.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "common/measurements.hpp"
+#include "common/messages.hpp"
+#include "worker/device/device.hpp"
+#include "worker/runtimes/runtime.hpp"
+#include "worker/tensors/bundle_io.hpp"
+
+namespace shardprof {
+
+using Clock = std::function<std::chrono::steady_clock::time_point()>;
+
+struct PassResult {
+  c10::IValue output;  // on the CPU
+  PassTime time;
+  std::uint64_t bytes_before = 0;  // that the device's allocator had given out, with the inputs
+  AllocatorBytes memory;           // with the peak of this pass
+  bool leaves_on_host = false;  // an output other than a scalar was on the CPU before the copy out
+};
+
+/// A shard that is ready for passes.
+std::unique_ptr<Shard> load_onto(Device& device, const Runtime& runtime,
+                                 const std::vector<msg::LayerFile>& files);
+
+/// One forward pass without autograd, from the input on the CPU to the output on the CPU. Each step
+/// is timed from an idle device to an idle device.
+PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
+                      const Clock& now = std::chrono::steady_clock::now);
+
+/// The pass as it goes within a stage: queued behind a pass of `before`, which may be null.
+/// `compute_s` is what `timed_pass` found. Empty if the shard waits for the device.
+std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
+                                      const std::function<c10::IValue()>& input, double compute_s);
+
+struct BackwardResult {
+  double seconds = 0;  // 0 if no output depends on anything that has a gradient
+  /// Of the tensors that only the graph keeps alive: inputs and outputs too, but not weights.
+  std::uint64_t saved_bytes = 0;
+};
+
+/// Runs a forward pass untimed, shows its output to `take_output`, and times the gradients of all
+/// its floating-point outputs, from an idle device to an idle device.
+BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& input,
+                             bool with_input_gradients,
+                             const std::function<void(const c10::IValue&)>& take_output);
+
+// Untimed work just before a timed pass, in place of the layer that would precede it in a stage.
+//
+// A worker is woken for each pass, with its threads asleep and its code out of the caches. A stage
+// pays for that once, and a sum of layers would pay once per layer. So the threads are woken first,
+// and a short shard is run first. Running the shard itself would leave its weights in the cache,
+// where the whole model does not, so a part of a model has a twin with weights of its own.
+
+class LeadIn {
+ public:
+  LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
+         BundleReader& inputs);
+
+  /// Given the shortest pass so far. Returns how often it ran the shard or its twin.
+  int run(double shortest_pass_s);
+
+  /// What `run` runs; null if nothing.
+  Shard* runner() const { return runner_.value_or(nullptr); }
+  bool has_twin() const { return twin_ != nullptr; }
+  /// On the device.
+  std::uint64_t twin_bytes() const { return twin_bytes_; }
+
+ private:
+  Shard* choose_runner();
+
+  const Runtime& runtime_;
+  msg::Load request_;
+  Shard& shard_;
+  Device& device_;
+  BundleReader& inputs_;
+  at::Tensor work_for_threads_;
+  std::unique_ptr<Shard> twin_;
+  std::uint64_t twin_bytes_ = 0;
+  std::optional<Shard*> runner_;  // null if nothing may be run
+};
+
+}  // namespace shardprof

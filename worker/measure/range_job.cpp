@@ -1,0 +1,212 @@
+#include "worker/measure/range_job.hpp"
+
+#include <algorithm>
+#include <c10/core/GradMode.h>
+#include <set>
+
+#include "common/error.hpp"
+#include "worker/tensors/error_text.hpp"
+#include "worker/tensors/values.hpp"
+
+namespace shardprof {
+namespace {
+
+/// Enough to tell steady growth from a step.
+constexpr std::size_t most_readings = 24;
+/// Until the compiler has optimised a shard, each pass can load other kernels.
+constexpr std::uint64_t loading_passes = 3;
+/// So that one hiccup is not taken for a layer that waits for its device.
+constexpr int queued_attempts = 2;
+
+std::vector<std::uint64_t> storage_sizes(const std::vector<at::Tensor>& tensors) {
+  std::set<const c10::StorageImpl*> seen;
+  std::vector<std::uint64_t> sizes;
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.is_cpu() || !tensor.has_storage()) continue;
+    if (seen.insert(tensor.storage().unsafeGetStorageImpl()).second) {
+      sizes.push_back(tensor.storage().nbytes());
+    }
+  }
+  return sizes;
+}
+
+using Duration = std::chrono::steady_clock::duration;
+
+template <typename Work>
+Duration duration_of(const Work& step) {
+  const auto start = std::chrono::steady_clock::now();
+  step();
+  return std::chrono::steady_clock::now() - start;
+}
+
+}  // namespace
+
+RangeJob::RangeJob(const Runtime& runtime, const msg::Load& request, Segment inputs)
+    : inputs_({request.inputs, std::move(inputs)}),
+      is_backward_(request.workload.kind == Workload::Kind::backward),
+      is_first_layer_(request.files.at(0).layer == 1),
+      queued_attempts_(request.files.size() == 1 ? queued_attempts : 0) {
+  held_.reserve(most_readings);
+  const c10::NoGradGuard no_autograd;
+  Duration loading{};
+  loaded_.memory_bytes = memory_added_by(
+      [&] { loading = duration_of([&] { shard_ = runtime.load(request.files); }); }, phases_);
+  loaded_.weights_bytes = shard_->weights_bytes();
+
+  if (is_backward_ && shard_->parameters().empty()) {
+    loaded_.looks_frozen = std::ranges::any_of(shard_->tensors(), [](const at::Tensor& tensor) {
+      return tensor.is_floating_point() && tensor.dim() > 1;
+    });
+  }
+
+  device_ = open_device(request.device);
+  if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
+  const std::uint64_t before_move = device_->memory().allocated;
+  watching_libraries([&] {
+    loading += duration_of([&] {
+      shard_->move_to(device_->id());
+      device_->synchronize();
+    });
+  });
+  loaded_.seconds = std::chrono::duration<double>(loading).count();
+  if (device_memory_) {
+    device_->empty_cache();
+    memory_.figures.device_weights_bytes = device_->memory().allocated - before_move;
+    if (device_->memory().segments > 0) {
+      memory_.figures.device_packed_bytes = packed_bytes(storage_sizes(shard_->tensors()));
+    }
+  }
+  keep_freed_memory();
+  lead_in_.emplace(runtime, request, *shard_, *device_, inputs_);
+}
+
+msg::Passed RangeJob::pass(const msg::Pass& request, std::optional<Segment>& outputs) {
+  if (!shard_) throw Error("the layers have been released");
+  msg::Passed reply;
+  const auto take_output = [&](const c10::IValue& output) {
+    reply.outputs = describe_tensors(output);
+    if (!request.publish) return;
+    Bundle bundle = publish_bundle(output);
+    reply.published = std::move(bundle.layout);
+    outputs = std::move(bundle.segment);
+  };
+  note_held_bytes();
+  if (is_backward_) {
+    backward(reply, take_output);
+  } else {
+    take_output(forward(request, reply));
+  }
+  return reply;
+}
+
+c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
+  if (shortest_pass_s_) {
+    const int led_in = request.lead_in ? lead_in_->run(*shortest_pass_s_) : 0;
+    reply.led_in = led_in > 0;
+    passes_ += led_in;
+  } else if (request.timed) {
+    inputs_.unshare();  // otherwise the warm-up takes those faults
+  }
+  PassResult result;
+  const auto run = [&] { result = timed_pass(*shard_, *device_, inputs_.fresh_value()); };
+  if (passes_ < loading_passes) {
+    watching_libraries(run);
+  } else {
+    run();
+  }
+  ++passes_;
+  const double compute_s = result.time.parts ? result.time.parts->compute_s : result.time.total_s;
+  shortest_pass_s_ = std::min(compute_s, shortest_pass_s_.value_or(compute_s));
+  reply.time = result.time;
+  reply.memory = memory_after(result);
+  if (request.timed && reply.time.parts) time_queued(*reply.time.parts);
+  reply.memory.footprint.device_bytes = reserved_bytes();
+  return std::move(result.output);
+}
+
+void RangeJob::watching_libraries(const std::function<void()>& step) {
+  if (device_memory_) {
+    device_memory_->watch(step);
+  } else {
+    step();
+  }
+}
+
+void RangeJob::time_queued(PassParts& parts) {
+  if (queued_attempts_ == 0 || !device_->can_time_queued()) return;
+  Shard* before = lead_in_->runner();
+  has_queued_ = true;
+  try {
+    parts.queued = queued_pass(
+        *shard_, before, *device_, [&] { return inputs_.fresh_value(); }, parts.compute_s);
+  } catch (const std::exception& error) {
+    // It holds a second input, for which a layer that just fits has no room.
+    if (!is_out_of_memory(cause_of(error))) throw;
+  }
+  passes_ += before != nullptr ? 2 : 1;
+  queued_attempts_ = parts.queued ? queued_attempts : queued_attempts_ - 1;
+}
+
+std::uint64_t RangeJob::reserved_bytes() const {
+  if (!device_memory_) return 0;
+  const DeviceUse use = device_memory_->use(device_->memory());
+  return use.reserved_bytes + use.library_bytes;
+}
+
+void RangeJob::backward(msg::Passed& reply,
+                        const std::function<void(const c10::IValue&)>& take_output) {
+  try {
+    const BackwardResult result =
+        backward_pass(*shard_, *device_, inputs_.fresh_value(), !is_first_layer_, take_output);
+    reply.time = {result.seconds};
+    reply.memory.saved_bytes = result.saved_bytes;
+  } catch (const std::exception& error) {
+    reply.backward_failure = cause_of(error);
+    if (is_out_of_memory(reply.backward_failure)) throw;
+    // The later layers need its outputs all the same.
+    take_output(timed_pass(*shard_, *device_, inputs_.fresh_value()).output);
+  }
+  reply.memory.footprint = {resident_.read_peak().own_bytes, reserved_bytes()};
+}
+
+void RangeJob::note_held_bytes() {
+  if (held_.size() == most_readings) held_.erase(held_.begin());
+  const std::uint64_t inputs = inputs_.retained_bytes();
+  const std::uint64_t device = device_->id().is_cpu() ? 0 : device_->memory().allocated;
+  held_.push_back(
+      {passes_, inputs + device + heap_bytes_in_use(), inputs + device + host_allocated_bytes()});
+}
+
+msg::Released RangeJob::release() {
+  note_held_bytes();
+  // The twin is no part of the shard, and the heap keeps its pages until it is trimmed.
+  const std::uint64_t twin = device_->id().is_cpu() ? lead_in_->twin_bytes() : 0;
+  const auto without_twin = [&] { return std::max(anonymous_bytes(), twin) - twin; };
+  phases_.after_passes = without_twin();
+  lead_in_.reset();
+  shard_.reset();
+  phases_.after_release = without_twin();
+  phases_.after_trim = settled_anonymous_bytes();
+  return {phases_, held_};
+}
+
+PassMemory RangeJob::memory_after(const PassResult& result) {
+  const ResidentMemory::Peak resident = resident_.read_peak();
+  MemoryFigures& figures = memory_.figures;
+  figures.peak_bytes = result.memory.peak - result.bytes_before;
+  memory_.footprint.host_bytes = resident.own_bytes;
+  // The twin counts against the budget, but is no part of the shard.
+  if (!lead_in_->has_twin()) figures.peak_rss_bytes = resident.bytes;
+  if (device_memory_) {
+    const DeviceUse use = device_memory_->use(result.memory);
+    figures.device_peak_bytes = use.peak_bytes - lead_in_->twin_bytes();
+    figures.device_library_bytes = use.library_bytes;
+    // The allocator keeps what it has reserved for the twin, and for a queued pass's second input.
+    if (!figures.device_reserved_bytes || !(lead_in_->has_twin() || has_queued_))
+      figures.device_reserved_bytes = use.reserved_bytes;
+    memory_.leaves_on_host = result.leaves_on_host;
+  }
+  return memory_;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/messages.hpp"
+#include "worker/device/device.hpp"
+#include "worker/device/device_memory.hpp"
+#include "worker/device/host_memory.hpp"
+#include "worker/measure/passes.hpp"
+#include "worker/tensors/bundle_io.hpp"
+
+namespace shardprof {
+
+/// Measures one range of layers. A process runs at most one, so that its memory readings are clean.
+class RangeJob {
+ public:
+  RangeJob(const Runtime& runtime, const msg::Load& request, Segment inputs);
+
+  const msg::Loaded& loaded() const { return loaded_; }
+  /// `outputs` receives the segment if the request asks to publish.
+  msg::Passed pass(const msg::Pass& request, std::optional<Segment>& outputs);
+  /// Frees the shard, after which there can be no pass.
+  msg::Released release();
+
+ private:
+  c10::IValue forward(const msg::Pass& request, msg::Passed& reply);
+  void backward(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
+  void time_queued(PassParts& parts);
+  void note_held_bytes();
+  void watching_libraries(const std::function<void()>& step);
+  std::uint64_t reserved_bytes() const;
+  PassMemory memory_after(const PassResult& result);
+
+  BundleReader inputs_;
+  std::unique_ptr<Shard> shard_;
+  std::unique_ptr<Device> device_;
+  std::optional<DeviceMemory> device_memory_;
+  std::optional<LeadIn> lead_in_;
+  msg::Loaded loaded_;
+  ResidentMemory resident_;
+  PassMemory memory_;
+  std::optional<double> shortest_pass_s_;
+  bool is_backward_;
+  bool is_first_layer_;
+  int queued_attempts_;  // that may yet fail in a row; 0 for a shard that is not timed so
+  bool has_queued_ = false;
+  MemoryPhases phases_;
+  std::uint64_t passes_ = 0;  // with those of the lead-in
+  std::vector<HeldBytes> held_;
+};
+
+}  // namespace shardprof

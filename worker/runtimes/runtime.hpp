@@ -1,0 +1,65 @@
+// All that the rest of the worker knows of a model's format. Each runtime has a folder here.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "common/hasher.hpp"
+#include "common/messages.hpp"
+
+namespace shardprof {
+
+constexpr std::string_view mark_prefix = "shardprof module ";
+
+/// Consecutive layers of a model.
+class Shard {
+ public:
+  virtual ~Shard() = default;
+
+  /// Takes what the layer before returned.
+  virtual c10::IValue forward(c10::IValue input) = 0;
+  /// Weights that several of the layers hold count once.
+  virtual std::uint64_t weights_bytes() const = 0;
+  virtual void move_to(c10::Device device) = 0;
+  /// Whether a pass can do more than return a value, such as print or store an attribute.
+  virtual bool has_side_effects() const = 0;
+
+  // For explaining a layer. A format that cannot do these is still measured.
+  /// All that it holds at the moment.
+  virtual std::vector<at::Tensor> tensors() const { return {}; }
+  /// Those that training would change.
+  virtual std::vector<at::Tensor> parameters() const { return {}; }
+  /// From now on a pass tells the profiler which module it is in, by events whose names start with
+  /// `mark_prefix`. It must come before `move_to`.
+  virtual void mark_modules() {}
+};
+
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  /// Does the set-up that would otherwise be done during the first load, and charged to that layer.
+  /// It starts no thread and touches no accelerator, so the process can fork afterwards.
+  virtual void prime() const = 0;
+  virtual bool recognises(const std::string& path) const = 0;
+
+  // These take files that it recognises.
+  /// Adds the weights and code, but not what differs between two saves of one model.
+  virtual void hash(const std::string& path, Hasher& hasher) const = 0;
+  /// The floating-point type that most of the weights' bytes have; empty if there is none.
+  virtual std::string weights_dtype(const std::string& path) const = 0;
+  /// Gives `reply` all but the layout.
+  virtual c10::IValue make_inputs(const msg::MakeInputs& request, msg::MadeInputs& reply) const = 0;
+  /// The weights are on the CPU until `move_to`.
+  virtual std::unique_ptr<Shard> load(const std::vector<msg::LayerFile>& files) const = 0;
+  /// Writes the layers into `request.folder`, which must exist.
+  virtual Manifest split(const msg::Split& request) const = 0;
+  virtual msg::ModuleTree list_modules(const msg::ListModules& request) const = 0;
+};
+
+/// For a file that no runtime can open: what it is instead, and what to do about it.
+std::string explain_wrong_file(const std::string& path);
+
+}  // namespace shardprof

@@ -1,0 +1,210 @@
+#include "worker/runtimes/torchscript/script/script_shard.hpp"
+
+#include <ATen/record_function.h>
+#include <map>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
+
+#include "common/error.hpp"
+#include "common/messages.hpp"
+#include "common/text.hpp"
+#include "worker/runtimes/torchscript/script/flat_model.hpp"
+#include "worker/runtimes/torchscript/script/model_inputs.hpp"
+#include "worker/runtimes/torchscript/script/retarget.hpp"
+#include "worker/runtimes/torchscript/script/script_file.hpp"
+#include "worker/tensors/error_text.hpp"
+
+namespace shardprof {
+namespace {
+
+namespace jit = torch::jit;
+
+/// Of its bytes, because `at::equal` would start threads while memory is being measured.
+std::string fingerprint(const at::Tensor& weight) {
+  Hasher hasher;
+  hasher.add(
+      c10::str(weight.scalar_type(), weight.sizes(), weight.strides(), weight.storage_offset()));
+  hasher.add({static_cast<const char*>(weight.storage().data()), weight.storage().nbytes()});
+  return hasher.hex();
+}
+
+std::string leaf_of(const std::string& path) { return split(path, '.').back(); }
+
+std::optional<jit::Module> find_holder(jit::Module module, const std::string& path) {
+  const std::vector<std::string> names = split(path, '.');
+  for (std::size_t i = 0; i + 1 < names.size(); ++i) {
+    if (!module.hasattr(names[i]) || !module.attr(names[i]).isModule()) return std::nullopt;
+    module = module.attr(names[i]).toModule();
+  }
+  if (!module.hasattr(names.back()) || !module.attr(names.back()).isTensor()) return std::nullopt;
+  return module;
+}
+
+/// Loads layers so that they hold one copy of each weight that they share, even while loading: the
+/// earlier ones let go of theirs first, and then get that of the newest.
+class TiedLoader {
+ public:
+  jit::Module load(const msg::LayerFile& file) {
+    std::map<std::string, std::string> expected;
+    for (const auto& [path, bytes] : file.shared_weights) {
+      if (holders_[path].empty()) continue;
+      expected[path] = fingerprint(holders_[path].front().attr(leaf_of(path)).toTensor());
+      give(path, at::Tensor());
+    }
+    jit::Module module = load_script(file.path);
+    for (const auto& [path, bytes] : file.shared_weights) {
+      const std::optional<jit::Module> holder = find_holder(module, path);
+      const at::Tensor weight = holder ? holder->attr(leaf_of(path)).toTensor() : at::Tensor();
+      if (!holder || (expected.contains(path) && expected[path] != fingerprint(weight))) {
+        throw Error("the manifest says that " + file.path + " shares the weight " + path +
+                    ", but it does not; split the model again");
+      }
+      give(path, weight);
+      holders_[path].push_back(*holder);
+    }
+    return module;
+  }
+
+ private:
+  void give(const std::string& path, const at::Tensor& weight) {
+    for (const jit::Module& holder : holders_[path])
+      holder._ivalue()->setAttr(leaf_of(path), weight);
+  }
+
+  std::map<std::string, std::vector<torch::jit::Module>> holders_;  // by the weight's path
+};
+
+// Tells the profiler which module calls each operator.
+//
+// The profiler's own module names are lost when the compiler rewrites an operator, and lack those
+// of module lists. So a mark goes before each run of operators from one module. It has a side
+// effect, so the compiler leaves it in place, and it shows as an event whose name ends in the
+// module's.
+
+c10::Symbol mark_operator() {
+  static const jit::RegisterOperators registered({jit::Operator(
+      "shardprof::mark(str name) -> ()",
+      [](jit::Stack& stack) {
+        const std::string name = jit::pop(stack).toStringRef();
+        RECORD_USER_SCOPE(name);
+      },
+      c10::AliasAnalysisKind::CONSERVATIVE)});
+  return c10::Symbol::fromQualString("shardprof::mark");
+}
+
+void add_marks(const FlatModel& model, jit::Block* block) {
+  std::optional<std::string> marked;
+  for (jit::Node* node : block->nodes()) {
+    for (jit::Block* inner : node->blocks()) {
+      add_marks(model, inner);
+      marked.reset();
+    }
+    if (node->kind().is_prim()) continue;
+    const auto found = model.owners.find(node);
+    const std::string owner = found != model.owners.end() ? true_name(found->second) : "";
+    if (std::exchange(marked, owner) == owner) continue;
+    const jit::WithInsertPoint here(node);
+    jit::Value* name = model.graph->insertConstant(std::string(mark_prefix) + owner);
+    model.graph->insertNode(model.graph->create(mark_operator(), {name}, /*num_outputs=*/0));
+  }
+}
+
+/// A marked copy of `forward`. `listed_owners` is the file's `owners_record`, if it has one.
+jit::Method with_module_marks(const jit::Module& module, const std::string& listed_owners) {
+  FlatModel model = flatten(module);
+  if (!listed_owners.empty()) restore_owners(model, listed_owners);
+  add_marks(model, model.graph->block());
+  jit::Function* marked = module._ivalue()->compilation_unit()->create_function(
+      c10::QualifiedName(*module.type()->name(), "forward_with_marks"), model.graph);
+  marked->setSchema(module.get_method("forward").function().getSchema());
+  return {module._ivalue(), marked};
+}
+
+/// Raising and warning count as side effects to the compiler, but are only checks of arguments.
+bool leaves_a_trace(const jit::Node& node) {
+  return node.kind() != c10::prim::RaiseException && node.kind() != c10::aten::warn &&
+         node.hasSideEffects();
+}
+
+class ScriptShard final : public Shard {
+ public:
+  explicit ScriptShard(const std::vector<msg::LayerFile>& files) : first_layer_(files.at(0).layer) {
+    TiedLoader loader;
+    for (const msg::LayerFile& file : files) {
+      jit::Module& module = modules_.emplace_back(loader.load(file));
+      paths_.push_back(file.path);
+      methods_.push_back(module.get_method("forward"));
+      set_eval_mode(module);
+    }
+  }
+
+  c10::IValue forward(c10::IValue value) override {
+    for (std::size_t i = 0; i < methods_.size(); ++i) {
+      try {
+        std::vector<c10::IValue> arguments =
+            bind_arguments(methods_[i].function().getSchema(), value);
+        value = c10::IValue();  // lets the layer free an input as soon as it is done with it
+        value = methods_[i](std::move(arguments));
+      } catch (const std::exception& error) {
+        if (methods_.size() == 1) throw;
+        throw Error(c10::str("in layer ", first_layer_ + i, ", ", cause_of(error)));
+      }
+    }
+    return value;
+  }
+
+  std::uint64_t weights_bytes() const override { return shardprof::weights_bytes(modules_); }
+
+  void move_to(c10::Device device) override { retarget(modules_, device, methods_); }
+
+  bool has_side_effects() const override {
+    bool found = false;
+    for (const jit::Method& method : methods_) {
+      const std::shared_ptr<jit::Graph> graph = method.graph()->copy();
+      jit::Inline(*graph);
+      for_each_node(graph->block(), [&](const jit::Node* node) { found |= leaves_a_trace(*node); });
+    }
+    return found;
+  }
+
+  std::vector<at::Tensor> tensors() const override {
+    std::vector<at::Tensor> all;
+    for (const jit::Module& module : modules_) {
+      std::ranges::copy(weights_of(module), std::back_inserter(all));
+    }
+    return all;
+  }
+
+  std::vector<at::Tensor> parameters() const override {
+    std::vector<at::Tensor> all;
+    for (const jit::Module& module : modules_) {
+      for (const at::Tensor& parameter : module.parameters()) all.push_back(parameter);
+    }
+    return all;
+  }
+
+  void mark_modules() override {
+    for (std::size_t i = 0; i < modules_.size(); ++i) {
+      try {
+        methods_[i] = with_module_marks(modules_[i], read_record(paths_[i], owners_record));
+      } catch (const std::exception&) {
+        continue;  // its operators then name no module
+      }
+    }
+  }
+
+ private:
+  int first_layer_;
+  std::vector<std::string> paths_;
+  std::vector<jit::Module> modules_;
+  std::vector<jit::Method> methods_;
+};
+
+}  // namespace
+
+std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files) {
+  return std::make_unique<ScriptShard>(files);
+}
+
+}  // namespace shardprof
