@@ -1,4 +1,11 @@
-"""The manual's examples run as they are written, and its links lead somewhere."""
+"""The manual's examples run as they are written, and its links lead somewhere.
+
+A page's code blocks run in order, in one folder:
+
+- An `sh` block is run, unless a `<!-- Not run: REASON -->` comment comes before it.
+- A `console` block is one `$ command` and what it must print, with `...` for lines left out.
+- Any other block that starts with `# NAME.EXT` is saved as that file.
+"""
 
 import gzip
 import json
@@ -8,9 +15,9 @@ import shutil
 import sys
 
 import pytest
-import torch
 import transformers
 from torch import nn
+from torch.jit._script import script  # 2.16 has no torch.jit.script
 
 from support.product import FIXTURES, PROGRAM, ROOT, read_yaml
 from support.profiles import write_yaml
@@ -18,6 +25,9 @@ from support.ranks import LOOPBACK
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "configs/models/README.md"]
 BLOCK = re.compile(r"(<!-- Not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```", re.MULTILINE)
+LANGUAGES = {"", "console", "python", "sh", "yaml"}
+LINK = re.compile(r"\]\((?!https:)([^)#]*)#?([^)]*)\)")
+OUTPUT_FLAG = re.compile(r" (?:-o|--html|--trace) (\S+)")
 EXAMPLE = ROOT / "results/vit-base-cpu.yml"
 
 # The hosts that -H names become ranks on this machine, which may have too few cores for them.
@@ -33,15 +43,28 @@ os.execv("{shutil.which("mpirun")}", ["mpirun", *command[:-1]])
 """
 
 
-def script_of(page):
-    """Its `sh` blocks, and those of other languages that start with their file's name."""
-    steps = []
+def examples_of(page):
+    """The page as a shell script, and the text that it must print into each of some files."""
+    steps, shown = [], {}
     for not_run, language, text in BLOCK.findall(page.read_text()):
-        if language == "sh" and not not_run:
+        if not_run:
+            continue
+        if language == "sh":
             steps.append(text)
+        elif language == "console":
+            command, _, output = text.removeprefix("$ ").partition("\n")
+            file = f"printed-{len(shown)}.txt"
+            steps.append(f"{command} > {file}\n")
+            shown[file] = output
         elif name := re.match(r"# (\S+\.\w+)\n", text):
             steps.append(f"cat > {name[1]} <<'END'\n{text}END\n")
-    return "".join(steps)
+    return "".join(steps), shown
+
+
+def shortened_like(shown, printed):
+    """`shown` if it is `printed` with `...` in place of some lines, and otherwise `printed`."""
+    parts = re.split(r"^\.\.\.\n", shown, flags=re.MULTILINE)
+    return shown if re.fullmatch(r"(?:.*\n)+".join(map(re.escape, parts)), printed) else printed
 
 
 class Own(nn.Module):
@@ -75,27 +98,25 @@ def shared(tmp_path_factory):
 def give_files(page, shardprof):
     """Those that the page takes its reader to have."""
     folder = shardprof.folder
-    copies = {"planning": ["results", "desk", "board"], "comparing": ["before", "after"]}
+    copies = {"planning": ["desk", "board"], "explaining": ["before", "after"]}
     for name in copies.get(page, []):
         shutil.copy(EXAMPLE, folder / f"{name}.yml")
-    if page == "resuming":
+    if page == "profiling":
         whole = read_yaml(EXAMPLE)
         for name, rows in (
             ("first", whole["profile_data"][:24]),
             ("second", whole["profile_data"][24:]),
         ):
             write_yaml(folder / f"{name}-half.yml", {**whole, "profile_data": rows})
+    if page == "models":
+        script(Own()).save(folder / "own.pt")
+        (folder / "mypackage").mkdir()
+        (folder / "mypackage/models.py").write_text("from torch.nn import PReLU as build")
     if page == "explaining":
         shutil.copy(FIXTURES / "results-v1-explained.yml", folder / "results.yml")
         (folder / "plan.json").write_text(
             json.dumps(shardprof.json("plan", "results.yml", "--stages", 2))
         )
-    if page == "splitting":
-        torch.jit.script(Own()).save(folder / "model.pt")
-    if page == "exporting":
-        (folder / "mypackage").mkdir()
-        (folder / "mypackage/models.py").write_text("from torch.nn import PReLU as build")
-    if page == "traces":
         event = {
             "ph": "X",
             "cat": "cpu_op",
@@ -111,13 +132,14 @@ def give_files(page, shardprof):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if script_of(page)], ids=lambda page: page.stem
+    "page", [page for page in PAGES if examples_of(page)[0]], ids=lambda page: page.stem
 )
 def test_the_examples_run(page, shared, shardprof):
-    script = script_of(page)
-    if re.search("shardprof.verify", script) and len(os.sched_getaffinity(0)) < 2:
+    commands, shown = examples_of(page)
+    if re.search("shardprof.verify", commands) and len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")
-    for target in (shared / "google", shared / "openai-community", ROOT / "configs"):
+    models = [shared / "google", shared / "openai-community"]
+    for target in (*models, ROOT / "configs", ROOT / "results"):
         (shardprof.folder / target.name).symlink_to(target)
     give_files(page.stem, shardprof)
     shardprof.env.update(
@@ -127,8 +149,36 @@ def test_the_examples_run(page, shared, shardprof):
         PYTHONPATH=str(ROOT / "python"),
         XDG_CACHE_HOME=str(shared / "cache"),
     )
-    finished = shardprof.finish(shardprof.start_command(["bash", "-exc", script]))
-    assert "shardprof " in finished.stderr
+    bash = ["bash", "-o", "pipefail", "-exc", commands]
+    assert shardprof.finish(shardprof.start_command(bash)).stdout, "the examples print nothing"
+    for file, text in shown.items():
+        assert shortened_like(text, (shardprof.folder / file).read_text()) == text
+    for name in OUTPUT_FLAG.findall(commands):
+        path = shardprof.folder / name
+        by_batch_size = shardprof.folder.glob(f"{path.stem}-b[0-9]*{path.suffix}")
+        assert path.exists() or any(by_batch_size), f"{name} was not written"
+
+
+@pytest.mark.parametrize(
+    ("shown", "matches"),
+    [
+        ("a\nb\nc\n", True),
+        ("a\n...\n", True),
+        ("a\nb\n", False),
+        ("a\n...\nb\nc\n", False),
+        ("a\n...\nd\n", False),
+    ],
+)
+def test_shown_output_may_only_leave_out_marked_lines(shown, matches):
+    assert (shortened_like(shown, "a\nb\nc\n") == shown) == matches
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_no_example_escapes_being_run(page):
+    """As one would that is indented, or marked as another shell's."""
+    text = page.read_text()
+    assert "```" not in BLOCK.sub("", text)
+    assert {language for _, language, _ in BLOCK.findall(text)} <= LANGUAGES
 
 
 def anchors_of(page):
@@ -138,7 +188,7 @@ def anchors_of(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in LINK.findall(page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
