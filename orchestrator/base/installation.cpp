@@ -18,6 +18,15 @@ fs::path share_folder() {
   return folder;
 }
 
+/// Of the first that is set to a number from `least` on, else `least`.
+int count_in(std::initializer_list<const char*> names, int least) {
+  for (const char* name : names) {
+    const std::int64_t count = parse_integer(variable(name)).value_or(-1);
+    if (count >= least && count <= limits::hosts) return static_cast<int>(count);
+  }
+  return least;
+}
+
 }  // namespace
 
 std::string version() { return SHARDPROF_VERSION; }
@@ -41,19 +50,6 @@ std::string python_program() {
   }
   return fs::exists(SHARDPROF_PYTHON) ? SHARDPROF_PYTHON : "python3";
 }
-
-namespace {
-
-/// Of the first that is set to a number from `least` on, else `least`.
-int count_in(std::initializer_list<const char*> names, int least) {
-  for (const char* name : names) {
-    const std::int64_t count = parse_integer(variable(name)).value_or(-1);
-    if (count >= least && count <= limits::hosts) return static_cast<int>(count);
-  }
-  return least;
-}
-
-}  // namespace
 
 Launcher find_launcher() {
   // SLURM_NTASKS would not do: a batch script has it too, and is only one process.

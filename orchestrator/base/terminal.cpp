@@ -26,6 +26,14 @@ bool locale_is_utf8() {
   return false;
 }
 
+constexpr const char* erase_line = "\r\x1b[K";
+
+/// In terminal cells, which fmt counts when it pads: two for a CJK character.
+std::size_t display_width(const std::string& text) {
+  const std::size_t ample = 2 * text.size();
+  return ample - (fmt::format("{:<{}}", text, ample).size() - text.size());
+}
+
 }  // namespace
 
 Style Style::of(int fd) {
@@ -63,12 +71,6 @@ std::string printable(std::string text) {
   return text;
 }
 
-namespace {
-
-constexpr const char* erase_line = "\r\x1b[K";
-
-}  // namespace
-
 Console::Console() : style_(Style::of(STDERR_FILENO)) {}
 
 void Console::note(const std::string& text) { print("", text); }
@@ -100,16 +102,6 @@ void print_result(const std::string& text) {
   // A reader that has seen enough, such as `head`, is no failure.
   if (!written && errno != EPIPE) throw os_error("cannot write the output");
 }
-
-namespace {
-
-/// In terminal cells, which fmt counts when it pads: two for a CJK character.
-std::size_t display_width(const std::string& text) {
-  const std::size_t ample = 2 * text.size();
-  return ample - (fmt::format("{:<{}}", text, ample).size() - text.size());
-}
-
-}  // namespace
 
 std::string Table::render(const Style& style) const {
   std::vector<std::string> titles;

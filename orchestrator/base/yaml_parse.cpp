@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <map>
 #include <optional>
+#include <regex>
 #include <set>
 #include <sstream>
 #include <string>
@@ -192,21 +193,28 @@ BadValue syntax_error(const YAML::Exception& error, const std::string& document)
   return {error.mark.line + 1, "not valid YAML: " + error.msg + hint};
 }
 
-/// A carriage return ends a line by itself too, which yaml-cpp does not know. In UTF-16 and UTF-32,
-/// zero bytes lie between it and a line feed.
-std::string with_line_feeds(std::string document) {
-  for (std::size_t at = 0; (at = document.find('\r', at)) != std::string::npos; ++at) {
-    const std::size_t next = document.find_first_not_of('\0', at + 1);
-    if (next == std::string::npos || document[next] != '\n') document[at] = '\n';
+/// JSON spells a character beyond 16 bits as two escapes, which are not valid in YAML.
+std::string without_surrogates(const std::string& document) {
+  static const std::regex escape(
+      R"((\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2})|\\\\)");
+  std::string text;
+  auto rest = document.begin();
+  for (std::smatch found; std::regex_search(rest, document.end(), found, escape);
+       rest = found[0].second) {
+    text.append(rest, found[0].first);
+    text +=
+        found[1].matched ? Json::parse('"' + found.str() + '"').get<std::string>() : found.str();
   }
-  return document;
+  return text.append(rest, document.end());
 }
 
 }  // namespace
 
 Node parse(const std::string& document) {
   refuse_if_far_past_limits(document);
-  const std::string text = with_line_feeds(document);
+  std::string text = document;
+  // yaml-cpp does not know lines that end in a carriage return alone.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::istringstream stream(text);
   TreeBuilder first;
   TreeBuilder second;
@@ -215,9 +223,8 @@ Node parse(const std::string& document) {
     parser.HandleNextDocument(first);
     parser.HandleNextDocument(second);
   } catch (const YAML::Exception& error) {
-    // JSON spells a character beyond 16 bits as two escapes, which are not valid in YAML.
-    if (error.msg.starts_with(YAML::ErrorMsg::INVALID_UNICODE) && Json::accept(text)) {
-      return parse(json_text(Json::parse(text)));
+    if (error.msg.starts_with(YAML::ErrorMsg::INVALID_UNICODE)) {
+      if (const std::string joined = without_surrogates(text); joined != text) return parse(joined);
     }
     throw syntax_error(error, text);
   }

@@ -195,7 +195,9 @@ struct Results {
     };
     return !layer_rows.empty() || !range_rows.empty() || std::ranges::any_of(failures, has_samples);
   }
-  std::string kind_of_device() const { return device_kind(settings.device.value_or("cpu")); }
+  std::string kind_of_device() const {
+    return settings.device ? device_kind(settings.device.text()) : "cpu";
+  }
   /// That of the rows' main figures.
   Workload workload() const { return {.batch = batch_size}; }
   bool is_accelerated() const { return kind_of_device() != "cpu"; }

@@ -81,7 +81,8 @@ struct Operators {
   static constexpr auto fields() {
     return std::tuple{
         field::always("flops", &Operators::flops),
-        field::optional("gflops_per_s", &Operators::gflops_per_s),
+        field::optional("gflops_per_s", &Operators::gflops_per_s)
+            .spelled([](const yaml::Node&) { return std::optional<double>(); }, nullptr),
         field::always("op_classes", &Operators::seconds_by_kind),
         field::always("op_count", &Operators::count),
         field::required("ops", &Operators::top),

@@ -31,6 +31,18 @@ TEST(Yaml, JsonsEscapesOfLongCharactersAreRead) {
             "\U0001F600 \\ud83d\\ude00");
 }
 
+TEST(Yaml, SuchEscapesChangeNothingElse) {
+  EXPECT_EQ(parse(R"({"a": "\uD83D\uDE00", "b": NaN} # note)").at("b").line, 1);
+  EXPECT_THAT([] { parse(R"({"a": "\ud83d\ude00", "a": 1})"); }, is_refused_with("given twice"));
+  EXPECT_THAT([] { parse(R"({"a": "\ud83d"})"); }, is_refused_with("invalid unicode"));
+}
+
+TEST(Yaml, HalfOfAUtf16CharacterIsNoCarriageReturn) {
+  const std::u16string document = u"\uFEFFa: \u010D\r\n";
+  const std::string bytes(reinterpret_cast<const char*>(document.data()), 2 * document.size());
+  EXPECT_EQ(parse(bytes).at("a").as_text(), "\u010D");
+}
+
 TEST(Yaml, AKeyThatEscapesMakeLongIsReadBack) {
   const std::string key(300, '\x01');
   Node root;

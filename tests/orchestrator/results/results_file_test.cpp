@@ -1,6 +1,7 @@
 #include "orchestrator/results/results_file.hpp"
 
 #include <cmath>
+#include <cstring>
 #include <gmock/gmock.h>
 #include <random>
 
@@ -33,6 +34,13 @@ TEST(Fixtures, WithEveryOptionalPartOpenWhole) {
   EXPECT_EQ(rewrite_results(results), results);
   const std::string manifest = read_file(FIXTURES "/manifest-v1-structure.yml");
   EXPECT_EQ(rewrite_manifest(manifest), manifest);
+}
+
+TEST(Fixtures, AFigureThatIsWorkedOutAnewMayBeAnything) {
+  const std::string results = read_file(FIXTURES "/results-v1-explained.yml");
+  std::string edited = results;
+  edited.insert(edited.find("gflops_per_s: ") + std::strlen("gflops_per_s: "), "about ");
+  EXPECT_EQ(rewrite_results(edited), results);
 }
 
 TEST(Fixtures, CutAtAnyByteAreRefusedOrReadWhole) {
