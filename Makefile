@@ -115,6 +115,7 @@ models: all
 	$(RUN) python benchmarks/model_table.py
 
 lint: build/build.ninja
+	@$(RUN) cmake --build build --target build.ninja
 	$(RUN) python scripts/lint.py
 
 format: $(READY)

@@ -6,11 +6,7 @@
 
 namespace shardprof {
 
-struct RuntimeFiles {
-  std::string_view name;
-  std::string_view layer_extension;
-};
-
-constexpr std::array runtime_files{RuntimeFiles{"TorchScript", ".pt"}};
+/// Of the layer files of each.
+constexpr std::array<std::string_view, 1> layer_extensions{".pt"};
 
 }  // namespace shardprof

@@ -10,14 +10,15 @@ EVERYTHING = "*/test_* test_*"
 # The tests of each part of the project. The first part that a path starts with counts, and a path
 # in none of them gets every test.
 TESTS_OF = {
-    "orchestrator/cli/": "cli/test_usage cli/test_untidy_files cli/test_install test_docs",
     "orchestrator/doctor/": "cli/test_doctor",
     "orchestrator/fleet/": "cli/test_fleet*",
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder",
     "orchestrator/pipeline/": "cli/test_*verify",
-    "orchestrator/plan/": "cli/test_plan* cli/test_convert",
+    "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
+    "orchestrator/plan/formats.": "cli/test_plan* cli/test_convert api/test_*",
+    "orchestrator/plan/": "cli/test_plan* cli/test_convert cli/test_verify",
     "orchestrator/report/": "cli/test_show cli/test_report cli/test_compare cli/test_trace"
-    " cli/test_plan cli/test_operators cli/test_verify",
+    " cli/test_plan cli/test_operators cli/test_verify test_docs",
     "worker/pipeline/": "cli/test_*verify",
     "worker/runtimes/torchscript/cuts/": "cli/test_split* cli/test_presets",
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",

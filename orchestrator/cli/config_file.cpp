@@ -62,22 +62,6 @@ Texts values_of(const Node& node, FlagKind kind) {
   return {word_of(node)};
 }
 
-}  // namespace
-
-std::vector<ConfigEntry> parse_config(const std::string& text,
-                                      const std::map<std::string, FlagKind>& flags) {
-  const Node root = yaml::parse(text);
-  std::vector<ConfigEntry> entries;
-  for (const Node& node : root.as_map()) {
-    const std::string flag = flag_of(node, flags);
-    if (node.kind == Node::Kind::null) continue;
-    entries.push_back({flag, values_of(node, flags.at(flag)), node.line});
-  }
-  return entries;
-}
-
-namespace {
-
 FlagKind kind_of(const CLI::Option& option) {
   if (option.get_expected_max() == 0) return FlagKind::on_or_off;
   if (option.get_type_name() == "SHAPE") return FlagKind::shapes;
@@ -127,6 +111,18 @@ void apply_entry(CLI::Option& option, const ConfigEntry& entry) {
 }
 
 }  // namespace
+
+std::vector<ConfigEntry> parse_config(const std::string& text,
+                                      const std::map<std::string, FlagKind>& flags) {
+  const Node root = yaml::parse(text);
+  std::vector<ConfigEntry> entries;
+  for (const Node& node : root.as_map()) {
+    const std::string flag = flag_of(node, flags);
+    if (node.kind == Node::Kind::null) continue;
+    entries.push_back({flag, values_of(node, flags.at(flag)), node.line});
+  }
+  return entries;
+}
 
 void apply_config(CLI::App& command, const std::string& path) {
   const std::map<std::string, CLI::Option*> options = options_by_name(command);

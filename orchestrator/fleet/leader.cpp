@@ -69,7 +69,7 @@ std::map<int, RankMessage> Leader::exchange(std::map<int, RankMessage> requests,
         order == Order::at_once ? std::to_string(rank) : hosts_[rank].self.machine;
     lines_[line].push_back({rank, std::move(request)});
   }
-  for (const auto& [line, turns] : lines_) start_next(line);
+  for (const auto& [line, queue] : lines_) start_next(line);
   for (Backoff backoff; !asked_.empty();) {
     if (const std::optional<RankMessage> request = std::exchange(own_request_, std::nullopt)) {
       try {
@@ -90,22 +90,22 @@ std::map<int, RankMessage> Leader::exchange(std::map<int, RankMessage> requests,
 }
 
 void Leader::start_next(const std::string& line) {
-  std::deque<Turn>& turns = lines_.at(line);
-  if (turns.empty()) return;
-  Turn turn = std::move(turns.front());
-  turns.pop_front();
-  auto* measure = std::get_if<rpc::Measure>(&turn.request);
-  const bool waits = measure != nullptr && turn.rank > 0 &&
-                     hosts_[turn.rank].self.machine == hosts_[0].self.machine;
+  std::deque<Pending>& queue = lines_.at(line);
+  if (queue.empty()) return;
+  Pending next = std::move(queue.front());
+  queue.pop_front();
+  auto* measure = std::get_if<rpc::Measure>(&next.request);
+  const bool waits = measure != nullptr && next.rank > 0 &&
+                     hosts_[next.rank].self.machine == hosts_[0].self.machine;
   if (waits) measure->waits = true;
-  asked_[turn.rank] = {line, waits};
-  if (turn.rank == 0) {
-    own_request_ = std::move(turn.request);
+  asked_[next.rank] = {line, waits};
+  if (next.rank == 0) {
+    own_request_ = std::move(next.request);
     return;
   }
   // A rank that is frozen never takes a long message.
-  Transfer sending = post(world_, turn.rank, turn.request);
-  for (Backoff backoff; !sending.is_done(); backoff.rest(Backoff::brief)) check_silence(turn.rank);
+  Transfer sending = post(world_, next.rank, next.request);
+  for (Backoff backoff; !sending.is_done(); backoff.rest(Backoff::brief)) check_silence(next.rank);
 }
 
 bool Leader::poll(bool is_timing) {

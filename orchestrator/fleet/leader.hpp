@@ -97,7 +97,7 @@ class Leader {
   bool has_met_ = false;
 
   // Of the exchange under way:
-  struct Turn {
+  struct Pending {
     int rank = 0;
     RankMessage request;
   };
@@ -107,7 +107,7 @@ class Leader {
     std::uint64_t messages = 0;
     StallTimer silence;
   };
-  std::map<std::string, std::deque<Turn>> lines_;  // each is served one at a time
+  std::map<std::string, std::deque<Pending>> lines_;  // each is served one at a time
   std::map<int, Asked> asked_;
   std::optional<RankMessage> own_request_;
   std::optional<int> waiting_;  // the rank on this machine that has paused for a save

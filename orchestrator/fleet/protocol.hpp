@@ -62,12 +62,12 @@ struct FileEntry {
   std::string sha256;
 };
 
-struct Lacking {
+struct MissingFiles {
   std::vector<std::string> names;
 };
 
-struct Offer {
-  using Reply = Lacking;
+struct ModelFiles {
+  using Reply = MissingFiles;
   std::string model_name;
   std::string model_hash;
   /// Where rank 0 has the files, and so where the rank may have them too.
@@ -77,7 +77,7 @@ struct Offer {
 };
 
 /// Of a file that the rank lacks. They come in order.
-struct Piece {
+struct FileChunk {
   using Reply = Done;
   std::string name;
   bool is_last = false;
@@ -164,10 +164,10 @@ struct CheckOutputs {
   msg::Rounding rounding = msg::Rounding::alike;
 };
 
-using RankMessage =
-    std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name, Offer, Lacking, Piece,
-                 ModelInputs, Describe, Description, ProbeLink, LinkFigures, Measure, Measured,
-                 LoadStage, TakenDevice, msg::Text, RunStage, msg::Streamed, CheckOutputs>;
+using RankMessage = std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name,
+                                 ModelFiles, MissingFiles, FileChunk, ModelInputs, Describe,
+                                 Description, ProbeLink, LinkFigures, Measure, Measured, LoadStage,
+                                 TakenDevice, msg::Text, RunStage, msg::Streamed, CheckOutputs>;
 
 }  // namespace shardprof::fleet::rpc
 

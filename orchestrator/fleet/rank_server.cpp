@@ -57,11 +57,11 @@ RankMessage RankServer::reply_to(const rpc::Name& request) {
   return rpc::Done{};
 }
 
-RankMessage RankServer::reply_to(const rpc::Offer& request) {
+RankMessage RankServer::reply_to(const rpc::ModelFiles& request) {
   return inbox_.consider(request, host_);
 }
 
-RankMessage RankServer::reply_to(const rpc::Piece& request) {
+RankMessage RankServer::reply_to(const rpc::FileChunk& request) {
   inbox_.take(request);
   return rpc::Done{};
 }

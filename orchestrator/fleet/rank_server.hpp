@@ -26,8 +26,8 @@ class RankServer {
  private:
   RankMessage reply_to(const rpc::Introduce& request);
   RankMessage reply_to(const rpc::Name& request);
-  RankMessage reply_to(const rpc::Offer& request);
-  RankMessage reply_to(const rpc::Piece& request);
+  RankMessage reply_to(const rpc::ModelFiles& request);
+  RankMessage reply_to(const rpc::FileChunk& request);
   RankMessage reply_to(const rpc::ModelInputs& request);
   RankMessage reply_to(const rpc::Describe& request);
   RankMessage reply_to(const rpc::ProbeLink& request);

@@ -12,11 +12,11 @@
 namespace shardprof::fleet {
 namespace {
 
-rpc::Offer offer_of(const ProfileSetup& setup) {
+rpc::ModelFiles offer_of(const ProfileSetup& setup) {
   const fs::path& folder = setup.model.path;
-  rpc::Offer offer{.model_name = setup.description.model_name,
-                   .model_hash = setup.description.settings.model_hash.text(),
-                   .folder = folder};
+  rpc::ModelFiles offer{.model_name = setup.description.model_name,
+                        .model_hash = setup.description.settings.model_hash.text(),
+                        .folder = folder};
   const fs::path within =
       fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
   offer.is_in_cache = !within.empty() && *within.begin() != "..";
@@ -30,28 +30,28 @@ rpc::Offer offer_of(const ProfileSetup& setup) {
 void send_file(const fs::path& path, const std::vector<int>& ranks, Leader& leader) {
   // Each rank gets a copy of a piece at the same time.
   constexpr std::size_t bytes_at_once = 8 << 20;
-  rpc::Piece piece{path.filename()};
+  rpc::FileChunk chunk{path.filename()};
   read_in_pieces(path, [&](std::string_view bytes) {
-    piece.bytes.insert(piece.bytes.end(), bytes.begin(), bytes.end());
-    if (piece.bytes.size() * ranks.size() < bytes_at_once) return;
-    leader.ask_each(ranks, piece);
-    piece.bytes.clear();
+    chunk.bytes.insert(chunk.bytes.end(), bytes.begin(), bytes.end());
+    if (chunk.bytes.size() * ranks.size() < bytes_at_once) return;
+    leader.ask_each(ranks, chunk);
+    chunk.bytes.clear();
   });
-  piece.is_last = true;
-  leader.ask_each(ranks, piece);
+  chunk.is_last = true;
+  leader.ask_each(ranks, chunk);
 }
 
-void serve(const rpc::Offer& offer, const fs::path& folder, const std::vector<int>& ranks,
+void serve(const rpc::ModelFiles& offer, const fs::path& folder, const std::vector<int>& ranks,
            Leader& leader, Console& console) {
   std::map<std::string, std::vector<int>> takers;
-  for (const auto& [rank, lacking] : leader.ask_each(ranks, offer)) {
+  for (const auto& [rank, missing] : leader.ask_each(ranks, offer)) {
     double bytes = 0;
-    for (const std::string& name : lacking.names) {
+    for (const std::string& name : missing.names) {
       takers[name].push_back(rank);
       bytes += static_cast<double>(fs::file_size(folder / name));
     }
-    if (lacking.names.empty()) continue;
-    console.note(fmt::format("sending {} ({}) to {}", counted(std::ssize(lacking.names), "file"),
+    if (missing.names.empty()) continue;
+    console.note(fmt::format("sending {} ({}) to {}", counted(std::ssize(missing.names), "file"),
                              format_bytes(bytes), leader.hosts()[rank].name));
   }
   for (const auto& [name, those] : takers) send_file(folder / name, those, leader);
@@ -79,7 +79,7 @@ void share_model(const ProfileSetup& setup, const std::vector<int>& ranks, Leade
     if (wave == waves.size()) waves.emplace_back();
     waves[wave].push_back(rank);
   }
-  const rpc::Offer offer = offer_of(setup);
+  const rpc::ModelFiles offer = offer_of(setup);
   for (const std::vector<int>& wave : waves) serve(offer, setup.model.path, wave, leader, console);
 
   const Bundle& inputs = *setup.inputs.at(1);
@@ -90,46 +90,46 @@ void share_model(const ProfileSetup& setup, const std::vector<int>& ranks, Leade
   for (const int rank : ranks) leader.ask_each({rank}, request);
 }
 
-rpc::Lacking LayerInbox::consider(const rpc::Offer& offer, const std::string& host) {
+rpc::MissingFiles LayerInbox::consider(const rpc::ModelFiles& offer, const std::string& host) {
   files_ = offer.files;
   folder_ = offer.is_in_cache ? cache_folder() / offer.folder : fs::path(offer.folder);
   const bool can_list = ::access(folder_.c_str(), R_OK) == 0 && fs::is_directory(folder_);
-  if (can_list && unoffered_files(folder_, files_).empty() && lacking_in(folder_).names.empty()) {
+  if (can_list && unoffered_files(folder_, files_).empty() && missing_in(folder_).names.empty()) {
     return {};
   }
   folder_ = received_layers(offer.model_name, offer.model_hash);
   unfinished_ = folder_ / (".receiving-" + hash_of(host));
   for (const std::string& name : unoffered_files(folder_, files_)) fs::remove(folder_ / name);
-  return lacking_in(folder_);
+  return missing_in(folder_);
 }
 
-rpc::Lacking LayerInbox::lacking_in(const fs::path& folder) const {
-  rpc::Lacking lacking;
+rpc::MissingFiles LayerInbox::missing_in(const fs::path& folder) const {
+  rpc::MissingFiles missing;
   for (const auto& [name, sha256] : files_) {
     const fs::path path = folder / name;
     if (::access(path.c_str(), R_OK) != 0 || sha256_of(path) != sha256)
-      lacking.names.push_back(name);
+      missing.names.push_back(name);
   }
-  return lacking;
+  return missing;
 }
 
-void LayerInbox::take(const rpc::Piece& piece) {
-  const auto entry = std::ranges::find(files_, piece.name, &rpc::FileEntry::name);
-  if (entry == files_.end()) throw Error("it was sent " + piece.name + ", which was not offered");
-  const fs::path path = folder_ / fs::path(piece.name).filename();
+void LayerInbox::take(const rpc::FileChunk& chunk) {
+  const auto entry = std::ranges::find(files_, chunk.name, &rpc::FileEntry::name);
+  if (entry == files_.end()) throw Error("it was sent " + chunk.name + ", which was not offered");
+  const fs::path path = folder_ / fs::path(chunk.name).filename();
   try {
     if (!writing_) {
       writing_ =
           UniqueFd(::open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     }
-    const std::string_view text(reinterpret_cast<const char*>(piece.bytes.data()),
-                                piece.bytes.size());
+    const std::string_view text(reinterpret_cast<const char*>(chunk.bytes.data()),
+                                chunk.bytes.size());
     if (!writing_ || !write_all(writing_.get(), text))
       throw os_error("cannot write " + path.string());
-    if (!piece.is_last) return;
+    if (!chunk.is_last) return;
     writing_.reset();
     if (sha256_of(unfinished_) != entry->sha256) {
-      throw Error(piece.name +
+      throw Error(chunk.name +
                   " arrived with another hash than it had; if it was being changed, "
                   "run the command again");
     }

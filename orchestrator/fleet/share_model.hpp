@@ -17,15 +17,15 @@ void share_model(const ProfileSetup& setup, const std::vector<int>& ranks, Leade
 class LayerInbox {
  public:
   /// `host` tells its unfinished file from those of hosts that share the cache.
-  rpc::Lacking consider(const rpc::Offer& offer, const std::string& host);
-  void take(const rpc::Piece& piece);
+  rpc::MissingFiles consider(const rpc::ModelFiles& offer, const std::string& host);
+  void take(const rpc::FileChunk& chunk);
   void open(const rpc::ModelInputs& inputs);
 
   /// Its description has only the batch size.
   const ProfileSetup& setup() const { return setup_; }
 
  private:
-  rpc::Lacking lacking_in(const fs::path& folder) const;
+  rpc::MissingFiles missing_in(const fs::path& folder) const;
 
   std::vector<rpc::FileEntry> files_;
   fs::path folder_;

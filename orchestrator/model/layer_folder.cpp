@@ -18,40 +18,6 @@ using yaml::Node;
 
 constexpr int format_version = 1;
 
-}  // namespace
-
-Manifest parse_manifest(const std::string& text) {
-  const Node root = read_document(text, format_version);
-  int number = 0;
-  for (const Node& layer : root.at("layers").as_list()) {
-    ++number;
-    if (const Node* declared = layer.find("layer"); declared && declared->as_int(1) != number) {
-      declared->reject(std::to_string(number) + ", as layers are listed once each and in order");
-    }
-  }
-  return from_yaml<Manifest>(root);
-}
-
-Manifest read_manifest(const fs::path& path) {
-  return yaml::in_file(path.string(), [&] { return parse_manifest(read_file(path)); });
-}
-
-std::string manifest_text(const Manifest& manifest) {
-  Node root;
-  root.set("format_version", yaml::integer(format_version));
-  root.update(to_yaml(manifest));
-  int number = 0;
-  root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {
-             Node node;
-             node.set("layer", yaml::integer(++number));
-             node.update(to_yaml(layer));
-             return node;
-           }));
-  return write_document(root);
-}
-
-namespace {
-
 /// Sorts as the name would if its numbers were compared by value.
 std::string natural_key(const std::string& name) {
   constexpr std::string_view digits = "0123456789";
@@ -86,6 +52,36 @@ void check_listed(const LayerFolder& folder, const std::vector<std::string>& nam
 
 }  // namespace
 
+Manifest parse_manifest(const std::string& text) {
+  const Node root = read_document(text, format_version);
+  int number = 0;
+  for (const Node& layer : root.at("layers").as_list()) {
+    ++number;
+    if (const Node* declared = layer.find("layer"); declared && declared->as_int(1) != number) {
+      declared->reject(std::to_string(number) + ", as layers are listed once each and in order");
+    }
+  }
+  return from_yaml<Manifest>(root);
+}
+
+Manifest read_manifest(const fs::path& path) {
+  return yaml::in_file(path.string(), [&] { return parse_manifest(read_file(path)); });
+}
+
+std::string manifest_text(const Manifest& manifest) {
+  Node root;
+  root.set("format_version", yaml::integer(format_version));
+  root.update(to_yaml(manifest));
+  int number = 0;
+  root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {
+             Node node;
+             node.set("layer", yaml::integer(++number));
+             node.update(to_yaml(layer));
+             return node;
+           }));
+  return write_document(root);
+}
+
 std::vector<msg::LayerFile> LayerFolder::files(const LayerRange& range) const {
   std::vector<msg::LayerFile> all;
   for (int number = range.first; number <= range.last; ++number) {
@@ -100,9 +96,8 @@ std::vector<std::string> layer_file_names(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename().string();
     // Hidden files are others' business, such as the "._layer.pt" that macOS leaves in copies.
-    const bool is_layer = std::ranges::any_of(runtime_files, [&](const RuntimeFiles& runtime) {
-      return name.ends_with(runtime.layer_extension);
-    });
+    const bool is_layer = std::ranges::any_of(
+        layer_extensions, [&](std::string_view end) { return name.ends_with(end); });
     if (is_layer && !name.starts_with('.')) keyed.emplace_back(natural_key(name), name);
   }
   if (error) throw Error("cannot read the folder " + folder.string() + ": " + error.message());

@@ -56,22 +56,6 @@ Manifest replace_layers(const fs::path& folder, const fs::path& model, const Spl
   return manifest;
 }
 
-}  // namespace
-
-Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
-                    Spawner& spawner) {
-  const bool existed = fs::exists(folder);
-  try {
-    return replace_layers(folder, model, options, spawner);
-  } catch (...) {
-    std::error_code not_empty;
-    if (!existed) fs::remove(folder, not_empty);
-    throw;
-  }
-}
-
-namespace {
-
 CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
   CacheRequest request;
   if (source.file) {
@@ -111,6 +95,18 @@ std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& op
 }
 
 }  // namespace
+
+Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
+                    Spawner& spawner) {
+  const bool existed = fs::exists(folder);
+  try {
+    return replace_layers(folder, model, options, spawner);
+  } catch (...) {
+    std::error_code not_empty;
+    if (!existed) fs::remove(folder, not_empty);
+    throw;
+  }
+}
 
 bool export_if_program(ModelSource& source) {
   if (!source.file || source.file->extension() != ".pt2") return false;

@@ -41,8 +41,8 @@ Error timed_out(const std::string& what, double timeout_s) {
 
 void warn_of_other_cpu(const Results& profile, const std::string& cpu, const std::string& where,
                        Console& console) {
-  const std::string profiled = profile.system.cpu.value_or(cpu);
-  if (profiled == cpu) return;
+  const std::string profiled = profile.system.cpu.text();
+  if (!profile.system.cpu || profiled == cpu) return;
   console.warning(fmt::format(
       "a stage was profiled on another CPU ({}), so its time will differ {}", profiled, where));
 }

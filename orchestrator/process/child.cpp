@@ -40,6 +40,17 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   return entries;
 }
 
+std::string read_to_end(int fd) {
+  std::string text;
+  std::array<char, 4096> buffer{};
+  while (wait_readable(fd, {})) {
+    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
+    if (count <= 0) break;
+    text.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string find_program(const std::string& name) {
@@ -95,21 +106,6 @@ std::optional<std::size_t> wait_for_any(const std::vector<int>& fds,
     if (wait_policy.while_waiting) wait_policy.while_waiting();
   }
 }
-
-namespace {
-
-std::string read_to_end(int fd) {
-  std::string text;
-  std::array<char, 4096> buffer{};
-  while (wait_readable(fd, {})) {
-    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
-    if (count <= 0) break;
-    text.append(buffer.data(), static_cast<std::size_t>(count));
-  }
-  return text;
-}
-
-}  // namespace
 
 ProgramResult run_program(Launch launch) {
   std::array<int, 2> ends{};

@@ -103,7 +103,6 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
   compare("model name", first.model_name, second.model_name);
-
   if (knows_dtype(first) && knows_dtype(second)) compare("dtype", first.dtype, second.dtype);
   compare("batch size", first.batch_size, second.batch_size);
   compare("layer count", first.layers, second.layers);

@@ -59,97 +59,11 @@ std::string bare_name(const std::string& name) {
   return bare.erase(0, bare.find_first_not_of('_'));
 }
 
-}  // namespace
-
-std::string classify_operator(const std::string& name, const std::string& module) {
-  const std::string lower = lower_case(name);
-  const std::string bare = bare_name(lower);
-  const std::string path = lower_case(module);
-  const bool multiplies_activations = bare == "bmm" || bare == "baddbmm" || bare == "softmax";
-  if (multiplies_activations && has_part(path, "attn attention")) return "attention";
-  if (bare.starts_with("upsample")) return "other";  // "bilinear" is no product
-  for (const Kind& kind : kinds) {
-    const bool is_named = !bare.empty() && std::ranges::count(split(kind.names, ' '), bare) > 0;
-    if (!is_named && !has_part(lower, kind.parts)) continue;
-    const bool routes = kind.key == std::string_view("embedding") && has_part(path, "expert moe");
-    return routes ? "scatter" : kind.key;
-  }
-  return "other";
-}
-
-std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds_by_kind) {
-  double total_s = 0;
-  for (const auto& [key, seconds] : seconds_by_kind) total_s += seconds;
-  std::vector<HotPath> paths;
-  for (const auto& [key, seconds] : seconds_by_kind) {
-    if (seconds <= 0) continue;
-    HotPath& path = paths.emplace_back(HotPath{key, key, "", seconds, seconds / total_s});
-    if (const Kind* kind = std::ranges::find(kinds, key, &Kind::key); kind != std::end(kinds)) {
-      path.title = kind->title;
-      path.advice = kind->advice;
-    }
-  }
-  std::ranges::stable_sort(paths, std::greater(), &HotPath::seconds);
-  return paths;
-}
-
-namespace {
-
 bool holds(const TimedCall& outer, const TimedCall& inner) {
   const std::int64_t end = outer.start_ns + outer.duration_ns;
   return outer.track == inner.track && inner.start_ns < end &&
          inner.start_ns + inner.duration_ns <= end;
 }
-
-}  // namespace
-
-CallTotals& CallTotals::operator+=(const CallTotals& other) {
-  calls += other.calls;
-  self_ns += other.self_ns;
-  total_ns += other.total_ns;
-  self_device_ns += other.self_device_ns;
-  device_ns += other.device_ns;
-  return *this;
-}
-
-void Nesting::add(const TimedCall& span) {
-  while (!open_.empty() && !holds(open_.back().span, span)) close_innermost();
-  if (open_.size() == limits::trace_depth) {
-    throw Error("calls nest deeper than the limit of " + std::to_string(limits::trace_depth));
-  }
-  open_.push_back({span});
-}
-
-void Nesting::finish() {
-  while (!open_.empty()) close_innermost();
-}
-
-void Nesting::close_innermost() {
-  const Open call = open_.back();
-  open_.pop_back();
-  const auto duration_ns = static_cast<double>(call.span.duration_ns);
-  const auto own_device_ns = static_cast<double>(call.span.device_ns);
-  CallTotals totals{.calls = 1,
-                    .self_ns = std::max(0.0, duration_ns - call.children_ns),
-                    .total_ns = duration_ns,
-                    .self_device_ns = own_device_ns,
-                    .device_ns = own_device_ns + call.children_device_ns};
-  if (!open_.empty()) {
-    Open& caller = open_.back();
-    ++caller.children;
-    caller.children_ns += duration_ns;
-    caller.children_device_ns += totals.device_ns;
-    caller.has_namesake = caller.span.name == call.span.name;
-  }
-  if (call.children == 1 && call.has_namesake) {
-    totals.calls = 0;
-    totals.total_ns -= call.children_ns;
-    totals.device_ns -= call.children_device_ns;
-  }
-  report_(call.span, totals);
-}
-
-namespace {
 
 struct Call {
   const OpEvent* event = nullptr;
@@ -225,6 +139,84 @@ Operator total_of(const std::vector<const Call*>& calls) {
 }
 
 }  // namespace
+
+std::string classify_operator(const std::string& name, const std::string& module) {
+  const std::string lower = lower_case(name);
+  const std::string bare = bare_name(lower);
+  const std::string path = lower_case(module);
+  const bool multiplies_activations = bare == "bmm" || bare == "baddbmm" || bare == "softmax";
+  if (multiplies_activations && has_part(path, "attn attention")) return "attention";
+  if (bare.starts_with("upsample")) return "other";  // "bilinear" is no product
+  for (const Kind& kind : kinds) {
+    const bool is_named = !bare.empty() && std::ranges::count(split(kind.names, ' '), bare) > 0;
+    if (!is_named && !has_part(lower, kind.parts)) continue;
+    const bool routes = kind.key == std::string_view("embedding") && has_part(path, "expert moe");
+    return routes ? "scatter" : kind.key;
+  }
+  return "other";
+}
+
+std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds_by_kind) {
+  double total_s = 0;
+  for (const auto& [key, seconds] : seconds_by_kind) total_s += seconds;
+  std::vector<HotPath> paths;
+  for (const auto& [key, seconds] : seconds_by_kind) {
+    if (seconds <= 0) continue;
+    HotPath& path = paths.emplace_back(HotPath{key, key, "", seconds, seconds / total_s});
+    if (const Kind* kind = std::ranges::find(kinds, key, &Kind::key); kind != std::end(kinds)) {
+      path.title = kind->title;
+      path.advice = kind->advice;
+    }
+  }
+  std::ranges::stable_sort(paths, std::greater(), &HotPath::seconds);
+  return paths;
+}
+
+CallTotals& CallTotals::operator+=(const CallTotals& other) {
+  calls += other.calls;
+  self_ns += other.self_ns;
+  total_ns += other.total_ns;
+  self_device_ns += other.self_device_ns;
+  device_ns += other.device_ns;
+  return *this;
+}
+
+void Nesting::add(const TimedCall& span) {
+  while (!open_.empty() && !holds(open_.back().span, span)) close_innermost();
+  if (open_.size() == limits::trace_depth) {
+    throw Error("calls nest deeper than the limit of " + std::to_string(limits::trace_depth));
+  }
+  open_.push_back({span});
+}
+
+void Nesting::finish() {
+  while (!open_.empty()) close_innermost();
+}
+
+void Nesting::close_innermost() {
+  const Open call = open_.back();
+  open_.pop_back();
+  const auto duration_ns = static_cast<double>(call.span.duration_ns);
+  const auto own_device_ns = static_cast<double>(call.span.device_ns);
+  CallTotals totals{.calls = 1,
+                    .self_ns = std::max(0.0, duration_ns - call.children_ns),
+                    .total_ns = duration_ns,
+                    .self_device_ns = own_device_ns,
+                    .device_ns = own_device_ns + call.children_device_ns};
+  if (!open_.empty()) {
+    Open& caller = open_.back();
+    ++caller.children;
+    caller.children_ns += duration_ns;
+    caller.children_device_ns += totals.device_ns;
+    caller.has_namesake = caller.span.name == call.span.name;
+  }
+  if (call.children == 1 && call.has_namesake) {
+    totals.calls = 0;
+    totals.total_ns -= call.children_ns;
+    totals.device_ns -= call.children_device_ns;
+  }
+  report_(call.span, totals);
+}
 
 Operators summarise_operators(const std::vector<OpEvent>& events, std::size_t count) {
   std::vector<Call> calls = calls_of(events);

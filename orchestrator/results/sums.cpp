@@ -26,6 +26,12 @@ LayerSum sum_over(const Results& results, const Layers& layers) {
   return sum;
 }
 
+double batch_bytes(const Results& results, const std::vector<Shape>& shapes,
+                   const std::string& dtype) {
+  const double elements = count_elements(shapes) * results.batch_size;
+  return static_cast<double>(whole_bytes(elements * static_cast<double>(element_bytes(dtype))));
+}
+
 }  // namespace
 
 LayerSum sum_layers(const Results& results, const LayerRange& range) {
@@ -53,16 +59,6 @@ std::vector<Drift> find_drifts(const Results& results) {
   }
   return drifts;
 }
-
-namespace {
-
-double batch_bytes(const Results& results, const std::vector<Shape>& shapes,
-                   const std::string& dtype) {
-  const double elements = count_elements(shapes) * results.batch_size;
-  return static_cast<double>(whole_bytes(elements * static_cast<double>(element_bytes(dtype))));
-}
-
-}  // namespace
 
 std::string layers_where(const Results& results, bool (*test)(const Row*)) {
   std::vector<LayerRange> ranges;

@@ -3,10 +3,13 @@
 import os
 import shutil
 
+import pytest
 from torch import nn
 
 from support.layers import Nap
 from support.product import error_line, warning
+
+pytestmark = pytest.mark.alone  # hosts are told apart by their times
 
 ONE_CPU = ["--cpus", min(os.sched_getaffinity(0))]
 

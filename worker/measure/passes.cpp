@@ -13,6 +13,59 @@
 #include "worker/tensors/values.hpp"
 
 namespace shardprof {
+namespace {
+
+namespace autograd = torch::autograd;
+
+bool can_have_gradient(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_floating_point() || tensor.is_complex());
+}
+
+/// The tensors whose gradients are wanted.
+class Leaves {
+ public:
+  void add(const at::Tensor& tensor) {
+    if (!can_have_gradient(tensor) || !seen_.insert(tensor.unsafeGetTensorImpl()).second) return;
+    if (!tensor.requires_grad()) tensor.set_requires_grad(true);
+    edges_.push_back(autograd::impl::gradient_edge(tensor));
+  }
+  const autograd::edge_list& edges() const { return edges_; }
+
+ private:
+  std::set<const c10::TensorImpl*> seen_;
+  autograd::edge_list edges_;
+};
+
+/// Where the backward pass starts. It keeps no output alive.
+struct Roots {
+  autograd::edge_list edges;
+  std::vector<std::pair<Shape, at::TensorOptions>> kinds;
+};
+
+Roots roots_of(const c10::IValue& output) {
+  Roots roots;
+  for (const at::Tensor& tensor : tensors_in(output)) {
+    if (!tensor.requires_grad()) continue;
+    roots.edges.push_back(autograd::impl::gradient_edge(tensor));
+    roots.kinds.emplace_back(tensor.sizes().vec(), tensor.options().layout(at::kStrided));
+  }
+  return roots;
+}
+
+/// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
+/// lost in the noise.
+constexpr double short_pass_s = 0.003;
+
+/// Fewer weights are fetched in a microsecond or two wherever they are.
+constexpr std::uint64_t least_twin_bytes = 16'000;
+/// A short pass cannot read more, so it only looks up a few rows, as an embedding does.
+constexpr std::uint64_t most_twin_bytes = 64'000'000;
+
+/// Branch predictors and clocks need more than one pass of a few microseconds.
+constexpr double enough_s = 0.0002;
+constexpr int most_passes = 8;
+
+}  // namespace
 
 std::unique_ptr<Shard> load_onto(Device& device, const Runtime& runtime,
                                  const std::vector<msg::LayerFile>& files) {
@@ -68,47 +121,6 @@ std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& devic
   return device.time_queued(lead_in, [&] { shard.forward(second); }, hiccup_s + margin * compute_s);
 }
 
-namespace {
-
-namespace autograd = torch::autograd;
-
-bool can_have_gradient(const at::Tensor& tensor) {
-  return tensor.defined() && (tensor.is_floating_point() || tensor.is_complex());
-}
-
-/// The tensors whose gradients are wanted.
-class Leaves {
- public:
-  void add(const at::Tensor& tensor) {
-    if (!can_have_gradient(tensor) || !seen_.insert(tensor.unsafeGetTensorImpl()).second) return;
-    if (!tensor.requires_grad()) tensor.set_requires_grad(true);
-    edges_.push_back(autograd::impl::gradient_edge(tensor));
-  }
-  const autograd::edge_list& edges() const { return edges_; }
-
- private:
-  std::set<const c10::TensorImpl*> seen_;
-  autograd::edge_list edges_;
-};
-
-/// Where the backward pass starts. It keeps no output alive.
-struct Roots {
-  autograd::edge_list edges;
-  std::vector<std::pair<Shape, at::TensorOptions>> kinds;
-};
-
-Roots roots_of(const c10::IValue& output) {
-  Roots roots;
-  for (const at::Tensor& tensor : tensors_in(output)) {
-    if (!tensor.requires_grad()) continue;
-    roots.edges.push_back(autograd::impl::gradient_edge(tensor));
-    roots.kinds.emplace_back(tensor.sizes().vec(), tensor.options().layout(at::kStrided));
-  }
-  return roots;
-}
-
-}  // namespace
-
 BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& input,
                              bool with_input_gradients,
                              const std::function<void(const c10::IValue&)>& take_output) {
@@ -144,23 +156,6 @@ BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& in
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }
-
-namespace {
-
-/// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
-/// lost in the noise.
-constexpr double short_pass_s = 0.003;
-
-/// Fewer weights are fetched in a microsecond or two wherever they are.
-constexpr std::uint64_t least_twin_bytes = 16'000;
-/// A short pass cannot read more, so it only looks up a few rows, as an embedding does.
-constexpr std::uint64_t most_twin_bytes = 64'000'000;
-
-/// Branch predictors and clocks need more than one pass of a few microseconds.
-constexpr double enough_s = 0.0002;
-constexpr int most_passes = 8;
-
-}  // namespace
 
 LeadIn::LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
                BundleReader& inputs)

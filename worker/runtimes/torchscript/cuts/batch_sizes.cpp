@@ -11,11 +11,11 @@ namespace {
 
 // Operators that treat the batch as if its size were a constant.
 
-/// Honest models have these too, so only what they do to the output convicts them.
-struct Suspect {
-  enum class Deed { reshapes, picks, joins };
+/// Correct models have these too, so only their effect on the output counts.
+struct Assumption {
+  enum class Kind { reshapes, picks, joins };
 
-  Deed deed = Deed::reshapes;
+  Kind kind = Kind::reshapes;
   std::size_t event = 0;
   std::int64_t batch_size = 0;  // that it takes for granted
 };
@@ -142,28 +142,29 @@ class Pair {
 };
 
 /// From traces at two batch sizes, as far as both get; in the order in which they run.
-std::vector<Suspect> find_suspects(const Trace& a, const Trace& b) {
-  std::vector<Suspect> suspects;
+std::vector<Assumption> find_assumptions(const Trace& a, const Trace& b) {
+  std::vector<Assumption> assumptions;
   std::optional<std::size_t> picker;
   for (std::size_t i = 0; i < std::min(a.events.size(), b.events.size()); ++i) {
     const Pair pair(a, b, i);
     if (const auto size = pair.reshaped_to())
-      suspects.push_back({Suspect::Deed::reshapes, i, *size});
-    if (const auto size = pair.joined_to()) suspects.push_back({Suspect::Deed::joins, i, *size});
+      assumptions.push_back({Assumption::Kind::reshapes, i, *size});
+    if (const auto size = pair.joined_to())
+      assumptions.push_back({Assumption::Kind::joins, i, *size});
     if (const auto size = pair.picked()) {
       // An unrolled loop picks one sample after another, and the last tells how many it expects.
       if (!picker) {
-        picker = suspects.size();
-        suspects.push_back({Suspect::Deed::picks, i, 0});
+        picker = assumptions.size();
+        assumptions.push_back({Assumption::Kind::picks, i, 0});
       }
-      Suspect& suspect = suspects[*picker];
-      if (*size > suspect.batch_size) suspect = {Suspect::Deed::picks, i, *size};
+      Assumption& assumption = assumptions[*picker];
+      if (*size > assumption.batch_size) assumption = {Assumption::Kind::picks, i, *size};
     }
   }
-  std::erase_if(suspects, [](const Suspect& suspect) {
-    return suspect.batch_size < 1 || suspect.batch_size > largest_batch_size;
+  std::erase_if(assumptions, [](const Assumption& assumption) {
+    return assumption.batch_size < 1 || assumption.batch_size > largest_batch_size;
   });
-  return suspects;
+  return assumptions;
 }
 
 /// The smallest that always do: at 1, `squeeze` drops the batch and broadcasting hides mistakes.
@@ -174,15 +175,15 @@ constexpr std::array<std::int64_t, 5> common_sizes = {1, 4, 8, 16, 32};
 constexpr std::int64_t largest_guess = 128;
 
 /// Of the output's tensors.
-struct Growth {
+struct Scaling {
   bool all_follow = true;             // each has a dimension in proportion to the batch
   bool ragged = false;                // the first dimension of one grows, but not in proportion
   std::set<std::int64_t> fixed_rows;  // first dimensions that stay the same
 };
 
-Growth growth_of(const Trace& a, const Trace& b) {
+Scaling scaling_of(const Trace& a, const Trace& b) {
   if (a.outputs.size() != b.outputs.size()) return {.all_follow = false};
-  Growth growth;
+  Scaling scaling;
   for (std::size_t i = 0; i < a.outputs.size(); ++i) {
     const Shape& in_a = a.outputs[i].sizes;
     const Shape& in_b = b.outputs[i].sizes;
@@ -190,15 +191,15 @@ Growth growth_of(const Trace& a, const Trace& b) {
     for (std::size_t dim = 0; dim < in_a.size(); ++dim) {
       follows = follows || follows_batch(a, in_a, b, in_b, dim);
     }
-    growth.all_follow = growth.all_follow && follows;
+    scaling.all_follow = scaling.all_follow && follows;
     if (in_a.empty() || in_b.empty() || follows_batch(a, in_a, b, in_b, 0)) continue;
-    if (in_a[0] == in_b[0]) growth.fixed_rows.insert(in_a[0]);
-    growth.ragged = growth.ragged || in_a[0] != in_b[0];
+    if (in_a[0] == in_b[0]) scaling.fixed_rows.insert(in_a[0]);
+    scaling.ragged = scaling.ragged || in_a[0] != in_b[0];
   }
-  return growth;
+  return scaling;
 }
 
-/// Every dimension is fixed or follows the batch, as the outputs do, and nothing is suspect.
+/// Every dimension is fixed or follows the batch, as the outputs do, and none is assumed.
 bool scales_plainly(const Trace& a, const Trace& b) {
   const auto scales = [&](const TensorInfo& in_a, const TensorInfo& in_b) {
     if (in_a.sizes.size() != in_b.sizes.size()) return false;
@@ -214,7 +215,7 @@ bool scales_plainly(const Trace& a, const Trace& b) {
   const auto results_scale = [&](const Event& in_a, const Event& in_b) {
     return std::ranges::equal(in_a.results, in_b.results, operands_scale);
   };
-  return a.finished() && growth_of(a, b).all_follow && find_suspects(a, b).empty() &&
+  return a.finished() && scaling_of(a, b).all_follow && find_assumptions(a, b).empty() &&
          std::ranges::equal(a.events, b.events, results_scale);
 }
 
@@ -270,7 +271,7 @@ class Search {
     if (small.finished() && scales_plainly(at(1), small)) return {{1, small_size}, small};
     const Trace& large = at(large_size);
     if (small.finished() && large.finished()) {
-      return convict(small, large).value_or(BatchSizes{{small_size, large_size}, small});
+      return find_harm(small, large).value_or(BatchSizes{{small_size, large_size}, small});
     }
     const Trace& failed = small.finished() ? large : small;
     for (const std::int64_t size : guesses(small, large)) {
@@ -288,38 +289,39 @@ class Search {
     return found != traces_.end() ? found->second : traces_[size] = model_.run(size);
   }
 
-  BatchSizes fixed(std::int64_t size, const Event& culprit, const std::string& effect) {
+  BatchSizes fixed(std::int64_t size, const Event& cause, const std::string& effect) {
     const std::string number = std::to_string(size);
     return {{size},
             at(size),
-            "batch size " + number + " is baked into " + where(culprit) + ", so at other sizes " +
+            "batch size " + number + " is baked into " + where(cause) + ", so at other sizes " +
                 "the model " + effect + "; profile with -b " + number +
                 ", or take the size from the input, as in x.size(0), and trace again"};
   }
 
-  /// What goes wrong beyond the suspect's batch size; empty if nothing does.
-  std::string harm_of(const Suspect& suspect) {
-    const std::int64_t size = std::max(suspect.batch_size, small_size);
-    if (!at(suspect.batch_size).finished() || !at(size).finished()) return "";
-    if (!at(size + 1).finished()) return suspect.batch_size > 1 ? "fails" : "";
-    const Growth growth = growth_of(at(size), at(size + 1));
+  /// What goes wrong beyond the assumed batch size; empty if nothing does.
+  std::string harm_of(const Assumption& assumption) {
+    const std::int64_t size = std::max(assumption.batch_size, small_size);
+    if (!at(assumption.batch_size).finished() || !at(size).finished()) return "";
+    if (!at(size + 1).finished()) return assumption.batch_size > 1 ? "fails" : "";
+    const Scaling scaling = scaling_of(at(size), at(size + 1));
     const char* const misshapen = "gives shapes that do not follow the batch";
-    if (suspect.deed == Suspect::Deed::joins) return growth.ragged ? misshapen : "";
-    if (growth.fixed_rows.contains(suspect.batch_size)) return misshapen;
+    if (assumption.kind == Assumption::Kind::joins) return scaling.ragged ? misshapen : "";
+    if (scaling.fixed_rows.contains(assumption.batch_size)) return misshapen;
     // Honest models read the first sample, or flatten the batch to reduce over it.
-    if (suspect.batch_size == 1 && (suspect.deed == Suspect::Deed::picks || !growth.all_follow)) {
+    if (assumption.batch_size == 1 &&
+        (assumption.kind == Assumption::Kind::picks || !scaling.all_follow)) {
       return "";
     }
-    if (!growth.all_follow) return misshapen;
+    if (!scaling.all_follow) return misshapen;
     return model_.mixes_samples(size) ? "mixes up samples" : "";
   }
 
-  std::optional<BatchSizes> convict(const Trace& a, const Trace& b) {
-    std::set<std::pair<Suspect::Deed, std::int64_t>> cleared;
-    for (const Suspect& suspect : find_suspects(a, b)) {
-      if (!cleared.emplace(suspect.deed, suspect.batch_size).second) continue;
-      const std::string harm = harm_of(suspect);
-      if (!harm.empty()) return fixed(suspect.batch_size, a.events[suspect.event], harm);
+  std::optional<BatchSizes> find_harm(const Trace& a, const Trace& b) {
+    std::set<std::pair<Assumption::Kind, std::int64_t>> cleared;
+    for (const Assumption& assumption : find_assumptions(a, b)) {
+      if (!cleared.emplace(assumption.kind, assumption.batch_size).second) continue;
+      const std::string harm = harm_of(assumption);
+      if (!harm.empty()) return fixed(assumption.batch_size, a.events[assumption.event], harm);
     }
     return std::nullopt;
   }
@@ -328,9 +330,9 @@ class Search {
   BatchSizes judge(const Trace& working, const Trace& failed) {
     const std::int64_t size = working.batch_size;
     const Event& failing = failed.events.back();
-    const std::vector<Suspect> suspects = find_suspects(working, failed);
-    const auto culprit = std::ranges::find(suspects, size, &Suspect::batch_size);
-    if (culprit != suspects.end()) return fixed(size, working.events[culprit->event], "fails");
+    const std::vector<Assumption> assumptions = find_assumptions(working, failed);
+    const auto cause = std::ranges::find(assumptions, size, &Assumption::batch_size);
+    if (cause != assumptions.end()) return fixed(size, working.events[cause->event], "fails");
     if (is_reshape(failing) && infers_rows(failing)) {
       const Shape& sizes =
           working.events.at(failed.events.size() - 1).results.at(0).tensors.at(0).sizes;
@@ -340,7 +342,7 @@ class Search {
     }
     const Trace& doubled = at(2 * size);
     if (!doubled.finished()) return fixed(size, failing, "fails");
-    if (const std::optional<BatchSizes> verdict = convict(working, doubled)) return *verdict;
+    if (const std::optional<BatchSizes> verdict = find_harm(working, doubled)) return *verdict;
 
     return {{size, 2 * size},
             working,
@@ -352,12 +354,12 @@ class Search {
   std::vector<std::int64_t> guesses(const Trace& small, const Trace& large) const {
     std::vector<std::int64_t> sizes = {small_size, large_size};
     if (hint_ > 0) sizes.push_back(hint_);
-    const std::vector<Suspect> suspects = find_suspects(small, large);
-    for (const Suspect& suspect : suspects) {
-      if (suspect.batch_size <= largest_guess) sizes.push_back(suspect.batch_size);
+    const std::vector<Assumption> assumptions = find_assumptions(small, large);
+    for (const Assumption& assumption : assumptions) {
+      if (assumption.batch_size <= largest_guess) sizes.push_back(assumption.batch_size);
     }
     if (small.finished() || large.finished()) return sizes;
-    if (suspects.empty() && ignores_batch(small.events.back())) return sizes;
+    if (assumptions.empty() && ignores_batch(small.events.back())) return sizes;
     if (const std::string& op = small.events.back().op; op == "select" || op == "ListUnpack") {
       // The arguments of an unrolled loop do not say how many samples it expects.
       for (std::int64_t size = large_size; size < common_sizes.back(); ++size)

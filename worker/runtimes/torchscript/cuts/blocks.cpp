@@ -218,16 +218,16 @@ constexpr std::size_t neighbourhood = 2;
 constexpr std::uint64_t width_tolerance = 2;
 
 /// What would cross a cut.
-struct Place {
+struct Crossing {
   std::size_t position = 0;
   std::size_t local_values = 0;
   std::uint64_t size = 0;
 };
-using Places = std::vector<Place>;
+using Crossings = std::vector<Crossing>;
 
-Places survey(const Outline& outline) {
-  Places places(outline.steps.size() + 1);
-  for (std::size_t i = 0; i < places.size(); ++i) places[i].position = i;
+Crossings survey(const Outline& outline) {
+  Crossings crossings(outline.steps.size() + 1);
+  for (std::size_t i = 0; i < crossings.size(); ++i) crossings[i].position = i;
   for (const Flow& flow : outline.flows) {
     if (flow.readers.empty()) continue;
     // An argument is in nobody's way until it is first used.
@@ -237,37 +237,38 @@ Places survey(const Outline& outline) {
     const bool local =
         work_in(outline, {in_use, last}) <= (summed ? longest_residual : longest_local_life);
     for (std::size_t i = flow.from; i <= last; ++i) {
-      places[i].size += flow.size;
-      if (local && i >= in_use) ++places[i].local_values;
+      crossings[i].size += flow.size;
+      if (local && i >= in_use) ++crossings[i].local_values;
     }
   }
-  return places;
+  return crossings;
 }
 
 /// The best place in (after, until]. Of equals the last, which leaves an activation with the
 /// operator before it.
-std::optional<Place> best_between(const Outline& outline, const Residuals& residuals,
-                                  const Places& places, std::size_t after, std::size_t until) {
-  std::optional<Place> best;
+std::optional<Crossing> best_between(const Outline& outline, const Residuals& residuals,
+                                     const Crossings& crossings, std::size_t after,
+                                     std::size_t until) {
+  std::optional<Crossing> best;
   for (std::size_t i = after + 1; i <= until; ++i) {
     if (barrier_at(outline, i) != nullptr) continue;
-    const Place& place = places[i];
+    const Crossing& crossing = crossings[i];
     const auto starts_here = [&](const Span& residual) { return residual.begin == i; };
     // The masks that a first block needs are often made only after its input.
-    if (std::ranges::any_of(residuals, starts_here)) return Place{i, 1, place.size};
-    const auto cost = [](const Place& of) {
+    if (std::ranges::any_of(residuals, starts_here)) return Crossing{i, 1, crossing.size};
+    const auto cost = [](const Crossing& of) {
       return std::pair(std::max<std::size_t>(of.local_values, 1), of.size);
     };
-    if (!best || cost(place) <= cost(*best)) best = place;
+    if (!best || cost(crossing) <= cost(*best)) best = crossing;
   }
   return best;
 }
 
 /// The best place between each two operators that do work.
-Places candidates_in(const Outline& outline, const Residuals& residuals, const Places& places,
-                     Span span) {
+Crossings candidates_in(const Outline& outline, const Residuals& residuals,
+                        const Crossings& crossings, Span span) {
   const bool any_work = is_substantial(outline, span);
-  Places candidates;
+  Crossings candidates;
   std::optional<std::size_t> previous;
   for (std::size_t i = span.begin; i < span.end; ++i) {
     if (any_work && !is_substantial(outline, {i, i + 1})) continue;
@@ -275,7 +276,7 @@ Places candidates_in(const Outline& outline, const Residuals& residuals, const P
     const bool prepares = previous && is_lookup(outline.steps[*previous]) &&
                           !feeds(outline, {span.begin, *previous + 1}, {i, i + 1});
     if (previous && !prepares) {
-      if (const auto best = best_between(outline, residuals, places, *previous, i)) {
+      if (const auto best = best_between(outline, residuals, crossings, *previous, i)) {
         candidates.push_back(*best);
       }
     }
@@ -285,8 +286,8 @@ Places candidates_in(const Outline& outline, const Residuals& residuals, const P
 }
 
 /// `waists` begins and ends with the span's own ends, which are not in the result.
-Places without_bulges(const Places& waists) {
-  Places kept;
+Crossings without_bulges(const Crossings& waists) {
+  Crossings kept;
   for (std::size_t i = 1; i + 1 < waists.size(); ++i) {
     const auto has_narrower = [&](std::size_t begin, std::size_t end) {
       for (std::size_t other = begin; other < end; ++other) {
@@ -301,23 +302,24 @@ Places without_bulges(const Places& waists) {
   }
   if (kept.empty() && waists.size() > 2) {
     kept.push_back(
-        *std::ranges::min_element(waists.begin() + 1, waists.end() - 1, {}, &Place::size));
+        *std::ranges::min_element(waists.begin() + 1, waists.end() - 1, {}, &Crossing::size));
   }
   return kept;
 }
 
 /// Adds the span, halved at its narrowest candidates until the parts are small enough.
-void add_parts(const Outline& outline, const Places& candidates, Span span,
+void add_parts(const Outline& outline, const Crossings& candidates, Span span,
                std::vector<Span>& parts) {
   const bool large = is_substantial(outline, {0, outline.steps.size()})
                          ? work_in(outline, span) > most_work_in_a_part
                          : span.end - span.begin > most_steps_without_work;
   // Near an end, a cut would leave nearly all that there was.
   const std::size_t margin = (span.end - span.begin) / 4;
-  std::optional<Place> best;
-  for (const Place& place : candidates) {
-    const bool central = span.begin + margin < place.position && place.position + margin < span.end;
-    if (large && central && (!best || place.size < best->size)) best = place;
+  std::optional<Crossing> best;
+  for (const Crossing& crossing : candidates) {
+    const bool central =
+        span.begin + margin < crossing.position && crossing.position + margin < span.end;
+    if (large && central && (!best || crossing.size < best->size)) best = crossing;
   }
   if (!best) {
     parts.push_back(span);
@@ -361,18 +363,18 @@ std::vector<Span> thin_out(const std::vector<Span>& parts) {
 /// the span does any. A transformer's attention stays with its MLP.
 std::vector<Span> divide_where_narrow(const Outline& outline, const Residuals& residuals,
                                       Span span) {
-  const Places places = survey(outline);
-  const Places candidates = candidates_in(outline, residuals, places, span);
-  Places waists = {places[span.begin]};
+  const Crossings crossings = survey(outline);
+  const Crossings candidates = candidates_in(outline, residuals, crossings, span);
+  Crossings waists = {crossings[span.begin]};
   if (is_substantial(outline, span)) {
     std::ranges::copy_if(candidates, std::back_inserter(waists),
-                         [](const Place& place) { return place.local_values <= 1; });
+                         [](const Crossing& crossing) { return crossing.local_values <= 1; });
   }
-  waists.push_back(places[span.end]);
+  waists.push_back(crossings[span.end]);
 
   std::vector<Span> parts;
   std::size_t begin = span.begin;
-  for (const Place& cut : without_bulges(waists)) {
+  for (const Crossing& cut : without_bulges(waists)) {
     add_parts(outline, candidates, {begin, cut.position}, parts);
     begin = cut.position;
   }

@@ -14,6 +14,28 @@ std::string member_between(const std::string& caller, const std::string& callee)
   return "";
 }
 
+enum class Dependence { none, plain, worked };
+
+/// Whether `result` comes from `source` by way of some work.
+bool is_worked_from(const Outline& outline, std::size_t source, std::size_t result) {
+  const std::size_t begin = outline.flows[source].from;
+  const std::size_t end = outline.flows[result].from;
+  if (begin >= end) return false;
+  std::vector<Dependence> reach(end - begin);
+  for (std::size_t i = begin; i < end; ++i) {
+    const Step& step = outline.steps[i];
+    Dependence& here = reach[i - begin];
+    for (const std::size_t flow : step.reads) {
+      const std::size_t from = outline.flows[flow].from;
+      // A mask or bias that every block adds also reaches later sums, but only through sums.
+      if (flow == source && step.op != "add") here = std::max(here, Dependence::plain);
+      if (from > begin) here = std::max(here, reach[from - 1 - begin]);
+    }
+    if (here != Dependence::none && step.work > 0) here = Dependence::worked;
+  }
+  return reach.back() == Dependence::worked;
+}
+
 }  // namespace
 
 std::vector<Call> with_implied_calls(const std::vector<Call>& calls) {
@@ -127,32 +149,6 @@ const Barrier* barrier_at(const Outline& outline, std::size_t position) {
   });
   return found == outline.barriers.end() ? nullptr : &*found;
 }
-
-namespace {
-
-enum class Reach { none, plain, worked };
-
-/// Whether `result` comes from `source` by way of some work.
-bool is_worked_from(const Outline& outline, std::size_t source, std::size_t result) {
-  const std::size_t begin = outline.flows[source].from;
-  const std::size_t end = outline.flows[result].from;
-  if (begin >= end) return false;
-  std::vector<Reach> reach(end - begin);
-  for (std::size_t i = begin; i < end; ++i) {
-    const Step& step = outline.steps[i];
-    Reach& here = reach[i - begin];
-    for (const std::size_t flow : step.reads) {
-      const std::size_t from = outline.flows[flow].from;
-      // A mask or bias that every block adds also reaches later sums, but only through sums.
-      if (flow == source && step.op != "add") here = std::max(here, Reach::plain);
-      if (from > begin) here = std::max(here, reach[from - 1 - begin]);
-    }
-    if (here != Reach::none && step.work > 0) here = Reach::worked;
-  }
-  return reach.back() == Reach::worked;
-}
-
-}  // namespace
 
 Residuals find_residuals(const Outline& outline) {
   Residuals residuals;

@@ -89,26 +89,6 @@ std::optional<Arguments> by_name(Parameters parameters, const c10::IValue& value
   return used == given.size() ? by_position(parameters, ordered) : std::nullopt;
 }
 
-}  // namespace
-
-Arguments bind_arguments(const c10::FunctionSchema& method, const c10::IValue& value) {
-  const Parameters parameters = Parameters(method.arguments()).slice(1);
-  if (auto arguments = by_position(parameters, {value})) return std::move(*arguments);
-  if (auto arguments = by_name(parameters, value)) return std::move(*arguments);
-  const Arguments items = items_of(value);
-  if (auto arguments = by_position(parameters, items)) return std::move(*arguments);
-
-  const auto declared = [](const c10::Argument& parameter) {
-    return parameter.name() + ": " + parameter.type()->annotation_str();
-  };
-  const auto type_of = [](const c10::IValue& item) { return item.type()->annotation_str(); };
-  throw Error("forward takes (" + join(parameters, ", ", declared) + ") but is given (" +
-              join(items, ", ", type_of) +
-              "); give -s once per tensor, or wrap the layer in one that takes these");
-}
-
-namespace {
-
 /// What a module's code demands of an argument that reaches a weight with its values unchanged.
 struct ArgumentUse {
   std::int64_t limit = 0;                // it indexes a table of this many rows, as token ids do
@@ -129,9 +109,9 @@ bool only_rearranges(const jit::Node* node) {
              aten::transpose, aten::permute, c10::prim::unchecked_cast});
 }
 
-class Follower {
+class UseFinder {
  public:
-  explicit Follower(const jit::Module& module) : module_(module) {}
+  explicit UseFinder(const jit::Module& module) : module_(module) {}
 
   ArgumentUse use_of(const jit::Value* argument) && {
     follow(argument, false);
@@ -197,7 +177,7 @@ std::vector<ArgumentUse> find_argument_uses(const jit::Module& module) {
   jit::Inline(*graph);
   std::vector<ArgumentUse> uses;
   for (const jit::Value* argument : graph->inputs().slice(1)) {
-    uses.push_back(Follower(module).use_of(argument));
+    uses.push_back(UseFinder(module).use_of(argument));
   }
   return uses;
 }
@@ -365,6 +345,22 @@ c10::IValue argument_for(const c10::Argument& parameter, const at::Tensor& array
 }
 
 }  // namespace
+
+Arguments bind_arguments(const c10::FunctionSchema& method, const c10::IValue& value) {
+  const Parameters parameters = Parameters(method.arguments()).slice(1);
+  if (auto arguments = by_position(parameters, {value})) return std::move(*arguments);
+  if (auto arguments = by_name(parameters, value)) return std::move(*arguments);
+  const Arguments items = items_of(value);
+  if (auto arguments = by_position(parameters, items)) return std::move(*arguments);
+
+  const auto declared = [](const c10::Argument& parameter) {
+    return parameter.name() + ": " + parameter.type()->annotation_str();
+  };
+  const auto type_of = [](const c10::IValue& item) { return item.type()->annotation_str(); };
+  throw Error("forward takes (" + join(parameters, ", ", declared) + ") but is given (" +
+              join(items, ", ", type_of) +
+              "); give -s once per tensor, or wrap the layer in one that takes these");
+}
 
 ModelInputs::ModelInputs(const torch::jit::Module& module, const std::string& file,
                          const std::vector<TensorSpec>& asked,

@@ -43,6 +43,45 @@ bool is_incidental(const std::string& record) {
          record.ends_with("serialization_id") || record == "version" || record == ".data/version";
 }
 
+/// What `value` holds: a C++ object shows its tensors only in the state that it would save.
+std::vector<at::Tensor> held_by(const c10::IValue& value) {
+  if (value.isCustomClass()) {
+    if (auto* get_state = value.toObjectRef().type()->findMethod("__getstate__")) {
+      return tensors_in((*get_state)({value}));
+    }
+  }
+  return tensors_in(value);
+}
+
+void add_constants(const torch::jit::Module& module, std::vector<at::Tensor>& weights) {
+  for (const torch::jit::Method& method : module.get_methods()) {
+    for_each_node(method.graph()->block(), [&](torch::jit::Node* node) {
+      if (node->kind() != c10::prim::Constant) return;
+      for (const at::Tensor& tensor : held_by(toIValue(node->output()).value_or(c10::IValue()))) {
+        if (tensor.dim() > 0) weights.push_back(tensor);
+      }
+    });
+  }
+}
+
+/// The dense tensors that store it.
+std::vector<at::Tensor> parts_of(const at::Tensor& tensor) {
+  switch (tensor.layout()) {
+    case at::kSparse:
+      return {tensor._indices(), tensor._values()};
+    case at::kSparseCsr:
+    case at::kSparseBsr:
+      return {tensor.crow_indices(), tensor.col_indices(), tensor.values()};
+    case at::kSparseCsc:
+    case at::kSparseBsc:
+      return {tensor.ccol_indices(), tensor.row_indices(), tensor.values()};
+    case at::kMkldnn:
+      return {tensor.to_dense()};
+    default:
+      return {tensor};
+  }
+}
+
 }  // namespace
 
 bool is_script(const std::string& path) {
@@ -96,49 +135,6 @@ void hash_script(const std::string& path, Hasher& hasher) {
     }
   }
 }
-
-namespace {
-
-/// What `value` holds: a C++ object shows its tensors only in the state that it would save.
-std::vector<at::Tensor> held_by(const c10::IValue& value) {
-  if (value.isCustomClass()) {
-    if (auto* get_state = value.toObjectRef().type()->findMethod("__getstate__")) {
-      return tensors_in((*get_state)({value}));
-    }
-  }
-  return tensors_in(value);
-}
-
-void add_constants(const torch::jit::Module& module, std::vector<at::Tensor>& weights) {
-  for (const torch::jit::Method& method : module.get_methods()) {
-    for_each_node(method.graph()->block(), [&](torch::jit::Node* node) {
-      if (node->kind() != c10::prim::Constant) return;
-      for (const at::Tensor& tensor : held_by(toIValue(node->output()).value_or(c10::IValue()))) {
-        if (tensor.dim() > 0) weights.push_back(tensor);
-      }
-    });
-  }
-}
-
-/// The dense tensors that store it.
-std::vector<at::Tensor> parts_of(const at::Tensor& tensor) {
-  switch (tensor.layout()) {
-    case at::kSparse:
-      return {tensor._indices(), tensor._values()};
-    case at::kSparseCsr:
-    case at::kSparseBsr:
-      return {tensor.crow_indices(), tensor.col_indices(), tensor.values()};
-    case at::kSparseCsc:
-    case at::kSparseBsc:
-      return {tensor.ccol_indices(), tensor.row_indices(), tensor.values()};
-    case at::kMkldnn:
-      return {tensor.to_dense()};
-    default:
-      return {tensor};
-  }
-}
-
-}  // namespace
 
 std::vector<at::Tensor> weights_of(const torch::jit::Module& module) {
   std::vector<at::Tensor> weights;

@@ -41,9 +41,9 @@ void check_recurrent_state(const Event& event, c10::ArrayRef<c10::IValue> argume
 }
 
 /// Is told of each operator's arguments, and then of its results.
-class Recorder : public torch::CustomClassHolder {
+class ShapeLog : public torch::CustomClassHolder {
  public:
-  Recorder(const std::vector<Event>& events, Trace& trace) : events_(events), trace_(trace) {}
+  ShapeLog(const std::vector<Event>& events, Trace& trace) : events_(events), trace_(trace) {}
 
   void record(c10::ArrayRef<c10::IValue> values) {
     running_ = !running_;
@@ -65,7 +65,7 @@ c10::Symbol recording_operator() {
       [](jit::Stack& stack) {
         const auto count = static_cast<std::size_t>(jit::pop(stack).toInt());
         const c10::ArrayRef<c10::IValue> arguments = jit::last(stack, count);
-        c10::static_intrusive_pointer_cast<Recorder>(arguments.front().toCapsule())
+        c10::static_intrusive_pointer_cast<ShapeLog>(arguments.front().toCapsule())
             ->record(arguments.slice(1));
         jit::drop(stack, count);
       },
@@ -122,7 +122,7 @@ c10::IValue Observer::run(std::vector<c10::IValue> arguments, Trace& trace) cons
                                     c10::ivalue::Tuple::create(std::move(arguments)));
   trace.inputs = describe_tensors(c10::ivalue::Tuple::create(stack));
   stack.insert(stack.begin(), module_._ivalue());
-  stack.push_back(c10::IValue::make_capsule(c10::make_intrusive<Recorder>(events_, trace)));
+  stack.push_back(c10::IValue::make_capsule(c10::make_intrusive<ShapeLog>(events_, trace)));
   try {
     jit::InterpreterState(code_).run(stack);
   } catch (const std::exception& error) {
