@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from changes import ROOT, changed_files, cpp_files, with_includes
@@ -13,6 +14,7 @@ from changes import ROOT, changed_files, cpp_files, with_includes
 Command = list[str]
 
 
+@cache
 def standard_includes(compiler: str) -> Command:
     """clang-tidy must read the standard library of the compiler that builds the project."""
     report = subprocess.run(

@@ -19,10 +19,21 @@ namespace {
 
 using Archive = caffe2::serialize::PyTorchStreamReader;
 
+/// Null unless the file is TorchScript.
+std::unique_ptr<Archive> try_archive(const std::string& path) {
+  try {
+    auto archive = std::make_unique<Archive>(path);
+    return archive->hasRecord("constants.pkl") ? std::move(archive) : nullptr;
+  } catch (const c10::Error&) {
+    return nullptr;
+  }
+}
+
 std::unique_ptr<Archive> open_archive(const std::string& path) {
   if (::access(path.c_str(), R_OK) != 0) throw os_error("cannot read " + path);
-  if (!is_script(path)) throw Error(explain_wrong_file(path));
-  return std::make_unique<Archive>(path);
+  std::unique_ptr<Archive> archive = try_archive(path);
+  if (!archive) throw Error(explain_wrong_file(path));
+  return archive;
 }
 
 std::string explain_failed_load(const std::string& path, const std::exception& error) {
@@ -84,13 +95,7 @@ std::vector<at::Tensor> parts_of(const at::Tensor& tensor) {
 
 }  // namespace
 
-bool is_script(const std::string& path) {
-  try {
-    return Archive(path).hasRecord("constants.pkl");
-  } catch (const c10::Error&) {
-    return false;
-  }
-}
+bool is_script(const std::string& path) { return try_archive(path) != nullptr; }
 
 torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra) {
   open_archive(path);
