@@ -1,7 +1,8 @@
 // How a struct that is stored in a file lists its fields.
 //
 // It has a static `fields()`, which gives them in the file's order. Reading, writing, the CSV form
-// and checks for unknown keys all follow that list; see orchestrator/base/stored.hpp.
+// and checks for unknown keys all follow that list; see orchestrator/base/stored.hpp. If the file
+// has keys among them that the struct's reader deals with, a static `more_keys` lists those.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,9 @@ namespace yaml {
 struct Node;
 }
 
+/// What a text must be.
+enum class Spelling { any, dtype, path, word };
+
 template <typename Owner, typename Value>
 struct Field {
   enum class Presence { required, always, optional };
@@ -24,6 +28,8 @@ struct Field {
   std::int64_t least = 0;
   std::int64_t most = std::numeric_limits<std::int64_t>::max();
   int decimals = -1;
+  Spelling spelling = Spelling::any;
+  const char* words = nullptr;
   bool (*is_omitted)(const Owner&) = nullptr;
   Value (*read)(const yaml::Node&) = nullptr;
   yaml::Node (*write)(const Value&) = nullptr;
@@ -36,6 +42,13 @@ struct Field {
   }
   /// For a floating-point number. With no decimals it is written as a whole one.
   constexpr Field rounded(int count) const { return with(&Field::decimals, count); }
+  constexpr Field dtype() const { return with(&Field::spelling, Spelling::dtype); }
+  constexpr Field path() const { return with(&Field::spelling, Spelling::path); }
+  /// For a text, the only values, with spaces between them. For a `Recorded` number, the word that
+  /// may stand in its place.
+  constexpr Field one_of(const char* list) const {
+    return with(&Field::spelling, Spelling::word).with(&Field::words, list);
+  }
   constexpr Field unless(decltype(is_omitted) test) const { return with(&Field::is_omitted, test); }
   /// For a value that is not spelled as others of its type are.
   constexpr Field spelled(decltype(read) reader, decltype(write) writer) const {

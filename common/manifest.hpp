@@ -1,6 +1,7 @@
 // What is known of a model's layers without running them. docs/formats.md describes the file.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -47,6 +48,7 @@ struct Structure {
 struct LayerInfo {
   std::string file;  // within the folder
   std::string name;
+  std::string heaviest_module;       // the one that uses the most weights; empty if none uses any
   std::string kind;                  // "embedding", "block", "head" or "other"
   std::vector<std::string> modules;  // the outermost ones that run wholly within it
   std::vector<TensorSpec> inputs;    // tensors only; empty where the shapes are not known
@@ -55,11 +57,13 @@ struct LayerInfo {
   SharedWeights shared_weights;
   std::optional<Structure> structure;
 
+  static constexpr std::array more_keys{"layer"};
   static constexpr auto fields() {
     return std::tuple{
-        field::required("file", &LayerInfo::file),
+        field::required("file", &LayerInfo::file).path(),
         field::always("name", &LayerInfo::name),
-        field::always("kind", &LayerInfo::kind),
+        field::optional("heaviest_module", &LayerInfo::heaviest_module),
+        field::always("kind", &LayerInfo::kind).one_of("embedding block head other"),
         field::always("modules", &LayerInfo::modules),
         field::always("inputs", &LayerInfo::inputs),
         field::always("outputs", &LayerInfo::outputs),
@@ -70,17 +74,42 @@ struct LayerInfo {
   }
 };
 
+/// The types of a model. Each is empty where it is not known.
+struct ModelTypes {
+  std::string dtype;        // of its weights: a quantised type if it has such, else floating-point
+  std::string float_dtype;  // only where that is quantised
+
+  const std::string& floating() const { return float_dtype.empty() ? dtype : float_dtype; }
+  bool is_quantised() const { return !float_dtype.empty(); }
+
+  /// Either may be empty.
+  static ModelTypes of(const std::string& floating, const std::string& quantised) {
+    if (quantised.empty()) return {floating};
+    return {quantised, floating.empty() ? "torch.float32" : floating};
+  }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::always("dtype", &ModelTypes::dtype).dtype(),
+        field::optional("float_dtype", &ModelTypes::float_dtype).dtype(),
+    };
+  }
+};
+
 struct Manifest {
   std::string model_name;
-  std::string dtype;                  // empty where it is not known
+  std::string model_commit;  // on the Hugging Face hub
+  ModelTypes types;
   std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
   std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
 
+  static constexpr std::array more_keys{"format_version"};
   static constexpr auto fields() {
     return std::tuple{
         field::always("model_name", &Manifest::model_name),
-        field::always("dtype", &Manifest::dtype),
+        field::optional("model_commit", &Manifest::model_commit),
+        field::inlined(&Manifest::types),
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),
         field::always("warnings", &Manifest::warnings),

@@ -26,6 +26,11 @@ struct Failed {
   bool wrong_usage = false;
 };
 
+/// Any number of these may come before a reply.
+struct Warned {
+  std::string text;
+};
+
 // To the primed process
 
 struct Forked {
@@ -89,9 +94,14 @@ struct HashFiles {
   std::vector<std::string> paths;
 };
 
-/// Answered with the floating-point type of the layer's weights; empty if it has none.
+/// Of each kind, the type that most of the weights have; empty if there are none of that kind.
+struct WeightTypes {
+  std::string floating;
+  std::string quantised;
+};
+
 struct FindDtype {
-  using Reply = Text;
+  using Reply = WeightTypes;
   std::string path;
 };
 
@@ -276,7 +286,7 @@ using Message =
     std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
                  Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
                  Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
-                 Queued, CheckOutputs, Release, Released, Inspect, Inspected>;
+                 Queued, CheckOutputs, Release, Released, Inspect, Inspected, WeightTypes, Warned>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

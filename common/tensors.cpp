@@ -82,6 +82,12 @@ std::uint64_t element_bytes(const std::string& dtype) {
   return std::max<std::uint64_t>(bits / 8, 1);
 }
 
+bool any_has_batch(const std::vector<TensorSpec>& specs) {
+  return std::ranges::any_of(specs, [](const TensorSpec& spec) {
+    return std::ranges::any_of(spec.dims, &Dim::follows_batch);
+  });
+}
+
 std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors) {
   std::uint64_t bytes = 0;
   for (const TensorInfo& tensor : tensors) bytes += tensor.bytes;

@@ -44,7 +44,7 @@ struct TensorSpec {
   static constexpr auto fields() {
     return std::tuple{
         field::optional("name", &TensorSpec::name),
-        field::always("dtype", &TensorSpec::dtype),
+        field::always("dtype", &TensorSpec::dtype).dtype(),
         field::required("shape", &TensorSpec::dims),
         field::optional("limit", &TensorSpec::limit),
     };
@@ -68,6 +68,9 @@ Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec
 
 /// By the bits in the type's name, such as "torch.float32"; 1 for "torch.bool".
 std::uint64_t element_bytes(const std::string& dtype);
+
+/// Whether any of them grows with the batch.
+bool any_has_batch(const std::vector<TensorSpec>& specs);
 
 std::uint64_t total_bytes(const std::vector<TensorInfo>& tensors);
 

@@ -31,4 +31,10 @@ std::string lower_case(std::string text);
 std::vector<std::string> nearest(const std::string& word, std::vector<std::string> candidates,
                                  std::size_t count);
 
+/// Whether `word` is so like `name` that it must be a slip for it.
+bool is_slip_for(const std::string& word, const std::string& name);
+
+/// With each byte that is not UTF-8 replaced.
+std::string valid_utf8(const std::string& text);
+
 }  // namespace shardprof

@@ -1,14 +1,17 @@
 // shardprof-worker: everything that touches a model. The orchestrator starts it, users do not.
 
+#include <c10/util/Exception.h>
 #include <cstdio>
 #include <exception>
 #include <fcntl.h>
+#include <set>
 #include <string_view>
 #include <torch/version.h>
 #include <unistd.h>
 
 #include "common/channel.hpp"
 #include "common/error.hpp"
+#include "common/text.hpp"
 #include "worker/measure/inspect.hpp"
 #include "worker/measure/range_job.hpp"
 #include "worker/measure/setup.hpp"
@@ -51,9 +54,30 @@ const Runtime& runtime_of(const std::string& path) {
   throw Error(explain_wrong_file(path));
 }
 
-const Runtime& runtime_of(const std::vector<msg::LayerFile>& files) {
-  return runtime_of(files.at(0).path);
+/// Ready to load the file.
+const Runtime& runtime_for(const std::string& path) {
+  const Runtime& runtime = runtime_of(path);
+  if (runtime.load_libraries(path)) runtime.prime();  // enters their operators in the registry
+  return runtime;
 }
+
+/// The layers of one model name the same libraries.
+const Runtime& runtime_for(const std::vector<msg::LayerFile>& files) {
+  return runtime_for(files.at(0).path);
+}
+
+/// Keeps LibTorch's warnings for the orchestrator, which prints each once for all its workers.
+class WarningLog final : public c10::WarningHandler {
+ public:
+  void process(const c10::Warning& warning) override {
+    if (seen_.insert(warning.msg()).second) unsent_.push_back(trim(warning.msg()));
+  }
+  std::vector<std::string> take() { return std::exchange(unsent_, {}); }
+
+ private:
+  std::set<std::string> seen_;
+  std::vector<std::string> unsent_;
+};
 
 class Server {
  public:
@@ -65,101 +89,102 @@ class Server {
       try {
         std::visit([&](const auto& request) { answer(request); }, packet->message);
       } catch (const std::exception& error) {
-        channel_.send(
-            msg::Failed{cause_of(error), dynamic_cast<const UsageError*>(&error) != nullptr});
+        reply(msg::Failed{cause_of(error), dynamic_cast<const UsageError*>(&error) != nullptr});
       }
     }
   }
 
  private:
+  void reply(const msg::Message& message, int attachment = -1) {
+    for (std::string& text : warnings_.take()) channel_.send(msg::Warned{std::move(text)});
+    channel_.send(message, attachment);
+  }
+
   void answer(const msg::Fork& /*request*/) {
     Channel for_child(std::move(attachment_));
     const int parent = ::getpid();
     const int pid = ::fork();
     if (pid < 0) throw os_error("cannot fork a worker");
     if (pid > 0) {
-      channel_.send(msg::Forked{pid});
+      reply(msg::Forked{pid});
     } else {
       detach_and_die_with(parent);
       std::swap(channel_, for_child);  // closes the parent's, so that its death is seen
     }
   }
 
-  void answer(const msg::Wait& request) {
-    channel_.send(wait_for_child(request.pid, request.until));
-  }
+  void answer(const msg::Wait& request) { reply(wait_for_child(request.pid, request.until)); }
 
   void answer(const msg::Setup& request) {
     set_up_process(request, prime_runtimes);
-    channel_.send(msg::Done{});
+    reply(msg::Done{});
   }
 
   void answer(const msg::DescribeRuntime& request) {
-    channel_.send(describe_runtime(request, prime_runtimes));
+    reply(describe_runtime(request, prime_runtimes));
   }
 
   void answer(const msg::HashFiles& request) {
     Hasher hasher;
     for (const std::string& path : request.paths) runtime_of(path).hash(path, hasher);
-    channel_.send(msg::Text{hasher.hex()});
+    reply(msg::Text{hasher.hex()});
   }
 
   void answer(const msg::FindDtype& request) {
-    channel_.send(msg::Text{runtime_of(request.path).weights_dtype(request.path)});
+    reply(runtime_for(request.path).weight_types(request.path));
   }
 
   void answer(const msg::Split& request) {
-    channel_.send(msg::SplitDone{runtime_of(request.model).split(request)});
+    reply(msg::SplitDone{runtime_for(request.model).split(request)});
   }
 
   void answer(const msg::ListModules& request) {
-    channel_.send(runtime_of(request.model).list_modules(request));
+    reply(runtime_for(request.model).list_modules(request));
   }
 
   void answer(const msg::MakeInputs& request) {
-    msg::MadeInputs reply;
-    Bundle bundle = publish_bundle(runtime_of(request.layer_path).make_inputs(request, reply));
-    reply.layout = std::move(bundle.layout);
-    channel_.send(reply, bundle.segment.fd());
+    msg::MadeInputs made;
+    Bundle bundle = publish_bundle(runtime_for(request.layer_path).make_inputs(request, made));
+    made.layout = std::move(bundle.layout);
+    reply(made, bundle.segment.fd());
   }
 
   void answer(const msg::Load& request) {
     if (job_) throw Error("a worker measures only one range");
-    channel_.send(
-        job_.emplace(runtime_of(request.files), request, Segment::adopt(std::move(attachment_)))
-            .loaded());
+    reply(job_.emplace(runtime_for(request.files), request, Segment::adopt(std::move(attachment_)))
+              .loaded());
   }
 
   void answer(const msg::Pass& request) {
     if (!job_) throw Error("no layers are loaded");
     std::optional<Segment> outputs;
-    const msg::Passed reply = job_->pass(request, outputs);
-    channel_.send(reply, outputs ? outputs->fd() : -1);
+    const msg::Passed passed = job_->pass(request, outputs);
+    reply(passed, outputs ? outputs->fd() : -1);
   }
 
-  void answer(const msg::Release& /*request*/) { channel_.send(job_.value().release()); }
+  void answer(const msg::Release& /*request*/) { reply(job_.value().release()); }
 
   void answer(const msg::Inspect& request) {
-    channel_.send(
-        inspect(runtime_of(request.load.files), request, Segment::adopt(std::move(attachment_))));
+    reply(
+        inspect(runtime_for(request.load.files), request, Segment::adopt(std::move(attachment_))));
   }
 
   void answer(const msg::LoadStage& request) {
-    stage_.emplace(runtime_of(request.files), request, Segment::adopt(std::move(attachment_)));
-    channel_.send(msg::Text{stage_->device_uuid()});
+    stage_.emplace(runtime_for(request.files), request, Segment::adopt(std::move(attachment_)));
+    reply(msg::Text{stage_->device_uuid()});
   }
 
   void answer(const msg::Connect& request) {
     stage_.value().connect(request.side, Channel(std::move(attachment_)));
-    channel_.send(msg::Done{});
+    reply(msg::Done{});
   }
 
   void answer(const msg::Stream& request) {
-    channel_.send(stage_.value().stream(request, StageClocks(std::move(attachment_))));
+    reply(stage_.value().stream(request, StageClocks(std::move(attachment_))));
   }
 
   void answer(const msg::CheckOutputs& request) {
-    channel_.send(msg::Text{stage_.value().check_outputs(request)});
+    reply(msg::Text{stage_.value().check_outputs(request)});
   }
 
   template <typename Reply>
@@ -168,6 +193,8 @@ class Server {
   }
 
   Channel channel_;
+  WarningLog warnings_;
+  c10::WarningUtils::WarningHandlerGuard handles_warnings_{&warnings_};
   UniqueFd attachment_;
   std::optional<RangeJob> job_;
   std::optional<StageJob> stage_;

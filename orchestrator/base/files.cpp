@@ -1,7 +1,6 @@
 #include "orchestrator/base/files.hpp"
 
 #include <array>
-#include <csignal>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,7 +12,6 @@
 #include <thread>
 
 #include "common/error.hpp"
-#include "common/hasher.hpp"
 #include "common/limits.hpp"
 #include "orchestrator/base/signals.hpp"
 
@@ -70,118 +68,52 @@ void create_folder(const fs::path& folder) {
   if (error) throw Error("cannot create the folder " + folder.string() + ": " + error.message());
 }
 
-void lock_exclusively(int fd) {
-  constexpr int patient_tries = 100;
-  for (int tries = 0; ::flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
-    tries = std::min(tries + 1, patient_tries);
-    if (tries == patient_tries) throw_if_interrupted();
+void wait_for_lock(int fd, Lock kind, const LockWait& wait) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds brief{500};
+  const Clock::time_point start = Clock::now();
+  bool has_told = false;
+  while (!try_lock(fd, kind)) {
+    const std::chrono::duration<double> waited = Clock::now() - start;
+    if (wait.timeout_s && waited.count() > *wait.timeout_s) {
+      throw Error(
+          fmt::format("timed out after {:g} s of waiting for another run that is using {}; "
+                      "end that run, or raise --timeout",
+                      *wait.timeout_s, wait.what));
+    }
+    if (waited > brief) {
+      throw_if_interrupted();
+      if (wait.tell && !std::exchange(has_told, true)) {
+        wait.tell("waiting for another run that is using " + wait.what);
+      }
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 
-UniqueFd lock_folder(const fs::path& folder) {
-  UniqueFd fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  lock_exclusively(fd.get());
-  return fd;
+bool try_lock(int fd, Lock kind) {
+  return ::flock(fd, (kind == Lock::shared ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0 ||
+         errno != EWOULDBLOCK;
 }
 
-namespace {
-
-/// Puts off Ctrl-Z, since a run suspended with the lock would hold up every other on the file.
-class NotSuspended {
- public:
-  NotSuspended() {
-    sigset_t suspend;
-    ::sigemptyset(&suspend);
-    ::sigaddset(&suspend, SIGTSTP);
-    ::sigprocmask(SIG_BLOCK, &suspend, &before_);
-  }
-  NotSuspended(const NotSuspended&) = delete;
-  NotSuspended& operator=(const NotSuspended&) = delete;
-  ~NotSuspended() { ::sigprocmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
-/// Locked while it lives, and removed unless it is committed.
-class Draft {
- public:
-  explicit Draft(const fs::path& target) : target_(target) {
-    constexpr std::size_t name_digits = 12;
-    path_ = target.parent_path() /
-            (".shardprof-" + hash_of(target.filename().string()).substr(0, name_digits) + ".tmp");
-    struct stat held{};
-    struct stat named{};
-    // The run that we waited for has renamed or removed the draft that we opened.
-    do {
-      fd_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-      if (!fd_ || ::fstat(fd_.get(), &held) != 0) throw failure();
-      lock_exclusively(fd_.get());
-    } while (::lstat(path_.c_str(), &named) != 0 || named.st_ino != held.st_ino);
-    if (::ftruncate(fd_.get(), 0) != 0) throw failure();
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    if (!committed_) ::unlink(path_.c_str());
-  }
-
-  void write(std::string_view text) const {
-    if (!write_all(fd_.get(), text)) throw failure();
-  }
-
-  void commit() {
-    const mode_t mask = ::umask(0);
-    ::umask(mask);
-    struct stat old{};
-    const mode_t mode = ::stat(target_.c_str(), &old) == 0 ? old.st_mode & 0777 : 0666 & ~mask;
-    if (::fsync(fd_.get()) != 0) throw failure();
-    ::fchmod(fd_.get(), mode);  // FAT refuses, and has no modes to keep
-    if (::rename(path_.c_str(), target_.c_str()) != 0) throw failure();
-    committed_ = true;
-  }
-
- private:
-  Error failure() const { return os_error("cannot write " + target_.string()); }
-
-  NotSuspended not_suspended_;
-  fs::path target_;
-  fs::path path_;
-  UniqueFd fd_;
-  bool committed_ = false;
-};
-
-/// Where a write to `path` lands, also through a link to a file that does not exist yet.
-fs::path follow_links(fs::path path) {
-  constexpr int most_links = 40;
-  std::error_code ignored;
-  for (int i = 0; i < most_links && fs::is_symlink(path, ignored); ++i) {
-    path = path.parent_path() / fs::read_symlink(path);
-  }
-  return path;
+UniqueFd open_folder(const fs::path& folder) {
+  return UniqueFd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
-}  // namespace
-
-OutputFile::OutputFile(const fs::path& path) {
-  if (path.empty()) throw UsageError("the output file's name is empty");
-  std::error_code ignored;
-  if (!path.has_filename() || (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))) {
-    throw Error("cannot write " + path.string() + ": it is not a regular file; name one with -o");
-  }
-  path_ = follow_links(fs::absolute(path));
-  create_folder(path_.parent_path());
-  if (::access(path_.c_str(), W_OK) != 0 && errno != ENOENT) {
-    throw os_error("cannot write " + path.string());
-  }
-  Draft(path_).write("\n");  // a byte, so that a full disk shows too
+bool is_still_at(int fd, const fs::path& path) {
+  struct stat held{};
+  struct stat named{};
+  return ::fstat(fd, &held) == 0 && ::stat(path.c_str(), &named) == 0 &&
+         named.st_ino == held.st_ino;
 }
 
-void OutputFile::update(const std::function<std::string()>& make_contents) const {
-  Draft draft(path_);
-  draft.write(make_contents());
-  draft.commit();
+StagingFolder StagingFolder::temporary() {
+  const std::string parent = variable("TMPDIR").empty() ? "/tmp" : variable("TMPDIR");
+  std::string path = fs::absolute(parent) / "shardprof-XXXXXX";
+  if (::mkdtemp(path.data()) == nullptr) {
+    throw os_error("TMPDIR must be a folder that you can write to; cannot write to " + parent);
+  }
+  return {path, Existing{}};
 }
 
 std::string sha256_of(const fs::path& path) {

@@ -1,9 +1,10 @@
-// Reading files, and replacing them whole.
+// Reading and locking files, and folders to work in.
 #pragma once
 
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "common/os.hpp"
@@ -34,36 +35,23 @@ std::string expand_home(const std::string& text);
 
 void create_folder(const fs::path& folder);
 
-/// Waits until no other run has the file locked, and keeps it so until it is closed. It does
-/// nothing on a file system without such locks. Throws `Interrupted` from a wait of over half a
-/// second, so an interrupted run can still save.
-void lock_exclusively(int fd);
+// Locks between runs. One lasts until its descriptor is closed. On a file system without such
+// locks, every one is granted.
 
-/// The descriptor holds the lock.
-[[nodiscard]] UniqueFd lock_folder(const fs::path& folder);
+enum class Lock { shared, exclusive };
 
-// A file that is replaced whole or not at all, by one run at a time.
-//
-// The new contents go into a private draft beside the file, which is then renamed over it. The
-// draft's name is fixed, so it doubles as the lock, and the next save reuses one that a killed run
-// has left.
-
-class OutputFile {
- public:
-  /// Creates missing folders and follows links. Throws now if the file could not be written.
-  explicit OutputFile(const fs::path& path);
-
-  const fs::path& path() const { return path_; }
-
-  /// No other run replaces the file from the call of `make_contents` on, so that may read it.
-  void update(const std::function<std::string()>& make_contents) const;
-  void replace(const std::string& contents) const {
-    update([&] { return contents; });
-  }
-
- private:
-  fs::path path_;
+struct LockWait {
+  std::string what;  // that is locked, for messages
+  std::function<void(const std::string&)> tell;
+  std::optional<double> timeout_s;
 };
+
+bool try_lock(int fd, Lock kind);
+/// Throws `Interrupted` only from a wait of over half a second, so an interrupted run can save.
+void wait_for_lock(int fd, Lock kind, const LockWait& wait = {});
+UniqueFd open_folder(const fs::path& folder);
+/// False if the run that held the lock before has moved or removed what was opened.
+bool is_still_at(int fd, const fs::path& path);
 
 /// A private folder in which to build something before it is moved into place. It is removed with
 /// this object; what a killed run left under the same name is removed first.
@@ -75,6 +63,8 @@ class StagingFolder {
     std::error_code no_modes;
     fs::permissions(path_, fs::perms::owner_all, no_modes);
   }
+  /// A new one in $TMPDIR.
+  static StagingFolder temporary();
   StagingFolder(const StagingFolder&) = delete;
   StagingFolder& operator=(const StagingFolder&) = delete;
   ~StagingFolder() {
@@ -85,6 +75,9 @@ class StagingFolder {
   const fs::path& path() const { return path_; }
 
  private:
+  struct Existing {};
+  StagingFolder(fs::path path, Existing /*tag*/) : path_(std::move(path)) {}
+
   fs::path path_;
 };
 

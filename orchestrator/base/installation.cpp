@@ -54,6 +54,7 @@ std::string python_program() {
 Launcher find_launcher() {
   // SLURM_NTASKS would not do: a batch script has it too, and is only one process.
   return {.is_mpirun = !variable("OMPI_COMM_WORLD_SIZE").empty(),
+          .rank = count_in({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, 0),
           .ranks = count_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}, 1),
           .local_rank = count_in({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}, 0),
           .local_ranks = count_in({"OMPI_COMM_WORLD_LOCAL_SIZE"}, 1)};

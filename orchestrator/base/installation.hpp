@@ -24,6 +24,7 @@ std::string python_program();
 
 struct Launcher {
   bool is_mpirun = false;  // Open MPI's
+  int rank = 0;
   int ranks = 1;
   int local_rank = 0;   // among those on this host
   int local_ranks = 1;  // which only mpirun tells

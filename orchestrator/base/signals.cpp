@@ -23,9 +23,7 @@ void catch_signals() {
   std::signal(SIGTERM, interrupt);
   if (std::signal(SIGHUP, interrupt) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // under nohup
   std::signal(SIGCONT, [](int) { ++resumed; });
-  // A closed log or a file size limit must give an error, not end the run unsaved.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);  // a closed log must not end the run unsaved
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children leave no exit status
 }
 

@@ -16,6 +16,20 @@ std::int64_t read_size(const yaml::Node& node) { return node.as_int(0, limits::t
 
 }  // namespace
 
+std::string read_text(const yaml::Node& node, Spelling spelling, const char* words) {
+  if (spelling == Spelling::path) return node.as_path();
+  const std::string& text = node.as_text();
+  if (text.empty() || spelling == Spelling::any) return text;
+  if (spelling == Spelling::dtype) {
+    const std::optional<std::string> name = canonical_dtype(text);
+    if (!name) node.reject("a type of PyTorch, such as torch.float16 or torch.int64");
+    return *name;
+  }
+  const std::vector<std::string> allowed = split(words, ' ');
+  if (std::ranges::count(allowed, text) == 0) node.reject("one of " + join(allowed, ", "));
+  return text;
+}
+
 yaml::Node write_dim(const Dim& dim) {
   return dim.axis ? yaml::text(to_string(dim)) : yaml::integer(dim.size);
 }
@@ -54,14 +68,58 @@ yaml::Node other_keys(const yaml::Node& node, const Keys& known) {
 
 }  // namespace stored
 
-void refuse_unknown_keys(const yaml::Node& node, const std::vector<std::string>& known) {
-  constexpr std::size_t longest_key = 60;
+namespace {
+
+constexpr std::size_t longest_key = 60;
+
+/// The known key that the map lacks and that `key` is a slip for; null if there is none.
+const std::string* key_meant(const yaml::Node& node, const std::string& key, const Keys& known) {
+  const auto found = std::ranges::find_if(known, [&](const std::string& name) {
+    return node.entry(name) == nullptr && is_slip_for(key.substr(0, longest_key), name);
+  });
+  return found == known.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+bool is_known_or_own(const std::string& key, const Keys& known) {
+  return std::ranges::find(known, key) != known.end() || key.starts_with("x-");
+}
+
+std::string describe_unknown_key(const std::string& key, const Keys& known) {
+  const std::string shown = key.substr(0, longest_key);
+  return fmt::format("unknown key '{}'; did you mean {}?", shown,
+                     nearest(lower_case(shown), known, 1).at(0));
+}
+
+void refuse_unknown_keys(const yaml::Node& node, const Keys& known) {
   for (const yaml::Node& item : node.as_map()) {
-    if (std::ranges::count(known, item.key) > 0) continue;
-    const std::string key = item.key.substr(0, longest_key);
-    throw yaml::BadValue(item.line, fmt::format("unknown key '{}'; did you mean {}?", key,
-                                                nearest(lower_case(key), known, 1).at(0)));
+    if (is_known_or_own(item.key, known)) continue;
+    const std::string* meant = key_meant(node, item.key, known);
+    throw yaml::BadValue(item.line,
+                         describe_unknown_key(item.key, meant != nullptr ? Keys{*meant} : known));
   }
+}
+
+void refuse_misspelt_keys(const yaml::Node& node, const Keys& known) {
+  for (const yaml::Node& item : node.as_map()) {
+    if (is_known_or_own(item.key, known)) continue;
+    if (const std::string* meant = key_meant(node, item.key, known)) {
+      throw yaml::BadValue(item.line, describe_unknown_key(item.key, {*meant}) +
+                                          " If it is your own, start it with x-");
+    }
+  }
+}
+
+void drop_templates(yaml::Node& root, const Keys& known) {
+  Keys templates;
+  for (const yaml::Node& item : root.as_map()) {
+    if (item.has_anchor && !is_known_or_own(item.key, known) &&
+        key_meant(root, item.key, known) == nullptr) {
+      templates.push_back(item.key);
+    }
+  }
+  for (const std::string& key : templates) root.erase(key);
 }
 
 }  // namespace shardprof

@@ -1,9 +1,10 @@
 // Stored structs as YAML, by their lists of fields; see common/fields.hpp.
 //
-// A struct with a member `other` keeps there the keys that this release does not know, and they
-// are written again after its own.
+// An unknown key is an error. But a struct with a member `other` keeps there those that are no slip
+// for one of its own, as they are the user's, and they are written again after its own.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -21,10 +22,11 @@ yaml::Node to_yaml(const T& value);
 template <typename T>
 T from_yaml(const yaml::Node& node);
 
-/// A value that describes a run, such as a setting. Other releases and people write these too, so
-/// it keeps its spelling, and must have its type only once something computes with it.
+/// A value that describes a run, such as a setting. It may be absent, or a word such as "auto".
 template <typename T>
 struct Recorded {
+  using Value = T;
+
   yaml::Node node;
 
   explicit operator bool() const { return node.kind != yaml::Node::Kind::null; }
@@ -42,8 +44,45 @@ struct Recorded {
   std::string text() const { return *this ? yaml::one_line(node) : ""; }
 };
 
+// Checking a map's keys. One that starts with "x-" is always the user's own, and is let through.
+
+using Keys = std::vector<std::string>;
+
+/// Throws `BadValue`, naming the nearest of `known`, if the map has any other key.
+void refuse_unknown_keys(const yaml::Node& node, const Keys& known);
+/// The same, but only for a key that is a slip for one that the map lacks.
+void refuse_misspelt_keys(const yaml::Node& node, const Keys& known);
+/// Removes the unknown entries of a file's top level that are there to define anchors.
+void drop_templates(yaml::Node& root, const Keys& known);
+/// "unknown key 'memroy'; did you mean memory?"
+std::string describe_unknown_key(const std::string& key, const Keys& known);
+bool is_known_or_own(const std::string& key, const Keys& known);
+
+template <Stored T>
+const Keys& keys_of() {
+  static const Keys all = [] {
+    Keys keys;
+    for_each_field<T>([&](const auto& field) {
+      using Part = std::remove_cvref_t<decltype(std::declval<T>().*field.member)>;
+      if constexpr (requires { field.key; }) {
+        keys.emplace_back(field.key);
+      } else if constexpr (is_a<Part, std::optional>) {
+        std::ranges::copy(keys_of<typename Part::value_type>(), std::back_inserter(keys));
+      } else {
+        std::ranges::copy(keys_of<Part>(), std::back_inserter(keys));
+      }
+    });
+    if constexpr (requires { T::more_keys; }) {
+      keys.insert(keys.end(), T::more_keys.begin(), T::more_keys.end());
+    }
+    return keys;
+  }();
+  return all;
+}
+
 namespace stored {
 
+std::string read_text(const yaml::Node& node, Spelling spelling, const char* words);
 yaml::Node write_dim(const Dim& dim);
 Dim read_dim(const yaml::Node& node);
 std::vector<Shape> read_shapes(const yaml::Node& node);
@@ -77,8 +116,25 @@ T read_value(const yaml::Node& node, const Options& options) {
     return read_value<typename T::value_type>(node, options);
   } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     return static_cast<T>(node.as_int(options.least, options.most));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return read_text(node, options.spelling, options.words);
+  } else if constexpr (is_a<T, Recorded>) {
+    if (options.words != nullptr && node.scalar == options.words) return {yaml::text(node.scalar)};
+    T value{to_yaml(read_value<typename T::Value>(node, options))};
+    value.node.line = node.line;
+    return value;
   } else {
     return from_yaml<T>(node);
+  }
+}
+
+/// Whether a key with no value can stand for an empty one.
+template <typename T>
+constexpr bool is_container() {
+  if constexpr (is_a<T, Recorded>) {
+    return is_container<typename T::Value>();
+  } else {
+    return is_a<T, std::vector> || is_a<T, std::map>;
   }
 }
 
@@ -105,16 +161,16 @@ const char* first_required_key() {
   return key;
 }
 
-using Keys = std::vector<std::string>;
-
 template <typename Owner, typename Value>
 void take(const yaml::Node& node, Owner& owner, const Field<Owner, Value>& field, Keys& known) {
   known.emplace_back(field.key);
   const bool is_required = field.presence == Field<Owner, Value>::Presence::required;
-  if (const yaml::Node* value = is_required ? &node.at(field.key) : node.find(field.key)) {
-    owner.*field.member =
-        field.read != nullptr ? field.read(*value) : read_value<Value>(*value, field);
-  }
+  const yaml::Node* value = is_required             ? &node.at(field.key)
+                            : is_container<Value>() ? node.find(field.key)
+                                                    : node.find_filled(field.key);
+  if (value == nullptr) return;
+  owner.*field.member =
+      field.read != nullptr ? field.read(*value) : read_value<Value>(*value, field);
 }
 
 template <typename Owner, typename Value>
@@ -125,7 +181,7 @@ void take(const yaml::Node& node, Owner& owner, const InlinedField<Owner, Value>
   };
   if constexpr (!is_a<Value, std::optional>) {
     take_all(owner.*field.member);
-  } else if (node.find(first_required_key<typename Value::value_type>()) != nullptr) {
+  } else if (node.entry(first_required_key<typename Value::value_type>()) != nullptr) {
     take_all((owner.*field.member).emplace());
   }
 }
@@ -179,8 +235,6 @@ T from_yaml(const yaml::Node& node) {
     return stored::read_dim(node);
   } else if constexpr (std::is_same_v<T, std::vector<Shape>>) {
     return stored::read_shapes(node);
-  } else if constexpr (is_a<T, Recorded>) {
-    return {node};
   } else if constexpr (is_a<T, std::vector>) {
     return yaml::read_list(node, from_yaml<typename T::value_type>);
   } else if constexpr (is_a<T, std::map>) {
@@ -191,29 +245,14 @@ T from_yaml(const yaml::Node& node) {
     return items;
   } else {
     T value;
-    stored::Keys known;
-    for_each_field<T>([&](const auto& field) { stored::take(node, value, field, known); });
-    if constexpr (requires { value.other; }) value.other = stored::other_keys(node, known);
+    constexpr bool keeps_others = requires { value.other; };
+    (keeps_others ? refuse_misspelt_keys : refuse_unknown_keys)(node, keys_of<T>());
+    Keys taken;
+    for_each_field<T>([&](const auto& field) { stored::take(node, value, field, taken); });
+    if constexpr (keeps_others) value.other = stored::other_keys(node, taken);
     return value;
   }
 }
-
-template <Stored T>
-std::vector<std::string> keys_of() {
-  std::vector<std::string> keys;
-  for_each_field<T>([&](const auto& field) {
-    if constexpr (requires { field.key; }) {
-      keys.emplace_back(field.key);
-    } else {
-      using Part = std::remove_cvref_t<decltype(std::declval<T>().*field.member)>;
-      for (std::string& key : keys_of<Part>()) keys.push_back(std::move(key));
-    }
-  });
-  return keys;
-}
-
-/// Throws `BadValue`, naming the nearest of `known`, if the map has any other key.
-void refuse_unknown_keys(const yaml::Node& node, const std::vector<std::string>& known);
 
 /// With the fields that only `second` has.
 template <Stored T>

@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace shardprof {
@@ -30,8 +31,8 @@ struct Style {
   std::string paint(const char* code, const std::string& text) const;
 };
 
-/// With control characters replaced, so that text from a file cannot drive the terminal.
-std::string printable(std::string text);
+/// As UTF-8, with control characters replaced so that text from a file cannot drive the terminal.
+std::string printable(const std::string& text);
 
 /// All that goes to stderr: messages, one line each, above a status line that is redrawn in place.
 class Console {
@@ -50,7 +51,11 @@ class Console {
   void warning(const std::string& text);
   void error(const std::string& text);
 
-  /// For a terminal only.
+  /// Those since the last call, in order, whether or not they had been printed before.
+  std::vector<std::string> take_warnings() { return std::exchange(recent_warnings_, {}); }
+
+  /// For a terminal only. While nothing new is shown, a clock runs in the `clock_columns` after it.
+  static constexpr int clock_columns = 9;
   void set_status(const std::string& line);
   void clear_status();
 
@@ -59,8 +64,8 @@ class Console {
 
   Style style_;
   std::string speaker_;
-  std::set<std::string> warnings_;  // none is given twice
-  bool has_status_ = false;
+  std::set<std::string> warnings_;  // none is printed twice
+  std::vector<std::string> recent_warnings_;
 };
 
 /// Writes a command's result to stdout, and throws if that fails.
@@ -96,7 +101,7 @@ class Table {
 /// What `work` returns. If it throws, the error is printed, and decides the status.
 int exit_status_of(const std::function<int()>& work, Console& console);
 
-/// The same for a whole program.
+/// The same for a whole program. On a terminal it shows that it is alive while `work` is silent.
 int run_main(const std::function<int(Console&)>& work);
 
 }  // namespace shardprof

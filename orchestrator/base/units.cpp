@@ -4,6 +4,7 @@
 #include <charconv>
 #include <fmt/ranges.h>
 #include <map>
+#include <regex>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -40,8 +41,10 @@ std::string without_brackets(const std::string& text) {
 }
 
 std::pair<std::optional<double>, std::string> split_off_unit(const std::string& text) {
+  static const std::regex spaces("[ \\t\\r\\n]|\u00A0|\u2009|\u202F");
   const std::size_t unit_at = text.find_last_of("0123456789.") + 1;
-  return {parse_number(text.substr(0, unit_at)), trim(text.substr(unit_at))};
+  return {parse_number(text.substr(0, unit_at)),
+          std::regex_replace(text.substr(unit_at), spaces, "")};
 }
 
 /// Of "k" or "gi"; 0 if it is no prefix.
@@ -51,6 +54,27 @@ double factor_of(const std::string& prefix) {
       {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
   const auto found = factors.find(prefix);
   return found != factors.end() ? found->second : 0;
+}
+
+/// 0 if it is none.
+double bandwidth_of(const std::string& text) {
+  constexpr std::size_t longest_unit = 20;
+  static const std::regex form("([kmgt]i?)?(bits?|bytes?|be?)(ps|/s|/sec|/second)?",
+                               std::regex::icase);
+  const auto [amount, unit] = split_off_unit(text);
+  std::smatch parts;
+  if (unit.size() > longest_unit || !std::regex_match(unit, parts, form)) return 0;
+  std::string prefix = lower_case(parts[1]);
+  const std::string base = lower_case(parts[2]);
+  const bool is_bits = base.starts_with("bi") || base == "be" || parts[2] == "b";
+  const bool may_be_a_size = !parts[3].matched && (base == "b" || !is_bits);
+  // People write these for bytes as often as for bits.
+  const bool is_unclear = parts[3] == "PS" || (parts[2] == "b" && parts[3].str().starts_with('/') &&
+                                               (parts[1] == "m" || parts[1] == "g"));
+  if (may_be_a_size || is_unclear) return 0;
+  // Only iperf spells it so, and it counts bytes in powers of 1024.
+  if (unit.ends_with("Bytes/sec") && prefix.size() == 1) prefix += 'i';
+  return amount.value_or(0) * factor_of(prefix) / (is_bits ? 8 : 1);
 }
 
 }  // namespace
@@ -71,9 +95,9 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
 
 std::uint64_t parse_size(const std::string& text) {
   const auto [amount, unit] = split_off_unit(text);
-  std::string prefix = lower_case(unit);
-  if (prefix.ends_with('b')) prefix.pop_back();
-  const double bytes = amount.value_or(0) * factor_of(prefix);
+  static const std::regex base("b(ytes?)?$");
+  const double bytes =
+      amount.value_or(0) * factor_of(std::regex_replace(lower_case(unit), base, ""));
   if (bytes < 1 || bytes > largest_exact) {
     throw UsageError("'" + text + "' is not a size; write one such as 500MB, 2GB or 1.5 GiB");
   }
@@ -81,17 +105,8 @@ std::uint64_t parse_size(const std::string& text) {
 }
 
 double parse_bandwidth(const std::string& text) {
-  static const std::map<std::string, double> bytes_in{
-      {"bps", 0.125},    {"b/s", 0.125}, {"bit", 0.125}, {"bit/s", 0.125},
-      {"bits/s", 0.125}, {"Bps", 1},     {"B/s", 1}};
-  const auto [amount, unit] = split_off_unit(text);
-  const std::size_t base_at = std::min(unit.find_first_of("bB"), unit.size());
-  const auto base = bytes_in.find(unit.substr(base_at));
-  // People write these for bytes as often as for bits.
-  const bool is_unclear = unit == "mb/s" || unit == "gb/s";
-  const double factor = factor_of(lower_case(unit.substr(0, base_at)));
-  const double rate = base == bytes_in.end() ? 0 : amount.value_or(0) * factor * base->second;
-  if (is_unclear || rate <= 0 || !std::isfinite(rate)) {
+  const double rate = bandwidth_of(text);
+  if (rate <= 0 || !std::isfinite(rate)) {
     throw UsageError("'" + text + "' is not a bandwidth; write one in bits, such as 1Gbps, or in " +
                      "bytes, such as 125MB/s");
   }
@@ -99,11 +114,13 @@ double parse_bandwidth(const std::string& text) {
 }
 
 double parse_duration(const std::string& text) {
-  static const std::map<std::string, double> units{{"s", 1},    {"ms", 1e3}, {"us", 1e6},
-                                                   {"µs", 1e6}, {"μs", 1e6}, {"ns", 1e9}};
+  static const std::map<std::string, double> units{{"s", 1},          {"ms", 1e3},      {"us", 1e6},
+                                                   {"µs", 1e6},       {"μs", 1e6},      {"ns", 1e9},
+                                                   {"min", 1.0 / 60}, {"h", 1.0 / 3600}};
+  static const std::regex long_ending("(s)ec(ond)?s?$|(min)(ute)?s?$|(h)(ou)?rs?$");
   const auto [amount, unit] = split_off_unit(text);
   if (amount == 0 && unit.empty()) return 0;
-  const auto per_second = units.find(lower_case(unit));
+  const auto per_second = units.find(std::regex_replace(lower_case(unit), long_ending, "$1$3$5"));
   if (!amount || *amount < 0 || per_second == units.end()) {
     throw UsageError("'" + text +
                      "' is not a duration; write one with a unit, such as 0.2ms or 50us");
@@ -135,6 +152,23 @@ TensorSpec parse_shape(const std::string& text) {
   }
   check_tensor_size(spec, {.batch = 1});
   return spec;
+}
+
+std::optional<std::string> canonical_dtype(const std::string& text) {
+  constexpr std::size_t longest_name = 30;
+  static const std::map<std::string, std::string> aliases{
+      {"half", "float16"},    {"float", "float32"},    {"double", "float64"},
+      {"short", "int16"},     {"int", "int32"},        {"long", "int64"},
+      {"chalf", "complex32"}, {"cfloat", "complex64"}, {"cdouble", "complex128"}};
+  static const std::regex names(
+      "bool|u?int([1-8]|16|32|64)|float(16|32|64)|bfloat16|complex(32|64|128)|float[48]_"
+      "e\\dm\\d\\w*|"
+      "q(int8|uint8|int32|uint4x2|uint2x4)|bits(8|16|1x8|2x4|4x2)");
+  std::string name = trim(text);
+  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
+  if (aliases.contains(name)) name = aliases.at(name);
+  if (name.size() > longest_name || !std::regex_match(name, names)) return std::nullopt;
+  return "torch." + name;
 }
 
 std::optional<std::pair<int, int>> parse_span(const std::string& text, int least, int most) {

@@ -20,15 +20,18 @@ std::optional<std::int64_t> parse_integer(std::string_view text);
 /// "2GB", "1.5 GiB", "512m" or a bare number of bytes. Throws `UsageError`.
 std::uint64_t parse_size(const std::string& text);
 
-/// Bytes per second, from "1Gbps", "100 Mbit/s" or "125MB/s". Throws `UsageError`.
+/// Bytes per second, from "1Gbps", "941 Mbits/sec" or "125MB/s". Throws `UsageError`.
 double parse_bandwidth(const std::string& text);
 
-/// Seconds, from "0.2ms", "50 us", "1s" or "0". Throws `UsageError`.
+/// Seconds, from "0.2ms", "50 usec", "2 min" or "0". Throws `UsageError`.
 double parse_duration(const std::string& text);
 
 /// One sample's "3,224,224", "3x224x224" or "(3, 224, 224)", with an optional ":int64". The spec
 /// gets a batch dimension in front. Throws `UsageError`.
 TensorSpec parse_shape(const std::string& text);
+
+/// "torch.float16" of that, "float16" or "half"; empty if PyTorch has no such type.
+std::optional<std::string> canonical_dtype(const std::string& text);
 
 /// "3" or "3-7", as its first and last number; empty if it is neither, or runs backwards.
 std::optional<std::pair<int, int>> parse_span(const std::string& text, int least, int most);

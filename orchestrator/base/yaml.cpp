@@ -4,6 +4,7 @@
 #include <cmath>
 #include <fmt/format.h>
 #include <set>
+#include <yaml-cpp/binary.h>
 #include <yaml-cpp/emitter.h>
 #include <yaml-cpp/emittermanip.h>
 
@@ -22,6 +23,10 @@ void Node::reject(const std::string& expected) const {
   throw BadValue(line, fmt::format("{} {}, but found {}", subject, expected, found));
 }
 
+void Node::reject_blank() const {
+  throw BadValue(line, key + " is blank; give it a value, or remove the key");
+}
+
 const std::vector<Node>& Node::as_list() const {
   if (kind != Kind::list && kind != Kind::null) reject("a list");
   return items;
@@ -33,6 +38,12 @@ const std::vector<Node>& Node::as_map() const {
 }
 
 const std::string& Node::as_text() const {
+  if (has_stray_bytes)
+    throw BadValue(line, "'" + scalar + "' is not UTF-8; save the file as UTF-8");
+  return as_path();
+}
+
+const std::string& Node::as_path() const {
   if (!is_scalar()) reject("text");
   return scalar;
 }
@@ -60,14 +71,26 @@ double Node::as_quantity() const {
   return std::abs(*value);  // -0.0
 }
 
-const Node* Node::find(std::string_view name) const {
+const Node* Node::entry(std::string_view name) const {
   const auto found = std::ranges::find(as_map(), name, &Node::key);
-  return found == items.end() || found->kind == Kind::null ? nullptr : &*found;
+  return found == items.end() ? nullptr : &*found;
+}
+
+const Node* Node::find(std::string_view name) const {
+  const Node* found = entry(name);
+  return found == nullptr || found->kind == Kind::null ? nullptr : found;
+}
+
+const Node* Node::find_filled(std::string_view name) const {
+  const Node* found = entry(name);
+  if (found != nullptr && found->kind == Kind::null) found->reject_blank();
+  return found;
 }
 
 const Node& Node::at(std::string_view name) const {
-  const Node* found = find(name);
+  const Node* found = entry(name);
   if (found == nullptr) throw BadValue(line, fmt::format("{} is missing", name));
+  if (found->kind == Kind::null) found->reject("given a value");
   return *found;
 }
 
@@ -132,6 +155,16 @@ std::string one_line(const Node& node) {
   return "{" + join(node.items, ", ", entry) + "}";
 }
 
+Node as_all_text(Node node) {
+  if (node.kind == Node::Kind::null) node.reject_blank();
+  if (node.is_scalar()) {
+    node.as_text();
+    node.kind = Node::Kind::text;
+  }
+  for (Node& item : node.items) item = as_all_text(std::move(item));
+  return node;
+}
+
 Node list() { return {.kind = Node::Kind::list}; }
 
 Node map() { return {.kind = Node::Kind::map}; }
@@ -158,6 +191,10 @@ bool needs_no_quotes(const std::string& text) {
 }
 
 void emit_scalar(YAML::Emitter& out, const std::string& scalar, bool plain) {
+  if (valid_utf8(scalar) != scalar) {
+    out << YAML::Binary(reinterpret_cast<const unsigned char*>(scalar.data()), scalar.size());
+    return;
+  }
   if (!plain && !needs_no_quotes(scalar)) out << YAML::DoubleQuoted;
   // yaml-cpp would leave these as they are, and YAML 1.1 refuses them or takes them for line
   // breaks.
@@ -223,7 +260,7 @@ yaml::Node read_document(const std::string& text, int newest_version) {
   }
   yaml::Node root = yaml::parse(text);
   if (root.as_map().empty()) throw yaml::BadValue(0, "the file is empty or damaged");
-  if (const yaml::Node* version = root.find("format_version")) {
+  if (const yaml::Node* version = root.find_filled("format_version")) {
     if (version->as_int(1) > newest_version) {
       throw yaml::BadValue(version->line,
                            fmt::format("format_version {} is newer than this shardprof reads ({}); "

@@ -27,6 +27,8 @@ struct Node {
 
   Kind kind = Kind::null;
   bool plain_key = false;
+  bool has_anchor = false;       // it or a value within it defines one
+  bool has_stray_bytes = false;  // the file has it in another encoding than UTF-8
   int line = 0;
   std::string key;  // under which its parent holds it
   std::string scalar;
@@ -39,6 +41,8 @@ struct Node {
   const std::vector<Node>& as_list() const;
   const std::vector<Node>& as_map() const;
   const std::string& as_text() const;
+  /// A file's name may be in any encoding.
+  const std::string& as_path() const;
   bool as_bool() const;
   std::int64_t as_int(std::int64_t min,
                       std::int64_t max = std::numeric_limits<std::int64_t>::max()) const;
@@ -50,7 +54,12 @@ struct Node {
   /// A null node if the key is absent.
   const Node& section(std::string_view name) const;
   std::string text_or(std::string_view name, const std::string& fallback) const;
+  /// Also one that has no value.
+  const Node* entry(std::string_view name) const;
+  /// The same, but it throws if it has none.
+  const Node* find_filled(std::string_view name) const;
   [[noreturn]] void reject(const std::string& expected) const;
+  [[noreturn]] void reject_blank() const;
 
   // Writing. `set` keeps the place of a key that exists, and makes a null node a map.
   Node& set(const std::string& name, Node value);
@@ -97,7 +106,13 @@ auto read_typed(const Node& node, Parse parse) {
 
 /// Throws `BadValue` on bad syntax, a repeated key, or a document past the limits.
 Node parse(const std::string& document);
+/// The top-level entries that lie wholly within the start of a long document, for refusing one
+/// before all of it is parsed. It throws nothing, and is empty for a short document.
+Node parse_start(const std::string& document);
+/// Text that is not UTF-8, such as a folder's name, is written as `!!binary`.
 std::string emit(const Node& root);
+/// With every scalar within it as text.
+Node as_all_text(Node node);
 /// For messages and tables: a scalar as it is, else such as "{a=1, b=2}".
 std::string one_line(const Node& node);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <fmt/format.h>
 #include <map>
 #include <optional>
@@ -6,11 +7,13 @@
 #include <set>
 #include <sstream>
 #include <string>
+#include <yaml-cpp/binary.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
 #include "common/limits.hpp"
+#include "common/text.hpp"
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/base/yaml.hpp"
@@ -45,9 +48,40 @@ Extent extent_of(const Node& node) {
   return extent;
 }
 
+/// yaml-cpp turns the escapes \N and \_ into one byte each, where UTF-8 has two.
+std::string with_whole_escapes(const std::string& quoted) {
+  std::string text;
+  int awaited = 0;  // of the character's bytes
+  for (const char byte : quoted) {
+    if (awaited == 0 && (byte == '\x85' || byte == '\xA0')) text += '\xC2';
+    const int ones = std::countl_one(static_cast<unsigned char>(byte));
+    awaited = std::max(0, (ones == 1 ? awaited : ones) - 1);
+    text += byte;
+  }
+  return text;
+}
+
+Node scalar_node(const std::string& tag, const std::string& value) {
+  if (tag.ends_with(":binary")) {
+    const std::vector<unsigned char> bytes = YAML::DecodeBase64(value);
+    return text({bytes.begin(), bytes.end()});
+  }
+  Node node = tag == "!" || tag.ends_with(":str") ? text(with_whole_escapes(value))
+                                                  : Node{.kind = Kind::plain, .scalar = value};
+  node.has_stray_bytes = valid_utf8(node.scalar) != node.scalar;
+  return node;
+}
+
+void forget_anchors(Node& node) {
+  if (std::exchange(node.has_anchor, false)) std::ranges::for_each(node.items, forget_anchors);
+}
+
 class TreeBuilder final : public YAML::EventHandler {
  public:
   Node root;
+
+  /// The top level, as far as it has been read.
+  const Node& so_far() const { return open_.empty() ? root : open_.front().node; }
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}
@@ -56,8 +90,9 @@ class TreeBuilder final : public YAML::EventHandler {
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    const Kind kind = tag == "!" || tag.ends_with(":str") ? Kind::text : Kind::plain;
-    add({.kind = kind, .line = mark.line + 1, .scalar = value}, anchor);
+    Node node = scalar_node(tag, value);
+    node.line = mark.line + 1;
+    add(std::move(node), anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
@@ -125,7 +160,11 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void add(Node node, YAML::anchor_t anchor) {
     if (++values_ > limits::yaml_values) throw too_many_values(node.line);
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = counted_copy(node);
+    if (anchor != YAML::NullAnchor) {
+      forget_anchors(anchors_[anchor] = counted_copy(node));
+      node.has_anchor = true;
+    }
+    if (node.has_anchor && !open_.empty()) open_.back().node.has_anchor = true;
     if (open_.empty()) {
       root = std::move(node);
     } else if (open_.back().node.kind == Kind::list) {
@@ -232,6 +271,19 @@ Node parse(const std::string& document) {
     throw BadValue(second.root.line, "a second document starts here; a file holds one");
   }
   return std::move(first.root);
+}
+
+Node parse_start(const std::string& document) {
+  constexpr std::size_t start_bytes = 1 << 16;
+  if (document.size() <= start_bytes) return {};
+  std::istringstream stream(document.substr(0, start_bytes));
+  TreeBuilder builder;
+  try {
+    YAML::Parser(stream).HandleNextDocument(builder);
+    if (!builder.root.items.empty()) builder.root.items.pop_back();  // it may be cut short
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): `parse` will explain it
+  }
+  return builder.so_far().kind == Kind::map ? builder.so_far() : Node();
 }
 
 }  // namespace shardprof::yaml

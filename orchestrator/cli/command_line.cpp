@@ -73,6 +73,10 @@ CLI::Option* add_repeated(CLI::App& app, const std::string& flags, const char* t
       ->take_all();
 }
 
+CLI::Option* with_commas(CLI::Option* option) {
+  return option->delimiter(',')->transform([](const std::string& text) { return trim(text); });
+}
+
 int parse_count(const std::string& flags, const std::string& text, int least, int most) {
   const std::optional<std::int64_t> value = parse_integer(text);
   if (!value || *value < least || *value > most) {
@@ -83,28 +87,28 @@ int parse_count(const std::string& flags, const std::string& text, int least, in
 }
 
 double parse_seconds(const std::string& flag, const std::string& text) {
-  const double seconds = parse_number(text).value_or(0);
+  const bool has_unit = !text.empty() &&
+                        std::isalpha(static_cast<unsigned char>(text.back())) != 0 &&
+                        std::isdigit(static_cast<unsigned char>(text.front())) != 0;
+  const double seconds = has_unit ? parse_duration(text) : parse_number(text).value_or(0);
   if (seconds <= 0) throw UsageError(flag + " takes seconds above 0, not " + text);
   return seconds;
 }
 
 void add_timeout(CLI::App& app, double& seconds) {
-  add_value(app, "--timeout", "SECONDS", seconds, "Longest wait for one load or pass",
+  add_value(app, "--timeout", "SECONDS", seconds,
+            "Longest wait for one load, pass or split; if given, also for an export",
             std::bind_front(parse_seconds, "--timeout"))
       ->default_str(std::to_string(static_cast<int>(seconds)));
 }
 
-void add_cpus(CLI::App& app, std::optional<Cpus>& cpus) {
-  add_value(app, "--cpus", "N,...", cpus, "Run only on these CPUs, such as 0-3,8", parse_cpus);
+void add_timeout(CLI::App& app, std::optional<double>& seconds, const std::string& help) {
+  add_value(app, "--timeout", "SECONDS", seconds, help + "; by default there is none",
+            std::bind_front(parse_seconds, "--timeout"));
 }
 
-void check_distinct(const std::string& flag, const fs::path& output, const fs::path& results) {
-  const auto resolved = [](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(path));
-  };
-  if (resolved(output) == resolved(results)) {
-    throw UsageError(flag + " names the results file itself; choose another");
-  }
+void add_cpus(CLI::App& app, std::optional<Cpus>& cpus) {
+  add_value(app, "--cpus", "N,...", cpus, "Run only on these CPUs, such as 0-3,8", parse_cpus);
 }
 
 void add_format(CLI::App& app, std::string& format, const Texts& formats) {

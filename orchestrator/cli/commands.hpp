@@ -7,6 +7,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/cli/command_line.hpp"
 
 namespace shardprof::cli {
@@ -44,6 +45,9 @@ CLI::Option* add_flag(CLI::App& app, const std::string& flags, const char* type,
 CLI::Option* add_repeated(CLI::App& app, const std::string& flags, const char* type,
                           const std::string& help, const TakeText& take);
 
+/// Lets a repeated one take several values with commas between them, and spaces after those.
+CLI::Option* with_commas(CLI::Option* option);
+
 template <typename Target, typename Parse = std::identity>
 CLI::Option* add_value(CLI::App& app, const std::string& flags, const char* type, Target& target,
                        const std::string& help, const Parse& parse = {}) {
@@ -70,6 +74,7 @@ CLI::Option* add_count(CLI::App& app, const std::string& flags, Target& target, 
 
 double parse_seconds(const std::string& flag, const std::string& text);
 void add_timeout(CLI::App& app, double& seconds);
+void add_timeout(CLI::App& app, std::optional<double>& seconds, const std::string& help);
 void add_cpus(CLI::App& app, std::optional<Cpus>& cpus);
 void add_format(CLI::App& app, std::string& format, const Texts& formats);
 void add_libraries(CLI::App& app, Texts& libraries);
@@ -78,9 +83,6 @@ void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& fil
 void add_export_options(CLI::App& app, ExportOptions& options);
 void add_split_options(CLI::App& app, SplitOptions& options);
 void add_rank_options(CLI::App& app, fleet::RankOptions& rank);
-
-/// Throws `UsageError` if the two are one file.
-void check_distinct(const std::string& flag, const fs::path& output, const fs::path& results);
 
 inline Style stdout_style() { return Style::of(STDOUT_FILENO); }
 

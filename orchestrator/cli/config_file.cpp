@@ -8,6 +8,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/base/files.hpp"
+#include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/base/yaml.hpp"
 
@@ -17,23 +18,19 @@ namespace {
 using yaml::Node;
 using Texts = std::vector<std::string>;
 
-std::string flag_of(const Node& entry, const std::map<std::string, FlagKind>& flags) {
-  constexpr std::size_t longest_key = 60;
-  std::string flag = trim(entry.key).substr(0, longest_key);
+/// A key may be written as its flag is, with dashes.
+std::string key_of(std::string flag) {
+  flag = trim(flag);
   flag.erase(0, flag.find_first_not_of('-'));
-  std::ranges::replace(flag, '_', '-');
-  if (flags.contains(flag)) return flag;
-  Texts names;
-  for (const auto& [name, kind] : flags) {
-    if (name.size() > 1) names.push_back(name);
-  }
-  std::string guess = nearest(lower_case(flag), names, 1).at(0);
-  std::ranges::replace(guess, '-', '_');
-  throw yaml::BadValue(entry.line, "unknown key '" + entry.key.substr(0, longest_key) +
-                                       "'; did you mean " + guess + "?");
+  std::ranges::replace(flag, '-', '_');
+  return flag;
 }
 
-std::string word_of(const Node& node) { return expand_home(node.as_text()); }
+/// As on the command line, it may be in any encoding.
+std::string word_of(const Node& node) {
+  if (node.is_scalar() && node.scalar.empty() && !node.key.empty()) node.reject_blank();
+  return expand_home(node.as_path());
+}
 
 /// A list of numbers is one shape; any other list has a shape per item.
 Texts shapes_of(const Node& node) {
@@ -114,13 +111,26 @@ void apply_entry(CLI::Option& option, const ConfigEntry& entry) {
 
 std::vector<ConfigEntry> parse_config(const std::string& text,
                                       const std::map<std::string, FlagKind>& flags) {
+  std::map<std::string, std::string> flag_by_key;
+  Keys keys;  // those to suggest
+  for (const auto& [flag, kind] : flags) {
+    flag_by_key[key_of(flag)] = flag;
+    if (flag.size() > 1) keys.push_back(key_of(flag));
+  }
   const Node root = yaml::parse(text);
   std::vector<ConfigEntry> entries;
+  Node others = yaml::map();
   for (const Node& node : root.as_map()) {
-    const std::string flag = flag_of(node, flags);
-    if (node.kind == Node::Kind::null) continue;
-    entries.push_back({flag, values_of(node, flags.at(flag)), node.line});
+    const auto known = flag_by_key.find(key_of(node.key));
+    if (known == flag_by_key.end()) {
+      others.items.push_back(node);
+      continue;
+    }
+    if (node.kind == Node::Kind::null) node.reject_blank();
+    entries.push_back({known->second, values_of(node, flags.at(known->second)), node.line});
   }
+  drop_templates(others, keys);
+  refuse_unknown_keys(others, keys);
   return entries;
 }
 

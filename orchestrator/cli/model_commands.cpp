@@ -10,13 +10,6 @@
 namespace shardprof::cli {
 namespace {
 
-CLI::Option* add_shapes(CLI::App& app, std::vector<TensorSpec>& shapes, const std::string& of) {
-  return add_repeated(
-      app, "-s,--shape-input", "SHAPE",
-      "Input of " + of + ", without the batch, once per tensor: 3,224,224 or 128:int64",
-      [&](const std::string& text) { shapes.push_back(parse_shape(text)); });
-}
-
 struct ExportCommand {
   ExportOptions options;
   std::string output;
@@ -29,12 +22,14 @@ struct ExportCommand {
         ->required();
     app.add_option("-o,--output", output, "The TorchScript file")->required()->type_name("FILE");
     add_export_options(app, options);
-    add_shapes(app, options.shapes, "the model");
+    add_inputs(app, options.shapes, options.inputs_file, "the model");
     add_count(app, "-b,--batch-size", options.batch_size, 1, limits::batch_size,
               "Batch size to trace at; it matters only if the model bakes it in");
     app.add_option("--text", text,
                    "Sentences, one per line, to tokenise into OUTPUT's name with .inputs.npz")
-        ->type_name("FILE");
+        ->type_name("FILE")
+        ->excludes("--inputs");
+    add_timeout(app, options.timeout_s, "Limit on the time that it takes");
   }
 
   int run(CLI::App& /*app*/, const Context& context) const {
@@ -50,6 +45,7 @@ struct SplitCommand {
   SplitOptions options;
   bool list = false;
   Texts libraries;
+  std::optional<double> timeout_s;
 
   void define(CLI::App& app) {
     app.add_option("model", model, "A TorchScript file")->required()->type_name("FILE");
@@ -59,17 +55,23 @@ struct SplitCommand {
     add_inputs(app, options.inputs, options.inputs_file, "the model");
     add_split_options(app, options);
     add_libraries(app, libraries);
+    add_timeout(app, timeout_s,
+                "Limit on the split, and on a wait for another into the same folder");
   }
 
   int run(CLI::App& /*app*/, const Context& context) const {
     if (!list && folder.empty()) throw UsageError("split needs -o DIR, or --list");
     catch_signals();
-    Spawner spawner({.setup = {.libraries = libraries}});
+    WorkerOptions workers{.setup = {.libraries = libraries}, .warn = warnings_to(context.console)};
+    if (timeout_s) workers.wait_policy.timeout = std::chrono::duration<double>(*timeout_s);
+    Spawner spawner(workers);
     if (list) {
       print_result(modules_table(spawner.start()->ask(msg::ListModules{model}), stdout_style()));
       return 0;
     }
-    const Manifest manifest = split_into(folder, model, options, spawner);
+    context.console.note("splitting " + model);
+    const Manifest manifest =
+        split_into(folder, model, options, spawner, told_wait(folder, timeout_s, context.console));
     print_result(manifest_table(manifest, stdout_style()));
     for (const std::string& warning : manifest.warnings) context.console.warning(warning);
     context.console.note(fmt::format(
@@ -92,9 +94,15 @@ struct CacheCommand {
   }
 
   int run(CLI::App& /*app*/, const Context& context) const {
-    const std::vector<CacheEntry> entries = cache_entries(matching);
+    std::vector<CacheEntry> entries = cache_entries(matching);
     const bool clears = action == "clear";
-    if (clears) std::ranges::for_each(entries, remove_cache_entry);
+    std::erase_if(entries, [&](const CacheEntry& entry) {
+      if (!clears || remove_cache_entry(entry)) return false;
+      context.console.warning(
+          fmt::format("{} is kept, as a run is using it; clear it once that has ended",
+                      entry.model.empty() ? entry.folder.string() : entry.model));
+      return true;
+    });
     if (!clears) print_result(cache_table(entries, stdout_style()));
     context.console.note((clears ? "removed " : "") + cache_summary(entries));
     return 0;
@@ -135,7 +143,10 @@ struct DoctorCommand {
 
 void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
                 const std::string& of) {
-  CLI::Option* typed = add_shapes(app, shapes, of);
+  CLI::Option* typed = add_repeated(
+      app, "-s,--shape-input", "SHAPE",
+      "Input of " + of + ", without the batch, once per tensor: 3,224,224 or 128:int64",
+      [&](const std::string& text) { shapes.push_back(parse_shape(text)); });
   add_flag(app, "--inputs", "FILE",
            "Real inputs in place of -s: a .npz or .npy file, whose first dimension is the batch",
            [&](const std::string& path) { file = fs::absolute(path).lexically_normal(); })
@@ -153,6 +164,9 @@ void add_export_options(CLI::App& app, ExportOptions& options) {
   add_count(app, "--seq-len", options.seq_len, 1, 1 << 24, "Tokens per sample of a text model");
   app.add_option("--dtype", options.dtype, "Floating-point type to export in")
       ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  app.add_option("--revision", options.revision,
+                 "Branch, tag or commit of a model on the Hugging Face hub")
+      ->type_name("NAME");
   app.add_flag("--trust-remote-code", options.trust_remote_code,
                "Run the Python code that a hub repository or model folder brings");
 }
@@ -161,9 +175,8 @@ void add_split_options(CLI::App& app, SplitOptions& options) {
   app.add_option("--granularity", options.granularity,
                  "Cut between blocks, or inside them too; by default block, or a preset's layers")
       ->check(CLI::IsMember({"block", "sublayer"}));
-  add_repeated(app, "--at", "MODULE,...", "Cut before these modules", [&](const std::string& name) {
-    options.at.push_back(name);
-  })->delimiter(',');
+  with_commas(add_repeated(app, "--at", "MODULE,...", "Cut before these modules",
+                           [&](const std::string& name) { options.at.push_back(name); }));
 }
 
 void add_model_commands(Program& program) {

@@ -153,10 +153,10 @@ struct VerifyCommand {
     add_libraries(app, request.libraries);
     add_count(app, "--microbatches", request.microbatches, 2, limits::iterations,
               "How many to time; by default 5 seconds' worth, from 10 to 500");
-    add_repeated(app, "--devices", "DEVICE,...",
-                 "One for each stage; by default the profile's kind, from number 0",
-                 [&](const std::string& device) { request.devices.push_back(device); })
-        ->delimiter(',');
+    with_commas(
+        add_repeated(app, "--devices", "DEVICE,...",
+                     "One for each stage; by default the profile's kind, from number 0",
+                     [&](const std::string& device) { request.devices.push_back(device); }));
     add_cpus(app, request.cpus);
     app.add_flag("--oversubscribe", request.oversubscribe,
                  "Run even if stages must share cores or devices, or memory looks short");
@@ -244,8 +244,9 @@ struct ConvertCommand {
     if (app.get_subcommands().empty()) {
       throw UsageError("convert needs one of models, device-types and pipedream");
     }
-    check_distinct("-o", output, input);
+    refuse_to_overwrite("-o", output, {input});
     const Results results = read_whole_profile(input);
+    std::ranges::for_each(results.unused_keys, warnings_to(context.console));
     if (app.got_subcommand("pipedream")) {
       write_pipedream_graph(results, output, context.console);
       return 0;

@@ -40,21 +40,18 @@ void define_layers(CLI::App& app, ProfileRequest& request) {
     const auto has = [&](const char* mode) { return std::ranges::count(modes, mode) > 0; };
     request.modes = {has("individual"), has("cumulative"), has("range"), request.modes.more_ranges};
   };
-  app.add_option_function<Texts>("--mode", set_modes,
-                                 "Each layer; start..k for every k; start..end. Any subset")
-      ->delimiter(',')
+  with_commas(app.add_option_function<Texts>(
+                  "--mode", set_modes, "Each layer; start..k for every k; start..end. Any subset"))
       ->take_all()
       ->check(CLI::IsMember({"individual", "cumulative", "range"}))
       ->default_str("individual");
-  add_repeated(app, "--ranges", "A-B,...",
-               "More ranges to measure in the same rounds, such as 1-12,13-48",
-               [&](const std::string& text) {
-                 const auto span = parse_span(text, 1, limits::layers);
-                 if (!span)
-                   throw UsageError("'" + text + "' is not a range of layers, such as 1-12");
-                 request.modes.more_ranges.push_back({span->first, span->second});
-               })
-      ->delimiter(',');
+  with_commas(add_repeated(
+      app, "--ranges", "A-B,...", "More ranges to measure in the same rounds, such as 1-12,13-48",
+      [&](const std::string& text) {
+        const auto span = parse_span(text, 1, limits::layers);
+        if (!span) throw UsageError("'" + text + "' is not a range of layers, such as 1-12");
+        request.modes.more_ranges.push_back({span->first, span->second});
+      }));
 }
 
 void define_passes(CLI::App& app, ProfileRequest& request) {
@@ -124,7 +121,15 @@ void add_config(CLI::App& app) {
 
 /// Applies the config file, checks the flags against each other, and fills in what follows.
 void complete(CLI::App& app, ProfileRequest& request) {
-  if (app.count("--config") > 0) apply_config(app, app["--config"]->as<std::string>());
+  if (app.count("--config") > 0) {
+    request.config = app["--config"]->as<std::string>();
+    apply_config(app, request.config);
+  }
+  // A download may take longer than the default.
+  if (app.count("--timeout") > 0) request.model.source.exported.timeout_s = request.host.timeout_s;
+  for (const TensorSpec& spec : request.model.inputs.shapes) {
+    if (request.batch_sizes.size() == 1) check_tensor_size(spec, {.batch = request.batch_sizes[0]});
+  }
   if (request.model.layer_start > request.model.layer_end.value_or(limits::layers)) {
     throw UsageError("--layer-start is after --layer-end");
   }
@@ -138,7 +143,6 @@ void complete(CLI::App& app, ProfileRequest& request) {
     throw UsageError("--inputs holds a batch of one size, so -b cannot name several");
   }
   request.extras.traced = !request.trace.empty();
-  if (request.extras.traced) check_distinct("--trace", request.trace, request.results);
   ModelSource& source = request.model.source;
   if (!source.file) {
     if (request.model.name.empty()) request.model.name = default_model;

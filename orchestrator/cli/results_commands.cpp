@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/cli/commands.hpp"
-#include "orchestrator/report/comparison.hpp"
+#include "orchestrator/report/gate.hpp"
 #include "orchestrator/report/html_report.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/report/trace_totals.hpp"
@@ -27,6 +27,7 @@ struct ShowCommand {
     app.add_flag("--ops", details.operators, "List each row's operators too");
     app.add_flag("--memory", details.memory,
                  "List each row's memory by phase too, and its tensors");
+    app.add_flag("--parts", details.parts, "Total the layers of each part, such as the encoder");
     CLI::Option* html =
         app.add_option("--html", page, "Write a report with charts in place of the table")
             ->type_name("FILE")
@@ -51,50 +52,76 @@ struct ShowCommand {
   }
 
   int run(CLI::App& /*app*/, const Context& context) const {
-    if (!page.empty()) check_distinct("--html", page, file);
+    refuse_to_overwrite("--html", page, {file, plan_file});
+    if (format == "csv" && details.parts && (details.operators || details.memory)) {
+      throw UsageError("a CSV holds one table, so --parts cannot go with --ops or --memory");
+    }
+    Console& console = context.console;
+    std::optional<OutputFile> output;
+    if (!page.empty()) output.emplace(page, html::page_kind);
     const Results results = read_results(file);
-    if (!page.empty()) {
-      const std::string text = html::report_page(results, plan_to_draw(results, context.console));
-      OutputFile(page).replace(text);
-      context.console.note("wrote " + page);
+    std::ranges::for_each(results.unused_keys, warnings_to(console));
+    warn_of_absent_details(results, details, console);
+    if (output) {
+      const html::DrawnPlan plan = plan_to_draw(results, console);
+      output->replace(html::report_page(results, plan, console.take_warnings()));
+      if (details.memory || details.operators) {
+        console.warning(
+            "the report lists neither each row's operators nor its memory by phase; leave out "
+            "--html for those");
+      }
+      console.note("wrote " + page);
     } else if (format == "table") {
-      warn_of_absent_details(results, details, context.console);
       print_result(results_table(results, stdout_style(), details));
     } else {
-      print_result(format == "json" ? results_json(results) : results_csv(results));
+      print_result(format == "json" ? results_json(results, details)
+                                    : results_csv(results, details));
     }
     return 0;
   }
 };
 
-double parse_limit(const std::string& text) {
+double parse_share(const std::string& flag, const std::string& text) {
   const auto percent =
       text.ends_with('%') ? parse_number(text.substr(0, text.size() - 1)) : std::nullopt;
   if (percent.value_or(-1) >= 0) return *percent / 100;
-  throw UsageError("--fail-over takes a percentage, such as 10%, not " + text);
+  throw UsageError(flag + " takes a percentage, such as 10%, not " + text);
 }
 
 struct CompareCommand {
   std::string before;
   std::string after;
-  std::optional<double> fail_over;  // a share
+  Gate gate;
+  bool ignores_drift = false;
   std::string format = "table";
 
   void define(CLI::App& app) {
     app.add_option("before", before, "A results file")->required()->type_name("FILE");
     app.add_option("after", after, "Another")->required()->type_name("FILE");
-    add_value(
-        app, "--fail-over", "PERCENT", fail_over,
-        "Exit with 1 if a layer or the total has grown by more than this, and beyond the noise",
-        parse_limit);
+    add_value(app, "--fail-over", "PERCENT", gate.limit,
+              "Exit with 1 if the time or any memory of a layer or the total has grown by more "
+              "than this, and beyond the noise",
+              std::bind_front(parse_share, "--fail-over"));
+    app.add_flag("--ignore-drift", ignores_drift,
+                 "Put any change in time that most layers share down to the machine");
+    add_flag(app, "--ignore-under", "TIME|PERCENT",
+             "Do not fail for the time of a layer under this, such as 1ms or 2% of the total; by "
+             "default under both 0.1ms and 1%",
+             [this](const std::string& text) {
+               const bool is_share = text.ends_with('%');
+               gate.small_s = is_share ? unlimited : parse_duration(text);
+               gate.small_share = is_share ? parse_share("--ignore-under", text) : 1;
+             })
+        ->needs("--fail-over");
     add_format(app, format, {"table", "json"});
   }
 
-  int run(CLI::App& /*app*/, const Context& context) const {
-    const Comparison comparison = compare_files(before, after);
+  int run(CLI::App& app, const Context& context) const {
+    const Comparison comparison = compare_files(before, after, ignores_drift, context.console);
     print_result(format == "json" ? compare_json(comparison)
                                   : compare_table(comparison, before, after, stdout_style()));
-    if (fail_over) refuse_regressions(comparison, *fail_over, before, after, context.console);
+    if (app.count("--fail-over") > 0)
+      refuse_regressions(comparison, gate, before, after, context.console);
     return 0;
   }
 };

@@ -89,7 +89,7 @@ fs::path scratch_path(const fs::path& folder) {
 
 /// The worker loads what is exported, as a file from a newer PyTorch may be beyond it.
 std::string try_exporter(Spawner* spawner) {
-  const StagingFolder scratch(scratch_path(fs::temp_directory_path()));
+  const StagingFolder scratch = StagingFolder::temporary();
   const fs::path model = scratch.path() / "model.pt";
   export_model({.source = "torch.nn:PReLU", .shapes = {parse_shape("4")}}, model, {});
   if (spawner != nullptr) spawner->start()->ask(msg::FindDtype{model});

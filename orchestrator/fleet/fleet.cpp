@@ -104,7 +104,7 @@ std::vector<Link> measure_links(Leader& leader, Console& console) {
 int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool& has_outdated,
            Console& console) {
   const ProfileRequest& profile = request.profile;
-  Folder folder(request.folder);
+  Folder folder(request.folder, profile.input_files());
   Inventory& inventory = folder.inventory;
   const Descriptions descriptions = leader.ask_each(leader.all_ranks(), rpc::Describe{});
   inventory.hosts = list_hosts(leader.hosts(), descriptions,

@@ -51,7 +51,11 @@ bool is_whole(const DeviceGroup& group) {
                              [](const auto& row) { return row.second.is_finished(); });
 }
 
-Folder::Folder(fs::path path) : path_(std::move(path)), inventory_file_(inventory_path(path_)) {
+Folder::Folder(fs::path path, const std::vector<fs::path>& inputs)
+    : path_(std::move(path)), inventory_file_(inventory_path(path_), OutputFile::read_first) {
+  for (const char* name : {"cluster.yml", "models.yml", "device_types.yml", "devices.yml"}) {
+    refuse_to_overwrite("-o", path_ / name, inputs);
+  }
   if (!fs::exists(inventory_file_.path())) return;
   try {
     inventory = parse_inventory(read_file(inventory_file_.path()));
@@ -85,14 +89,14 @@ void Folder::sum_up(const std::vector<DeviceGroup>& groups, Console& console) {
 
 void Folder::write(const std::string& name, const std::string& text, Console& console) {
   const fs::path path = path_ / name;
-  const OutputFile file(path);
+  const OutputFile file(path, OutputFile::read_first);
   if (const std::string old = fs::exists(path) ? read_file(path) : text;
       old != text && hash_of(old) != inventory.written[name]) {
     fs::path kept;
     for (int number = 1; kept.empty() || fs::exists(kept); ++number) {
       kept = fmt::format("{}.{}", path.string(), number);
     }
-    OutputFile(kept).replace(old);
+    OutputFile(kept, OutputFile::read_first).replace(old);
     console.warning(fmt::format("{} was not as a fleet's run left it, so it is kept as {}",
                                 path.string(), kept.string()));
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/fleet/gather.hpp"
 #include "orchestrator/fleet/inventory.hpp"
 
@@ -9,8 +9,9 @@ namespace shardprof::fleet {
 /// The folder that a fleet's run writes.
 class Folder {
  public:
-  /// Throws if it cannot be written, or its hosts.yml is not ours.
-  explicit Folder(fs::path path);
+  /// Throws if it cannot be written, its hosts.yml is not ours, or one of its files is among the
+  /// command's `inputs`.
+  Folder(fs::path path, const std::vector<fs::path>& inputs);
 
   static std::string results_name(const std::string& type) { return "results-" + type + ".yml"; }
   fs::path results_path(const std::string& type) const { return path_ / results_name(type); }

@@ -68,6 +68,7 @@ std::map<std::string, std::string> given_types(const Hosts& hosts) {
 
 Inventory parse_inventory(const std::string& text) {
   const Node root = read_document(text, format_version);
+  refuse_unknown_keys(root, {"format_version", "hosts", "links", "written"});
   root.at("format_version");
   // Every run measures the links again.
   return {.hosts = yaml::read_list(root.at("hosts"), read_host),

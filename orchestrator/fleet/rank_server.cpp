@@ -25,7 +25,7 @@ RankServer::RankServer(const FleetRequest& request, Console& console)
 
 RankServer::RankServer(const VerifyRequest& request, const RankOptions& rank, Console& console)
     : console_(console), introduction_(bind_rank(rank, request.cpus, console)) {
-  stage_.emplace(request.timeout_s, hooks_);
+  stage_.emplace(request.timeout_s, hooks_, console);
 }
 
 RankMessage RankServer::answer(const RankMessage& request, const World& world) {
@@ -91,6 +91,7 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
                     .samples = samples});
   }
   Results own = describe();
+  console_.take_warnings();
   if (!request.is_trial) warn_of_machine(own, console_);
   const auto save = [&](RowUpdates updates) {
     for (const RowUpdates::Measured& one : updates.rows) own.layer_rows[one.range] = one.row;
@@ -104,7 +105,11 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
   console_.clear_status();
   if (request.is_trial) return rpc::Done{};
   for (const std::string& warning : outcome.disturbances) console_.warning(warning);
-  remark_on_jobs(jobs, own, console_);
+  remark_on_jobs(jobs, inbox_.setup().model.size(), console_);
+  RowUpdates given{.warnings = console_.take_warnings()};
+  for (std::string& warning : given.warnings) warning.insert(0, host_ + ": ");
+  if (!given.warnings.empty()) hooks_.tell(std::move(given), request.waits);
+  remark_on_rows(jobs, own, request.rule, console_);
   return rpc::Done{};
 }
 

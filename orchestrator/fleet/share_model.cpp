@@ -142,7 +142,7 @@ void LayerInbox::take(const rpc::FileChunk& chunk) {
 
 void LayerInbox::open(const rpc::ModelInputs& inputs) {
   const auto bytes = std::as_bytes(std::span(inputs.bytes));
-  setup_.model = open_layer_folder(folder_);
+  setup_.model = open_and_hold(folder_);
   setup_.inputs[1] =
       std::make_shared<Bundle>(Bundle{inputs.layout, Segment::publish(bytes.size(), {{0, bytes}})});
   setup_.description.batch_size = inputs.batch_size;

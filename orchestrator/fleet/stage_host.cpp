@@ -160,12 +160,13 @@ struct Relays {
 
 }  // namespace
 
-StageHost::StageHost(double timeout_s, LeaderHooks& hooks)
+StageHost::StageHost(double timeout_s, LeaderHooks& hooks, Console& console)
     : timeout_s_(timeout_s),
       hooks_(hooks),
       spawner_(
           {.spawn = Spawn::fork,
-           .wait_policy = {std::chrono::duration<double>(timeout_s), [this] { hooks_.poll(); }}}),
+           .wait_policy = {std::chrono::duration<double>(timeout_s), [this] { hooks_.poll(); }},
+           .warn = warnings_to(console)}),
       worker_(spawner_.start_anew()) {}
 
 rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSetup& setup) {

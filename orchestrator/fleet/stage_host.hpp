@@ -10,7 +10,7 @@ namespace shardprof::fleet {
 class StageHost {
  public:
   /// Starts the workers, so it belongs before the `World`.
-  StageHost(double timeout_s, LeaderHooks& hooks);
+  StageHost(double timeout_s, LeaderHooks& hooks, Console& console);
 
   /// For short questions; the stage's own worker is started anew, so that its memory is its own.
   Spawner& spawner() { return spawner_; }

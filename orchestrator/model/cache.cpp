@@ -7,8 +7,8 @@
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/yaml.hpp"
-#include "orchestrator/model/layer_folder.hpp"
 
 namespace shardprof {
 namespace {
@@ -74,6 +74,32 @@ void create_privately(const fs::path& folder) {
   fs::permissions(cache_folder(), fs::perms::owner_all, ignored);
 }
 
+/// Creates it if need be, and keeps it from being removed.
+std::shared_ptr<UniqueFd> hold_entry(const fs::path& entry, const LockWait& wait) {
+  UniqueFd held;
+  do {
+    if (!fs::exists(entry)) create_privately(entry);
+    held = open_folder(entry);
+    if (!held && errno != ENOENT) throw os_error("cannot open " + entry.string());
+    wait_for_lock(held.get(), Lock::shared, wait);
+  } while (!is_still_at(held.get(), entry));
+  return std::make_shared<UniqueFd>(std::move(held));
+}
+
+void build_entry(const fs::path& layers, const CacheRequest& request, const BuildLayers& build,
+                 const LockWait& wait) {
+  const fs::path lock_path = layers.parent_path() / "building";
+  const UniqueFd lock(::open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!lock) throw os_error("cannot write " + lock_path.string());
+  wait_for_lock(lock.get(), Lock::exclusive, wait);
+  if (is_current(layers, request)) return;
+  const StagingFolder staging(layers.parent_path() / "partial");
+  const fs::path built = staging.path() / "layers";
+  const std::string origin = origin_text(request, build(built, staging.path()));
+  OutputFile(built / origin_name, OutputFile::read_first).replace(origin);
+  put_in_place(built, layers);
+}
+
 CacheEntry describe_entry(const fs::path& folder) {
   CacheEntry entry{folder};
   std::error_code vanished;
@@ -103,33 +129,38 @@ fs::path cache_folder() {
   return fs::path(home) / ".cache" / "shardprof";
 }
 
-fs::path cached_layers(const CacheRequest& request, const BuildLayers& build) {
+LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
+                          const LockWait& wait) {
   const fs::path entry = cache_folder() / entry_name(request);
-  fs::path layers = entry / "layers";
-  if (is_current(layers, request)) return layers;
-
-  create_privately(entry);
-  const UniqueFd lock = lock_folder(entry);
-  if (is_current(layers, request)) return layers;
+  const fs::path layers = entry / "layers";
+  std::shared_ptr<UniqueFd> held = hold_entry(entry, wait);
   try {
-    const StagingFolder staging(entry / "partial");
-    const fs::path built = staging.path() / "layers";
-    const std::string origin = origin_text(request, build(built, staging.path()));
-    OutputFile(built / origin_name).replace(origin);
-    put_in_place(built, layers);
+    if (!is_current(layers, request)) build_entry(layers, request, build, wait);
   } catch (...) {
     std::error_code ignored;
-    fs::remove(entry, ignored);  // only if it is empty
+    if (!fs::exists(layers, ignored) && try_lock(held->get(), Lock::exclusive))
+      fs::remove_all(entry, ignored);
     throw;
   }
-  return layers;
+  LayerFolder folder = open_layer_folder(layers);
+  folder.lock = std::move(held);
+  return folder;
+}
+
+LayerFolder open_and_hold(const fs::path& layers) {
+  std::error_code absent;
+  const fs::path entry = fs::canonical(layers, absent).parent_path();
+  const auto held = is_entry_name(entry.filename()) ? hold_entry(entry, {}) : nullptr;
+  LayerFolder folder = open_layer_folder(layers);
+  folder.lock = held;
+  return folder;
 }
 
 fs::path received_layers(const std::string& model, const std::string& hash) {
   const CacheRequest request{.model = model, .options = {"received, with hash " + hash}};
   fs::path layers = cache_folder() / entry_name(request) / "layers";
   create_privately(layers);
-  OutputFile(layers / origin_name).replace(origin_text(request, {}));
+  OutputFile(layers / origin_name, OutputFile::read_first).replace(origin_text(request, {}));
   return layers;
 }
 
@@ -148,9 +179,11 @@ std::vector<CacheEntry> cache_entries(const std::string& matching) {
   return entries;
 }
 
-void remove_cache_entry(const CacheEntry& entry) {
-  const UniqueFd lock = lock_folder(entry.folder);
+bool remove_cache_entry(const CacheEntry& entry) {
+  const UniqueFd folder = open_folder(entry.folder);
+  if (!try_lock(folder.get(), Lock::exclusive)) return false;
   fs::remove_all(entry.folder);
+  return true;
 }
 
 }  // namespace shardprof

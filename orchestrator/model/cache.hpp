@@ -4,7 +4,9 @@
 // by one rename, so it is whole or absent, and it is built under a lock, so two runs build it once.
 // `origin.yml` in it records what else decided the result. When any of that changes, the entry is
 // built again in place, so that old versions of a model do not pile up.
-// python/shardprof/_live.py adds entries too, for modules that exist only in a Python process.
+// A run that uses or builds an entry holds a shared lock on its folder, which keeps it from being
+// removed. python/shardprof/_live.py adds entries too, for modules that exist only in a Python
+// process.
 #pragma once
 
 #include <functional>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "orchestrator/base/files.hpp"
+#include "orchestrator/model/layer_folder.hpp"
 
 namespace shardprof {
 
@@ -32,8 +35,13 @@ using BuildLayers =
 
 fs::path cache_folder();
 
-/// The entry's layer folder, built first if it is absent or out of date.
-fs::path cached_layers(const CacheRequest& request, const BuildLayers& build);
+/// The entry's layer folder, built first if it is absent or out of date. `wait` is for another run
+/// that is building it.
+LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
+                          const LockWait& wait);
+
+/// As `open_layer_folder`, but one in the cache cannot be cleared while the result lives.
+LayerFolder open_and_hold(const fs::path& layers);
 
 /// The folder for the layers of a model that another host sends. Any of them may still be lacking.
 fs::path received_layers(const std::string& model, const std::string& hash);
@@ -47,7 +55,8 @@ struct CacheEntry {
 };
 
 /// Those with that text in their model's name. Throws if there is a text, but no such entry.
-std::vector<CacheEntry> cache_entries(const std::string& matching = "");
-void remove_cache_entry(const CacheEntry& entry);
+std::vector<CacheEntry> cache_entries(const std::string& matching);
+/// False if a run is using it.
+bool remove_cache_entry(const CacheEntry& entry);
 
 }  // namespace shardprof

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <set>
 
+#include "common/array_file.hpp"
 #include "common/error.hpp"
 #include "common/hasher.hpp"
 #include "common/text.hpp"
 #include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/base/yaml.hpp"
-#include "orchestrator/process/child.hpp"
+#include "orchestrator/process/worker.hpp"
 
 namespace shardprof {
 namespace {
@@ -42,13 +44,46 @@ std::optional<Preset> find_preset(const std::string& name) {
   return std::nullopt;
 }
 
-/// The file or folder that the source names, before any "#submodule".
+/// Without its "#submodule". A '#' before a '/' or a ':' is part of a path.
+std::string whole_model(const std::string& source) {
+  const std::size_t mark = source.find_last_of("#/:");
+  return mark != std::string::npos && source[mark] == '#' ? source.substr(0, mark) : source;
+}
+
+/// The file or folder that the source names.
 std::optional<fs::path> local_path(const std::string& source) {
   std::error_code no_such_name;
-  for (const std::string& path : {source, source.substr(0, source.rfind('#'))}) {
+  for (const std::string& path : {source, whole_model(source)}) {
     if (fs::exists(path, no_such_name)) return path;
   }
   return std::nullopt;
+}
+
+bool is_callable(const std::string& source) {
+  return source.find(':') != std::string::npos && !source.starts_with("timm:") &&
+         !source.starts_with("torchvision:") && !local_path(source);
+}
+
+bool has_entry(const fs::path& archive, std::string_view ending) {
+  return std::ranges::any_of(zip_entry_names(archive),
+                             [&](const std::string& name) { return name.ends_with(ending); });
+}
+
+constexpr FileKind script_kind{"a TorchScript file",
+                               [](const fs::path& path, const std::string& /*start*/) {
+                                 return has_entry(path, "/constants.pkl");
+                               }};
+constexpr FileKind arrays_kind{
+    "a file of NumPy arrays",
+    [](const fs::path& path, const std::string& /*start*/) { return has_entry(path, ".npy"); }};
+
+/// The exporter takes no file but code and programs. A worker can tell what any other is.
+void refuse_other_file(const fs::path& file) {
+  if (!fs::is_regular_file(file) || file.extension() == ".py" || is_exported_program(file)) return;
+  if (file.filename() == "config.json") throw Error("give the folder that holds " + file.string());
+  Spawner({}).start()->ask(msg::HashFiles{{file}});
+  throw Error(file.string() +
+              " is TorchScript and needs no export; give it to split, or to profile -M");
 }
 
 /// In a fixed order, without hidden folders such as .git, or Python's compiled files.
@@ -94,6 +129,7 @@ std::vector<std::string> export_flags(const ExportOptions& options) {
   if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));
   if (options.batch_size) flags.push_back("--batch-size=" + std::to_string(*options.batch_size));
   if (!options.dtype.empty()) flags.push_back("--dtype=" + options.dtype);
+  if (!options.revision.empty()) flags.push_back("--revision=" + options.revision);
   for (const TensorSpec& spec : options.shapes) flags.push_back("--shape=" + shape_text(spec));
   return flags;
 }
@@ -104,9 +140,8 @@ std::string canonical_source(const std::string& source) {
   return path ? fs::canonical(*path).string() + source.substr(path->string().size()) : source;
 }
 
-bool is_callable(const std::string& source) {
-  return source.find(':') != std::string::npos && !source.starts_with("timm:") &&
-         !source.starts_with("torchvision:") && !local_path(source);
+bool is_exported_program(const fs::path& file) {
+  return file.extension() == ".pt2" && !has_entry(file, "/constants.pkl");
 }
 
 std::optional<std::string> export_state(const std::string& source) {
@@ -126,6 +161,7 @@ std::optional<std::string> export_state(const std::string& source) {
 
 void export_model(const ExportOptions& options, const fs::path& output,
                   const std::vector<std::string>& more_flags) {
+  if (const auto path = local_path(options.source)) refuse_other_file(*path);
   if (find_program(python_program()).empty()) {
     throw Error("exporting " + options.source + " needs Python, but there is no " +
                 python_program() + "; set SHARDPROF_PYTHON to one with PyTorch, or export and " +
@@ -137,19 +173,28 @@ void export_model(const ExportOptions& options, const fs::path& output,
       preset ? "--preset=" + preset->file.string() : "--source=" + options.source};
   for (const std::string& flag : export_flags(options)) arguments.push_back(flag);
   arguments.insert(arguments.end(), more_flags.begin(), more_flags.end());
-  run_python("shardprof_export", arguments);
+  if (!options.inputs_file.empty()) arguments.push_back("--inputs=" + options.inputs_file);
+  try {
+    run_python("shardprof_export", arguments, options.timeout_s);
+  } catch (const TimedOut& error) {
+    throw Error("exporting " + options.source + " " + error.what());
+  }
 }
 
-std::string run_python(const std::string& module, std::vector<std::string> arguments) {
+std::string run_python(const std::string& module, std::vector<std::string> arguments,
+                       std::optional<double> timeout_s) {
   // Unlike -m, this leaves the working folder off the path, where a profile.py would be imported.
   constexpr const char* start = R"(import sys
 sys.path[:] = filter(None, sys.path)
 import runpy
 runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
   arguments.insert(arguments.begin(), {"-c", start, module});
-  const ProgramResult result = run_program({.program = python_program(),
-                                            .arguments = std::move(arguments),
-                                            .environment = {{"PYTHONPATH", python_path()}}});
+  const StagingFolder scratch = StagingFolder::temporary();  // for what PyTorch leaves behind
+  const ProgramResult result =
+      run_program({.program = python_program(),
+                   .arguments = std::move(arguments),
+                   .environment = {{"PYTHONPATH", python_path()}, {"TMPDIR", scratch.path()}}},
+                  timeout_s);
   std::string output = trim(result.output);
   if (result.has_succeeded()) return output;
   const std::string who = module == "shardprof_export" ? "the exporter " : "Python ";
@@ -158,25 +203,31 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
 
 void export_to_file(const ExportOptions& options, const std::string& file,
                     const std::string& sentences, Console& console) {
-  const fs::path output = OutputFile(file).path();
-  std::error_code no_such_file;
-  if (fs::equivalent(output, options.source, no_such_file)) {
-    throw UsageError("-o names the source itself; give another file");
-  }
+  const std::string whole = whole_model(options.source);
+  const std::vector<fs::path> read{options.source, whole, whole.substr(0, whole.rfind(':')),
+                                   sentences, options.inputs_file};
+  refuse_to_overwrite("-o", file, read);
+  const fs::path output = OutputFile(file, script_kind).path();
   // The exporter cannot tidy up when it is killed, so it works in a folder of ours.
   const StagingFolder staging(staging_path(output.parent_path()));
-  std::vector<std::string> flags;
+  // Only it can tell what the model's own code reads.
+  std::vector<std::string> flags{"--will-replace=" + output.string()};
+  fs::path tokens;
   if (!sentences.empty()) {
-    flags = {"--text=" + sentences, "--inputs-output=" + (staging.path() / "inputs.npz").string()};
+    tokens = fs::path(output).replace_extension(".inputs.npz");
+    refuse_to_overwrite("the inputs file for --text", tokens, read);
+    tokens = OutputFile(tokens, arrays_kind).path();
+    flags.insert(flags.end(), {"--text=" + sentences,
+                               "--inputs-output=" + (staging.path() / "inputs.npz").string(),
+                               "--will-replace=" + tokens.string()});
   }
   console.note("exporting " + options.source);
   export_model(options, staging.path() / "model.pt", flags);
   fs::rename(staging.path() / "model.pt", output);
   console.note("wrote " + file);
   if (!sentences.empty()) {
-    const fs::path inputs = fs::path(output).replace_extension(".inputs.npz");
-    fs::rename(staging.path() / "inputs.npz", inputs);
-    console.note("wrote " + fs::proximate(inputs).string() + ", for --inputs");
+    fs::rename(staging.path() / "inputs.npz", tokens);
+    console.note("wrote " + fs::proximate(tokens).string() + ", for --inputs");
   }
 }
 

@@ -19,18 +19,22 @@ struct ExportOptions {
   std::optional<int> batch_size;  // to trace at
   std::string dtype;
   std::vector<TensorSpec> shapes;
+  std::string revision;
+  std::string inputs_file;  // in place of `shapes`
+  std::optional<double> timeout_s;
 };
 
-/// The options but the source, as the exporter takes them.
+/// The options that shape the model, as the exporter takes them. They leave out its inputs file.
 std::vector<std::string> export_flags(const ExportOptions& options);
 
 /// The source as it reads from any working folder, and under a preset's usual name.
 std::string canonical_source(const std::string& source);
 
-/// `package.module:callable`, whose result may depend on anything.
-bool is_callable(const std::string& source);
+/// Whether it is a file that `torch.export` wrote, by its name and for all that its contents show.
+bool is_exported_program(const fs::path& file);
 
-/// A hash of the exporter and of the source's own files; empty for a callable.
+/// A hash of the exporter and of the source's own files; empty for `package.module:callable`,
+/// whose result may depend on anything.
 std::optional<std::string> export_state(const std::string& source);
 
 /// `more_flags` go to the exporter as they are.
@@ -42,6 +46,7 @@ void export_to_file(const ExportOptions& options, const std::string& file,
                     const std::string& sentences, Console& console);
 
 /// Runs one of the exporter's modules, and returns what it prints. If it fails, that is the cause.
-std::string run_python(const std::string& module, std::vector<std::string> arguments);
+std::string run_python(const std::string& module, std::vector<std::string> arguments,
+                       std::optional<double> timeout_s = {});
 
 }  // namespace shardprof

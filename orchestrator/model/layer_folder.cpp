@@ -50,18 +50,57 @@ void check_listed(const LayerFolder& folder, const std::vector<std::string>& nam
   if (!unlisted.empty()) throw mismatch("does not list " + *unlisted.begin());
 }
 
+bool is_layer_name(const std::string& name) {
+  // Hidden files are others' business, such as the "._layer.pt" that macOS leaves in copies.
+  return !name.starts_with('.') && std::ranges::any_of(layer_extensions, [&](std::string_view end) {
+    return name.ends_with(end);
+  });
+}
+
+/// Without it, every batch size would run the same work and be recorded as another.
+void check_batch(const Manifest& manifest, const Node& first_layer) {
+  const std::vector<TensorSpec>& inputs = manifest.layers.front().inputs;
+  const auto has_fixed_batch = [&](const TensorSpec& spec) {
+    return std::ranges::count(spec.dims, manifest.fixed_batch_size, &Dim::size) > 0;
+  };
+  if (inputs.empty() || any_has_batch(inputs)) return;
+  if (manifest.fixed_batch_size > 0 && std::ranges::any_of(inputs, has_fixed_batch)) return;
+  throw yaml::BadValue(
+      first_layer.at("inputs").items.at(0).at("shape").line,
+      "the shape " + to_string(inputs[0].dims) +
+          " has no batch dimension; write every dimension, as in [batch, 3, 224, 224]");
+}
+
+/// A wrong shape would change what a row records for one sample.
+void check_cut(const LayerInfo& before, const LayerInfo& after, const Node& before_node,
+               const Node& after_node) {
+  if (before.outputs.size() != after.inputs.size()) return;
+  for (std::size_t i = 0; i < after.inputs.size(); ++i) {
+    if (before.outputs[i].dims == after.inputs[i].dims) continue;
+    throw yaml::BadValue(
+        after_node.at("inputs").items.at(i).at("shape").line,
+        fmt::format("the shape {} is not the {} that the layer before gives on line {}",
+                    to_string(after.inputs[i].dims), to_string(before.outputs[i].dims),
+                    before_node.at("outputs").items.at(i).at("shape").line));
+  }
+}
+
 }  // namespace
 
 Manifest parse_manifest(const std::string& text) {
-  const Node root = read_document(text, format_version);
-  int number = 0;
-  for (const Node& layer : root.at("layers").as_list()) {
-    ++number;
-    if (const Node* declared = layer.find("layer"); declared && declared->as_int(1) != number) {
-      declared->reject(std::to_string(number) + ", as layers are listed once each and in order");
+  Node root = read_document(text, format_version);
+  drop_templates(root, keys_of<Manifest>());
+  auto manifest = from_yaml<Manifest>(root);
+  const std::vector<Node>& layers = root.at("layers").as_list();
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    const Node* declared = layers[i].find_filled("layer");
+    if (declared != nullptr && std::cmp_not_equal(declared->as_int(1), i + 1)) {
+      declared->reject(std::to_string(i + 1) + ", as layers are listed once each and in order");
     }
+    if (i == 0) check_batch(manifest, layers[0]);
+    if (i > 0) check_cut(manifest.layers[i - 1], manifest.layers[i], layers[i - 1], layers[i]);
   }
-  return from_yaml<Manifest>(root);
+  return manifest;
 }
 
 Manifest read_manifest(const fs::path& path) {
@@ -90,15 +129,16 @@ std::vector<msg::LayerFile> LayerFolder::files(const LayerRange& range) const {
   return all;
 }
 
+bool is_model_file_name(const std::string& name) {
+  return name == manifest_name || is_layer_name(name);
+}
+
 std::vector<std::string> layer_file_names(const fs::path& folder) {
   std::error_code error;
   std::vector<std::pair<std::string, std::string>> keyed;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename().string();
-    // Hidden files are others' business, such as the "._layer.pt" that macOS leaves in copies.
-    const bool is_layer = std::ranges::any_of(
-        layer_extensions, [&](std::string_view end) { return name.ends_with(end); });
-    if (is_layer && !name.starts_with('.')) keyed.emplace_back(natural_key(name), name);
+    if (is_layer_name(name)) keyed.emplace_back(natural_key(name), name);
   }
   if (error) throw Error("cannot read the folder " + folder.string() + ": " + error.message());
   std::ranges::sort(keyed);
@@ -138,7 +178,7 @@ LayerFolder open_layer_folder(const fs::path& path) {
     std::error_code error;
     const std::uint64_t size = fs::file_size(path / layer.file, error);
     if (error) throw Error("cannot read " + (path / layer.file).string() + ": " + error.message());
-    if (layer.name.empty()) layer.name = fs::path(layer.file).stem().string();
+    if (layer.name.empty()) layer.name = valid_utf8(fs::path(layer.file).stem());
     if (layer.weights_bytes == 0) layer.weights_bytes = size;
   }
   return folder;

@@ -1,6 +1,8 @@
 // A folder of layer files, and its manifest.
 #pragma once
 
+#include <memory>
+
 #include "common/manifest.hpp"
 #include "common/messages.hpp"
 #include "orchestrator/base/files.hpp"
@@ -20,6 +22,7 @@ struct LayerFolder {
   fs::path path;
   /// Without a manifest.yml, each layer has its file's name, and its file's size as its weights.
   Manifest manifest;
+  std::shared_ptr<UniqueFd> lock;  // see cache.hpp
 
   int size() const { return static_cast<int>(manifest.layers.size()); }
   const LayerInfo& layer(int number) const { return manifest.layers.at(number - 1); }
@@ -31,6 +34,8 @@ struct LayerFolder {
 /// Throws if the folder has no layers, or other ones than its manifest lists.
 LayerFolder open_layer_folder(const fs::path& path);
 
+/// Whether a layer folder would take a file of that name for a layer or for its manifest.
+bool is_model_file_name(const std::string& name);
 /// The names of a folder's layer files in natural order, so 2 before 10.
 std::vector<std::string> layer_file_names(const fs::path& folder);
 /// Those, and the manifest if there is one.

@@ -1,10 +1,12 @@
 #include "orchestrator/model/model_source.hpp"
 
+#include <regex>
 #include <set>
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
 #include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/cache.hpp"
 #include "orchestrator/process/programs.hpp"
@@ -12,7 +14,7 @@
 namespace shardprof {
 namespace {
 
-/// The folder's *.pt files, all of which must be layers that its manifest lists.
+/// The folder's *.pt files, all of which must be layers that a split wrote.
 std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::path& model) {
   std::set<std::string> listed;
   if (fs::exists(folder / manifest_name)) {
@@ -23,7 +25,9 @@ std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::pa
   std::vector<std::string> names = layer_file_names(folder);
   for (const std::string& name : names) {
     std::error_code absent;
-    if (!listed.contains(name) || fs::equivalent(folder / name, model, absent)) {
+    static const std::regex split_name(R"(layer_\d{3,}\.pt)");
+    if (!listed.contains(name) || !std::regex_match(name, split_name) ||
+        fs::equivalent(folder / name, model, absent)) {
       throw Error(folder.string() + " holds " + name +
                   ", which would be taken for a layer; name a new or empty folder with -o");
     }
@@ -32,11 +36,12 @@ std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::pa
 }
 
 Manifest replace_layers(const fs::path& folder, const fs::path& model, const SplitOptions& options,
-                        Spawner& spawner) {
-  const OutputFile manifest_file(folder / manifest_name);
-  const UniqueFd lock = lock_folder(folder);
+                        Spawner& spawner, const LockWait& wait) {
+  const OutputFile manifest_file(folder / manifest_name, OutputFile::read_first);
+  const UniqueFd lock = open_folder(folder);
+  wait_for_lock(lock.get(), Lock::exclusive, wait);
   const std::vector<std::string> old_layers = replaceable_layers(folder, model);
-  const StagingFolder staging(folder / ".partial");
+  const StagingFolder staging(folder / ".shardprof-partial");
 
   const msg::Split request{.model = model.string(),
                            .folder = staging.path().string(),
@@ -45,7 +50,8 @@ Manifest replace_layers(const fs::path& folder, const fs::path& model, const Spl
                            .granularity = options.granularity,
                            .inputs_file = options.inputs_file};
   Manifest manifest = spawner.start()->ask(request).manifest;
-  if (manifest.model_name.empty()) manifest.model_name = model.filename().string();
+  if (manifest.model_name.empty()) manifest.model_name = valid_utf8(model.filename());
+  std::ranges::transform(manifest.warnings, manifest.warnings.begin(), valid_utf8);
 
   // In this order, a folder that a kill leaves half done fails the check against its manifest.
   for (const std::string& name : old_layers) fs::remove(folder / name);
@@ -86,7 +92,7 @@ CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
 /// Returns the files that the exporter says it depended on.
 std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& options) {
   const fs::path list = model.parent_path() / "dependencies";
-  export_model(options, model, {"--dependencies=" + list.string()});
+  export_model(options, model, {"--dependencies=" + list.string(), "--only-record-warnings"});
   std::vector<fs::path> files;
   for (const std::string& line : split(read_file(list), '\n')) {
     if (!line.empty()) files.emplace_back(line);
@@ -97,10 +103,10 @@ std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& op
 }  // namespace
 
 Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
-                    Spawner& spawner) {
+                    Spawner& spawner, const LockWait& wait) {
   const bool existed = fs::exists(folder);
   try {
-    return replace_layers(folder, model, options, spawner);
+    return replace_layers(folder, model, options, spawner, wait);
   } catch (...) {
     std::error_code not_empty;
     if (!existed) fs::remove(folder, not_empty);
@@ -108,14 +114,18 @@ Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOp
   }
 }
 
+LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console) {
+  return {what, [&console](const std::string& text) { console.note(text); }, timeout_s};
+}
+
 bool export_if_program(ModelSource& source) {
-  if (!source.file || source.file->extension() != ".pt2") return false;
+  if (!source.file || !is_exported_program(*source.file)) return false;
   source.exported.source = std::exchange(source.file, std::nullopt)->string();
   return true;
 }
 
 LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console& console) {
-  if (source.file && fs::is_directory(*source.file)) return open_layer_folder(*source.file);
+  if (source.file && fs::is_directory(*source.file)) return open_and_hold(*source.file);
   const std::string label = source.file ? source.file->string() : source.exported.source;
   const auto build = [&](const fs::path& layers, const fs::path& scratch) {
     const fs::path model = source.file.value_or(scratch / "model.pt");
@@ -128,7 +138,9 @@ LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console&
     split_into(layers, model, source.split, spawner);
     return dependencies;
   };
-  return open_layer_folder(cached_layers(cache_request(source, spawner), build));
+  return cached_layers(
+      cache_request(source, spawner), build,
+      told_wait("the cache's entry for " + label, source.exported.timeout_s, console));
 }
 
 }  // namespace shardprof

@@ -22,8 +22,12 @@ struct SplitOptions {
 
 /// Has a worker cut the model, and writes the manifest. The layers of an earlier split of that
 /// folder are replaced once the new ones are whole; a folder with other *.pt files is refused.
+/// `wait` is for another split into the same folder.
 Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
-                    Spawner& spawner);
+                    Spawner& spawner, const LockWait& wait = {});
+
+/// A wait for another run, of which the user is told.
+LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console);
 
 constexpr const char* default_model = "google/vit-base-patch16-224";
 constexpr int default_batch_size = 8;

@@ -129,7 +129,10 @@ class LocalTransport final : public Transport {
 
  private:
   WorkerOptions options_for(Spawn spawn, msg::Setup setup) const {
-    return {spawn, std::move(setup), {std::chrono::duration<double>(timeout_s_)}};
+    return {spawn,
+            std::move(setup),
+            {std::chrono::duration<double>(timeout_s_)},
+            warnings_to(console_)};
   }
 
   std::string name_of(std::size_t stage) const { return stage_name(stage, stages_[stage].layers); }

@@ -20,14 +20,6 @@ namespace {
 /// With room for rounding.
 constexpr double whole_budget = 1 + 1e-9;
 
-/// Moves of one kind from one cut to each of several neighbouring ones.
-struct MoveRun {
-  std::uint32_t kind = 0;
-  std::uint32_t from = 0;
-  std::uint32_t first_to = 0;
-  std::uint32_t last_to = 0;
-};
-
 /// A price changes by at most this share in a round: the first in the first, the last in the last.
 constexpr double first_step = 0.3;
 constexpr double last_step = 0.002;
@@ -37,28 +29,36 @@ constexpr double most_rounds = 1500;
 /// So that a price which has been of no use can recover.
 constexpr double least_share = 1e-6;
 
-/// The moves in a form that is quick to walk over again and again.
-struct MoveRuns {
-  MoveRuns(const StageTable& table, const Moves& moves) {
-    constexpr std::size_t steps_per_run = 3;
-    for (auto from = static_cast<std::uint32_t>(table.goal()); from-- > 0;) {
-      for (std::uint32_t kind = 0; kind < table.kinds(); ++kind) {
-        MoveRun* run = nullptr;
-        for_each_cut(moves.ends[kind][from], [&](std::size_t cut) {
-          const auto to = static_cast<std::uint32_t>(cut);
-          if (run == nullptr || run->last_to + 1 != to) {
-            run = &from_last_to_first.emplace_back(MoveRun{kind, from, to});
-          }
-          run->last_to = to;
-        });
-      }
+/// About how many steps it takes to walk over the moves, trying at most so many from each cut.
+double walk_size(const Moves& moves, std::size_t most_ends) {
+  constexpr std::size_t steps_per_start = 3;
+  std::size_t steps = moves.ends.front().size();
+  for (const std::vector<Ends>& ends : moves.ends) {
+    for (std::size_t from = 0; from < ends.size(); ++from) {
+      const std::size_t count = ends[from].last() - from;
+      if (count > 0) steps += steps_per_start + std::min(count, most_ends);
     }
-    walk_size = static_cast<double>(table.cut_count() + moves.count +
-                                    steps_per_run * from_last_to_first.size());
+  }
+  return static_cast<double>(steps);
+}
+
+/// What a search among `CheapestEnds` takes.
+constexpr std::size_t steps_of_search = 16;
+
+/// Finds the cheapest cut up to a given one, among those added. They are added from last to first.
+class CheapestEnds {
+ public:
+  void add(std::size_t cut, const std::vector<double>& costs) {
+    while (!cuts_.empty() && costs[cuts_.back()] >= costs[cut]) cuts_.pop_back();
+    cuts_.push_back(cut);
+  }
+  std::optional<std::size_t> up_to(std::size_t last) const {
+    const auto found = std::ranges::lower_bound(cuts_, last, std::greater());
+    return found == cuts_.end() ? std::nullopt : std::optional(*found);
   }
 
-  std::vector<MoveRun> from_last_to_first;
-  double walk_size = 0;  // about how many steps one walk takes
+ private:
+  std::vector<std::size_t> cuts_;  // each cheaper than all that come before it in the model
 };
 
 class HostPrices {
@@ -74,21 +74,21 @@ class HostPrices {
   /// Of one stage on that kind.
   double of(std::size_t kind) const { return prices_[kind] + prices_.back(); }
   /// By cut: the least that the rest of a route costs.
-  std::vector<double> costs_to_goal(const MoveRuns& runs) const {
+  std::vector<double> costs_to_goal(const Moves& moves) const {
     std::vector<Move> first_moves(table_.cut_count());
-    return costs_to_goal(runs, first_moves);
+    return costs_to_goal(moves, first_moves);
   }
 
   /// Makes the cheapest route as costly as it can. True if that proves that there is none.
-  bool rule_out(const MoveRuns& runs, std::size_t most_stages) {
-    const auto rounds =
-        static_cast<int>(std::clamp(steps_of_pricing / runs.walk_size, least_rounds, most_rounds));
+  bool rule_out(const Moves& moves, std::size_t most_stages) {
+    const auto rounds = static_cast<int>(std::clamp(
+        steps_of_pricing / walk_size(moves, steps_of_search), least_rounds, most_rounds));
     std::vector<Move> first_moves(table_.cut_count());
     std::vector<double> best;
     double highest_cost = -1;
     for (int round = 0; round < rounds; ++round) {
       allow(most_stages);
-      const double cost = costs_to_goal(runs, first_moves).front();
+      const double cost = costs_to_goal(moves, first_moves).front();
       if (cost > whole_budget) return true;
       if (cost > highest_cost) {
         highest_cost = cost;
@@ -118,14 +118,24 @@ class HostPrices {
   }
 
  private:
-  std::vector<double> costs_to_goal(const MoveRuns& runs, std::vector<Move>& first_moves) const {
+  std::vector<double> costs_to_goal(const Moves& moves, std::vector<Move>& first_moves) const {
     std::vector<double> costs(table_.cut_count(), unlimited);
     costs.back() = 0;
-    for (const auto& [kind, from, first_to, last_to] : runs.from_last_to_first) {
-      const auto rest = std::min_element(costs.begin() + first_to, costs.begin() + last_to + 1);
-      if (of(kind) + *rest >= costs[from]) continue;
-      costs[from] = of(kind) + *rest;
-      first_moves[from] = {kind, from, static_cast<std::size_t>(rest - costs.begin())};
+    std::vector<CheapestEnds> cheapest(table_.kinds());
+    for (std::size_t from = table_.goal(); from-- > 0;) {
+      for (std::size_t kind = 0; kind < table_.kinds(); ++kind) {
+        const auto consider = [&](std::size_t to) {
+          if (of(kind) + costs[to] >= costs[from]) return;
+          costs[from] = of(kind) + costs[to];
+          first_moves[from] = {kind, from, to};
+        };
+        if (moves.linked[kind][from + 1]) cheapest[kind].add(from + 1, costs);
+        const Ends& ends = moves.ends[kind][from];
+        if (const auto to = cheapest[kind].up_to(ends.all_to)) consider(*to);
+        for (std::size_t to = ends.all_to + 1; to <= ends.last(); ++to) {
+          if (moves.has({kind, from, to})) consider(to);
+        }
+      }
     }
     return costs;
   }
@@ -150,6 +160,8 @@ constexpr double steps_of_work = 2e6;
 constexpr int most_tries = 4;
 constexpr double least_width = 2;
 constexpr double most_width = 256;
+/// Of the moves from one cut, only so many of the longest are tried.
+constexpr std::size_t most_tried_ends = 64;
 
 /// A route from the start to some cut.
 struct Partial {
@@ -196,11 +208,11 @@ std::vector<std::size_t> hosts_used(const StageTable& table, const Route& route)
 }
 
 /// The route that gets furthest.
-Route search(const StageTable& table, const Moves& moves, const MoveRuns& runs,
-             const HostPrices& prices, std::size_t most_stages) {
-  const auto width =
-      static_cast<std::size_t>(std::clamp(steps_of_work / runs.walk_size, least_width, most_width));
-  const std::vector<double> to_goal = prices.costs_to_goal(runs);
+Route search(const StageTable& table, const Moves& moves, const HostPrices& prices,
+             std::size_t most_stages) {
+  const auto width = static_cast<std::size_t>(
+      std::clamp(steps_of_work / walk_size(moves, most_tried_ends), least_width, most_width));
+  const std::vector<double> to_goal = prices.costs_to_goal(moves);
   std::vector<std::uint64_t> hashes(table.kinds());
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the same question must get the same plan
   std::ranges::generate(hashes, std::mt19937_64());
@@ -216,12 +228,16 @@ Route search(const StageTable& table, const Moves& moves, const MoveRuns& runs,
       for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
         if (used[kind] == table.hosts(kind)) continue;
         const double cost = partial.cost + prices.of(kind);
-        for_each_cut(moves.ends[kind][from], [&](std::size_t to) {
-          if (cost + to_goal[to] > whole_budget) return;
+        std::size_t tried = 0;
+        for (std::size_t to = moves.ends[kind][from].last(); to > from && tried < most_tried_ends;
+             --to) {
+          if (!moves.has({kind, from, to}) || to_goal[to] == unlimited) continue;
+          ++tried;
+          if (cost + to_goal[to] > whole_budget) continue;
           beams[to].offer(
               {cost, partial.hosts_hash + hashes[kind], partial.stages + 1, {kind, from, to}, i},
               width);
-        });
+        }
       }
     }
   }
@@ -234,10 +250,9 @@ Route search(const StageTable& table, const Moves& moves, const MoveRuns& runs,
 /// miss a route that exists.
 std::optional<Route> find_some_route(const StageTable& table, const Moves& moves, HostPrices prices,
                                      std::size_t most_stages) {
-  const MoveRuns runs(table, moves);
   for (int tries = 0; tries < most_tries; ++tries) {
     prices.allow(most_stages);
-    Route route = search(table, moves, runs, prices, most_stages);
+    Route route = search(table, moves, prices, most_stages);
     if (route.empty()) break;
     if (route.back().to == table.goal()) return route;
     const std::vector<std::size_t> used = hosts_used(table, route);
@@ -261,14 +276,13 @@ Ticks find_bound(const StageTable& table, Ticks unproven, HostPrices& prices) {
   Ticks bound = 0;
   while (are_apart(bound, unproven)) {
     const Moves moves = table.moves_within((bound + unproven) / 2);
-    if (prices.rule_out(MoveRuns(table, moves), table.most_stages())) {
+    if (prices.rule_out(moves, table.most_stages())) {
       bound = moves.next;
     } else {
       unproven = moves.slowest;
     }
   }
-  prices.rule_out(MoveRuns(table, table.moves_within(std::max(bound, unproven))),
-                  table.most_stages());
+  prices.rule_out(table.moves_within(std::max(bound, unproven)), table.most_stages());
   return bound;
 }
 
@@ -296,7 +310,7 @@ void shed_hosts(const StageTable& table, HostPrices prices, Route& route) {
   std::size_t too_few = 0;
   // One fewer comes first, as that usually fails.
   for (std::size_t most = route.size() - 1; most > too_few; most = (too_few + route.size()) / 2) {
-    const bool is_ruled_out = prices.rule_out(MoveRuns(table, moves), most);
+    const bool is_ruled_out = prices.rule_out(moves, most);
     if (auto found = is_ruled_out ? std::nullopt : find_some_route(table, moves, prices, most)) {
       route = std::move(*found);
     } else {
@@ -310,14 +324,14 @@ void shed_hosts(const StageTable& table, HostPrices prices, Route& route) {
 bool finds_fitting_route(const StageTable& table) {
   HostPrices prices(table);
   const Moves moves = table.moves_within(any_time);
-  return !prices.rule_out(MoveRuns(table, moves), table.most_stages()) &&
+  return !prices.rule_out(moves, table.most_stages()) &&
          find_some_route(table, moves, prices, table.most_stages());
 }
 
 BoundedRoute find_good_route(const StageTable& table) {
   HostPrices prices(table);
   const Moves all = table.moves_within(any_time);
-  if (prices.rule_out(MoveRuns(table, all), table.most_stages())) return {.bound = unlimited};
+  if (prices.rule_out(all, table.most_stages())) return {.bound = unlimited};
   const HostPrices for_any_time = prices;
   BoundedRoute best{.bound = find_bound(table, all.slowest, prices)};
   best.route = find_route_above(table, best.bound, prices);

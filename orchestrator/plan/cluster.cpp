@@ -15,27 +15,48 @@ using yaml::Node;
 
 constexpr int format_version = 1;
 
+std::string host_name(const Node& node) {
+  if (node.kind == Node::Kind::plain && node.scalar.find(',') != std::string::npos) {
+    throw yaml::BadValue(node.line, fmt::format("'{0}' may be one host or several; write "
+                                                "[{0}] for several, or put one's name in quotes",
+                                                node.scalar));
+  }
+  if (trim(node.as_text()).empty()) node.reject("a host's name");
+  return node.scalar;
+}
+
 std::vector<std::string> read_hosts(const Node& type) {
   const Node& hosts = type.at("hosts");
-  if (hosts.is_scalar()) {
-    if (!parse_number(hosts.scalar)) hosts.reject("a list of names, such as [a, b], or a count");
-    return numbered_hosts(type.key, static_cast<int>(hosts.as_int(0, limits::hosts)));
-  }
-  return yaml::read_list(hosts, std::mem_fn(&Node::as_text));
+  if (!parse_number(hosts.scalar)) return read_host_names(hosts);
+  return numbered_hosts(type.key, static_cast<int>(hosts.as_int(0, limits::hosts)));
 }
 
 ClusterType read_type(const Node& node, const fs::path& folder) {
-  std::vector<std::string> keys = keys_of<Resources>();
-  keys.insert(keys.end(), {"results", "hosts"});
-  refuse_unknown_keys(node, keys);  // a misspelt limit would otherwise be no limit
-  const Node* results = node.find("results");
-  return {.name = node.key,
-          .results = results != nullptr ? folder / expand_home(results->as_text()) : fs::path(),
-          .resources = from_yaml<Resources>(node),
-          .hosts = read_hosts(node)};
+  ClusterType type{
+      .name = node.key, .resources = from_yaml<Resources>(node), .hosts = read_hosts(node)};
+  if (const Node* results = node.find_filled("results")) {
+    if (results->as_path().empty()) results->reject_blank();
+    type.results = folder / expand_home(results->as_path());
+  }
+  return type;
 }
 
 }  // namespace
+
+std::vector<std::string> read_host_names(const Node& hosts) {
+  if (!hosts.is_scalar()) return yaml::read_list(hosts, host_name);
+  std::vector<std::string> names = split(hosts.as_text(), ',');
+  std::ranges::transform(names, names.begin(), trim);
+  // Such as 2,5, or 1,000.
+  const auto is_no_name = [](const std::string& name) {
+    return name.empty() || parse_number(name);
+  };
+  if (names.size() == 1 || std::ranges::any_of(names, is_no_name)) {
+    hosts.reject("a list of names, such as [a, b]" +
+                 std::string(hosts.key == "hosts" ? ", or a count" : ""));
+  }
+  return names;
+}
 
 /// PipeEdge's files count in MB, and nobody means a host of a few bytes.
 std::uint64_t parse_memory(const std::string& text) {
@@ -60,8 +81,10 @@ std::vector<std::string> numbered_hosts(const std::string& name, int count) {
 }
 
 Cluster parse_cluster(const std::string& text, const fs::path& folder) {
-  const Node root = read_document(text, format_version);
-  refuse_unknown_keys(root, {"types", "format_version"});
+  const Keys keys{"types", "format_version"};
+  Node root = read_document(text, format_version);
+  drop_templates(root, keys);
+  refuse_unknown_keys(root, keys);
   Cluster cluster;
   std::set<std::string> hosts;
   for (const Node& node : root.at("types").as_map()) {
@@ -75,7 +98,7 @@ Cluster parse_cluster(const std::string& text, const fs::path& folder) {
       throw yaml::BadValue(node.line, fmt::format("the limit is {} hosts", limits::hosts));
     }
   }
-  if (hosts.empty()) throw yaml::BadValue(0, "it lists no hosts");
+  if (hosts.empty()) throw yaml::BadValue(root.at("types").line, "it lists no hosts");
   return cluster;
 }
 

@@ -32,8 +32,10 @@ struct Resources {
   std::optional<double> runtime_bytes;  // that a stage's process takes with no model
 
   void fill_from(const Resources& defaults);
+  bool operator==(const Resources&) const = default;
   bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
 
+  static constexpr std::array more_keys{"results", "hosts"};
   static constexpr auto fields() {
     return std::tuple{
         amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
@@ -55,6 +57,9 @@ using Cluster = std::vector<ClusterType>;
 
 /// "board-0", "board-1" and so on.
 std::vector<std::string> numbered_hosts(const std::string& name, int count);
+
+/// From a list, or from one line with commas between them. Throws `BadValue`.
+std::vector<std::string> read_host_names(const yaml::Node& hosts);
 
 /// Throws `BadValue`. Paths are relative to `folder`.
 Cluster parse_cluster(const std::string& text, const fs::path& folder);

@@ -22,15 +22,30 @@ StageModel::StageModel(const Problem& problem, const Capacity& capacity, const L
   extend_to(layers.last);
 }
 
+void StageModel::add(const LayerCost& layer) {
+  time_.add(layer.time_s, layer.queued);
+  weights_.add(layer.weights_bytes, layer.shared_weights);
+  largest_pass_bytes_ = std::max(largest_pass_bytes_, layer.peak_bytes);
+  largest_overhead_bytes_ = std::max(largest_overhead_bytes_, layer.overhead_bytes);
+}
+
+void StageModel::add_input_of(const LayerCost& layer) {
+  largest_pass_bytes_ = std::max(largest_pass_bytes_, layer.peak_bytes + layer.input_bytes);
+  largest_gap_bytes_ = std::max(largest_gap_bytes_, layer.gap_bytes);
+}
+
 void StageModel::extend_to(int last) {
   while (last_ < last) {
     const LayerCost& layer = capacity_.layers[last_++];
-    time_.add(layer.time_s, layer.queued);
-    weights_.add(layer.weights_bytes, layer.shared_weights);
-    const double pass_bytes = layer.peak_bytes + (last_ == first_ ? 0 : layer.input_bytes);
-    largest_pass_bytes_ = std::max(largest_pass_bytes_, pass_bytes);
-    largest_overhead_bytes_ = std::max(largest_overhead_bytes_, layer.overhead_bytes);
-    if (last_ > first_) largest_gap_bytes_ = std::max(largest_gap_bytes_, layer.gap_bytes);
+    add(layer);
+    if (last_ > first_) add_input_of(layer);
+  }
+}
+
+void StageModel::extend_back_to(int first) {
+  for (; first_ > first; --first_) {
+    add_input_of(capacity_.layers[first_ - 1]);
+    add(capacity_.layers[first_ - 2]);
   }
 }
 

@@ -87,6 +87,8 @@ class StageModel {
   StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers);
 
   void extend_to(int last);
+  /// Only where `is_additive`.
+  void extend_back_to(int first);
 
   double compute_s() const { return copy_in_s() + layers_s() + copy_out_s(); }
   double copy_in_s() const { return capacity_.layers[first_ - 1].copy_in_s; }
@@ -108,6 +110,9 @@ class StageModel {
   double device_bytes() const { return bytes() - buffer_bytes() + problem_.cut_bytes[first_ - 1]; }
 
  private:
+  void add(const LayerCost& layer);
+  /// For a layer that is not the first, and so holds an input outside the buffers.
+  void add_input_of(const LayerCost& layer);
   double link_s(int cut) const;
   double in_buffer_bytes() const;
   double out_buffer_bytes() const;

@@ -50,7 +50,7 @@ Reach explore(const StageTable& table, const Moves& moves, bool until_any_route)
       const std::optional<std::size_t> next = selections.with(selection, kind);
       if (!next) continue;
       CutSet& further = reach.cuts[*next];
-      for_each_cut(reached, [&](std::size_t from) { further |= moves.ends[kind][from]; });
+      moves.add_ends(kind, reached, further);
       if (!further[table.goal()]) continue;
       reach.fewest_hosts = hosts + 1;
       if (until_any_route) return reach;
@@ -126,13 +126,14 @@ class TieBreaker {
       for (std::size_t i = 0; next && i < stops_[*next].size(); ++i) {
         const Stop& stop = stops_[*next][i];
         const Score rest = leave(stop, kind).first;
-        for_each_cut(reached, [&](std::size_t from) {
-          if (!moves_.ends[kind][from][stop.cut]) return;
+        for (std::size_t from = stop.cut - std::min(stop.cut, moves_.longest); from < stop.cut;
+             ++from) {
+          if (!reached[from] || !moves_.has({kind, from, stop.cut})) continue;
           const Ticks compute = table_.compute({kind, from, stop.cut});
           const Score score{rest.latency + compute, rest.unevenness + compute * compute};
           exits[from].resize(table_.kinds());
           if (score <= exits[from][kind].rest) exits[from][kind] = {score, i};
-        });
+        }
       }
     }
     for_each_cut(reached, [&](std::size_t cut) {

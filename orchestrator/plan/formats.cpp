@@ -5,6 +5,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/base/json.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/plan/planner.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -277,12 +278,12 @@ std::string pipedream_graph(const Results& whole) {
 }  // namespace
 
 void write_pipedream_graph(const Results& results, const std::string& file, Console& console) {
-  const OutputFile output(file);
-  if (fs::exists(output.path()) && !fs::is_empty(output.path()) &&
-      !read_file(output.path()).starts_with("node")) {
-    throw Error(file + " exists and is not a PipeDream graph; check -o");
-  }
-  output.replace(pipedream_graph(results));
+  constexpr FileKind graph{"a PipeDream graph",
+                           [](const fs::path& /*path*/, const std::string& start) {
+                             return start.starts_with("node") &&
+                                    start.find(" -- forward_compute_time=") != std::string::npos;
+                           }};
+  OutputFile(file, graph).replace(pipedream_graph(results));
   console.note("wrote " + file);
   const std::string lacking =
       layers_where(results, [](const Row* row) { return !row->insight.backward_s; });

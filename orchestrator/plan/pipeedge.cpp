@@ -5,7 +5,7 @@
 
 #include "common/limits.hpp"
 #include "common/text.hpp"
-#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -14,16 +14,15 @@ namespace {
 
 using yaml::Node;
 
+// PipeEdge ignores other keys, so its files may have them.
+const Keys model_keys{"layers", "parameters_in", "parameters_out", "mem_MB"};
+const Keys type_keys{"bw_Mbps", "mem_MB", "model_profiles"};
+const Keys profile_keys{"batch_size", "dtype", "time_s"};
+
 /// Gives the file's top level to `read`.
 template <typename Read>
 auto with_file(const std::string& path, Read read) {
   return yaml::in_file(path, [&] { return read(yaml::parse(read_file(path))); });
-}
-
-/// Also one that has no value.
-const Node* entry_named(const Node& map, const std::string& name) {
-  const auto found = std::ranges::find(map.as_map(), name, &Node::key);
-  return found == map.items.end() ? nullptr : &*found;
 }
 
 std::string no_such(const std::string& what, const std::string& name, const Node& map) {
@@ -64,6 +63,7 @@ ModelSizes read_model(const Node& models, const std::string& name,
                       std::vector<std::string>& warnings) {
   const Node* model = models.find(name);
   if (model == nullptr) throw yaml::BadValue(0, no_such("model", name, models));
+  refuse_misspelt_keys(*model, model_keys);
   const auto layers = static_cast<int>(model->at("layers").as_int(1, limits::layers));
   const auto count = [](const Node& node) { return static_cast<double>(node.as_int(0)); };
   const Node& list = model->at("parameters_out");
@@ -83,9 +83,11 @@ ModelSizes read_model(const Node& models, const std::string& name,
 /// Empty if the type has no profile that matches. Of several, the last counts.
 std::optional<Capacity> read_capacity(const Node& type, const PipeEdgeQuestion& question,
                                       const ModelSizes& model) {
+  refuse_misspelt_keys(type, type_keys);
   const Node* times = nullptr;
   for (const Node& profile :
        type.section("model_profiles").section(question.model_name).as_list()) {
+    refuse_misspelt_keys(profile, profile_keys);
     if (trim(profile.at("dtype").as_text()) == question.dtype &&
         profile.at("batch_size").as_int(0) == question.batch_size) {
       times = &profile.at("time_s");
@@ -106,8 +108,9 @@ std::vector<HostType> read_hosts(const Node& devices, std::vector<std::string>& 
   std::vector<HostType> types;
   std::set<std::string> seen;
   for (const Node& type : devices.as_map()) {
-    if (type.as_list().empty()) continue;
-    types.push_back({type.key, yaml::read_list(type, std::mem_fn(&Node::as_text))});
+    std::vector<std::string> hosts = read_host_names(type);
+    if (hosts.empty()) continue;
+    types.push_back({type.key, std::move(hosts)});
     for (const std::string& host : types.back().hosts) {
       if (seen.insert(host).second) continue;
       warnings.push_back("the host " + host + " is listed twice, and counts as two devices");
@@ -124,7 +127,7 @@ std::vector<HostType> with_capacities(std::vector<HostType> listed, const Node& 
                                          question.model_name, question.dtype, question.batch_size);
   std::vector<HostType> types;
   for (HostType& type : listed) {
-    const Node* node = entry_named(defined, type.name);
+    const Node* node = defined.entry(type.name);
     if (node == nullptr) {
       throw Error(fmt::format("{} has hosts of an undefined type: in {} {}", question.devices_file,
                               question.types_file, no_such("type", type.name, defined)));
@@ -186,11 +189,19 @@ Node elements_of(const std::vector<Shape>& shapes) {
 }
 
 /// Guards against an -o that names some other file.
-void check_kind(const Node& file, const char* what, const char* key_of_other_kind) {
-  for (const Node& entry : file.as_map()) {
-    const bool has_keys = entry.kind == Node::Kind::map || entry.kind == Node::Kind::null;
-    if (has_keys && entry.find(key_of_other_kind) == nullptr) continue;
-    throw yaml::BadValue(entry.line, fmt::format("this is not a file of {}; check -o", what));
+void check_kind(const Node& file, const char* what, const Keys& keys) {
+  const auto is_telling = [&](const Node& item) {
+    return item.key != "mem_MB" && std::ranges::count(keys, item.key) > 0;
+  };
+  const auto refuse = [&](const Node& place) {
+    throw yaml::BadValue(place.line, fmt::format("this is not a file of {}; check -o", what));
+  };
+  if (file.is_scalar() || file.kind == Node::Kind::list) refuse(file);
+  for (const Node& entry : file.items) {
+    const bool is_begun = entry.items.size() == 1 && entry.items[0].key == "mem_MB";
+    const bool is_empty =
+        entry.items.empty() && !entry.is_scalar() && entry.kind != Node::Kind::list;
+    if (!is_begun && !is_empty && std::ranges::none_of(entry.items, is_telling)) refuse(entry);
   }
 }
 
@@ -220,7 +231,7 @@ void settle(Node& type, const std::string& name, const char* key, const char* fl
 }  // namespace
 
 bool add_model(Node& models, const Results& whole, bool overwrite) {
-  check_kind(models, "models", "bw_Mbps");
+  check_kind(models, "models", model_keys);
   const Node* known = models.find(whole.model_name);
   if (known != nullptr && !overwrite) refuse_to_replace(*known, "the model " + whole.model_name);
   Node model;
@@ -235,14 +246,14 @@ bool add_model(Node& models, const Results& whole, bool overwrite) {
 }
 
 bool add_device_profile(Node& types, const DeviceType& type, const Results& whole, bool overwrite) {
-  check_kind(types, "device types", "parameters_in");
+  check_kind(types, "device types", type_keys);
   Node entry = types.section(type.name);
   settle(entry, type.name, "bw_Mbps", "-dtb", type.bandwidth_mbps);
   settle(entry, type.name, "mem_MB", "-dtm", type.memory_mb);
 
   Node profile;
   profile.set("batch_size", yaml::integer(whole.batch_size));
-  profile.set("dtype", yaml::text(whole.dtype));
+  profile.set("dtype", yaml::text(whole.activation_dtype()));
   profile.set("time_s",
               per_layer(whole, [](const Row& row) { return yaml::number(row.additive_s()); }));
 
@@ -251,14 +262,14 @@ bool add_device_profile(Node& types, const DeviceType& type, const Results& whol
   profiles.items = by_model.section(whole.model_name).as_list();
   bool replaces = false;
   for (Node& known : profiles.items) {
-    if (known.at("dtype").as_text() != whole.dtype ||
+    if (known.at("dtype").as_text() != whole.activation_dtype() ||
         known.at("batch_size").as_int(0) != whole.batch_size) {
       continue;
     }
     if (!overwrite) {
       refuse_to_replace(
           known, fmt::format("a profile of {} on {} with {} at batch size {}", whole.model_name,
-                             type.name, whole.dtype, whole.batch_size));
+                             type.name, whole.activation_dtype(), whole.batch_size));
     }
     known = profile;
     replaces = true;
@@ -271,7 +282,15 @@ bool add_device_profile(Node& types, const DeviceType& type, const Results& whol
 }
 
 bool edit_yaml_file(const std::string& path, const std::function<bool(Node&)>& edit) {
-  const OutputFile output(path);
+  // One with nothing but comments could be in any language.
+  constexpr FileKind yaml_file{"YAML", [](const fs::path& file, const std::string& start) {
+                                 const auto has_more = [](const std::string& line) {
+                                   return !trim(line).empty() && trim(line)[0] != '#';
+                                 };
+                                 return file.extension() == ".yml" || file.extension() == ".yaml" ||
+                                        std::ranges::any_of(split(start, '\n'), has_more);
+                               }};
+  const OutputFile output(path, yaml_file);
   bool replaced = false;
   output.update([&] {
     return yaml::in_file(path, [&] {

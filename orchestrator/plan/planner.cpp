@@ -64,11 +64,19 @@ struct Shortfall {
 std::vector<Shortfall> find_shortfalls(const Problem& problem, const std::vector<int>& cuts) {
   std::vector<Shortfall> shortfalls(cuts.size() - 1);
   for (const HostType& type : problem.types) {
+    const auto alone = [&](std::size_t from) {
+      return StageModel(problem, type.capacity, {cuts[from] + 1, cuts[from + 1]});
+    };
+    double most_alone = 0;
+    for (std::size_t from = 0; from < shortfalls.size(); ++from) {
+      most_alone = std::max(most_alone, alone(from).bytes());
+    }
     for (std::size_t from = 0; from < shortfalls.size() && !type.hosts.empty(); ++from) {
-      StageModel stage(problem, type.capacity, {cuts[from] + 1, cuts[from + 1]});
+      StageModel stage = alone(from);
       std::vector<double> needs;
       for (std::size_t to = from + 1; to < cuts.size(); ++to) {
         stage.extend_to(cuts[to]);
+        if (stage.least_bytes() > most_alone) break;
         needs.push_back(stage.bytes());
       }
       double lacking = unlimited;

@@ -7,7 +7,9 @@
 #include "orchestrator/model/exporter.hpp"
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/plan/stage_table.hpp"
 #include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -50,7 +52,8 @@ Capacity capacity_of(const ClusterType& type, const Results& results,
       {(on_device ? results.system.accelerator_memory_bytes : results.system.memory_bytes)
            .quantity()});
   const auto runtime = on_device ? results.runtime.device_bytes : results.runtime.resident_bytes;
-  if (!runtime || !results.layer_row(1)->memory.peak_bytes) {
+  const auto lacks_peak = [](const auto& entry) { return !entry.second.memory.peak_bytes; };
+  if (!runtime || std::ranges::any_of(results.layer_rows, lacks_peak)) {
     warnings.push_back(type.results.string() +
                        " does not record the memory of the runtime or of a pass, so a stage's "
                        "memory is only a guess; profile it again for that");
@@ -90,7 +93,12 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
                                std::vector<std::string>& warnings) {
   Scenario scenario;
   for (const ClusterType& type : cluster) {
-    const Results& results = scenario.profiles.emplace_back(read_whole_profile(type.results));
+    const auto first_with_file = static_cast<std::size_t>(
+        std::ranges::find(cluster, type.results, &ClusterType::results) - cluster.begin());
+    const Results& results = scenario.profiles.emplace_back(
+        first_with_file < scenario.profiles.size() ? scenario.profiles[first_with_file]
+                                                   : read_whole_profile(type.results));
+    std::ranges::copy(results.unused_keys, std::back_inserter(warnings));
     scenario.profile_files.push_back(fs::absolute(type.results).lexically_normal());
     check_same_model(cluster[0], scenario.profiles[0], type, results, warnings);
     scenario.problem.types.push_back(
@@ -184,6 +192,25 @@ Cluster cluster_with_files(const std::string& path, const std::vector<std::strin
   return cluster;
 }
 
+/// By the start of each results file, as reading those of that many layers takes seconds.
+void refuse_if_too_large(const Cluster& cluster) {
+  std::vector<const ClusterType*> kinds;
+  std::size_t on_gpus = 0;
+  std::map<fs::path, Results> starts;
+  for (const ClusterType& type : cluster) {
+    const auto is_alike = [&](const ClusterType* other) {
+      return other->results == type.results && other->resources == type.resources;
+    };
+    if (!starts.contains(type.results)) starts[type.results] = read_results_start(type.results);
+    const Results& start = starts.at(type.results);
+    if (start.layers == 0) return;
+    if (std::ranges::any_of(kinds, is_alike)) continue;
+    kinds.push_back(&type);
+    on_gpus += start.is_accelerated() ? 1 : 0;
+    check_plan_size(start.layers, kinds.size(), on_gpus);
+  }
+}
+
 Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warnings) {
   if (request.reads_pipeedge_files()) {
     if (!fs::exists(request.pipeedge.models_file)) {
@@ -207,6 +234,8 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
     }
   }
   for (ClusterType& type : cluster) type.resources.fill_from(request.resources);
+  // A consumer may allow far fewer cuts than there are layers.
+  if (request.cuts_for.empty()) refuse_if_too_large(cluster);
   return scenario_from_results(cluster, request.queues, warnings);
 }
 

@@ -35,13 +35,44 @@ struct Move {
 
 using Route = std::vector<Move>;
 
-/// The moves that fit in memory and within a time limit.
-struct Moves {
-  std::vector<std::vector<CutSet>> ends;  // by kind, then by the cut at which they start
-  std::size_t count = 0;
-  Ticks slowest = 0;
-  Ticks next = unlimited;  // no limit below this allows another
+/// Where the moves from one cut may end: anywhere up to a cut, and at some of those just after it.
+/// So a table of them grows with the number of cuts, and not with its square.
+struct Ends {
+  std::size_t all_to = 0;
+  CutSet beyond;  // from `all_to + 1` on
+
+  std::size_t last() const { return all_to + beyond.size(); }
+  bool has(std::size_t to) const {
+    return to <= all_to || (to <= last() && beyond[to - all_to - 1]);
+  }
+  /// For the cut after `last`.
+  void add(bool is_end) {
+    if (is_end && beyond.empty()) {
+      ++all_to;
+    } else {
+      beyond.push_back(is_end);
+    }
+  }
 };
+
+/// The moves that fit in memory and within a time limit: those of `ends` that end at a linked cut.
+struct Moves {
+  // By kind:
+  std::vector<std::vector<Ends>> ends;  // then by the cut at which they start
+  std::vector<CutSet> linked;           // where a transfer is within the limit
+  std::size_t longest = 0;              // in cuts
+  Ticks slowest = 0;                    // none is slower
+  Ticks next = unlimited;               // no limit below this allows another
+
+  bool has(const Move& move) const {
+    return linked[move.kind][move.to] && ends[move.kind][move.from].has(move.to);
+  }
+  /// Adds the ends of that kind's moves from any of `starts`.
+  void add_ends(std::size_t kind, const CutSet& starts, CutSet& reached) const;
+};
+
+/// Throws `Error` if so many kinds of host, of which so many are GPUs, are too many for the cuts.
+void check_plan_size(std::size_t cuts, std::size_t kinds, std::size_t overlapping_kinds);
 
 class StageTable {
  public:
@@ -71,12 +102,16 @@ class StageTable {
     std::vector<Ticks> copy_in;
     std::vector<Ticks> copy_out;
     std::vector<Ticks> link;
-    std::vector<CutSet> fitting_ends;
+    std::vector<Ends> fitting_ends;
     /// Where layers overlap, the time to each later cut that memory may allow; else empty.
     std::vector<std::vector<Ticks>> overlapped;
   };
 
   Kind kind_of(const Problem& problem, const Capacity& capacity, double more_bytes) const;
+  void find_fitting_ends(const Problem& problem, const Capacity& capacity, double memory_bytes,
+                         double largest_buffer_bytes, Kind& kind) const;
+  Ends ends_within(Ticks limit, std::size_t kind, std::size_t from, Ticks longest_copy_out,
+                   Moves& moves) const;
   /// Without the copies. It grows with `move.to`.
   Ticks of_layers(const Move& move) const;
   Ticks time(const Move& move) const;

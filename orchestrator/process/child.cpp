@@ -8,6 +8,7 @@
 #include <boost/process/v2/stdio.hpp>
 #include <csignal>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include "common/error.hpp"
@@ -40,10 +41,17 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   return entries;
 }
 
-std::string read_to_end(int fd) {
+/// The timeout is for each wait, which suits a program that prints only its outcome.
+std::string read_to_end(int fd, std::optional<double> timeout_s) {
   std::string text;
   std::array<char, 4096> buffer{};
-  while (wait_readable(fd, {})) {
+  WaitPolicy wait_policy;
+  if (timeout_s) wait_policy.timeout = std::chrono::duration<double>(*timeout_s);
+  while (true) {
+    if (!wait_readable(fd, wait_policy)) {
+      throw TimedOut(
+          fmt::format("timed out after {:g} s; if it is only slow, raise --timeout", *timeout_s));
+    }
     const ssize_t count = ::read(fd, buffer.data(), buffer.size());
     if (count <= 0) break;
     text.append(buffer.data(), static_cast<std::size_t>(count));
@@ -107,7 +115,7 @@ std::optional<std::size_t> wait_for_any(const std::vector<int>& fds,
   }
 }
 
-ProgramResult run_program(Launch launch) {
+ProgramResult run_program(Launch launch, std::optional<double> timeout_s) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw os_error("cannot create a pipe");
   const UniqueFd reading(ends[0]);
@@ -117,7 +125,7 @@ ProgramResult run_program(Launch launch) {
   const int pid = start_child(launch);
   writing.reset();
   try {
-    std::string output = read_to_end(reading.get());
+    std::string output = read_to_end(reading.get(), timeout_s);
     return {wait_for_child(pid, Until::ended), std::move(output)};
   } catch (...) {
     ::kill(-pid, SIGKILL);  // the process group that it leads

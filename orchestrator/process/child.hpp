@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/error.hpp"
 #include "common/os.hpp"
 
 namespace shardprof {
@@ -40,6 +41,11 @@ bool wait_readable(int fd, const WaitPolicy& wait_policy);
 /// The same for several. Returns the index of one that is; negative ones are passed over.
 std::optional<std::size_t> wait_for_any(const std::vector<int>& fds, const WaitPolicy& wait_policy);
 
+class TimedOut : public Error {
+ public:
+  using Error::Error;
+};
+
 struct ProgramResult {
   ChildState state;
   std::string output;  // its stdout; its stderr is ours
@@ -47,8 +53,8 @@ struct ProgramResult {
   bool has_succeeded() const { return state.kind == ChildState::Kind::exited && state.code == 0; }
 };
 
-/// Runs it to its end. On `Interrupted`, it and whatever it started are killed.
-ProgramResult run_program(Launch launch);
+/// Runs it to its end. On `Interrupted` or past the timeout, it and whatever it started are killed.
+ProgramResult run_program(Launch launch, std::optional<double> timeout_s = {});
 
 /// What the program prints, without the space around it. Throws unless it succeeds.
 std::string output_of(const Launch& launch);

@@ -30,11 +30,13 @@ auto of_primed(const Worker& primed, Ask ask) {
 
 }  // namespace
 
-Worker::Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, WaitPolicy wait_policy)
+Worker::Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, WaitPolicy wait_policy,
+               Warn warn)
     : channel_(std::move(channel)),
       pid_(pid),
       parent_(std::move(parent)),
       wait_policy_(std::move(wait_policy)),
+      warn_(std::move(warn)),
       starting_(!parent_) {}
 
 Worker::~Worker() {
@@ -84,6 +86,10 @@ Packet Worker::receive() {
     throw WorkerFailure(
         fmt::format("the worker timed out after {:g} s; if it is only slow, raise --timeout",
                     wait_policy.timeout->count()));
+  }
+  if (const auto* warned = std::get_if<msg::Warned>(&reply->message)) {
+    if (warn_) warn_("LibTorch says: " + warned->text);
+    return receive();
   }
   if (const auto* failed = std::get_if<msg::Failed>(&reply->message)) {
     if (failed->wrong_usage) throw UsageError(failed->cause);
@@ -147,7 +153,8 @@ std::unique_ptr<Worker> Spawner::exec() const {
   launch.fd = theirs.fd();
   launch.as_fd = worker_channel_fd;
   const int pid = start_child(launch);
-  return std::make_unique<Worker>(std::move(ours), pid, nullptr, options_.wait_policy);
+  return std::make_unique<Worker>(std::move(ours), pid, nullptr, options_.wait_policy,
+                                  options_.warn);
 }
 
 std::unique_ptr<Worker> Spawner::fork() {
@@ -156,7 +163,8 @@ std::unique_ptr<Worker> Spawner::fork() {
   const int socket = theirs.fd();
   const int pid = of_primed(*primed_, [&] { return primed_->ask(msg::Fork{}, socket); }).pid;
   if (pid <= 1) throw WorkerFailure("the primed process gave no process id");
-  return std::make_unique<Worker>(std::move(ours), pid, primed_, options_.wait_policy);
+  return std::make_unique<Worker>(std::move(ours), pid, primed_, options_.wait_policy,
+                                  options_.warn);
 }
 
 }  // namespace shardprof

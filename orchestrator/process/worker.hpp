@@ -10,6 +10,7 @@
 
 #include "common/channel.hpp"
 #include "common/error.hpp"
+#include "orchestrator/base/terminal.hpp"
 #include "orchestrator/process/child.hpp"
 
 namespace shardprof {
@@ -32,10 +33,18 @@ class OutOfMemory : public WorkerFailure {
   using WorkerFailure::WorkerFailure;
 };
 
+/// Is told of what LibTorch warns of in a worker.
+using Warn = std::function<void(const std::string&)>;
+
+inline Warn warnings_to(Console& console) {
+  return [&console](const std::string& text) { console.warning(text); };
+}
+
 class Worker {
  public:
   /// `parent` is the primed process that forked it, or null if it is our own child.
-  Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, WaitPolicy wait_policy);
+  Worker(Channel channel, int pid, std::shared_ptr<Worker> parent, WaitPolicy wait_policy,
+         Warn warn);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -82,6 +91,7 @@ class Worker {
   int pid_;
   std::shared_ptr<Worker> parent_;
   WaitPolicy wait_policy_;
+  Warn warn_;
   bool starting_;
   bool paused_ = false;
   bool ended_ = false;
@@ -93,6 +103,7 @@ struct WorkerOptions {
   Spawn spawn = Spawn::exec;
   msg::Setup setup;
   WaitPolicy wait_policy;
+  Warn warn;
 };
 
 /// Starts fresh workers. It starts a primed process when it first needs one, and again if that

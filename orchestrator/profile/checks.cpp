@@ -8,6 +8,7 @@
 #include "orchestrator/base/disturbances.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -46,41 +47,6 @@ bool keeps_rows(const std::vector<Job>& jobs, const Results& earlier, bool force
   return replaced < earlier.layer_rows.size() + earlier.range_rows.size();
 }
 
-/// An error that could move a cut.
-constexpr double worrying_share = 0.05;
-
-void warn_of_noise(const std::vector<Job>& jobs, Console& console) {
-  constexpr std::size_t most_named = 3;
-  std::vector<std::pair<double, LayerRange>> noisy;
-  for (const Job& job : jobs) {
-    const double margin = summarise(job.samples.in_stage_s()).margin();
-    if (job.state == Job::State::done && margin > worrying_share) {
-      noisy.emplace_back(margin, job.range);
-    }
-  }
-  if (noisy.empty()) return;
-  const std::string count = counted(std::ssize(noisy), "noisy row");
-  std::ranges::sort(noisy, std::greater());
-  noisy.resize(std::min(noisy.size(), most_named));
-  const auto named = [](const auto& row) {
-    return fmt::format("{} +/-{:.0f}%", to_string(row.second), 100 * row.first);
-  };
-  console.warning(
-      fmt::format("{}, at worst {}; on a quieter machine or with a longer --max-time, "
-                  "measure again with --force",
-                  count, join(noisy, ", ", named)));
-}
-
-void warn_of_drift(const Results& results, Console& console) {
-  for (const Drift& drift : find_drifts(results)) {
-    if (drift.share() <= worrying_share) continue;
-    console.warning(fmt::format(
-        "layer {}'s time drifted by {:.0f}% between groups of workers, so their rows "
-        "compare less well; a larger --memory-budget or a smaller -b makes fewer groups",
-        drift.reference_layer, 100 * drift.share()));
-  }
-}
-
 void warn_of_cold_starts(const std::vector<Job>& jobs, Console& console) {
   constexpr double cold_start_s = 0.0001;
   double total_s = 0;
@@ -94,16 +60,6 @@ void warn_of_cold_starts(const std::vector<Job>& jobs, Console& console) {
   console.warning(
       "layers this short each include up to 0.1 ms for starting cold, as they have side effects "
       "or too little warm-up, so their sum overstates a range; raise -b, or use --mode range");
-}
-
-void warn_of_leaks(const std::vector<Job>& jobs, Console& console) {
-  for (const Job& job : jobs) {
-    const auto growth = job.released ? find_growth(job.released->held) : std::nullopt;
-    if (!growth || !growth->is_steady) continue;
-    console.warning(fmt::format(
-        "memory is leaking in {}: it grows by {} with every pass. --tensors lists what it keeps",
-        to_string(job.range), format_bytes(growth->bytes_per_pass)));
-  }
 }
 
 void warn_of_cuts_on_host(const std::vector<Job>& jobs, int layers, Console& console) {
@@ -186,12 +142,18 @@ void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store) {
   store.outdate(layers, ranges);
 }
 
-void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Console& console) {
-  warn_of_noise(jobs, console);
-  warn_of_drift(results, console);
+void remark_on_jobs(const std::vector<Job>& jobs, int layers, Console& console) {
   warn_of_cold_starts(jobs, console);
-  warn_of_leaks(jobs, console);
-  warn_of_cuts_on_host(jobs, results.layers, console);
+  warn_of_cuts_on_host(jobs, layers, console);
+}
+
+void remark_on_rows(const std::vector<Job>& jobs, const Results& results, const StoppingRule& rule,
+                    Console& console) {
+  std::set<LayerRange> ranges;
+  for (const Job& job : jobs) ranges.insert(job.range);
+  for (const std::string& doubt : find_doubts(results, ranges, rule.iterations.has_value())) {
+    console.warning(doubt);
+  }
 }
 
 void report_blocked(const std::vector<Job>& jobs, Console& console) {

@@ -27,7 +27,10 @@ void check_jobs(const std::vector<Job>& jobs, bool force, const Results& now,
 void outdate_rows_of(const std::vector<Job>& jobs, ResultsStore& store);
 
 /// Points out what makes a finished sweep's figures less sure.
-void remark_on_jobs(const std::vector<Job>& jobs, const Results& results, Console& console);
+void remark_on_jobs(const std::vector<Job>& jobs, int layers, Console& console);
+/// The same for what the jobs' rows show, which need not be stored beside them.
+void remark_on_rows(const std::vector<Job>& jobs, const Results& results, const StoppingRule& rule,
+                    Console& console);
 
 /// Says what it could not reach, and how to.
 void report_blocked(const std::vector<Job>& jobs, Console& console);

@@ -171,7 +171,8 @@ Results ProfileHost::describe(const StoppingRule& rule, const Labels& labels) co
   Results results{.system = describe_system(platform_.runtime),
                   .settings = describe_settings(platform_, request_, rule),
                   .runtime = {platform_.runtime.resident_bytes, platform_.context_bytes}};
-  for (const auto& [key, value] : labels) results.labels.set(key, yaml::text(value));
+  for (const auto& [key, value] : labels)
+    results.labels.set(valid_utf8(key), yaml::text(valid_utf8(value)));
   return results;
 }
 
@@ -185,7 +186,8 @@ ProfileHost::ProfileHost(const HostRequest& request, Console& console,
                                 [this, while_waiting] {
                                   if (recorder_ != nullptr) recorder_->save_if_overdue();
                                   while_waiting();
-                                }}}),
+                                }},
+                .warn = warnings_to(console)}),
       platform_(find_platform(request, spawner_)) {}
 
 ProcessExecutor ProfileHost::executor_for(const LayerFolder& model, SweepLog& log) {

@@ -131,6 +131,7 @@ Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
   const LayerInfo& first = model.layer(job.range.first);
   return {
       .name = first.name,
+      .heaviest_module = job.range.size() == 1 ? first.heaviest_module : "",
       .shape_in = sample_shapes(job.inputs, first.inputs, job.workload),
       .shape_out = sample_shapes(job.outputs, model.layer(job.range.last).outputs, job.workload),
       .memory_mb = static_cast<double>(job.loaded.memory_bytes) / 1e6,

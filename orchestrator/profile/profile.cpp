@@ -32,6 +32,9 @@ struct Run {
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
   ResultsStore& store = run.store;
+  if (store.saved() != nullptr)
+    std::ranges::for_each(store.saved()->unused_keys, warnings_to(console));
+  console.take_warnings();
   const ProfileSetup setup =
       set_up_profile(request.model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
@@ -74,9 +77,37 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   show(*store.saved());
   if (jobs.empty()) return extras.failures == 0;
   for (const std::string& warning : outcome.disturbances) console.warning(warning);
-  remark_on_jobs(jobs, *store.saved(), console);
+  remark_on_jobs(jobs, setup.description.layers, console);
+  if (std::vector<std::string> given = console.take_warnings(); !given.empty()) {
+    store.save({.warnings = std::move(given)});
+  }
+  remark_on_rows(jobs, *store.saved(), rule, console);
   report_blocked(jobs, console);
   return outcome.failures + extras.failures == 0;
+}
+
+void refuse_to_join_model(const std::string& flag, const fs::path& output,
+                          const ModelSource& source) {
+  std::error_code absent;
+  if (source.file && is_model_file_name(output.filename()) &&
+      fs::equivalent(fs::absolute(output).parent_path(), *source.file, absent)) {
+    throw UsageError(
+        fmt::format("{} names a file that is or would be part of the model in {}; name another",
+                    flag, source.file->string()));
+  }
+}
+
+void check_outputs(const ProfileRequest& request, const std::vector<std::optional<int>>& sizes) {
+  std::vector<fs::path> inputs = request.input_files();
+  const auto check = [&](const char* flag, const std::string& path) {
+    for (const auto& size : sizes) {
+      refuse_to_overwrite(flag, path_for(path, request, size), inputs);
+      refuse_to_join_model(flag, path_for(path, request, size), request.model.source);
+    }
+  };
+  check("-o", request.results);
+  for (const auto& size : sizes) inputs.push_back(path_for(request.results, request, size));
+  if (request.extras.traced) check("--trace", request.trace);
 }
 
 bool measure_all(const ProfileRequest& request, std::list<Run>& runs, const ShowResults& show,
@@ -85,9 +116,11 @@ bool measure_all(const ProfileRequest& request, std::list<Run>& runs, const Show
   // All files are opened first, so that a bad one is found before anything is measured.
   std::vector<std::optional<int>> sizes(request.batch_sizes.begin(), request.batch_sizes.end());
   if (sizes.empty()) sizes.emplace_back();
+  check_outputs(request, sizes);
   for (const auto& size : sizes) {
     Run& run = runs.emplace_back(size, ResultsStore(path_for(request.results, request, size)));
-    if (request.extras.traced) run.trace.emplace(path_for(request.trace, request, size));
+    if (request.extras.traced)
+      run.trace.emplace(path_for(request.trace, request, size), trace_kind);
   }
 
   ProfileHost host(request.host, console);
@@ -126,6 +159,13 @@ std::string how_to_resume(const std::list<Run>& runs) {
 }
 
 }  // namespace
+
+std::vector<fs::path> ProfileRequest::input_files() const {
+  std::vector<fs::path> files{config, model.inputs.file,
+                              model.source.file.value_or(model.source.exported.source)};
+  files.insert(files.end(), host.setup.libraries.begin(), host.setup.libraries.end());
+  return files;
+}
 
 bool run_profile(const ProfileRequest& request, const ShowResults& show, Console& console) {
   catch_signals();

@@ -21,6 +21,10 @@ struct ProfileRequest {
   Extras extras;
   bool timeline = false;
   std::string trace;
+  std::string config;  // the file that any of this came from
+
+  /// Those that it names and only reads.
+  std::vector<fs::path> input_files() const;
 };
 
 /// Gives each file's results to `show` when its sweep has ended. False if a layer has failed.

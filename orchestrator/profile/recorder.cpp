@@ -86,8 +86,9 @@ void Progress::show(const SweepAction& step) {
     return;
   }
   // A line that wraps cannot be redrawn.
-  const int width = std::clamp(style.columns - 50, 0, 30);
-  line.resize(std::min<std::size_t>(line.size(), std::max(style.columns - width - 4, 0)));
+  const int columns = style.columns - Console::clock_columns;
+  const int width = std::clamp(columns - 50, 0, 30);
+  line.resize(std::min<std::size_t>(line.size(), std::max(columns - width - 4, 0)));
   console_.set_status("[" + style.cyan(style.bar(fraction, width)) + "] " + line);
 }
 

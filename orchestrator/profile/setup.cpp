@@ -93,40 +93,33 @@ std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
   return spawner.start()->ask(request).text;
 }
 
-/// That of the first layer with floating-point weights; empty if there is none.
-std::string dtype_of_layers(const LayerFolder& model, Spawner& spawner) {
-  std::string dtype = model.manifest.dtype;
+/// Of each kind, that of the first layer which has such weights.
+ModelTypes types_of_layers(const LayerFolder& model, Spawner& spawner) {
+  if (!model.manifest.types.dtype.empty()) return model.manifest.types;
+  std::string floating;
+  std::string quantised;
   std::unique_ptr<Worker> worker;
-  for (int layer = 1; dtype.empty() && layer <= model.size(); ++layer) {
+  for (int layer = 1; (floating.empty() || quantised.empty()) && layer <= model.size(); ++layer) {
     try {
       if (!worker) worker = spawner.start();
-      dtype = worker->ask(msg::FindDtype{model.file(layer)}).text;
+      const msg::WeightTypes found = worker->ask(msg::FindDtype{model.file(layer)});
+      if (floating.empty()) floating = found.floating;
+      if (quantised.empty()) quantised = found.quantised;
     } catch (const WorkerFailure&) {
       worker.reset();  // the sweep will report this layer, and measure those that it can
     }
   }
-  return dtype;
-}
-
-/// A callable is traced on the file's shapes, as nothing else says what it takes.
-std::vector<TensorSpec> shapes_in(const std::string& file) {
-  std::vector<TensorSpec> shapes;
-  read_arrays(file, [&](const std::string& /*name*/, const NpyHeader& header) {
-    const Shape& sizes = header.tensor.sizes;
-    shapes.push_back(spec_of(header.tensor, sizes.empty() ? 0 : sizes[0]));
-    if (shapes.back().dtype == "torch.float64") shapes.back().dtype.clear();  // NumPy's default
-    return std::span<char>();
-  });
-  return shapes;
+  return ModelTypes::of(floating, quantised);
 }
 
 /// The source with the model's inputs, which shape its export and let its split be checked.
 ModelSource source_with(ModelSource source, const Inputs& inputs) {
   source.split.inputs_file = inputs.file;
   (source.file ? source.split.inputs : source.exported.shapes) = inputs.shapes;
-  if (!source.file && !inputs.file.empty() && is_callable(source.exported.source)) {
-    source.exported.shapes = shapes_in(inputs.file);
-  }
+  if (source.file || inputs.file.empty()) return source;
+  // A file that cannot be read is refused here, without a wait for Python.
+  read_arrays(inputs.file, [](const auto&...) { return std::span<char>(); });
+  source.exported.inputs_file = inputs.file;
   return source;
 }
 
@@ -136,6 +129,10 @@ std::pair<SharedBundle, int> make_inputs(FirstInputs& first, std::optional<int> 
                                          Spawner& spawner, Console& console) {
   const std::int64_t fixed = model.manifest.fixed_batch_size;
   Inputs& inputs = first.inputs;
+  if (first.layer == 1 && fixed == 0 && inputs.file.empty() && !any_has_batch(inputs.tensors)) {
+    throw Error(
+        "the recorded inputs of layer 1 have no batch dimension; write `batch` in their shape");
+  }
   if (!inputs.file.empty()) inputs.sha256 = sha256_of(inputs.file);
   const msg::MakeInputs request{
       .layer_path = model.file(first.layer),
@@ -182,6 +179,8 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
                     const std::string& hash) {
   settings.model_path.set(fs::weakly_canonical(source.file.value_or(model.path)));
   settings.model_hash.set(hash);
+  if (!source.exported.revision.empty()) settings.revision.set(source.exported.revision);
+  if (!model.manifest.model_commit.empty()) settings.model_commit.set(model.manifest.model_commit);
   if (source.exported.random_weights) settings.random_weights.set(true);
   if (!source.split.granularity.empty()) settings.granularity.set(source.split.granularity);
   if (!source.split.at.empty()) settings.at.set(source.split.at);
@@ -213,15 +212,18 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   for (const std::string& warning : setup.model.manifest.warnings) console.warning(warning);
   setup.layers = chosen_layers(request, setup.model);
   const std::string hash = hash_of_layers(setup.model, spawner);
-  const std::string dtype = dtype_of_layers(setup.model, spawner);
+  const ModelTypes types = types_of_layers(setup.model, spawner);
+  const std::string& dtype = types.floating();
 
   FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
   int batch_size = 0;
   std::tie(setup.inputs[first.layer], batch_size) =
       make_inputs(first, asked_batch_size, setup.model, dtype, spawner, console);
   Results& description = setup.description;
-  description.model_name = request.name;
-  description.dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : dtype;
+  description.model_name = valid_utf8(request.name);
+  description.add_warnings(setup.model.manifest.warnings);
+  description.dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : types.dtype;
+  description.float_dtype = types.float_dtype;
   description.batch_size = batch_size;
   description.layers = setup.model.size();
   description.structure = structure_of(setup.model);

@@ -9,7 +9,7 @@
 
 #include "common/gpu_monitor.hpp"
 #include "common/measurements.hpp"
-#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/terminal.hpp"
 #include "orchestrator/results/results.hpp"
 #include "orchestrator/results/store.hpp"
@@ -93,6 +93,11 @@ class Sampler {
   Timeline timeline_;
   std::jthread thread_;
 };
+
+constexpr FileKind trace_kind{
+    "a Chrome trace", [](const fs::path& /*path*/, const std::string& start) {
+      return trim(start).starts_with('{') && start.find("\"traceEvents\"") != std::string::npos;
+    }};
 
 /// Takes the timeline and the trace of one sweep, as far as they are asked for.
 class Watch {

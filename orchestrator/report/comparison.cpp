@@ -15,12 +15,48 @@
 namespace shardprof {
 namespace {
 
+/// How far two readings of the same thing may differ: by a share, and at least by some bytes.
+struct MemoryNoise {
+  double share = 0;
+  double bytes = 0;
+};
+
 /// Loading one shard twice differs by a few pages.
-Change memory_change(double before, double after) {
-  constexpr double noise_share = 0.01;
-  constexpr double noise_bytes = 200'000;
-  const double noise = std::max(noise_share * before, noise_bytes);
+constexpr MemoryNoise exact_count{0.01, 200'000};
+/// These include libraries' buffers, and blocks that are taken in steps of 2 MB.
+constexpr MemoryNoise process_reading{0.05, 5'000'000};
+
+Change memory_change(double before, double after, const MemoryNoise& usual = exact_count) {
+  const double noise = std::max(usual.share * before, usual.bytes);
   return {before, after, before > 0 ? noise / before : 0, std::abs(after - before) > noise};
+}
+
+std::vector<std::pair<std::string, Change>> other_memory_changes(const Row& before,
+                                                                 const Row& after) {
+  using Bytes = std::optional<std::uint64_t>;
+  std::vector<std::pair<std::string, Change>> changes;
+  const auto add = [&](const std::string& key, const Bytes& old, const Bytes& now) {
+    if (!old || !now) return;
+    const bool is_of_process = key == "peak_rss_bytes" || key == "overhead_bytes" ||
+                               key == "device_reserved_bytes" || key == "device_library_bytes";
+    changes.emplace_back(key, memory_change(static_cast<double>(*old), static_cast<double>(*now),
+                                            is_of_process ? process_reading : exact_count));
+  };
+  add("weights_bytes", before.weights_bytes, after.weights_bytes);
+  for_each_field<MemoryFigures>([&](const auto& field) {
+    add(field.key, before.memory.*field.member, after.memory.*field.member);
+  });
+  add("overhead_bytes", before.overhead_bytes, after.overhead_bytes);
+  add("saved_bytes", before.insight.saved_bytes, after.insight.saved_bytes);
+  if (before.insight.growth && after.insight.growth) {
+    const auto leak = [](const Row& row) {
+      return row.insight.leaks() ? row.insight.growth->bytes_per_pass : 0;
+    };
+    Change change = memory_change(leak(before), leak(after));
+    change.is_real = change.is_real || before.insight.leaks() != after.insight.leaks();
+    changes.emplace_back("growth_per_pass_bytes", change);
+  }
+  return changes;
 }
 
 /// The layer of `before` for each of `after` that has one.
@@ -140,7 +176,8 @@ RatioGroup find_unchanged(std::vector<double> ratios) {
 class RunNoise {
  public:
   /// In a rerun, of the same model with the same settings, far more is put down to the machine.
-  RunNoise(const std::vector<RowPair>& pairs, bool is_rerun) {
+  RunNoise(const std::vector<RowPair>& pairs, bool is_rerun, bool ignores_drift)
+      : ignores_drift_(ignores_drift) {
     std::vector<double> ratios;
     std::vector<double> margins;
     std::vector<double> spreads;
@@ -156,7 +193,7 @@ class RunNoise {
     if (pairs.size() < layers_for_drift) return;
     const RatioGroup unchanged = find_unchanged(std::move(ratios));
     const double limit = is_rerun ? std::log(2.0) : most_drift_;
-    drift_ = std::clamp(unchanged.centre, -limit, limit);
+    drift_ = ignores_drift ? unchanged.centre : std::clamp(unchanged.centre, -limit, limit);
     if (pairs.size() >= layers_for_scatter) scatter_ = unchanged.deviation;
   }
 
@@ -171,52 +208,41 @@ class RunNoise {
     const double ratio = log_ratio(pair);
     const double own = ratio - drift_.value_or(0);
     // A layer that merely stayed behind as the others moved has not changed.
-    change.is_real = std::abs(own) > noise && own * ratio > 0 &&
-                     std::abs(ratio) > least_noise / 2 &&
-                     std::abs(change.after - change.before) > least_noise_s;
+    const bool has_moved = own * ratio > 0 && std::abs(ratio) > least_noise / 2;
+    const double expected_s = change.before * (ignores_drift_ ? 1 + drift() : 1);
+    change.is_real = std::abs(own) > noise && (has_moved || ignores_drift_) &&
+                     std::abs(change.after - expected_s) > least_noise_s;
     return change;
   }
 
   Change of_total(double before_s, double after_s) const {
     const double noise = std::max(most_drift_, usual_margin_);
+    const double expected_s = before_s * (ignores_drift_ ? 1 + drift() : 1);
     return {before_s, after_s, std::expm1(noise),
-            std::abs(log_ratio(before_s, after_s)) > noise &&
-                std::abs(after_s - before_s) > least_noise_s};
+            std::abs(log_ratio(expected_s, after_s)) > noise &&
+                std::abs(after_s - expected_s) > least_noise_s};
   }
 
  private:
+  bool ignores_drift_;
   double most_drift_ = 0;
   std::optional<double> drift_;
   std::optional<double> scatter_;
   double usual_margin_ = 0;
 };
 
-Results read_with_layers(const std::string& path) {
+Results read_with_layers(const std::string& path, Console& console) {
   Results results = read_results(path);
+  for (const std::string& warning : results.unused_keys) console.warning(warning);
   if (results.layer_rows.empty()) {
     throw Error(path + " has no rows of single layers; profile it with --mode individual");
   }
   return results;
 }
 
-std::vector<std::string> find_regressions(const Comparison& comparison, double limit) {
-  std::vector<std::string> found;
-  const auto check = [&](const std::string& what, const Change& time, const Change& memory) {
-    for (const auto& [figure, change] : {std::pair{"time", &time}, {"memory", &memory}}) {
-      if (!change->is_real || change->share() <= limit) continue;
-      found.push_back(fmt::format("the {} of {} ({:+.0f}%)", figure, what, 100 * change->share()));
-    }
-  };
-  check("the total", comparison.total_time_s, comparison.total_memory_bytes);
-  for (const LayerChange& layer : comparison.layers) {
-    check(fmt::format("layer {}", layer.layer), layer.time_s, layer.memory_bytes);
-  }
-  return found;
-}
-
 }  // namespace
 
-Comparison compare_results(const Results& before, const Results& after) {
+Comparison compare_results(const Results& before, const Results& after, bool ignores_drift) {
   std::vector<RowPair> pairs;
   std::set<int> earlier;
   std::set<int> later;
@@ -228,8 +254,10 @@ Comparison compare_results(const Results& before, const Results& after) {
   const std::vector<Conflict> differences = find_all_differences(before, after);
   const auto is_a_move = [](const Conflict& one) { return one.what == "model_path"; };
   const RunNoise noise(pairs,
-                       before.settings.model_hash && std::ranges::all_of(differences, is_a_move));
+                       before.settings.model_hash && std::ranges::all_of(differences, is_a_move),
+                       ignores_drift);
   Comparison comparison{.drift = noise.drift(),
+                        .ignores_drift = ignores_drift,
                         .only_before = layers_outside(before, earlier),
                         .only_after = layers_outside(after, later),
                         .has_same_layers = before.layers == after.layers,
@@ -239,7 +267,8 @@ Comparison compare_results(const Results& before, const Results& after) {
     const auto& [old, now] = pair;
     comparison.layers.push_back({layer, now->name.empty() ? old->name : now->name,
                                  noise.of_layer(pair),
-                                 memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6)});
+                                 memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6),
+                                 other_memory_changes(*old, *now)});
   }
   const bool are_whole = is_whole(before) && is_whole(after);
   const LayerSum old = total_of(before, earlier, are_whole);
@@ -250,35 +279,18 @@ Comparison compare_results(const Results& before, const Results& after) {
   return comparison;
 }
 
-Comparison compare_files(const std::string& before, const std::string& after) {
-  Comparison comparison = compare_results(read_with_layers(before), read_with_layers(after));
+Comparison compare_files(const std::string& before, const std::string& after, bool ignores_drift,
+                         Console& console) {
+  const Results earlier = read_with_layers(before, console);
+  Comparison comparison = compare_results(earlier, read_with_layers(after, console), ignores_drift);
+  if (ignores_drift && comparison.layers.size() < layers_for_drift) {
+    console.warning(fmt::format("--ignore-drift has no effect, as it takes {} layers to tell drift",
+                                layers_for_drift));
+  }
   if (comparison.layers.empty() && comparison.total_time_s.before == 0) {
     throw Error(before + " and " + after + " have no layer in common");
   }
   return comparison;
-}
-
-void refuse_regressions(const Comparison& comparison, double limit, const std::string& before,
-                        const std::string& after, Console& console) {
-  constexpr std::size_t most_named = 5;
-  // A layer that now fails must not pass the gate.
-  if (comparison.has_same_layers && !comparison.only_before.empty()) {
-    throw Error(fmt::format("{} lacks layer {}, which {} has", after,
-                            comparison.only_before.front(), before));
-  }
-  std::vector<std::string> found = find_regressions(comparison, limit);
-  if (found.empty() && comparison.total_time_s.noise > limit) {
-    console.warning(
-        fmt::format("these runs are so noisy that the total could grow by {:.0f}% and pass; "
-                    "profile on a quieter machine, or with more samples",
-                    100 * comparison.total_time_s.noise));
-  }
-  if (found.empty()) return;
-  if (const std::size_t count = found.size(); count > most_named) {
-    found.resize(most_named);
-    found.push_back(fmt::format("and {} more", count - most_named));
-  }
-  throw Error(fmt::format("grown by over {:g}%: {}", 100 * limit, join(found, ", ")));
 }
 
 namespace {
@@ -288,7 +300,11 @@ std::string verdict(const Change& change, const char* more, const char* less) {
   return change.after > change.before ? more : less;
 }
 
-std::string time_verdict(const Change& change) { return verdict(change, "slower", "faster"); }
+std::string time_verdict(Change change, const Comparison& comparison) {
+  if (comparison.ignores_drift) change.before *= 1 + comparison.drift;
+  return verdict(change, "slower", "faster");
+}
+
 std::string memory_verdict(const Change& change) { return verdict(change, "larger", "smaller"); }
 
 std::string changes_table(const Comparison& comparison, const Style& style) {
@@ -307,20 +323,44 @@ std::string changes_table(const Comparison& comparison, const Style& style) {
                        const Change& memory) {
     table.add({layer, name, format_seconds(time.before), format_seconds(time.after),
                format_error(time.after, time.before), fmt::format("{:.0f}%", 100 * time.noise),
-               time_verdict(time), format_bytes(memory.before), format_bytes(memory.after),
-               format_error(memory.after, memory.before), memory_verdict(memory)});
+               time_verdict(time, comparison), format_bytes(memory.before),
+               format_bytes(memory.after), format_error(memory.after, memory.before),
+               memory_verdict(memory)});
   };
-  for (const auto& [layer, name, time, memory] : comparison.layers) {
-    add(std::to_string(layer), name, time, memory);
+  for (const LayerChange& layer : comparison.layers) {
+    add(std::to_string(layer.layer), layer.name, layer.time_s, layer.memory_bytes);
   }
   add("", "total", comparison.total_time_s, comparison.total_memory_bytes);
   return table.render(style);
 }
 
+/// Only those that have changed.
+std::string other_memory_table(const Comparison& comparison, const Style& style) {
+  Table table({{"layer", Look::number},
+               {"name"},
+               {"other memory"},
+               {"A", Look::number},
+               {"B", Look::number},
+               {"change", Look::number},
+               {""}});
+  for (const LayerChange& layer : comparison.layers) {
+    for (const auto& [key, change] : layer.other_memory) {
+      if (!change.is_real) continue;
+      table.add({std::to_string(layer.layer), layer.name, key, format_bytes(change.before),
+                 format_bytes(change.after), format_error(change.after, change.before),
+                 memory_verdict(change)});
+    }
+  }
+  const std::string text = table.render_unless_empty(style);
+  return text.empty() ? "" : text + "\n";
+}
+
 std::string notes(const Comparison& comparison) {
   constexpr double least_shown = 0.01;
   const auto changed = std::ranges::count_if(comparison.layers, [](const LayerChange& layer) {
-    return layer.time_s.is_real || layer.memory_bytes.is_real;
+    return layer.time_s.is_real || layer.memory_bytes.is_real ||
+           std::ranges::any_of(layer.other_memory,
+                               [](const auto& other) { return other.second.is_real; });
   });
   std::string text = fmt::format("{} of {} changed beyond the noise.\n", changed,
                                  counted(std::ssize(comparison.layers), "layer"));
@@ -347,8 +387,9 @@ Json change_json(const Change& change, const std::string& word) {
           {"verdict", word.empty() ? "same" : word}};
 }
 
-Json changes_json(Json entry, const Change& time, const Change& memory) {
-  entry["time_s"] = change_json(time, time_verdict(time));
+Json changes_json(Json entry, const Change& time, const Change& memory,
+                  const Comparison& comparison) {
+  entry["time_s"] = change_json(time, time_verdict(time, comparison));
   entry["memory_bytes"] = change_json(memory, memory_verdict(memory));
   return entry;
 }
@@ -360,16 +401,18 @@ std::string compare_table(const Comparison& comparison, const std::string& befor
   Table differences({{"differs"}, {"A"}, {"B"}});
   for (const auto& [what, first, second] : comparison.differences)
     differences.add({what, first, second});
-  return fmt::format("{}\n\n{}\n{}{}{}", style.bold(printable("A: " + before + ", B: " + after)),
-                     changes_table(comparison, style), notes(comparison),
-                     comparison.differences.empty() ? "" : "\n",
-                     differences.render_unless_empty(style));
+  return fmt::format(
+      "{}\n\n{}\n{}{}{}", style.bold(printable("A: " + before + ", B: " + after)),
+      changes_table(comparison, style), other_memory_table(comparison, style) + notes(comparison),
+      comparison.differences.empty() ? "" : "\n", differences.render_unless_empty(style));
 }
 
 std::string compare_json(const Comparison& comparison) {
   Json layers = Json::array();
-  for (const auto& [layer, name, time, memory] : comparison.layers) {
-    layers.push_back(changes_json({{"layer", layer}, {"name", name}}, time, memory));
+  for (const auto& [layer, name, time, memory, other_memory] : comparison.layers) {
+    layers.push_back(changes_json({{"layer", layer}, {"name", name}}, time, memory, comparison));
+    for (const auto& [key, change] : other_memory)
+      layers.back()[key] = change_json(change, memory_verdict(change));
   }
   Json differences = Json::array();
   for (const auto& [what, first, second] : comparison.differences) {
@@ -377,7 +420,7 @@ std::string compare_json(const Comparison& comparison) {
   }
   return json_text({{"layers", layers},
                     {"total", changes_json(Json::object(), comparison.total_time_s,
-                                           comparison.total_memory_bytes)},
+                                           comparison.total_memory_bytes, comparison)},
                     {"drift", comparison.drift},
                     {"only_before", comparison.only_before},
                     {"only_after", comparison.only_after},

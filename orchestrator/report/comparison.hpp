@@ -21,6 +21,8 @@ struct LayerChange {
   std::string name;
   Change time_s;
   Change memory_bytes;
+  /// The other kinds of memory that both rows have, by their keys.
+  std::vector<std::pair<std::string, Change>> other_memory;
 };
 
 struct Comparison {
@@ -29,19 +31,18 @@ struct Comparison {
   Change total_memory_bytes;
   /// How much of the change that most layers share is put down to the machine.
   double drift = 0;
+  bool ignores_drift = false;
   std::vector<int> only_before;
   std::vector<int> only_after;
   bool has_same_layers = true;        // else layers are matched by name
   std::vector<Conflict> differences;  // in the model, the system and the settings
 };
 
-Comparison compare_results(const Results& before, const Results& after);
+/// With `ignores_drift`, any change in time that most layers share is put down to the machine.
+Comparison compare_results(const Results& before, const Results& after, bool ignores_drift = false);
 /// Throws if the files have no layer in common.
-Comparison compare_files(const std::string& before, const std::string& after);
-
-/// Throws if a layer or the total has grown by more than that share, and beyond the noise.
-void refuse_regressions(const Comparison& comparison, double limit, const std::string& before,
-                        const std::string& after, Console& console);
+Comparison compare_files(const std::string& before, const std::string& after, bool ignores_drift,
+                         Console& console);
 
 // The forms in which `compare` prints what it found.
 

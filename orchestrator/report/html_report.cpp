@@ -7,6 +7,7 @@
 #include "orchestrator/report/markup.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/operators.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -14,13 +15,38 @@
 namespace shardprof::html {
 
 DrawnPlan draw_plan(const Problem& problem, const Stages& stages) {
-  DrawnPlan plan;
+  DrawnPlan plan{.gain = gain_of(problem, stages)};
   for (const StageCost& cost : cost_of(problem, stages).stages) {
-    const Stage& stage = stages[plan.size()];
-    plan.push_back({stage.host, stage.layers, cost.compute_s, cost.transfer_s, cost.memory_bytes});
+    const Stage& stage = stages[plan.stages.size()];
+    plan.stages.push_back(
+        {stage.host, stage.layers, cost.compute_s, cost.transfer_s, cost.memory_bytes});
   }
   return plan;
 }
+
+namespace {
+
+/// JSON has null for what is infinite.
+Gain read_gain(const yaml::Node& even) {
+  const auto signed_number = [](const yaml::Node& node) {
+    const std::optional<double> value = parse_number(node.scalar);
+    if (!value) node.reject("a number");
+    return *value;
+  };
+  refuse_misspelt_keys(even,
+                       {"partition", "fits", "bottleneck_s", "gain", "noise", "beyond_noise"});
+  Gain gain{.hosts = static_cast<int>(split(even.at("partition").as_text(), ',').size() / 2),
+            .fits = even.at("fits").as_bool(),
+            .share = unlimited};
+  if (const yaml::Node* share = even.find("gain")) {
+    gain.share = signed_number(*share);
+    gain.even_bottleneck_s = even.at("bottleneck_s").as_quantity();
+  }
+  if (const yaml::Node* noise = even.find("noise")) gain.noise = signed_number(*noise);
+  return gain;
+}
+
+}  // namespace
 
 DrawnPlan parse_plan(const std::string& text, const Results& results) {
   const yaml::Node root = yaml::parse(text);
@@ -32,17 +58,23 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
                                  " layers of these results");
   };
   DrawnPlan plan;
+  refuse_misspelt_keys(root, {"even_split", "batch_size"});
+  if (const yaml::Node* even = root.find("even_split")) plan.gain = read_gain(*even);
+  if (const yaml::Node* batch = root.find("batch_size");
+      batch != nullptr && batch->as_int(1) != results.batch_size) {
+    batch->reject(fmt::format("{}, as in the results", results.batch_size));
+  }
   int next = 1;
   for (const yaml::Node& stage : root.at("stages").as_list()) {
     const std::int64_t last = stage.at("layer_end").as_int(1);
     if (stage.at("layer_start").as_int(1) != next || last < next || last > results.layers)
       throw mismatch();
-    plan.push_back({stage.at("host").as_text(),
-                    {next, static_cast<int>(last)},
-                    stage.at("compute_s").as_quantity(),
-                    stage.at("transfer_s").as_quantity(),
-                    stage.at("memory_bytes").as_quantity()});
-    next = plan.back().layers.last + 1;
+    plan.stages.push_back({stage.at("host").as_text(),
+                           {next, static_cast<int>(last)},
+                           stage.at("compute_s").as_quantity(),
+                           stage.at("transfer_s").as_quantity(),
+                           stage.at("memory_bytes").as_quantity()});
+    next = plan.stages.back().layers.last + 1;
   }
   if (next != results.layers + 1) throw mismatch();
   return plan;
@@ -53,7 +85,7 @@ namespace {
 // The parts of the report. Each is empty if the results have nothing for it.
 
 std::string name_of(int layer, const Row& row) {
-  return fmt::format("layer {}{}", layer, row.name.empty() ? "" : " (" + row.name + ")");
+  return fmt::format("layer {}{}", layer, row.name.empty() ? "" : " (" + row.label() + ")");
 }
 
 MedianInterval interval_of(const Row& row) { return summarise(row.samples.in_stage_s()).median; }
@@ -67,10 +99,11 @@ Plot layers_plot(const char* title, const Results& results, const DrawnPlan& pla
   for (const auto& [range, row] : results.layer_rows) highest = std::max(highest, height_of(row));
   const auto whole = [](double x) { return fmt::format("{:.0f}", x); };
   Plot plot(title, {0.5, results.layers + 0.5, whole, true}, {0, highest, format}, height);
-  for (std::size_t i = 0; i < plan.size(); ++i) {
-    const std::string stage = fmt::format("stage {}", i + 1);
-    plot.band(plan[i].layers.first - 0.5, plan[i].layers.last + 0.5, i % 2 == 0, stage,
-              fmt::format("{} on {}: {}", stage, plan[i].host, to_string(plan[i].layers)));
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const DrawnStage& stage = plan.stages[i];
+    const std::string name = fmt::format("stage {}", i + 1);
+    plot.band(stage.layers.first - 0.5, stage.layers.last + 0.5, i % 2 == 0, name,
+              fmt::format("{} on {}: {}", name, stage.host, to_string(stage.layers)));
   }
   return plot;
 }
@@ -94,7 +127,7 @@ Markup layers_table(const Results& results, const std::vector<const Rows::value_
     const Row& row = entry->second;
     const auto part_of = [&](double whole) { return whole > 0 ? row.in_stage_s() / whole : 0; };
     auto& cells = lines.emplace_back(
-        std::vector<Markup>{layers_cell(entry->first), row.name,
+        std::vector<Markup>{layers_cell(entry->first), row.label(),
                             (row.is_finished() ? "" : "*") + format_seconds(row.in_stage_s()),
                             fmt::format("{:.1f}%", 100 * part_of(total_s)),
                             share_bar(part_of(longest_s)), format_bytes(row.memory_mb * 1e6)});
@@ -219,21 +252,42 @@ Markup timeline_plot(const char* title, const Timeline& timeline, std::string (*
   return element("h3", title) + plot.svg();
 }
 
-Markup plan_section(const DrawnPlan& plan) {
+Markup plan_section(const DrawnPlan& plan, int batch_size) {
   double slowest_s = 0;
-  for (const DrawnStage& stage : plan)
+  double latency_s = 0;
+  for (const DrawnStage& stage : plan.stages) {
     slowest_s = std::max({slowest_s, stage.compute_s, stage.transfer_s});
+    latency_s += stage.compute_s + stage.transfer_s;
+  }
   Lines lines;
-  for (const auto& [host, layers, compute_s, transfer_s, memory_bytes] : plan) {
+  for (const auto& [host, layers, compute_s, transfer_s, memory_bytes] : plan.stages) {
     lines.push_back({std::to_string(lines.size() + 1), host, layers_cell(layers),
                      format_seconds(compute_s), transfer_s > 0 ? format_seconds(transfer_s) : "-",
                      share_bar(slowest_s > 0 ? std::max(compute_s, transfer_s) / slowest_s : 0),
                      format_bytes(memory_bytes)});
   }
   return section(
-      "Plan", "The slowest stage takes " + format_seconds(slowest_s) + ".",
+      "Plan",
+      fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.{}",
+                  format_seconds(slowest_s), throughput_text(batch_size / slowest_s),
+                  format_seconds(latency_s),
+                  plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
       folded_if_long("stage", {">Stage", "Host", ">Layers", ">Compute", ">Transfer", "", ">Memory"},
                      lines));
+}
+
+Markup parts_section(const Results& results) {
+  const double total_s = sum_layers(results, {1, results.layers}).time_s;
+  Lines lines;
+  for (const auto& [name, layers, sum] : find_parts(results)) {
+    const double share = total_s > 0 ? sum.time_s / total_s : 0;
+    lines.push_back({name, layers_cell(layers), format_seconds(sum.stage_s),
+                     fmt::format("{:.1f}%", 100 * share), share_bar(share),
+                     format_bytes(static_cast<double>(sum.memory_bytes))});
+  }
+  return section(
+      "Parts", "The layers that start within each module, added up.",
+      folded_if_long("part", {"Module", ">Layers", ">Time", ">Share", "", ">Memory"}, lines));
 }
 
 Markup ranges_section(const Results& results) {
@@ -272,7 +326,7 @@ Markup operators_section(const Results& results) {
   constexpr std::size_t most_listed = 10;
   ModelOperators model = sum_operators(results);
   Lines paths;
-  for (const HotPath& path : find_hot_paths(model.seconds_by_kind)) {
+  for (const HotPath& path : find_hot_paths(model.seconds_by_kind, results.dtype)) {
     paths.push_back({path.title, format_seconds(path.seconds),
                      fmt::format("{:.1f}%", 100 * path.share), share_bar(path.share), path.advice});
   }
@@ -396,15 +450,24 @@ Markup notes(const Results& results) {
   return section("Notes", "", markup);
 }
 
+Markup warnings_section(const Results& results, const std::vector<std::string>& more) {
+  Markup markup;
+  for (const std::string& warning : all_warnings(results)) markup += element("p", warning);
+  for (const std::string& warning : more) markup += element("p", warning);
+  return section("Warnings", "", markup);
+}
+
 }  // namespace
 
-std::string report_page(const Results& results, const DrawnPlan& plan) {
+std::string report_page(const Results& results, const DrawnPlan& plan,
+                        const std::vector<std::string>& warnings) {
   const std::string heading = results_heading(results);
-  const Markup body = element("h1", heading) + tiles(results) + time_section(results, plan) +
-                      plan_section(plan) + memory_section(results, plan) +
-                      cuts_section(results, plan) + ranges_section(results) +
-                      operators_section(results) + timeline_section(results.timeline) +
-                      notes(results) + system_section(results) + layers_section(results);
+  const Markup body =
+      element("h1", heading) + tiles(results) + warnings_section(results, warnings) +
+      time_section(results, plan) + plan_section(plan, results.batch_size) +
+      parts_section(results) + memory_section(results, plan) + cuts_section(results, plan) +
+      ranges_section(results) + operators_section(results) + timeline_section(results.timeline) +
+      notes(results) + system_section(results) + layers_section(results);
   const Markup page =
       element("head", Markup::trusted(head) + element("title", heading)) + element("body", body);
   return "<!doctype html>\n" + element("html", page, {{"lang", "en"}}).source() + "\n";

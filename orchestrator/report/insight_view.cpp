@@ -58,11 +58,11 @@ void add_tensor_phase(Table& table, std::string layers, const TensorPhase& phase
 
 std::string hot_paths_table(const std::string& title,
                             const std::map<std::string, double>& seconds_by_kind,
-                            const Style& style) {
+                            const std::string& dtype, const Style& style) {
   constexpr int bar_width = 10;
   Table table(
       {{title}, {"time", Look::number}, {"share", Look::number}, {"", Look::bar}, {"advice"}});
-  for (const HotPath& path : find_hot_paths(seconds_by_kind)) {
+  for (const HotPath& path : find_hot_paths(seconds_by_kind, dtype)) {
     table.add({path.title, format_seconds(path.seconds), fmt::format("{:.1f}%", 100 * path.share),
                style.bar(path.share, bar_width), path.advice});
   }
@@ -80,8 +80,8 @@ std::string model_operators_table(const Results& results, const Style& style) {
   const std::string title = model.layers == results.layers
                                 ? "hot paths"
                                 : "hot paths of " + counted(model.layers, "layer");
-  return hot_paths_table(title, model.seconds_by_kind, style) + "\n" + table.render(style) +
-         (model.is_partial ? std::string(partial_operators_note) + "\n" : "");
+  return hot_paths_table(title, model.seconds_by_kind, results.dtype, style) + "\n" +
+         table.render(style) + (model.is_partial ? std::string(partial_operators_note) + "\n" : "");
 }
 
 std::string row_operators_table(const Results& results, const Style& style) {

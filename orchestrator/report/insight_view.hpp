@@ -8,7 +8,7 @@ namespace shardprof {
 
 std::string hot_paths_table(const std::string& title,
                             const std::map<std::string, double>& seconds_by_kind,
-                            const Style& style);
+                            const std::string& dtype, const Style& style);
 
 /// The hot paths, and the operators that take longest over all the layers.
 std::string model_operators_table(const Results& results, const Style& style);

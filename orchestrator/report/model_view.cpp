@@ -24,7 +24,7 @@ std::string manifest_table(const Manifest& manifest, const Style& style) {
   int number = 0;
   for (const LayerInfo& layer : manifest.layers) {
     table.add(
-        {std::to_string(++number), layer.name, layer.kind,
+        {std::to_string(++number), layer_label(layer.name, layer.heaviest_module), layer.kind,
          format_bytes(static_cast<double>(layer.weights_bytes)),
          join(layer.outputs, " ", [](const TensorSpec& spec) { return to_string(spec.dims); })});
   }

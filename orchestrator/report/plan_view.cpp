@@ -39,19 +39,6 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
   return table.render(style);
 }
 
-std::string describe_gain(const EvenSplit& even) {
-  constexpr double least_shown = 0.0005;
-  const std::string split = "an even split over " + counted(std::ssize(even.stages), "host");
-  if (!even.cost.fits) return split + " does not fit in memory";
-  if (!std::isfinite(even.gain)) return split + " needs a link that has no bandwidth";
-  if (std::abs(even.gain) < least_shown) return "none; " + split + " is as fast";
-  const std::string gain = fmt::format("{:.1f}% more throughput than {} ({})", 100 * even.gain,
-                                       split, format_seconds(even.cost.bottleneck_s()));
-  if (!even.noise) return gain + "; the profile has too few samples to tell its noise";
-  return fmt::format("{}, which is {} the profile's noise of {:.1f}%", gain,
-                     even.gain > *even.noise ? "larger than" : "within", 100 * *even.noise);
-}
-
 std::string place_cell(const Place& place) {
   const std::string host = place.host.empty() ? "" : place.host + ", ";
   if (place.device != "cpu") return host + place.device;
@@ -78,6 +65,25 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
 
 }  // namespace
 
+Gain gain_of(const Problem& problem, const Stages& stages) {
+  const EvenSplit even = compare_with_even_split(problem, stages);
+  return {static_cast<int>(even.stages.size()), even.cost.fits, even.cost.bottleneck_s(), even.gain,
+          even.noise};
+}
+
+std::string describe_gain(const Gain& gain) {
+  constexpr double least_shown = 0.0005;
+  const std::string split = "an even split over " + counted(gain.hosts, "host");
+  if (!gain.fits) return split + " does not fit in memory";
+  if (!std::isfinite(gain.share)) return split + " needs a link that has no bandwidth";
+  if (std::abs(gain.share) < least_shown) return "none; " + split + " is as fast";
+  const std::string text = fmt::format("{:.1f}% more throughput than {} ({})", 100 * gain.share,
+                                       split, format_seconds(gain.even_bottleneck_s));
+  if (!gain.noise) return text + "; the profile has too few samples to tell its noise";
+  return fmt::format("{}, which is {} the profile's noise of {:.1f}%", text,
+                     gain.share > *gain.noise ? "larger than" : "within", 100 * *gain.noise);
+}
+
 std::string plan_heading(const Scenario& scenario, const Stages& stages) {
   return printable(fmt::format("{}: {} in {}, batch {}", scenario.model_name,
                                counted(scenario.problem.layers(), "layer"),
@@ -103,7 +109,7 @@ std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& 
                                 cost.slowest + 1));
   add("Throughput", throughput_text(scenario.batch_size / cost.bottleneck_s()));
   add("Latency", format_seconds(cost.latency_s));
-  add("Gain", describe_gain(compare_with_even_split(scenario.problem, plan.stages)));
+  add("Gain", describe_gain(gain_of(scenario.problem, plan.stages)));
   if (plan.bound_s) add("Search", describe_gap(scenario, plan));
   return text;
 }

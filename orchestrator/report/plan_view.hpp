@@ -10,6 +10,18 @@
 
 namespace shardprof {
 
+/// How a plan compares with the even split. `noise` is as in `EvenSplit`.
+struct Gain {
+  int hosts = 0;
+  bool fits = true;
+  double even_bottleneck_s = 0;
+  double share = 0;
+  std::optional<double> noise;
+};
+
+Gain gain_of(const Problem& problem, const Stages& stages);
+std::string describe_gain(const Gain& gain);
+
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style);
 /// The model, the batch size and the number of stages.
 std::string plan_heading(const Scenario& scenario, const Stages& stages);

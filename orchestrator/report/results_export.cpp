@@ -7,6 +7,7 @@
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
 namespace {
@@ -38,7 +39,8 @@ Json node_to_json(const yaml::Node& node) {
   return container;
 }
 
-std::string text_field(std::string text) {
+std::string text_field(const std::string& value) {
+  std::string text = valid_utf8(value);
   // A spreadsheet would run it as a formula; the apostrophe makes it text.
   const std::string start = trim(text).substr(0, 1) + text.substr(0, 1);
   if (start.find_first_of("=+-@\t\r") != std::string::npos) text.insert(0, "'");
@@ -102,22 +104,105 @@ Cells cells_of(const std::string& layer, const LayerRange& range, const Row& row
   return cells;
 }
 
-}  // namespace
-
-std::string results_json(const Results& results) {
-  return json_text(node_to_json(results_to_yaml(results)));
+/// So that lines from several files can be told apart.
+Cells run_cells(const Results& results) {
+  return {{"model_name", text_field(results.model_name)},
+          {"batch_size", std::to_string(results.batch_size)},
+          {"threads", results.settings.threads.text()},
+          {"dtype", results.dtype},
+          {"device", text_field(results.settings.device.text())}};
 }
 
-std::string results_csv(const Results& results) {
-  const auto line = [](const Cells& cells, auto part) {
-    return join(cells, ",", std::mem_fn(part)) + "\n";
+Cells phase_cells(const Insight& insight) {
+  Cells cells;
+  for_each_field<MemoryPhases>([&](const auto& field) {
+    cells.emplace_back(field.key,
+                       insight.phases ? std::to_string(*insight.phases.*field.member) : "");
+  });
+  cells.emplace_back("growth_per_pass_bytes",
+                     insight.growth ? fmt::format("{:.0f}", insight.growth->bytes_per_pass) : "");
+  cells.emplace_back("leaking", insight.growth ? fmt::to_string(insight.leaks()) : "");
+  return cells;
+}
+
+/// They are empty if there is no operator.
+Cells operator_cells(const Operator* op) {
+  const Operator& shown = op != nullptr ? *op : Operator{};
+  Cells cells;
+  for (const yaml::Node& item : to_yaml(shown).items) {
+    const std::string text =
+        item.is_scalar()
+            ? item.scalar
+            : join(shown.input_shapes, " ", [](const Shape& shape) { return to_string(shape); });
+    cells.emplace_back("op_" + item.key, op != nullptr ? text_field(text) : "");
+  }
+  return cells;
+}
+
+Cells joined(Cells cells, const Cells& more) {
+  cells.insert(cells.end(), more.begin(), more.end());
+  return cells;
+}
+
+std::vector<Cells> lines_of(const Results& results, const Details& details,
+                            const std::string& layer, const LayerRange& range, const Row& row) {
+  const auto& operators = row.insight.operators;
+  Cells cells =
+      joined(joined(cells_of(layer, range, row), run_cells(results)),
+             {{"heaviest_module", text_field(row.heaviest_module)},
+              {"flops_leave_out", operators ? text_field(join(operators->uncounted, " ")) : ""}});
+  if (details.memory) cells = joined(cells, phase_cells(row.insight));
+  if (!details.operators) return {cells};
+  if (!operators || operators->top.empty()) return {joined(cells, operator_cells(nullptr))};
+  std::vector<Cells> lines;
+  for (const Operator& op : operators->top) lines.push_back(joined(cells, operator_cells(&op)));
+  return lines;
+}
+
+Cells part_cells(const Results& results, const ModelPart& part) {
+  return joined({{"part", text_field(part.name)},
+                 {"layer_start", part.layers.empty() ? "" : std::to_string(*part.layers.begin())},
+                 {"layer_end", part.layers.empty() ? "" : std::to_string(*part.layers.rbegin())},
+                 {"layers", std::to_string(part.layers.size())},
+                 {"time", fmt::to_string(part.sum.stage_s)},
+                 {"memory_bytes", std::to_string(part.sum.memory_bytes)}},
+                run_cells(results));
+}
+
+}  // namespace
+
+std::string results_json(const Results& results, const Details& details) {
+  Json json = node_to_json(results_to_yaml(results));
+  if (details.parts) {
+    json["parts"] = Json::array();
+    for (const auto& [name, layers, sum] : find_parts(results)) {
+      json["parts"].push_back({{"name", name},
+                               {"layers", layers},
+                               {"time", sum.stage_s},
+                               {"memory_bytes", sum.memory_bytes}});
+    }
+  }
+  return json_text(json);
+}
+
+std::string results_csv(const Results& results, const Details& details) {
+  const auto titles = [](const Cells& cells) {
+    return join(cells, ",", std::mem_fn(&Cells::value_type::first)) + "\n";
   };
-  std::string text = line(cells_of("", {}, {}), &Cells::value_type::first);
+  const auto line = [](const Cells& cells) {
+    return join(cells, ",", std::mem_fn(&Cells::value_type::second)) + "\n";
+  };
+  if (details.parts) {
+    return titles(part_cells(results, {})) +
+           join(find_parts(results), "",
+                [&](const ModelPart& part) { return line(part_cells(results, part)); });
+  }
+  std::string text = titles(lines_of(results, details, "", {}, {}).front());
   for (const auto& [range, row] : results.layer_rows) {
-    text += line(cells_of(std::to_string(range.first), range, row), &Cells::value_type::second);
+    text += join(lines_of(results, details, std::to_string(range.first), range, row), "", line);
   }
   for (const auto& [range, row] : results.range_rows)
-    text += line(cells_of("", range, row), &Cells::value_type::second);
+    text += join(lines_of(results, details, "", range, row), "", line);
   return text;
 }
 

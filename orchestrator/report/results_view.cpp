@@ -103,8 +103,9 @@ std::string layers_table(const Results& results, const Style& style) {
                {"saved", Look::number, Table::unless_empty}});
   const auto ratio = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   for (const auto& [range, row] : results.layer_rows) {
-    table.add({std::to_string(range.first), row.name, time_cell(row), seconds_cell(row.compute_s),
-               margin_cell(row), seconds_cell(row.launch_s), seconds_cell(row.device_s),
+    table.add({std::to_string(range.first), row.label(), time_cell(row),
+               seconds_cell(row.compute_s), margin_cell(row), seconds_cell(row.launch_s),
+               seconds_cell(row.device_s),
                fmt::format("{:.1f}%", 100 * ratio(row.in_stage_s(), total.time_s)),
                style.bar(ratio(row.in_stage_s(), longest_s), bar_width),
                format_bytes(row.memory_mb * 1e6), bytes_cell(row.memory.peak_bytes),
@@ -150,7 +151,40 @@ std::string ranges_table(const Results& results, const Style& style) {
   return table.render(style);
 }
 
+std::string parts_table(const Results& results, const Style& style) {
+  const double total_s = sum_layers(results, {1, results.layers}).time_s;
+  Table table({{"part"},
+               {"layers"},
+               {"time", Look::number},
+               {"share", Look::number},
+               {"memory", Look::number}});
+  for (const auto& [name, layers, sum] : find_parts(results)) {
+    table.add({name, layers_cell(layers), format_seconds(sum.stage_s),
+               fmt::format("{:.1f}%", total_s > 0 ? 100 * sum.time_s / total_s : 0),
+               format_bytes(static_cast<double>(sum.memory_bytes))});
+  }
+  return table.render_unless_empty(style);
+}
+
+std::string uncounted_note(const Results& results) {
+  std::set<std::string> names;
+  for (const Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (const auto& [range, row] : *rows) {
+      if (!row.insight.operators) continue;
+      names.insert(row.insight.operators->uncounted.begin(),
+                   row.insight.operators->uncounted.end());
+    }
+  }
+  if (names.empty()) return "";
+  return fmt::format("FLOPs leave out {}, so the rows with those have no GFLOP/s.\n",
+                     printable(join(names, ", ")));
+}
+
 }  // namespace
+
+std::string layers_cell(const std::set<int>& layers) {
+  return join(runs_of(layers), ", ", [](const LayerRange& range) { return layers_cell(range); });
+}
 
 std::string results_notes(const Results& results, const Style& style) {
   const auto any_row = [&](const auto& test) {
@@ -173,7 +207,7 @@ std::string results_notes(const Results& results, const Style& style) {
     text +=
         "Time includes the copies to and from the device; shares and sums take compute alone.\n";
   }
-  text += runtime_note(results.runtime) + timeline_note(results.timeline);
+  text += uncounted_note(results) + runtime_note(results.runtime) + timeline_note(results.timeline);
   text += leak_notes(results.layer_rows, style) + leak_notes(results.range_rows, style);
   for (const Drift& drift : find_drifts(results)) {
     text += fmt::format("Drift between {} groups of workers: {:.1f}% (layer {} took {} to {}).\n",
@@ -196,6 +230,7 @@ std::string results_heading(const Results& results) {
   std::string text =
       fmt::format("{}: {}, batch {}, {}", results.model_name, counted(results.layers, "layer"),
                   results.batch_size, results.dtype);
+  if (!results.float_dtype.empty()) text += " with " + results.float_dtype;
   if (results.settings.device) text += ", " + results.settings.device.text();
   if (const std::string threads = results.settings.threads.text(); !threads.empty()) {
     text += ", " + threads + (threads == "1" ? " thread" : " threads");
@@ -209,6 +244,7 @@ std::string results_table(const Results& results, const Style& style, const Deta
   std::vector<std::string> parts{style.bold(results_heading(results)) + "\n"};
   if (!results.layer_rows.empty()) parts.push_back(layers_table(results, style));
   if (!results.range_rows.empty()) parts.push_back(ranges_table(results, style));
+  if (details.parts) parts.push_back(parts_table(results, style));
   parts.push_back(model_operators_table(results, style));
   if (details.operators) parts.push_back(row_operators_table(results, style));
   if (details.memory) parts.push_back(memory_phases_table(results, style));
@@ -229,6 +265,10 @@ void warn_of_absent_details(const Results& results, const Details& details, Cons
   }
   if (details.memory && !has(&Insight::phases)) {
     console.warning("no row has memory phases; run profile again with --force");
+  }
+  if (details.parts && find_parts(results).empty()) {
+    console.warning(
+        "no module has several of the layers without having all, so there are no parts");
   }
 }
 

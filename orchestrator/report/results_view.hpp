@@ -1,6 +1,7 @@
 // The forms in which `show` prints results.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "orchestrator/base/terminal.hpp"
@@ -12,6 +13,7 @@ namespace shardprof {
 struct Details {
   bool operators = false;
   bool memory = false;
+  bool parts = false;
 };
 
 std::string results_table(const Results& results, const Style& style, const Details& details = {});
@@ -20,9 +22,11 @@ void warn_of_absent_details(const Results& results, const Details& details, Cons
 std::string results_heading(const Results& results);
 /// The lines below the table.
 std::string results_notes(const Results& results, const Style& style);
-/// The whole file, under the same keys.
-std::string results_json(const Results& results);
-/// One line per layer, then per range.
-std::string results_csv(const Results& results);
+/// "1-4, 9".
+std::string layers_cell(const std::set<int>& layers);
+/// The whole file, under the same keys, and the parts if they are asked for.
+std::string results_json(const Results& results, const Details& details = {});
+/// One line per layer, then per range; or per operator of each; or per part.
+std::string results_csv(const Results& results, const Details& details = {});
 
 }  // namespace shardprof

@@ -318,7 +318,7 @@ std::string time_cell(double ns) { return ns > 0 ? format_seconds(ns / 1e9) : ""
 
 Json hot_paths_json(const std::map<std::string, double>& seconds_by_kind) {
   Json paths = Json::array();
-  for (const HotPath& path : find_hot_paths(seconds_by_kind)) {
+  for (const HotPath& path : find_hot_paths(seconds_by_kind, "")) {
     paths.push_back({{"class", path.kind}, {"time_us", path.seconds * 1e6}, {"share", path.share}});
   }
   return paths;
@@ -340,10 +340,15 @@ std::string trace_table(const TraceTotals& totals, std::size_t most_operators, c
                std::to_string(op.calls), time_cell(op.self_ns), time_cell(op.total_ns),
                time_cell(op.self_device_ns), time_cell(op.device_ns)});
   }
+  const auto is_quantised = [](const TracedOperator& op) {
+    return op.name.starts_with("quantized::");
+  };
+  const std::string dtype =
+      std::ranges::any_of(totals.operators, is_quantised) ? "torch.qint8" : "";
   std::vector<std::string> parts{
       table.render_unless_empty(style),
-      hot_paths_table("hot paths, CPU", totals.cpu_seconds_by_kind, style),
-      hot_paths_table("hot paths, device", totals.device_seconds_by_kind, style)};
+      hot_paths_table("hot paths, CPU", totals.cpu_seconds_by_kind, dtype, style),
+      hot_paths_table("hot paths, device", totals.device_seconds_by_kind, dtype, style)};
   if (shown < totals.operators.size()) {
     parts[0] += fmt::format("and {} more; --top lists them\n", totals.operators.size() - shown);
   }

@@ -103,7 +103,10 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
   compare("model name", first.model_name, second.model_name);
-  if (knows_dtype(first) && knows_dtype(second)) compare("dtype", first.dtype, second.dtype);
+  // Format 1 allows a quantised model to have just its floating-point type; the hashes tell.
+  if (knows_dtype(first) && knows_dtype(second)) {
+    compare("dtype", first.activation_dtype(), second.activation_dtype());
+  }
   compare("batch size", first.batch_size, second.batch_size);
   compare("layer count", first.layers, second.layers);
   // Two devices of one kind and name are as alike as two such machines.
@@ -116,7 +119,7 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
   });
   for (const yaml::Node& label : first.labels.items) {
     const yaml::Node* other = second.labels.find(label.key);
-    if (other == nullptr || label.kind == yaml::Node::Kind::null) continue;
+    if (other == nullptr) continue;
     compare("label " + label.key, trim(label.scalar), trim(other->scalar));
   }
   if (!conflicts.empty()) return conflicts;  // shapes would then differ as a matter of course
@@ -180,7 +183,11 @@ std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std
 }
 
 void adopt_description(Results& results, const Results& other) {
-  if (!knows_dtype(results)) results.dtype = other.dtype;
+  if (!knows_dtype(results) || !other.float_dtype.empty()) {
+    results.dtype = other.dtype;
+    results.float_dtype = other.float_dtype;
+  }
+  results.add_warnings(other.warnings);
   results.model_name = other.model_name;
   results.batch_size = other.batch_size;
   results.layers = other.layers;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fmt/format.h>
 
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/results_file.hpp"
@@ -68,6 +69,7 @@ Results merge_results(const std::vector<NamedResults>& parts, std::vector<std::s
       notes.push_back("the files were measured differently, so their times may not compare: " +
                       describe_conflicts(differences, "the result", part.name));
     }
+    std::ranges::copy(part.results.unused_keys, std::back_inserter(notes));
     adopt_description(merged, part.results);
     merged.failures.insert(part.results.failures.begin(), part.results.failures.end());
   }
@@ -86,7 +88,7 @@ Results merge_files(const std::vector<std::string>& paths, const std::string& ou
   parts.reserve(paths.size() + 1);
   for (const std::string& path : paths) parts.push_back({path, read_results(path)});
 
-  const OutputFile file(output);
+  const OutputFile file(output, OutputFile::read_first);
   Results merged;
   file.update([&] {
     // It comes first, since its rows are the only ones that this command could destroy.

@@ -1,6 +1,8 @@
 #include "orchestrator/results/operators.hpp"
 
 #include <algorithm>
+#include <fmt/format.h>
+#include <set>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
@@ -15,6 +17,8 @@ struct Kind {
   const char* parts;  // any of which may be anywhere in a name
   const char* names;  // without the namespace and outer underscores
   const char* advice;
+  /// For after it, if a narrower type helps; {} stands for those types.
+  const char* narrowing = "";
 };
 
 /// The first that matches counts.
@@ -23,16 +27,17 @@ constexpr Kind kinds[] = {
      "Grows with the square of the sequence: shorten that, or use a fused kernel"},
     {"convolution", "convolution",
      "conv1d conv2d conv3d convolution conv_ _conv2 convolve winograd fprop dgrad wgrad", "",
-     "Try channels-last memory, folding the batch norms in, or int8"},
-    {"matmul", "matrix products", "gemm gemv matmul linear_ _linear cutlass rnn_ lstm",
-     "mm bmm mv dot addmm addbmm baddbmm addmv addmm_activation linear einsum tensordot",
-     "Try a larger batch, bfloat16 or int8, or more threads"},
+     "Try channels-last memory, or folding the batch norms in", ", or {}"},
+    {"matmul", "matrix products",
+     "gemm gemv matmul linear_ _linear cutlass rnn_ lstm _gru gru_ _mm",
+     "mm bmm mv dot addmm addbmm baddbmm addmv addmm_activation linear einsum tensordot gru",
+     "Try a larger batch, or more threads", ", or {}"},
     {"scatter", "scatter and expert routing",
      "scatter index_add index_put index_copy topk sort moe",
      "nonzero one_hot bincount unique unique2",
      "Group the tokens by expert, so that there are few large calls"},
     {"embedding", "embedding and gather", "embedding gather index_select indexselect", "index take",
-     "Bound by memory: narrow or quantise the table"},
+     "Bound by memory: narrow the table", ", or try {}"},
     {"normalisation", "normalisation", "norm softmax", "mean var std var_mean std_mean",
      "Fold batch norms into their convolutions, or use fused kernels"},
     {"copies", "copies", "copy memcpy memset",
@@ -102,16 +107,41 @@ std::vector<Call> calls_of(const std::vector<OpEvent>& events) {
   return calls;
 }
 
+/// The end of the calls that `call` makes, itself or through others.
+template <typename Iterator>
+Iterator end_of_callees(Iterator call, Iterator end) {
+  const OpEvent& outer = *call->event;
+  return std::find_if(call + 1, end, [&](const Call& later) {
+    return later.event->thread != outer.thread ||
+           later.event->start_ns >= outer.start_ns + outer.duration_ns;
+  });
+}
+
+/// Products and custom operators for which, with all that they call, no FLOPs are known.
+std::vector<std::string> find_uncounted(const std::vector<Call>& calls) {
+  std::set<std::string> names;
+  for (auto call = calls.begin(); call != calls.end();) {
+    const std::string& name = call->event->name;
+    const std::string kind = classify_operator(name);
+    const bool is_custom = name.find("::") != std::string::npos && !name.starts_with("aten::") &&
+                           !name.starts_with("prim::") && !name.starts_with("quantized::");
+    const bool does_work =
+        is_custom || kind == "matmul" || kind == "convolution" || kind == "attention";
+    const auto end = end_of_callees(call, calls.end());
+    const auto has_flops = [](const Call& one) { return one.event->flops > 0; };
+    const bool is_uncounted = does_work && std::none_of(call, end, has_flops);
+    if (is_uncounted) names.insert(name);
+    call = is_uncounted || has_flops(*call) ? end : call + 1;
+  }
+  return {names.begin(), names.end()};
+}
+
 /// An operator's FLOPs count once, whatever it calls. Those of a convolution go to the kernel that
 /// it picks, as that is where its time is.
 void assign_flops(std::vector<Call>& calls) {
   for (auto call = calls.begin(); call != calls.end();) {
     const OpEvent& outer = *call->event;
-    auto end = call + 1;
-    while (outer.flops > 0 && end != calls.end() && end->event->thread == outer.thread &&
-           end->event->start_ns < outer.start_ns + outer.duration_ns) {
-      ++end;
-    }
+    const auto end = outer.flops > 0 ? end_of_callees(call, calls.end()) : call + 1;
     const bool delegates = outer.name == "aten::_convolution";
     (delegates ? std::ranges::max_element(call, end, {}, &Call::weight_ns) : call)->flops =
         outer.flops;
@@ -156,7 +186,10 @@ std::string classify_operator(const std::string& name, const std::string& module
   return "other";
 }
 
-std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds_by_kind) {
+std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds_by_kind,
+                                    const std::string& dtype) {
+  const std::uint64_t width = dtype.empty() ? sizeof(float) : element_bytes(dtype);
+  const char* narrower = width > 2 ? "bfloat16 or int8" : "int8";
   double total_s = 0;
   for (const auto& [key, seconds] : seconds_by_kind) total_s += seconds;
   std::vector<HotPath> paths;
@@ -166,6 +199,7 @@ std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds
     if (const Kind* kind = std::ranges::find(kinds, key, &Kind::key); kind != std::end(kinds)) {
       path.title = kind->title;
       path.advice = kind->advice;
+      if (width > 1) path.advice += fmt::format(fmt::runtime(kind->narrowing), narrower);
     }
   }
   std::ranges::stable_sort(paths, std::greater(), &HotPath::seconds);
@@ -222,7 +256,7 @@ Operators summarise_operators(const std::vector<OpEvent>& events, std::size_t co
   std::vector<Call> calls = calls_of(events);
   assign_flops(calls);
   const bool on_device = std::ranges::any_of(events, &OpEvent::on_device);
-  Operators operators;
+  Operators operators{.uncounted = find_uncounted(calls)};
   std::map<std::string, double> kinds_ns;
   std::map<std::string, std::vector<const Call*>> by_name;
   for (const Call& call : calls) {

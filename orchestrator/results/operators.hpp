@@ -26,8 +26,10 @@ struct HotPath {
   double share = 0;
 };
 
-/// The classes that took any time, the longest first.
-std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds_by_kind);
+/// The classes that took any time, the longest first. There is no advice to use a type that is no
+/// narrower than the weights' `dtype`, which may be empty.
+std::vector<HotPath> find_hot_paths(const std::map<std::string, double>& seconds_by_kind,
+                                    const std::string& dtype);
 
 // Works out self times from calls that nest, by the rules of PyTorch's `key_averages`.
 

@@ -91,29 +91,41 @@ struct Settings {
   Recorded<std::map<std::string, std::string>> environment;
   Recorded<std::string> model_path;
   Recorded<std::string> model_hash;
+  Recorded<std::string> revision;
+  Recorded<std::string> model_commit;
   Recorded<bool> random_weights;
   Recorded<std::string> granularity;
   Recorded<std::vector<std::string>> at;
   yaml::Node other;
 
+  static constexpr std::array more_keys{"labels", "inputs"};
   static constexpr auto fields() {
     return std::tuple{
         field::optional("device", &Settings::device),
-        field::optional("threads", &Settings::threads).must_match("threads"),
+        field::optional("threads", &Settings::threads)
+            .within(1, limits::threads)
+            .must_match("threads"),
         field::optional("cpus", &Settings::cpus).may_change_times(),
-        field::optional("cpu_quota", &Settings::cpu_quota).may_change_times(),
-        field::optional("warmup_passes", &Settings::warmup_passes).may_change_times(),
-        field::optional("iterations", &Settings::iterations),
-        field::optional("max_time", &Settings::max_time),
+        field::optional("cpu_quota", &Settings::cpu_quota).one_of("none").may_change_times(),
+        field::optional("warmup_passes", &Settings::warmup_passes)
+            .within(0, limits::iterations)
+            .one_of("auto")
+            .may_change_times(),
+        field::optional("iterations", &Settings::iterations)
+            .within(1, limits::iterations)
+            .one_of("auto"),
+        field::optional("max_time", &Settings::max_time).one_of("auto"),
         field::optional("memory_budget_bytes", &Settings::memory_budget_bytes),
         field::optional("device_memory_budget_bytes", &Settings::device_memory_budget_bytes),
-        field::optional("spawn", &Settings::spawn),
+        field::optional("spawn", &Settings::spawn).one_of("fork exec"),
         field::optional("libraries", &Settings::libraries),
         field::optional("environment", &Settings::environment).may_change_times(),
-        field::optional("model_path", &Settings::model_path),
+        field::optional("model_path", &Settings::model_path).path(),
         field::optional("model_hash", &Settings::model_hash).must_match("model hash"),
+        field::optional("revision", &Settings::revision),
+        field::optional("model_commit", &Settings::model_commit),
         field::optional("random_weights", &Settings::random_weights),
-        field::optional("granularity", &Settings::granularity),
+        field::optional("granularity", &Settings::granularity).one_of("block sublayer"),
         field::optional("at", &Settings::at),
     };
   }
@@ -149,7 +161,7 @@ struct Inputs {
 
   static constexpr auto fields() {
     return std::tuple{
-        field::optional("file", &Inputs::file),
+        field::optional("file", &Inputs::file).path(),
         field::optional("sha256", &Inputs::sha256),
         field::optional("shapes", &Inputs::shapes).spelled(read_typed_shapes, write_typed_shapes),
         field::required("tensors", &Inputs::tensors),
@@ -162,6 +174,7 @@ struct Failure {
   Samples samples;  // taken before it, for a later run to top up
   yaml::Node other;
 
+  static constexpr std::array more_keys{"layer_start", "layer_end"};
   static constexpr auto fields() {
     return std::tuple{
         field::required("cause", &Failure::cause),
@@ -174,7 +187,8 @@ using Rows = std::map<LayerRange, Row>;
 
 struct Results {
   std::string model_name;
-  std::string dtype;
+  std::string dtype;  // these two are as in `ModelTypes`
+  std::string float_dtype;
   int batch_size = 0;
   int layers = 0;
   System system;
@@ -186,8 +200,19 @@ struct Results {
   Rows layer_rows;
   Rows range_rows;
   std::map<LayerRange, Failure> failures;
-  Timeline timeline;  // of the latest run that took one
+  Timeline timeline;                  // of the latest run that took one
+  std::vector<std::string> warnings;  // of its runs, but not those that follow from the rows
   yaml::Node other;
+  std::vector<std::string>
+      unused_keys;  // a warning for each that the file has; they are not stored
+
+  const std::string& activation_dtype() const { return float_dtype.empty() ? dtype : float_dtype; }
+  void add_warnings(const std::vector<std::string>& more) {
+    for (const std::string& warning : more) {
+      if (std::ranges::count(warnings, valid_utf8(warning)) == 0)
+        warnings.push_back(valid_utf8(warning));
+    }
+  }
 
   bool has_measurements() const {
     const auto has_samples = [](const auto& entry) {
@@ -209,16 +234,20 @@ struct Results {
     return found == layer_rows.end() ? nullptr : &found->second;
   }
 
-  /// The rest is keyed by layer, so results_file.cpp reads and writes it.
+  /// These are keyed by layer, so results_file.cpp reads and writes them.
+  static constexpr std::array more_keys{"format_version", "profile_data", "ranges",
+                                        "failures",       "structure",    "timeline"};
   static constexpr auto fields() {
     return std::tuple{
         field::required("model_name", &Results::model_name),
-        field::required("dtype", &Results::dtype),
+        field::required("dtype", &Results::dtype).dtype(),
+        field::optional("float_dtype", &Results::float_dtype).dtype(),
         field::required("batch_size", &Results::batch_size).within(1, limits::batch_size),
         field::required("layers", &Results::layers).within(1, limits::layers),
         field::always("system", &Results::system),
         field::always("settings", &Results::settings),
         field::optional("runtime", &Results::runtime),
+        field::optional("warnings", &Results::warnings),
     };
   }
 };
@@ -237,6 +266,7 @@ struct RowUpdates {
 
   std::vector<Measured> rows;
   std::vector<Failed> failures;
+  std::vector<std::string> warnings;
 };
 
 }  // namespace shardprof

@@ -131,12 +131,16 @@ void check_last_time(const std::string& text, const Node& list, const Rows& rows
 
 /// The file has a list per figure, which is far shorter than a map per moment.
 Timeline read_timeline(const Node& lists) {
+  refuse_unknown_keys(lists, keys_of<Moment>());
+  if (!lists.items.empty()) lists.at("time");
   std::vector<Node> moments(lists.section("time").as_list().size(), {.line = lists.line});
   for (const std::string& key : keys_of<Moment>()) {
     const Node* list = lists.find(key);
     if (list == nullptr || moments.empty()) continue;
     if (list->as_list().size() != moments.size()) list->reject("as long as time");
-    for (std::size_t i = 0; i < moments.size(); ++i) moments[i].set(key, list->items[i]);
+    for (std::size_t i = 0; i < moments.size(); ++i) {
+      if (list->items[i].kind != Node::Kind::null) moments[i].set(key, list->items[i]);
+    }
   }
   Timeline timeline;
   std::ranges::transform(moments, std::back_inserter(timeline), from_yaml<Moment>);
@@ -163,6 +167,51 @@ Node take_key(Node& map, const std::string& key) {
   return taken;
 }
 
+std::vector<std::string> describe_unused_keys(const Results& results) {
+  constexpr std::size_t most_named = 3;
+  std::map<std::string, std::string> by_key;
+  const auto add = [&](const Node& others, const Keys& known) {
+    for (const Node& item : others.items) {
+      if (by_key.size() == most_named || is_known_or_own(item.key, known) ||
+          by_key.contains(item.key))
+        continue;
+      by_key[item.key] =
+          fmt::format("line {}: {} It is kept, but not used; if it is your own, start it with x-",
+                      item.line, describe_unknown_key(item.key, known));
+    }
+  };
+  const auto add_of = [&]<typename Part>(const Part& part) { add(part.other, keys_of<Part>()); };
+  add_of(results);
+  add_of(results.system);
+  add_of(results.settings);
+  add_of(results.runtime);
+  for (const auto& [layer, inputs] : results.inputs) add_of(inputs);
+  for (const auto& [range, failure] : results.failures) add_of(failure);
+  for (const Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (const auto& [range, row] : *rows) {
+      add_of(row);
+      add(row.other.section("timing"), timing_keys());
+    }
+  }
+  std::vector<std::string> warnings;
+  warnings.reserve(by_key.size());
+  for (const auto& [key, warning] : by_key) warnings.push_back(warning);
+  return warnings;
+}
+
+Results parse_results_start(const std::string& text) {
+  const Node start = yaml::parse_start(text);
+  Results results;
+  const Node* version = start.find("format_version");
+  if (version != nullptr && parse_integer(version->scalar) != results_format_version)
+    return results;
+  if (const Node* layers = start.find("layers"))
+    results.layers = read_layer_number(*layers, 1, limits::layers);
+  if (const Node* device = start.section("settings").find("device"))
+    results.settings.device.node = *device;
+  return results;
+}
+
 }  // namespace
 
 std::vector<TensorSpec> read_typed_shapes(const Node& node) {
@@ -175,7 +224,9 @@ Node write_typed_shapes(const std::vector<TensorSpec>& shapes) {
 }
 
 Results parse_results(const std::string& text) {
+  parse_results_start(text);
   Node root = read_document(text, results_format_version);
+  refuse_misspelt_keys(root, keys_of<Results>());
   if (std::ranges::count(root.items, "profile_data", &Node::key) == 0) {
     throw yaml::BadValue(0, "profile_data is missing, so this is not a whole results file");
   }
@@ -184,7 +235,10 @@ Results parse_results(const std::string& text) {
   const Node failures = take_key(root, "failures");
   const Node timeline = take_key(root, "timeline");
   auto results = from_yaml<Results>(root);
-  results.labels.items = take_key(results.settings.other, "labels").as_map();
+  const Node labels = take_key(results.settings.other, "labels");
+  for (const Node& label : labels.as_map()) {
+    results.labels.items.push_back(yaml::as_all_text(label));
+  }
   results.inputs = read_inputs(take_key(results.settings.other, "inputs"), results.layers);
   results.layer_rows = read_rows(layer_rows, results.layers, read_layer);
   check_last_time(text, layer_rows, results.layer_rows);
@@ -198,11 +252,21 @@ Results parse_results(const std::string& text) {
     throw yaml::BadValue(root.at("structure").line, "structure must have one entry per layer");
   }
   results.timeline = read_timeline(timeline);
+  results.unused_keys = describe_unused_keys(results);
   return results;
 }
 
-Results read_results(const fs::path& path) {
-  return yaml::in_file(path.string(), [&] { return parse_results(read_file(path)); });
+Results parse_results_of(const std::string& name, const std::string& text) {
+  Results results = yaml::in_file(name, [&] { return parse_results(text); });
+  for (std::string& warning : results.unused_keys) warning.insert(0, name + ": ");
+  return results;
+}
+
+Results read_results(const fs::path& path) { return parse_results_of(path, read_file(path)); }
+
+Results read_results_start(const fs::path& path) {
+  if (!fs::is_regular_file(path)) return {};  // a pipe can be read only once
+  return yaml::in_file(path.string(), [&] { return parse_results_start(read_file(path)); });
 }
 
 Node results_to_yaml(const Results& results) {

@@ -42,28 +42,51 @@ void Insight::fill_from(const Insight& other) {
 }
 
 std::optional<double> Insight::gflops_per_s(double pass_s) const {
-  if (!operators || pass_s <= 0) return std::nullopt;
+  if (!operators || !operators->uncounted.empty() || pass_s <= 0) return std::nullopt;
   return static_cast<double>(operators->flops) / 1e9 / pass_s;
 }
 
+namespace {
+
+std::vector<std::pair<const char*, double>> named_statistics(const Summary& summary) {
+  return {{"mean", summary.mean},
+          {"stddev", summary.stddev},
+          {"min", summary.min},
+          {"max", summary.max},
+          {"p50", summary.p50},
+          {"p90", summary.p90},
+          {"p95", summary.p95},
+          {"p99", summary.p99},
+          {"ci_low", summary.median.low},
+          {"ci_high", summary.median.high},
+          {"ci_level", summary.median.level}};
+}
+
+}  // namespace
+
+const Keys& timing_keys() {
+  static const Keys all = [] {
+    Keys keys = keys_of<Samples>();
+    for (const auto& [key, value] : named_statistics({})) keys.emplace_back(key);
+    return keys;
+  }();
+  return all;
+}
+
 Samples read_timing(const yaml::Node& node) {
-  return node.section("samples").as_list().empty() ? Samples{} : from_yaml<Samples>(node);
+  refuse_misspelt_keys(node, timing_keys());
+  for (const auto& [key, unused] : named_statistics({})) {
+    if (const yaml::Node* value = node.find_filled(key)) value->as_quantity();
+  }
+  Samples samples;
+  Keys taken;
+  for_each_field<Samples>([&](const auto& field) { stored::take(node, samples, field, taken); });
+  return samples.empty() ? Samples{} : samples;
 }
 
 yaml::Node write_timing(const Samples& samples) {
-  const Summary summary = summarise(samples.total_s);
   yaml::Node node = to_yaml(samples);
-  for (const auto& [key, value] : {std::pair{"mean", summary.mean},
-                                   {"stddev", summary.stddev},
-                                   {"min", summary.min},
-                                   {"max", summary.max},
-                                   {"p50", summary.p50},
-                                   {"p90", summary.p90},
-                                   {"p95", summary.p95},
-                                   {"p99", summary.p99},
-                                   {"ci_low", summary.median.low},
-                                   {"ci_high", summary.median.high},
-                                   {"ci_level", summary.median.level}}) {
+  for (const auto& [key, value] : named_statistics(summarise(samples.total_s))) {
     node.set(key, yaml::number(value));
   }
   return node;

@@ -75,12 +75,14 @@ struct Operators {
   std::vector<Operator> top;
   std::uint64_t count = 0;  // of which those are the top
   std::uint64_t flops = 0;
+  std::vector<std::string> uncounted;  // operators whose work is not in `flops`
   std::map<std::string, double> seconds_by_kind;
   std::optional<double> gflops_per_s;  // for other readers; it is worked out anew on each save
 
   static constexpr auto fields() {
     return std::tuple{
         field::always("flops", &Operators::flops),
+        field::optional("flops_leave_out", &Operators::uncounted),
         field::optional("gflops_per_s", &Operators::gflops_per_s)
             .spelled([](const yaml::Node&) { return std::optional<double>(); }, nullptr),
         field::always("op_classes", &Operators::seconds_by_kind),
@@ -117,7 +119,7 @@ struct Insight {
   bool leaks() const { return growth && growth->is_steady; }
   /// Takes what was found apart from the timed passes, where this lacks it.
   void fill_from(const Insight& other);
-  /// Over a pass of that length; empty if no FLOPs are known.
+  /// Over a pass of that length; empty unless all the FLOPs are known.
   std::optional<double> gflops_per_s(double pass_s) const;
 
   static constexpr auto fields() {
@@ -159,6 +161,8 @@ struct Samples {
   }
 };
 
+/// Those of `Samples`, and of their statistics.
+const std::vector<std::string>& timing_keys();
 /// Empty if the node has no samples.
 Samples read_timing(const yaml::Node& node);
 /// With their statistics.
@@ -179,9 +183,15 @@ struct Group {
   }
 };
 
+inline std::string layer_label(const std::string& name, const std::string& heaviest) {
+  const bool is_within = heaviest.empty() || heaviest == name || heaviest.starts_with(name + ".");
+  return is_within ? name : name + " + " + heaviest;
+}
+
 /// A file need not have the optional fields, and PipeEdge's have none of them.
 struct Row {
   std::string name;
+  std::string heaviest_module;
   std::vector<Shape> shape_in;
   std::vector<Shape> shape_out;
   double memory_mb = 0;
@@ -222,9 +232,14 @@ struct Row {
   auto progress() const { return std::tuple(!outdated, complete, samples.total_s.size()); }
   bool from_pipeedge() const { return !weights_bytes && samples.total_s.empty(); }
 
+  /// With the heaviest module, if that is not the one that it starts at or a part of it.
+  std::string label() const { return layer_label(name, heaviest_module); }
+
+  static constexpr std::array more_keys{"layer", "layer_start", "layer_end"};
   static constexpr auto fields() {
     return std::tuple{
         field::optional("name", &Row::name),
+        field::optional("heaviest_module", &Row::heaviest_module),
         field::required("shape_in", &Row::shape_in),
         field::required("shape_out", &Row::shape_out),
         field::required("memory", &Row::memory_mb),

@@ -60,7 +60,8 @@ Rows mark_outdated(Rows& rows, const std::set<LayerRange>& chosen) {
 
 }  // namespace
 
-ResultsStore::ResultsStore(const fs::path& path) : name_(path.string()), file_(path) {
+ResultsStore::ResultsStore(const fs::path& path)
+    : name_(path.string()), file_(path, OutputFile::read_first) {
   read_if_changed();
 }
 
@@ -82,6 +83,7 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
       results.system = filled_from(own_.system, results.system);
       results.settings = filled_from(own_.settings, results.settings);
       results.runtime = filled_from(own_.runtime, results.runtime);
+      results.warnings = own_.warnings;
     }
     // The new rows get real outputs where an earlier run started.
     std::erase_if(results.inputs, [&](const auto& entry) {
@@ -94,7 +96,8 @@ void ResultsStore::put(RowUpdates updates) {
   for (auto& [range, as_layer, row] : updates.rows) {
     (as_layer ? own_.layer_rows : own_.range_rows)[range] = std::move(row);
   }
-  for (auto& [range, cause] : updates.failures) own_.failures[range] = {std::move(cause)};
+  for (auto& [range, cause] : updates.failures) own_.failures[range] = {valid_utf8(cause)};
+  own_.add_warnings(updates.warnings);
 }
 
 void ResultsStore::save() {
@@ -149,7 +152,7 @@ void ResultsStore::read_if_changed() {
   const std::string text = fs::exists(file_.path()) ? read_file(file_.path()) : "";
   const std::string hash = hash_of(text);
   if (text.empty() || hash == saved_hash_) return;
-  saved_ = yaml::in_file(name_, [&] { return parse_results(text); });
+  saved_ = parse_results_of(name_, text);
   saved_hash_ = hash;
 }
 

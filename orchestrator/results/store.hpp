@@ -10,7 +10,7 @@
 #include <optional>
 #include <set>
 
-#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {

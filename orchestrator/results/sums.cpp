@@ -42,6 +42,27 @@ LayerSum sum_chosen_layers(const Results& results, const std::set<int>& layers) 
   return sum_over(results, layers);
 }
 
+std::vector<ModelPart> find_parts(const Results& results) {
+  std::vector<ModelPart> parts;
+  std::map<std::string, std::size_t> places;
+  for (const auto& [range, row] : results.layer_rows) {
+    std::string module;
+    for (const std::string& word : split(row.name, '.')) {
+      module += (module.empty() ? "" : ".") + word;
+      const auto [place, is_new] = places.try_emplace(module, parts.size());
+      if (is_new) parts.push_back({module});
+      parts[place->second].layers.insert(range.first);
+    }
+  }
+  std::set<std::set<int>> seen;
+  std::erase_if(parts, [&](const ModelPart& part) {
+    return part.name.empty() || part.layers.size() < 2 ||
+           std::ssize(part.layers) == results.layers || !seen.insert(part.layers).second;
+  });
+  for (ModelPart& part : parts) part.sum = sum_over(results, part.layers);
+  return parts;
+}
+
 std::vector<Drift> find_drifts(const Results& results) {
   // Each run counts its groups from 1, so it takes the time too to tell them apart.
   std::map<int, std::set<std::pair<double, int>>> groups_of;
@@ -60,14 +81,21 @@ std::vector<Drift> find_drifts(const Results& results) {
   return drifts;
 }
 
-std::string layers_where(const Results& results, bool (*test)(const Row*)) {
+std::vector<LayerRange> runs_of(const std::set<int>& layers) {
   std::vector<LayerRange> ranges;
-  for (int layer = 1; layer <= results.layers; ++layer) {
-    if (!test(results.layer_row(layer))) continue;
+  for (const int layer : layers) {
     if (ranges.empty() || ranges.back().last != layer - 1) ranges.push_back({layer, layer});
     ranges.back().last = layer;
   }
-  return join(ranges, ", ", [](const LayerRange& range) { return to_string(range); });
+  return ranges;
+}
+
+std::string layers_where(const Results& results, bool (*test)(const Row*)) {
+  std::set<int> layers;
+  for (int layer = 1; layer <= results.layers; ++layer) {
+    if (test(results.layer_row(layer))) layers.insert(layer);
+  }
+  return join(runs_of(layers), ", ", [](const LayerRange& range) { return to_string(range); });
 }
 
 std::string missing_layers(const Results& results) {
@@ -101,13 +129,14 @@ double output_bytes(const Results& results, const Row& row) {
   if (row.bytes_out) return static_cast<double>(*row.bytes_out);
   // PipeEdge records only the type of the input. After token ids come its floats.
   return batch_bytes(results, row.shape_out,
-                     results.dtype == "torch.int64" ? "torch.float32" : results.dtype);
+                     results.dtype == "torch.int64" ? "torch.float32" : results.activation_dtype());
 }
 
 std::vector<double> bytes_at_cuts(const Results& whole) {
   const Row& first = *whole.layer_row(1);
-  std::vector<double> cuts{first.bytes_in ? static_cast<double>(*first.bytes_in)
-                                          : batch_bytes(whole, first.shape_in, whole.dtype)};
+  std::vector<double> cuts{first.bytes_in
+                               ? static_cast<double>(*first.bytes_in)
+                               : batch_bytes(whole, first.shape_in, whole.activation_dtype())};
   for (const auto& [range, row] : whole.layer_rows) cuts.push_back(output_bytes(whole, row));
   return cuts;
 }

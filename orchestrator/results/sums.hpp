@@ -66,6 +66,17 @@ struct LayerSum {
 LayerSum sum_layers(const Results& results, const LayerRange& range);
 LayerSum sum_chosen_layers(const Results& results, const std::set<int>& layers);
 
+/// A module at which several layers start, but not all, such as the encoder.
+struct ModelPart {
+  std::string name;
+  std::set<int> layers;
+  LayerSum sum;
+};
+
+/// In the model's order, each before those within it. Of modules with the same layers, only the
+/// outermost is a part.
+std::vector<ModelPart> find_parts(const Results& results);
+
 /// How a reference layer's time differed between the groups of workers that it ran in.
 struct Drift {
   int reference_layer = 0;
@@ -81,6 +92,8 @@ std::vector<Drift> find_drifts(const Results& results);
 
 // Results with a finished row for every layer, as schedulers need them.
 
+/// The layers as ranges, in order.
+std::vector<LayerRange> runs_of(const std::set<int>& layers);
 /// "layer 3, layers 5-7": those that pass the test, which gets each layer's row or null.
 std::string layers_where(const Results& results, bool (*test)(const Row*));
 /// Empty if every layer has a row.

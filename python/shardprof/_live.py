@@ -24,9 +24,10 @@ from shardprof._results import Examples
 
 sys.path.append(str(prefix() / "share/shardprof/python"))
 
-from shardprof_export import archive, convert, quiet, trace
-from shardprof_export.errors import ExportError
+from shardprof_export import archive, binding, compiled, convert, quiet, trace
+from shardprof_export.errors import ExportError, recording_warnings
 from shardprof_export.model import Input, Model
+from shardprof_export.options import Shape
 from shardprof_export.sources import python_object
 
 
@@ -40,7 +41,7 @@ def flags_for(
         raise UsageError("a module needs example inputs, as in profile(model, (x,))")
     if module is not None and flags.get("dtype"):
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
-    module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
+    module = compiled.unwrapped(module)
     try:
         tensors = _by_name(module, examples)
         first = len(next(iter(tensors.values())))
@@ -57,13 +58,12 @@ def flags_for(
             return flags
         cutting = {name: flags.pop(name, None) for name in ("granularity", "at")}
         words = flag_words({**cutting, "load_library": flags.get("load_library")})
-        with _left_as_it_was(module), quiet.libraries():
-            model = _model_of(module, tensors, by_name=isinstance(examples, Mapping))
+        with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
+            model = _model_of(module, tensors)
             return {**flags, "model_file": _save_layers(model, batch_size, inputs, words)}
     except ExportError as error:
         # The exporter's advice is about the command's flags.
-        message = re.sub("give -s .*", "check the examples' names, shapes and types", str(error))
-        raise Error(message.replace(" as SOURCE#MODULE", "")) from error
+        raise Error(str(error).replace(" as SOURCE#MODULE", "")) from error
 
 
 def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, torch.Tensor]:
@@ -73,14 +73,22 @@ def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, to
         listed: list[Any] = list(examples) if isinstance(examples, tuple | list) else [examples]
         names = [f"arr_{index}" for index in range(len(listed))]
         if module is not None and listed:
-            try:
-                names = python_object.input_names("", module, len(listed))
-            except ExportError as error:
+            names = binding.argument_names(module, len(listed))
+            if not names:
                 raise UsageError(
                     f"{type(module).__name__}'s forward cannot be called with {len(listed)} "
                     "example inputs; give one for each argument that it needs"
-                ) from error
-        tensors = dict(zip(names, listed, strict=True))
+                )
+        pairs = [
+            pair
+            for name, value in zip(names, listed, strict=True)
+            for pair in (value.items() if isinstance(value, Mapping) else [(name, value)])
+        ]
+        tensors = dict(pairs)
+        if len(tensors) < len(pairs):
+            raise UsageError(
+                "a key of a dict among the example inputs is the name of another input"
+            )
     if not tensors:
         raise UsageError("there are no example inputs; give one for each argument of forward")
     for name, value in tensors.items():
@@ -94,14 +102,14 @@ def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, to
     return {name: value.detach() for name, value in tensors.items()}
 
 
-def _model_of(module: torch.nn.Module, tensors: dict[str, torch.Tensor], *, by_name: bool) -> Model:
-    def call_by_name(*values: torch.Tensor) -> object:
-        return module(**dict(zip(tensors, values, strict=True)))
+def _model_of(module: torch.nn.Module, tensors: dict[str, torch.Tensor]) -> Model:
+    def typed(shape: Shape) -> Input:
+        return shape.shaping(Input(shape.name, shape.dtype or torch.float32, ()))
 
-    inputs = (Input(name, t.dtype, tuple(t.shape[1:]), given=t) for name, t in tensors.items())
+    shapes = [Shape.of(name, tensor, len(tensor)) for name, tensor in tensors.items()]
     name = getattr(module, "name_or_path", "") or type(module).__name__
-    model = Model(str(name), module.eval(), tuple(inputs), call_by_name if by_name else module)
-    return python_object.probed(model)
+    bare = Model(str(name), module.eval(), (), module)
+    return python_object.bound(bare, shapes, typed, keeps_to_cpu=not torch.cuda.is_available())
 
 
 @contextlib.contextmanager
@@ -159,10 +167,12 @@ def _save_inputs(tensors: dict[str, torch.Tensor], batch_size: int) -> Path:
 
 def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[str]) -> Path:
     """The same model gets the same folder, so that its results can be resumed."""
-    script, fixed = convert.to_script(model, max(batch_size, trace.BATCH_SIZE))
-    if fixed not in {None, batch_size}:
-        script, fixed = convert.to_script(model, batch_size)
-    metadata = replace(model, batch_size=fixed).metadata()
+    with recording_warnings(show=False) as warnings:
+        script, fixed = convert.to_script(model, max(batch_size, trace.BATCH_SIZE))
+        if fixed not in {None, batch_size}:
+            warnings.clear()
+            script, fixed = convert.to_script(model, batch_size)
+    metadata = replace(model, batch_size=fixed, warnings=tuple(warnings)).metadata()
     graph: Any = script.inlined_graph
     constants = [
         node.t("value")
@@ -178,5 +188,12 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
         with tempfile.TemporaryDirectory(dir=layers.parent) as scratch:
             file = Path(scratch, "model.pt")
             archive.save(script, metadata, file)
-            run("split", file, f"--output={layers}", f"--inputs={inputs}", *split_words)
+            run(
+                "split",
+                file,
+                f"--output={layers}",
+                f"--inputs={inputs}",
+                *split_words,
+                quietly=True,
+            )
     return layers

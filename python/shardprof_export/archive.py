@@ -10,10 +10,11 @@ from pathlib import Path
 
 import torch
 
-from shardprof_export import torchscript
+from shardprof_export import dependencies
 from shardprof_export.errors import ExportError, summarise
 
 METADATA_FILE = "shardprof.json"
+LIBRARIES_FILE = "shardprof_libraries"
 
 # Generous for the code and debug records, which take under 1 MB for ViT-B.
 _CODE_BYTES = 8 << 20
@@ -36,7 +37,8 @@ def check_writable(path: Path) -> None:
 
 def _check_room(module: torch.jit.ScriptModule, folder: Path) -> None:
     """A write that fails inside torch.jit.save aborts the process, so try the space first."""
-    weights_bytes = sum(tensor.nbytes for tensor in (*module.parameters(), *module.buffers()))
+    weights = (*module.parameters(), *module.buffers())
+    weights_bytes = sum(tensor.nbytes for tensor in weights if tensor.layout == torch.strided)
     with tempfile.TemporaryFile(dir=folder) as file:
         os.posix_fallocate(file.fileno(), 0, weights_bytes + _CODE_BYTES)
 
@@ -56,10 +58,15 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def save(module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: Path) -> None:
     """Saves `module` with `metadata` embedded."""
+    # A path in it need not be UTF-8, nor need `path`.
+    text = os.fsencode(json.dumps(metadata, ensure_ascii=False)).decode(errors="replace")
+    records: dict[str, str | bytes] = {METADATA_FILE: text}
+    if libraries := dependencies.operator_libraries(module):
+        records[LIBRARIES_FILE] = libraries
     with replacing(path) as draft:
         _check_room(module, path.parent)
         try:
-            torchscript.save(module, draft, _extra_files={METADATA_FILE: json.dumps(metadata)})
+            module._c.save(os.fsencode(draft), _extra_files=records)
         except RuntimeError as error:
             if call := re.search(r"Could not export Python function call '(.*?)'", str(error)):
                 raise ExportError(

@@ -35,9 +35,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--dtype", choices=("float32", "float16", "bfloat16"), help="of weights and inputs")
     add("--trust-remote-code", action="store_true", help="run code that comes with the model")
     add("--shape", action="append", default=[], help="of one input, without the batch")
+    add("--inputs", type=Path, metavar="FILE", help="real inputs, in place of --shape")
+    add("--revision", help="branch, tag or commit on the Hugging Face hub")
     add("--text", type=Path, metavar="FILE", help="sentences to tokenise, one a line")
     add("--inputs-output", type=Path, metavar="FILE", help="the .npz to write their tokens to")
     add("--dependencies", type=Path, metavar="FILE", help="receives the paths that were used")
+    add("--only-record-warnings", action="store_true", help="in the file; do not print them")
+    add("--will-replace", action="append", default=[], type=Path, help="fail if it is read")
     args = parser.parse_args(argv)
     if (args.text is None) != (args.inputs_output is None):
         parser.error("--text and --inputs-output go together")
@@ -62,10 +66,17 @@ def _run(args: argparse.Namespace) -> None:
     openmp.unregister()
     require("numpy", "torch")
     # Imported late, so that a missing package is a message and not a traceback.
-    from shardprof_export import export, torchscript  # noqa: PLC0415
+    from shardprof_export import compiled, export, torchscript  # noqa: PLC0415
 
     torchscript.offer_to_models()
-    export.run(args)
+    with compiled.never_compiling():
+        export.run(args)
+
+
+def _report(line: str) -> None:
+    """As bytes, since a path in it need not be text."""
+    sys.stdout.buffer.write(os.fsencode(line) + b"\n")
+    sys.stdout.flush()
 
 
 def main(argv: Sequence[str]) -> int:
@@ -77,10 +88,10 @@ def main(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except ExportError as error:
-        print(" ".join(str(error).splitlines()))
+        _report(" ".join(str(error).splitlines()))
         return 1
     except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
-        print(
+        _report(
             f"export failed with {describe(error)}; check the model, and that its library "
             "supports this version of torch"
         )

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch.jit._fuser import optimized_execution
 
-from shardprof_export import outputs, trace
-from shardprof_export.errors import ExportError, describe, warn
+from shardprof_export import devices, outputs, trace
+from shardprof_export.errors import ExportError, describe, may_be_of_inputs, warn
 from shardprof_export.model import SEED, Model
 
 # Shares of an output's largest value. Libraries choose other kernels under a tracer, which round
@@ -18,6 +18,8 @@ _HALF_TOLERANCE = 5e-2
 
 def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, int | None]:
     """The model traced at that batch size, and the batch size if it takes only one."""
+    if isinstance(model.module, torch.jit.ScriptModule) and devices.script_names_gpu(model.module):
+        return model.module.eval(), None  # The split runs it, and finds its batch sizes.
     script, size, failure = _first_that_runs(model, batch_size)
     if not failure and model.batch_size is None and _agree(model, script, size + 1):
         return script, None
@@ -29,7 +31,7 @@ def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, in
                 "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
             )
         warn(f"{model.name} gives another output on every call, so its trace cannot be checked")
-        if not failure and model.batch_size is None and _runs(model, script, size + 1):
+        if not failure and model.batch_size is None and runs(model, script, size + 1):
             return script, None
     if failure:
         warn(
@@ -47,9 +49,10 @@ def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, in
 
 def _first_that_runs(model: Model, wanted: int) -> tuple[torch.jit.ScriptModule, int, str]:
     """The model as TorchScript, a batch size that it takes, and why a larger one failed, if so."""
-    failure = ""
+    errors: list[Exception] = []
     # Some models are written for one sample at a time.
     for size in (model.batch_size,) if model.batch_size else (wanted, 1):
+        failure = describe(errors[0]) if errors else ""
         try:
             if not isinstance(model.module, torch.jit.ScriptModule):
                 return trace.trace(model, size), size, failure
@@ -58,28 +61,39 @@ def _first_that_runs(model: Model, wanted: int) -> tuple[torch.jit.ScriptModule,
         except ExportError:
             raise
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
-            failure = failure or describe(error)
+            errors.append(error)
+    failure = describe(errors[0])
     inputs = " and ".join(map(str, model.inputs))
-    if _runs(model, model.run, model.batch_size or wanted):
+    if runs(model, model.run, model.batch_size or wanted):
         raise ExportError(
             f"{model.name} runs but cannot be traced ({failure}); give a function that returns "
             "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
         )
     raise ExportError(
-        f"{model.name} fails on {inputs} ({failure}); "
-        "give -s once for each input, without the batch dimension"
+        f"{model.name} fails on {inputs} ({failure}){_input_advice(model, errors[0])}"
     )
+
+
+def _input_advice(model: Model, error: Exception) -> str:
+    """The end of a message; empty unless the inputs may be the cause."""
+    if not may_be_of_inputs(error):
+        return ""
+    if any(item.given is not None for item in model.inputs):
+        return "; check the shapes and types of the given inputs"
+    return "; if it takes other inputs, give -s once for each, without the batch dimension"
 
 
 def _outputs(model: Model, run: Callable[..., object], batch_size: int) -> list[torch.Tensor]:
     inputs = model.examples(batch_size, SEED + 1)
+    if run is model.module:
+        run = model.run  # A script is saved with the arguments that it has.
     torch.manual_seed(SEED)  # For models that draw random numbers even in eval mode.
     with torch.no_grad(), optimized_execution(False):
         # Copied, since an output can be a buffer that the next call changes.
         return [tensor.clone() for _, tensor in outputs.leaves(outputs.plain(run(*inputs)))]
 
 
-def _runs(model: Model, run: Callable[..., object], batch_size: int) -> bool:
+def runs(model: Model, run: Callable[..., object], batch_size: int) -> bool:
     with contextlib.suppress(Exception):
         _outputs(model, run, batch_size)
         return True
@@ -90,7 +104,7 @@ def _agree(model: Model, run: Callable[..., object], batch_size: int) -> bool:
     """Whether `run` gives what the model does, on inputs that the tracer has not seen."""
     with contextlib.suppress(Exception):
         actual = _outputs(model, run, batch_size)
-        if run is model.module and isinstance(run, torch.jit.ScriptModule):
+        if isinstance(model.module, torch.jit.ScriptModule):
             return True
         expected = _outputs(model, model.run, batch_size)
         types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}

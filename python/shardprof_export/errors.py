@@ -1,11 +1,15 @@
 """Failures that the user can act on, and remarks that they should see."""
 
+import contextlib
 import difflib
 import importlib
+import os
+import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 
@@ -41,6 +45,14 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}: {summarise(error)}"
 
 
+def may_be_of_inputs(error: BaseException) -> bool:
+    """Whether inputs of other shapes or types could mend it."""
+    words = r"shape|\bsizes?\b|\bdim|channel|dtype|\btypes?\b|\bindex|indices|unpack|height|\d-?D\b"
+    return isinstance(error, RuntimeError | ValueError | IndexError | AssertionError) and bool(
+        re.search(words, summarise(error), re.IGNORECASE)
+    )
+
+
 def nearest(name: str, names: Iterable[str], cutoff: float = 0.0) -> str:
     """Up to three of `names` that resemble `name`, as a list to print."""
     by_lower = {other.lower(): other for other in names}
@@ -60,9 +72,36 @@ def require(*packages: str) -> None:
             ) from error
 
 
+_recorded: ContextVar[list[str]] = ContextVar("warnings")
+
+
+def _say(line: str) -> None:
+    erase_status = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""
+    print(erase_status + line, file=sys.stderr)
+
+
 def note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+    _say(f"note: {text}")
 
 
 def warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr)
+    if (recorded := _recorded.get(None)) is None:
+        _say(f"warning: {text}")
+    else:
+        recorded.append(text)
+
+
+@contextlib.contextmanager
+def recording_warnings(*, show: bool) -> Iterator[list[str]]:
+    """Collects them for the file, which repeats them to whoever uses it. A failure shows them."""
+    warnings: list[str] = []
+    token = _recorded.set(warnings)
+    try:
+        yield warnings
+    except Exception:
+        show = True
+        raise
+    finally:
+        _recorded.reset(token)
+        for text in warnings if show else ():
+            warn(text)

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from shardprof_export import archive, convert, dependencies, quiet, sources, trace
-from shardprof_export.errors import ExportError, require
+from shardprof_export.errors import ExportError, recording_warnings, require
 from shardprof_export.model import Model
-from shardprof_export.options import Options, Shape
+from shardprof_export.options import Options, Shape, read_shapes
 
 
 def run(args: argparse.Namespace) -> None:
@@ -19,21 +19,28 @@ def run(args: argparse.Namespace) -> None:
         seq_len=args.seq_len,
         dtype=getattr(torch, args.dtype) if args.dtype else None,
         trust_remote_code=args.trust_remote_code,
-        shapes=tuple(map(Shape.parse, args.shape)),
+        shapes=read_shapes(args.inputs) if args.inputs else tuple(map(Shape.parse, args.shape)),
+        revision=args.revision,
         padded_text=args.text is not None,
     )
     for path in filter(None, (args.output, args.inputs_output, args.dependencies)):
         archive.check_writable(path)
     sentences = _read_sentences(args.text) if args.text else []
 
-    with quiet.libraries():
+    with (
+        quiet.libraries(),
+        recording_warnings(show=not args.only_record_warnings) as warnings,
+        dependencies.never_reading(args.will_replace),
+    ):
         if args.preset:
             model = sources.load_preset(args.preset, options)
         else:
             model = sources.load(args.source, options)
+        model = _with_commit(model, options.revision)
         arrays = _tokenise(model, sentences, options) if sentences else {}
         script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
-        archive.save(script, replace(model, batch_size=batch_size).metadata(), args.output)
+        model = replace(model, batch_size=batch_size, warnings=tuple(warnings))
+        archive.save(script, model.metadata(), args.output)
 
     if arrays:
         with archive.replacing(args.inputs_output) as draft, draft.open("wb") as file:
@@ -41,6 +48,14 @@ def run(args: argparse.Namespace) -> None:
     if args.dependencies:
         with archive.replacing(args.dependencies) as draft:
             draft.write_text(dependencies.listing(model), "utf-8", "surrogateescape")
+
+
+def _with_commit(model: Model, revision: str | None) -> Model:
+    if not model.repos:
+        return model
+    from shardprof_export.hf import hub  # noqa: PLC0415 (other sources do not need it)
+
+    return replace(model, revision=revision, commit=hub.commit_of(model.repos[0], revision))
 
 
 def _read_sentences(path: Path) -> list[str]:

@@ -23,6 +23,8 @@ class Input:
     """Has ones for the tokens of a sentence, and zeros after them."""
     given: torch.Tensor | None = field(default=None, compare=False)
     """A batch from the user, which tells the device, and which integers are valid."""
+    batched: bool = True
+    """If not, it is `given` as it is, and `shape` has all its dimensions."""
 
     def __str__(self) -> str:
         return f"{self.name} {','.join(map(str, self.shape))}:{self.dtype}".replace(":torch.", ":")
@@ -35,6 +37,8 @@ class Input:
         """A batch of valid random values."""
         if self.given is None:
             return self._random(batch_size, generator)
+        if not self.batched:
+            return self.given.clone()
         if self.is_integer and self.limit is None:
             return self.given[torch.arange(batch_size) % len(self.given)]
         return self._random(batch_size, generator).to(self.given.device)
@@ -54,7 +58,14 @@ class Input:
     def metadata(self) -> dict[str, object]:
         """This input's entry in `shardprof.json`."""
         limit = {} if self.limit is None else {"limit": self.limit}
-        return {"name": self.name, "dtype": str(self.dtype), "shape": list(self.shape), **limit}
+        whole = {} if self.batched else {"batched": False}
+        return {
+            "name": self.name,
+            "dtype": str(self.dtype),
+            "shape": list(self.shape),
+            **limit,
+            **whole,
+        }
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,10 @@ class Model:
     """The hub repositories or folders that it was made from."""
     files: tuple[Path, ...] = ()
     """Other files that it was made from."""
+    revision: str | None = None
+    """Of the first of `repos`, where that is on the hub."""
+    commit: str = ""
+    warnings: tuple[str, ...] = ()
 
     def examples(self, batch_size: int, seed: int = SEED) -> tuple[torch.Tensor, ...]:
         """New tensors on every call, since a model may write to its inputs."""
@@ -97,4 +112,13 @@ class Model:
             "inputs": [item.metadata() for item in self.inputs],
             **({} if self.cuts is None else {"cuts": list(self.cuts)}),
             **({} if self.batch_size is None else {"batch_size": self.batch_size}),
+            **({"commit": self.commit} if self.commit else {}),
+            **({"warnings": list(self.warnings)} if self.warnings else {}),
         }
+
+
+def cast(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """`Module.to` would make complex weights real too."""
+    apply: Callable[..., object] = module._apply
+    apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+    return module

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from shardprof_export import outputs, probe, trace
-from shardprof_export.errors import ExportError, describe, nearest
+from shardprof_export.errors import ExportError, describe, may_be_of_inputs, nearest
 from shardprof_export.model import Input, Model
 
 
@@ -76,9 +76,10 @@ def _first_call(model: Model, module: torch.nn.Module, name: str, batch_size: in
     except _Call as call:
         return call.with_traceback(None)
     except Exception as error:
+        advice = "; -s gives the inputs of the whole model, without the batch dimension"
         raise ExportError(
-            f"{model.name} fails on {' and '.join(map(str, model.inputs))} ({describe(error)}); "
-            "-s gives the inputs of the whole model, without the batch dimension"
+            f"{model.name} fails on {' and '.join(map(str, model.inputs))} ({describe(error)})"
+            + (advice if may_be_of_inputs(error) else "")
         ) from error
     raise ExportError(f"the model never calls {name}; choose a module in it or around it")
 

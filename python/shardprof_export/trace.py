@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import keyword
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,9 +47,18 @@ class _Exported(torch.nn.Module):
         # The tracer names the graph's inputs after this signature.
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         forward.__dict__["__signature__"] = inspect.Signature(
-            [inspect.Parameter(item.name, kind) for item in model.inputs]
+            [
+                inspect.Parameter(_argument_name(item.name, index), kind)
+                for index, item in enumerate(model.inputs)
+            ]
         )
         self.forward = forward
+
+
+def _argument_name(name: str, index: int) -> str:
+    """The key of a dict may be any text."""
+    is_usable = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return name if is_usable and name != "self" else f"input_{index}_"
 
 
 def named_like(base: type[_T], qualified_name: str) -> type[_T]:
@@ -100,6 +110,29 @@ class _KeepMovesToCpu(torch.overrides.TorchFunctionMode):
 
 
 @contextlib.contextmanager
+def _hooks_within(module: torch.nn.Module) -> Iterator[None]:
+    """The tracer enters a module only for `forward`, so its hooks would count as its caller's."""
+    with_hooks: Callable[..., object] = module._call_impl
+
+    def call(*args: object, **kwargs: object) -> object:
+        state: Any = torch._C._get_tracing_state()
+        name = (torch.jit._trace._trace_module_map or {}).get(module)
+        if state is None or name is None:
+            return with_hooks(*args, **kwargs)
+        state.push_scope(name)
+        try:
+            return with_hooks(*args, **kwargs)
+        finally:
+            state.pop_scope()
+
+    with (
+        mock.patch.object(module, "_call_impl", call),
+        mock.patch.object(module, "_slow_forward", module.forward),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def _cuttable(module: torch.nn.Module) -> Iterator[None]:
     """Steers the libraries away from what would spoil the file or its cuts."""
     with contextlib.ExitStack() as stack:
@@ -117,6 +150,10 @@ def _cuttable(module: torch.nn.Module) -> Iterator[None]:
             from shardprof_export.hf import masks  # noqa: PLC0415
 
             stack.enter_context(masks.only_from_inputs(module))
+        for part in module.modules():
+            has_hooks = part._forward_pre_hooks or part._forward_hooks
+            if has_hooks and not isinstance(part, torch.jit.ScriptModule):
+                stack.enter_context(_hooks_within(part))
         yield
 
 

@@ -1,5 +1,6 @@
 """Runs each fuzzer for a while: run.py BUILD_FOLDER SECONDS JOBS."""
 
+import gzip
 import io
 import re
 import subprocess
@@ -10,6 +11,13 @@ from pathlib import Path
 import numpy as np
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+TRACE = b"""{"traceEvents": [
+{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 2, "ts": 10.5, "dur": 9,
+ "args": {"External id": 3}},
+{"ph": "X", "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": 1e3, "dur": 2,
+ "args": {"External id": 3}},
+{"ph": "B", "name": "ProfilerStep#1", "pid": 1, "tid": "2", "ts": 1},
+{"ph": "E", "pid": 1, "tid": "2", "ts": 40}]}"""
 
 
 def saved(save, *arrays):
@@ -29,6 +37,7 @@ def seeds():
             b"batch_size: [1, 4]\nlabel: {a: b}",
         ],
         "cluster": [(FIXTURES.parents[1] / "configs/clusters/example.yml").read_bytes()],
+        "trace": [TRACE, gzip.compress(TRACE), TRACE[TRACE.index(b"[") : -2]],
         "typed": [b"01.5 GiB", b"1(3, 224x224):int64"],
         "arrays": [
             saved(np.save, grid.astype(">c8", order="F")),
@@ -38,7 +47,7 @@ def seeds():
         # CBOR: each kind of message, with fields of several types to mutate.
         "messages": [
             bytes([0x82, kind]) + fields
-            for kind in range(34)
+            for kind in range(36)
             for fields in (
                 b"\x84\x01\x02\x81\x83\x61a\x81\x02\x03\x80",
                 b"\x86\x61a\x61b\x80\x80\x60\x60",

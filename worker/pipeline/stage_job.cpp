@@ -29,13 +29,30 @@ void StageJob::connect(msg::Side side, Channel neighbour) {
   }
 }
 
-/// The first input is rotated, which keeps its values valid, so that a stale or misplaced
-/// microbatch gives another output.
+at::Tensor varied(const at::Tensor& tensor, int number) {
+  // So that none equals one that a queue could still hold.
+  constexpr int period = 2 * queue_slots + 1;
+  std::int64_t dim = tensor.dim() - 1;
+  while (dim > 0 && tensor.size(dim) == 1) --dim;
+  at::Tensor rotated = tensor.roll(number, dim);
+  if (tensor.is_floating_point() || tensor.is_complex()) {
+    constexpr double step = 1.0 / 32;  // which 16 bits still show
+    return rotated.mul(1 - step * (number % period));
+  }
+  const bool rotates_enough = tensor.size(dim) >= period && !tensor.roll(1, dim).equal(tensor);
+  if (rotates_enough || tensor.numel() == 0 || tensor.scalar_type() == at::kBool) return rotated;
+  const at::Tensor wide = rotated.to(at::kLong);
+  // Smaller indices are valid too.
+  const std::int64_t least = std::min<std::int64_t>(wide.min().item<std::int64_t>(), 0);
+  const std::int64_t count = wide.max().item<std::int64_t>() - least + 1;
+  return wide.sub(least + number).remainder(count).add(least).to(tensor.scalar_type());
+}
+
 c10::IValue StageJob::microbatch(int number) const {
   bool is_first = true;
   return map_tensors(unpack_bundle(inputs_layout_, inputs_.bytes()), [&](const at::Tensor& tensor) {
-    const bool rotates = std::exchange(is_first, false) && tensor.dim() > 0;
-    return rotates ? tensor.roll(number, -1) : tensor.clone();
+    return tensor.dim() > 0 && std::exchange(is_first, false) ? varied(tensor, number)
+                                                              : tensor.clone();
   });
 }
 

@@ -12,6 +12,10 @@
 namespace shardprof {
 
 /// Runs one stage of a pipeline. With no stage before it, it makes the microbatches itself.
+/// The model's first input for that microbatch. It differs from those before it, so that a stale or
+/// misplaced one gives another output, and its values stay in their range.
+at::Tensor varied(const at::Tensor& tensor, int number);
+
 class StageJob {
  public:
   StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs);

@@ -10,7 +10,8 @@ namespace shardprof {
 namespace {
 
 const std::string export_the_code =
-    "give the model's code instead, with -m package.module:function, or save it with "
+    "write a function that builds the model and loads its weights, and give that with -m "
+    "FILE.py:FUNCTION, or for -M save the model with "
     "torch.jit.trace(model, example).save(FILE)";
 const std::string saved_with_pickle =
     "is a state_dict or pickled model from torch.save, not TorchScript; " + export_the_code;
@@ -27,7 +28,8 @@ std::string explain_zip(const std::string& path) {
     return "is a truncated or damaged archive; copy or save it again";
   }
   if (has("archive_format") || has("serialized_exported_program.json")) {
-    return "is a torch.export program; convert it with `shardprof export FILE.pt2 -o model.pt`";
+    return "is a torch.export program; give it a name that ends in .pt2, and convert it with "
+           "`shardprof export FILE.pt2 -o model.pt`";
   }
   if (has(".npy")) return numpy_arrays;
   if (has("/data.pkl")) return saved_with_pickle;

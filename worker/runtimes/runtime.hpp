@@ -23,7 +23,7 @@ class Shard {
   /// Weights that several of the layers hold count once.
   virtual std::uint64_t weights_bytes() const = 0;
   virtual void move_to(c10::Device device) = 0;
-  /// Whether a pass can do more than return a value, such as print or store an attribute.
+  /// Whether a pass can do more than return a value, such as print or change a buffer.
   virtual bool has_side_effects() const = 0;
 
   // For explaining a layer. A format that cannot do these is still measured.
@@ -48,8 +48,10 @@ class Runtime {
   // These take files that it recognises.
   /// Adds the weights and code, but not what differs between two saves of one model.
   virtual void hash(const std::string& path, Hasher& hasher) const = 0;
-  /// The floating-point type that most of the weights' bytes have; empty if there is none.
-  virtual std::string weights_dtype(const std::string& path) const = 0;
+  /// Loads the libraries that the file names for operators which are not known yet, and returns
+  /// whether there were any. It must come before the file is loaded.
+  virtual bool load_libraries(const std::string& path) const = 0;
+  virtual msg::WeightTypes weight_types(const std::string& path) const = 0;
   /// Gives `reply` all but the layout.
   virtual c10::IValue make_inputs(const msg::MakeInputs& request, msg::MadeInputs& reply) const = 0;
   /// The weights are on the CPU until `move_to`.

@@ -31,7 +31,7 @@ def code_references(raw: Mapping[str, Any]) -> list[str]:
 
 
 def choose(
-    repo: str, raw: Mapping[str, Any], *, trust_remote_code: bool
+    repo: str, raw: Mapping[str, Any], revision: str | None, *, trust_remote_code: bool
 ) -> tuple[type[PreTrainedModel], PreTrainedConfig]:
     """The model's class and configuration, given the content of config.json."""
     names: list[str] = raw.get("architectures") or []
@@ -50,7 +50,9 @@ def choose(
             "builds the model, as package.module:function"
         )
 
-    config = AutoConfig.from_pretrained(repo, trust_remote_code=trust_remote_code)
+    config = AutoConfig.from_pretrained(
+        repo, revision=revision, trust_remote_code=trust_remote_code
+    )
     # A config can name a kernel that needs a GPU, or one to download and run.
     config._attn_implementation = None
     _switch_off_extras(config)
@@ -58,7 +60,8 @@ def choose(
         named = (target for target in references if target.rpartition(".")[2] in names)
         reference = next(named, None if found else references[0])
         if reference:
-            return dynamic_module_utils.get_class_from_dynamic_module(reference, repo), config
+            find = dynamic_module_utils.get_class_from_dynamic_module
+            return find(reference, repo, revision=None if "--" in reference else revision), config
     if found is None:
         found = _usual_class(config)
         if names:

@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from shardprof_export import quiet
 from shardprof_export.model import SEED
+from shardprof_export.options import Options
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def pretrained(
     model_class: type[PreTrainedModel],
     config: PreTrainedConfig,
     repo: str,
-    dtype: torch.dtype,
+    options: Options,
     key_mapping: Mapping[str, str] | None = None,
 ) -> Loaded:
     # Otherwise loading a checkpoint in the older format asks the hub to convert the repository.
@@ -45,7 +46,8 @@ def pretrained(
     loaded: Any = model_class.from_pretrained(
         repo,
         config=config,
-        dtype=dtype,
+        dtype=options.library_dtype,
+        revision=options.revision or "main",
         key_mapping=key_mapping or None,
         weights_only=True,
         trust_remote_code=False,  # Here it would only fetch code for generate().

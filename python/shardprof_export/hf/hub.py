@@ -33,7 +33,7 @@ def _is_reachable(repo: str) -> bool:
 
 
 @contextlib.contextmanager
-def access(repo: str, way_out: str) -> Iterator[None]:
+def access(repo: str, way_out: str, revision: str | None = None) -> Iterator[None]:
     """Surrounds whatever reads from `repo`. `way_out` ends the message if that fails.
 
     Without a network it goes straight to the local cache, where the hub's client would first
@@ -52,10 +52,10 @@ def access(repo: str, way_out: str) -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:
-        raise ExportError(f"{_diagnose(repo, error)}, or {way_out}") from error
+        raise ExportError(f"{_diagnose(repo, revision, error)}, or {way_out}") from error
 
 
-def _diagnose(repo: str, error: BaseException) -> str:
+def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
     """The cause and a fix. The libraries wrap the telling exception in vaguer ones."""
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
@@ -68,6 +68,10 @@ def _diagnose(repo: str, error: BaseException) -> str:
             f"the pickled weights of {repo} hold more than tensors, and loading them could run "
             "code; save them as safetensors"
         )
+    if any(isinstance(cause, errors.RevisionNotFoundError) for cause in chain):
+        return f"{repo} has no revision {revision}; check --revision"
+    if revision is not None:
+        repo = f"{repo} at the revision {revision}"
     for cause in chain:
         if isinstance(cause, errors.HfHubHTTPError):
             status = cause.response.status_code
@@ -85,33 +89,51 @@ def _diagnose(repo: str, error: BaseException) -> str:
     return f"cannot load {repo}: {summarise(error)}; {fix}"
 
 
-def fetch(repo: str, name: str) -> Path:
+def fetch(repo: str, name: str, revision: str | None) -> Path:
     """Where that file of `repo` is on this machine."""
-    return Path(repo, name) if Path(repo).is_dir() else Path(hf_hub_download(repo, name))
+    return (
+        Path(repo, name)
+        if Path(repo).is_dir()
+        else Path(hf_hub_download(repo, name, revision=revision))
+    )
 
 
-def read_json(repo: str, name: str) -> dict[str, Any]:
-    content = json.loads(fetch(repo, name).read_text(encoding="utf-8"))
+def read_json(repo: str, name: str, revision: str | None) -> dict[str, Any]:
+    content = json.loads(fetch(repo, name, revision).read_text(encoding="utf-8"))
     if not isinstance(content, dict):
         raise ValueError(f"{name} holds no JSON object")
     return content
 
 
-def read_optional_json(repo: str, name: str) -> dict[str, Any]:
+def read_optional_json(repo: str, name: str, revision: str | None) -> dict[str, Any]:
     """Empty if `repo` has no such file."""
     try:
-        return read_json(repo, name)
+        return read_json(repo, name, revision)
     except (FileNotFoundError, errors.EntryNotFoundError):
         return {}
 
 
-def local_files(repo: str) -> list[Path]:
-    """A folder's files, or those cached of a repository and the one that names their revision."""
+def _cached(repo: str, *parts: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"), *parts)
+
+
+def _ref(repo: str, revision: str | None) -> Path:
+    return _cached(repo, "refs", revision or constants.DEFAULT_REVISION)
+
+
+def commit_of(repo: str, revision: str | None) -> str:
+    """That of the files which have been fetched; empty for a folder."""
+    if Path(repo).is_dir():
+        return ""
+    if _ref(repo, revision).is_file():
+        return _ref(repo, revision).read_text(encoding="utf-8").strip()
+    return revision or ""  # A commit has no such file.
+
+
+def local_files(repo: str, revision: str | None) -> list[Path]:
+    """A folder's files, or those cached of a repository and the one that names their commit."""
     if Path(repo).is_dir():
         return [path for path in Path(repo).iterdir() if path.is_file()]
-    cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
-    ref = cache / "refs" / constants.DEFAULT_REVISION
-    if not ref.is_file():
-        return []
-    snapshot = cache / "snapshots" / ref.read_text(encoding="utf-8").strip()
-    return [ref, *(path for path in snapshot.rglob("*") if path.is_file())]
+    commit = commit_of(repo, revision)
+    paths = _cached(repo, "snapshots", commit).rglob("*") if commit else ()
+    return [path for path in (_ref(repo, revision), *paths) if path.is_file()]

@@ -23,28 +23,41 @@ _SAMPLES_PER_S = 16_000
 _TEXT = ("input_ids", "decoder_input_ids")
 _IMAGES = ("pixel_values", "pixel_values_videos")
 _AUDIO = ("input_values", "input_features")
+_KINDS = ("input_ids", *_IMAGES, *_AUDIO)
 
 
-def choices(module: PreTrainedModel) -> list[list[str]]:
-    """Lists of arguments to call the model with, the shortest first.
+def main_inputs(module: PreTrainedModel) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters
+    declared = module.main_input_name
+    main = [declared] if isinstance(declared, str) else declared
+    return [name for name in main if name in parameters] or [
+        name for name in parameters if name in _KINDS
+    ][:1]
+
+
+def choices(module: PreTrainedModel, options: Options) -> list[list[str]]:
+    """Lists of arguments to call the model with, the shortest first. All have the named arrays.
 
     A signature does not say whether a second kind of input is optional or, as for a model that
     compares texts with images, needed.
     """
     parameters = inspect.signature(module.forward).parameters
-    offered = [name for name in parameters if name in ("input_ids", *_IMAGES, *_AUDIO)]
+    offered = [name for name in parameters if name in _KINDS]
     required = [
         name
         for name, p in parameters.items()
         if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD and "mask" not in name
     ]
-    declared = module.main_input_name
-    main = [declared] if isinstance(declared, str) else declared
-    main = [name for name in main if name in parameters] or offered[:1]
+    main = main_inputs(module)
+    given = options.named_among(parameters)
     # Heads that read a whole text make the decoder's input from the encoder's.
     reads_text = type(module).__name__.endswith(("SequenceClassification", "QuestionAnswering"))
     decoder = ["decoder_input_ids"] if "decoder_input_ids" in parameters and not reads_text else []
-    lists = [[*main, *required, *extra, *decoder] for extra in ([], *([n] for n in offered))]
+    lists = [
+        [*main, *required, *extra, *decoder, *given] for extra in ([], *([n] for n in offered))
+    ]
+    if given and not set(lists[0]) <= set(given):
+        lists.insert(0, given)  # As `inputs_embeds` does, they may stand for the usual ones.
     return [list(names) for names in dict.fromkeys(tuple(dict.fromkeys(n)) for n in lists)]
 
 
@@ -121,7 +134,11 @@ class Describer:
             return Input(argument, torch.int64, (tokens,), _first(config, *own, "vocab_size"))
         shape = self._image() if argument in _IMAGES else None
         shape = self._audio(argument) if argument in _AUDIO else shape
-        if shape is None and index >= len(self.options.shapes):
+        if (
+            shape is None
+            and index >= len(self.options.shapes)
+            and not self.options.named_among([argument])
+        ):
             raise ExportError(
                 f"the size of {argument} is not in the configuration of {self.name}; "
                 "give -s once for each input, without the batch dimension"

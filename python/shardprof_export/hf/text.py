@@ -16,16 +16,16 @@ _FROM_TEXT = ("input_ids", "attention_mask", "decoder_input_ids")
 _WAY_OUT = "leave out --text"
 
 
-def _load_tokenizer(repo: str, *, trust_remote_code: bool) -> Any:
+def _load_tokenizer(repo: str, revision: str | None, *, trust_remote_code: bool) -> Any:
     quiet.transformers_progress()
-    with hub.access(repo, _WAY_OUT), architecture.never_asking():
+    with hub.access(repo, _WAY_OUT, revision), architecture.never_asking():
         try:
             tokenizer: Any = AutoTokenizer.from_pretrained(
-                repo, trust_remote_code=trust_remote_code
+                repo, revision=revision, trust_remote_code=trust_remote_code
             )
         except Exception as error:
             # transformers may have fallen back on a class of its own, and then blames the files.
-            settings = hub.read_optional_json(repo, "tokenizer_config.json")
+            settings = hub.read_optional_json(repo, "tokenizer_config.json", revision)
             if settings.get("auto_map") and not trust_remote_code:
                 raise ExportError(
                     f"the tokenizer of {repo} needs its own code to be run; "
@@ -34,7 +34,7 @@ def _load_tokenizer(repo: str, *, trust_remote_code: bool) -> Any:
             raise
     # Given no files, transformers makes a tokenizer that knows no words.
     needed = set(tokenizer.vocab_files_names.values())
-    present = {path.name for path in hub.local_files(repo)}
+    present = {path.name for path in hub.local_files(repo, revision)}
     if needed and present.isdisjoint({*needed, "tokenizer.json"}):
         raise ExportError(f"{repo} has no tokenizer on this machine; add its files, or {_WAY_OUT}")
     return tokenizer
@@ -56,7 +56,9 @@ def tokenise(
             else f"{model.name} comes with no tokenizer; {_WAY_OUT}"
         )
     vocabulary = model.vocabulary
-    tokenizer = _load_tokenizer(vocabulary.repo, trust_remote_code=trust_remote_code)
+    tokenizer = _load_tokenizer(
+        vocabulary.repo, model.revision, trust_remote_code=trust_remote_code
+    )
     # Padding is masked, so any id serves where there is none for it.
     pad_id = _first_set(tokenizer.pad_token_id, vocabulary.pad_id, tokenizer.eos_token_id)
 

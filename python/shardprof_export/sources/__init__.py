@@ -23,8 +23,9 @@ def load_preset(path: Path, options: Options) -> Model:
 
 def load(source: str, options: Options) -> Model:
     """`SOURCE#MODULE` gives that module alone."""
-    if "#" in source and not Path(source).exists():
-        whole, _, path = source.rpartition("#")
+    whole, mark, path = source.rpartition("#")
+    # A '#' before a '/' or a ':' is part of a path.
+    if mark and not {"/", ":"} & set(path) and not Path(source).exists():
         return submodule.select(_load_whole(whole, options), path)
     return _load_whole(source, options)
 
@@ -40,21 +41,23 @@ def _load_whole(source: str, options: Options) -> Model:
 
         return timm_model.load(name, options)
     if colon and library == "torchvision":
+        options.refuse_revision(source)
         require("torchvision")
         from shardprof_export.sources import torchvision_model
 
         return torchvision_model.load(name, options)
     if path.suffix == ".pt2" and not path.is_dir():
+        options.refuse_revision(source)
         from shardprof_export.sources import exported_program
 
         return exported_program.load(path, options)
     if path.is_file():
-        fix = {
-            ".py": f"name what it defines, as {source}:NAME",
-            ".pt": "a TorchScript file needs no export, so give it to split or to profile -M",
-        }.get(path.suffix, "give the folder that holds the model's config.json, or a .pt2 file")
+        fix = "give the folder that holds the model's config.json, or a .pt2 file"
+        if path.suffix == ".py":
+            fix = f"name what it defines, as {source}:NAME"
         raise ExportError(f"cannot export the file {source}; {fix}")
     if colon and not path.is_dir():
+        options.refuse_revision(source)
         from shardprof_export.sources import python_object
 
         return python_object.load(source, options)

@@ -16,7 +16,7 @@ from torch.utils import _pytree
 
 from shardprof_export import probe, trace
 from shardprof_export.errors import ExportError, summarise
-from shardprof_export.model import Input, Model
+from shardprof_export.model import Input, Model, cast
 from shardprof_export.options import Options
 
 
@@ -36,7 +36,7 @@ def load(path: Path, options: Options) -> Model:
         Input(name, dtype if tensor.dtype == own else tensor.dtype, tuple(tensor.shape[1:]))
         for name, tensor in tensors.items()
     )
-    if options.reshape(str(path), inputs) != inputs:
+    if not options.has_arrays and options.reshape(str(path), inputs) != inputs:
         raise ExportError(
             f"{path} takes only {' and '.join(map(str, inputs))}; leave out -s, or export the "
             "program again with the other shapes"
@@ -161,4 +161,4 @@ def _with_modules(
         for key, value in vars(module).items():
             if isinstance(value, torch.Tensor) and value.dtype == own:
                 vars(module)[key] = value.detach().to(dtype)
-    return root if dtype == own else root.to(dtype)
+    return root if dtype == own else cast(root, dtype)

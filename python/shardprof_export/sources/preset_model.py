@@ -1,5 +1,6 @@
 """Builds the transformers model that a preset describes."""
 
+import inspect
 import re
 from functools import partial
 
@@ -20,24 +21,25 @@ def load(preset: Preset, options: Options) -> Model:
     model_class, config_class = _classes(preset)
     repo = preset.checkpoint.repo
     if options.random_weights:
+        options.refuse_revision(f"{preset.name} with --random-weights")
         config = config_class(**preset.config)
     else:
         # Fetched here because transformers falls back on a default configuration if there is none.
-        with hub.access(repo, hub.NO_DOWNLOAD):
-            config = config_class.from_json_file(hub.fetch(repo, hub.CONFIG_FILE))
+        with hub.access(repo, hub.NO_DOWNLOAD, options.revision):
+            config = config_class.from_json_file(hub.fetch(repo, hub.CONFIG_FILE, options.revision))
         config.update(preset.checkpoint.config)
     # Before the weights, so that a wrong --seq-len does not wait for their download.
-    inputs = _inputs(preset, config, options)
+    inputs = _inputs(preset, model_class, config, options)
 
     if options.random_weights:
         module = checkpoint.seeded(model_class, config, options.library_dtype)
     else:
-        module = _pretrained(model_class, config, preset.checkpoint, options.library_dtype)
+        module = _pretrained(model_class, config, preset.checkpoint, options)
     return Model(
         preset.name,
         module,
         inputs,
-        partial(_run, module, preset),
+        partial(_run, module, preset, inputs),
         cuts=_cuts(module, preset),
         vocabulary=Vocabulary(repo),
         repos=(repo,) if options.padded_text or not options.random_weights else (),
@@ -54,7 +56,9 @@ def _classes(preset: Preset) -> tuple[type[PreTrainedModel], type[PreTrainedConf
     return found, found.config_class
 
 
-def _inputs(preset: Preset, config: PreTrainedConfig, options: Options) -> tuple[Input, ...]:
+def _inputs(
+    preset: Preset, model_class: type[PreTrainedModel], config: PreTrainedConfig, options: Options
+) -> tuple[Input, ...]:
     if not any(isinstance(item, TokenInput) for item in preset.inputs):
         options.refuse_seq_len(preset.name)
     defaults = [
@@ -63,6 +67,9 @@ def _inputs(preset: Preset, config: PreTrainedConfig, options: Options) -> tuple
         else Input(item.name, torch.int64, (options.seq_len or item.tokens,), config.vocab_size)
         for item in preset.inputs
     ]
+    own = {item.name for item in preset.inputs}
+    optional = options.named_among(inspect.signature(model_class.forward).parameters.keys() - own)
+    defaults += [Input(name, options.library_dtype, ()) for name in optional]
     inputs = options.reshape(preset.name, defaults)
     positions = getattr(config, "max_position_embeddings", None)
     for item in inputs:
@@ -75,11 +82,11 @@ def _pretrained(
     model_class: type[PreTrainedModel],
     config: PreTrainedConfig,
     source: Checkpoint,
-    dtype: torch.dtype,
+    options: Options,
 ) -> PreTrainedModel:
     renames = {rf"^{re.escape(old)}\.": f"{new}." for old, new in source.rename.items()}
-    with hub.access(source.repo, hub.NO_DOWNLOAD):
-        loaded = checkpoint.pretrained(model_class, config, source.repo, dtype, renames)
+    with hub.access(source.repo, hub.NO_DOWNLOAD, options.revision):
+        loaded = checkpoint.pretrained(model_class, config, source.repo, options, renames)
     head = {key for key in loaded.missing if key.rpartition(".")[0] == source.missing_head}
     problems = {"has the wrong shape for": loaded.mismatched, "lacks": loaded.missing - head}
     for problem, weights in problems.items():
@@ -118,8 +125,10 @@ def _cuts(module: torch.nn.Module, preset: Preset) -> tuple[str, ...]:
     return tuple(cuts[1:])
 
 
-def _run(module: PreTrainedModel, preset: Preset, *tensors: torch.Tensor) -> torch.Tensor:
-    arguments = {item.name: tensor for item, tensor in zip(preset.inputs, tensors, strict=True)}
+def _run(
+    module: PreTrainedModel, preset: Preset, inputs: tuple[Input, ...], *tensors: torch.Tensor
+) -> torch.Tensor:
+    arguments = {item.name: tensor for item, tensor in zip(inputs, tensors, strict=True)}
     outputs = module(**arguments, return_dict=True)
     if preset.output not in outputs:
         raise ExportError(

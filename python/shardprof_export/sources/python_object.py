@@ -8,17 +8,18 @@ import inspect
 import random
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 import torch
 
-from shardprof_export import probe
+from shardprof_export import binding, compiled, convert, devices, probe, trace
 from shardprof_export.errors import ExportError, describe, nearest
-from shardprof_export.model import SEED, Input, Model
-from shardprof_export.options import Options
+from shardprof_export.model import SEED, Input, Model, cast
+from shardprof_export.options import Options, Shape
 
 
 class Function(torch.nn.Module):
@@ -28,7 +29,9 @@ class Function(torch.nn.Module):
         super().__init__()
         found: dict[str, object] = {}
         if isinstance(function, functools.partial):
-            found = dict(zip(_parameters(function.func) or (), function.args, strict=False))
+            found = dict(
+                zip(binding.parameters_of(function.func) or (), function.args, strict=False)
+            )
             found |= function.keywords
             function = function.func
         function = inspect.unwrap(function)
@@ -49,35 +52,68 @@ def load(source: str, options: Options) -> Model:
         raise ExportError(f"-s gives the sizes for {source}, as in -s 128:int64; drop --seq-len")
     place, _, attribute = source.rpartition(":")
     _seed()  # A module may build its model as it is imported.
-    found = _find(_import(place), place, attribute)
-    if not options.shapes:
-        raise ExportError(
-            f"{source} does not say what it takes; give -s once for each input, without the "
-            "batch dimension, as in -s 3,224,224 or -s 128:int64"
-        )
-    run = _build(source, found)
+    with devices.CpuForGpu():
+        found = _find(_import(place), place, attribute)
+        if not options.shapes:
+            raise ExportError(
+                f"{source} does not say what it takes; give -s once for each input, without the "
+                "batch dimension, as in -s 3,224,224 or -s 128:int64"
+            )
+        run = compiled.unwrapped(_build(source, compiled.unwrapped(found)))
 
     owner = getattr(run, "__self__", run)
     module = owner if isinstance(owner, torch.nn.Module) else Function(run)
     if isinstance(module, torch.jit.ScriptModule) and run is not module:
         module = Function(run)
+    compiled.drop_wrappers(module)
     module.eval()
     if options.dtype is not None:
-        module.to(options.dtype)
+        cast(module, options.dtype)
     weights = (*module.parameters(), *module.buffers())
     own = next((tensor.dtype for tensor in weights if tensor.is_floating_point()), torch.float32)
-    names = input_names(source, run, len(options.shapes))
-    inputs = options.reshape(source, [Input(name, options.dtype or own, ()) for name in names])
 
-    untyped = {name for name, shape in zip(names, options.shapes, strict=False) if not shape.dtype}
-    return probed(probe.with_token_ids(Model(source, module, inputs, run), untyped))
+    def typed(shape: Shape) -> Input:
+        # NumPy's default type says nothing of what the model takes.
+        keeps_type = shape.dtype != torch.float64 and options.dtype is None
+        dtype = shape.dtype if keeps_type and shape.dtype else options.dtype or own
+        return shape.shaping(Input(shape.name, dtype, ()))
+
+    return bound(Model(source, module, (), run), options.shapes, typed, keeps_to_cpu=True)
 
 
-def probed(model: Model) -> Model:
-    """Ready to trace, and with the limits of its integer inputs."""
-    if not isinstance(model.module, torch.jit.ScriptModule):
-        probe.freeze_strays(model)  # This also gives lazy modules their weights.
-    return probe.with_limits(model)
+def bound(
+    model: Model, shapes: Sequence[Shape], typed: Callable[[Shape], Input], *, keeps_to_cpu: bool
+) -> Model:
+    """With these inputs, and ready to trace. So far `model.run` is the user's own function."""
+
+    def called(way: binding.Binding) -> Model:
+        def run(*tensors: torch.Tensor) -> object:
+            with devices.CpuForGpu() if keeps_to_cpu else contextlib.nullcontext():
+                return way.call(*tensors)
+
+        untyped = {shape.name for shape in way.shapes if not shape.dtype}
+        return probe.with_token_ids(
+            replace(model, inputs=tuple(map(typed, way.shapes)), run=run), untyped
+        )
+
+    ways = binding.bindings(model.run, shapes)
+    declared = next((way for way in ways if way.is_declared), None)
+    models = map(called, ways if ways != [declared] else ())
+    chosen = next((one for one in models if convert.runs(one, one.run, trace.BATCH_SIZE)), None)
+    if chosen is None and declared is None:
+        takes = ", ".join(binding.parameters_of(model.run) or ())
+        given = ", ".join(shape.name or "one" for shape in shapes)
+        problem = (
+            f"-s gives {len(shapes)} input{'s' if len(shapes) > 1 else ''}; give it once for each"
+        )
+        if shapes[0].given is not None:
+            problem = f"the inputs are ({given}); give one for each argument, under its name"
+        raise ExportError(f"{model.name} takes ({takes}), but {problem}")
+    # If none runs, the tracer explains why.
+    chosen = chosen or called(declared or ways[0])
+    if not isinstance(chosen.module, torch.jit.ScriptModule):
+        probe.freeze_strays(chosen)  # This also gives lazy modules their weights.
+    return probe.with_limits(chosen)
 
 
 def _is_module(value: object) -> bool:
@@ -136,39 +172,11 @@ def _find(module: ModuleType, place: str, attribute: str) -> object:
     return found
 
 
-def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter] | None:
-    """None for an operator, which has no signature."""
-    target = function.forward if isinstance(function, torch.nn.Module) else function
-    if (schema := getattr(target, "schema", None)) is not None:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return {
-            item.name: inspect.Parameter(
-                item.name,
-                kind,
-                default=None if item.has_default_value() else inspect.Parameter.empty,
-            )
-            for item in schema.arguments
-            if item.name != "self"
-        }
-    try:
-        return dict(inspect.signature(target).parameters)
-    except (TypeError, ValueError):
-        return None
-
-
-def _required(parameters: dict[str, inspect.Parameter]) -> list[str]:
-    return [
-        name
-        for name, p in parameters.items()
-        if p.default is p.empty and p.kind not in {p.VAR_POSITIONAL, p.VAR_KEYWORD}
-    ]
-
-
 def _build(source: str, found: object) -> Callable[..., object]:
     """What to measure. Whatever can be called with no arguments is taken to build it."""
     if callable(found) and not _is_module(found):
-        parameters = _parameters(found)
-        required = _required(parameters or {})
+        parameters = binding.parameters_of(found)
+        required = binding.required(parameters or {})
         if inspect.isclass(found) and required:
             raise ExportError(
                 f"{source} needs the arguments {', '.join(required)}; "
@@ -187,16 +195,3 @@ def _build(source: str, found: object) -> Callable[..., object]:
             "torch.nn.Module, or be a function of tensors"
         )
     return found
-
-
-def input_names(source: str, run: Callable[..., object], count: int) -> list[str]:
-    parameters = _parameters(run)
-    kinds = {name: p.kind for name, p in (parameters or {}).items()}
-    names = [name for name, kind in kinds.items() if kind < inspect.Parameter.VAR_POSITIONAL]
-    takes_more = parameters is None or inspect.Parameter.VAR_POSITIONAL in kinds.values()
-    if count < len(_required(parameters or {})) or (count > len(names) and not takes_more):
-        raise ExportError(
-            f"{source} takes ({', '.join(kinds)}), but -s gives {count} "
-            f"input{'s' if count > 1 else ''}; give it once for each"
-        )
-    return [*names, *(f"input_{index}" for index in range(len(names), count))][:count]

@@ -19,7 +19,9 @@ _RESEMBLANCE = 0.7
 
 
 def load(repo: str, options: Options) -> Model:
-    config = _read_config(repo)
+    if Path(repo).is_dir():
+        options.refuse_revision(repo)
+    config = _read_config(repo, options.revision)
     if "architecture" in config and "model_type" not in config:
         require("timm")
         from shardprof_export.sources import timm_model
@@ -31,7 +33,7 @@ def load(repo: str, options: Options) -> Model:
     return transformers_model.load(repo, config, options)
 
 
-def _read_config(repo: str) -> dict[str, Any]:
+def _read_config(repo: str, revision: str | None) -> dict[str, Any]:
     if Path(repo).is_dir():
         if not Path(repo, hub.CONFIG_FILE).is_file():
             raise ExportError(
@@ -52,5 +54,5 @@ def _read_config(repo: str) -> dict[str, Any]:
             way_out = "give a folder with its config.json, which is enough for --random-weights"
         else:
             way_out = f"name its library, as in timm:{repo} or torchvision:{repo}"
-    with hub.access(repo, way_out):
-        return hub.read_json(repo, hub.CONFIG_FILE)
+    with hub.access(repo, way_out, revision):
+        return hub.read_json(repo, hub.CONFIG_FILE, revision)

@@ -9,7 +9,7 @@ from torchvision import models
 
 from shardprof_export import download
 from shardprof_export.errors import ExportError, nearest
-from shardprof_export.model import SEED, Input, Model
+from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options
 
 # For what the weights' own transforms leave open.
@@ -38,7 +38,7 @@ def load(name: str, options: Options) -> Model:
     else:
         with download.access(label):
             module = builder(weights=weights, progress=sys.stderr.isatty())
-    module.eval().to(options.library_dtype)
+    cast(module.eval(), options.library_dtype)
 
     arguments = inspect.signature(module.forward).parameters.values()
     inputs = [

@@ -18,17 +18,21 @@ from shardprof_export.options import Options
 
 def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
     way_out = "give a function that builds the model" if options.random_weights else hub.NO_WEIGHTS
-    with hub.access(repo, way_out), architecture.never_asking():
+    with hub.access(repo, way_out, options.revision), architecture.never_asking():
         model_class, config = architecture.choose(
-            repo, raw_config, trust_remote_code=options.trust_remote_code
+            repo, raw_config, options.revision, trust_remote_code=options.trust_remote_code
         )
         if options.random_weights:
             module = checkpoint.seeded(model_class, config, options.library_dtype)
         else:
-            module = _pretrained(model_class, config, repo, options.library_dtype)
-        choices = inputs.choices(module)
+            module = _pretrained(model_class, config, repo, options)
+        choices = inputs.choices(module, options)
         text_only = all(name.endswith("input_ids") for names in choices for name in names)
-        preprocessor = {} if text_only else hub.read_optional_json(repo, inputs.PREPROCESSOR_FILE)
+        preprocessor = (
+            {}
+            if text_only
+            else hub.read_optional_json(repo, inputs.PREPROCESSOR_FILE, options.revision)
+        )
 
     references = architecture.code_references(raw_config)
     code_repos = [target.partition("--")[0] for target in references if "--" in target]
@@ -48,13 +52,13 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
             model.run(*model.examples(1))
             return model
     # If none runs, the tracer explains why.
-    return taking(choices[0])
+    return taking(next(names for names in choices if set(inputs.main_inputs(module)) <= set(names)))
 
 
 def _pretrained(
-    model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, dtype: torch.dtype
+    model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, options: Options
 ) -> PreTrainedModel:
-    loaded = checkpoint.pretrained(model_class, config, repo, dtype)
+    loaded = checkpoint.pretrained(model_class, config, repo, options)
     # A few missing weights are common, such as a pooler's, and do not change the timings.
     foreign = 2 * len(loaded.missing) > len(loaded.module.state_dict())
     if loaded.mismatched or foreign:

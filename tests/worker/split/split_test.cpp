@@ -102,7 +102,7 @@ class Split : public testing::Test {
   }
 
   void check(Manifest& manifest) const {
-    const ModelInputs inputs(load_script(model_path()), "", {row}, {}, manifest.dtype);
+    const ModelInputs inputs(load_script(model_path()), "", {row}, {}, manifest.types.dtype);
     check_layers(model_path(), folder(), inputs, {2, 3}, manifest);
   }
 
@@ -146,7 +146,7 @@ TEST_F(Split, CutsAtTheChildrenOfALoneWrapperAndKeepsTrueNames) {
   const Manifest manifest =
       cut(module_of("(self, x):\n  return self.net.forward(x)", {{"net", child(sequence())}}));
   EXPECT_THAT(manifest.model_name, IsEmpty());
-  EXPECT_EQ(manifest.dtype, "torch.float32");
+  EXPECT_EQ(manifest.types.dtype, "torch.float32");
   EXPECT_THAT(names_of(manifest), ElementsAre("net.a", "net.b"));
   EXPECT_EQ(manifest.layers[1].file, "layer_002.pt");
   EXPECT_EQ(manifest.layers[1].weights_bytes, matrix_bytes);

@@ -58,8 +58,9 @@ class TorchScript final : public Runtime {
   void prime() const override { prime_compiler(); }
   bool recognises(const std::string& path) const override { return is_script(path); }
   void hash(const std::string& path, Hasher& hasher) const override { hash_script(path, hasher); }
-  std::string weights_dtype(const std::string& path) const override {
-    return shardprof::weights_dtype(load_script(path));
+  bool load_libraries(const std::string& path) const override { return load_named_libraries(path); }
+  msg::WeightTypes weight_types(const std::string& path) const override {
+    return shardprof::weight_types(load_script(path));
   }
   std::unique_ptr<Shard> load(const std::vector<msg::LayerFile>& files) const override {
     return load_script_shard(files);

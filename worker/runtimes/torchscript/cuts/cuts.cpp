@@ -228,6 +228,21 @@ std::string name_of(const Outline& outline, Span layer) {
   return guarded != outline.calls.end() ? guarded->module : name_by_steps(outline, layer);
 }
 
+/// By the weights that its own operators read, so a tied weight counts where it is used.
+std::string heaviest_in(const Outline& outline, Span layer) {
+  std::map<std::string, std::uint64_t> bytes;
+  std::string heaviest;
+  std::uint64_t most = 0;
+  for (std::size_t i = layer.begin; i < layer.end; ++i) {
+    const Step& step = outline.steps[i];
+    const std::string module = step.module.empty() ? owner_of(step.weight) : step.module;
+    if ((bytes[module] += step.weights_bytes) <= most) continue;
+    most = bytes[module];
+    heaviest = module;
+  }
+  return heaviest;
+}
+
 Starts with_sublayers(const Outline& outline, const Residuals& residuals, const BlockCuts& cuts) {
   Starts starts = cuts.starts;
   for (const Span& layer : spans_of(outline, cuts.starts)) {
@@ -331,7 +346,8 @@ CutPlan choose_layers(const Outline& outline, Granularity granularity, const Sta
                            .kind = kind_of(outline, cuts.blocks, spans[i]),
                            .modules = modules_in(outline, spans[i]),
                            .begin = spans[i].begin,
-                           .structure = structure[i]});
+                           .structure = structure[i],
+                           .heaviest_module = heaviest_in(outline, spans[i])});
   }
   return plan;
 }

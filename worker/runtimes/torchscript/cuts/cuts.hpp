@@ -32,6 +32,7 @@ struct PlannedLayer {
   std::vector<std::string> modules;
   std::size_t begin = 0;  // its first step
   Structure structure;
+  std::string heaviest_module;
 };
 
 struct CutPlan {

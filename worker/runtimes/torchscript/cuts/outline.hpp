@@ -32,6 +32,8 @@ struct Step {
   bool has_weights = false;
   std::string weight;              // the path of one, if the model names it
   std::vector<std::size_t> reads;  // indices of flows
+  std::string module;              // whose own code it is in
+  std::uint64_t weights_bytes = 0;
 };
 
 /// A value that holds tensors and is an argument of the model or the result of a step.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <unordered_set>
 
@@ -171,6 +172,19 @@ bool reaches_a_write(const jit::Value* value) {
   return false;
 }
 
+/// A norm in training mode updates them, which its schema does not declare.
+bool is_updated_statistic(const jit::Use& use) {
+  const c10::FunctionSchema* schema = use.user->maybeSchema();
+  if (schema == nullptr || use.offset >= schema->arguments().size() ||
+      !schema->arguments()[use.offset].name().starts_with("running_")) {
+    return false;
+  }
+  return std::ranges::any_of(std::array{"training", "use_input_stats"}, [&](const char* name) {
+    const std::optional<int> index = schema->argumentIndexWithName(name);
+    return index && jit::constant_as<bool>(use.user->input(*index)).value_or(false);
+  });
+}
+
 void add_mutations(const Inlined& inlined, Mutations& mutations) {
   // Unless it is told that the module is frozen, AliasDb takes any weight to alias any input.
   const jit::AliasDb aliases(inlined.graph, /*isFrozen=*/true);
@@ -180,6 +194,10 @@ void add_mutations(const Inlined& inlined, Mutations& mutations) {
       mutations.assigned.insert(attribute.path);
     } else if (contents != nullptr && aliases.hasWriters(node->output()) &&
                (!attribute.value.isTensor() || reaches_a_write(node->output()))) {
+      mutations.written.insert(contents);
+    }
+    if (node->kind() == prim::GetAttr && contents != nullptr &&
+        std::ranges::any_of(node->output()->uses(), is_updated_statistic)) {
       mutations.written.insert(contents);
     }
   }

@@ -215,13 +215,18 @@ bool takes_a_sequence(c10::ArrayRef<c10::Argument> parameters) {
   return kind == c10::TypeKind::TupleType || kind == c10::TypeKind::ListType;
 }
 
+bool takes_a_dict(Parameters parameters) {
+  return !parameters.empty() &&
+         *parameters[0].type() ==
+             *c10::DictType::create(c10::StringType::get(), c10::TensorType::get());
+}
+
 /// The arrays of a .npz or .npy file in the order of `parameters`, matched by name, else by order.
 /// A parameter that gets none has an undefined tensor. `notes` is told of arrays left unused.
-std::vector<at::Tensor> read_input_file(const std::string& path,
-                                        c10::ArrayRef<c10::Argument> parameters,
-                                        std::vector<std::string>& notes) {
-  const std::vector<Array> arrays = read_tensors(path);
-  if (takes_a_sequence(parameters))
+std::vector<at::Tensor> match_arrays(const std::vector<Array>& arrays, const std::string& path,
+                                     c10::ArrayRef<c10::Argument> parameters,
+                                     std::vector<std::string>& notes) {
+  if (takes_a_sequence(parameters) || takes_a_dict(parameters))
     return c10::fmap(arrays, [](const Array& array) { return array.tensor; });
 
   std::vector<at::Tensor> matched(parameters.size());
@@ -245,7 +250,8 @@ std::vector<at::Tensor> read_input_file(const std::string& path,
     if (!rest.empty()) {
       notes.push_back(c10::str("forward has no argument for ",
                                join(rest, ", ", std::mem_fn(&Array::name)), " of ", path,
-                               ", so it is left out"));
+                               ", so it is left out; if the model takes it, export the model with "
+                               "this file as --inputs"));
     }
     return matched;
   }
@@ -358,8 +364,10 @@ Arguments bind_arguments(const c10::FunctionSchema& method, const c10::IValue& v
   };
   const auto type_of = [](const c10::IValue& item) { return item.type()->annotation_str(); };
   throw Error("forward takes (" + join(parameters, ", ", declared) + ") but is given (" +
-              join(items, ", ", type_of) +
-              "); give -s once per tensor, or wrap the layer in one that takes these");
+              join(items, ", ", type_of) + "); " +
+              (takes_a_dict(parameters) ? "give --inputs with an array for each key"
+                                        : "give -s once per tensor") +
+              ", or wrap the layer in one that takes these");
 }
 
 ModelInputs::ModelInputs(const torch::jit::Module& module, const std::string& file,
@@ -369,6 +377,7 @@ ModelInputs::ModelInputs(const torch::jit::Module& module, const std::string& fi
   const Parameters parameters =
       Parameters(module.get_method("forward").function().getSchema().arguments()).slice(1);
   const std::vector<TensorSpec> known = known_inputs(module, parameters, declared);
+  is_dict_ = takes_a_dict(parameters);
   if (!file.empty()) {
     read(file, parameters, known);
     return;
@@ -379,22 +388,25 @@ ModelInputs::ModelInputs(const torch::jit::Module& module, const std::string& fi
     if (i < known.size()) fill_in(spec, known[i]);
     if (spec.dtype.empty()) spec.dtype = model_dtype;
     spec.dtype = dtype_name(spec.dtype.empty() ? at::kFloat : parse_dtype(spec.dtype));
+    is_dict_ = is_dict_ && !spec.name.empty();
   }
 }
 
 void ModelInputs::read(const std::string& file, Parameters parameters,
                        const std::vector<TensorSpec>& known) {
-  const std::vector<at::Tensor> arrays = read_input_file(file, parameters, notes_);
+  const std::vector<Array> in_file = read_tensors(file);
+  const std::vector<at::Tensor> arrays = match_arrays(in_file, file, parameters, notes_);
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    const bool has_parameter = arrays.size() == parameters.size();
+    const bool has_parameter = !is_dict_ && arrays.size() == parameters.size();
     c10::IValue& value =
         from_file_.emplace_back(has_parameter ? argument_for(parameters[i], arrays[i]) : arrays[i]);
     if (!value.isTensor()) continue;
     // By name, since an optional argument before it may have been left out.
-    const auto named =
-        std::ranges::find(known, has_parameter ? parameters[i].name() : "", &TensorSpec::name);
-    TensorSpec wanted = specs_.size() < known.size() ? known[specs_.size()] : TensorSpec{};
-    if (has_parameter && named != known.end()) wanted = *named;
+    const std::string name = has_parameter ? parameters[i].name() : is_dict_ ? in_file[i].name : "";
+    const auto named = std::ranges::find(known, name, &TensorSpec::name);
+    TensorSpec wanted =
+        specs_.size() < known.size() && !is_dict_ ? known[specs_.size()] : TensorSpec{.name = name};
+    if (!name.empty() && named != known.end()) wanted = *named;
     value = converted(value.toTensor(), wanted, notes_);
     const at::Tensor& tensor = value.toTensor();
     check_range(tensor, wanted, file);
@@ -407,8 +419,15 @@ void ModelInputs::read(const std::string& file, Parameters parameters,
   }
 }
 
+std::vector<c10::IValue> ModelInputs::as_arguments(std::vector<c10::IValue> values) const {
+  if (!is_dict_) return values;
+  c10::Dict<std::string, at::Tensor> dict;
+  for (std::size_t i = 0; i < values.size(); ++i) dict.insert(specs_[i].name, values[i].toTensor());
+  return {dict};
+}
+
 std::vector<c10::IValue> ModelInputs::at(std::int64_t batch_size) const {
-  if (from_file_.empty()) return make_inputs(specs_, batch_size);
+  if (from_file_.empty()) return as_arguments(make_inputs(specs_, batch_size));
   const at::Tensor samples = at::arange(batch_size).remainder(file_batch_size_);
   std::vector<c10::IValue> values;
   auto spec = specs_.begin();
@@ -421,7 +440,7 @@ std::vector<c10::IValue> ModelInputs::at(std::int64_t batch_size) const {
                                                               : tensor.clone();
     ++spec;
   }
-  return values;
+  return as_arguments(std::move(values));
 }
 
 }  // namespace shardprof

@@ -40,7 +40,11 @@ class ModelInputs {
   void read(const std::string& file, c10::ArrayRef<c10::Argument> parameters,
             const std::vector<TensorSpec>& known);
 
+  /// The tensors, in the order of `specs`, as `forward` takes them.
+  std::vector<c10::IValue> as_arguments(std::vector<c10::IValue> values) const;
+
   std::vector<TensorSpec> specs_;
+  bool is_dict_ = false;  // the one argument holds them, under their names
   std::vector<c10::IValue> from_file_;
   std::int64_t file_batch_size_ = 0;
   std::vector<std::string> notes_;

@@ -97,10 +97,16 @@ void bring_made_tensors_to_cpu(jit::Graph& graph, c10::Device device) {
 
 void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move) {
   jit::Inline(graph);
+  std::vector<jit::Node*> replaced;
   for_each_node(graph.block(), [&](jit::Node* node) {
     if (node->hasAttribute(c10::attr::Subgraph)) jit::Inline(*node->g(c10::attr::Subgraph));
     if (node->kind() == c10::aten::_pack_padded_sequence && !device.is_cpu()) {
       keep_lengths_on_cpu(node);
+    } else if (node->kind() == c10::Symbol::aten("cuda")) {
+      const jit::WithInsertPoint before(node);
+      node->output()->replaceAllUsesWith(
+          node->owningGraph()->insert(c10::aten::to, {node->input(), device}));
+      replaced.push_back(node);
     } else if (names_a_device(*node)) {
       const jit::WithInsertPoint before(node);
       jit::Value* target = node->owningGraph()->insertConstant(device);
@@ -119,6 +125,7 @@ void retarget_code(jit::Graph& graph, c10::Device device, const MoveTensor& move
       }
     }
   });
+  std::ranges::for_each(replaced, &jit::Node::destroy);
   if (!device.is_cpu()) bring_made_tensors_to_cpu(graph, device);
 }
 
@@ -171,6 +178,10 @@ void flatten_recurrent_weights(const jit::Node& node, const jit::Module& module)
 
 }  // namespace
 
+void retarget_to_cpu(jit::Graph& graph) {
+  retarget_code(graph, c10::kCPU, [](const at::Tensor& tensor) { return tensor; });
+}
+
 void retarget(const std::vector<jit::Module>& modules, c10::Device device,
               const std::vector<jit::Method>& other_methods) {
   // The original is kept too, so that its address cannot pass to another tensor meanwhile.
@@ -185,6 +196,11 @@ void retarget(const std::vector<jit::Module>& modules, c10::Device device,
   };
   for (const jit::Module& module : modules) {
     map_tensors(module._ivalue(), move);
+    for (const jit::Module& part : module.modules()) {
+      for (std::size_t slot = 0; slot < part._ivalue()->slots().size(); ++slot) {
+        if (part._ivalue()->getSlot(slot).isDevice()) part._ivalue()->setSlot(slot, device);
+      }
+    }
     jit::Graph& graph = *module.get_method("forward").graph();
     retarget_code(graph, device, move);
     if (!device.is_cuda()) continue;

@@ -11,4 +11,7 @@ namespace shardprof {
 void retarget(const std::vector<torch::jit::Module>& modules, c10::Device device,
               const std::vector<torch::jit::Method>& other_methods = {});
 
+/// The same for the code alone, whose tensors are already on the CPU.
+void retarget_to_cpu(torch::jit::Graph& graph);
+
 }  // namespace shardprof

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <caffe2/serialize/inline_container.h>
+#include <dlfcn.h>
 #include <map>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/runtime/operator.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <unistd.h>
 
@@ -51,7 +53,8 @@ std::string explain_failed_load(const std::string& path, const std::exception& e
 
 bool is_incidental(const std::string& record) {
   return record.ends_with(".debug_pkl") || record.ends_with(owners_record) ||
-         record.ends_with("serialization_id") || record == "version" || record == ".data/version";
+         record.ends_with(libraries_record) || record.ends_with("serialization_id") ||
+         record == "version" || record == ".data/version";
 }
 
 /// What `value` holds: a C++ object shows its tensors only in the state that it would save.
@@ -93,6 +96,20 @@ std::vector<at::Tensor> parts_of(const at::Tensor& tensor) {
   }
 }
 
+/// A storage that several of them view counts once.
+std::uint64_t distinct_bytes(const std::vector<at::Tensor>& weights) {
+  // Holding each storage keeps its address from passing to a later temporary.
+  std::map<const c10::StorageImpl*, c10::Storage> storages;
+  for (const at::Tensor& weight : weights) {
+    for (const at::Tensor& part : parts_of(weight)) {
+      storages.emplace(part.storage().unsafeGetStorageImpl(), part.storage());
+    }
+  }
+  std::uint64_t bytes = 0;
+  for (const auto& [address, storage] : storages) bytes += storage.nbytes();
+  return bytes;
+}
+
 }  // namespace
 
 bool is_script(const std::string& path) { return try_archive(path) != nullptr; }
@@ -125,6 +142,21 @@ std::string read_record(const std::string& path, const std::string& name) {
   return {static_cast<const char*>(data.get()), size};
 }
 
+bool load_named_libraries(const std::string& path) {
+  bool has_loaded = false;
+  for (const std::string& line : split(read_record(path, libraries_record), '\n')) {
+    const std::size_t space = line.find(' ');
+    if (space == std::string::npos ||
+        !torch::jit::getAllOperatorsFor(c10::Symbol::fromQualString(line.substr(0, space)))
+             .empty()) {
+      continue;
+    }
+    // If it fails, loading the file says which operator lacks its library.
+    has_loaded |= ::dlopen(line.substr(space + 1).c_str(), RTLD_NOW | RTLD_GLOBAL) != nullptr;
+  }
+  return has_loaded;
+}
+
 void hash_script(const std::string& path, Hasher& hasher) {
   const std::unique_ptr<Archive> archive = open_archive(path);
   std::vector<std::string> records = archive->getAllRecords();
@@ -152,28 +184,39 @@ std::vector<at::Tensor> weights_of(const torch::jit::Module& module) {
   return weights;
 }
 
-std::uint64_t weights_bytes(const std::vector<torch::jit::Module>& modules) {
-  // Holding each storage keeps its address from passing to a later temporary.
-  std::map<const c10::StorageImpl*, c10::Storage> storages;
-  for (const torch::jit::Module& module : modules) {
-    for (const at::Tensor& weight : weights_of(module)) {
-      for (const at::Tensor& part : parts_of(weight)) {
-        storages.emplace(part.storage().unsafeGetStorageImpl(), part.storage());
-      }
-    }
-  }
-  std::uint64_t bytes = 0;
-  for (const auto& [address, storage] : storages) bytes += storage.nbytes();
-  return bytes;
+std::vector<at::Tensor> stored_parts(const c10::IValue& value) {
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor& tensor : held_by(value))
+    std::ranges::copy(parts_of(tensor), std::back_inserter(parts));
+  return parts;
 }
 
-std::string weights_dtype(const torch::jit::Module& module) {
-  std::map<c10::ScalarType, std::uint64_t> bytes;
+std::uint64_t stored_bytes(const c10::IValue& value) { return distinct_bytes(held_by(value)); }
+
+std::uint64_t weights_bytes(const std::vector<torch::jit::Module>& modules) {
+  std::vector<at::Tensor> weights;
+  for (const torch::jit::Module& module : modules)
+    std::ranges::copy(weights_of(module), std::back_inserter(weights));
+  return distinct_bytes(weights);
+}
+
+msg::WeightTypes weight_types(const torch::jit::Module& module) {
+  using Counts = std::map<c10::ScalarType, std::uint64_t>;
+  Counts floating;
+  Counts quantised;
+  std::int64_t int8_lead = 0;  // in elements, over those of other types
   for (const at::Tensor& weight : weights_of(module)) {
-    if (weight.is_floating_point()) bytes[weight.scalar_type()] += describe(weight).bytes;
+    if (weight.is_floating_point()) floating[weight.scalar_type()] += describe(weight).bytes;
+    if (weight.is_quantized()) quantised[weight.scalar_type()] += describe(weight).bytes;
+    int8_lead += weight.scalar_type() == at::kChar ? weight.numel() : -weight.numel();
   }
-  const auto most = std::ranges::max_element(bytes, {}, [](const auto& of) { return of.second; });
-  return most == bytes.end() ? "" : dtype_name(most->first);
+  // Some libraries keep quantised weights as plain integers, beside their scales.
+  if (int8_lead > 0) quantised.try_emplace(at::kChar, 0);
+  const auto commonest = [](const Counts& bytes) {
+    const auto most = std::ranges::max_element(bytes, {}, &Counts::value_type::second);
+    return most == bytes.end() ? "" : dtype_name(most->first);
+  };
+  return {commonest(floating), commonest(quantised)};
 }
 
 }  // namespace shardprof

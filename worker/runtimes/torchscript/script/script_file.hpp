@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/hasher.hpp"
+#include "common/messages.hpp"
 
 namespace shardprof {
 
@@ -39,6 +40,13 @@ void hash_script(const std::string& path, Hasher& hasher);
 /// out, as it changes no result.
 constexpr const char* owners_record = "shardprof_owners";
 
+/// From the exporter, and passed on to each layer: a line "OPERATOR PATH" for each operator that a
+/// library defines. The hash leaves it out, as it has paths of one machine.
+constexpr const char* libraries_record = "shardprof_libraries";
+
+/// Loads those that are at their paths, unless their operators are known. False if it loads none.
+bool load_named_libraries(const std::string& path);
+
 /// One of the file's extra records; empty if it has none of that name.
 std::string read_record(const std::string& path, const std::string& name);
 
@@ -49,7 +57,11 @@ std::vector<at::Tensor> weights_of(const torch::jit::Module& module);
 /// A storage that several tensors or modules view counts once.
 std::uint64_t weights_bytes(const std::vector<torch::jit::Module>& modules);
 
-/// The floating-point type that most of the weights' bytes have; empty if there is none.
-std::string weights_dtype(const torch::jit::Module& module);
+/// The dense tensors that store a tensor of any layout, or the packed weights of an operator.
+std::vector<at::Tensor> stored_parts(const c10::IValue& value);
+/// Of those.
+std::uint64_t stored_bytes(const c10::IValue& value);
+
+msg::WeightTypes weight_types(const torch::jit::Module& module);
 
 }  // namespace shardprof

@@ -21,11 +21,12 @@ namespace {
 namespace jit = torch::jit;
 
 /// Of its bytes, because `at::equal` would start threads while memory is being measured.
-std::string fingerprint(const at::Tensor& weight) {
+std::string fingerprint(const c10::IValue& weight) {
   Hasher hasher;
-  hasher.add(
-      c10::str(weight.scalar_type(), weight.sizes(), weight.strides(), weight.storage_offset()));
-  hasher.add({static_cast<const char*>(weight.storage().data()), weight.storage().nbytes()});
+  for (const at::Tensor& part : stored_parts(weight)) {
+    hasher.add(c10::str(part.scalar_type(), part.sizes(), part.strides(), part.storage_offset()));
+    hasher.add({static_cast<const char*>(part.storage().data()), part.storage().nbytes()});
+  }
   return hasher.hex();
 }
 
@@ -37,7 +38,7 @@ std::optional<jit::Module> find_holder(jit::Module module, const std::string& pa
     if (!module.hasattr(names[i]) || !module.attr(names[i]).isModule()) return std::nullopt;
     module = module.attr(names[i]).toModule();
   }
-  if (!module.hasattr(names.back()) || !module.attr(names.back()).isTensor()) return std::nullopt;
+  if (!module.hasattr(names.back()) || module.attr(names.back()).isModule()) return std::nullopt;
   return module;
 }
 
@@ -49,13 +50,13 @@ class TiedLoader {
     std::map<std::string, std::string> expected;
     for (const auto& [path, bytes] : file.shared_weights) {
       if (holders_[path].empty()) continue;
-      expected[path] = fingerprint(holders_[path].front().attr(leaf_of(path)).toTensor());
-      give(path, at::Tensor());
+      expected[path] = fingerprint(holders_[path].front().attr(leaf_of(path)));
+      give(path, c10::IValue());
     }
     jit::Module module = load_script(file.path);
     for (const auto& [path, bytes] : file.shared_weights) {
       const std::optional<jit::Module> holder = find_holder(module, path);
-      const at::Tensor weight = holder ? holder->attr(leaf_of(path)).toTensor() : at::Tensor();
+      const c10::IValue weight = holder ? holder->attr(leaf_of(path)) : c10::IValue();
       if (!holder || (expected.contains(path) && expected[path] != fingerprint(weight))) {
         throw Error("the manifest says that " + file.path + " shares the weight " + path +
                     ", but it does not; split the model again");
@@ -67,7 +68,7 @@ class TiedLoader {
   }
 
  private:
-  void give(const std::string& path, const at::Tensor& weight) {
+  void give(const std::string& path, const c10::IValue& weight) {
     for (const jit::Module& holder : holders_[path])
       holder._ivalue()->setAttr(leaf_of(path), weight);
   }
@@ -165,7 +166,10 @@ class ScriptShard final : public Shard {
       jit::Inline(*graph);
       for_each_node(graph->block(), [&](const jit::Node* node) { found |= leaves_a_trace(*node); });
     }
-    return found;
+    // Only the cutter can tell which writes reach a buffer, and which lie in branches for training.
+    return found || std::ranges::any_of(modules_, [](const jit::Module& module) {
+             return !flatten(module).mutated.empty();
+           });
   }
 
   std::vector<at::Tensor> tensors() const override {

@@ -98,7 +98,41 @@ Dataflow::Dataflow(const FlatModel& model) : graph_(model.graph), calls_(model.c
   for (Call& call : calls_) {
     call.span = {steps_before.at(call.span.begin), steps_before.at(call.span.end)};
   }
+  include_computed_weights(model);
   add_barriers(model, aliases);
+}
+
+/// A hook that computes a module's weight runs before the module's call, but belongs to it.
+void Dataflow::include_computed_weights(const FlatModel& model) {
+  std::unordered_set<const jit::Value*> varying(graph_->inputs().begin() + 1,
+                                                graph_->inputs().end());
+  std::unordered_map<const jit::Node*, std::string>
+      sources;  // the path of a weight that it is made of
+  for (jit::Node* node : graph_->nodes()) {
+    const std::vector<jit::Value*> read = values_read_by(node);
+    const auto attribute = model.attributes.find(node);
+    if (std::ranges::any_of(read,
+                            [&](const jit::Value* value) { return varying.contains(value); })) {
+      varying.insert(node->outputs().begin(), node->outputs().end());
+    } else if (attribute != model.attributes.end()) {
+      if (!attribute->second.value.isModule()) sources[node] = attribute->second.path;
+    } else {
+      for (const jit::Value* value : read) {
+        if (sources.contains(value->node())) sources.emplace(node, sources.at(value->node()));
+      }
+    }
+  }
+  for (Call& call : calls_) {
+    const auto is_its_weight = [&](const jit::Node* step) {
+      const auto owner = model.owners.find(step);
+      return owner != model.owners.end() && owner->second == calls_[call.parent].module &&
+             sources.contains(step) && sources.at(step).starts_with(call.module + ".");
+    };
+    while (!call.span.empty() && call.span.begin > calls_[call.parent].span.begin &&
+           is_its_weight(steps_[call.span.begin - 1])) {
+      --call.span.begin;
+    }
+  }
 }
 
 bool Dataflow::has_role(const jit::Value* value, Role role) const {

@@ -61,6 +61,7 @@ class Dataflow {
   /// Only the layer that has such a value can use it.
   bool is_pinned(const jit::Value* value) const;
   std::size_t step_of(const jit::Node* node) const;
+  void include_computed_weights(const FlatModel& model);
   void add_barriers(const FlatModel& model, const jit::AliasDb& aliases);
 
   void require(jit::Value* value, Needs& needs) const;

@@ -169,11 +169,11 @@ class QuietFile : public std::filebuf {
   int error_ = 0;
 };
 
-void save(const jit::Module& piece, const std::string& owners, const std::string& path) {
+void save(const jit::Module& piece, const jit::ExtraFilesMap& records, const std::string& path) {
   QuietFile file;
   if (file.open(path, std::ios::out | std::ios::binary) != nullptr) {
     std::ostream stream(&file);
-    piece.save(stream, {{owners_record, owners}});
+    piece.save(stream, records);
     if (file.error() == 0 && file.close() != nullptr) return;
     if (file.error() != 0) errno = file.error();
   }
@@ -183,9 +183,9 @@ void save(const jit::Module& piece, const std::string& owners, const std::string
 SharedWeights weights_by_path(const jit::Module& piece) {
   SharedWeights weights;
   for (const jit::NameValue& attribute : piece.named_attributes()) {
-    if (attribute.value.isTensor() && attribute.value.toTensor().has_storage()) {
-      weights[attribute.name] = attribute.value.toTensor().storage().nbytes();
-    }
+    const c10::IValue& value = attribute.value;
+    if (value.isModule() || stored_parts(value).empty()) continue;
+    weights[attribute.name] = stored_bytes(value);
   }
   return weights;
 }
@@ -203,6 +203,7 @@ void drop_unshared_weights(std::vector<LayerInfo>& layers) {
 }  // namespace
 
 std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<PlannedLayer>& plan,
+                                    const std::string& libraries,
                                     const std::filesystem::path& folder) {
   const std::vector<Slice> slices =
       Dataflow(model).slice(c10::fmap(plan, [](const PlannedLayer& layer) { return layer.begin; }));
@@ -211,12 +212,15 @@ std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<Pl
     const jit::Module piece = build_piece(model, slices[i]);
     layers.push_back({.file = layer_file(i + 1),
                       .name = plan[i].name,
+                      .heaviest_module = plan[i].heaviest_module,
                       .kind = plan[i].kind,
                       .modules = plan[i].modules,
                       .weights_bytes = weights_bytes({piece}),
                       .shared_weights = weights_by_path(piece),
                       .structure = plan[i].structure});
-    save(piece, list_owners(model, slices[i].nodes), folder / layers.back().file);
+    jit::ExtraFilesMap records{{owners_record, list_owners(model, slices[i].nodes)}};
+    if (!libraries.empty()) records[libraries_record] = libraries;
+    save(piece, records, folder / layers.back().file);
   }
   drop_unshared_weights(layers);
   return layers;
@@ -230,6 +234,13 @@ struct Run {
   c10::IValue value;
   at::Tensor random_state;  // so that the layers draw the numbers that the model drew
 };
+
+/// Whichever device its code names.
+std::unique_ptr<Shard> load_on_cpu(const std::string& path) {
+  std::unique_ptr<Shard> shard = load_script_shard({{.path = path}});
+  shard->move_to(c10::kCPU);
+  return shard;
+}
 
 Run start_run(const ModelInputs& inputs, std::int64_t batch_size) {
   return {batch_size, c10::ivalue::Tuple::create(inputs.at(batch_size)),
@@ -284,7 +295,7 @@ void note_what_enters(Structure& layer, const c10::IValue& value,
 
 std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& inputs,
                               const std::vector<std::int64_t>& batch_sizes) {
-  const std::unique_ptr<Shard> model = load_script_shard({{.path = model_path}});
+  const std::unique_ptr<Shard> model = load_on_cpu(model_path);
   return c10::fmap(batch_sizes, [&](std::int64_t batch_size) {
     Run run = start_run(inputs, batch_size);
     advance(run, *model, model_path);
@@ -312,7 +323,7 @@ void check_layers(const std::string& model_path, const std::string& folder,
       note_what_enters(*layer.structure, chain.back().value, model_inputs);
     }
     try {
-      const auto shard = load_script_shard({{.path = std::filesystem::path(folder) / layer.file}});
+      const auto shard = load_on_cpu(std::filesystem::path(folder) / layer.file);
       for (Run& run : chain) {
         advance(run, *shard, c10::str("the layer ", layer.name, " of ", model_path));
       }

@@ -12,8 +12,9 @@
 
 namespace shardprof {
 
-/// Returns all that is known of them without running them.
+/// Returns all that is known of them without running them. `libraries` is the model's record.
 std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<PlannedLayer>& plan,
+                                    const std::string& libraries,
                                     const std::filesystem::path& folder);
 
 // Runs saved layers in a chain, the way a sweep will, and compares them with the whole model.

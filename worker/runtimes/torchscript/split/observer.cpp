@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include "common/error.hpp"
+#include "worker/runtimes/torchscript/script/retarget.hpp"
 #include "worker/runtimes/torchscript/split/operators.hpp"
 #include "worker/tensors/error_text.hpp"
 #include "worker/tensors/values.hpp"
@@ -92,6 +93,7 @@ std::shared_ptr<jit::Graph> instrument(const FlatModel& model, std::vector<Event
     }
     ++index;
   }
+  retarget_to_cpu(*graph);
   return graph;
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "worker/runtimes/torchscript/script/fold.hpp"
+#include "worker/runtimes/torchscript/script/script_file.hpp"
 #include "worker/runtimes/torchscript/split/operators.hpp"
 
 namespace shardprof {
@@ -115,7 +116,10 @@ class Outliner {
     if (step.has_weights && !is_made_up(sources.weights.front()->path)) {
       step.weight = sources.weights.front()->path;
     }
+    if (const auto owner = model_.owners.find(node); owner != model_.owners.end())
+      step.module = owner->second;
     for (const Attribute* weight : sources.weights) {
+      if (step.has_weights) step.weights_bytes += stored_bytes(weight->value);
       const auto known = outline_.weights.find(true_name(weight->path));
       if (gives_tensors && known != outline_.weights.end() && !known->second) {
         known->second = outline_.steps.size();

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <nlohmann/json.hpp>
+#include <regex>
 #include <string>
 #include <vector>
 
@@ -29,13 +30,15 @@ struct ExportNotes {
   std::vector<TensorSpec> inputs;
   std::vector<std::string> cuts;
   std::int64_t batch_size = 0;  // the only one that the model takes; 0 if it takes any
+  std::string commit;
+  std::vector<std::string> warnings;
 };
 
 TensorSpec parse_input(const nlohmann::json& input) {
   TensorSpec spec{.name = input.value("name", ""),
                   .dtype = input.value("dtype", ""),
-                  .dims = {Dim::batch()},
                   .limit = input.value("limit", std::int64_t{0})};
+  if (input.value("batched", true)) spec.dims.push_back(Dim::batch());
   for (const std::int64_t size : input.at("shape").get<Shape>()) spec.dims.push_back({size});
   return spec;
 }
@@ -47,7 +50,9 @@ ExportNotes parse_export_notes(const std::string& text, const std::string& model
     const nlohmann::json json = nlohmann::json::parse(text);
     ExportNotes notes{.name = json.value("name", ""),
                       .cuts = json.value("cuts", std::vector<std::string>{}),
-                      .batch_size = json.value("batch_size", std::int64_t{0})};
+                      .batch_size = json.value("batch_size", std::int64_t{0}),
+                      .commit = json.value("commit", ""),
+                      .warnings = json.value("warnings", std::vector<std::string>{})};
     for (const nlohmann::json& input : json.value("inputs", nlohmann::json::array())) {
       notes.inputs.push_back(parse_input(input));
     }
@@ -91,10 +96,19 @@ std::string shapes_of(const std::vector<TensorSpec>& specs) {
 
 Error rejection(const msg::Split& request, const ExportNotes& notes, const ModelInputs& inputs,
                 const Trace& trace) {
+  static const std::regex of_inputs(
+      "shape|size|dim|channel|type|index|range|broadcast|match|expected|samples",
+      std::regex::icase);
+  const bool is_as_exported = shapes_of(notes.inputs) == shapes_of(inputs.specs());
+  if (!trace.failure.empty() && !std::regex_search(trace.failure, of_inputs) &&
+      (is_as_exported || notes.inputs.empty())) {
+    return Error{c10::str(request.model, " fails on ", to_string(trace.inputs), ": ",
+                          explain_failure(trace))};
+  }
   std::string fix = request.inputs_file.empty()
                         ? "give each input's shape with -s, without the batch"
                         : "check the arrays in " + request.inputs_file;
-  if (!notes.inputs.empty() && shapes_of(notes.inputs) != shapes_of(inputs.specs())) {
+  if (!notes.inputs.empty() && !is_as_exported) {
     fix = c10::str("it was exported for ", shapes_of(notes.inputs), ", so ", fix);
   }
   return Error{c10::str(request.model, " does not take ", to_string(trace.inputs), ": ",
@@ -205,9 +219,13 @@ Survey survey_model(const msg::Split& request) {
   jit::ExtraFilesMap extra = {{export_notes_file, ""}};
   const jit::Module module = load_model(request.model, &extra);
   const ExportNotes notes = parse_export_notes(extra[export_notes_file], request.model);
-  const std::string dtype = weights_dtype(module);
+  const auto [dtype, quantised] = weight_types(module);
   Survey survey{
-      .manifest = {.model_name = notes.name, .dtype = dtype, .fixed_batch_size = notes.batch_size},
+      .manifest = {.model_name = notes.name,
+                   .model_commit = notes.commit,
+                   .types = ModelTypes::of(dtype, quantised),
+                   .fixed_batch_size = notes.batch_size,
+                   .warnings = notes.warnings},
       .inputs = ModelInputs(module, request.inputs_file, request.inputs, notes.inputs, dtype)};
   const auto warn = [&](const std::vector<std::string>& lines) {
     std::ranges::copy(lines, std::back_inserter(survey.manifest.warnings));
@@ -241,7 +259,8 @@ Manifest survey_write_and_check(const msg::Split& request) {
   // weights must never be held twice.
   Survey survey = survey_model(request);
   Manifest& manifest = survey.manifest;
-  manifest.layers = write_layers(flatten(load_model(request.model)), survey.layers, request.folder);
+  manifest.layers = write_layers(flatten(load_model(request.model)), survey.layers,
+                                 read_record(request.model, libraries_record), request.folder);
   if (!survey.batch_sizes.empty()) {
     check_layers(request.model, request.folder, survey.inputs, survey.batch_sizes, manifest);
   }

@@ -1,0 +1,73 @@
+#include "orchestrator/results/doubts.hpp"
+
+#include <fmt/format.h>
+
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+using ChosenRows = std::map<LayerRange, const Row*>;
+
+/// Empty if there is none.
+std::string describe_noise(const ChosenRows& rows, bool has_fixed_count) {
+  constexpr std::size_t most_named = 3;
+  std::vector<std::pair<double, LayerRange>> noisy;
+  for (const auto& [range, row] : rows) {
+    const double margin = summarise(row->samples.in_stage_s()).margin();
+    if (margin > worrying_share) noisy.emplace_back(margin, range);
+  }
+  if (noisy.empty()) return "";
+  const std::string count = counted(std::ssize(noisy), "noisy row");
+  std::ranges::sort(noisy, std::greater());
+  noisy.resize(std::min(noisy.size(), most_named));
+  const auto named = [](const auto& row) {
+    return fmt::format("{} +/-{:.0f}%", to_string(row.second), 100 * row.first);
+  };
+  return fmt::format("{}, at worst {}; on a quieter machine or with {}, measure again with --force",
+                     count, join(noisy, ", ", named),
+                     has_fixed_count ? "a larger -i" : "a longer --max-time");
+}
+
+}  // namespace
+
+std::vector<std::string> find_doubts(const Results& results, const std::set<LayerRange>& ranges,
+                                     bool has_fixed_count) {
+  ChosenRows chosen;
+  for (const Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (const auto& [range, row] : *rows) {
+      if (row.is_finished() && ranges.contains(range)) chosen.emplace(range, &row);
+    }
+  }
+  std::vector<std::string> doubts{describe_noise(chosen, has_fixed_count)};
+  std::erase(doubts, "");
+  for (const Drift& drift : find_drifts(results)) {
+    if (drift.share() <= worrying_share) continue;
+    doubts.push_back(fmt::format(
+        "layer {}'s time drifted by {:.0f}% between groups of workers, so their rows "
+        "compare less well; a larger --memory-budget or a smaller -b makes fewer groups",
+        drift.reference_layer, 100 * drift.share()));
+  }
+  for (const auto& [range, row] : chosen) {
+    if (!row->insight.leaks()) continue;
+    doubts.push_back(fmt::format(
+        "memory is leaking in {}: it grows by {} with every pass. --tensors lists what it keeps",
+        to_string(range), format_bytes(row->insight.growth->bytes_per_pass)));
+  }
+  return doubts;
+}
+
+std::vector<std::string> all_warnings(const Results& results) {
+  std::set<LayerRange> ranges;
+  for (const Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (const auto& [range, row] : *rows) ranges.insert(range);
+  }
+  const bool has_fixed_count = parse_integer(results.settings.iterations.text()).has_value();
+  std::vector<std::string> warnings = results.warnings;
+  std::ranges::move(find_doubts(results, ranges, has_fixed_count), std::back_inserter(warnings));
+  return warnings;
+}
+
+}  // namespace shardprof
