@@ -13,12 +13,24 @@ from pathlib import Path
 from accuracy import MODELS, report_models, report_short_layers
 from explaining import report_explaining
 from fleet import report_fleet
+from gate import report_gate
 from gpu import report_gpu
 from harness import PROGRAM, CheckError
 from planning import report_pipelines, report_planner
 from speed import report_speed
+from waiting import report_waiting
 
-_PARTS = ("accuracy", "short", "speed", "planner", "pipelines", "fleet", "explaining")
+_PARTS = (
+    "accuracy",
+    "short",
+    "speed",
+    "planner",
+    "pipelines",
+    "fleet",
+    "explaining",
+    "gate",
+    "waiting",
+)
 
 
 def _parse() -> argparse.Namespace:
@@ -59,6 +71,8 @@ def main() -> int:
             "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
             "fleet": lambda: report_fleet(options.runs, flags, folder),
             "explaining": lambda: report_explaining(options.runs, folder),
+            "gate": lambda: report_gate(options.runs, folder),
+            "waiting": lambda: report_waiting(folder),
             "gpu": lambda: report_gpu(folder),
         }
         try:

@@ -8,8 +8,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import torch
-
 from accuracy import MODELS
 from harness import (
     PROGRAM,
@@ -24,20 +22,7 @@ from harness import (
     shardprof,
 )
 
-_LAYERS = 24
-_WIDTH = 768
 _TRACE_BYTES = 10**9
-
-
-def _save_model(folder: Path, slowed: int | None) -> Path:
-    """Layers of ten products each; the slowed one has thirteen."""
-    folder.mkdir(exist_ok=True)
-    for layer in range(1, _LAYERS + 1):
-        linear = torch.nn.Linear(_WIDTH, _WIDTH)
-        torch.nn.init.orthogonal_(linear.weight)
-        module = torch.nn.Sequential(*[linear] * (13 if layer == slowed else 10))
-        torch.jit.trace(module, torch.randn(2, _WIDTH)).save(str(folder / f"{layer}.pt"))
-    return folder
 
 
 def _verdicts(before: Path, after: Path) -> list[str]:
@@ -95,24 +80,6 @@ def _report_sampler(folder: Path) -> None:
     print_row(["The timeline's thread", f"{(last - first) / (end - start):.2%} of one CPU", ""])
 
 
-def _report_slowed_layer(runs: int, folder: Path) -> None:
-    def measure(name: str, slowed: int | None) -> Path:
-        layers = _save_model(folder / "slowed", slowed)
-        profile(folder / name, "-M", layers, "-s", _WIDTH, "-b", 32)
-        return folder / name
-
-    plain, slowed = [], []
-    for number in range(runs):
-        plain.append(measure(f"plain-{number}.yml", None))
-        slowed.append(measure(f"slowed-{number}.yml", _LAYERS // 2))
-    found = [
-        _verdicts(*pair)[_LAYERS // 2 - 1] == "slower" for pair in itertools.product(plain, slowed)
-    ]
-    result = against(f"found in {sum(found)} of {len(found)} pairs", all(found))
-    print_row([f"`compare` with 1 of {_LAYERS} layers doing 30% more", result, "found"])
-    _report_reruns("that model", plain)
-
-
 def _report_large_trace(folder: Path) -> None:
     path = folder / "large.json"
     event = {"ph": "X", "cat": "cpu_op", "pid": 1, "tid": 1}
@@ -137,5 +104,4 @@ def report_explaining(runs: int, folder: Path) -> None:
     print_heading(["Work", "Result", "Target"])
     _report_sampler(folder)
     _report_timeline(runs, folder)
-    _report_slowed_layer(runs, folder)
     _report_large_trace(folder)

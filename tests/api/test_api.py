@@ -179,3 +179,20 @@ def test_a_module_that_is_on_a_gpu_already():
     results = api.profile(model, inputs, device="cuda", **QUICK)
     assert results.rows[0].device_weights_bytes > 0
     assert api.verify(api.plan(results, stages=1), microbatches=2).outputs_match
+
+
+class TakesADict(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.Sequential(*(torch.compile(nn.Linear(4, 4)) for _ in range(3)))
+
+    def forward(self, batch, *, shift):
+        return self.blocks(batch["left"] @ batch["right"]) + shift
+
+
+def test_a_dict_a_keyword_and_compiled_blocks():
+    model = TakesADict()
+    batch = {"left": torch.ones(2, 3, 5), "right": torch.ones(2, 5, 4)}
+    rows = api.profile(model, (batch, torch.ones(2, 1, 1)), iterations=1).rows
+    assert [row.name for row in rows][-2:] == ["blocks.1", "blocks.2"]
+    assert "blocks.0._orig_mod.weight" in model.state_dict()

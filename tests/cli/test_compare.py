@@ -129,3 +129,55 @@ def test_pipeedges_file_equals_itself(shardprof):
 
 def test_a_limit_needs_its_percent_sign(shardprof):
     assert "10%" in shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "0.1", status=2)
+
+
+@pytest.mark.parametrize(
+    "key", ["peak_bytes", "peak_rss_bytes", "weights_bytes", "saved_bytes", "device_peak_bytes"]
+)
+def test_every_kind_of_memory_is_gated(shardprof, key):
+    for name, size in (("a.yml", 2_000_000), ("b.yml", 102_000_000), ("c.yml", 2_100_000)):
+        write_profile(shardprof.folder / name, [1, row(1, **{key: size}), 1])
+    finished = shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "10%", status=1)
+    assert f"the {key} of layer 2 (+5000%)" in error_line(finished)
+    assert [key in line and "larger" in line for line in finished.stdout.splitlines()].count(
+        True
+    ) == 1
+    assert shardprof.json("compare", "b.yml", "a.yml")["layers"][1][key]["verdict"] == "smaller"
+    shardprof.run("compare", "a.yml", "c.yml", "--fail-over", "1%")
+
+
+def test_a_new_leak_fails_the_gate(shardprof):
+    for name, leaks in (("a.yml", False), ("b.yml", True)):
+        write_profile(shardprof.folder / name, [row(1, growth_per_pass_bytes=64, leaking=leaks)])
+    line = shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "10%")
+    assert "growth_per_pass_bytes of layer 1 (from nothing)" in line
+
+
+@pytest.mark.parametrize("drift", [0.6, 1.5, 3])
+def test_drift_can_be_ignored_and_a_slower_layer_is_still_caught(shardprof, run, drift):
+    gate = ["compare", "a.yml", "b.yml", "--fail-over", "10%"]
+    run("a.yml", 1, settings={"model_hash": "x"})
+    run("b.yml", 2, drift=drift, settings={"model_hash": "x"})
+    assert drift < 1 or "add --ignore-drift" in shardprof.error(*gate)
+    shardprof.run(*gate, "--ignore-drift")
+    run("b.yml", 2, {7: 1.3}, drift=drift, settings={"model_hash": "y"})
+    assert (
+        shardprof.error(*gate, "--ignore-drift")
+        .partition("%: ")[2]
+        .startswith("the time of layer 7")
+    )
+
+
+def test_the_time_of_a_small_layer_is_not_gated(shardprof, run):
+    def gate(*flags, status):
+        shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "10%", *flags, status=status)
+
+    run("a.yml", 1, {4: 0.002})  # 20 us
+    run("b.yml", 2, {4: 0.004})
+    assert marked(shardprof) == {4: "slower"}
+    gate(status=0)
+    gate("--ignore-under", "0", status=1)
+    run("a.yml", 1)  # 10 ms, which is 1% of the total
+    run("b.yml", 2, {4: 1.5})
+    for size, status in (("12ms", 1), ("20 ms", 0), ("1%", 1), ("2%", 0)):
+        gate("--ignore-under", size, status=status)

@@ -79,6 +79,51 @@ def test_a_time_limit_leaves_five_samples_and_a_noisy_row_gets_advice(probed):
     assert "--max-time" in warning(finished, "noisy")
 
 
+def test_the_advice_on_noise_can_be_followed_by_someone_who_gave_a_count(probed):
+    probed.save_layers(Naps([0.001, 0.03], cycle=2))
+    advice = warning(probed.profile("-s", 4, "-i", 6), "noisy")
+    assert advice.endswith("with a larger -i, measure again with --force")
+    probed.profile("-i", 12, "--force")
+    assert len(probed.samples()[1]) == 12
+
+
+class Counts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("passes", torch.zeros(2))
+
+    def forward(self, x):
+        self.passes[0].add_(1)
+        if self.passes[0] > 5:
+            raise RuntimeError("it has run more often than it was asked to")
+        return x
+
+
+def test_a_layer_that_writes_to_a_buffer_runs_no_extra_passes(shardprof):
+    shardprof.save_layers(Counts())
+    shardprof.profile("-s", 4, "--warmup-passes", 2, "-i", 3)
+    assert len(shardprof.samples()[1]) == 3
+
+
+def test_a_runs_warnings_are_stored_until_its_rows_are_replaced(shardprof):
+    shardprof.save_layers(nn.ReLU(), nn.ReLU())
+
+    def stored():
+        return [text for text in shardprof.results().get("warnings", []) if "--threads" in text]
+
+    given = warning(
+        shardprof.profile("-s", 4, "-i", 1, "--cpus", min(os.sched_getaffinity(0)), "--threads", 2),
+        "--threads",
+    )
+    assert stored() == [given.removeprefix("warning: ")]
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("two threads need two CPUs")
+    shardprof.profile("-i", 1, "--threads", 2, "--force", "-L", 1)
+    assert stored()
+    shardprof.profile("-i", 1, "--threads", 2, "--force")
+    assert stored() == []
+
+
 def test_short_layers_are_led_in_unless_that_could_be_seen(shardprof):
     shardprof.save_layers(nn.ReLU(), nn.Linear(600, 600), nn.ReLU())
     # Threads that wait for a busy CPU would make the layers too long to be warned of at all.

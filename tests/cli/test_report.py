@@ -117,3 +117,21 @@ def test_a_plan_for_another_model_is_refused(shardprof):
     assert "2 layers" in shardprof.error(*flags, "report.html", "--plan", "plan.json")
     assert not (shardprof.folder / "report.html").exists()
     assert "itself" in shardprof.error(*flags, "results.yml", status=2)
+
+
+def test_the_page_has_what_the_terminal_says_of_the_profile_and_the_plan(shardprof):
+    noisy = row(3, timing={"samples": [1.0, 3.0, 5.0]})
+    keys = {"settings": {"iterations": 3}, "warnings": ["the machine was <busy>"]}
+    write_profile(shardprof.results_path, [noisy, 1, 1, 1], **keys)
+    plan = ["plan", "results.yml", "--stages", 2]
+    lines = dict(line.split(maxsplit=1) for line in shardprof.run(*plan).stdout.splitlines()[-3:])
+    (shardprof.folder / "plan.json").write_text(shardprof.run(*plan, "--format", "json").stdout)
+    for flags in (["--stages", 2], ["--plan", "plan.json"]):
+        shardprof.run("show", "results.yml", "--html", "page.html", *flags)
+        page = (shardprof.folder / "page.html").read_text()
+        for title in ("Throughput", "Latency", "Gain"):
+            assert f"{title}: {lines[title]}" in page
+        assert "the machine was &lt;busy&gt;" in page
+        assert (
+            "1 noisy row, at worst layer 1 +/-67%; on a quieter machine or with a larger -i" in page
+        )

@@ -7,7 +7,11 @@ import os
 import pty
 
 import pytest
+import yaml
 from torch import nn
+
+from support.product import FIXTURES
+from support.profiles import row, write_profile
 
 RESULTS = """
 model_name: tiny
@@ -97,3 +101,62 @@ def test_a_terminal_gets_a_bar_and_colour_unless_no_color_is_set(shardprof, no_c
     assert b"\r\x1b[K[" in screen
     assert b"ETA" in screen
     assert (b"\x1b[0m" in screen) == (no_color == "")
+
+
+def csv_of(shardprof, *arguments):
+    printed = shardprof.run("show", *arguments, "--format", "csv").stdout
+    return list(csv.DictReader(printed.splitlines()))
+
+
+def test_csv_names_the_run_and_lists_operators_when_asked(shardprof):
+    path = FIXTURES / "results-v1-explained.yml"
+    results = yaml.safe_load(path.read_text())
+    rows = [*results["profile_data"], *results["ranges"]]
+    run = [results["model_name"], str(results["batch_size"]), str(results["settings"]["threads"])]
+    lines = csv_of(shardprof, path)
+    assert [[line[key] for key in ("model_name", "batch_size", "threads")] for line in lines] == [
+        run
+    ] * len(rows)
+
+    lines = csv_of(shardprof, path, "--ops", "--memory")
+    expected = [
+        (op["name"], op["self_time"], row["memory_phases"]["after_load"])
+        for row in rows
+        for op in row.get("ops", [])
+    ]
+    found = [
+        (one["op_name"], float(one["op_self_time"]), int(one["after_load"]))
+        for one in lines
+        if one["op_name"]
+    ]
+    assert found == expected != []
+
+
+def test_the_parts_of_a_model_are_totalled(shardprof):
+    names = [
+        "embed",
+        "encoder.layers.0",
+        "encoder.layers.1",
+        "encoder.norm",
+        "decoder.0",
+        "decoder.1",
+    ]
+    rows = [
+        row(2**index, name=f"model.{name}", shared_weights={"w": 10**6})
+        for index, name in enumerate(names)
+    ]
+    write_profile(shardprof.results_path, rows)
+    assert shardprof.json("show", "results.yml", "--parts")["parts"] == [
+        {"name": "model.encoder", "layers": [2, 3, 4], "time": 14, "memory_bytes": 28 * 10**6},
+        {"name": "model.encoder.layers", "layers": [2, 3], "time": 6, "memory_bytes": 19 * 10**6},
+        {"name": "model.decoder", "layers": [5, 6], "time": 48, "memory_bytes": 19 * 10**6},
+    ]
+    assert [line["time"] for line in csv_of(shardprof, "results.yml", "--parts")] == [
+        "14",
+        "6",
+        "48",
+    ]
+    table = shardprof.run("show", "results.yml", "--parts").stdout
+    assert ["model.encoder", "2-4", "14.0", "s", "22.2%", "28.0", "MB"] in map(
+        str.split, table.splitlines()
+    )

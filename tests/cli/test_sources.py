@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from support.product import error_line, wait_until
 
 MINE = """
 import torch
+import transformers
 from torch import nn
 
 class Counted(nn.Module):
@@ -77,3 +79,19 @@ def test_real_sentences_reach_a_hub_model(shardprof):
     shardprof.profile("-M", "model.pt", "--inputs", "model.inputs.npz", "-i", 1)
     assert shardprof.results()["batch_size"] == 3
     assert shardprof.rows()[1]["shape_in"] == [[16], [16]]
+
+
+def test_a_revision_chooses_the_commit_which_the_results_record(shardprof):
+    """From the hub's local cache, as it is after two downloads."""
+    cached = shardprof.folder / "hub/models--maker--tiny"
+    (cached / "refs").mkdir(parents=True)
+    commits = {"main": ("a" * 40, 1), "v1": ("b" * 40, 2)}
+    for name, (commit, blocks) in commits.items():
+        config = transformers.GPT2Config(n_layer=blocks, n_embd=8, n_head=2, vocab_size=20)
+        transformers.GPT2LMHeadModel(config).save_pretrained(cached / "snapshots" / commit)
+        (cached / "refs" / name).write_text(commit)
+    shardprof.env.update(HF_HUB_CACHE=str(cached.parent), HF_HUB_OFFLINE="1")
+    shardprof.run("profile", "-m", "maker/tiny", "--revision", "v1", "-i", 1, "-o", "results.yml")
+    settings = shardprof.results()["settings"]
+    assert (settings["revision"], settings["model_commit"]) == ("v1", "b" * 40)
+    assert "transformer.h.1" in [row["name"] for row in shardprof.rows().values()]

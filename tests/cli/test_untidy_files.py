@@ -94,9 +94,9 @@ class Sum(nn.Module):
 
 def test_every_flag_is_a_config_key(shardprof):
     flags = set(re.findall(r"--([a-z-]+)", shardprof.run("profile", "--help").stdout))
-    keys = "".join(f"{flag.replace('-', '_')}:\n" for flag in flags - {"help", "config"})
-    shardprof.save_layers(nn.ReLU())
-    configured(shardprof, keys, "-s", 1, "-i", 1)
+    for flag in flags - {"help", "config"}:
+        key = flag.replace("-", "_")
+        assert f"line 1: {key} is blank" in error_line(configured(shardprof, f"{key}:", status=2))
     assert len(flags) > 20
 
 

@@ -58,3 +58,32 @@ def test_real_sentences(export_source, repo, class_name):
     )
     model = getattr(transformers, class_name).from_pretrained(repo)
     torch.testing.assert_close(module(**inputs), model(**inputs).logits, atol=1e-3, rtol=0)
+
+
+def test_a_padded_image_gets_its_mask(export_source):
+    repo = "facebook/detr-resnet-50"
+    images = [
+        np.random.default_rng(0).integers(255, size=(*size, 3), dtype=np.uint8)
+        for size in ((96, 160), (160, 96))
+    ]
+    given = transformers.AutoImageProcessor.from_pretrained(repo)(
+        images, do_resize=False, return_tensors="pt"
+    )
+    np.savez("inputs.npz", **given)
+    outcome = export_source(repo, "--inputs=inputs.npz")
+    module, _ = outcome.load()
+    outcome.path.unlink()
+    expected = transformers.DetrForObjectDetection.from_pretrained(repo)(**given).logits
+    torch.testing.assert_close(module(**given)[0], expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "source", ["distilbert/distilgpt2", "timm:resnet18.a1_in1k", "timm/resnet18.a1_in1k"]
+)
+def test_the_commit_is_recorded_and_can_be_asked_for(export_source, source):
+    commit = export_source(source).load()[1]["commit"]
+    assert len(commit) == 40
+    outcome = export_source(source, f"--revision={commit}")
+    assert outcome.load()[1]["commit"] == commit
+    outcome.path.unlink()
+    assert "revision no-such-tag" in export_source(source, "--revision=no-such-tag").error()

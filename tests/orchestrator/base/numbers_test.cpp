@@ -57,7 +57,12 @@ TEST(Numbers, ABandwidthTellsBitsFromBytes) {
   for (const char* text : {"1Gbps", "1 gbps", "1000Mbit/s", "1Gb/s", "125MB/s", "0.125 GBps"}) {
     EXPECT_EQ(parse_bandwidth(text), 125e6) << text;
   }
+  for (const char* text :
+       {"1000 Mbits/sec", "1 GBit/s", "1GbE", "125 MByte/s", "125 MB/sec", "1\u00A0Gb/s"}) {
+    EXPECT_EQ(parse_bandwidth(text), 125e6) << text;
+  }
   EXPECT_EQ(parse_bandwidth("8Mibit/s"), 1 << 20);
+  EXPECT_EQ(parse_bandwidth("1 MBytes/sec"), 1 << 20);  // as iperf counts
   for (const char* text : {"", "1000", "1GB", "1GBPS", "10mb/s", "0Gbps", "-1Gbps", "1,5Gbps"}) {
     EXPECT_THROW(parse_bandwidth(text), UsageError) << text;
   }
@@ -67,7 +72,9 @@ TEST(Numbers, ADurationNeedsAUnit) {
   EXPECT_EQ(parse_duration("0.5ms"), 0.0005);
   EXPECT_EQ(parse_duration("50 µs"), 0.00005);
   EXPECT_EQ(parse_duration("0"), 0);
-  for (const char* text : {"", "2", "-1ms", "1 min", "ms"}) {
+  EXPECT_EQ(parse_duration("5 msec"), 0.005);
+  EXPECT_DOUBLE_EQ(parse_duration("2 minutes"), 120);
+  for (const char* text : {"", "2", "-1ms", "1 day", "ms"}) {
     EXPECT_THROW(parse_duration(text), UsageError) << text;
   }
 }
