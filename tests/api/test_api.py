@@ -52,7 +52,7 @@ def test_later_layers_are_not_given_the_models_examples():
 
 
 def test_advice_on_wrong_examples_names_no_flag():
-    with pytest.raises(api.Error, match="check the examples' names, shapes and types"):
+    with pytest.raises(api.Error, match="check the shapes and types of the given inputs"):
         api.profile(mlp(), torch.randn(2, 7), **QUICK)
 
 

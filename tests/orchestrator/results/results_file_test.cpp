@@ -61,7 +61,8 @@ class RandomResults {
   explicit RandomResults(unsigned seed) : random_(seed) {}
 
   Results make() {
-    Results results{.model_name = text(), .dtype = text(), .batch_size = 1 + below(9), .layers = 6};
+    Results results{
+        .model_name = text(), .dtype = "torch.float16", .batch_size = 1 + below(9), .layers = 6};
     results.other.set("note " + text(), yaml::text(text()));
     for (int layer = 1; layer <= results.layers; ++layer) {
       if (below(3) > 0) results.layer_rows[{layer, layer}] = row();
