@@ -14,6 +14,7 @@ from accuracy import MODELS, report_models, report_short_layers
 from explaining import report_explaining
 from fleet import report_fleet
 from gate import report_gate
+from generation import report_generation
 from gpu import report_gpu
 from harness import PROGRAM, CheckError
 from planning import report_pipelines, report_planner
@@ -26,6 +27,7 @@ _PARTS = (
     "speed",
     "planner",
     "pipelines",
+    "generation",
     "fleet",
     "explaining",
     "gate",
@@ -69,6 +71,7 @@ def main() -> int:
             "speed": lambda: report_speed(options.runs, options.peer, folder),
             "planner": lambda: report_planner(options.runs, folder),
             "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
+            "generation": lambda: report_generation(options.runs, folder),
             "fleet": lambda: report_fleet(options.runs, flags, folder),
             "explaining": lambda: report_explaining(options.runs, folder),
             "gate": lambda: report_gate(options.runs, folder),

@@ -18,6 +18,9 @@ constexpr std::uint64_t message_bytes = 256'000'000;
 
 constexpr int layers = 20'000;
 constexpr int batch_size = 1'000'000;
+/// Of one conversation.
+constexpr int tokens = 1 << 24;
+constexpr int users = 4096;
 constexpr int iterations = 1'000'000;
 constexpr std::uint64_t trace_depth = 100'000;
 /// Of a trace's distinct names, and as much again of its threads.

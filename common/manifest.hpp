@@ -1,6 +1,7 @@
 // What is known of a model's layers without running them. docs/formats.md describes the file.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -45,6 +46,48 @@ struct Structure {
   }
 };
 
+/// How many of a conversation's tokens a cache with that window holds. A window of 0 has no end.
+inline std::int64_t tokens_kept(std::int64_t context, std::int64_t window) {
+  return window > 0 ? std::min(context, window) : context;
+}
+
+/// What a layer of a decoder keeps of the tokens before. It may be nothing.
+struct LayerCache {
+  std::vector<TensorSpec> tensors;  // each with a `batch` first, and a `context`
+  std::int64_t window = 0;
+
+  /// For one user.
+  std::uint64_t bytes_per_token() const {
+    std::uint64_t bytes = 0;
+    for (const TensorSpec& spec : tensors) bytes += bytes_at(spec, Workload::decode(1, 1));
+    return bytes;
+  }
+  std::uint64_t bytes(const Workload& workload) const {
+    return bytes_per_token() * workload.batch * tokens_kept(workload.context, window);
+  }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("tensors", &LayerCache::tensors),
+        field::optional("window", &LayerCache::window).within(1, limits::tokens),
+    };
+  }
+};
+
+/// A model that has been exported to generate text.
+struct Decoder {
+  std::int64_t positions = 0;  // the longest context that it is made for; 0 if it names none
+  std::vector<std::int64_t> special_ids;  // which made-up prompts leave out
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("positions", &Decoder::positions)
+            .within(1, std::numeric_limits<int>::max()),
+        field::always("special_ids", &Decoder::special_ids),
+    };
+  }
+};
+
 struct LayerInfo {
   std::string file;  // within the folder
   std::string name;
@@ -56,6 +99,7 @@ struct LayerInfo {
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
   std::optional<Structure> structure;
+  std::optional<LayerCache> cache;  // in every layer of a decoder, and in no others
 
   static constexpr std::array more_keys{"layer"};
   static constexpr auto fields() {
@@ -70,6 +114,7 @@ struct LayerInfo {
         field::always("weights_bytes", &LayerInfo::weights_bytes),
         field::always("shared_weights", &LayerInfo::shared_weights),
         field::optional("structure", &LayerInfo::structure),
+        field::optional("cache", &LayerInfo::cache),
     };
   }
 };
@@ -103,6 +148,7 @@ struct Manifest {
   std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
   std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
+  std::optional<Decoder> decoder;
 
   static constexpr std::array more_keys{"format_version"};
   static constexpr auto fields() {
@@ -112,6 +158,7 @@ struct Manifest {
         field::inlined(&Manifest::types),
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),
+        field::optional("generation", &Manifest::decoder),
         field::always("warnings", &Manifest::warnings),
         field::required("layers", &Manifest::layers),
     };

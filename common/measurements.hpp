@@ -77,6 +77,7 @@ struct PassMemory {
   Footprint footprint;
   bool leaves_on_host = false;    // on an accelerator: the layer has put an output on the CPU
   std::uint64_t saved_bytes = 0;  // by the forward pass, where a backward one follows
+  std::uint64_t cache_bytes = 0;  // set aside for the largest workload; only RSS has it in it
 };
 
 // What a worker finds out about why a layer is slow or large.

@@ -5,6 +5,7 @@
 // numbers, strings, vectors, maps and optionals can be a message: add it to `Message`.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -124,10 +125,17 @@ struct MakeInputs {
   Workload workload;  // a file has its own batch size
 };
 
+/// The inputs of a decoder's first layer, for one user.
+struct MakePrompt {
+  using Reply = MadeInputs;
+  std::vector<std::int64_t> ids;
+};
+
 struct LayerFile {
   int layer = 0;
   std::string path;
   SharedWeights shared_weights;
+  std::optional<LayerCache> cache;
 };
 
 struct Loaded {
@@ -137,7 +145,8 @@ struct Loaded {
   bool looks_frozen = false;  // only for a backward pass: it has matrices, but no parameters
 };
 
-/// Attached: the segment of the inputs.
+/// Attached: the segment of the inputs. In generation they are those of the longest prompt, from
+/// which each workload takes its own, and so are the outputs that are published.
 struct Load {
   using Reply = Loaded;
   std::vector<LayerFile> files;
@@ -145,7 +154,7 @@ struct Load {
   BundleLayout inputs;
   /// In the whole model, other layers push its weights out of the caches.
   bool has_neighbours = false;
-  Workload workload;
+  std::vector<Workload> workloads;  // the first is the one that is inspected
 };
 
 /// Attached, if asked for: the segment of the outputs.
@@ -162,12 +171,14 @@ struct Pass {
   using Reply = Passed;
   bool timed = false;
   bool publish = false;
-  bool lead_in = false;  // see worker/measure/passes.hpp
+  bool lead_in = false;      // see worker/measure/passes.hpp
+  std::size_t workload = 0;  // among those of `Load`
 };
 
 struct Released {
   MemoryPhases phases;
-  std::vector<HeldBytes> held;  // between the latest passes
+  std::vector<HeldBytes> held;       // between the latest passes
+  std::uint64_t compiled_bytes = 0;  // that the shard has added to itself since it was loaded
 };
 
 /// The last request after `Load`.
@@ -240,6 +251,28 @@ struct Connect {
   Side side = Side::before;
 };
 
+/// Token ids, a list for each user.
+using Tokens = std::vector<std::vector<std::int64_t>>;
+
+/// A schedule in which the stages form a ring. All prompts go through, one by one. Then the users
+/// go round in groups, each a batch, until all have their tokens.
+struct Generate {
+  Tokens prompts;  // of one length
+  int tokens = 0;
+  int context = 0;          // to keep room for
+  std::vector<int> groups;  // how many users each has, the largest first
+  std::size_t stages = 0;
+  bool is_last = false;  // the stage that gets this picks the tokens
+};
+
+struct Generated {
+  std::vector<double> prefill_s;  // of this stage's passes
+  // From the first stage, for each time that the conversations were timed:
+  std::vector<double> ttft_s;
+  std::vector<double> tpot_s;
+  Tokens tokens;  // from the last stage
+};
+
 struct Streamed {
   bool cut_off = false;  // a neighbour has gone, so nothing was measured
   std::vector<double> pass_s;
@@ -248,6 +281,8 @@ struct Streamed {
   /// What an accelerator's allocator has reserved, beyond that of a worker with no model.
   std::optional<std::uint64_t> reserved_bytes;
   std::optional<DriverCount> driver;
+  std::uint64_t cache_bytes = 0;
+  Generated generated;
 };
 
 /// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.
@@ -257,6 +292,13 @@ struct Stream {
   int warmups = 0;
   int timed = 0;
   int checked = 0;  // the last stage keeps their outputs
+  /// With this, each of those is a run of all the conversations, and the last timed one is checked.
+  std::optional<Generate> generate;
+
+  /// How many tokens each user gets in that run, counted from 0. A warm-up needs only a few.
+  int tokens_in(int run) const {
+    return std::min(generate->tokens, run < warmups ? 4 : limits::tokens);
+  }
 };
 
 /// From one stage to the next, which answers with `Done` once it has no more use for the slot.
@@ -282,11 +324,11 @@ struct CheckOutputs {
   Rounding rounding = Rounding::alike;
 };
 
-using Message =
-    std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
-                 Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
-                 Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
-                 Queued, CheckOutputs, Release, Released, Inspect, Inspected, WeightTypes, Warned>;
+using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
+                             RuntimeInfo, Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load,
+                             Loaded, Pass, Passed, Split, SplitDone, ListModules, ModuleTree,
+                             LoadStage, Connect, Stream, Streamed, Queued, CheckOutputs, Release,
+                             Released, Inspect, Inspected, WeightTypes, Warned, MakePrompt>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -59,6 +59,13 @@ Shape sizes_at(const TensorSpec& spec, const Workload& workload) {
   return sizes;
 }
 
+std::uint64_t bytes_at(const TensorSpec& spec, const Workload& workload) {
+  std::uint64_t bytes = element_bytes(spec.dtype);
+  for (const std::int64_t size : sizes_at(spec, workload))
+    bytes *= static_cast<std::uint64_t>(size);
+  return bytes;
+}
+
 Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec* spec) {
   if (spec == nullptr || !fits(*spec, sizes, batch_size)) {
     const bool batched = !sizes.empty() && sizes.front() == batch_size;

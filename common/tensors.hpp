@@ -62,6 +62,8 @@ void check_tensor_size(const TensorSpec& spec, const Workload& workload);
 
 Shape sizes_at(const TensorSpec& spec, const Workload& workload);
 
+std::uint64_t bytes_at(const TensorSpec& spec, const Workload& workload);
+
 /// The sizes for one sample. `spec` says which dimensions grow with the batch; where it is null or
 /// does not fit, a first dimension that equals the batch size is taken for the batch.
 Shape sample_shape(const Shape& sizes, std::int64_t batch_size, const TensorSpec* spec);

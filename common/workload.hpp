@@ -10,12 +10,23 @@
 namespace shardprof {
 
 struct Workload {
-  enum class Kind { forward, backward };
-  enum class Axis { batch };
+  enum class Kind { forward, backward, prefill, decode };
+  enum class Axis { batch, tokens, context };
 
   Kind kind = Kind::forward;
   std::int64_t batch = 0;
+  // Of each sample, in generation:
+  std::int64_t tokens = 0;   // that enter
+  std::int64_t context = 0;  // that are in the cache once those are
 
+  /// One user's prompt.
+  static Workload prefill(std::int64_t tokens) { return {Kind::prefill, 1, tokens, tokens}; }
+  /// One more token for each of so many users.
+  static Workload decode(std::int64_t batch, std::int64_t context) {
+    return {Kind::decode, batch, 1, context};
+  }
+
+  bool generates() const { return kind == Kind::prefill || kind == Kind::decode; }
   std::int64_t on(Axis axis) const;
   bool operator==(const Workload&) const = default;
 };
@@ -27,7 +38,11 @@ struct AxisEntry {
 };
 
 /// In the order of `Workload::Axis`.
-constexpr std::array workload_axes{AxisEntry{Workload::Axis::batch, "batch", &Workload::batch}};
+constexpr std::array workload_axes{
+    AxisEntry{Workload::Axis::batch, "batch", &Workload::batch},
+    AxisEntry{Workload::Axis::tokens, "tokens", &Workload::tokens},
+    AxisEntry{Workload::Axis::context, "context", &Workload::context},
+};
 
 inline const AxisEntry& entry_of(Workload::Axis axis) {
   return workload_axes.at(static_cast<std::size_t>(axis));

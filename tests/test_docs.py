@@ -19,6 +19,7 @@ import transformers
 from torch import nn
 from torch.jit._script import script  # 2.16 has no torch.jit.script
 
+from support import decoders
 from support.product import FIXTURES, PROGRAM, ROOT, read_yaml
 from support.profiles import write_yaml
 from support.ranks import LOOPBACK
@@ -90,6 +91,9 @@ def shared(tmp_path_factory):
         n_embd=8, n_head=1, n_layer=2, vocab_size=64, bos_token_id=0, eos_token_id=0
     )
     transformers.GPT2LMHeadModel(gpt2).save_pretrained(folder / "openai-community/gpt2")
+    decoders.save(
+        folder / "HuggingFaceTB/SmolLM2-135M-Instruct", "llama", max_position_embeddings=8192
+    )
     (folder / "mpirun").write_text(MPIRUN)
     (folder / "mpirun").chmod(0o755)
     return folder
@@ -138,7 +142,7 @@ def test_the_examples_run(page, shared, shardprof):
     commands, shown = examples_of(page)
     if re.search("shardprof.verify", commands) and len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")
-    models = [shared / "google", shared / "openai-community"]
+    models = [shared / "google", shared / "openai-community", shared / "HuggingFaceTB"]
     for target in (*models, ROOT / "configs", ROOT / "results"):
         (shardprof.folder / target.name).symlink_to(target)
     give_files(page.stem, shardprof)

@@ -149,6 +149,11 @@ class Server {
     reply(made, bundle.segment.fd());
   }
 
+  void answer(const msg::MakePrompt& request) {
+    Bundle bundle = publish_bundle(prompt_tensor(request.ids));
+    reply(msg::MadeInputs{std::move(bundle.layout)}, bundle.segment.fd());
+  }
+
   void answer(const msg::Load& request) {
     if (job_) throw Error("a worker measures only one range");
     reply(job_.emplace(runtime_for(request.files), request, Segment::adopt(std::move(attachment_)))

@@ -20,7 +20,9 @@ struct ExportCommand {
                    "A Hugging Face name or folder, timm:NAME, torchvision:NAME, "
                    "package.module:callable, or a .pt2 file")
         ->required();
-    app.add_option("-o,--output", output, "The TorchScript file")->required()->type_name("FILE");
+    app.add_option("-o,--output", output, "The TorchScript file, or a decoder's folder")
+        ->required()
+        ->type_name("FILE");
     add_export_options(app, options);
     add_inputs(app, options.shapes, options.inputs_file, "the model");
     add_count(app, "-b,--batch-size", options.batch_size, 1, limits::batch_size,
@@ -30,11 +32,23 @@ struct ExportCommand {
         ->type_name("FILE")
         ->excludes("--inputs");
     add_timeout(app, options.timeout_s, "Limit on the time that it takes");
+    app.add_flag("--generation", options.generation,
+                 "Write a decoder's layers with their caches into a folder, for profile -M with -p")
+        ->excludes("--seq-len", "--shape-input", "--inputs", "--batch-size", "--text");
   }
 
   int run(CLI::App& /*app*/, const Context& context) const {
     catch_signals();
-    export_to_file(options, output, text, context.console);
+    if (!options.generation) {
+      export_to_file(options, output, text, context.console);
+      return 0;
+    }
+    context.console.note("exporting " + options.source);
+    const Manifest manifest = export_decoder_into(
+        output, options, {}, told_wait(output, options.timeout_s, context.console));
+    print_result(manifest_table(manifest, stdout_style()));
+    context.console.note(fmt::format("wrote {} to {}, and checked them against the model",
+                                     counted(std::ssize(manifest.layers), "layer"), output));
     return 0;
   }
 };

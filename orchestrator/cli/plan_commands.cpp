@@ -36,13 +36,20 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
             "That a stage's process takes with no model; by default measured", parse_size);
   app.add_option("--cuts-for", options.cuts_for,
                  "Plan for that format's consumer: its cuts and its memory")
-      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "balance", "layers"}));
+      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "sglang", "balance", "layers"}));
 }
 
-void check_plan_options(const PlanRequest& options) {
-  if (options.results.size() == 1 && options.cluster.empty() && !options.stages) {
-    throw UsageError("say which hosts there are: --stages N for equal ones, or --cluster FILE");
-  }
+void add_plan_generation(CLI::App& app, PlanRequest& options) {
+  add_generation(app, options.generation, "Tokens in each prompt; by default as profiled",
+                 "as profiled");
+  app.add_option_function<std::string>(
+         "--objective",
+         [&](const std::string& name) {
+           options.objective = name == "latency" ? Objective::latency : Objective::throughput;
+         },
+         "A lone user's time per token, or the tokens per second of all; by default the second for "
+         "several users")
+      ->check(CLI::IsMember({"latency", "throughput"}));
 }
 
 struct PlanCommand {
@@ -57,8 +64,19 @@ struct PlanCommand {
               "Batches that a stage holds on their way in");
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
     app.add_option("--format", format, "By default table, or with PipeEdge's files pipeedge")
-        ->check(CLI::IsMember(
-            {"table", "json", "pipeedge", "pt", "split-spec", "device-map", "vllm", "balance"}));
+        ->check(CLI::IsMember({"table", "json", "pipeedge", "pt", "split-spec", "device-map",
+                               "vllm", "sglang", "balance"}));
+    add_value(app, "--max-latency", "TIME", options.limits.latency_s,
+              "Of a forward pass. Given results at several batch sizes, it chooses among them",
+              parse_duration);
+
+    add_plan_generation(app, options);
+    add_value(app, "--max-ttft", "TIME", options.limits.ttft_s,
+              "Limit on the time to the first token. Without --users, plan for the most that the "
+              "limits allow",
+              parse_duration);
+    add_value(app, "--max-tpot", "TIME", options.limits.tpot_s, "The same for the time per token",
+              parse_duration);
 
     app.option_defaults()->group(pipeedge_group);
     PipeEdgeQuestion& question = options.pipeedge;
@@ -76,7 +94,6 @@ struct PlanCommand {
   }
 
   void complete(const CLI::App& app) {
-    check_plan_options(options);
     if (options.reads_pipeedge_files() && options.resources.any()) {
       throw UsageError("--memory, --bandwidth, --latency and --runtime-memory need a results file");
     }
@@ -99,8 +116,7 @@ struct PlanCommand {
   int run(CLI::App& app, const Context& context) {
     complete(app);
     Console& console = context.console;
-    const Scenario scenario = read_scenario(options, console);
-    const Plan plan = plan_or_explain(scenario, console);
+    const auto [scenario, plan] = choose_plan(options, console);
     if (format == "table") {
       print_result(plan_table(scenario, plan, stdout_style()));
       return 0;
@@ -113,6 +129,11 @@ struct PlanCommand {
       given = plan_for_consumer(scenario, plan.stages, consumer);
     }
     for (const std::string& warning : given.warnings) console.warning(warning);
+    if (const std::string room =
+            counts_blocks(format) ? describe_capacity(scenario, plan.stages) : "";
+        !room.empty()) {
+      console.note(room);
+    }
     print_result(is_json ? plan_json(scenario, plan) : given.text);
     return 0;
   }
@@ -146,13 +167,19 @@ struct VerifyCommand {
         ->excludes("--cuts-for");
     add_format(app, format, {"table", "json"});
 
+    add_plan_generation(app, request.plan);
+    add_value(app, "--text", "TEXT", request.text,
+              "Every user's prompt, in place of made-up tokens. The answer is printed")
+        ->excludes("--prompt");
+
     app.option_defaults()->group("Running");
     add_value(app, "-M,--model-file", "PATH", request.model,
               "The model or its layers, if they are no longer where the results say");
     add_value(app, "--inputs", "FILE", request.inputs_file, "The same for a file of inputs");
     add_libraries(app, request.libraries);
-    add_count(app, "--microbatches", request.microbatches, 2, limits::iterations,
-              "How many to time; by default 5 seconds' worth, from 10 to 500");
+    add_count(
+        app, "--microbatches", request.microbatches, 2, limits::iterations,
+        "How many to time, or how many runs of the conversations; by default 5 seconds' worth");
     with_commas(
         add_repeated(app, "--devices", "DEVICE,...",
                      "One for each stage; by default the profile's kind, from number 0",
@@ -174,11 +201,11 @@ struct VerifyCommand {
       }
       options.stages = count;
     }
-    check_plan_options(options);
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
       if (verdict.difference.empty()) return 0;
-      throw Error("the stages' outputs do not match the unsplit chain's: " + verdict.difference);
+      throw Error((verdict.scenario.generation ? "the stages' tokens" : "the stages' outputs") +
+                  std::string(" do not match the unsplit chain's: ") + verdict.difference);
     };
     // One task of srun is how a command is run on a node, and may hold a whole pipeline.
     const Launcher launcher = find_launcher();
@@ -247,6 +274,11 @@ struct ConvertCommand {
     refuse_to_overwrite("-o", output, {input});
     const Results results = read_whole_profile(input);
     std::ranges::for_each(results.unused_keys, warnings_to(context.console));
+    if (results.generation) {
+      throw Error(input +
+                  " is of generation, and these files have no place for a cache; profile without "
+                  "-p for them");
+    }
     if (app.got_subcommand("pipedream")) {
       write_pipedream_graph(results, output, context.console);
       return 0;
@@ -265,7 +297,7 @@ struct ConvertCommand {
 }  // namespace
 
 void add_plan_commands(Program& program) {
-  program.add<PlanCommand>("plan", "Find the partition with the fastest slowest stage");
+  program.add<PlanCommand>("plan", "Find the fastest partition");
   program.add<VerifyCommand>("verify", "Run a plan as a pipeline, here or under mpirun");
   program.add<ConvertCommand>("convert", "Write the input of another scheduler");
 }

@@ -1,5 +1,7 @@
 // `profile`, and `fleet`, which has most of its flags.
 
+#include <fmt/format.h>
+
 #include "orchestrator/cli/commands.hpp"
 #include "orchestrator/cli/config_file.hpp"
 #include "orchestrator/report/results_view.hpp"
@@ -29,6 +31,12 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
   };
   add_flag(app, "-b,--batch-size", "N,...", of_batch_size, set_batch_sizes)
       ->default_str(std::to_string(default_batch_size));
+}
+
+void define_generation(CLI::App& app, ProfileRequest& request) {
+  add_generation(app, request.model.generation,
+                 "Profile token generation, for prompts of up to this many tokens",
+                 std::to_string(default_gen));
 }
 
 void define_layers(CLI::App& app, ProfileRequest& request) {
@@ -119,12 +127,45 @@ void add_config(CLI::App& app) {
       ->configurable(false);
 }
 
+void complete_generation(const CLI::App& app, ModelRequest& model) {
+  const GenerationRequest& generation = model.generation;
+  if (!generation.prompt) {
+    if (generation.any())
+      throw UsageError("-n, -c and --users are for generation; give the prompt's length with -p");
+    return;
+  }
+  settle(generation, {.gen = default_gen});
+  for (const auto& [flag, reason] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"--batch-size", "--users sets the largest batch"},
+           {"--seq-len", "-p and -n set the lengths"},
+           {"--shape-input", "-p and -n set the lengths"},
+           {"--inputs", "the prompts are made up"},
+           {"--granularity", "each block is a layer"},
+           {"--at", "each block is a layer"},
+           {"--backward", "there is no backward pass"}}) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    if (option != nullptr && option->count() > 0) {
+      throw UsageError(fmt::format("{} does not go with -p: in generation {}", flag, reason));
+    }
+  }
+  if (!model.source.file) {
+    if (model.name.empty()) throw UsageError("-p needs a language model; name one with -m");
+    model.source.exported.generation = true;
+    model.source.exported.context = generation.least_context();
+  } else if (fs::is_regular_file(*model.source.file)) {
+    throw UsageError(model.source.file->string() +
+                     " does not generate text, as one file holds one forward pass; leave out -p, "
+                     "or name the model with -m");
+  }
+}
+
 /// Applies the config file, checks the flags against each other, and fills in what follows.
 void complete(CLI::App& app, ProfileRequest& request) {
   if (app.count("--config") > 0) {
     request.config = app["--config"]->as<std::string>();
     apply_config(app, request.config);
   }
+  complete_generation(app, request.model);
   // A download may take longer than the default.
   if (app.count("--timeout") > 0) request.model.source.exported.timeout_s = request.host.timeout_s;
   for (const TensorSpec& spec : request.model.inputs.shapes) {
@@ -175,6 +216,7 @@ struct ProfileCommand {
     define_model(
         app, request,
         "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on");
+    define_generation(app, request);
     define_layers(app, request);
     define_passes(app, request);
     define_machine(app, request);
@@ -214,6 +256,7 @@ struct FleetCommand {
     add_config(app);
     define_model(app, request.profile, "Samples per pass");
     app.get_option("--batch-size")->type_name("N");
+    define_generation(app, request.profile);
     define_passes(app, request.profile);
     define_machine(app, request.profile);
     add_rank_options(app, request.rank);
@@ -238,6 +281,17 @@ struct FleetCommand {
 };
 
 }  // namespace
+
+void add_generation(CLI::App& app, GenerationRequest& request, const std::string& of_prompt,
+                    const std::string& by_default) {
+  app.option_defaults()->group("Generation");
+  add_count(app, "-p,--prompt", request.prompt, 1, limits::tokens, of_prompt);
+  add_count(app, "-n,--gen", request.gen, 1, limits::tokens,
+            "Tokens to generate; by default " + by_default);
+  add_count(app, "-c,--context", request.context, 2, limits::tokens,
+            "Tokens of cache to keep room for, per user; by default prompt + gen");
+  add_count(app, "--users", request.users, 1, limits::users, "Conversations at once; by default 1");
+}
 
 void add_rank_options(CLI::App& app, fleet::RankOptions& rank) {
   app.option_defaults()->group("Under mpirun or srun");

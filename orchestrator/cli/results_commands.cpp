@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/plan/formats.hpp"
 #include "orchestrator/report/gate.hpp"
 #include "orchestrator/report/html_report.hpp"
 #include "orchestrator/report/results_view.hpp"
@@ -43,8 +44,8 @@ struct ShowCommand {
 
   html::DrawnPlan plan_to_draw(const Results& results, Console& console) const {
     if (stages) {
-      const Scenario scenario = read_scenario({.results = {file}, .stages = stages}, console);
-      return html::draw_plan(scenario.problem, plan_or_explain(scenario, console).stages);
+      const auto [scenario, plan] = choose_plan({.results = {file}, .stages = stages}, console);
+      return html::parse_plan(plan_json(scenario, plan), results);
     }
     if (plan_file.empty()) return {};
     return yaml::in_file(plan_file,

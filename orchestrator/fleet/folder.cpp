@@ -74,7 +74,8 @@ void Folder::sum_up(const std::vector<DeviceGroup>& groups, Console& console) {
   yaml::Node devices = yaml::map();
   for (const DeviceGroup& group : groups) {
     const ClusterType& type = cluster.emplace_back(cluster_type(group, inventory));
-    if (!is_whole(group)) continue;
+    // PipeEdge's files have no place for a cache.
+    if (!is_whole(group) || group.description.generation) continue;
     if (models.items.empty()) add_model(models, *group.store.saved(), false);
     add_device_profile(types, pipeedge_type(type), *group.store.saved(), false);
     devices.set(type.name, yaml::list_of(type.hosts, yaml::text));
@@ -133,8 +134,8 @@ std::string summary_table(const std::vector<DeviceGroup>& groups, const Inventor
     }
   }
   const Results& model = groups.front().description;
-  const std::string heading = fmt::format("{}: {}, batch {}", printable(model.model_name),
-                                          counted(model.layers, "layer"), model.batch_size);
+  const std::string heading = fmt::format("{}: {}, {}", printable(model.model_name),
+                                          counted(model.layers, "layer"), model.workload_text());
   return style.bold(heading) + "\n\n" + table.render(style);
 }
 

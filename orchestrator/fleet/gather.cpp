@@ -75,7 +75,7 @@ void share_out(DeviceGroup& group, const ProfileRequest& profile, const LayerFol
   if (!profile.force) outdate_rows_of_moved_hosts(group, hosts, console);
   const Results* earlier = group.store.saved();
   const std::vector<Job> jobs =
-      plan_jobs(profile.modes, {1, model.size()}, group.description.workload(),
+      plan_jobs(profile.modes, {1, model.size()}, group.description.workloads(),
                 profile.force ? nullptr : earlier);
   if (jobs.empty()) {
     console.note(group.store.name() + " is already complete; --force measures again");
@@ -98,7 +98,7 @@ void share_out(DeviceGroup& group, const ProfileRequest& profile, const LayerFol
     rpc::Measure& request =
         requests[begun_by(jobs[i], group, hosts).value_or(group.ranks[takers[i]])];
     request.rule = rule;
-    request.tasks.push_back({jobs[i].range.first, jobs[i].samples});
+    request.tasks.push_back({jobs[i].range.first, jobs[i].samples, jobs[i].others});
   }
 }
 

@@ -93,9 +93,11 @@ class MpiTransport final : public Transport {
   std::vector<msg::Streamed> stream(const msg::Stream& request) override {
     std::map<int, rpc::RunStage> requests;
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
-      rpc::RunStage& own = requests[ranks_[i]] = {request};
-      if (i > 0) own.before = ranks_[i - 1];
-      if (i + 1 < ranks_.size()) own.after = ranks_[i + 1];
+      requests[ranks_[i]].stream = stream_for(request, i, ranks_.size());
+      const std::optional<std::size_t> next = stage_after(request, i, ranks_.size());
+      if (!next) continue;
+      requests[ranks_[i]].after = ranks_[*next];
+      requests[ranks_[*next]].before = ranks_[i];
     }
     const auto replies = leader_.ask(std::move(requests));
     std::vector<msg::Streamed> stages;

@@ -12,6 +12,7 @@
 #include "common/messages.hpp"
 #include "orchestrator/fleet/world.hpp"
 #include "orchestrator/pipeline/transport.hpp"
+#include "orchestrator/profile/job.hpp"
 #include "orchestrator/profile/stopping.hpp"
 #include "orchestrator/results/results.hpp"
 
@@ -90,6 +91,7 @@ struct ModelInputs {
   int batch_size = 0;
   BundleLayout layout;
   Bytes bytes;
+  std::optional<Generation> generation;
 };
 
 // Profiling
@@ -123,6 +125,7 @@ struct ProbeLink {
 struct Task {
   int layer = 0;
   Samples samples;  // so far
+  std::vector<Series> others;
 };
 
 struct Measure {

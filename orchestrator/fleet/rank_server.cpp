@@ -84,13 +84,16 @@ RankMessage RankServer::reply_to(const rpc::ProbeLink& request) {
 RankMessage RankServer::reply_to(const rpc::Measure& request) {
   std::vector<Job> jobs;
   jobs.reserve(request.tasks.size());
-  for (const auto& [layer, samples] : request.tasks) {
+  for (const auto& [layer, samples, others] : request.tasks) {
     jobs.push_back({.range = {layer, layer},
                     .workload = inbox_.setup().description.workload(),
                     .as_layer = true,
-                    .samples = samples});
+                    .samples = samples,
+                    .others = others});
   }
+  check_room_for_cache(jobs, inbox_.setup().model, profiler().platform().budget);
   Results own = describe();
+  own.generation = inbox_.setup().description.generation;
   console_.take_warnings();
   if (!request.is_trial) warn_of_machine(own, console_);
   const auto save = [&](RowUpdates updates) {

@@ -86,7 +86,8 @@ void share_model(const ProfileSetup& setup, const std::vector<int>& ranks, Leade
   const Mapping mapping = inputs.segment.map_read_only();
   const auto* first = reinterpret_cast<const std::uint8_t*>(mapping.bytes().data());
   const rpc::ModelInputs request{setup.description.batch_size, inputs.layout,
-                                 Bytes(first, first + mapping.bytes().size())};
+                                 Bytes(first, first + mapping.bytes().size()),
+                                 setup.description.generation};
   for (const int rank : ranks) leader.ask_each({rank}, request);
 }
 
@@ -146,6 +147,7 @@ void LayerInbox::open(const rpc::ModelInputs& inputs) {
   setup_.inputs[1] =
       std::make_shared<Bundle>(Bundle{inputs.layout, Segment::publish(bytes.size(), {{0, bytes}})});
   setup_.description.batch_size = inputs.batch_size;
+  setup_.description.generation = inputs.generation;
 }
 
 }  // namespace shardprof::fleet

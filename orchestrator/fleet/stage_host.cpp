@@ -65,7 +65,7 @@ class Outlet {
   /// Readable when the stage has filled a slot; -1 once it has gone.
   int fd() const { return has_stage_ ? stage_.fd() : -1; }
   bool is_sending() const { return !under_way_.empty(); }
-  int delivered() const { return queued_ - static_cast<int>(under_way_.size()); }
+  std::uint64_t delivered() const { return queued_ - under_way_.size(); }
 
  private:
   void send(Packet packet) {
@@ -86,7 +86,7 @@ class Outlet {
   Channel stage_;
   bool has_stage_ = true;
   Slots slots_;
-  int queued_ = 0;
+  std::uint64_t queued_ = 0;
   std::deque<std::pair<Transfer, Transfer>> under_way_;  // the layout and the tensors
 };
 
@@ -143,7 +143,7 @@ class Inlet {
   int new_memory_ = -1;
 };
 
-/// The first stage has no inlet, and the last no outlet.
+/// The first stage has no inlet, and the last no outlet, unless tokens go round.
 struct Relays {
   std::optional<Inlet> inlet;
   std::optional<Outlet> outlet;
@@ -190,6 +190,8 @@ Channel StageHost::connect(msg::Side side) {
 }
 
 msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, Console& console) {
+  stream_ = request.stream;
+  const std::uint64_t to_send = values_sent(stream_);
   Relays relays;
   auto& [inlet, outlet] = relays;
   if (request.before) inlet.emplace(world, *request.before, connect(msg::Side::before));
@@ -203,7 +205,7 @@ msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, C
   std::optional<msg::Streamed> reply;
   StallTimer stall;
   Backoff backoff;
-  while (!reply || (outlet && outlet->delivered() < microbatches_in(request.stream))) {
+  while (!reply || (outlet && outlet->delivered() < to_send)) {
     if (relays.advance()) {
       backoff.reset();
     } else if (!reply && is_readable(worker_->fd())) {
@@ -221,7 +223,7 @@ msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, C
     console.warning(warning);
   }
   // An idle stage gives way to the last one's check.
-  if (outlet) worker_.reset();
+  if (outlet && !(stream_.generate && stream_.generate->is_last)) worker_.reset();
   return *reply;
 }
 
@@ -230,7 +232,7 @@ std::string StageHost::check(rpc::CheckOutputs request, const ProfileSetup& setu
     if (device_kind(stage.place.device) != "cpu") stage.place.device = stage_.place.device;
     if (request.rounding == msg::Rounding::differs) stage.place = stage_.place;
   }
-  return run_unsplit_chain(*worker_, setup.model, request.stages, request.rounding);
+  return run_unsplit_chain(*worker_, setup.model, request.stages, request.rounding, stream_);
 }
 
 }  // namespace shardprof::fleet

@@ -28,6 +28,7 @@ class StageHost {
   Spawner spawner_;
   std::unique_ptr<Worker> worker_;
   PlacedStage stage_;
+  msg::Stream stream_;
 };
 
 }  // namespace shardprof::fleet

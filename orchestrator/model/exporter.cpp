@@ -124,6 +124,7 @@ std::string python_path() {
 
 std::vector<std::string> export_flags(const ExportOptions& options) {
   std::vector<std::string> flags;
+  if (options.generation) flags.emplace_back("--generation");
   if (options.random_weights) flags.emplace_back("--random-weights");
   if (options.trust_remote_code) flags.emplace_back("--trust-remote-code");
   if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));
@@ -174,6 +175,7 @@ void export_model(const ExportOptions& options, const fs::path& output,
   for (const std::string& flag : export_flags(options)) arguments.push_back(flag);
   arguments.insert(arguments.end(), more_flags.begin(), more_flags.end());
   if (!options.inputs_file.empty()) arguments.push_back("--inputs=" + options.inputs_file);
+  if (options.generation) arguments.push_back("--context=" + std::to_string(options.context));
   try {
     run_python("shardprof_export", arguments, options.timeout_s);
   } catch (const TimedOut& error) {
@@ -197,6 +199,11 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
                   timeout_s);
   std::string output = trim(result.output);
   if (result.has_succeeded()) return output;
+  constexpr int wrong_usage = 2;
+  if (result.state.kind == ChildState::Kind::exited && result.state.code == wrong_usage &&
+      !output.empty()) {
+    throw UsageError(output);
+  }
   const std::string who = module == "shardprof_export" ? "the exporter " : "Python ";
   throw Error(output.empty() ? who + to_string(result.state) : output);
 }

@@ -1,4 +1,5 @@
-// Runs the Python exporter, which turns a model into one TorchScript file.
+// Runs the Python exporter, which turns a model into one TorchScript file, or a decoder into
+// layers.
 #pragma once
 
 #include <optional>
@@ -22,6 +23,8 @@ struct ExportOptions {
   std::string revision;
   std::string inputs_file;  // in place of `shapes`
   std::optional<double> timeout_s;
+  bool generation = false;  // it gives a decoder's layers, and not one file
+  int context = 0;          // that a decoder must have positions for; it changes no export
 };
 
 /// The options that shape the model, as the exporter takes them. They leave out its inputs file.

@@ -16,7 +16,8 @@ namespace {
 
 using yaml::Node;
 
-constexpr int format_version = 1;
+/// Format 2 adds decoders. Other manifests are still written in format 1.
+constexpr int format_version = 2;
 
 /// Sorts as the name would if its numbers were compared by value.
 std::string natural_key(const std::string& name) {
@@ -85,6 +86,28 @@ void check_cut(const LayerInfo& before, const LayerInfo& after, const Node& befo
   }
 }
 
+/// A cache of another shape would be counted wrongly, or fail far from its cause.
+void check_cache(const Manifest& manifest, const LayerInfo& layer, const Node& root,
+                 const Node& node) {
+  if (!manifest.decoder && !layer.cache) return;
+  root.at("generation");
+  const std::vector<Node>& tensors = node.at("cache").at("tensors").as_list();
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const std::vector<Dim>& dims = layer.cache.value().tensors[i].dims;
+    const auto is_fixed = [](const Dim& dim) { return !dim.axis; };
+    tensors[i].at("dtype");
+    if (std::ranges::count_if(dims, is_fixed) + 2 != std::ssize(dims) || dims[0] != Dim::batch() ||
+        std::ranges::count(dims, Dim{1, Workload::Axis::context}) != 1) {
+      tensors[i].at("shape").reject("a shape such as [batch, 8, context, 64]");
+    }
+  }
+  for (const char* side : {"inputs", "outputs"}) {
+    if (node.at(side).as_list().size() != 1) node.at(side).reject("one tensor, in a decoder");
+    node.at(side).items[0].at("dtype");
+  }
+  if (&layer == &manifest.layers.front()) node.at("inputs").items[0].at("limit").as_int(1);
+}
+
 }  // namespace
 
 Manifest parse_manifest(const std::string& text) {
@@ -97,6 +120,7 @@ Manifest parse_manifest(const std::string& text) {
     if (declared != nullptr && std::cmp_not_equal(declared->as_int(1), i + 1)) {
       declared->reject(std::to_string(i + 1) + ", as layers are listed once each and in order");
     }
+    check_cache(manifest, manifest.layers[i], root, layers[i]);
     if (i == 0) check_batch(manifest, layers[0]);
     if (i > 0) check_cut(manifest.layers[i - 1], manifest.layers[i], layers[i - 1], layers[i]);
   }
@@ -109,7 +133,7 @@ Manifest read_manifest(const fs::path& path) {
 
 std::string manifest_text(const Manifest& manifest) {
   Node root;
-  root.set("format_version", yaml::integer(format_version));
+  root.set("format_version", yaml::integer(manifest.decoder ? format_version : 1));
   root.update(to_yaml(manifest));
   int number = 0;
   root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {
@@ -124,7 +148,7 @@ std::string manifest_text(const Manifest& manifest) {
 std::vector<msg::LayerFile> LayerFolder::files(const LayerRange& range) const {
   std::vector<msg::LayerFile> all;
   for (int number = range.first; number <= range.last; ++number) {
-    all.push_back({number, file(number), layer(number).shared_weights});
+    all.push_back({number, file(number), layer(number).shared_weights, layer(number).cache});
   }
   return all;
 }

@@ -11,6 +11,8 @@
 namespace shardprof {
 
 constexpr const char* manifest_name = "manifest.yml";
+/// Beside a decoder's layers, if it came with one.
+constexpr const char* tokenizer_name = "shardprof_tokenizer.json";
 
 /// Throws `BadValue`.
 Manifest parse_manifest(const std::string& text);

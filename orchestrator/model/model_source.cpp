@@ -35,26 +35,27 @@ std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::pa
   return names;
 }
 
-Manifest replace_layers(const fs::path& folder, const fs::path& model, const SplitOptions& options,
-                        Spawner& spawner, const LockWait& wait) {
+/// Writes layers into the folder that it is given.
+using MakeLayers = std::function<Manifest(const fs::path&)>;
+
+Manifest replace_layers(const fs::path& folder, const fs::path& model, const MakeLayers& make,
+                        const LockWait& wait) {
   const OutputFile manifest_file(folder / manifest_name, OutputFile::read_first);
   const UniqueFd lock = open_folder(folder);
   wait_for_lock(lock.get(), Lock::exclusive, wait);
   const std::vector<std::string> old_layers = replaceable_layers(folder, model);
   const StagingFolder staging(folder / ".shardprof-partial");
 
-  const msg::Split request{.model = model.string(),
-                           .folder = staging.path().string(),
-                           .inputs = options.inputs,
-                           .at = options.at,
-                           .granularity = options.granularity,
-                           .inputs_file = options.inputs_file};
-  Manifest manifest = spawner.start()->ask(request).manifest;
+  Manifest manifest = make(staging.path());
   if (manifest.model_name.empty()) manifest.model_name = valid_utf8(model.filename());
   std::ranges::transform(manifest.warnings, manifest.warnings.begin(), valid_utf8);
 
   // In this order, a folder that a kill leaves half done fails the check against its manifest.
   for (const std::string& name : old_layers) fs::remove(folder / name);
+  fs::remove(folder / tokenizer_name);
+  if (fs::exists(staging.path() / tokenizer_name)) {
+    fs::rename(staging.path() / tokenizer_name, folder / tokenizer_name);
+  }
   manifest_file.replace(manifest_text(manifest));
   for (const LayerInfo& layer : manifest.layers) {
     fs::rename(staging.path() / layer.file, folder / layer.file);
@@ -89,10 +90,33 @@ CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
   return request;
 }
 
+/// Leaves no folder behind that it has made in vain.
+Manifest write_layers(const fs::path& folder, const fs::path& model, const MakeLayers& make,
+                      const LockWait& wait) {
+  const bool existed = fs::exists(folder);
+  try {
+    return replace_layers(folder, model, make, wait);
+  } catch (...) {
+    std::error_code not_empty;
+    if (!existed) fs::remove(folder, not_empty);
+    throw;
+  }
+}
+
 /// Returns the files that the exporter says it depended on.
-std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& options) {
-  const fs::path list = model.parent_path() / "dependencies";
-  export_model(options, model, {"--dependencies=" + list.string(), "--only-record-warnings"});
+std::vector<fs::path> export_and_split(const ModelSource& source, const fs::path& layers,
+                                       const fs::path& scratch, Spawner& spawner,
+                                       Console& console) {
+  const fs::path list = scratch / "dependencies";
+  const std::vector<std::string> flags{"--dependencies=" + list.string(), "--only-record-warnings"};
+  console.note("exporting " + source.exported.source);
+  if (source.exported.generation) {
+    export_decoder_into(layers, source.exported, flags);
+  } else {
+    export_model(source.exported, scratch / "model.pt", flags);
+    console.note("splitting " + source.exported.source);
+    split_into(layers, scratch / "model.pt", source.split, spawner);
+  }
   std::vector<fs::path> files;
   for (const std::string& line : split(read_file(list), '\n')) {
     if (!line.empty()) files.emplace_back(line);
@@ -104,14 +128,25 @@ std::vector<fs::path> export_into(const fs::path& model, const ExportOptions& op
 
 Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
                     Spawner& spawner, const LockWait& wait) {
-  const bool existed = fs::exists(folder);
-  try {
-    return replace_layers(folder, model, options, spawner, wait);
-  } catch (...) {
-    std::error_code not_empty;
-    if (!existed) fs::remove(folder, not_empty);
-    throw;
-  }
+  const auto make = [&](const fs::path& staging) {
+    const msg::Split request{.model = model.string(),
+                             .folder = staging.string(),
+                             .inputs = options.inputs,
+                             .at = options.at,
+                             .granularity = options.granularity,
+                             .inputs_file = options.inputs_file};
+    return spawner.start()->ask(request).manifest;
+  };
+  return write_layers(folder, model, make, wait);
+}
+
+Manifest export_decoder_into(const fs::path& folder, const ExportOptions& options,
+                             const std::vector<std::string>& more_flags, const LockWait& wait) {
+  const auto make = [&](const fs::path& staging) {
+    export_model(options, staging, more_flags);
+    return read_manifest(staging / "manifest.json");
+  };
+  return write_layers(folder, options.source, make, wait);
 }
 
 LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console) {
@@ -128,15 +163,10 @@ LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console&
   if (source.file && fs::is_directory(*source.file)) return open_and_hold(*source.file);
   const std::string label = source.file ? source.file->string() : source.exported.source;
   const auto build = [&](const fs::path& layers, const fs::path& scratch) {
-    const fs::path model = source.file.value_or(scratch / "model.pt");
-    std::vector<fs::path> dependencies;
-    if (!source.file) {
-      console.note("exporting " + label);
-      dependencies = export_into(model, source.exported);
-    }
+    if (!source.file) return export_and_split(source, layers, scratch, spawner, console);
     console.note("splitting " + label);
-    split_into(layers, model, source.split, spawner);
-    return dependencies;
+    split_into(layers, *source.file, source.split, spawner);
+    return std::vector<fs::path>();
   };
   return cached_layers(
       cache_request(source, spawner), build,

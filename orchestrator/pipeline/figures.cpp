@@ -5,10 +5,27 @@
 
 namespace shardprof {
 
+namespace {
+
+Problem without_links(Problem problem) {
+  for (HostType& type : problem.types) {
+    type.capacity.bytes_per_s = unlimited;
+    type.capacity.latency_s = 0;
+  }
+  return problem;
+}
+
+}  // namespace
+
 Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers) {
-  const Problem& problem = scenario.as_profiled;
+  const Problem profiled =
+      transfers == Transfers::free ? without_links(scenario.as_profiled) : scenario.as_profiled;
+  std::optional<Serving> serving;
+  if (scenario.generation) serving.emplace(profiled, *scenario.generation, scenario.groups);
+  const Problem& problem = serving ? serving->step() : profiled;
   const PipelineCost cost = cost_of(problem, stages);
-  Figures figures{transfers == Transfers::as_planned ? cost.bottleneck_s() : 0};
+  Figures figures{cost.bottleneck_s()};
+  if (serving) figures.tokens = token_cost(profiled, *scenario.generation, scenario.groups, stages);
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
     if (const Results& profile = scenario.profiles[stages[i].type]; profile.is_accelerated()) {
@@ -20,7 +37,8 @@ Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transf
           static_cast<double>(profile.runtime.resident_bytes.value_or(0) +
                               sum_layers(profile, stages[i].layers).memory_bytes);
     }
-    figures.bottleneck_s = std::max(figures.bottleneck_s, stage.time_s);
+    if (serving) stage.prefill_s = model_of(serving->prefill(), stages[i]).compute_s();
+    stage.cache_bytes = cost.stages[i].cache_bytes;
     figures.stages.push_back(stage);
   }
   return figures;
@@ -44,9 +62,16 @@ Figures measured_figures(const Scenario& scenario, const Stages& stages,
       stage.device_source = "allocator";
     }
     // While its queue fills or drains, a stage can run faster than the pipeline does.
-    figures.bottleneck_s = std::max(figures.bottleneck_s, run[i].period_s);
+    figures.bottleneck_s =
+        std::max(figures.bottleneck_s, scenario.generation ? stage.time_s : run[i].period_s);
+    stage.prefill_s = summarise(run[i].generated.prefill_s).p50;
+    stage.cache_bytes = static_cast<double>(run[i].cache_bytes);
     figures.stages.push_back(stage);
   }
+  if (!scenario.generation) return figures;
+  const msg::Generated& times = run.front().generated;
+  const double tpot_s = times.tpot_s.empty() ? std::nan("") : summarise(times.tpot_s).p50;
+  figures.tokens = {summarise(times.ttft_s).p50, tpot_s, scenario.generation->users / tpot_s};
   return figures;
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/messages.hpp"
 #include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/plan/serving.hpp"
 
 namespace shardprof {
 
@@ -12,11 +13,15 @@ struct StageFigures {
   std::optional<double> peak_device_bytes;
   /// Of a measured figure: "driver", or "allocator" with the profile's context added.
   std::string device_source;
+  // In generation, where `time_s` is of a token of the largest group:
+  double prefill_s = 0;
+  double cache_bytes = 0;
 };
 
 struct Figures {
   double bottleneck_s = 0;
   std::vector<StageFigures> stages;
+  std::optional<TokenCost> tokens;  // with one token each, the measured rates are NaN
 };
 
 /// On one machine they are copies in memory, and count for nothing.

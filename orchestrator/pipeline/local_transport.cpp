@@ -77,22 +77,23 @@ class LocalTransport final : public Transport {
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       show(fmt::format("loading stage {} of {}", i + 1, stages_.size()));
       in_stage(i, [&] { start(stages_[i], *setup.inputs.at(1)); });
-      if (i == 0) continue;
-      const auto ends = Channel::connected_pair();
-      in_stage(i - 1,
-               [&] { workers_[i - 1]->ask(msg::Connect{msg::Side::after}, ends.first.fd()); });
-      in_stage(i, [&] { workers_[i]->ask(msg::Connect{msg::Side::before}, ends.second.fd()); });
     }
     return {};
   }
 
   std::vector<msg::Streamed> stream(const msg::Stream& request) override {
-    microbatches_ = microbatches_in(request);
-    clocks_.emplace(stages_.size());
+    stream_ = request;
+    const std::size_t count = stages_.size();
+    clocks_.emplace(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (const auto next = stage_after(request, i, count)) connect(i, *next);
+    }
     std::vector<int> running;
-    for (msg::Stream own = request; own.stage < workers_.size(); ++own.stage) {
-      workers_[own.stage]->post(own, clocks_->fd());
-      running.push_back(workers_[own.stage]->fd());
+    for (std::size_t i = 0; i < count; ++i) {
+      msg::Stream own = stream_for(request, i, count);
+      own.stage = i;
+      workers_[i]->post(own, clocks_->fd());
+      running.push_back(workers_[i]->fd());
     }
     stall_ = {};
 
@@ -114,7 +115,7 @@ class LocalTransport final : public Transport {
     show("checking the outputs");
     workers_.erase(workers_.begin(), workers_.end() - 1);
     std::string difference =
-        run_unsplit_chain(*workers_.back(), model_, stages_, msg::Rounding::alike);
+        run_unsplit_chain(*workers_.back(), model_, stages_, msg::Rounding::alike, stream_);
     workers_.clear();  // their time counts as ours only once they are reaped
     console_.clear_status();
 
@@ -157,6 +158,12 @@ class LocalTransport final : public Transport {
         inputs.segment.fd());
   }
 
+  void connect(std::size_t from, std::size_t to) {
+    const auto ends = Channel::connected_pair();
+    in_stage(from, [&] { workers_[from]->ask(msg::Connect{msg::Side::after}, ends.first.fd()); });
+    in_stage(to, [&] { workers_[to]->ask(msg::Connect{msg::Side::before}, ends.second.fd()); });
+  }
+
   void show(const std::string& status) const {
     if (console_.style().terminal) console_.set_status(status);
   }
@@ -170,7 +177,8 @@ class LocalTransport final : public Transport {
       if (clocks_->ticks(i) % 2 == 1) stuck = name_of(i);
     }
     if (stall_.seconds_at(ticks) > timeout_s_) throw timed_out(stuck, timeout_s_);
-    show(fmt::format("microbatch {} of {}", clocks_->ticks(stages_.size() - 1) / 2, microbatches_));
+    show(fmt::format("{} {} of {}", stream_.generate ? "pass" : "microbatch",
+                     clocks_->ticks(stages_.size() - 1) / 2, passes_in(stream_)));
   }
 
   double timeout_s_;
@@ -181,7 +189,7 @@ class LocalTransport final : public Transport {
   std::optional<DisturbanceWatch> disturbances_;
   std::optional<StageClocks> clocks_;
   std::vector<std::unique_ptr<Worker>> workers_;
-  int microbatches_ = 0;
+  msg::Stream stream_;
   StallTimer stall_;
 };
 

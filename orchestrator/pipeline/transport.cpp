@@ -11,15 +11,48 @@ std::string stage_name(std::size_t stage, const LayerRange& layers) {
   return fmt::format("stage {} ({})", stage + 1, to_string(layers));
 }
 
+std::uint64_t passes_in(const msg::Stream& stream) {
+  if (!stream.generate) return stream.warmups + stream.timed + stream.checked;
+  std::uint64_t passes = 0;
+  for (int run = 0; run < stream.warmups + stream.timed; ++run) {
+    passes += stream.generate->prompts.size() +
+              stream.generate->groups.size() * (stream.tokens_in(run) - 1);
+  }
+  return passes;
+}
+
+std::uint64_t values_sent(const msg::Stream& stream) {
+  if (!stream.generate || !stream.generate->is_last) return passes_in(stream);
+  // The first tokens of all users go as one.
+  return passes_in(stream) -
+         (stream.generate->prompts.size() - 1) * (stream.warmups + stream.timed);
+}
+
+msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages) {
+  if (!stream.generate) return stream;
+  stream.generate->stages = stages;
+  stream.generate->is_last = stage + 1 == stages;
+  return stream;
+}
+
+std::optional<std::size_t> stage_after(const msg::Stream& stream, std::size_t stage,
+                                       std::size_t stages) {
+  if (stage + 1 < stages) return stage + 1;
+  return stream.generate && stage > 0 ? std::optional<std::size_t>(0) : std::nullopt;
+}
+
 std::string run_unsplit_chain(Worker& last, const LayerFolder& model,
-                              const std::vector<PlacedStage>& stages, msg::Rounding rounding) {
+                              const std::vector<PlacedStage>& stages, msg::Rounding rounding,
+                              const msg::Stream& stream) {
   msg::CheckOutputs request{.rounding = rounding};
   for (const PlacedStage& stage : stages) {
     for (msg::LayerFile& file : model.files(stage.layers)) {
       request.chain.push_back({std::move(file), stage.place.device, stage.place.threads});
     }
   }
-  last.multiply_timeout(static_cast<int>(stages.size()) * (1 + checked_microbatches));
+  // A whole answer is allowed as long as a prompt.
+  const auto passes = stream.generate ? 2 * stream.generate->prompts.size() : checked_microbatches;
+  last.multiply_timeout(static_cast<int>(stages.size() * (1 + passes)));
   try {
     return last.ask(request).text;
   } catch (const WorkerFailure& failure) {

@@ -46,13 +46,20 @@ class Transport {
 /// "stage 2 (layers 3-7)", for stages counted from 0.
 std::string stage_name(std::size_t stage, const LayerRange& layers);
 
-inline int microbatches_in(const msg::Stream& stream) {
-  return stream.warmups + stream.timed + stream.checked;
-}
+/// Of each stage.
+std::uint64_t passes_in(const msg::Stream& stream);
+/// How many values the stage that gets this request sends on, if it has a stage after it.
+std::uint64_t values_sent(const msg::Stream& stream);
+/// The request as that stage of so many gets it.
+msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages);
+/// The stage that it sends to. In generation the last of several sends to the first.
+std::optional<std::size_t> stage_after(const msg::Stream& stream, std::size_t stage,
+                                       std::size_t stages);
 
 /// Has the last stage's worker run the unsplit chain; returns what `Transport::check_outputs` does.
 std::string run_unsplit_chain(Worker& last, const LayerFolder& model,
-                              const std::vector<PlacedStage>& stages, msg::Rounding rounding);
+                              const std::vector<PlacedStage>& stages, msg::Rounding rounding,
+                              const msg::Stream& stream);
 
 /// Tells how long a count has stood still. Time spent suspended does not count.
 class StallTimer {

@@ -7,7 +7,9 @@
 #include "common/limits.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/base/units.hpp"
-#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/model/cache.hpp"
+#include "orchestrator/model/tokens.hpp"
+#include "orchestrator/plan/choose_plan.hpp"
 #include "orchestrator/profile/setup.hpp"
 #include "orchestrator/results/conflicts.hpp"
 
@@ -40,6 +42,10 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
   ModelRequest again{.name = profile.model_name,
                      .source = recorded_source(request, profile),
                      .keeps_later_inputs = false};
+  if (const auto& generation = profile.generation) {
+    again.generation = {generation->prompt, generation->gen, generation->context,
+                        generation->users};
+  }
   if (!request.inputs_file.empty()) {
     again.inputs.file = fs::absolute(request.inputs_file).lexically_normal();
   } else if (const auto first = profile.inputs.find(1); first != profile.inputs.end()) {
@@ -81,33 +87,70 @@ Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>
   return stages;
 }
 
-Stages choose_stages(const VerifyRequest& request, const Scenario& scenario, Console& console) {
+Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& console) {
   if (request.partition.empty()) {
-    const Plan plan = plan_or_explain(scenario, console);
+    const Plan plan = plan_or_explain(request.plan, scenario, console);
     if (plan.bound_s) console.note(describe_gap(scenario, plan));
     return plan.stages;
   }
   Stages stages = stages_of_partition(scenario.problem, request.partition);
+  adopt_stages(scenario, stages, console);
   if (!cost_of(scenario.problem, stages).fits) {
     console.warning("a stage of this partition is predicted not to fit in its host's memory");
   }
   return stages;
 }
 
-int microbatches_to_time(const VerifyRequest& request, const Figures& predicted) {
+int microbatches_to_time(const VerifyRequest& request, const Verdict& verdict) {
   constexpr double enough_s = 5;
-  constexpr double least = 10;
-  constexpr double most = 500;
-  return request.microbatches.value_or(
-      static_cast<int>(std::clamp(std::ceil(enough_s / predicted.bottleneck_s), least, most)));
+  const auto enough_of = [&](double each_s, double least, double most) {
+    return request.microbatches.value_or(
+        static_cast<int>(std::clamp(std::ceil(enough_s / each_s), least, most)));
+  };
+  const std::optional<TokenCost>& tokens = verdict.predicted.tokens;
+  if (!tokens) return enough_of(verdict.predicted.bottleneck_s, 10, 500);
+  // The first token comes once in each, so it takes three to have a median.
+  constexpr double long_s = 20;
+  const double each_s = tokens->ttft_s + tokens->tpot_s * (verdict.scenario.generation->gen - 1);
+  return enough_of(each_s, each_s < long_s ? 3 : 1, 20);
+}
+
+/// The text decides the prompt's length, and so comes before the plan.
+void take_text(const VerifyRequest& request, Verdict& verdict) {
+  Scenario& scenario = verdict.scenario;
+  if (!scenario.generation) {
+    if (request.text)
+      throw UsageError(
+          "--text is a prompt, but these results are of a forward pass; profile with -p");
+    return;
+  }
+  if (!request.inputs_file.empty())
+    throw UsageError("--inputs is for a forward pass; give a prompt with --text");
+  if (!request.text) return;
+  const Results& profile = scenario.profiles.front();
+  const std::vector<std::int64_t> ids =
+      encode_text(open_and_hold(recorded_source(request, profile).file.value()), *request.text);
+  GenerationRequest asked = request.plan.generation;
+  asked.prompt = static_cast<int>(ids.size());
+  scenario.generation = settle(asked, *profile.generation);
+  verdict.prompts.assign(scenario.generation->users, ids);
 }
 
 Verdict predict(const VerifyRequest& request, Transfers transfers, Console& console) {
   Verdict verdict{read_scenario(request.plan, console)};
-  const Scenario& scenario = verdict.scenario;
+  Scenario& scenario = verdict.scenario;
+  take_text(request, verdict);
   verdict.stages = choose_stages(request, scenario, console);
   verdict.predicted = predicted_figures(scenario, verdict.stages, transfers);
-  verdict.timed_microbatches = microbatches_to_time(request, verdict.predicted);
+  verdict.timed_microbatches = microbatches_to_time(request, verdict);
+  if (scenario.generation) {
+    if (token_cost(scenario, verdict.stages).ttft_s >
+            verdict.predicted.tokens->ttft_s * (1 + 1e-9) &&
+        transfers == Transfers::free) {
+      console.note("there is no network here, so the prediction leaves out the plan's transfers");
+    }
+    return verdict;
+  }
   const PipelineCost cost = cost_of(scenario.problem, verdict.stages);
   if (cost.bottleneck_s() > verdict.predicted.bottleneck_s) {
     console.note(
@@ -163,6 +206,17 @@ msg::Stream stream_through(std::size_t queues, int timed_microbatches) {
           .checked = checked_microbatches};
 }
 
+/// The other schedule: whole conversations, after short ones that warm the stages up.
+msg::Stream conversations_of(const Verdict& verdict) {
+  const Scenario& scenario = verdict.scenario;
+  const Generation& generation = scenario.generation.value();
+  return {.warmups = 1,
+          .timed = verdict.timed_microbatches,
+          .generate =
+              msg::Generate{verdict.prompts, generation.gen, generation.context,
+                            Serving(scenario.problem, generation, scenario.groups).group_sizes()}};
+}
+
 }  // namespace
 
 Verdict verify(const VerifyRequest& request, Transport& transport, Console& console) {
@@ -180,10 +234,16 @@ Verdict verify(const VerifyRequest& request, Transport& transport, Console& cons
   for (const PlacedStage& stage : stages) verdict.places.push_back(stage.place);
 
   const std::size_t queues = transport.queues_per_link() * (stages.size() - 1);
-  verdict.measured =
-      measured_figures(scenario, verdict.stages,
-                       transport.stream(stream_through(queues, verdict.timed_microbatches)));
+  const std::optional<Generation>& generation = scenario.generation;
+  if (generation && !request.text) {
+    verdict.prompts = made_up_prompts(setup.model.manifest, generation->users, generation->prompt);
+  }
+  const std::vector<msg::Streamed> run = transport.stream(
+      generation ? conversations_of(verdict) : stream_through(queues, verdict.timed_microbatches));
+  verdict.measured = measured_figures(scenario, verdict.stages, run);
+  verdict.tokens = run.back().generated.tokens;
   verdict.difference = transport.check_outputs();
+  if (request.text) verdict.answer = decode_ids(setup.model, verdict.tokens.at(0));
   return verdict;
 }
 

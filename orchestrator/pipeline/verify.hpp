@@ -15,6 +15,7 @@ struct VerifyRequest {
   std::vector<std::string> devices;  // by stage
   std::optional<Cpus> cpus;
   std::optional<int> microbatches;
+  std::optional<std::string> text;  // every user's prompt
   bool oversubscribe = false;
   double timeout_s = default_timeout_s;
 };
@@ -25,8 +26,12 @@ struct Verdict {
   std::vector<Place> places;
   Figures predicted;
   Figures measured;
-  int timed_microbatches = 0;
-  std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
+  int timed_microbatches = 0;  // in generation, how often the conversations were timed
+  std::string difference;      // of the outputs from the unsplit chain's; empty if there is none
+  // In generation:
+  msg::Tokens prompts;
+  msg::Tokens tokens;
+  std::optional<std::string> answer;  // the first user's, where the prompt was a text
 };
 
 Verdict verify(const VerifyRequest& request, Transport& transport, Console& console);

@@ -78,7 +78,7 @@ void guess_structure(Scenario& scenario, const std::string& format,
                      std::to_string(count_blocks(layers)));
 }
 
-void warn_of_several_lists(const std::vector<Structure>& layers,
+void warn_of_several_lists(const std::vector<Structure>& layers, const std::string& format,
                            std::vector<std::string>& warnings) {
   std::set<std::string> lists;
   for (const Structure& layer : layers) {
@@ -87,13 +87,13 @@ void warn_of_several_lists(const std::vector<Structure>& layers,
     if (layer.blocks > 0 && is_member) lists.insert(layer.module.substr(0, dot));
   }
   if (lists.size() < 2) return;
-  warnings.push_back("vLLM divides one list of blocks, but these counts cover " +
+  warnings.push_back(server_name(format) + " divides one list of blocks, but these counts cover " +
                      join(lists, ", "));
 }
 
 bool can_start_stage(const Structure& layer, int blocks_before, const std::string& format) {
-  // vLLM keeps the embeddings with the first block, and the head with the last.
-  if (format == "vllm") return !layer.mid_block && layer.blocks > 0 && blocks_before > 0;
+  // They keep the embeddings with the first block, and the head with the last.
+  if (counts_blocks(format)) return !layer.mid_block && layer.blocks > 0 && blocks_before > 0;
   // Accelerate moves tensors only on entering a module, so a residual cannot cross devices.
   return !layer.module.empty() && (format == "split-spec" || !layer.mid_block);
 }
@@ -114,6 +114,20 @@ void keep_cuts_that_pipelining_runs(Scenario& scenario, std::vector<std::string>
       failing, failing + std::ssize(ends)));
 }
 
+/// `left` is what remains of `from`: the same points, at no cost.
+void move_curves(const Curves& from, Curves& to, Curves& left) {
+  for (auto& [workload, cost] : to.points) {
+    const PassCost moved = from.at(workload);
+    cost.time_s += moved.time_s;
+    cost.queued.reset();
+    cost.peak_bytes = std::max(cost.peak_bytes, moved.peak_bytes);
+    left.points.emplace_back(workload, PassCost{});
+  }
+  if (from.kv_bytes_per_token == 0) return;
+  to.kv_window = to.kv_bytes_per_token == 0 || to.kv_window == from.kv_window ? from.kv_window : 0;
+  to.kv_bytes_per_token += from.kv_bytes_per_token;
+}
+
 /// From now on the layers in `moved` run where `holder` does.
 void move_layers(Scenario& scenario, const LayerRange& moved, int holder) {
   for (int layer = moved.first; layer <= moved.last; ++layer) {
@@ -132,6 +146,8 @@ void move_layers(Scenario& scenario, const LayerRange& moved, int holder) {
       if (to.noise_s) *to.noise_s += from.noise_s.value_or(0);
       to.peak_bytes = std::max(to.peak_bytes, from.peak_bytes + from.input_bytes);
       to.overhead_bytes = std::max(to.overhead_bytes, from.overhead_bytes);
+      if (scenario.generation)
+        move_curves(from.curves, to.curves, type.capacity.layers[layer - 1].curves);
     }
   }
 }
@@ -170,7 +186,7 @@ void gather_tied_weights(Scenario& scenario, std::vector<std::string>& warnings)
 }  // namespace
 
 bool restricts_cuts(const std::string& format) {
-  return format == "vllm" || format == "split-spec" || format == "device-map";
+  return counts_blocks(format) || format == "split-spec" || format == "device-map";
 }
 
 void restrict_cuts(Scenario& scenario, const std::string& format,
@@ -179,10 +195,11 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
   if (!restricts_cuts(format)) return;
   if (scenario.structure.empty()) guess_structure(scenario, format, warnings);
   const std::vector<Structure>& layers = scenario.structure;
-  if (format == "vllm" && count_blocks(layers) == 0) {
-    throw Error("vllm counts blocks, but the model has none that repeat; choose another format");
+  if (counts_blocks(format) && count_blocks(layers) == 0) {
+    throw Error(format +
+                " counts blocks, but the model has none that repeat; choose another format");
   }
-  if (format == "vllm") warn_of_several_lists(layers, warnings);
+  if (counts_blocks(format)) warn_of_several_lists(layers, format, warnings);
   std::vector<int>& ends = scenario.problem.ends;
   int blocks = 0;
   for (std::size_t end = 1; end < layers.size(); ++end) {

@@ -5,6 +5,14 @@
 
 namespace shardprof {
 
+/// Whether the format is a server's, which takes each stage's number of blocks.
+inline bool counts_blocks(const std::string& format) {
+  return format == "vllm" || format == "sglang";
+}
+inline std::string server_name(const std::string& format) {
+  return format == "vllm" ? "vLLM" : "SGLang";
+}
+
 bool restricts_cuts(const std::string& format);
 
 /// Allows only the cuts that the consumer of that format can make. For a device map, layers that

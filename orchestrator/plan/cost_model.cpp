@@ -27,6 +27,7 @@ void StageModel::add(const LayerCost& layer) {
   weights_.add(layer.weights_bytes, layer.shared_weights);
   largest_pass_bytes_ = std::max(largest_pass_bytes_, layer.peak_bytes);
   largest_overhead_bytes_ = std::max(largest_overhead_bytes_, layer.overhead_bytes);
+  cache_bytes_ += layer.cache_bytes;
 }
 
 void StageModel::add_input_of(const LayerCost& layer) {
@@ -55,23 +56,27 @@ bool StageModel::is_additive(const Capacity& capacity) {
 }
 
 double StageModel::least_bytes() const {
-  return capacity_.runtime_bytes + static_cast<double>(weights_.bytes()) + largest_pass_bytes_ +
-         largest_overhead_bytes_ + largest_gap_bytes_ + in_buffer_bytes();
+  return capacity_.runtime_bytes + static_cast<double>(weights_.bytes()) + cache_bytes_ +
+         largest_pass_bytes_ + largest_overhead_bytes_ + largest_gap_bytes_ + in_buffer_bytes();
 }
 
-double StageModel::link_s(int cut) const {
+double StageModel::slot_bytes(int cut) const {
+  return (problem_.slot_bytes.empty() ? problem_.cut_bytes : problem_.slot_bytes)[cut];
+}
+
+double StageModel::transfer_s(double bytes) const {
   if (capacity_.bytes_per_s <= 0) return unlimited;
-  return capacity_.latency_s + problem_.cut_bytes[cut] / capacity_.bytes_per_s;
+  return capacity_.latency_s + bytes / capacity_.bytes_per_s;
 }
 
 double StageModel::in_buffer_bytes() const {
   const Buffers& copies = problem_.buffers;
-  return problem_.cut_bytes[first_ - 1] * (first_ == 1 ? copies.in_of_first : copies.in);
+  return slot_bytes(first_ - 1) * (first_ == 1 ? copies.in_of_first : copies.in);
 }
 
 double StageModel::out_buffer_bytes() const {
   const Buffers& copies = problem_.buffers;
-  return problem_.cut_bytes[last_] * (last_ == problem_.layers() ? copies.out_of_last : copies.out);
+  return slot_bytes(last_) * (last_ == problem_.layers() ? copies.out_of_last : copies.out);
 }
 
 StageModel model_of(const Problem& problem, const Stage& stage) {
@@ -85,9 +90,12 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages) {
     StageCost cost{
         .compute_s = stage.compute_s(),
         .memory_bytes = stage.bytes(),
-        .headroom_bytes = problem.types[stages[i].type].capacity.memory_bytes - stage.bytes()};
+        .headroom_bytes = problem.types[stages[i].type].capacity.memory_bytes - stage.bytes(),
+        .cache_bytes = stage.cache_bytes()};
     if (i + 1 < stages.size()) {
       cost.transfer_s = std::max(stage.send_s(), model_of(problem, stages[i + 1]).receive_s());
+    } else if (i > 0) {
+      cost.transfer_s = std::max(stage.return_s(), model_of(problem, stages[0]).return_s());
     }
     total.stages.push_back(cost);
     if (cost.time_s() > total.bottleneck_s()) total.slowest = i;
@@ -95,6 +103,19 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages) {
     total.fits = total.fits && cost.headroom_bytes > 0;
   }
   return total;
+}
+
+double Timing::seconds(const Stages& stages) const {
+  double round_s = 0;
+  for (const Stage& stage : stages) {
+    for (const auto part : {&StageModel::compute_s, &StageModel::receive_s, &StageModel::send_s}) {
+      double total_s = 0;
+      for (const auto& [problem, count] : passes)
+        total_s += count * (model_of(*problem, stage).*part)();
+      round_s = std::max(round_s, total_s);
+    }
+  }
+  return combine(cost_of(*passes.at(0).first, stages).latency_s, round_s);
 }
 
 }  // namespace shardprof

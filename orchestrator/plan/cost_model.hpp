@@ -1,11 +1,13 @@
 // What the planner is asked, and what a stage costs. docs/planning.md has the cost model.
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "orchestrator/results/curves.hpp"
 #include "orchestrator/results/results.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -27,6 +29,9 @@ struct LayerCost {
   // A process keeps these after the pass, and the next layer uses them again:
   double overhead_bytes = 0;
   double gap_bytes = 0;  // that its freed input leaves in the heap
+  // In generation:
+  double cache_bytes = 0;
+  Curves curves;  // from which its times and sizes follow for any workload
 
   bool operator==(const LayerCost&) const = default;
 };
@@ -64,6 +69,10 @@ struct Problem {
   /// The layers after which a stage may end, in order and with the last. Empty: all.
   std::vector<int> ends;
   int most_stages = std::numeric_limits<int>::max();
+  // In generation:
+  std::vector<double> token_bytes;  // as `cut_bytes`, of one token
+  std::vector<double> slot_bytes;   // the same of the largest pass, for which the queues have room
+  std::optional<double> return_bytes;  // from the last stage to the first
 
   int layers() const { return static_cast<int>(cut_bytes.size()) - 1; }
   /// 0, then the layers after which a stage may end.
@@ -101,19 +110,26 @@ class StageModel {
   double receive_s() const { return first_ > 1 ? link_s(first_ - 1) : 0; }
   double send_s() const { return last_ < problem_.layers() ? link_s(last_) : 0; }
 
+  /// Its end of the transfer from the last stage to the first, where those differ.
+  double return_s() const { return problem_.return_bytes ? transfer_s(*problem_.return_bytes) : 0; }
+
   double bytes() const { return least_bytes() + out_buffer_bytes(); }
   /// No longer stage takes less.
   double least_bytes() const;
   /// The part of `bytes` that its queues take.
   double buffer_bytes() const { return in_buffer_bytes() + out_buffer_bytes(); }
+  /// And the part that its layers' caches take.
+  double cache_bytes() const { return cache_bytes_; }
   /// In our own pipeline, whose queues are on the host: the device has only the input in use.
-  double device_bytes() const { return bytes() - buffer_bytes() + problem_.cut_bytes[first_ - 1]; }
+  double device_bytes() const { return bytes() - buffer_bytes() + slot_bytes(first_ - 1); }
 
  private:
   void add(const LayerCost& layer);
   /// For a layer that is not the first, and so holds an input outside the buffers.
   void add_input_of(const LayerCost& layer);
-  double link_s(int cut) const;
+  double transfer_s(double bytes) const;
+  double link_s(int cut) const { return transfer_s(problem_.cut_bytes[cut]); }
+  double slot_bytes(int cut) const;
   double in_buffer_bytes() const;
   double out_buffer_bytes() const;
 
@@ -123,6 +139,7 @@ class StageModel {
   int last_;
   StageTime time_;
   DistinctWeights weights_;
+  double cache_bytes_ = 0;
   double largest_pass_bytes_ = 0;
   double largest_overhead_bytes_ = 0;
   double largest_gap_bytes_ = 0;
@@ -135,6 +152,7 @@ struct StageCost {
   double transfer_s = 0;  // to the next stage, while this one computes again
   double memory_bytes = 0;
   double headroom_bytes = 0;
+  double cache_bytes = 0;
 
   double time_s() const { return std::max(compute_s, transfer_s); }
 };
@@ -149,5 +167,17 @@ struct PipelineCost {
 };
 
 PipelineCost cost_of(const Problem& problem, const Stages& stages);
+
+/// A time that a pipeline takes, where its slowest stage alone does not decide that.
+struct Timing {
+  /// What each stage and link does in one round: so many passes of each problem. The problems have
+  /// the same hosts and cuts.
+  std::vector<std::pair<const Problem*, int>> passes;
+  /// From the latency of the first problem, and the longest round of a stage or link. It grows with
+  /// each, and scales with both.
+  std::function<double(double latency, double round)> combine;
+
+  double seconds(const Stages& stages) const;
+};
 
 }  // namespace shardprof

@@ -6,33 +6,6 @@
 namespace shardprof {
 namespace {
 
-/// Numbers each choice of so many hosts of each kind. Another host always gives a higher number.
-class Selections {
- public:
-  explicit Selections(const StageTable& table) {
-    for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
-      strides_.push_back(strides_.back() * (table.hosts(kind) + 1));
-    }
-  }
-
-  std::size_t size() const { return strides_.back(); }
-  std::size_t hosts(std::size_t selection) const {
-    std::size_t total = 0;
-    for (std::size_t kind = 0; kind + 1 < strides_.size(); ++kind) {
-      total += selection % strides_[kind + 1] / strides_[kind];
-    }
-    return total;
-  }
-  /// Empty if the kind has no host left.
-  std::optional<std::size_t> with(std::size_t selection, std::size_t kind) const {
-    if (selection % strides_[kind + 1] + strides_[kind] >= strides_[kind + 1]) return std::nullopt;
-    return selection + strides_[kind];
-  }
-
- private:
-  std::vector<std::size_t> strides_{1};
-};
-
 struct Reach {
   std::vector<CutSet> cuts;  // by selection, using all of its hosts
   std::optional<std::size_t> fewest_hosts;

@@ -7,7 +7,8 @@
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
-#include "orchestrator/plan/planner.hpp"
+#include "orchestrator/plan/choose_plan.hpp"
+#include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
@@ -118,7 +119,7 @@ std::string order_advice(const Scenario& scenario, const Stages& stages,
                          const std::string& format) {
   const std::vector<int> ranks = ranks_of(scenario.problem, stages);
   const std::vector<Json> devices = devices_of(scenario, stages);
-  const bool names_devices = format == "vllm" || format == "balance";
+  const bool names_devices = counts_blocks(format) || format == "balance";
   bool is_assumed = true;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     is_assumed = is_assumed && std::cmp_equal(ranks[i], i) &&
@@ -136,7 +137,7 @@ std::string order_advice(const Scenario& scenario, const Stages& stages,
   if (format == "balance")
     return order + "give the pipe devices=[" + join(devices, ", ", dump) + "]";
   const bool are_gpus = std::ranges::none_of(devices, &Json::is_string);
-  return order + "number vLLM's nodes so with --node-rank" +
+  return order + "number " + server_name(format) + "'s nodes so with --node-rank" +
          (are_gpus ? ", or on one machine set CUDA_VISIBLE_DEVICES=" + join(devices, ",", dump)
                    : "");
 }
@@ -176,19 +177,44 @@ std::string consumer_text(const Scenario& scenario, const Stages& stages,
   if (format == "split-spec") return split_spec(scenario, stages);
   if (format == "device-map") return json_text(device_map(scenario, stages));
   if (format == "vllm") return "VLLM_PP_LAYER_PARTITION=" + block_counts(scenario, stages) + "\n";
+  if (format == "sglang")
+    return "SGLANG_PP_LAYER_PARTITION=" + block_counts(scenario, stages) + "\n";
   const auto size = [](const Stage& stage) { return std::to_string(stage.layers.size()); };
   return "[" + join(stages, ",", size) + "]\n";
 }
 
 Json bytes_json(double bytes) { return bytes == unlimited ? Json() : Json(whole_bytes(bytes)); }
 
-Json even_split_json(const EvenSplit& even) {
-  return {{"partition", partition_text(even.stages)},
-          {"fits", even.cost.fits},
-          {"bottleneck_s", even.cost.bottleneck_s()},
-          {"gain", even.gain},
-          {"noise", even.noise ? Json(*even.noise) : Json()},
-          {"beyond_noise", even.noise ? Json(even.gain > *even.noise) : Json()}};
+Json even_split_json(const Scenario& scenario, const Stages& stages) {
+  const auto [even, time_s] = compare_with_even_split(scenario, stages);
+  Json json{{"partition", partition_text(even.stages)},
+            {"fits", even.cost.fits},
+            {"bottleneck_s", even.cost.bottleneck_s()},
+            {"gain", even.gain},
+            {"noise", even.noise ? Json(*even.noise) : Json()},
+            {"beyond_noise", even.noise ? Json(even.gain > *even.noise) : Json()}};
+  if (!scenario.generation) return json;
+  json["tpot_s"] = time_s;
+  json["kv_capacity_tokens"] =
+      bytes_json(cache_capacity(scenario.problem, *scenario.generation, even.stages));
+  return json;
+}
+
+Json generation_json(const Scenario& scenario, const Stages& stages) {
+  const Generation& generation = scenario.generation.value();
+  const TokenCost cost = token_cost(scenario, stages);
+  const auto longest = longest_context(scenario.problem, generation, scenario.groups, stages);
+  return {{"objective", scenario.objective == Objective::latency ? "latency" : "throughput"},
+          {"prompt", generation.prompt},
+          {"gen", generation.gen},
+          {"context", generation.context},
+          {"users", generation.users},
+          {"groups", scenario.groups},
+          {"ttft_s", cost.ttft_s},
+          {"tpot_s", cost.tpot_s},
+          {"tokens_per_s", cost.tokens_per_s},
+          {"max_context", longest ? Json(*longest) : Json()},
+          {"kv_capacity_tokens", bytes_json(cache_capacity(scenario.problem, generation, stages))}};
 }
 
 }  // namespace
@@ -213,24 +239,40 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
                       {"transfer_s", stage.transfer_s},
                       {"memory_bytes", bytes_json(stage.memory_bytes)},
                       {"headroom_bytes", bytes_json(stage.headroom_bytes)}});
+    if (scenario.generation) stages.back()["kv_cache_bytes"] = whole_bytes(stage.cache_bytes);
   }
   const double bottleneck_s = cost.bottleneck_s();
-  Json json(
-      {{"model_name", scenario.model_name},
-       {"batch_size", scenario.batch_size},
-       {"bottleneck_s", bottleneck_s},
-       {"samples_per_s", scenario.batch_size / bottleneck_s},
-       {"latency_s", cost.latency_s},
-       {"exact", !plan.bound_s},
-       {"lower_bound_s", std::min(bottleneck_s, plan.bound_s.value_or(bottleneck_s))},
-       {"stages", stages},
-       {"even_split", even_split_json(compare_with_even_split(scenario.problem, plan.stages))}});
+  const double least_s = objective_s(scenario, plan.stages);
+  Json json({{"model_name", scenario.model_name},
+             {"batch_size", scenario.batch_size},
+             {"bottleneck_s", bottleneck_s},
+             {"samples_per_s", scenario.generation ? token_cost(scenario, plan.stages).tokens_per_s
+                                                   : scenario.batch_size / bottleneck_s},
+             {"latency_s", cost.latency_s},
+             {"exact", !plan.bound_s},
+             {"lower_bound_s", std::min(least_s, plan.bound_s.value_or(least_s))},
+             {"stages", stages},
+             {"even_split", even_split_json(scenario, plan.stages)}});
+  if (scenario.generation) json.update(generation_json(scenario, plan.stages));
   if (scenario.consumer == "device-map") json["device_map"] = device_map(scenario, plan.stages);
   if (scenario.consumer == "split-spec") json["split_points"] = split_points(scenario, plan.stages);
   for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
     json["results"][scenario.problem.types[type].name] = scenario.profile_files[type];
   }
   return json_text(json);
+}
+
+std::string describe_capacity(const Scenario& scenario, const Stages& stages) {
+  if (!scenario.generation) return "";
+  const auto tokens = [&](const Stages& own) {
+    return cache_capacity(scenario.problem, *scenario.generation, own);
+  };
+  const Stages even = split_evenly(scenario.problem, stages);
+  if (tokens(stages) == unlimited) return "";
+  return fmt::format(
+      "the fullest stage has room for the cache of {:.0f} tokens over all users; with an even "
+      "split over {}, for {:.0f}",
+      tokens(stages), counted(std::ssize(even), "host"), tokens(even));
 }
 
 ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "orchestrator/base/terminal.hpp"
+#include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/results/results.hpp"
 
@@ -9,13 +10,16 @@ namespace shardprof {
 
 std::string plan_json(const Scenario& scenario, const Plan& plan);
 
+/// For generation on hosts with a limit on memory; else empty.
+std::string describe_capacity(const Scenario& scenario, const Stages& stages);
+
 struct ConsumerPlan {
   std::string text;
   std::vector<std::string> warnings;  // of what the text cannot say, such as the hosts' order
 };
 
-/// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm" or "balance". The cuts
-/// must have been restricted to those that it can make.
+/// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm", "sglang" or
+/// "balance". The cuts must have been restricted to those that it can make.
 ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
                                const std::string& format);
 

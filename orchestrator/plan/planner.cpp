@@ -9,7 +9,6 @@
 #include "orchestrator/plan/search.hpp"
 
 namespace shardprof {
-namespace {
 
 Stages split_evenly(const Problem& problem, Stages stages) {
   const std::vector<int> cuts = problem.cuts();
@@ -30,6 +29,8 @@ Stages split_evenly(const Problem& problem, Stages stages) {
   }
   return stages;
 }
+
+namespace {
 
 /// Of the difference between two stages' times. What both have cancels; the rest is summed in full,
 /// as layers that are timed together tend to err together.
@@ -154,6 +155,8 @@ EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan) {
   even.noise = worst_s / cost.bottleneck_s() - 1;
   return even;
 }
+
+double memory_lacking(const Problem& problem) { return rounded_up(lacking_bytes(problem)); }
 
 std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names) {
   const std::vector<int> cuts = problem.cuts();

@@ -10,7 +10,8 @@ constexpr double largest_exact_search = 2e10;
 
 struct Plan {
   Stages stages;  // empty if none was found
-  /// Only where the search was not exact: no plan has a smaller bottleneck. It is infinite if there
+  /// Only where the search was not exact: no plan takes less, as its bottleneck or by
+  /// whatever else was to be least. It is infinite if there
   /// is proven to be none.
   std::optional<double> bound_s;
 };
@@ -34,6 +35,12 @@ struct EvenSplit {
 /// Across all the hosts allowed, the plan's own first. Where only some cuts are allowed, it evens
 /// out the number of those.
 EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan);
+
+/// The stages of `EvenSplit`.
+Stages split_evenly(const Problem& problem, Stages stages);
+
+/// For a problem that has no plan: how much more every host needs, rounded up.
+double memory_lacking(const Problem& problem);
 
 /// Why a problem has no plan: the layers that fit nowhere, or else the memory that is lacking.
 /// `names` has one for each layer, which may be empty.

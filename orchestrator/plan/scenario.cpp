@@ -30,6 +30,7 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   if (row.overhead_bytes) {
     cost.overhead_bytes = static_cast<double>(*row.overhead_bytes);
     cost.gap_bytes = input_bytes;
+    cost.weights_bytes += row.compiled_bytes.value_or(0);
   }
   if (row.memory.device_reserved_bytes) {
     // What the allocator takes for a pass is more than the tensors that are alive at one time.
@@ -42,6 +43,16 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
     cost.noise_s = row.additive_s() * (summarise(samples).margin() + drift / 2);
   }
   return cost;
+}
+
+/// The row's own figures are of one token. What the allocator reserves beyond the tensors was
+/// measured with the largest pass.
+void add_curves(LayerCost& cost, const Row& row, const Results& results) {
+  cost.curves = Curves::of(row, results);
+  double largest_bytes = 0;
+  for (const auto& [workload, pass] : cost.curves.points)
+    largest_bytes = std::max(largest_bytes, pass.peak_bytes);
+  cost.overhead_bytes += std::max(cost.peak_bytes - largest_bytes, 0.0);
 }
 
 Capacity capacity_of(const ClusterType& type, const Results& results,
@@ -67,8 +78,17 @@ Capacity capacity_of(const ClusterType& type, const Results& results,
   const std::vector<double> bytes = bytes_at_cuts(results);
   for (const auto& [range, row] : results.layer_rows) {
     capacity.layers.push_back(cost_of_row(row, bytes[range.first - 1], drift));
+    if (results.generation) add_curves(capacity.layers.back(), row, results);
   }
   return capacity;
+}
+
+void add_cuts(Problem& problem, const Results& results, const QueueDepths& queues) {
+  problem.cut_bytes = bytes_at_cuts(results);
+  if (results.generation) problem.token_bytes = problem.cut_bytes;
+  // A stage computes on its input where that arrives, and the last sends nothing.
+  const int in = std::max(1, queues.in);
+  problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
 }
 
 /// Weights may differ, as they change no cost.
@@ -79,7 +99,10 @@ void check_same_model(const ClusterType& first_type, const Results& first, const
   };
   if (const auto conflicts = find_layer_conflicts(first, results); !conflicts.empty()) {
     throw Error("the profiles are not of the same layers and batch size (" + describe(conflicts) +
-                "); profile every type of host alike");
+                "); profile every type of host alike" +
+                (first.batch_size != results.batch_size && !first.generation && !results.generation
+                     ? ", or give --max-latency to choose among batch sizes"
+                     : ""));
   }
   if (first.model_name != results.model_name) {
     warnings.push_back("the profiles may be of different models: " +
@@ -112,10 +135,8 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
   scenario.batch_size = first.batch_size;
   for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
   scenario.has_pipeedge_layers = first.layer_row(1)->from_pipeedge() && scenario.names[0].empty();
-  scenario.problem.cut_bytes = bytes_at_cuts(first);
-  // A stage computes on its input where that arrives, and the last sends nothing.
-  const int in = std::max(1, queues.in);
-  scenario.problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
+  scenario.generation = first.generation;
+  add_cuts(scenario.problem, first, queues);
   scenario.as_profiled = scenario.problem;
   for (const ClusterType& type : cluster) {
     double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
@@ -163,6 +184,9 @@ std::string allow_for_python(Scenario& scenario, std::vector<std::string>& warni
 
 /// One file stands for so many equal hosts; several stand for one host each.
 Cluster cluster_of_files(const std::vector<std::string>& files, std::optional<int> stages) {
+  if (files.size() == 1 && !stages) {
+    throw UsageError("say which hosts there are: --stages N for equal ones, or --cluster FILE");
+  }
   if (files.size() == 1) return {{"host", files[0], {}, numbered_hosts("host", stages.value())}};
   Cluster cluster;
   for (const std::string& file : files) {
@@ -239,46 +263,47 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
   return scenario_from_results(cluster, request.queues, warnings);
 }
 
+/// The profile's stands in for what the request leaves open.
+void choose_generation(const PlanRequest& request, Scenario& scenario) {
+  if (!scenario.generation) {
+    if (request.generation.any() || request.objective || request.limits.ttft_s ||
+        request.limits.tpot_s) {
+      throw UsageError(
+          "these results are of a forward pass, so flags about tokens and users do not apply; "
+          "profile with -p for generation");
+    }
+    return;
+  }
+  if (request.limits.latency_s) {
+    throw UsageError(
+        "--max-latency is for forward passes; for generation give --max-ttft or --max-tpot");
+  }
+  scenario.generation = settle(request.generation, *scenario.generation);
+  const bool is_one_user =
+      scenario.generation->users == 1 && !request.limits.ttft_s && !request.limits.tpot_s;
+  scenario.objective =
+      request.objective.value_or(is_one_user ? Objective::latency : Objective::throughput);
+}
+
 }  // namespace
+
+Problem problem_on_one_host(const Results& results) {
+  std::vector<std::string> warnings;
+  Problem problem{{{"host", {"host"}, capacity_of({}, results, warnings)}}};
+  add_cuts(problem, results, {});
+  return problem;
+}
 
 Scenario read_scenario(const PlanRequest& request, Console& console) {
   std::vector<std::string> warnings;
   Scenario scenario = read_sources(request, warnings);
+  choose_generation(request, scenario);
   if (request.stages) scenario.problem.most_stages = *request.stages;
   restrict_cuts(scenario, request.cuts_for, warnings);
   if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
     console.note(note);
   for (const std::string& warning : warnings) console.warning(warning);
   return scenario;
-}
-
-Plan plan_or_explain(const Scenario& scenario, Console& console) {
-  const Problem& problem = scenario.problem;
-  Plan plan = find_plan(problem);
-  if (plan.stages.empty()) {
-    const bool is_proven = plan.bound_s.value_or(unlimited) == unlimited;
-    throw Error((is_proven
-                     ? "no plan fits: "
-                     : "no plan was found, though the problem is too large to rule one out: ") +
-                explain_obstacle(problem, scenario.names));
-  }
-  if (std::ssize(plan.stages) < problem.usable_hosts() && !plan.bound_s) {
-    console.note(fmt::format("the plan uses {} of {}, as more would be no faster",
-                             plan.stages.size(), counted(problem.usable_hosts(), "host")));
-  }
-  return plan;
-}
-
-std::string describe_gap(const Scenario& scenario, const Plan& plan) {
-  const double bottleneck_s = cost_of(scenario.problem, plan.stages).bottleneck_s();
-  const std::string start =
-      "the problem is too large to search exactly, so this is the best plan found";
-  if (bottleneck_s - *plan.bound_s <= 1e-9 * bottleneck_s) {
-    return start + "; none has a smaller bottleneck, but one may need fewer hosts or less latency";
-  }
-  return fmt::format(
-      "{}; its bottleneck is proven to be at most {:.2f}% above the best (lower bound: {})", start,
-      std::ceil(1e4 * (bottleneck_s / *plan.bound_s - 1)) / 100, format_seconds(*plan.bound_s));
 }
 
 }  // namespace shardprof

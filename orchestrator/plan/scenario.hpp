@@ -5,7 +5,6 @@
 #include "orchestrator/model/model_source.hpp"
 #include "orchestrator/plan/cluster.hpp"
 #include "orchestrator/plan/cost_model.hpp"
-#include "orchestrator/plan/planner.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {
@@ -14,6 +13,15 @@ namespace shardprof {
 struct QueueDepths {
   int in = 2;
   int out = 2;
+};
+
+enum class Objective { latency, throughput };
+
+/// What a plan must keep within.
+struct Limits {
+  std::optional<double> ttft_s;
+  std::optional<double> tpot_s;
+  std::optional<double> latency_s;  // of a forward pass
 };
 
 struct Scenario {
@@ -28,6 +36,10 @@ struct Scenario {
   bool has_pipeedge_layers = false;
   std::vector<Results> profiles;  // one per type of host; none with PipeEdge's three files
   std::vector<std::string> profile_files;
+  // In generation. Once there is a plan, `problem` is the `step` of a `Serving` with these.
+  std::optional<Generation> generation;
+  int groups = 1;
+  Objective objective = Objective::throughput;
 };
 
 /// What to look up in PipeEdge's three files.
@@ -48,16 +60,16 @@ struct PlanRequest {
   QueueDepths queues;
   std::string cuts_for;  // a format, whose consumer may allow only some cuts
   PipeEdgeQuestion pipeedge;
+  GenerationRequest generation;
+  std::optional<Objective> objective;
+  Limits limits;
 
   bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
 };
 
 Scenario read_scenario(const PlanRequest& request, Console& console);
 
-/// Throws, naming the obstacle, if there is no plan.
-Plan plan_or_explain(const Scenario& scenario, Console& console);
-
-/// For a plan that has a bound: how far it may be from the best.
-std::string describe_gap(const Scenario& scenario, const Plan& plan);
+/// On the machine that was profiled. The results must have a row for every layer.
+Problem problem_on_one_host(const Results& results);
 
 }  // namespace shardprof

@@ -7,6 +7,35 @@
 
 namespace shardprof {
 
+/// Numbers each choice of so many hosts of each kind. Another host always gives a higher number.
+class Selections {
+ public:
+  /// `table` tells how many kinds there are, and how many hosts of each.
+  template <typename Table>
+  explicit Selections(const Table& table) {
+    for (std::size_t kind = 0; kind < table.kinds(); ++kind) {
+      strides_.push_back(strides_.back() * (table.hosts(kind) + 1));
+    }
+  }
+
+  std::size_t size() const { return strides_.back(); }
+  std::size_t hosts(std::size_t selection) const {
+    std::size_t total = 0;
+    for (std::size_t kind = 0; kind + 1 < strides_.size(); ++kind) {
+      total += selection % strides_[kind + 1] / strides_[kind];
+    }
+    return total;
+  }
+  /// Empty if the kind has no host left.
+  std::optional<std::size_t> with(std::size_t selection, std::size_t kind) const {
+    if (selection % strides_[kind + 1] + strides_[kind] >= strides_[kind + 1]) return std::nullopt;
+    return selection + strides_[kind];
+  }
+
+ private:
+  std::vector<std::size_t> strides_{1};
+};
+
 /// Grows as the search's time does: the product of each kind's hosts plus one, times the kinds,
 /// times the square of the layers, of which it counts at least 64.
 double exact_search_size(const StageTable& table);

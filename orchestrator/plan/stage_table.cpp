@@ -8,11 +8,6 @@
 #include "common/limits.hpp"
 
 namespace shardprof {
-namespace {
-
-Ticks ticks(double seconds) { return std::round(seconds * ticks_per_s); }
-
-}  // namespace
 
 void check_plan_size(std::size_t cuts, std::size_t kinds, std::size_t overlapping_kinds) {
   if (kinds * cuts * cuts > limits::plan_moves) {

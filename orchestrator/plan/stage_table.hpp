@@ -8,6 +8,7 @@
 #pragma once
 
 #include <boost/dynamic_bitset.hpp>
+#include <cmath>
 #include <vector>
 
 #include "orchestrator/plan/cost_model.hpp"
@@ -18,6 +19,8 @@ namespace shardprof {
 using Ticks = double;
 constexpr double ticks_per_s = 1e12;
 constexpr Ticks any_time = std::numeric_limits<Ticks>::max();
+
+inline Ticks ticks(double seconds) { return std::round(seconds * ticks_per_s); }
 
 using CutSet = boost::dynamic_bitset<>;
 

@@ -82,9 +82,31 @@ void check_ranges(const Modes& modes, const LayerRange& layers) {
   }
 }
 
+void check_room_for_cache(const std::vector<Job>& jobs, const LayerFolder& model,
+                          const Budget& budget) {
+  const std::uint64_t host = budget.largest_range.host_bytes;
+  const std::uint64_t device = budget.largest_range.device_bytes;
+  for (const Job& job : jobs) {
+    if (!job.workload.generates() || job.range.size() > 1) continue;
+    const LayerInfo& layer = model.layer(job.range.first);
+    for (const Workload& workload : job.workloads()) {
+      const std::uint64_t bytes = layer.cache.value().bytes(workload);
+      const std::uint64_t room = device == no_limit ? host : device;
+      if (bytes <= room) continue;
+      throw Error(fmt::format(
+          "the cache of {} for {} at a context of {} takes {}, but {} is all that is allowed here; "
+          "lower -c or --users, or raise {}",
+          to_string(job.range), counted(workload.batch, "user"), workload.context,
+          format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(room)),
+          device == no_limit ? "--memory-budget" : "--device-memory-budget"));
+    }
+  }
+}
+
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, StoppingRule rule, bool force,
                                 const Results& now, const ResultsStore& store) {
-  const std::uint64_t lists_per_row = now.is_accelerated() ? keys_of<Samples>().size() : 1;
+  const std::uint64_t lists_per_row =
+      now.workloads().size() * (now.is_accelerated() ? keys_of<Samples>().size() : 1);
   std::uint64_t lists = 0;
   for (const Job& job : jobs) lists += lists_per_row * (job.as_layer && job.as_range ? 2 : 1);
   std::uint64_t kept = 0;
@@ -159,6 +181,11 @@ void remark_on_rows(const std::vector<Job>& jobs, const Results& results, const 
 void report_blocked(const std::vector<Job>& jobs, Console& console) {
   const auto first = std::ranges::find(jobs, Job::State::blocked, &Job::state);
   if (first == jobs.end()) return;
+  if (first->workload.generates()) {
+    console.note(fmt::format("from layer {} on nothing was measured, for lack of an input",
+                             first->range.first));
+    return;
+  }
   console.note(
       fmt::format("from layer {0} on nothing was measured, for lack of an input. Fix the "
                   "failure, or to go on past it add -l {0} and that layer's shapes with -s",

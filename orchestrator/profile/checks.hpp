@@ -12,6 +12,10 @@ namespace shardprof {
 
 void check_ranges(const Modes& modes, const LayerRange& layers);
 
+/// Throws if one layer's cache alone is more than this machine has.
+void check_room_for_cache(const std::vector<Job>& jobs, const LayerFolder& model,
+                          const Budget& budget);
+
 /// The rule, capped so that the file stays within the limit on samples.
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, StoppingRule rule, bool force,
                                 const Results& now, const ResultsStore& store);

@@ -59,7 +59,9 @@ class Executor {
   virtual ~Executor() = default;
   /// What the range's weights will take, known without loading them.
   virtual std::uint64_t expected_weights_bytes(const LayerRange& range) const = 0;
-  virtual std::unique_ptr<RangeWorker> start(const LayerRange& range, const Workload& workload,
+  /// A pass names one of the workloads by its index.
+  virtual std::unique_ptr<RangeWorker> start(const LayerRange& range,
+                                             const std::vector<Workload>& workloads,
                                              const Bundle& inputs) = 0;
 };
 

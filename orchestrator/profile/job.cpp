@@ -6,6 +6,21 @@
 
 namespace shardprof {
 
+namespace {
+
+void add_sample(Samples& samples, const PassTime& time) {
+  samples.total_s.push_back(time.total_s);
+  if (!time.parts) return;
+  samples.compute_s.push_back(time.parts->compute_s);
+  samples.copy_in_s.push_back(time.parts->copy_in_s);
+  samples.copy_out_s.push_back(time.parts->copy_out_s);
+  if (!time.parts->queued) return;
+  samples.launch_s.push_back(time.parts->queued->launch_s);
+  samples.device_s.push_back(time.parts->queued->device_s);
+}
+
+}  // namespace
+
 void Job::start(const msg::Loaded& by_worker, std::vector<TensorInfo> given) {
   state = State::running;
   warmups_s.clear();
@@ -30,15 +45,38 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
   if (!timed) warmups_s.push_back(time.total_s);
   if (outcome.disturbed) return;
   last_turn_s = outcome.turn_s;
-  if (!timed) return;
-  samples.total_s.push_back(time.total_s);
-  if (!time.parts) return;
-  samples.compute_s.push_back(time.parts->compute_s);
-  samples.copy_in_s.push_back(time.parts->copy_in_s);
-  samples.copy_out_s.push_back(time.parts->copy_out_s);
-  if (!time.parts->queued) return;
-  samples.launch_s.push_back(time.parts->queued->launch_s);
-  samples.device_s.push_back(time.parts->queued->device_s);
+  if (timed) add_sample(samples, time);
+}
+
+void Job::add_pass(Series& series, const PassOutcome& outcome, bool timed) {
+  series.peak_bytes =
+      std::max(timed ? series.peak_bytes : 0, outcome.memory.figures.peak_bytes.value_or(0));
+  // These are of the process, whichever pass has raised them.
+  memory.footprint = outcome.memory.footprint;
+  memory.figures.peak_rss_bytes = outcome.memory.figures.peak_rss_bytes;
+  series.warm = true;
+  if (outcome.disturbed) return;
+  series.last_turn_s = outcome.turn_s;
+  if (timed) add_sample(series.samples, outcome.time);
+}
+
+std::vector<Workload> Job::workloads() const {
+  std::vector<Workload> all{workload};
+  for (const Series& series : others) all.push_back(series.workload);
+  return all;
+}
+
+bool Job::is_full(const StoppingRule& rule) const {
+  const auto has_all = [&](const Samples& taken) {
+    return shardprof::is_full(taken.total_s.size(), rule);
+  };
+  return has_all(samples) && std::ranges::all_of(others, has_all, &Series::samples);
+}
+
+double Job::round_s() const {
+  double seconds = last_turn_s;
+  for (const Series& series : others) seconds += series.last_turn_s;
+  return seconds;
 }
 
 std::optional<double> Job::latest_time_s() const {
@@ -47,19 +85,26 @@ std::optional<double> Job::latest_time_s() const {
   return summarise({samples.in_stage_s().end() - count, samples.in_stage_s().end()}).p50;
 }
 
-std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers, const Workload& workload,
-                           const Results* earlier) {
+std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers,
+                           const std::vector<Workload>& workloads, const Results* earlier) {
   std::vector<Job> jobs;
   std::set<LayerRange> ranges;
   const auto add = [&](const LayerRange& range, bool as_layer) {
     if (!as_layer && !ranges.insert(range).second) return;
-    Job job{.range = range, .workload = workload, .as_layer = as_layer, .as_range = !as_layer};
+    Job job{
+        .range = range, .workload = workloads.at(0), .as_layer = as_layer, .as_range = !as_layer};
+    for (const Workload& other : std::span(workloads).subspan(1)) job.others.push_back({other});
     if (earlier != nullptr) {
       const Rows& rows = as_layer ? earlier->layer_rows : earlier->range_rows;
       const auto row = rows.find(range);
       if (row != rows.end() && !row->second.outdated) {
         if (row->second.complete) return;
         job.samples = row->second.samples;
+        for (const WorkloadPoint& point : row->second.points) {
+          const auto series = std::ranges::find(job.others, point.workload(), &Series::workload);
+          if (series != job.others.end())
+            *series = {series->workload, point.samples, false, point.peak_bytes};
+        }
       } else if (earlier->failures.contains(range)) {
         job.samples = earlier->failures.at(range).samples;
       }
@@ -114,12 +159,51 @@ std::optional<double> median_of(const std::vector<double>& samples) {
   return samples.empty() ? std::nullopt : std::optional(summarise(samples).p50);
 }
 
+/// For a row or a point.
+template <typename Measured>
+Measured with_times(Measured measured, const Samples& samples) {
+  measured.time_s = summarise(samples.total_s).p50;
+  measured.compute_s = median_of(samples.compute_s);
+  measured.copy_in_s = median_of(samples.copy_in_s);
+  measured.copy_out_s = median_of(samples.copy_out_s);
+  measured.launch_s = median_of(samples.launch_s);
+  measured.device_s = median_of(samples.device_s);
+  measured.samples = samples;
+  return measured;
+}
+
+/// What only a decoder's row has. Its inputs are those of the main workload, not the whole prompt.
+void add_generation(Row& row, const Job& job, const LayerFolder& model) {
+  const TensorSpec& input = model.layer(job.range.first).inputs.at(0);
+  row.shape_in = {sample_shape(sizes_at(input, job.workload), job.workload.batch, &input)};
+  row.bytes_in = bytes_at(input, job.workload);
+  row.first_pass_s.reset();  // a prefill has come before it
+  row.kv_bytes_per_token = 0;
+  std::set<std::int64_t> windows;
+  for (int layer = job.range.first; layer <= job.range.last; ++layer) {
+    const LayerCache& cache = model.layer(layer).cache.value();
+    *row.kv_bytes_per_token += cache.bytes_per_token();
+    if (!cache.tensors.empty()) windows.insert(cache.window);
+  }
+  if (windows.size() == 1 && *windows.begin() > 0) row.kv_window = *windows.begin();
+  for (const Series& series : job.others) {
+    if (series.samples.empty()) continue;
+    const WorkloadPoint point{.phase = phase_of(series.workload),
+                              .batch = series.workload.batch,
+                              .context = series.workload.context,
+                              .peak_bytes = series.peak_bytes};
+    row.points.push_back(with_times(point, series.samples));
+  }
+}
+
 std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint64_t> idle_bytes) {
   if (!idle_bytes) return std::nullopt;
+  std::uint64_t pass_bytes = job.memory.figures.peak_bytes.value_or(0);
+  for (const Series& series : job.others) pass_bytes = std::max(pass_bytes, series.peak_bytes);
   // A worker maps its input twice.
-  const std::uint64_t explained = *idle_bytes + job.loaded.memory_bytes +
-                                  job.memory.figures.peak_bytes.value_or(0) +
-                                  2 * total_bytes(job.inputs);
+  const std::uint64_t explained = *idle_bytes + job.loaded.memory_bytes + job.memory.cache_bytes +
+                                  pass_bytes + 2 * total_bytes(job.inputs) +
+                                  (job.released ? job.released->compiled_bytes : 0);
   const std::uint64_t peak = job.memory.figures.peak_rss_bytes.value_or(0);
   return peak - std::min(peak, explained);
 }
@@ -129,32 +213,28 @@ std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint
 Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
            std::optional<std::uint64_t> idle_worker_bytes) {
   const LayerInfo& first = model.layer(job.range.first);
-  return {
+  Row row{
       .name = first.name,
       .heaviest_module = job.range.size() == 1 ? first.heaviest_module : "",
       .shape_in = sample_shapes(job.inputs, first.inputs, job.workload),
       .shape_out = sample_shapes(job.outputs, model.layer(job.range.last).outputs, job.workload),
       .memory_mb = static_cast<double>(job.loaded.memory_bytes) / 1e6,
-      .time_s = summarise(job.samples.total_s).p50,
-      .compute_s = median_of(job.samples.compute_s),
-      .copy_in_s = median_of(job.samples.copy_in_s),
-      .copy_out_s = median_of(job.samples.copy_out_s),
-      .launch_s = median_of(job.samples.launch_s),
-      .device_s = median_of(job.samples.device_s),
-      .complete = job.state == Job::State::done || is_full(job.samples.total_s.size(), rule),
+      .complete = job.state == Job::State::done || job.is_full(rule),
       .weights_bytes = job.loaded.weights_bytes,
       .shared_weights = shared_beyond(job.range, model),
       .memory = job.memory.figures,
       .overhead_bytes = overhead_of(job, idle_worker_bytes),
+      .compiled_bytes = job.released ? std::optional(job.released->compiled_bytes) : std::nullopt,
       .bytes_in = total_bytes(job.inputs),
       .bytes_out = total_bytes(job.outputs),
       .load_s = job.loaded.seconds,
       .first_pass_s = job.first_pass_s,
       .warmup_passes = job.warmups_s.size(),
       .group = job.group,
-      .samples = job.samples,
       .insight = job.released ? Insight{job.released->phases, find_growth(job.released->held)}
                               : Insight{}};
+  if (job.workload.generates()) add_generation(row, job, model);
+  return with_times(std::move(row), job.samples);
 }
 
 }  // namespace shardprof

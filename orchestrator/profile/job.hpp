@@ -9,7 +9,17 @@
 
 namespace shardprof {
 
-/// One range to measure, under one workload.
+/// The passes of a job under one of its further workloads.
+struct Series {
+  Workload workload;
+  Samples samples;
+  // Of the job's latest worker:
+  bool warm = false;
+  std::uint64_t peak_bytes = 0;
+  double last_turn_s = 0;
+};
+
+/// One range to measure in one worker: under a main workload, and in generation under others too.
 struct Job {
   enum class State { waiting, running, done, failed, blocked };
 
@@ -18,6 +28,7 @@ struct Job {
   bool as_layer = false;  // its row goes in `profile_data`
   bool as_range = false;  // in `ranges`; a range of one layer can be both
   Samples samples;
+  std::vector<Series> others;
 
   State state = State::waiting;
   std::optional<Group> group;
@@ -39,6 +50,14 @@ struct Job {
   void start(const msg::Loaded& by_worker, std::vector<TensorInfo> given);
   /// A timed pass becomes a sample unless it was disturbed.
   void add_pass(PassOutcome outcome, bool timed);
+  /// The same for one of `others`.
+  void add_pass(Series& series, const PassOutcome& outcome, bool timed);
+  /// The main one first.
+  std::vector<Workload> workloads() const;
+  bool is_warm() const { return warm && std::ranges::all_of(others, &Series::warm); }
+  bool is_full(const StoppingRule& rule) const;
+  /// Of a turn under each workload; 0 before the first.
+  double round_s() const;
   /// The median of the latest worker's samples; empty if it has none.
   std::optional<double> latest_time_s() const;
 };
@@ -52,8 +71,8 @@ struct Modes {
 
 /// The jobs that those modes ask for, in the order in which to run them. Those that are complete in
 /// `earlier` are left out, and those that it has begun keep their samples.
-std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers, const Workload& workload,
-                           const Results* earlier);
+std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers,
+                           const std::vector<Workload>& workloads, const Results* earlier);
 
 /// The row for what a job has measured so far.
 Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,

@@ -40,7 +40,7 @@ class ProcessWorker final : public RangeWorker {
         track_(log.add_track({load.files.front().layer, load.files.back().layer}, worker_->pid())),
         inputs_(" (input: " + to_string(load.inputs.tensors) + ")"),
         context_bytes_(context_bytes),
-        backward_(load.workload.kind == Workload::Kind::backward) {
+        backward_(load.workloads.at(0).kind == Workload::Kind::backward) {
     loaded_ = in_phase("load", "", [&] { return worker_->ask(load, inputs_fd); });
     check_answer({loaded_.seconds});
     worker_->pause();
@@ -116,30 +116,30 @@ std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) c
   return weights.bytes();
 }
 
-msg::Load ProcessExecutor::load_of(const LayerRange& range, const Workload& workload,
+msg::Load ProcessExecutor::load_of(const LayerRange& range, const std::vector<Workload>& workloads,
                                    const Bundle& inputs) const {
   return {.files = model_.files(range),
           .device = device_,
           .inputs = inputs.layout,
           .has_neighbours = fills_caches_ && range.size() < model_.size(),
-          .workload = workload};
+          .workloads = workloads};
 }
 
 std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range,
-                                                    const Workload& workload,
+                                                    const std::vector<Workload>& workloads,
                                                     const Bundle& inputs) {
-  return std::make_unique<ProcessWorker>(spawner_.start(), load_of(range, workload, inputs),
+  return std::make_unique<ProcessWorker>(spawner_.start(), load_of(range, workloads, inputs),
                                          inputs.segment.fd(), context_bytes_, log_);
 }
 
 msg::Inspected ProcessExecutor::inspect(const LayerRange& range, const Workload& workload,
                                         const Bundle& inputs, bool operators, bool tensors) {
-  constexpr int most_steps = 11;  // two loads and nine passes
+  constexpr int most_steps = 13;  // two loads, nine passes, and two that fill a cache
   const std::unique_ptr<Worker> worker = spawner_.start();
   worker->multiply_timeout(most_steps);
   const std::size_t track = log_.add_track(range, worker->pid());
   msg::Inspected found = log_.during(track, "inspect", [&] {
-    return worker->ask(msg::Inspect{load_of(range, workload, inputs), operators, tensors},
+    return worker->ask(msg::Inspect{load_of(range, {workload}, inputs), operators, tensors},
                        inputs.segment.fd());
   });
   log_.add_events(track, found.events);

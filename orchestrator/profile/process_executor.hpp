@@ -17,7 +17,8 @@ class ProcessExecutor final : public Executor {
                   std::uint64_t context_bytes, SweepLog& log);
 
   std::uint64_t expected_weights_bytes(const LayerRange& range) const override;
-  std::unique_ptr<RangeWorker> start(const LayerRange& range, const Workload& workload,
+  std::unique_ptr<RangeWorker> start(const LayerRange& range,
+                                     const std::vector<Workload>& workloads,
                                      const Bundle& inputs) override;
 
   /// In a worker of its own. Throws `WorkerFailure`.
@@ -25,7 +26,8 @@ class ProcessExecutor final : public Executor {
                          bool operators, bool tensors);
 
  private:
-  msg::Load load_of(const LayerRange& range, const Workload& workload, const Bundle& inputs) const;
+  msg::Load load_of(const LayerRange& range, const std::vector<Workload>& workloads,
+                    const Bundle& inputs) const;
 
   Spawner& spawner_;
   const LayerFolder& model_;

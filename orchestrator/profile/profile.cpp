@@ -40,9 +40,10 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
   store.begin(setup.description);
-  const Workload workload = setup.description.workload();
+  const std::vector<Workload> workloads = setup.description.workloads();
   std::vector<Job> jobs =
-      plan_jobs(request.modes, setup.layers, workload, request.force ? nullptr : store.saved());
+      plan_jobs(request.modes, setup.layers, workloads, request.force ? nullptr : store.saved());
+  check_room_for_cache(jobs, setup.model, host.platform().budget);
   const StoppingRule rule =
       rule_within_limits(jobs, request.rule, request.force, setup.description, store);
   if (!jobs.empty()) warn_of_machine(setup.description, console);
@@ -59,7 +60,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   ProfileHost::Outcome outcome;
   try {
     outcome = host.sweep(jobs, rule, setup, executor, {.save = save}, Progress::Lines::per_row);
-    extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workload, nullptr),
+    extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workloads, nullptr),
                         setup.inputs, {rule, host.platform().budget}, executor, store, console);
   } catch (const Interrupted&) {
     watch.finish(store, run.trace);

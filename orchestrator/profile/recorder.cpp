@@ -32,12 +32,12 @@ std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const Stop
   double known_s = 0;
   int known_layers = 0;
   for (const Job& job : jobs) {
-    known_s += job.last_turn_s;
-    if (job.last_turn_s > 0) known_layers += job.range.size();
+    known_s += job.round_s();
+    if (job.round_s() > 0) known_layers += job.range.size();
   }
   if (known_layers == 0) return std::nullopt;
   const auto turn_s = [&](const Job& job) {
-    return job.last_turn_s > 0 ? job.last_turn_s : known_s / known_layers * job.range.size();
+    return job.round_s() > 0 ? job.round_s() : known_s / known_layers * job.range.size();
   };
   const auto is_left = [](const Job& job) {
     return job.state == Job::State::waiting || job.state == Job::State::running;

@@ -70,7 +70,7 @@ int inspect_rows(const Extras& extras, std::vector<Job>& jobs,
   const auto inspect = [&](Job& job) {
     chain.keep_for(starts);
     const SharedBundle given = chain.make(job.range.first, [&](int layer, const Bundle& bundle) {
-      return executor.start({layer, layer}, job.workload, bundle)
+      return executor.start({layer, layer}, {job.workload}, bundle)
           ->pass({.publish = true})
           .published;
     });

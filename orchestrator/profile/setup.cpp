@@ -9,6 +9,7 @@
 #include "orchestrator/base/files.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/layer_folder.hpp"
+#include "orchestrator/model/tokens.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/results.hpp"
 
@@ -195,14 +196,45 @@ std::vector<Structure> structure_of(const LayerFolder& model) {
   return structure;
 }
 
+/// Refuses layers that were not exported for what is asked.
+void check_kind(const ModelRequest& request, const LayerFolder& model) {
+  if (model.manifest.decoder.has_value() == request.generation.prompt.has_value()) return;
+  throw UsageError(
+      model.path.string() +
+      (model.manifest.decoder
+           ? " holds a model that generates text; give the prompt's length with -p"
+           : " does not generate text, as it has no cache; leave out -p, name the "
+             "model with -m, or make its layers with `shardprof export --generation`"));
+}
+
+/// Every workload takes its tokens from one prompt of the longest length.
+void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Spawner& spawner) {
+  const Manifest& manifest = setup.model.manifest;
+  const Generation generation =
+      settle(request, {.gen = default_gen, .positions = manifest.decoder.value().positions});
+  UniqueFd segment;
+  msg::MadeInputs made = spawner.start()->ask(
+      msg::MakePrompt{made_up_prompts(manifest, 1, generation.prompt).at(0)}, -1, &segment);
+  setup.inputs[1] =
+      std::make_shared<Bundle>(Bundle{std::move(made.layout), Segment::adopt(std::move(segment))});
+  setup.description.generation = generation;
+  setup.description.batch_size = 1;
+  setup.description.inputs = {{1, {manifest.layers.at(0).inputs}}};
+}
+
 }  // namespace
 
 ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,
                             const Results& platform, const Results* earlier, Spawner& spawner,
                             Console& console) {
+  const bool generates = request.generation.prompt.has_value();
   ModelSource source =
-      source_with(request.source, model_inputs_given(request.inputs, request.layer_start, earlier));
+      generates ? request.source
+                : source_with(request.source,
+                              model_inputs_given(request.inputs, request.layer_start, earlier));
   ProfileSetup setup{.model = prepare_layers(source, spawner, console), .description = platform};
+  check_kind(request, setup.model);
+  if (generates) set_up_generation(request.generation, setup, spawner);
   const std::int64_t fixed = setup.model.manifest.fixed_batch_size;
   if (fixed > 0 && asked_batch_size.value_or(fixed) != fixed && !source.file &&
       !source.exported.source.ends_with(".pt2")) {
@@ -215,20 +247,23 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   const ModelTypes types = types_of_layers(setup.model, spawner);
   const std::string& dtype = types.floating();
 
+  Results& description = setup.description;
+  description.model_name = valid_utf8(request.name);
+  description.add_warnings(setup.model.manifest.warnings);
+  description.dtype = types.dtype;
+  description.float_dtype = types.float_dtype;
+  description.layers = setup.model.size();
+  description.structure = structure_of(setup.model);
+  describe_model(description.settings, request.source, setup.model, hash);
+  if (generates) return setup;
+
   FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
   int batch_size = 0;
   std::tie(setup.inputs[first.layer], batch_size) =
       make_inputs(first, asked_batch_size, setup.model, dtype, spawner, console);
-  Results& description = setup.description;
-  description.model_name = valid_utf8(request.name);
-  description.add_warnings(setup.model.manifest.warnings);
-  description.dtype = dtype.empty() ? dtype_of_inputs(first.inputs.tensors) : types.dtype;
-  description.float_dtype = types.float_dtype;
+  if (dtype.empty()) description.dtype = dtype_of_inputs(first.inputs.tensors);
   description.batch_size = batch_size;
-  description.layers = setup.model.size();
-  description.structure = structure_of(setup.model);
   description.inputs = {{first.layer, first.inputs}};
-  describe_model(description.settings, request.source, setup.model, hash);
   if (earlier != nullptr && request.keeps_later_inputs &&
       find_conflicts(*earlier, setup.description).empty()) {
     for (const auto& [layer, inputs] : earlier->inputs) {

@@ -15,6 +15,7 @@ struct ModelRequest {
   /// Where an earlier run started, its inputs take over: its samples were taken on them, and they
   /// may be the way past a layer that fails.
   bool keeps_later_inputs = true;
+  GenerationRequest generation;  // its prompt chooses that over a forward pass
 };
 
 struct ProfileSetup {

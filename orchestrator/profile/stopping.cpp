@@ -49,6 +49,11 @@ bool has_enough(const std::vector<double>& samples_s, double spent_s, const Stop
          (count >= least_to_converge && summarise(samples_s).margin() <= target_margin);
 }
 
+bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rule) {
+  constexpr double long_s = 7;
+  return !rule.iterations && !rule.max_time_s && samples >= least_samples && spent_s >= long_s;
+}
+
 int expected_warmup_passes(const StoppingRule& rule) {
   return rule.warmup_passes.value_or(slow_passes + steady_passes);
 }

@@ -28,6 +28,10 @@ bool is_full(std::size_t samples, const StoppingRule& rule);
 /// Whether the rounds may end for a job with these samples, when its group's have taken `spent_s`.
 bool has_enough(const std::vector<double>& samples_s, double spent_s, const StoppingRule& rule);
 
+/// Whether a further workload of a job may rest, when it alone has taken its group `spent_s`. Long
+/// prompts would otherwise set the length of the sweep, though they are the steadiest passes.
+bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rule);
+
 /// For estimates: the usual warm-up, and the samples of a job that runs to the time limit.
 int expected_warmup_passes(const StoppingRule& rule);
 int expected_samples(double round_s, const StoppingRule& rule);

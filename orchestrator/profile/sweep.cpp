@@ -108,6 +108,7 @@ class Sweep {
     inputs_.keep_for(starts);
     finished_.clear();
     warming_s_ = timing_s_ = 0;
+    series_s_.clear();
   }
 
   void fill_group() {
@@ -129,11 +130,11 @@ class Sweep {
 
   /// Warm-up has rounds of its own, so that all the timed passes of a round see the same machine.
   void run_round() {
-    const bool warming = !std::ranges::all_of(group_, &Job::warm, &LiveJob::job);
+    const bool warming = !std::ranges::all_of(group_, &Job::is_warm, &LiveJob::job);
     std::vector<Job*> turns;
-    for (const LiveJob& live : group_) {
-      if (!warming || !live.job->warm) turns.push_back(live.job);
-    }
+    for (const LiveJob& live : group_) turns.push_back(live.job);
+    run_other_workloads(turns, warming);
+    if (warming) std::erase_if(turns, [](const Job* job) { return job->warm; });
     for (Job* job : turns) {
       if (job->state != State::running || is_full(job->samples.total_s.size(), rule_)) continue;
       guarded([&] { pass(*std::ranges::find(group_, job, &LiveJob::job), false); });
@@ -142,18 +143,47 @@ class Sweep {
     retire_finished();
   }
 
+  /// Each goes through all the jobs before the next, as it would through a stage. The main workload
+  /// has warmed the code up, so one untimed pass of each is enough.
+  void run_other_workloads(const std::vector<Job*>& jobs, bool warming) {
+    std::size_t most = 0;
+    for (const Job* job : jobs) most = std::max(most, job->others.size());
+    for (std::size_t index = 0; index < most; ++index) {
+      const double spent_s = series_s_[index];
+      for (Job* job : jobs) {
+        if (job->state != State::running || index >= job->others.size()) continue;
+        const Series& series = job->others[index];
+        const std::size_t count = series.samples.total_s.size();
+        if (warming ? series.warm
+                    : is_full(count, rule_) || has_taken_long(count, spent_s, rule_)) {
+          continue;
+        }
+        guarded([&] { pass_other(*std::ranges::find(group_, job, &LiveJob::job), index); });
+        shed_while_over_budget();
+      }
+    }
+  }
+
+  bool has_enough_of(const Samples& samples) const {
+    return has_enough(samples.total_s, timing_s_, rule_) &&
+           (samples.compute_s.empty() || has_enough(samples.compute_s, timing_s_, rule_));
+  }
+
   /// Not before a round's end: the last samples must follow the same work as the others. And jobs
   /// that have enough stay with those that have not, so that all medians cover the same time.
   void retire_finished() {
     const bool all_have_enough = std::ranges::all_of(group_, [&](const LiveJob& live) {
-      const Samples& samples = live.job->samples;
-      return is_reference(*live.job) ||
-             (has_enough(samples.total_s, timing_s_, rule_) &&
-              (samples.compute_s.empty() || has_enough(samples.compute_s, timing_s_, rule_)));
+      const std::vector<Series>& others = live.job->others;
+      for (std::size_t i = 0; i < others.size(); ++i) {
+        const Samples& samples = others[i].samples;
+        if (!has_enough_of(samples) && !has_taken_long(samples.total_s.size(), series_s_[i], rule_))
+          return false;
+      }
+      return is_reference(*live.job) || has_enough_of(live.job->samples);
     });
     group_.remove_if([&](const LiveJob& live) {
       Job& job = *live.job;
-      if (is_reference(job) || !(all_have_enough || is_full(job.samples.total_s.size(), rule_))) {
+      if (is_reference(job) || !(all_have_enough || job.is_full(rule_))) {
         return false;
       }
       release(live);
@@ -183,6 +213,7 @@ class Sweep {
       reference_ = chosen != nullptr
                        ? *chosen
                        : Job{.range = {layer, layer}, .workload = finished_.front()->workload};
+      reference_->others.clear();
     }
     if (has_reference() && !reference_->latest_time_s() && try_to_admit(*reference_)) {
       const std::vector<double>& samples = reference_->samples.total_s;
@@ -205,7 +236,7 @@ class Sweep {
     const int first = job.range.first;
     const SharedBundle inputs = inputs_.make(first, [&](int layer, const Bundle& given) {
       begin(job, {SweepAction::Kind::feed, {layer, layer}});
-      return executor_.start({layer, layer}, job.workload, given)
+      return executor_.start({layer, layer}, {job.workload}, given)
           ->pass({.publish = true})
           .published;
     });
@@ -215,9 +246,10 @@ class Sweep {
     }
     begin(job, {SweepAction::Kind::load, job.range});
     LiveJob& live =
-        group_.emplace_back(LiveJob{&job, executor_.start(job.range, job.workload, *inputs)});
+        group_.emplace_back(LiveJob{&job, executor_.start(job.range, job.workloads(), *inputs)});
     job.start(live.worker->loaded(), inputs->layout.tensors);
     job.warm = rule_.warmup_passes == 0;
+    for (Series& series : job.others) series.warm = job.warm;
     pass(live, job.range.size() == 1 && first < last_start_ && !inputs_.has(first + 1) &&
                    !is_reference(job));
   }
@@ -233,12 +265,32 @@ class Sweep {
     if (!disturbed) (timed ? timing_s_ : warming_s_) += outcome.turn_s;
     job.add_pass(std::move(outcome), timed);
     job.warm = job.warm || is_warm(job.warmups_s, warming_s_, rule_);
+    note_footprint(job);
+    if (timed && !disturbed && !is_reference(job)) observer_.measured(job);
+  }
+
+  void pass_other(LiveJob& live, std::size_t index) {
+    Job& job = *live.job;
+    Series& series = job.others[index];
+    const bool timed = series.warm;
+    begin(job, {timed ? SweepAction::Kind::time : SweepAction::Kind::warm_up, job.range,
+                series.last_turn_s});
+    const PassOutcome outcome =
+        live.worker->pass({timed, false, rule_.warmup_passes != 0, index + 1});
+    job.add_pass(series, outcome, timed);
+    note_footprint(job);
+    if (!timed || outcome.disturbed) return;
+    timing_s_ += outcome.turn_s;
+    series_s_[index] += outcome.turn_s;
+    if (!job.samples.empty()) observer_.measured(job);
+  }
+
+  void note_footprint(const Job& job) {
     for (auto part : {&Footprint::host_bytes, &Footprint::device_bytes}) {
       const std::uint64_t weights = job.loaded.weights_bytes;
       largest_pass_.*part =
           std::max(largest_pass_.*part + weights, job.memory.footprint.*part) - weights;
     }
-    if (timed && !disturbed && !is_reference(job)) observer_.measured(job);
   }
 
   void begin(Job& job, const SweepAction& step) {
@@ -345,6 +397,7 @@ class Sweep {
   std::vector<Job*> finished_;
   double warming_s_ = 0;
   double timing_s_ = 0;
+  std::map<std::size_t, double> series_s_;  // the part of that for each further workload
   Job* current_job_ = nullptr;
   LayerRange current_;  // that of the job, or of a layer that feeds it
 };

@@ -46,6 +46,11 @@ std::vector<std::pair<std::string, Change>> other_memory_changes(const Row& befo
   for_each_field<MemoryFigures>([&](const auto& field) {
     add(field.key, before.memory.*field.member, after.memory.*field.member);
   });
+  add("kv_bytes_per_token", before.kv_bytes_per_token, after.kv_bytes_per_token);
+  if (before.kv_bytes_per_token && after.kv_bytes_per_token) {
+    Change& cache = changes.back().second;
+    cache = {cache.before, cache.after, 0, cache.before != cache.after};
+  }
   add("overhead_bytes", before.overhead_bytes, after.overhead_bytes);
   add("saved_bytes", before.insight.saved_bytes, after.insight.saved_bytes);
   if (before.insight.growth && after.insight.growth) {
@@ -240,9 +245,7 @@ Results read_with_layers(const std::string& path, Console& console) {
   return results;
 }
 
-}  // namespace
-
-Comparison compare_results(const Results& before, const Results& after, bool ignores_drift) {
+Comparison compare_main_figures(const Results& before, const Results& after, bool ignores_drift) {
   std::vector<RowPair> pairs;
   std::set<int> earlier;
   std::set<int> later;
@@ -279,10 +282,57 @@ Comparison compare_results(const Results& before, const Results& after, bool ign
   return comparison;
 }
 
+/// Results whose rows have that point's figures as their own. It has no row that lacks the point.
+Results at_point(const Results& results, const Workload& workload) {
+  Results chosen{.layers = results.layers, .system = results.system, .settings = results.settings};
+  for (const auto& [range, row] : results.layer_rows) {
+    const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
+    if (point == row.points.end()) continue;
+    chosen.layer_rows[range] = {.name = row.name,
+                                .shape_out = row.shape_out,
+                                .time_s = point->time_s,
+                                .compute_s = point->compute_s,
+                                .memory = {point->peak_bytes},
+                                .samples = point->samples};
+  }
+  return chosen;
+}
+
+void add_points(Comparison& comparison, const Results& before, const Results& after) {
+  bool has_prefill = false;
+  for (const Workload& workload : after.workloads()) {
+    const Comparison there = compare_main_figures(
+        at_point(before, workload), at_point(after, workload), comparison.ignores_drift);
+    if (there.layers.empty()) continue;
+    comparison.points.emplace_back(workload, there.total_time_s);
+    if (workload.kind != Workload::Kind::prefill || std::exchange(has_prefill, true)) continue;
+    for (const LayerChange& prefill : there.layers) {
+      const auto layer = std::ranges::find(comparison.layers, prefill.layer, &LayerChange::layer);
+      if (layer == comparison.layers.end()) continue;
+      layer->prefill_s = prefill.time_s;
+      layer->other_memory.emplace_back("prefill_peak_bytes", prefill.other_memory.at(0).second);
+    }
+  }
+}
+
+}  // namespace
+
+Comparison compare_results(const Results& before, const Results& after, bool ignores_drift) {
+  Comparison comparison = compare_main_figures(before, after, ignores_drift);
+  if (before.generation && after.generation) add_points(comparison, before, after);
+  return comparison;
+}
+
 Comparison compare_files(const std::string& before, const std::string& after, bool ignores_drift,
                          Console& console) {
   const Results earlier = read_with_layers(before, console);
-  Comparison comparison = compare_results(earlier, read_with_layers(after, console), ignores_drift);
+  const Results later = read_with_layers(after, console);
+  if (earlier.generation.has_value() != later.generation.has_value()) {
+    throw Error(
+        fmt::format("{} is of generation and {} of a forward pass, so their times do not compare",
+                    earlier.generation ? before : after, earlier.generation ? after : before));
+  }
+  Comparison comparison = compare_results(earlier, later, ignores_drift);
   if (ignores_drift && comparison.layers.size() < layers_for_drift) {
     console.warning(fmt::format("--ignore-drift has no effect, as it takes {} layers to tell drift",
                                 layers_for_drift));
@@ -355,10 +405,32 @@ std::string other_memory_table(const Comparison& comparison, const Style& style)
   return text.empty() ? "" : text + "\n";
 }
 
+/// The total at each point, and the layers whose prefill has changed.
+std::string points_table(const Comparison& comparison, const Style& style) {
+  Table table({{"also"},
+               {"time A", Look::number},
+               {"time B", Look::number},
+               {"change", Look::number},
+               {"noise", Look::number},
+               {"", Look::text, Table::unless_empty}});
+  const auto add = [&](const std::string& what, const Change& time) {
+    table.add({what, format_seconds(time.before), format_seconds(time.after),
+               format_error(time.after, time.before), fmt::format("{:.0f}%", 100 * time.noise),
+               time_verdict(time, comparison)});
+  };
+  for (const auto& [workload, time] : comparison.points) add(to_string(workload), time);
+  for (const LayerChange& layer : comparison.layers) {
+    if (layer.prefill_s && layer.prefill_s->is_real)
+      add(fmt::format("prefill of layer {}", layer.layer), *layer.prefill_s);
+  }
+  return comparison.points.empty() ? "" : table.render(style) + "\n";
+}
+
 std::string notes(const Comparison& comparison) {
   constexpr double least_shown = 0.01;
   const auto changed = std::ranges::count_if(comparison.layers, [](const LayerChange& layer) {
-    return layer.time_s.is_real || layer.memory_bytes.is_real ||
+    return layer.time_s.is_real || layer.prefill_s.value_or(Change{}).is_real ||
+           layer.memory_bytes.is_real ||
            std::ranges::any_of(layer.other_memory,
                                [](const auto& other) { return other.second.is_real; });
   });
@@ -403,14 +475,17 @@ std::string compare_table(const Comparison& comparison, const std::string& befor
     differences.add({what, first, second});
   return fmt::format(
       "{}\n\n{}\n{}{}{}", style.bold(printable("A: " + before + ", B: " + after)),
-      changes_table(comparison, style), other_memory_table(comparison, style) + notes(comparison),
+      changes_table(comparison, style),
+      points_table(comparison, style) + other_memory_table(comparison, style) + notes(comparison),
       comparison.differences.empty() ? "" : "\n", differences.render_unless_empty(style));
 }
 
 std::string compare_json(const Comparison& comparison) {
   Json layers = Json::array();
-  for (const auto& [layer, name, time, memory, other_memory] : comparison.layers) {
+  for (const auto& [layer, name, time, memory, other_memory, prefill] : comparison.layers) {
     layers.push_back(changes_json({{"layer", layer}, {"name", name}}, time, memory, comparison));
+    if (prefill)
+      layers.back()["prefill_s"] = change_json(*prefill, time_verdict(*prefill, comparison));
     for (const auto& [key, change] : other_memory)
       layers.back()[key] = change_json(change, memory_verdict(change));
   }
@@ -418,13 +493,20 @@ std::string compare_json(const Comparison& comparison) {
   for (const auto& [what, first, second] : comparison.differences) {
     differences.push_back({{"key", what}, {"before", first}, {"after", second}});
   }
-  return json_text({{"layers", layers},
-                    {"total", changes_json(Json::object(), comparison.total_time_s,
-                                           comparison.total_memory_bytes, comparison)},
-                    {"drift", comparison.drift},
-                    {"only_before", comparison.only_before},
-                    {"only_after", comparison.only_after},
-                    {"differences", differences}});
+  Json json({{"layers", layers},
+             {"total", changes_json(Json::object(), comparison.total_time_s,
+                                    comparison.total_memory_bytes, comparison)},
+             {"drift", comparison.drift},
+             {"only_before", comparison.only_before},
+             {"only_after", comparison.only_after},
+             {"differences", differences}});
+  for (const auto& [workload, time] : comparison.points) {
+    json["points"].push_back({{"phase", phase_of(workload)},
+                              {"batch", workload.batch},
+                              {"context", workload.context},
+                              {"time_s", change_json(time, time_verdict(time, comparison))}});
+  }
+  return json_text(json);
 }
 
 }  // namespace shardprof

@@ -23,12 +23,15 @@ struct LayerChange {
   Change memory_bytes;
   /// The other kinds of memory that both rows have, by their keys.
   std::vector<std::pair<std::string, Change>> other_memory;
+  std::optional<Change> prefill_s;  // in generation, of the longest prompt that both have
 };
 
 struct Comparison {
   std::vector<LayerChange> layers;
   Change total_time_s;
   Change total_memory_bytes;
+  /// In generation: the total time at each further point that both have.
+  std::vector<std::pair<Workload, Change>> points;
   /// How much of the change that most layers share is put down to the machine.
   double drift = 0;
   bool ignores_drift = false;

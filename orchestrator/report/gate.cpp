@@ -19,10 +19,18 @@ std::vector<std::string> find_regressions(const Comparison& comparison, const Ga
   };
   check_time("the total", comparison.total_time_s);
   check("memory", "the total", comparison.total_memory_bytes);
+  for (const auto& [workload, time] : comparison.points)
+    check_time("the " + to_string(workload), time);
   const double small_s = std::min(gate.small_s, gate.small_share * comparison.total_time_s.after);
+  double prefill_s = 0;
+  for (const LayerChange& layer : comparison.layers)
+    prefill_s += layer.prefill_s.value_or(Change{}).after;
+  const double small_prefill_s = std::min(gate.small_s, gate.small_share * prefill_s);
   for (const LayerChange& layer : comparison.layers) {
     const std::string what = fmt::format("layer {}", layer.layer);
     if (layer.time_s.after >= small_s) check_time(what, layer.time_s);
+    if (layer.prefill_s && layer.prefill_s->after >= small_prefill_s)
+      check_time(what + "'s prefill", *layer.prefill_s);
     check("memory", what, layer.memory_bytes);
     for (const auto& [key, change] : layer.other_memory) check(key, what, change);
   }

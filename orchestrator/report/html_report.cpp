@@ -4,6 +4,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/report/html_curves.hpp"
 #include "orchestrator/report/markup.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/conflicts.hpp"
@@ -14,72 +15,6 @@
 
 namespace shardprof::html {
 
-DrawnPlan draw_plan(const Problem& problem, const Stages& stages) {
-  DrawnPlan plan{.gain = gain_of(problem, stages)};
-  for (const StageCost& cost : cost_of(problem, stages).stages) {
-    const Stage& stage = stages[plan.stages.size()];
-    plan.stages.push_back(
-        {stage.host, stage.layers, cost.compute_s, cost.transfer_s, cost.memory_bytes});
-  }
-  return plan;
-}
-
-namespace {
-
-/// JSON has null for what is infinite.
-Gain read_gain(const yaml::Node& even) {
-  const auto signed_number = [](const yaml::Node& node) {
-    const std::optional<double> value = parse_number(node.scalar);
-    if (!value) node.reject("a number");
-    return *value;
-  };
-  refuse_misspelt_keys(even,
-                       {"partition", "fits", "bottleneck_s", "gain", "noise", "beyond_noise"});
-  Gain gain{.hosts = static_cast<int>(split(even.at("partition").as_text(), ',').size() / 2),
-            .fits = even.at("fits").as_bool(),
-            .share = unlimited};
-  if (const yaml::Node* share = even.find("gain")) {
-    gain.share = signed_number(*share);
-    gain.even_bottleneck_s = even.at("bottleneck_s").as_quantity();
-  }
-  if (const yaml::Node* noise = even.find("noise")) gain.noise = signed_number(*noise);
-  return gain;
-}
-
-}  // namespace
-
-DrawnPlan parse_plan(const std::string& text, const Results& results) {
-  const yaml::Node root = yaml::parse(text);
-  if (root.kind != yaml::Node::Kind::map || root.find("stages") == nullptr) {
-    throw yaml::BadValue(0, "this is not the output of `shardprof plan --format json`");
-  }
-  const auto mismatch = [&] {
-    return yaml::BadValue(0, "the plan is not one for the " + std::to_string(results.layers) +
-                                 " layers of these results");
-  };
-  DrawnPlan plan;
-  refuse_misspelt_keys(root, {"even_split", "batch_size"});
-  if (const yaml::Node* even = root.find("even_split")) plan.gain = read_gain(*even);
-  if (const yaml::Node* batch = root.find("batch_size");
-      batch != nullptr && batch->as_int(1) != results.batch_size) {
-    batch->reject(fmt::format("{}, as in the results", results.batch_size));
-  }
-  int next = 1;
-  for (const yaml::Node& stage : root.at("stages").as_list()) {
-    const std::int64_t last = stage.at("layer_end").as_int(1);
-    if (stage.at("layer_start").as_int(1) != next || last < next || last > results.layers)
-      throw mismatch();
-    plan.stages.push_back({stage.at("host").as_text(),
-                           {next, static_cast<int>(last)},
-                           stage.at("compute_s").as_quantity(),
-                           stage.at("transfer_s").as_quantity(),
-                           stage.at("memory_bytes").as_quantity()});
-    next = plan.stages.back().layers.last + 1;
-  }
-  if (next != results.layers + 1) throw mismatch();
-  return plan;
-}
-
 namespace {
 
 // The parts of the report. Each is empty if the results have nothing for it.
@@ -89,7 +24,12 @@ std::string name_of(int layer, const Row& row) {
 }
 
 MedianInterval interval_of(const Row& row) { return summarise(row.samples.in_stage_s()).median; }
-double peak_of(const Row& row) { return static_cast<double>(row.memory.peak_bytes.value_or(0)); }
+
+double peak_of(const Row& row) {
+  std::uint64_t peak = row.memory.peak_bytes.value_or(0);
+  for (const WorkloadPoint& point : row.points) peak = std::max(peak, point.peak_bytes);
+  return static_cast<double>(peak);
+}
 
 /// `height_of` gives the top of what will be drawn for a row.
 template <typename HeightOf>
@@ -152,7 +92,8 @@ std::vector<const Rows::value_type*> all_rows(const Results& results) {
 Markup time_section(const Results& results, const DrawnPlan& plan) {
   constexpr std::size_t most_listed = 5;
   if (results.layer_rows.empty()) return {};
-  Plot plot = layers_plot("Time per layer", results, plan, format_seconds, 240, [](const Row& row) {
+  const char* title = results.generation ? "Decode per layer" : "Time per layer";
+  Plot plot = layers_plot(title, results, plan, format_seconds, 240, [](const Row& row) {
     // One wild interval must not flatten the chart.
     return std::clamp(interval_of(row).high, row.in_stage_s(), 1.5 * row.in_stage_s());
   });
@@ -168,9 +109,27 @@ Markup time_section(const Results& results, const DrawnPlan& plan) {
   std::ranges::stable_sort(slowest, std::greater(),
                            [](const auto* entry) { return entry->second.in_stage_s(); });
   slowest.resize(std::min(slowest.size(), most_listed));
-  return section("Time per layer",
-                 "The median pass with its confidence interval, and the slowest layers.",
+  const std::string pass = results.generation
+                               ? fmt::format("time of one user's token at a context of {},",
+                                             results.generation->typical_context())
+                               : "pass";
+  return section(title,
+                 "The median " + pass + " with its confidence interval, and the slowest layers.",
                  plot.svg() + layers_table(results, slowest));
+}
+
+Markup prefill_section(const Results& results, const DrawnPlan& plan) {
+  if (results.layer_rows.empty() || !results.generation) return {};
+  const Workload prefill = Workload::prefill(results.generation->prompt);
+  const auto time_of = [&](const Row& row) { return Curves::of(row, results).at(prefill).time_s; };
+  Plot plot = layers_plot("Prefill per layer", results, plan, format_seconds, 190, time_of);
+  for (const auto& [range, row] : results.layer_rows) {
+    plot.bar(range.first, 0, time_of(row), "third",
+             name_of(range.first, row) + ": " + format_seconds(time_of(row)));
+  }
+  return section("Prefill per layer",
+                 fmt::format("The median time of a prompt of {} tokens.", prefill.tokens),
+                 plot.svg());
 }
 
 Markup memory_section(const Results& results, const DrawnPlan& plan) {
@@ -198,7 +157,9 @@ Markup cuts_section(const Results& results, const DrawnPlan& plan) {
     plot.bar(range.first, 0, bytes_of(row), "third",
              "after " + name_of(range.first, row) + ": " + format_bytes(bytes_of(row)));
   }
-  return section("Bytes at each cut", "What one batch sends on if a stage ends after that layer.",
+  return section("Bytes at each cut",
+                 fmt::format("What one {} sends on if a stage ends after that layer.",
+                             results.generation ? "token" : "batch"),
                  plot.svg());
 }
 
@@ -259,21 +220,36 @@ Markup plan_section(const DrawnPlan& plan, int batch_size) {
     slowest_s = std::max({slowest_s, stage.compute_s, stage.transfer_s});
     latency_s += stage.compute_s + stage.transfer_s;
   }
+  std::vector<std::string> titles{
+      ">Stage",    "Host", ">Layers", plan.tokens ? ">Decode" : ">Compute",
+      ">Transfer", "",     ">Memory"};
+  if (plan.tokens) titles.insert(titles.end(), {">Cache", ">Limit"});
   Lines lines;
-  for (const auto& [host, layers, compute_s, transfer_s, memory_bytes] : plan.stages) {
+  for (const auto& [host, layers, compute_s, transfer_s, memory_bytes, cache_bytes, limit_bytes] :
+       plan.stages) {
     lines.push_back({std::to_string(lines.size() + 1), host, layers_cell(layers),
                      format_seconds(compute_s), transfer_s > 0 ? format_seconds(transfer_s) : "-",
                      share_bar(slowest_s > 0 ? std::max(compute_s, transfer_s) / slowest_s : 0),
                      format_bytes(memory_bytes)});
+    if (!plan.tokens) continue;
+    lines.back().insert(lines.back().end(), {format_bytes(cache_bytes),
+                                             limit_bytes ? format_bytes(*limit_bytes) : "-"});
   }
-  return section(
-      "Plan",
-      fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.{}",
-                  format_seconds(slowest_s), throughput_text(batch_size / slowest_s),
-                  format_seconds(latency_s),
-                  plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
-      folded_if_long("stage", {">Stage", "Host", ">Layers", ">Compute", ">Transfer", "", ">Memory"},
-                     lines));
+  const std::string figures =
+      plan.tokens
+          ? fmt::format("For {}. First token: {}. Per token: {}. Throughput: {}.{}",
+                        to_string(plan.tokens->generation),
+                        format_seconds(plan.tokens->cost.ttft_s),
+                        format_seconds(plan.tokens->cost.tpot_s),
+                        token_rate_text(plan.tokens->cost.tokens_per_s),
+                        plan.tokens->max_context
+                            ? fmt::format(" Longest context: {}.", *plan.tokens->max_context)
+                            : "")
+          : fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.",
+                        format_seconds(slowest_s), throughput_text(batch_size / slowest_s),
+                        format_seconds(latency_s));
+  return section("Plan", figures + (plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
+                 folded_if_long("stage", titles, lines));
 }
 
 Markup parts_section(const Results& results) {
@@ -412,6 +388,7 @@ summary { cursor: pointer; color: var(--soft); }
 .share { width: 120px; height: 10px; }
 text { fill: var(--soft); font-size: 12px; }
 .first { --mark: var(--first); } .second { --mark: var(--second); } .third { --mark: var(--third); }
+.fourth { --mark: #b565c9; }
 rect, circle { fill: var(--mark); }
 rect.band { fill: var(--band); } rect.clear { fill: transparent; }
 rect:not(:has(title)), path, polyline, text { pointer-events: none; }
@@ -433,9 +410,17 @@ Markup tiles(const Results& results) {
     return element("div", element("b", figure) + meaning);
   };
   const std::string layers = counted(sum.layers, "layer");
+  Markup prefill;
+  if (const auto& generation = results.generation) {
+    prefill =
+        tile(format_seconds(ModelCurves(results).time_s(Workload::prefill(generation->prompt))),
+             fmt::format("a prompt of {} tokens", generation->prompt));
+  }
   return element(
       "div",
-      tile(format_seconds(sum.stage_s), "a batch, summed over " + layers) +
+      prefill +
+          tile(format_seconds(sum.stage_s),
+               (results.generation ? "a token" : "a batch") + (", summed over " + layers)) +
           tile(format_bytes(static_cast<double>(sum.memory_bytes)), "memory of " + layers) +
           tile(format_seconds(slowest->second.in_stage_s()),
                "the slowest, " + to_string(slowest->first)),
@@ -464,7 +449,8 @@ std::string report_page(const Results& results, const DrawnPlan& plan,
   const std::string heading = results_heading(results);
   const Markup body =
       element("h1", heading) + tiles(results) + warnings_section(results, warnings) +
-      time_section(results, plan) + plan_section(plan, results.batch_size) +
+      prefill_section(results, plan) + time_section(results, plan) +
+      plan_section(plan, results.batch_size) + context_sections(results, plan) +
       parts_section(results) + memory_section(results, plan) + cuts_section(results, plan) +
       ranges_section(results) + operators_section(results) + timeline_section(results.timeline) +
       notes(results) + system_section(results) + layers_section(results);

@@ -5,6 +5,8 @@
 
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/plan/formats.hpp"
+#include "orchestrator/report/generation_view.hpp"
 
 namespace shardprof {
 namespace {
@@ -19,22 +21,29 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
                {"layers", Look::number},
                {"first", Look::text, Table::unless_empty},
                {"last", Look::text, Table::unless_empty},
-               {"compute", Look::number},
+               {"prefill", Look::number, Table::unless_empty},
+               {scenario.generation ? "decode" : "compute", Look::number},
                {"transfer", Look::number},
                {"", Look::bar},
+               {"cache", Look::number, Table::unless_empty},
                {"memory", Look::number},
                {"headroom", Look::number}});
+  std::optional<Problem> prefill;
+  if (scenario.generation)
+    prefill = problem_at(scenario.problem, Workload::prefill(scenario.generation->prompt));
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const auto& [type, host, layers] = stages[i];
     const StageCost& stage = cost.stages[i];
     const double load = cost.bottleneck_s() > 0 ? stage.time_s() / cost.bottleneck_s() : 0;
-    table.add({std::to_string(i + 1), host,
-               types.size() > 1 && types[type].name != host ? types[type].name : "",
-               layers_cell(layers), scenario.names[layers.first - 1],
-               scenario.names[layers.last - 1], format_seconds(stage.compute_s),
-               stage.transfer_s > 0 ? format_seconds(stage.transfer_s) : "-",
-               style.bar(load, bar_width), format_bytes(stage.memory_bytes),
-               std::isfinite(stage.headroom_bytes) ? format_bytes(stage.headroom_bytes) : "-"});
+    table.add(
+        {std::to_string(i + 1), host,
+         types.size() > 1 && types[type].name != host ? types[type].name : "", layers_cell(layers),
+         scenario.names[layers.first - 1], scenario.names[layers.last - 1],
+         prefill ? format_seconds(model_of(*prefill, stages[i]).compute_s()) : "",
+         format_seconds(stage.compute_s),
+         stage.transfer_s > 0 ? format_seconds(stage.transfer_s) : "-", style.bar(load, bar_width),
+         prefill ? format_bytes(stage.cache_bytes) : "", format_bytes(stage.memory_bytes),
+         std::isfinite(stage.headroom_bytes) ? format_bytes(stage.headroom_bytes) : "-"});
   }
   return table.render(style);
 }
@@ -57,19 +66,74 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
       stages.back()["peak_device_bytes"] = whole_bytes(*stage.peak_device_bytes);
     }
     if (!stage.device_source.empty()) stages.back()["device_bytes_from"] = stage.device_source;
+    if (!figures.tokens) continue;
+    stages.back()["prefill_s"] = stage.prefill_s;
+    stages.back()["kv_cache_bytes"] = whole_bytes(stage.cache_bytes);
   }
-  return {{"bottleneck_s", figures.bottleneck_s},
-          {"samples_per_s", verdict.scenario.batch_size / figures.bottleneck_s},
-          {"stages", stages}};
+  Json json{{"bottleneck_s", figures.bottleneck_s},
+            {"samples_per_s", figures.tokens ? figures.tokens->tokens_per_s
+                                             : verdict.scenario.batch_size / figures.bottleneck_s},
+            {"stages", stages}};
+  if (const auto& tokens = figures.tokens) {
+    json.update({{"ttft_s", tokens->ttft_s},
+                 {"tpot_s", tokens->tpot_s},
+                 {"tokens_per_s", tokens->tokens_per_s}});
+  }
+  return json;
+}
+
+Gain gain_of(const Scenario& scenario, const Stages& stages) {
+  const auto [even, time_s] = compare_with_even_split(scenario, stages);
+  return {static_cast<int>(even.stages.size()), even.cost.fits, time_s, even.gain, even.noise};
+}
+
+std::string rate_text(double per_s, const char* unit) {
+  if (!std::isfinite(per_s)) return "unlimited";
+  return per_s < 999.5 ? fmt::format("{:.3g} {}/s", per_s, unit)
+                       : fmt::format("{:.0f} {}/s", per_s, unit);
+}
+
+/// Each is a title and its line.
+using SummaryLines = std::vector<std::pair<const char*, std::string>>;
+
+SummaryLines forward_summary(const Scenario& scenario, const PipelineCost& cost) {
+  const StageCost& slowest = cost.stages[cost.slowest];
+  return {
+      {"Bottleneck", fmt::format("{}, the {} of stage {}", format_seconds(cost.bottleneck_s()),
+                                 slowest.transfer_s > slowest.compute_s ? "transfer" : "compute",
+                                 cost.slowest + 1)},
+      {"Throughput", throughput_text(scenario.batch_size / cost.bottleneck_s())},
+      {"Latency", format_seconds(cost.latency_s)}};
+}
+
+SummaryLines generation_summary(const Scenario& scenario, const Stages& stages) {
+  const Generation& generation = scenario.generation.value();
+  const TokenCost cost = token_cost(scenario, stages);
+  const bool is_alone = generation.users == 1;
+  SummaryLines lines{
+      {"First token", format_seconds(cost.ttft_s) +
+                          (is_alone ? "" : ", for the last of the users if all start at once")},
+      {"Per token",
+       format_seconds(cost.tpot_s) +
+           (is_alone ? "" : ", with the users in " + counted(scenario.groups, "group"))},
+      {"Throughput", token_rate_text(cost.tokens_per_s)}};
+  if (const auto longest = longest_context(scenario.problem, generation, scenario.groups, stages)) {
+    lines.emplace_back(
+        "Context",
+        fmt::format("up to {} tokens for each user, limited by {}", *longest,
+                    *longest == generation.positions ? "the model's positions" : "memory"));
+  }
+  if (std::string room = describe_capacity(scenario, stages); !room.empty())
+    lines.emplace_back("Capacity", std::move(room));
+  return lines;
+}
+
+/// It keeps its lines, but cannot drive the terminal.
+std::string answer_text(const std::string& answer) {
+  return "\n" + join(split(answer, '\n'), "\n", printable) + "\n";
 }
 
 }  // namespace
-
-Gain gain_of(const Problem& problem, const Stages& stages) {
-  const EvenSplit even = compare_with_even_split(problem, stages);
-  return {static_cast<int>(even.stages.size()), even.cost.fits, even.cost.bottleneck_s(), even.gain,
-          even.noise};
-}
 
 std::string describe_gain(const Gain& gain) {
   constexpr double least_shown = 0.0005;
@@ -77,40 +141,37 @@ std::string describe_gain(const Gain& gain) {
   if (!gain.fits) return split + " does not fit in memory";
   if (!std::isfinite(gain.share)) return split + " needs a link that has no bandwidth";
   if (std::abs(gain.share) < least_shown) return "none; " + split + " is as fast";
-  const std::string text = fmt::format("{:.1f}% more throughput than {} ({})", 100 * gain.share,
-                                       split, format_seconds(gain.even_bottleneck_s));
+  const std::string text =
+      fmt::format("{:.1f}% {} throughput than {} ({})", 100 * std::abs(gain.share),
+                  gain.share > 0 ? "more" : "less", split, format_seconds(gain.even_s));
   if (!gain.noise) return text + "; the profile has too few samples to tell its noise";
   return fmt::format("{}, which is {} the profile's noise of {:.1f}%", text,
-                     gain.share > *gain.noise ? "larger than" : "within", 100 * *gain.noise);
+                     std::abs(gain.share) > *gain.noise ? "larger than" : "within",
+                     100 * *gain.noise);
 }
 
 std::string plan_heading(const Scenario& scenario, const Stages& stages) {
-  return printable(fmt::format("{}: {} in {}, batch {}", scenario.model_name,
+  return printable(fmt::format("{}: {} in {}, {}", scenario.model_name,
                                counted(scenario.problem.layers(), "layer"),
-                               counted(std::ssize(stages), "stage"), scenario.batch_size));
+                               counted(std::ssize(stages), "stage"),
+                               scenario.generation ? to_string(*scenario.generation)
+                                                   : fmt::format("batch {}", scenario.batch_size)));
 }
 
-std::string throughput_text(double samples_per_s) {
-  if (!std::isfinite(samples_per_s)) return "unlimited";
-  if (samples_per_s < 999.5) return fmt::format("{:.3g} samples/s", samples_per_s);
-  return fmt::format("{:.0f} samples/s", samples_per_s);
-}
+std::string throughput_text(double samples_per_s) { return rate_text(samples_per_s, "samples"); }
+
+std::string token_rate_text(double tokens_per_s) { return rate_text(tokens_per_s, "tokens"); }
 
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style) {
   const PipelineCost cost = cost_of(scenario.problem, plan.stages);
-  const StageCost& slowest = cost.stages[cost.slowest];
   std::string text = style.bold(plan_heading(scenario, plan.stages)) + "\n\n" +
                      stages_table(scenario, plan.stages, cost, style) + "\n";
-  const auto add = [&](const char* title, const std::string& line) {
-    text += fmt::format("{:<12}{}\n", title, line);
-  };
-  add("Bottleneck", fmt::format("{}, the {} of stage {}", format_seconds(cost.bottleneck_s()),
-                                slowest.transfer_s > slowest.compute_s ? "transfer" : "compute",
-                                cost.slowest + 1));
-  add("Throughput", throughput_text(scenario.batch_size / cost.bottleneck_s()));
-  add("Latency", format_seconds(cost.latency_s));
-  add("Gain", describe_gain(gain_of(scenario.problem, plan.stages)));
-  if (plan.bound_s) add("Search", describe_gap(scenario, plan));
+  if (scenario.generation) text += plan_contexts_table(scenario, plan.stages, style) + "\n";
+  SummaryLines lines = scenario.generation ? generation_summary(scenario, plan.stages)
+                                           : forward_summary(scenario, cost);
+  lines.emplace_back("Gain", describe_gain(gain_of(scenario, plan.stages)));
+  if (plan.bound_s) lines.emplace_back("Search", describe_gap(scenario, plan));
+  for (const auto& [title, line] : lines) text += fmt::format("{:<12}{}\n", title, line);
   return text;
 }
 
@@ -133,30 +194,55 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
   for (std::size_t i = 0; i < verdict.stages.size(); ++i) {
     const StageFigures& predicted = verdict.predicted.stages[i];
     const StageFigures& measured = verdict.measured.stages[i];
-    add({std::to_string(i + 1), layers_cell(verdict.stages[i].layers),
-         place_cell(verdict.places[i])},
-        "time", predicted.time_s, measured.time_s, format_seconds);
+    const std::vector<std::string> stage{std::to_string(i + 1),
+                                         layers_cell(verdict.stages[i].layers),
+                                         place_cell(verdict.places[i])};
+    if (scenario.generation) {
+      add(stage, "prefill", predicted.prefill_s, measured.prefill_s, format_seconds);
+      if (scenario.generation->gen > 1)
+        add({}, "decode", predicted.time_s, measured.time_s, format_seconds);
+      add({}, "cache", predicted.cache_bytes, measured.cache_bytes, format_bytes);
+    } else {
+      add(stage, "time", predicted.time_s, measured.time_s, format_seconds);
+    }
     add({}, "peak RSS", predicted.peak_rss_bytes, measured.peak_rss_bytes, format_bytes);
     if (predicted.peak_device_bytes && measured.peak_device_bytes) {
       add({}, measured.device_source == "driver" ? "device memory" : "device memory*",
           *predicted.peak_device_bytes, *measured.peak_device_bytes, format_bytes);
     }
   }
-  const double predicted_s = verdict.predicted.bottleneck_s;
-  const double measured_s = verdict.measured.bottleneck_s;
-  add({"all"}, "bottleneck", predicted_s, measured_s, format_seconds);
-  add({}, "throughput", scenario.batch_size / predicted_s, scenario.batch_size / measured_s,
-      throughput_text);
+  const std::string match = verdict.difference.empty() ? "match" : style.red("do not match");
+  std::string ending;
+  if (scenario.generation) {
+    const TokenCost& predicted = verdict.predicted.tokens.value();
+    const TokenCost& measured = verdict.measured.tokens.value();
+    add({"all"}, "first token", predicted.ttft_s, measured.ttft_s, format_seconds);
+    if (scenario.generation->gen > 1) {
+      add({}, "per token", predicted.tpot_s, measured.tpot_s, format_seconds);
+      add({}, "throughput", predicted.tokens_per_s, measured.tokens_per_s, token_rate_text);
+    }
+    ending =
+        fmt::format("The conversations were timed in {}. Their tokens {} the unsplit chain's.\n{}",
+                    counted(verdict.timed_microbatches, "run"), match,
+                    verdict.answer ? answer_text(*verdict.answer) : "");
+  } else {
+    const double predicted_s = verdict.predicted.bottleneck_s;
+    const double measured_s = verdict.measured.bottleneck_s;
+    add({"all"}, "bottleneck", predicted_s, measured_s, format_seconds);
+    add({}, "throughput", scenario.batch_size / predicted_s, scenario.batch_size / measured_s,
+        throughput_text);
+    ending =
+        fmt::format("{} microbatches were timed. The outputs of {} more {} the unsplit chain's.\n",
+                    verdict.timed_microbatches, checked_microbatches, match);
+  }
   const bool lacks_context =
       std::ranges::count(verdict.measured.stages, "allocator", &StageFigures::device_source) > 0;
   return fmt::format(
-      "{}\n\n{}\n{}{} microbatches were timed. The outputs of {} more {} the unsplit chain's.\n",
-      style.bold(plan_heading(scenario, verdict.stages)), table.render(style),
+      "{}\n\n{}\n{}{}", style.bold(plan_heading(scenario, verdict.stages)), table.render(style),
       lacks_context ? "* The driver does not tell a process's memory here, so this is what the "
                       "allocator reserved, plus the profile's context.\n"
                     : "",
-      verdict.timed_microbatches, checked_microbatches,
-      verdict.difference.empty() ? "match" : style.red("do not match"));
+      ending);
 }
 
 std::string verify_json(const Verdict& verdict) {
@@ -166,11 +252,18 @@ std::string verify_json(const Verdict& verdict) {
         {{"device", place.device}, {"threads", place.threads}, {"cpus", cpus_text(place.cpus)}});
     if (!place.host.empty()) places.back()["host"] = place.host;
   }
-  return json_text({{"predicted", figures_json(verdict, verdict.predicted)},
-                    {"measured", figures_json(verdict, verdict.measured)},
-                    {"places", places},
-                    {"microbatches", verdict.timed_microbatches},
-                    {"outputs_match", verdict.difference.empty()}});
+  Json json({{"predicted", figures_json(verdict, verdict.predicted)},
+             {"measured", figures_json(verdict, verdict.measured)},
+             {"places", places},
+             {"microbatches", verdict.timed_microbatches},
+             {"outputs_match", verdict.difference.empty()}});
+  if (verdict.scenario.generation) {
+    json.update({{"groups", verdict.scenario.groups},
+                 {"prompt", verdict.prompts},
+                 {"tokens", verdict.tokens}});
+  }
+  if (verdict.answer) json["text"] = *verdict.answer;
+  return json_text(json);
 }
 
 }  // namespace shardprof

@@ -5,8 +5,7 @@
 #include "orchestrator/pipeline/figures.hpp"
 #include "orchestrator/pipeline/placement.hpp"
 #include "orchestrator/pipeline/verify.hpp"
-#include "orchestrator/plan/planner.hpp"
-#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/plan/choose_plan.hpp"
 
 namespace shardprof {
 
@@ -14,12 +13,11 @@ namespace shardprof {
 struct Gain {
   int hosts = 0;
   bool fits = true;
-  double even_bottleneck_s = 0;
+  double even_s = 0;  // as in `EvenComparison`
   double share = 0;
   std::optional<double> noise;
 };
 
-Gain gain_of(const Problem& problem, const Stages& stages);
 std::string describe_gain(const Gain& gain);
 
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style);
@@ -27,6 +25,8 @@ std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& 
 std::string plan_heading(const Scenario& scenario, const Stages& stages);
 /// "25.1 samples/s".
 std::string throughput_text(double samples_per_s);
+/// "25.1 tokens/s".
+std::string token_rate_text(double tokens_per_s);
 
 std::string verify_table(const Verdict& verdict, const Style& style);
 std::string verify_json(const Verdict& verdict);

@@ -97,8 +97,10 @@ Cells cells_of(const std::string& layer, const LayerRange& range, const Row& row
               {"ci_level", if_sampled(interval.level)},
               {"flops", operators ? std::to_string(operators->flops) : ""}};
   for_each_field<Row>([&](const auto& field) { add_cells(cells, row, field); });
-  // It is no figure of the layer.
-  std::erase_if(cells, [](const auto& cell) { return cell.first == "warmup_passes"; });
+  // The one is no figure of the layer, and the others are among `generation_cells`.
+  std::erase_if(cells, [](const auto& cell) {
+    return cell.first == "warmup_passes" || cell.first.starts_with("kv_");
+  });
   std::ranges::stable_sort(
       cells, {}, [](const auto& cell) { return std::ranges::find(first_columns, cell.first); });
   return cells;
@@ -111,6 +113,25 @@ Cells run_cells(const Results& results) {
           {"threads", results.settings.threads.text()},
           {"dtype", results.dtype},
           {"device", text_field(results.settings.device.text())}};
+}
+
+/// Each point has two columns, named as in "decode_4_640_time" by its batch and its context.
+Cells generation_cells(const Results& results, const Row& row) {
+  if (!results.generation) return {};
+  const auto text = [](const auto& value) { return value ? std::to_string(*value) : ""; };
+  const std::vector<Workload> workloads = results.workloads();
+  Cells cells{{"context", std::to_string(workloads[0].context)},
+              {"kv_bytes_per_token", text(row.kv_bytes_per_token)},
+              {"kv_window", text(row.kv_window)}};
+  for (const Workload& workload : std::span(workloads).subspan(1)) {
+    const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
+    const bool has_it = point != row.points.end();
+    const std::string name =
+        fmt::format("{}_{}_{}", phase_of(workload), workload.batch, workload.context);
+    cells.emplace_back(name + "_time", has_it ? fmt::to_string(point->time_s) : "");
+    cells.emplace_back(name + "_peak_bytes", has_it ? std::to_string(point->peak_bytes) : "");
+  }
+  return cells;
 }
 
 Cells phase_cells(const Insight& insight) {
@@ -151,6 +172,7 @@ std::vector<Cells> lines_of(const Results& results, const Details& details,
       joined(joined(cells_of(layer, range, row), run_cells(results)),
              {{"heaviest_module", text_field(row.heaviest_module)},
               {"flops_leave_out", operators ? text_field(join(operators->uncounted, " ")) : ""}});
+  cells = joined(cells, generation_cells(results, row));
   if (details.memory) cells = joined(cells, phase_cells(row.insight));
   if (!details.operators) return {cells};
   if (!operators || operators->top.empty()) return {joined(cells, operator_cells(nullptr))};

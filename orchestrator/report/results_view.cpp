@@ -6,6 +6,7 @@
 #include "common/text.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/report/generation_view.hpp"
 #include "orchestrator/report/insight_view.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -49,11 +50,6 @@ std::string time_cell(const Row& row) {
 std::string output_cell(const Row& row, int batch_size) {
   if (row.bytes_out) return format_bytes(static_cast<double>(*row.bytes_out));
   return fmt::format("{:.0f} values", count_elements(row.shape_out) * batch_size);
-}
-
-std::string margin_cell(const Row& row) {
-  const std::vector<double>& samples = row.samples.in_stage_s();
-  return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
 }
 
 std::string seconds_cell(const std::optional<double>& seconds) {
@@ -182,6 +178,11 @@ std::string uncounted_note(const Results& results) {
 
 }  // namespace
 
+std::string margin_cell(const Row& row) {
+  const std::vector<double>& samples = row.samples.in_stage_s();
+  return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
+}
+
 std::string layers_cell(const std::set<int>& layers) {
   return join(runs_of(layers), ", ", [](const LayerRange& range) { return layers_cell(range); });
 }
@@ -207,6 +208,11 @@ std::string results_notes(const Results& results, const Style& style) {
     text +=
         "Time includes the copies to and from the device; shares and sums take compute alone.\n";
   }
+  const bool has_operators =
+      any_row([](const Row& row) { return row.insight.operators.has_value(); });
+  if (results.generation && (has_operators || !results.range_rows.empty())) {
+    text += "Operators and ranges are shown for the decoding of one token.\n";
+  }
   text += uncounted_note(results) + runtime_note(results.runtime) + timeline_note(results.timeline);
   text += leak_notes(results.layer_rows, style) + leak_notes(results.range_rows, style);
   for (const Drift& drift : find_drifts(results)) {
@@ -228,8 +234,8 @@ std::string results_notes(const Results& results, const Style& style) {
 
 std::string results_heading(const Results& results) {
   std::string text =
-      fmt::format("{}: {}, batch {}, {}", results.model_name, counted(results.layers, "layer"),
-                  results.batch_size, results.dtype);
+      fmt::format("{}: {}, {}, {}", results.model_name, counted(results.layers, "layer"),
+                  results.workload_text(), results.dtype);
   if (!results.float_dtype.empty()) text += " with " + results.float_dtype;
   if (results.settings.device) text += ", " + results.settings.device.text();
   if (const std::string threads = results.settings.threads.text(); !threads.empty()) {
@@ -242,7 +248,10 @@ std::string results_heading(const Results& results) {
 
 std::string results_table(const Results& results, const Style& style, const Details& details) {
   std::vector<std::string> parts{style.bold(results_heading(results)) + "\n"};
-  if (!results.layer_rows.empty()) parts.push_back(layers_table(results, style));
+  if (!results.layer_rows.empty())
+    parts.push_back((results.generation ? generation_layers_table : layers_table)(results, style));
+  if (results.generation && missing_layers(results).empty())
+    parts.push_back(generation_curves_tables(results, style));
   if (!results.range_rows.empty()) parts.push_back(ranges_table(results, style));
   if (details.parts) parts.push_back(parts_table(results, style));
   parts.push_back(model_operators_table(results, style));

@@ -22,6 +22,8 @@ void warn_of_absent_details(const Results& results, const Details& details, Cons
 std::string results_heading(const Results& results);
 /// The lines below the table.
 std::string results_notes(const Results& results, const Style& style);
+/// How well the row's median is known; empty with one sample.
+std::string margin_cell(const Row& row);
 /// "1-4, 9".
 std::string layers_cell(const std::set<int>& layers);
 /// The whole file, under the same keys, and the parts if they are asked for.

@@ -22,6 +22,10 @@ std::string inputs_text(const Inputs& inputs) {
               [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
 }
 
+std::string job_text(const Results& results) {
+  return results.generation ? to_string(*results.generation) : "a forward pass";
+}
+
 /// What enters a layer.
 struct Cut {
   std::vector<Shape> shapes;
@@ -31,11 +35,8 @@ struct Cut {
 Cut cut_of(const Inputs& inputs, const Workload& workload) {
   Cut cut{.bytes = 0};
   for (const TensorSpec& spec : inputs.tensors) {
-    const Shape sizes = sizes_at(spec, workload);
-    cut.shapes.push_back(sample_shape(sizes, workload.batch, &spec));
-    std::uint64_t bytes = element_bytes(spec.dtype);
-    for (const std::int64_t size : sizes) bytes *= static_cast<std::uint64_t>(size);
-    *cut.bytes += bytes;
+    cut.shapes.push_back(sample_shape(sizes_at(spec, workload), workload.batch, &spec));
+    *cut.bytes += bytes_at(spec, workload);
   }
   return cut;
 }
@@ -83,6 +84,9 @@ void for_each_recorded(const Results& first, const Results& second, const Visit&
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
+  if (first.generation.has_value() != second.generation.has_value()) {
+    return {{"workload", job_text(first), job_text(second)}};
+  }
   compare("batch size", first.batch_size, second.batch_size);
   compare("layer count", first.layers, second.layers);
   const std::map<int, Cut> others = cuts_of(second);
@@ -96,6 +100,12 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
       compare("bytes, and so types, " + place, *cut.bytes, *other.bytes);
     }
   }
+  for (const auto& [range, row] : first.layer_rows) {
+    const Row* other = second.layer_row(range.first);
+    if (other == nullptr || !conflicts.empty()) continue;
+    compare("cache per token of " + to_string(range), row.kv_bytes_per_token.value_or(0),
+            other->kv_bytes_per_token.value_or(0));
+  }
   return conflicts;
 }
 
@@ -103,6 +113,7 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
   compare("model name", first.model_name, second.model_name);
+  compare("workload", job_text(first), job_text(second));
   // Format 1 allows a quantised model to have just its floating-point type; the hashes tell.
   if (knows_dtype(first) && knows_dtype(second)) {
     compare("dtype", first.activation_dtype(), second.activation_dtype());
@@ -147,6 +158,7 @@ std::vector<Conflict> find_all_differences(const Results& first, const Results& 
   compare("model_name", first.model_name, second.model_name);
   compare("dtype", first.dtype, second.dtype);
   compare("batch_size", first.batch_size, second.batch_size);
+  compare("generation", job_text(first), job_text(second));
   compare("layers", first.layers, second.layers);
   const auto inputs = [](const Results& results) {
     return results.inputs.empty() ? "-" : inputs_text(results.inputs.begin()->second);
@@ -191,6 +203,7 @@ void adopt_description(Results& results, const Results& other) {
   results.model_name = other.model_name;
   results.batch_size = other.batch_size;
   results.layers = other.layers;
+  results.generation = other.generation;
   results.system = filled_from(results.system, other.system);
   results.settings = filled_from(results.settings, other.settings);
   results.runtime = filled_from(results.runtime, other.runtime);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/results/curves.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -31,6 +32,27 @@ std::string describe_noise(const ChosenRows& rows, bool has_fixed_count) {
                      has_fixed_count ? "a larger -i" : "a longer --max-time");
 }
 
+/// Tries the curves at the middle prompt and the middle context. Empty if they hold there.
+std::string describe_poor_fit(const Results& results) {
+  constexpr double most_error = 0.1;
+  if (!results.generation) return "";
+  const ModelCurves curves(results);
+  const Generation& generation = *results.generation;
+  std::vector<std::string> misses;
+  for (const Workload& workload : results.workloads()) {
+    const std::int64_t end =
+        workload.kind == Workload::Kind::prefill ? generation.prompt : generation.context;
+    if (workload.batch > 1 || 4 * workload.context < end || 4 * workload.context > 3 * end)
+      continue;
+    const double error = curves.error_without(workload);
+    if (std::abs(error) <= most_error) continue;
+    misses.push_back(fmt::format("the {} by {:+.0f}%", to_string(workload), 100 * error));
+  }
+  if (misses.empty()) return "";
+  return "the other points alone would miss " + join(misses, " and ") +
+         ", so times between points are less sure; profile at the -p and -n that you will plan for";
+}
+
 }  // namespace
 
 std::vector<std::string> find_doubts(const Results& results, const std::set<LayerRange>& ranges,
@@ -41,7 +63,8 @@ std::vector<std::string> find_doubts(const Results& results, const std::set<Laye
       if (row.is_finished() && ranges.contains(range)) chosen.emplace(range, &row);
     }
   }
-  std::vector<std::string> doubts{describe_noise(chosen, has_fixed_count)};
+  std::vector<std::string> doubts{describe_noise(chosen, has_fixed_count),
+                                  describe_poor_fit(results)};
   std::erase(doubts, "");
   for (const Drift& drift : find_drifts(results)) {
     if (drift.share() <= worrying_share) continue;

@@ -3,6 +3,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/base/stored.hpp"
+#include "orchestrator/results/generation.hpp"
 #include "orchestrator/results/row.hpp"
 
 namespace shardprof {
@@ -191,6 +192,7 @@ struct Results {
   std::string float_dtype;
   int batch_size = 0;
   int layers = 0;
+  std::optional<Generation> generation;
   System system;
   Settings settings;
   yaml::Node labels = yaml::map();  // the user's own keys
@@ -223,8 +225,15 @@ struct Results {
   std::string kind_of_device() const {
     return settings.device ? device_kind(settings.device.text()) : "cpu";
   }
-  /// That of the rows' main figures.
-  Workload workload() const { return {.batch = batch_size}; }
+  /// That of the rows' main figures, and then those of their points.
+  std::vector<Workload> workloads() const {
+    return generation ? workloads_of(*generation) : std::vector{Workload{.batch = batch_size}};
+  }
+  Workload workload() const { return workloads().front(); }
+  /// For headings.
+  std::string workload_text() const {
+    return generation ? to_string(*generation) : "batch " + std::to_string(batch_size);
+  }
   bool is_accelerated() const { return kind_of_device() != "cpu"; }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
@@ -244,6 +253,7 @@ struct Results {
         field::optional("float_dtype", &Results::float_dtype).dtype(),
         field::required("batch_size", &Results::batch_size).within(1, limits::batch_size),
         field::required("layers", &Results::layers).within(1, limits::layers),
+        field::optional("generation", &Results::generation),
         field::always("system", &Results::system),
         field::always("settings", &Results::settings),
         field::optional("runtime", &Results::runtime),

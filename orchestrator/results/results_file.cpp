@@ -199,14 +199,37 @@ std::vector<std::string> describe_unused_keys(const Results& results) {
   return warnings;
 }
 
+/// Without these a plan would leave out the cache, or take one token's time for a prompt's.
+void check_generation(const Results& results, const Node& root, const Node& layer_rows) {
+  const bool has_cache = std::ranges::any_of(layer_rows.as_list(), [](const Node& row) {
+    return row.find("kv_bytes_per_token") != nullptr;
+  });
+  if (!results.generation && !has_cache) return;
+  const Node& described = root.at("generation");
+  const Generation& generation = results.generation.value();
+  if (generation.context < generation.prompt + generation.gen) {
+    described.at("context").reject("at least prompt + gen");
+  }
+  for (const Node& node : layer_rows.as_list()) {
+    node.at("kv_bytes_per_token");
+    const Row& row = results.layer_rows.at(read_layer(node, results.layers));
+    if (!row.complete || std::ranges::count(row.points, "prefill", &WorkloadPoint::phase) > 0)
+      continue;
+    throw yaml::BadValue(node.line,
+                         "this row has no point for a prefill; delete it, and profile again");
+  }
+}
+
 Results parse_results_start(const std::string& text) {
   const Node start = yaml::parse_start(text);
   Results results;
   const Node* version = start.find("format_version");
-  if (version != nullptr && parse_integer(version->scalar) != results_format_version)
+  if (version != nullptr && parse_integer(version->scalar).value_or(0) > results_format_version)
     return results;
   if (const Node* layers = start.find("layers"))
     results.layers = read_layer_number(*layers, 1, limits::layers);
+  if (const Node* batch = start.find("batch_size"))
+    results.batch_size = read_layer_number(*batch, 1, limits::batch_size);
   if (const Node* device = start.section("settings").find("device"))
     results.settings.device.node = *device;
   return results;
@@ -242,6 +265,7 @@ Results parse_results(const std::string& text) {
   results.inputs = read_inputs(take_key(results.settings.other, "inputs"), results.layers);
   results.layer_rows = read_rows(layer_rows, results.layers, read_layer);
   check_last_time(text, layer_rows, results.layer_rows);
+  check_generation(results, root, layer_rows);
   results.range_rows = read_rows(range_rows, results.layers, read_range);
   for (const Node& node : failures.as_list()) {
     const LayerRange range = read_range(node, results.layers);
@@ -271,7 +295,7 @@ Results read_results_start(const fs::path& path) {
 
 Node results_to_yaml(const Results& results) {
   Node root;
-  root.set("format_version", yaml::integer(results_format_version));
+  root.set("format_version", yaml::integer(results.generation ? results_format_version : 1));
   for_each_field<Results>([&](const auto& field) { stored::put(root, results, field); });
   Node& settings = *std::ranges::find(root.items, "settings", &Node::key);
   if (!results.labels.items.empty()) settings.set("labels", results.labels);

@@ -7,7 +7,9 @@
 
 namespace shardprof {
 
-constexpr int results_format_version = 1;
+/// Format 2 adds generation. Other results are still written in format 1, which older releases
+/// read.
+constexpr int results_format_version = 2;
 
 /// Takes our files of any released version, and PipeEdge's. Throws `BadValue`.
 Results parse_results(const std::string& text);

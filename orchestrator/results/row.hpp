@@ -168,6 +168,45 @@ Samples read_timing(const yaml::Node& node);
 /// With their statistics.
 yaml::Node write_timing(const Samples& samples);
 
+inline std::string phase_of(const Workload& workload) {
+  return workload.kind == Workload::Kind::prefill ? "prefill" : "decode";
+}
+
+/// In generation: a row's figures under another workload than its main one.
+struct WorkloadPoint {
+  std::string phase;
+  std::int64_t batch = 1;
+  std::int64_t context = 0;  // of a prefill: the prompt's length
+  double time_s = 0;
+  std::optional<double> compute_s;
+  std::optional<double> copy_in_s;
+  std::optional<double> copy_out_s;
+  std::optional<double> launch_s;
+  std::optional<double> device_s;
+  std::uint64_t peak_bytes = 0;
+  Samples samples;
+
+  Workload workload() const {
+    return phase == "prefill" ? Workload::prefill(context) : Workload::decode(batch, context);
+  }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("phase", &WorkloadPoint::phase).one_of("prefill decode"),
+        field::required("batch", &WorkloadPoint::batch).within(1, limits::users),
+        field::required("context", &WorkloadPoint::context).within(1, limits::tokens),
+        field::required("time", &WorkloadPoint::time_s),
+        field::optional("compute_time", &WorkloadPoint::compute_s),
+        field::optional("copy_in_time", &WorkloadPoint::copy_in_s),
+        field::optional("copy_out_time", &WorkloadPoint::copy_out_s),
+        field::optional("launch_time", &WorkloadPoint::launch_s),
+        field::optional("device_time", &WorkloadPoint::device_s),
+        field::required("peak_bytes", &WorkloadPoint::peak_bytes),
+        field::inlined(&WorkloadPoint::samples),
+    };
+  }
+};
+
 /// Where a sweep took several groups of workers: the row's, and how fast the machine was then.
 struct Group {
   int number = 0;
@@ -207,6 +246,7 @@ struct Row {
   SharedWeights shared_weights;
   MemoryFigures memory;
   std::optional<std::uint64_t> overhead_bytes;
+  std::optional<std::uint64_t> compiled_bytes;
   std::optional<std::uint64_t> bytes_in;
   std::optional<std::uint64_t> bytes_out;
   std::optional<double> load_s;
@@ -216,6 +256,10 @@ struct Row {
   std::string host;  // in a fleet, the one that measured it
   Samples samples;
   Insight insight;
+  // Only in generation:
+  std::optional<std::uint64_t> kv_bytes_per_token;
+  std::optional<std::int64_t> kv_window;
+  std::vector<WorkloadPoint> points;
   yaml::Node other;
 
   /// What a sum over layers takes, since a stage copies nothing between its layers.
@@ -263,10 +307,14 @@ struct Row {
         field::optional("bytes_out", &Row::bytes_out),
         field::optional("load_time", &Row::load_s),
         field::optional("first_pass_time", &Row::first_pass_s),
+        field::optional("compiled_bytes", &Row::compiled_bytes),
+        field::optional("kv_bytes_per_token", &Row::kv_bytes_per_token),
+        field::optional("kv_window", &Row::kv_window).within(1, limits::tokens),
         field::optional("warmup_passes", &Row::warmup_passes),
         field::optional("group", &Row::group),
         field::optional("measured_on", &Row::host),
         field::optional("timing", &Row::samples).spelled(read_timing, write_timing),
+        field::optional("points", &Row::points),
         field::inlined(&Row::insight),
     };
   }

@@ -25,7 +25,7 @@ from shardprof._results import Examples
 sys.path.append(str(prefix() / "share/shardprof/python"))
 
 from shardprof_export import archive, binding, compiled, convert, quiet, trace
-from shardprof_export.errors import ExportError, recording_warnings
+from shardprof_export.errors import ExportError, recording_warnings, require
 from shardprof_export.model import Input, Model
 from shardprof_export.options import Shape
 from shardprof_export.sources import python_object
@@ -37,12 +37,17 @@ def flags_for(
     """`flags`, with those that give the module, if there is one, and the examples."""
     if module is not None and not isinstance(module, torch.nn.Module):
         raise UsageError(f"profile takes a torch.nn.Module or a name, not {type(module).__name__}")
-    if examples is None:
-        raise UsageError("a module needs example inputs, as in profile(model, (x,))")
+    if flags.get("prompt") and examples is not None:
+        raise UsageError("in generation the prompts are made up; leave out the example inputs")
     if module is not None and flags.get("dtype"):
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
     module = compiled.unwrapped(module)
     try:
+        if module is not None and flags.get("prompt"):
+            with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
+                return {**flags, "model_file": _save_decoder(module)}
+        if examples is None:
+            raise UsageError("a module needs example inputs, as in profile(model, (x,))")
         tensors = _by_name(module, examples)
         first = len(next(iter(tensors.values())))
         batch_size = flags.get("batch_size") or first
@@ -196,4 +201,19 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
                 *split_words,
                 quietly=True,
             )
+    return layers
+
+
+def _save_decoder(module: torch.nn.Module) -> Path:
+    """As `_save_layers`."""
+    require("transformers")
+    from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
+
+    name = str(getattr(module, "name_or_path", "") or type(module).__name__)
+    texts = [str(module), str(getattr(module, "config", "")), run("--version")]
+    digest = _digest(texts, [*module.parameters(), *module.buffers()])
+    layers = _cache_entry(name, digest, "--generation, from Python")
+    if not (layers / "manifest.yml").exists():
+        export.save(Model(name, module, (), module), layers, [], trust_remote_code=False)
+        (layers / export.MANIFEST_FILE).replace(layers / "manifest.yml")
     return layers

@@ -37,6 +37,8 @@ class Stage:
     transfer_s: float
     memory_bytes: int
     headroom_bytes: int | None
+    kv_cache_bytes: int | None = None
+    """Only in generation."""
 
 
 def _digest(file: Path) -> bytes:
@@ -56,16 +58,21 @@ class Plan:
         sources = (*self.data["results"].values(), flags.get("cluster"))
         self._contents = {Path(file): _digest(Path(file)) for file in sources if file}
         self.stages = [
-            Stage(**{item.name: stage[item.name] for item in fields(Stage)})
+            Stage(**{item.name: stage.get(item.name) for item in fields(Stage)})
             for stage in self.data["stages"]
         ]
         self.bottleneck_s: float = self.data["bottleneck_s"]
         self.samples_per_s: float = self.data["samples_per_s"]
         self.latency_s: float = self.data["latency_s"]
+        # These are None for a forward pass.
+        self.ttft_s: float | None = self.data.get("ttft_s")
+        self.tpot_s: float | None = self.data.get("tpot_s")
+        self.tokens_per_s: float | None = self.data.get("tokens_per_s")
+        self.max_context: int | None = self.data.get("max_context")
 
     def format(self, name: str) -> str:
         """What `plan --format NAME` prints."""
-        if name in {"split-spec", "device-map", "vllm", "balance"}:
+        if name in {"split-spec", "device-map", "vllm", "sglang", "balance"}:
             self._made_for(name)
         return self._run("plan", format=name)
 
@@ -96,6 +103,8 @@ class Plan:
         """
         from shardprof import _layers  # noqa: PLC0415 (it imports torch, which takes seconds)
 
+        if self.tpot_s is not None:
+            raise UsageError("a decoder's layers each need a cache, so no Sequential can run them")
         chosen = self.stages if stage is None else [self.stages[stage]]
         results = Results(self.data["results"][chosen[0].type])
         return _layers.load(
@@ -178,6 +187,18 @@ def plan(
     return Plan([str(Path(one).absolute()) for one in listed], flags)
 
 
+def _unlimited(plan: Plan) -> dict[str, object]:
+    """Flags for a plan that was found within limits, which `verify` does not take."""
+    limits = {"max_ttft", "max_tpot", "max_latency"} & plan._flags.keys()
+    if not limits:
+        return {}
+    if len(plan.data["results"]) > 1 or len(plan._files) > 1:
+        raise UsageError("to verify a plan of several results files, plan without limits")
+    partition = tuple(layer for one in plan.stages for layer in (one.layer_start, one.layer_end))
+    chosen = {"partition": partition, "users": plan.data.get("users")}
+    return dict.fromkeys([*limits, "stages", "cuts_for"]) | chosen
+
+
 def verify(plan: Plan, **flags: object) -> Verification:
     """Runs the plan as a pipeline on this machine. Wrong outputs are a result, not an exception."""
     if {"buffers_in", "buffers_out"} & plan._flags.keys():
@@ -185,7 +206,7 @@ def verify(plan: Plan, **flags: object) -> Verification:
             "verify runs queues of two batches; plan without buffers_in and buffers_out"
         )
     try:
-        output = plan._run("verify", **{**flags, "format": "json"})
+        output = plan._run("verify", **{**_unlimited(plan), **flags, "format": "json"})
     except Error as error:
         if not error.output:
             raise

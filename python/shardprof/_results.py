@@ -79,6 +79,7 @@ def profile(
     """Measures a module, or a model by any name that `-m` takes.
 
     `example_inputs` are the arguments of `forward`, each with the batch first, in order or by name.
+    A decoder that is given `prompt` needs none.
     Without `results_yml`, the results go to a new temporary folder.
     """
     if isinstance(flags.get("batch_size"), list | tuple):

@@ -1,7 +1,7 @@
 """The command line, as the orchestrator uses it.
 
 stdout is reserved for the outcome: empty on success (exit 0), or one line with the cause and the
-fix (exit 1). Everything else goes to stderr, which the user sees.
+fix (exit 1, or 2 for wrong usage). Everything else goes to stderr, which the user sees.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from shardprof_export import openmp
-from shardprof_export.errors import ExportError, describe, require
+from shardprof_export.errors import ExportError, UsageError, describe, require
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,6 +29,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     model.add_argument("--source", help="any other model; see docs/models.md")
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, help="the file to write")
+    add("--generation", action="store_true", help="write a decoder's layers into the folder -o")
+    add("--context", type=int, default=0, metavar="N", help="fail early if it has fewer positions")
     add("--random-weights", action="store_true", help="seeded; downloads no weights")
     add("--seq-len", type=int, metavar="N", help="tokens a sample, for text models")
     add("--batch-size", type=int, metavar="N", help="to trace at, for a model that bakes it in")
@@ -89,7 +91,7 @@ def main(argv: Sequence[str]) -> int:
         return 128 + signal.SIGINT
     except ExportError as error:
         _report(" ".join(str(error).splitlines()))
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
     except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
         _report(
             f"export failed with {describe(error)}; check the model, and that its library "

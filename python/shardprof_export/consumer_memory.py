@@ -19,6 +19,7 @@ _LIBRARIES = {
     "split-spec": (*_PIPELINING, *_MODEL_CODE),
     "device-map": ("accelerate", *_MODEL_CODE),
     "vllm": ("vllm.engine.arg_utils", *_MODEL_CODE),
+    "sglang": ("sglang.srt.server_args", *_MODEL_CODE),
     "balance": (),
     "layers": _PIPELINING,
 }

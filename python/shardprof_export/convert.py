@@ -108,12 +108,16 @@ def _agree(model: Model, run: Callable[..., object], batch_size: int) -> bool:
             return True
         expected = _outputs(model, model.run, batch_size)
         types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}
-        tolerance = _HALF_TOLERANCE if types & {torch.float16, torch.bfloat16} else _TOLERANCE
-        return all(_close(*pair, tolerance) for pair in zip(actual, expected, strict=True))
+        pairs = zip(actual, expected, strict=True)
+        return all(is_close(*pair, tolerance_for(types)) for pair in pairs)
     return False
 
 
-def _close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+def tolerance_for(types: set[torch.dtype]) -> float:
+    return _HALF_TOLERANCE if types & {torch.float16, torch.bfloat16} else _TOLERANCE
+
+
+def is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
     if actual.shape != expected.shape:
         return False
     if expected.numel() == 0 or not (expected.is_floating_point() or expected.is_complex()):

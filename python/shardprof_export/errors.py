@@ -17,6 +17,17 @@ class ExportError(Exception):
     """Its message gives the cause and the fix, and is all that the user sees."""
 
 
+class UsageError(ExportError):
+    """The flags ask for something that this model cannot do."""
+
+
+def does_not_generate(name: str, what_it_is: str) -> UsageError:
+    return UsageError(
+        f"{name} does not generate text, as it is {what_it_is}; leave out -p to profile its "
+        "forward pass"
+    )
+
+
 def summarise(error: BaseException) -> str:
     """The telling line of a library's error, which is often a page long."""
     lines = str(error).strip().splitlines()

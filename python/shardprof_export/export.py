@@ -22,8 +22,11 @@ def run(args: argparse.Namespace) -> None:
         shapes=read_shapes(args.inputs) if args.inputs else tuple(map(Shape.parse, args.shape)),
         revision=args.revision,
         padded_text=args.text is not None,
+        generation=args.generation,
+        context=args.context,
     )
-    for path in filter(None, (args.output, args.inputs_output, args.dependencies)):
+    first_file = args.output / "layer" if options.generation else args.output
+    for path in filter(None, (first_file, args.inputs_output, args.dependencies)):
         archive.check_writable(path)
     sentences = _read_sentences(args.text) if args.text else []
 
@@ -38,9 +41,15 @@ def run(args: argparse.Namespace) -> None:
             model = sources.load(args.source, options)
         model = _with_commit(model, options.revision)
         arrays = _tokenise(model, sentences, options) if sentences else {}
-        script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
-        model = replace(model, batch_size=batch_size, warnings=tuple(warnings))
-        archive.save(script, model.metadata(), args.output)
+        if options.generation:
+            require("transformers")
+            from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
+
+            export.save(model, args.output, warnings, trust_remote_code=options.trust_remote_code)
+        else:
+            script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
+            model = replace(model, batch_size=batch_size, warnings=tuple(warnings))
+            archive.save(script, model.metadata(), args.output)
 
     if arrays:
         with archive.replacing(args.inputs_output) as draft, draft.open("wb") as file:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from shardprof_export.errors import ExportError, summarise
+from shardprof_export.errors import ExportError, does_not_generate, summarise
 from shardprof_export.model import Input
 
 
@@ -83,6 +83,10 @@ class Options:
     revision: str | None = None
     padded_text: bool = False
     """The inputs will be real sentences, so the model must be told where their padding is."""
+    generation: bool = False
+    """The model is to be cut into a decoder's layers, and so needs no inputs."""
+    context: int = 0
+    """For generation: the tokens that it must have positions for."""
 
     def __post_init__(self) -> None:
         if self.seq_len is not None and self.seq_len < 1:
@@ -96,6 +100,10 @@ class Options:
     def refuse_seq_len(self, name: str) -> None:
         if self.seq_len is not None:
             raise ExportError(f"{name} takes no tokens; leave out --seq-len")
+
+    def refuse_generation(self, name: str) -> None:
+        if self.generation:
+            raise does_not_generate(name, "no decoder of transformers")
 
     def refuse_revision(self, name: str) -> None:
         if self.revision is not None:

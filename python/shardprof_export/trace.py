@@ -44,15 +44,16 @@ class _Exported(torch.nn.Module):
                 )
             return result
 
-        # The tracer names the graph's inputs after this signature.
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        forward.__dict__["__signature__"] = inspect.Signature(
-            [
-                inspect.Parameter(_argument_name(item.name, index), kind)
-                for index, item in enumerate(model.inputs)
-            ]
-        )
-        self.forward = forward
+        self.forward = with_arguments(forward, [item.name for item in model.inputs])
+
+
+def with_arguments(forward: Callable[..., _T], names: Sequence[str]) -> Callable[..., _T]:
+    """Gives it the signature after which the tracer names the graph's inputs."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    forward.__dict__["__signature__"] = inspect.Signature(
+        [inspect.Parameter(_argument_name(name, index), kind) for index, name in enumerate(names)]
+    )
+    return forward
 
 
 def _argument_name(name: str, index: int) -> str:
@@ -133,12 +134,21 @@ def _hooks_within(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def saveable() -> Iterator[None]:
+    """What is traced meanwhile can be saved, and loaded without Python."""
+    inline: Any = classmethod(_apply_inline)
+    with (
+        mock.patch("torch._jit_internal._qualified_name", _loadable_name),
+        mock.patch.object(torch.autograd.Function, "apply", inline),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def _cuttable(module: torch.nn.Module) -> Iterator[None]:
     """Steers the libraries away from what would spoil the file or its cuts."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch("torch._jit_internal._qualified_name", _loadable_name))
-        inline: Any = classmethod(_apply_inline)
-        stack.enter_context(mock.patch.object(torch.autograd.Function, "apply", inline))
+        stack.enter_context(saveable())
         stack.enter_context(_KeepMovesToCpu())
         # The fast path runs a whole nn.TransformerEncoderLayer as one operator.
         stack.callback(

@@ -10,6 +10,7 @@ from torch import nn
 from torch.jit._trace import trace
 
 import shardprof as api
+from support import decoders
 from support.product import wait_until
 from support.profiles import write_profile
 
@@ -196,3 +197,16 @@ def test_a_dict_a_keyword_and_compiled_blocks():
     rows = api.profile(model, (batch, torch.ones(2, 1, 1)), iterations=1).rows
     assert [row.name for row in rows][-2:] == ["blocks.1", "blocks.2"]
     assert "blocks.0._orig_mod.weight" in model.state_dict()
+
+
+def test_a_live_decoder_is_planned_within_limits_and_generates():
+    model = decoders.build("qwen3").train()
+    results = api.profile(model, prompt=6, gen=5, **QUICK)
+    assert model.training
+    assert results.rows[1].kv_bytes_per_token == 2 * 2 * 16 * 4
+    plan = api.plan(results, stages=1, users=2, max_tpot="1 min")
+    assert plan.tokens_per_s == pytest.approx(2 / plan.tpot_s)
+    assert plan.stages[0].kv_cache_bytes == 2 * 11 * 4 * results.rows[1].kv_bytes_per_token
+    verdict = api.verify(plan, microbatches=2)
+    assert len(verdict.data["tokens"]) == 2
+    decoders.assert_same_tokens(model.eval(), verdict.data)

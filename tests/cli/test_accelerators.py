@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.jit._trace import trace
 
+from support import decoders
 from support.product import MOCK_LIBRARY, ROOT, error_line, warning
 from support.profiles import MB
 from support.ranks import Ranks
@@ -408,3 +409,12 @@ def test_a_real_gpu_has_kernel_times_a_backward_pass_and_a_timeline(cuda):
     assert row["ops"][0]["device_time"] > 0
     assert row["saved_bytes"] == row["bytes_in"]
     assert max(cuda.results()["timeline"]["gpu_bytes"]) > row["weights_bytes"]
+
+
+def test_a_decoder_keeps_its_cache_on_the_device(accelerated):
+    model = decoders.export(accelerated.folder / "layers", "phi3", num_hidden_layers=1)
+    accelerated.profile("-p", 10, "-n", 3, "-i", 1, "--no-warmup")
+    assert all(point["compute_time"] > 0 for point in accelerated.rows()[2]["points"])
+    verdict = accelerated.json("verify", "results.yml", "--stages", 1, "--microbatches", 2)
+    decoders.assert_same_tokens(model, verdict)
+    assert verdict["measured"]["stages"][0]["kv_cache_bytes"] == 128 * decoders.WINDOW

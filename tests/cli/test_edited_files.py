@@ -84,6 +84,7 @@ def outcome(shardprof, command):
     [
         ("r.yml", FIXTURES / "results-v1.yml", "show r.yml --format json"),
         ("r.yml", FIXTURES / "results-v1-explained.yml", "show r.yml --format json"),
+        ("r.yml", FIXTURES / "results-v2.yml", "plan r.yml --stages 2 --users 3 --format json"),
         ("c.yml", CLUSTER, "plan --cluster c.yml --format json"),
         ("c.yml", CONFIG, "profile --config c.yml -o out.yml"),
         ("layers/manifest.yml", MANIFEST, "profile --config config.yml -o out.yml"),
@@ -91,7 +92,17 @@ def outcome(shardprof, command):
         ("fleet/models.yml", RELEASED / "fleet/models.yml", f"plan {FLEET}"),
         ("fleet/device_types.yml", RELEASED / "fleet/device_types.yml", f"plan {FLEET}"),
     ],
-    ids=["results", "explained", "cluster", "config", "manifest", "hosts", "models", "types"],
+    ids=[
+        "results",
+        "explained",
+        "generation",
+        "cluster",
+        "config",
+        "manifest",
+        "hosts",
+        "models",
+        "types",
+    ],
 )
 def test_one_slip_changes_nothing_or_is_an_error_at_its_line(shardprof, name, source, command):
     shutil.copytree(RELEASED, shardprof.folder, dirs_exist_ok=True)

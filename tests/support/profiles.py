@@ -46,3 +46,42 @@ def write_profile(path, rows, **keys):
 
 def cuts(plan):
     return [(stage["layer_start"], stage["layer_end"]) for stage in plan["stages"]]
+
+
+def write_generation_profile(path, blocks, token_s=0.001, window=None, **keys):
+    """An embedding, blocks of 10 MB with 1 kB of cache a token, and a head. The ends take no time.
+
+    A block takes `token_s` for each user of a batch or token of a prompt, and as much again once.
+    """
+
+    def layer(is_block):
+        def point(phase, batch, context):
+            tokens = context if phase == "prefill" else batch
+            time = is_block * token_s * (1 + tokens)
+            return {
+                "phase": phase,
+                "batch": batch,
+                "context": context,
+                "time": time,
+                "peak_bytes": 0,
+            }
+
+        points = [point("prefill", 1, 100)]
+        points += [point("decode", batch, context) for batch in (1, 8) for context in (4, 200)]
+        return row(
+            is_block * 2 * token_s,
+            memory=10.0 * is_block,
+            peak_bytes=0,
+            bytes_in=1000,
+            bytes_out=1000,
+            kv_bytes_per_token=1000 * is_block,
+            **({"kv_window": window} if window and is_block else {}),
+            points=points,
+        )
+
+    rows = [layer(False), *(layer(True) for _ in range(blocks)), layer(False)]
+    names = ["embed", *(f"layers.{index}" for index in range(blocks)), "head"]
+    structure = [{"module": name, "blocks": int("." in name), "holds": [name]} for name in names]
+    generation = {"prompt": 100, "gen": 100, "context": 200, "users": 1, "positions": 100_000}
+    described = {"format_version": 2, "batch_size": 1, "generation": generation}
+    write_profile(path, rows, **{**described, "structure": structure, **keys})

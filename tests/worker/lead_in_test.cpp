@@ -38,10 +38,10 @@ class LeadInTest : public testing::Test {
   std::string runner(bool has_neighbours, double pass_s) {
     shard.passes = 0;
     const std::unique_ptr<Device> device = open_device("cpu");
-    BundleReader inputs(publish_bundle(at::ones({2})));
+    PassInputs inputs(publish_bundle(at::ones({2})));
     LeadIn lead_in(torchscript_runtime(), {.files = {{1, path_}}, .has_neighbours = has_neighbours},
                    shard, *device, inputs);
-    const bool ran = lead_in.run(pass_s) > 0;
+    const bool ran = lead_in.run({}, pass_s) > 0;
     EXPECT_EQ(ran, shard.passes > 0 || lead_in.has_twin());
     return std::string(shard.passes > 0 ? "itself" : "") + (lead_in.has_twin() ? "twin" : "");
   }

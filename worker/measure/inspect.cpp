@@ -277,9 +277,10 @@ constexpr int warmup_passes = 3;
 constexpr int recorded_passes = 3;
 
 std::vector<TensorPhase> track_tensors(const Runtime& runtime, const msg::Load& load,
-                                       Device& device, BundleReader& inputs) {
+                                       Device& device, PassInputs& inputs) {
   TensorTracker tracker(device);
-  const std::vector<at::Tensor> given = tensors_in(inputs.fresh_value());
+  const std::vector<at::Tensor> given = tensors_in(inputs.reader().fresh_value());
+  const Workload& workload = load.workloads.at(0);
   const auto add_phase = [&](const char* name, std::vector<at::Tensor> held) {
     held.insert(held.end(), given.begin(), given.end());
     tracker.add_phase(name, held);
@@ -288,12 +289,16 @@ std::vector<TensorPhase> track_tensors(const Runtime& runtime, const msg::Load& 
   {
     const std::unique_ptr<Shard> shard = load_onto(device, runtime, load.files);
     add_phase("after_load", shard->tensors());
+    inputs.prepare(*shard, device, {workload});
+    PassInputs::seek(*shard, workload);
     c10::IValue output;
     for (int i = 0; i < warmup_passes; ++i) {
-      output = timed_pass(*shard, device, inputs.fresh_value()).output;
+      output = timed_pass(*shard, device, inputs.next(workload)).output;
     }
     std::vector<at::Tensor> held = shard->tensors();
     std::ranges::copy(tensors_in(output), std::back_inserter(held));
+    if (const KvCache* cache = shard->cache())
+      std::ranges::copy(cache->tensors(), std::back_inserter(held));
     add_phase("after_passes", std::move(held));
   }
   add_phase("after_release", {});
@@ -302,16 +307,19 @@ std::vector<TensorPhase> track_tensors(const Runtime& runtime, const msg::Load& 
 
 /// Of the pass whose length is the median.
 std::vector<OpEvent> typical_operators(const Runtime& runtime, const msg::Load& load,
-                                       Device& device, BundleReader& inputs) {
+                                       Device& device, PassInputs& inputs) {
   const std::unique_ptr<Shard> shard = runtime.load(load.files);
   shard->mark_modules();
   shard->move_to(device.id());
   keep_freed_memory();
+  const Workload& workload = load.workloads.at(0);
+  inputs.prepare(*shard, device, {workload});
+  PassInputs::seek(*shard, workload);
   // The warm-up is under the profiler too, whose own allocations would otherwise take the memory
   // that the first recorded pass expects to reuse.
   return record_operators(device.id(), [&](const Record& record) {
     for (int i = 0; i < warmup_passes + recorded_passes; ++i) {
-      const c10::IValue input = device.copy_in(inputs.fresh_value());
+      const c10::IValue input = device.copy_in(inputs.next(workload));
       device.synchronize();
       const auto pass = [&] {
         shard->forward(input);
@@ -330,7 +338,7 @@ std::vector<OpEvent> typical_operators(const Runtime& runtime, const msg::Load& 
 
 msg::Inspected inspect(const Runtime& runtime, const msg::Inspect& request, Segment inputs) {
   const c10::NoGradGuard no_autograd;
-  BundleReader reader({request.load.inputs, std::move(inputs)});
+  PassInputs reader({request.load.inputs, std::move(inputs)});
   const std::unique_ptr<Device> device = open_device(request.load.device);
   msg::Inspected reply;
   if (request.tensors) reply.tensors = track_tensors(runtime, request.load, *device, reader);

@@ -158,14 +158,29 @@ BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& in
 }
 
 LeadIn::LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
-               BundleReader& inputs)
+               PassInputs& inputs)
     : runtime_(runtime),
       request_(std::move(request)),
       shard_(shard),
       device_(device),
       inputs_(inputs) {}
 
-int LeadIn::run(double shortest_pass_s) {
+namespace {
+
+/// A twin is there to run the code, for which it needs no tokens from before.
+Workload without_past(Workload workload) {
+  workload.context = workload.tokens;
+  return workload;
+}
+
+}  // namespace
+
+Shard* LeadIn::runner_for(const Workload& workload) {
+  if (twin_) PassInputs::seek(*twin_, without_past(workload));
+  return runner_.value_or(nullptr);
+}
+
+int LeadIn::run(const Workload& workload, double shortest_pass_s) {
   if (!work_for_threads_.defined()) {
     work_for_threads_ = at::empty({at::get_num_threads() * at::internal::GRAIN_SIZE}, at::kByte);
   }
@@ -176,11 +191,12 @@ int LeadIn::run(double shortest_pass_s) {
   }
   if (shortest_pass_s >= short_pass_s) return 0;
   if (!runner_) runner_ = choose_runner();
-  if (*runner_ == nullptr) return 0;
+  Shard* runner = runner_for(workload);
+  if (runner == nullptr) return 0;
   double spent_s = 0;
   int passes = 0;
   for (; passes < most_passes && spent_s < enough_s; ++passes) {
-    spent_s += timed_pass(**runner_, device_, inputs_.fresh_value()).time.total_s;
+    spent_s += timed_pass(*runner, device_, inputs_.next(workload)).time.total_s;
   }
   return passes;
 }
@@ -194,6 +210,9 @@ Shard* LeadIn::choose_runner() {
   const std::uint64_t before = device_.memory().allocated;
   twin_ = runtime_.load(request_.files);
   twin_->move_to(device_.id());
+  if (KvCache* cache = twin_->cache()) {
+    cache->reserve(c10::fmap(request_.workloads, without_past), device_.id());
+  }
   twin_bytes_ = device_.memory().allocated - before;
   return twin_.get();
 }

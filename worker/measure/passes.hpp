@@ -9,8 +9,8 @@
 #include "common/measurements.hpp"
 #include "common/messages.hpp"
 #include "worker/device/device.hpp"
+#include "worker/measure/pass_inputs.hpp"
 #include "worker/runtimes/runtime.hpp"
-#include "worker/tensors/bundle_io.hpp"
 
 namespace shardprof {
 
@@ -60,13 +60,13 @@ BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& in
 class LeadIn {
  public:
   LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
-         BundleReader& inputs);
+         PassInputs& inputs);
 
-  /// Given the shortest pass so far. Returns how often it ran the shard or its twin.
-  int run(double shortest_pass_s);
+  /// Given the workload's shortest pass so far. Returns how often it ran the shard or its twin.
+  int run(const Workload& workload, double shortest_pass_s);
 
-  /// What `run` runs; null if nothing.
-  Shard* runner() const { return runner_.value_or(nullptr); }
+  /// What `run` runs, ready for an input of that workload; null if nothing.
+  Shard* runner_for(const Workload& workload);
   bool has_twin() const { return twin_ != nullptr; }
   /// On the device.
   std::uint64_t twin_bytes() const { return twin_bytes_; }
@@ -78,7 +78,7 @@ class LeadIn {
   msg::Load request_;
   Shard& shard_;
   Device& device_;
-  BundleReader& inputs_;
+  PassInputs& inputs_;
   at::Tensor work_for_threads_;
   std::unique_ptr<Shard> twin_;
   std::uint64_t twin_bytes_ = 0;

@@ -30,6 +30,9 @@ std::vector<std::uint64_t> storage_sizes(const std::vector<at::Tensor>& tensors)
   return sizes;
 }
 
+/// What the heap holds beside tensors.
+std::uint64_t object_bytes() { return heap_bytes_in_use() - host_allocated_bytes(); }
+
 using Duration = std::chrono::steady_clock::duration;
 
 template <typename Work>
@@ -43,14 +46,18 @@ Duration duration_of(const Work& step) {
 
 RangeJob::RangeJob(const Runtime& runtime, const msg::Load& request, Segment inputs)
     : inputs_({request.inputs, std::move(inputs)}),
-      is_backward_(request.workload.kind == Workload::Kind::backward),
+      workloads_(request.workloads),
+      shortest_pass_s_(workloads_.size()),
+      is_backward_(workloads_.at(0).kind == Workload::Kind::backward),
       is_first_layer_(request.files.at(0).layer == 1),
       queued_attempts_(request.files.size() == 1 ? queued_attempts : 0) {
   held_.reserve(most_readings);
   const c10::NoGradGuard no_autograd;
   Duration loading{};
+  const std::uint64_t objects = object_bytes();
   loaded_.memory_bytes = memory_added_by(
       [&] { loading = duration_of([&] { shard_ = runtime.load(request.files); }); }, phases_);
+  loaded_object_bytes_ = std::max(object_bytes(), objects) - objects;
   loaded_.weights_bytes = shard_->weights_bytes();
 
   if (is_backward_ && shard_->parameters().empty()) {
@@ -83,13 +90,20 @@ RangeJob::RangeJob(const Runtime& runtime, const msg::Load& request, Segment inp
 msg::Passed RangeJob::pass(const msg::Pass& request, std::optional<Segment>& outputs) {
   if (!shard_) throw Error("the layers have been released");
   msg::Passed reply;
-  const auto take_output = [&](const c10::IValue& output) {
-    reply.outputs = describe_tensors(output);
-    if (!request.publish) return;
+  const auto publish = [&](const c10::IValue& output) {
+    if (!request.publish || reply.published) return;
     Bundle bundle = publish_bundle(output);
     reply.published = std::move(bundle.layout);
     outputs = std::move(bundle.segment);
   };
+  const auto take_output = [&](const c10::IValue& output) {
+    reply.outputs = describe_tensors(output);
+    publish(output);
+  };
+  if (const KvCache* cache = shard_->cache(); cache != nullptr && passes_ == 0) {
+    watching_libraries([&] { publish(inputs_.prepare(*shard_, *device_, workloads_)); });
+    memory_.cache_bytes = cache->bytes();
+  }
   note_held_bytes();
   if (is_backward_) {
     backward(reply, take_output);
@@ -100,26 +114,29 @@ msg::Passed RangeJob::pass(const msg::Pass& request, std::optional<Segment>& out
 }
 
 c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
-  if (shortest_pass_s_) {
-    const int led_in = request.lead_in ? lead_in_->run(*shortest_pass_s_) : 0;
+  const Workload& workload = workloads_.at(request.workload);
+  std::optional<double>& shortest_s = shortest_pass_s_[request.workload];
+  PassInputs::seek(*shard_, workload);
+  if (shortest_s) {
+    const int led_in = request.lead_in ? lead_in_->run(workload, *shortest_s) : 0;
     reply.led_in = led_in > 0;
     passes_ += led_in;
   } else if (request.timed) {
-    inputs_.unshare();  // otherwise the warm-up takes those faults
+    inputs_.reader().unshare();  // otherwise the warm-up takes those faults
   }
   PassResult result;
-  const auto run = [&] { result = timed_pass(*shard_, *device_, inputs_.fresh_value()); };
-  if (passes_ < loading_passes) {
+  const auto run = [&] { result = timed_pass(*shard_, *device_, inputs_.next(workload)); };
+  if (passes_ < loading_passes || !shortest_s) {
     watching_libraries(run);
   } else {
     run();
   }
   ++passes_;
   const double compute_s = result.time.parts ? result.time.parts->compute_s : result.time.total_s;
-  shortest_pass_s_ = std::min(compute_s, shortest_pass_s_.value_or(compute_s));
+  shortest_s = std::min(compute_s, shortest_s.value_or(compute_s));
   reply.time = result.time;
   reply.memory = memory_after(result);
-  if (request.timed && reply.time.parts) time_queued(*reply.time.parts);
+  if (request.timed && reply.time.parts) time_queued(workload, *reply.time.parts);
   reply.memory.footprint.device_bytes = reserved_bytes();
   return std::move(result.output);
 }
@@ -132,13 +149,13 @@ void RangeJob::watching_libraries(const std::function<void()>& step) {
   }
 }
 
-void RangeJob::time_queued(PassParts& parts) {
+void RangeJob::time_queued(const Workload& workload, PassParts& parts) {
   if (queued_attempts_ == 0 || !device_->can_time_queued()) return;
-  Shard* before = lead_in_->runner();
+  Shard* before = lead_in_->runner_for(workload);
   has_queued_ = true;
   try {
     parts.queued = queued_pass(
-        *shard_, before, *device_, [&] { return inputs_.fresh_value(); }, parts.compute_s);
+        *shard_, before, *device_, [&] { return inputs_.next(workload); }, parts.compute_s);
   } catch (const std::exception& error) {
     // It holds a second input, for which a layer that just fits has no room.
     if (!is_out_of_memory(cause_of(error))) throw;
@@ -156,22 +173,22 @@ std::uint64_t RangeJob::reserved_bytes() const {
 void RangeJob::backward(msg::Passed& reply,
                         const std::function<void(const c10::IValue&)>& take_output) {
   try {
-    const BackwardResult result =
-        backward_pass(*shard_, *device_, inputs_.fresh_value(), !is_first_layer_, take_output);
+    const BackwardResult result = backward_pass(*shard_, *device_, inputs_.next(workloads_[0]),
+                                                !is_first_layer_, take_output);
     reply.time = {result.seconds};
     reply.memory.saved_bytes = result.saved_bytes;
   } catch (const std::exception& error) {
     reply.backward_failure = cause_of(error);
     if (is_out_of_memory(reply.backward_failure)) throw;
     // The later layers need its outputs all the same.
-    take_output(timed_pass(*shard_, *device_, inputs_.fresh_value()).output);
+    take_output(timed_pass(*shard_, *device_, inputs_.next(workloads_[0])).output);
   }
   reply.memory.footprint = {resident_.read_peak().own_bytes, reserved_bytes()};
 }
 
 void RangeJob::note_held_bytes() {
   if (held_.size() == most_readings) held_.erase(held_.begin());
-  const std::uint64_t inputs = inputs_.retained_bytes();
+  const std::uint64_t inputs = inputs_.reader().retained_bytes();
   const std::uint64_t device = device_->id().is_cpu() ? 0 : device_->memory().allocated;
   held_.push_back(
       {passes_, inputs + device + heap_bytes_in_use(), inputs + device + host_allocated_bytes()});
@@ -184,10 +201,12 @@ msg::Released RangeJob::release() {
   const auto without_twin = [&] { return std::max(anonymous_bytes(), twin) - twin; };
   phases_.after_passes = without_twin();
   lead_in_.reset();
+  const std::uint64_t objects = object_bytes();
   shard_.reset();
+  const std::uint64_t explained = std::min(object_bytes() + loaded_object_bytes_, objects);
   phases_.after_release = without_twin();
   phases_.after_trim = settled_anonymous_bytes();
-  return {phases_, held_};
+  return {phases_, held_, objects - explained};
 }
 
 PassMemory RangeJob::memory_after(const PassResult& result) {
@@ -199,11 +218,12 @@ PassMemory RangeJob::memory_after(const PassResult& result) {
   if (!lead_in_->has_twin()) figures.peak_rss_bytes = resident.bytes;
   if (device_memory_) {
     const DeviceUse use = device_memory_->use(result.memory);
-    figures.device_peak_bytes = use.peak_bytes - lead_in_->twin_bytes();
+    figures.device_peak_bytes = use.peak_bytes - lead_in_->twin_bytes() - memory_.cache_bytes;
     figures.device_library_bytes = use.library_bytes;
     // The allocator keeps what it has reserved for the twin, and for a queued pass's second input.
     if (!figures.device_reserved_bytes || !(lead_in_->has_twin() || has_queued_))
-      figures.device_reserved_bytes = use.reserved_bytes;
+      figures.device_reserved_bytes =
+          use.reserved_bytes - std::min(use.reserved_bytes, memory_.cache_bytes);
     memory_.leaves_on_host = result.leaves_on_host;
   }
   return memory_;

@@ -8,7 +8,6 @@
 #include "worker/device/device_memory.hpp"
 #include "worker/device/host_memory.hpp"
 #include "worker/measure/passes.hpp"
-#include "worker/tensors/bundle_io.hpp"
 
 namespace shardprof {
 
@@ -26,21 +25,23 @@ class RangeJob {
  private:
   c10::IValue forward(const msg::Pass& request, msg::Passed& reply);
   void backward(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
-  void time_queued(PassParts& parts);
+  void time_queued(const Workload& workload, PassParts& parts);
   void note_held_bytes();
   void watching_libraries(const std::function<void()>& step);
   std::uint64_t reserved_bytes() const;
   PassMemory memory_after(const PassResult& result);
 
-  BundleReader inputs_;
+  PassInputs inputs_;
+  std::vector<Workload> workloads_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
   std::optional<DeviceMemory> device_memory_;
   std::optional<LeadIn> lead_in_;
   msg::Loaded loaded_;
+  std::uint64_t loaded_object_bytes_ = 0;  // the part of its memory that is no tensors
   ResidentMemory resident_;
   PassMemory memory_;
-  std::optional<double> shortest_pass_s_;
+  std::vector<std::optional<double>> shortest_pass_s_;  // by workload
   bool is_backward_;
   bool is_first_layer_;
   int queued_attempts_;  // that may yet fail in a row; 0 for a shard that is not timed so

@@ -12,6 +12,7 @@ namespace shardprof {
 
 StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
     : runtime_(runtime),
+      is_first_(request.files.at(0).layer == 1),
       inputs_layout_(request.inputs),
       inputs_(inputs.map_read_only()),
       device_(open_device(request.device)) {
@@ -58,7 +59,8 @@ c10::IValue StageJob::microbatch(int number) const {
 
 msg::Streamed StageJob::stream(const msg::Stream& request, StageClocks clocks) {
   try {
-    return run_microbatches(request, clocks);
+    return request.generate ? run_conversations(request, clocks)
+                            : run_microbatches(request, clocks);
   } catch (const CutOff&) {
     return {.cut_off = true};
   }
@@ -74,10 +76,7 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
     if (number == request.warmups) start = now;
     if (number == first_checked) {
       reply.period_s = std::chrono::duration<double>(now - start).count() / request.timed;
-      reply.peak_rss_bytes = ResidentMemory().read_peak().bytes;
-      if (device_memory_)
-        reply.reserved_bytes = device_memory_->use(device_->memory()).reserved_bytes;
-      reply.driver = device_->driver_count();
+      read_memory(reply);
     }
 
     clocks.tick(request.stage);
@@ -97,22 +96,97 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
   return reply;
 }
 
+namespace {
+
+Workload room_for(const msg::Generate& schedule) {
+  return Workload::decode(std::ssize(schedule.prompts), schedule.context);
+}
+
+}  // namespace
+
+msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClocks& clocks) {
+  const msg::Generate& schedule = schedule_.emplace(request.generate.value());
+  KvCache& cache = *shard_->cache();
+  cache.reserve({room_for(schedule)}, device_->id());
+  msg::Streamed reply;
+  const auto pass = [&](const Turn& turn, const c10::IValue& input) {
+    cache.seek(turn.user, turn.position);
+    clocks.tick(request.stage);
+    PassResult result = timed_pass(*shard_, *device_, input);
+    clocks.tick(request.stage);
+    if (turn.is_prefill()) {
+      reply.generated.prefill_s.push_back(result.time.total_s);
+    } else if (turn.users == schedule.groups.at(0)) {
+      reply.pass_s.push_back(result.time.total_s);
+    }
+    return std::move(result.output);
+  };
+  Conversations conversations(schedule, is_first_, before_ ? &*before_ : nullptr,
+                              after_ ? &*after_ : nullptr, pass);
+  for (int run = 0; run < request.warmups + request.timed; ++run) {
+    if (run == request.warmups) reply = {};
+    conversations.run(request.tokens_in(run), reply.generated);
+  }
+  tokens_ = reply.generated.tokens;
+  reply.cache_bytes = cache.bytes();
+  read_memory(reply);
+  return reply;
+}
+
+void StageJob::read_memory(msg::Streamed& reply) {
+  reply.peak_rss_bytes = ResidentMemory().read_peak().bytes;
+  if (device_memory_) reply.reserved_bytes = device_memory_->use(device_->memory()).reserved_bytes;
+  reply.driver = device_->driver_count();
+}
+
 std::string StageJob::check_outputs(const msg::CheckOutputs& request) {
-  if (outputs_.empty()) throw Error("there are no outputs to check");
+  if (outputs_.empty() && tokens_.empty()) throw Error("there are no outputs to check");
   shard_.reset();
-  std::map<int, c10::IValue> values;
-  for (const auto& [number, digest] : outputs_) values[number] = microbatch(number);
-  // On the stage's device and threads, since others would round differently.
+  return schedule_ ? check_tokens(request) : check_microbatches(request);
+}
+
+void StageJob::for_each_layer(const msg::CheckOutputs& request,
+                              const std::function<void(Shard&, Device&, bool)>& run) {
+  // Others would round differently.
   for (const auto& [file, device_name, threads] : request.chain) {
     try {
       if (threads != at::get_num_threads()) at::set_num_threads(threads);
       const std::unique_ptr<Device> device = open_device(device_name);
-      const std::unique_ptr<Shard> layer = load_onto(*device, runtime_, {file});
-      for (auto& [number, value] : values) value = timed_pass(*layer, *device, value).output;
+      run(*load_onto(*device, runtime_, {file}), *device,
+          file.layer == request.chain.back().file.layer);
     } catch (const std::exception& error) {
       throw Error(c10::str("in layer ", file.layer, ", ", cause_of(error)));
     }
   }
+}
+
+// Each turn is given the pipeline's tokens so far. If it picks the pipeline's next one every time,
+// then left to itself it would have generated the same.
+std::string StageJob::check_tokens(const msg::CheckOutputs& request) {
+  const std::vector<Turn> turns = turns_of(*schedule_, schedule_->tokens);
+  std::vector<c10::IValue> values;
+  values.reserve(turns.size());
+  for (const Turn& turn : turns) values.emplace_back(ids_for(turn, *schedule_, tokens_));
+  std::string found;
+  for_each_layer(request, [&](Shard& layer, Device& device, bool is_last) {
+    layer.cache()->reserve({room_for(*schedule_)}, device.id());
+    for (std::size_t i = 0; i < turns.size() && found.empty(); ++i) {
+      layer.cache()->seek(turns[i].user, turns[i].position);
+      values[i] = timed_pass(layer, device, values[i]).output;
+      if (!is_last) continue;
+      const c10::IValue logits = std::exchange(values[i], {});
+      found = find_other_token(turns[i], logits.toTensor(), *schedule_, tokens_, request.rounding);
+    }
+  });
+  return found;
+}
+
+std::string StageJob::check_microbatches(const msg::CheckOutputs& request) {
+  std::map<int, c10::IValue> values;
+  for (const auto& [number, digest] : outputs_) values[number] = microbatch(number);
+  for_each_layer(request, [&](Shard& layer, Device& device, bool /*is_last*/) {
+    for (auto& [number, value] : values) value = timed_pass(layer, device, value).output;
+  });
   for (const auto& [number, digest] : outputs_) {
     std::string gap = difference(digest, digest_of(values[number]), request.rounding);
     if (!gap.empty())

@@ -5,17 +5,18 @@
 #include "common/shared_memory.hpp"
 #include "worker/device/device.hpp"
 #include "worker/device/device_memory.hpp"
+#include "worker/pipeline/conversations.hpp"
 #include "worker/pipeline/queue.hpp"
 #include "worker/runtimes/runtime.hpp"
 #include "worker/tensors/digest.hpp"
 
 namespace shardprof {
 
-/// Runs one stage of a pipeline. With no stage before it, it makes the microbatches itself.
 /// The model's first input for that microbatch. It differs from those before it, so that a stale or
 /// misplaced one gives another output, and its values stay in their range.
 at::Tensor varied(const at::Tensor& tensor, int number);
 
+/// Runs one stage of a pipeline. The first makes the microbatches itself.
 class StageJob {
  public:
   StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs);
@@ -29,8 +30,16 @@ class StageJob {
  private:
   c10::IValue microbatch(int number) const;
   msg::Streamed run_microbatches(const msg::Stream& request, StageClocks& clocks);
+  msg::Streamed run_conversations(const msg::Stream& request, StageClocks& clocks);
+  void read_memory(msg::Streamed& reply);
+  /// Calls `run` with each layer in turn, on its stage's device and threads.
+  void for_each_layer(const msg::CheckOutputs& request,
+                      const std::function<void(Shard&, Device&, bool is_last)>& run);
+  std::string check_microbatches(const msg::CheckOutputs& request);
+  std::string check_tokens(const msg::CheckOutputs& request);
 
   const Runtime& runtime_;
+  bool is_first_;
   BundleLayout inputs_layout_;
   Mapping inputs_;
   std::unique_ptr<Shard> shard_;
@@ -39,6 +48,8 @@ class StageJob {
   std::optional<QueueReceiver> before_;
   std::optional<QueueSender> after_;
   std::map<int, Digest> outputs_;  // by microbatch
+  std::optional<msg::Generate> schedule_;
+  msg::Tokens tokens_;
 };
 
 }  // namespace shardprof

@@ -8,6 +8,7 @@
 
 #include "common/hasher.hpp"
 #include "common/messages.hpp"
+#include "worker/runtimes/kv_cache.hpp"
 
 namespace shardprof {
 
@@ -25,6 +26,8 @@ class Shard {
   virtual void move_to(c10::Device device) = 0;
   /// Whether a pass can do more than return a value, such as print or change a buffer.
   virtual bool has_side_effects() const = 0;
+  /// Null unless the layers are a decoder's. Writing to it counts as no side effect.
+  virtual KvCache* cache() { return nullptr; }
 
   // For explaining a layer. A format that cannot do these is still measured.
   /// All that it holds at the moment.

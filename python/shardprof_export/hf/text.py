@@ -16,7 +16,7 @@ _FROM_TEXT = ("input_ids", "attention_mask", "decoder_input_ids")
 _WAY_OUT = "leave out --text"
 
 
-def _load_tokenizer(repo: str, revision: str | None, *, trust_remote_code: bool) -> Any:
+def load_tokenizer(repo: str, revision: str | None, *, trust_remote_code: bool) -> Any:
     quiet.transformers_progress()
     with hub.access(repo, _WAY_OUT, revision), architecture.never_asking():
         try:
@@ -56,9 +56,7 @@ def tokenise(
             else f"{model.name} comes with no tokenizer; {_WAY_OUT}"
         )
     vocabulary = model.vocabulary
-    tokenizer = _load_tokenizer(
-        vocabulary.repo, model.revision, trust_remote_code=trust_remote_code
-    )
+    tokenizer = load_tokenizer(vocabulary.repo, model.revision, trust_remote_code=trust_remote_code)
     # Padding is masked, so any id serves where there is none for it.
     pad_id = _first_set(tokenizer.pad_token_id, vocabulary.pad_id, tokenizer.eos_token_id)
 

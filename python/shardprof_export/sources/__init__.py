@@ -35,6 +35,8 @@ def _load_whole(source: str, options: Options) -> Model:
         raise ExportError("the name of the model is empty; give one, such as timm:resnet18")
     library, colon, name = source.partition(":")
     path = Path(source)
+    if (colon and library in {"timm", "torchvision"}) or path.suffix == ".pt2":
+        options.refuse_generation(source)
     if colon and library == "timm":
         require("timm")
         from shardprof_export.sources import timm_model

@@ -8,6 +8,7 @@ import torch
 import transformers
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from shardprof_export.decoder.anatomy import vet
 from shardprof_export.errors import ExportError, note
 from shardprof_export.hf import architecture, checkpoint, hub
 from shardprof_export.hf.inputs import check_positions
@@ -28,6 +29,8 @@ def load(preset: Preset, options: Options) -> Model:
         with hub.access(repo, hub.NO_DOWNLOAD, options.revision):
             config = config_class.from_json_file(hub.fetch(repo, hub.CONFIG_FILE, options.revision))
         config.update(preset.checkpoint.config)
+    if options.generation:
+        vet(preset.name, options, model_class, config)
     # Before the weights, so that a wrong --seq-len does not wait for their download.
     inputs = _inputs(preset, model_class, config, options)
 

@@ -54,7 +54,7 @@ def load(source: str, options: Options) -> Model:
     _seed()  # A module may build its model as it is imported.
     with devices.CpuForGpu():
         found = _find(_import(place), place, attribute)
-        if not options.shapes:
+        if not options.shapes and not options.generation:
             raise ExportError(
                 f"{source} does not say what it takes; give -s once for each input, without the "
                 "batch dimension, as in -s 3,224,224 or -s 128:int64"
@@ -69,6 +69,8 @@ def load(source: str, options: Options) -> Model:
     module.eval()
     if options.dtype is not None:
         cast(module, options.dtype)
+    if options.generation:
+        return Model(source, module, (), run)
     weights = (*module.parameters(), *module.buffers())
     own = next((tensor.dtype for tensor in weights if tensor.is_floating_point()), torch.float32)
 

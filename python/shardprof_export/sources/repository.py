@@ -23,6 +23,7 @@ def load(repo: str, options: Options) -> Model:
         options.refuse_revision(repo)
     config = _read_config(repo, options.revision)
     if "architecture" in config and "model_type" not in config:
+        options.refuse_generation(repo)
         require("timm")
         from shardprof_export.sources import timm_model
 

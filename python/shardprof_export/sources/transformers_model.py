@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from shardprof_export.decoder.anatomy import vet
 from shardprof_export.errors import ExportError, note
 from shardprof_export.hf import architecture, checkpoint, hub, inputs
 from shardprof_export.model import Input, Model, Vocabulary
@@ -22,11 +23,13 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
         model_class, config = architecture.choose(
             repo, raw_config, options.revision, trust_remote_code=options.trust_remote_code
         )
+        if options.generation:
+            vet(repo, options, model_class, config)
         if options.random_weights:
             module = checkpoint.seeded(model_class, config, options.library_dtype)
         else:
             module = _pretrained(model_class, config, repo, options)
-        choices = inputs.choices(module, options)
+        choices = [] if options.generation else inputs.choices(module, options)
         text_only = all(name.endswith("input_ids") for names in choices for name in names)
         preprocessor = (
             {}
@@ -40,6 +43,8 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
         repo, _token_id(config, "pad_token_id"), _token_id(config, "decoder_start_token_id")
     )
     base = Model(repo, module, (), module, vocabulary=vocabulary, repos=(repo, *code_repos))
+    if options.generation:
+        return base
     describer = inputs.Describer(repo, module, preprocessor, options)
 
     def taking(names: list[str]) -> Model:

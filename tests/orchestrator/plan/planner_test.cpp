@@ -4,6 +4,9 @@
 #include <random>
 #include <set>
 
+#include "orchestrator/plan/serving.hpp"
+#include "orchestrator/plan/timing_search.hpp"
+
 namespace shardprof {
 namespace {
 
@@ -53,13 +56,14 @@ bool fits(const Problem& problem, const Stage& stage) {
   const auto [first, last] = stage.layers;
   const Buffers& copies = problem.buffers;
   double bytes = host.runtime_bytes;
-  bytes += problem.cut_bytes[first - 1] * (first == 1 ? copies.in_of_first : copies.in);
-  bytes += problem.cut_bytes[last] * (last == problem.layers() ? copies.out_of_last : copies.out);
+  const auto& slots = problem.slot_bytes.empty() ? problem.cut_bytes : problem.slot_bytes;
+  bytes += slots[first - 1] * (first == 1 ? copies.in_of_first : copies.in);
+  bytes += slots[last] * (last == problem.layers() ? copies.out_of_last : copies.out);
   double pass = 0;
   int tied = 0;
   for (int layer = first; layer <= last; ++layer) {
     const LayerCost& cost = host.layers[layer - 1];
-    bytes += static_cast<double>(cost.weights_bytes);
+    bytes += static_cast<double>(cost.weights_bytes) + cost.cache_bytes;
     if (!cost.shared_weights.empty() && tied++ > 0) bytes -= 4;
     pass = std::max(pass, cost.peak_bytes + (layer > first ? cost.input_bytes : 0));
   }
@@ -109,9 +113,11 @@ bool may_end_at(const Problem& problem, int layer) {
   return problem.ends.empty() || std::ranges::count(problem.ends, layer) > 0;
 }
 
-Rank brute_force(const Problem& problem, Stages& stages) {
+using Ranking = std::function<Rank(const Stages&)>;
+
+Rank brute_force(const Problem& problem, Stages& stages, const Ranking& rank) {
   const int first = stages.empty() ? 1 : stages.back().layers.last + 1;
-  if (first > problem.layers()) return rank_of(problem, stages);
+  if (first > problem.layers()) return rank(stages);
   Rank best = no_plan;
   if (std::ssize(stages) == problem.most_stages) return best;
   for (std::size_t type = 0; type < problem.types.size(); ++type) {
@@ -121,7 +127,7 @@ Rank brute_force(const Problem& problem, Stages& stages) {
     for (int last = first; last <= problem.layers(); ++last) {
       stages.push_back({type, "", {first, last}});
       if (may_end_at(problem, last) && fits(problem, stages.back())) {
-        best = std::min(best, brute_force(problem, stages));
+        best = std::min(best, brute_force(problem, stages, rank));
       }
       stages.pop_back();
     }
@@ -131,7 +137,7 @@ Rank brute_force(const Problem& problem, Stages& stages) {
 
 Rank brute_force(const Problem& problem) {
   Stages stages;
-  return brute_force(problem, stages);
+  return brute_force(problem, stages, [&](const Stages& all) { return rank_of(problem, all); });
 }
 
 void expect_valid(const Problem& problem, const Stages& stages) {
@@ -219,6 +225,141 @@ TEST(Planner, EqualHostsDeclaredOneByOneAreStillSearchedExactly) {
   const Plan plan = find_plan(problem);
   EXPECT_FALSE(plan.bound_s);
   EXPECT_EQ(sizes_of(plan), std::vector<int>(40, 2));
+}
+
+// Generation
+
+/// Its layers are measured at every batch and prompt that is planned for.
+Problem random_decoder(unsigned seed, const Generation& generation) {
+  Problem problem = random_problem(seed);
+  problem.token_bytes = problem.cut_bytes;
+  std::mt19937 random(seed);
+  for (HostType& type : problem.types) {
+    type.capacity.memory_bytes += 30;
+    type.capacity.bytes_per_s *= 4;
+    for (LayerCost& layer : type.capacity.layers) {
+      layer.curves.kv_bytes_per_token = seed % 2;
+      const auto add = [&](const Workload& workload, double more_s) {
+        layer.curves.points.emplace_back(
+            workload, PassCost{layer.time_s + more_s, layer.copy_in_s, layer.copy_out_s,
+                               layer.queued, layer.peak_bytes});
+      };
+      const double per_user_s = static_cast<double>(random() % 5) / 4;
+      for (int batch = 1; batch <= generation.users; ++batch) {
+        add(Workload::decode(batch, generation.typical_context()), batch * per_user_s);
+      }
+      add(Workload::prefill(generation.prompt), static_cast<double>(random() % 16) / 4);
+    }
+  }
+  return problem;
+}
+
+/// What each stage and each link takes for one pass, the link back to the first stage last.
+std::vector<double> steps_of(const Problem& problem, const Stages& stages) {
+  std::vector<double> steps;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    steps.push_back(std::get<0>(rank_of(problem, {stages[i]})));
+    const bool returns = i + 1 == stages.size();
+    const double bytes =
+        returns ? problem.return_bytes.value() : problem.cut_bytes[stages[i].layers.last];
+    for (const std::size_t end : {i, (i + 1) % stages.size()}) {
+      const Capacity& link = problem.types[stages[end].type].capacity;
+      steps.push_back(stages.size() == 1      ? 0
+                      : link.bytes_per_s == 0 ? unlimited
+                                              : link.latency_s + bytes / link.bytes_per_s);
+    }
+  }
+  return steps;
+}
+
+/// The latency of the first of these batches, and what all take of the busiest stage or link.
+std::pair<double, double> way_round(const std::vector<Problem>& batches, const Stages& stages) {
+  std::vector<double> busy(3 * stages.size() - 2);
+  for (const Problem& batch : batches) {
+    const std::vector<double> steps = steps_of(batch, stages);
+    for (std::size_t i = 0; i < busy.size(); ++i) busy[i] += steps[i];
+  }
+  const std::vector<double> steps = steps_of(batches[0], stages);
+  double latency = 0;
+  for (std::size_t i = 0; i < steps.size(); i += 3)
+    latency += steps[i] + std::max(steps[i + 1], steps[i + 2]);
+  return {latency, std::ranges::max(busy)};
+}
+
+TEST(TokenPlans, AreThoseOfBruteForceByEitherObjectiveAndWithinALimit) {
+  int several_stages = 0;
+  int changed_by_limit = 0;
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    SCOPED_TRACE(seed);
+    const Generation generation{2, 1, 3, 1 + static_cast<int>(seed % 5)};
+    const int groups = 1 + static_cast<int>(seed / 5) % generation.users;
+    const Problem problem = random_decoder(seed, generation);
+    const Serving serving(problem, generation, groups);
+    std::vector<Problem> batches;
+    for (const int users : serving.group_sizes())
+      batches.push_back(problem_at(problem, Workload::decode(users, 3)));
+    const bool is_latency = seed % 7 < 2;
+    const auto ttft_s = [&](const Stages& stages) {
+      const auto [latency, busiest] = way_round({serving.prefill()}, stages);
+      return latency == unlimited ? latency : latency + (generation.users - 1) * busiest;
+    };
+    const auto rank = [&](double limit_s, const Stages& stages) {
+      if (stages.empty()) return no_plan;
+      const auto [latency, busiest] = way_round(batches, stages);
+      if (latency == unlimited || ttft_s(stages) > limit_s) return no_plan;
+      return Rank{is_latency ? latency : std::max(latency, busiest), stages.size(), latency};
+    };
+    Timing objective = serving.time_per_token();
+    if (is_latency) objective.combine = [](double latency, double /*round*/) { return latency; };
+
+    double limit_s = unlimited;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      const Plan plan = find_quickest_plan(serving.step(), objective,
+                                           TimeLimit{serving.time_to_first_token(), limit_s});
+      Stages none;
+      const Rank best = brute_force(serving.step(), none, std::bind_front(rank, limit_s));
+      ASSERT_EQ(rank(limit_s, plan.stages), best);
+      EXPECT_FALSE(plan.bound_s);
+      if (plan.stages.empty()) break;
+      expect_valid(serving.step(), plan.stages);
+      EXPECT_EQ(objective.seconds(plan.stages), std::get<0>(best));
+      EXPECT_EQ(serving.time_to_first_token().seconds(plan.stages), ttft_s(plan.stages));
+      several_stages += plan.stages.size() > 1 ? 1 : 0;
+      changed_by_limit += attempt;
+      limit_s = ttft_s(plan.stages) - 1.0 / 1024;
+    }
+
+    const Plan rough =
+        find_quickest_plan(serving.step(), objective, {}, unlimited, /*largest_exact=*/20'000);
+    Stages none;
+    const double best_s =
+        std::get<0>(brute_force(serving.step(), none, std::bind_front(rank, unlimited)));
+    EXPECT_EQ(rough.stages.empty(), best_s == unlimited);
+    EXPECT_LE(rough.bound_s.value_or(0), best_s);
+  }
+  EXPECT_GT(several_stages, 100);
+  EXPECT_GT(changed_by_limit, 20);
+}
+
+TEST(LatencyLimit, GivesTheLeastBottleneckOfBruteForce) {
+  int changed = 0;
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    const Problem problem = random_problem(seed);
+    const double limit_s = std::get<2>(brute_force(problem)) - 1.0 / 1024;
+    const auto rank = [&](const Stages& stages) {
+      const Rank own = stages.empty() ? no_plan : rank_of(problem, stages);
+      return std::get<2>(own) <= limit_s ? own : no_plan;
+    };
+    const Timing bottleneck{{{&problem, 1}},
+                            [](double /*latency*/, double round) { return round; }};
+    const Timing latency{{{&problem, 1}}, [](double all, double /*round*/) { return all; }};
+    const Stages found =
+        find_quickest_plan(problem, bottleneck, TimeLimit{latency, limit_s}).stages;
+    Stages none;
+    ASSERT_EQ(rank(found), brute_force(problem, none, rank)) << seed;
+    changed += found.empty() ? 0 : 1;
+  }
+  EXPECT_GT(changed, 30);
 }
 
 }  // namespace

@@ -21,7 +21,8 @@ SharedBundle input_of(int layer) {
       Bundle{{.tensors = {{.sizes = {layer}}}}, Segment::publish(0, {})});
 }
 
-/// Plays the workers and the observer. A pass is logged as "w3" (warm-up) or "t1-2" (timed).
+/// Plays the workers and the observer. A pass is logged as "w3" (warm-up) or "t1-2" (timed), with a
+/// prime for the second workload.
 class Stage final : public Executor, public SweepObserver {
  public:
   std::uint64_t layer_bytes = 100;
@@ -29,6 +30,7 @@ class Stage final : public Executor, public SweepObserver {
   std::function<void(const LayerRange&, int, PassOutcome&)> script = [](auto&&...) {};
   SweepSettings settings{.rule = {.warmup_passes = 1, .iterations = 2},
                          .budget = {.most_workers = 100}};
+  std::vector<Workload> workloads{1};
   std::vector<Job> jobs;
   std::vector<std::string> passes;
   std::vector<std::string> failures;
@@ -37,7 +39,7 @@ class Stage final : public Executor, public SweepObserver {
   int most_alive = 0;
 
   std::string run(const Modes& modes, LayerRange layers, const Results* earlier = nullptr) {
-    jobs = plan_jobs(modes, layers, {}, earlier);
+    jobs = plan_jobs(modes, layers, workloads, earlier);
     run_sweep(jobs, {{1, input_of(1)}}, settings, *this, *this);
     EXPECT_EQ(alive, 0);
     return join(passes, " ");
@@ -46,7 +48,8 @@ class Stage final : public Executor, public SweepObserver {
   std::uint64_t expected_weights_bytes(const LayerRange& range) const override {
     return layer_bytes * range.size();
   }
-  std::unique_ptr<RangeWorker> start(const LayerRange& range, const Workload& /*workload*/,
+  std::unique_ptr<RangeWorker> start(const LayerRange& range,
+                                     const std::vector<Workload>& /*workloads*/,
                                      const Bundle& inputs) override {
     EXPECT_EQ(inputs.layout.tensors.at(0).sizes, Shape{range.first});
     return std::make_unique<Actor>(*this, range);
@@ -77,9 +80,9 @@ class Stage final : public Executor, public SweepObserver {
                           .turn_s = 1,
                           .published = request.publish ? input_of(range_.last + 1) : nullptr};
       stage_.script(range_, passes_, outcome);
-      stage_.passes.push_back(
-          fmt::format("{}{}{}", request.timed ? 't' : 'w', range_.first,
-                      range_.size() > 1 ? fmt::format("-{}", range_.last) : ""));
+      stage_.passes.push_back(fmt::format("{}{}{}{}", request.timed ? 't' : 'w', range_.first,
+                                          range_.size() > 1 ? fmt::format("-{}", range_.last) : "",
+                                          std::string(request.workload, '\'')));
       return outcome;
     }
 
@@ -104,6 +107,25 @@ TEST(Sweep, TakesOnePassFromEachLayerPerRoundAndKeepsOnlyTheTimedOnes) {
   stage.settings.rule.warmup_passes = 2;
   EXPECT_EQ(stage.run(individual, {1, 3}), "w1 w2 w3 w1 w2 w3 t1 t2 t3 t1 t2 t3");
   EXPECT_THAT(stage.jobs, Each(has_samples(ElementsAre(3, 4))));
+}
+
+TEST(Sweep, TakesEachWorkloadThroughAllLayersBeforeTheNextInOneWorkerEach) {
+  Stage stage;
+  stage.workloads = {Workload::decode(1, 9), Workload::prefill(8)};
+  EXPECT_EQ(stage.run(individual, {1, 2}), "w1 w2 w1' w2' t1' t2' t1 t2 t1' t2' t1 t2");
+  EXPECT_THAT(stage.jobs, Each(has_samples(ElementsAre(4, 6))));
+  EXPECT_THAT(stage.jobs[1].others.at(0).samples.total_s, ElementsAre(3, 5));
+}
+
+TEST(Sweep, TopsUpEachWorkloadFromItsOwnSamples) {
+  Stage stage;
+  stage.workloads = {Workload::decode(1, 9), Workload::prefill(8)};
+  Results earlier;
+  earlier.layer_rows[{1, 1}] = {.complete = false,
+                                .samples = {{7, 7}},
+                                .points = {{.phase = "prefill", .context = 8, .samples = {{9}}}}};
+  EXPECT_EQ(stage.run(individual, {1, 1}, &earlier), "w1 w1' t1'");
+  EXPECT_THAT(stage.jobs[0].others.at(0).samples.total_s, ElementsAre(9, 3));
 }
 
 TEST(Sweep, WithoutWarmUpTheFirstPassIsASample) {

@@ -138,13 +138,13 @@ class ScriptShard final : public Shard {
       methods_.push_back(module.get_method("forward"));
       set_eval_mode(module);
     }
+    if (files[0].cache) cache_.emplace(files);
   }
 
   c10::IValue forward(c10::IValue value) override {
     for (std::size_t i = 0; i < methods_.size(); ++i) {
       try {
-        std::vector<c10::IValue> arguments =
-            bind_arguments(methods_[i].function().getSchema(), value);
+        std::vector<c10::IValue> arguments = arguments_for(i, value);
         value = c10::IValue();  // lets the layer free an input as soon as it is done with it
         value = methods_[i](std::move(arguments));
       } catch (const std::exception& error) {
@@ -156,6 +156,8 @@ class ScriptShard final : public Shard {
   }
 
   std::uint64_t weights_bytes() const override { return shardprof::weights_bytes(modules_); }
+
+  KvCache* cache() override { return cache_ ? &*cache_ : nullptr; }
 
   void move_to(c10::Device device) override { retarget(modules_, device, methods_); }
 
@@ -199,10 +201,18 @@ class ScriptShard final : public Shard {
   }
 
  private:
+  std::vector<c10::IValue> arguments_for(std::size_t layer, const c10::IValue& value) const {
+    if (!cache_) return bind_arguments(methods_[layer].function().getSchema(), value);
+    std::vector<c10::IValue> arguments = cache_->arguments(layer, value.toTensor().size(0));
+    arguments.insert(arguments.begin(), value);
+    return arguments;
+  }
+
   int first_layer_;
   std::vector<std::string> paths_;
   std::vector<jit::Module> modules_;
   std::vector<jit::Method> methods_;
+  std::optional<KvCache> cache_;
 };
 
 }  // namespace

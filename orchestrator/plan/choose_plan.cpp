@@ -1,0 +1,352 @@
+#include "orchestrator/plan/choose_plan.hpp"
+
+#include <fmt/format.h>
+
+#include "orchestrator/plan/timing_search.hpp"
+#include "orchestrator/results/results_file.hpp"
+
+namespace shardprof {
+namespace {
+
+std::string no_plan(const Plan& plan) {
+  return plan.bound_s.value_or(unlimited) == unlimited
+             ? "no plan fits: "
+             : "no plan was found, though the problem is too large to rule one out: ";
+}
+
+Timing latency_of(const Problem& problem) {
+  return {{{&problem, 1}}, [](double latency, double /*round*/) { return latency; }};
+}
+
+// Forward passes
+
+/// The one with the least bottleneck.
+Plan plan_within(const Problem& problem, std::optional<double> latency_s) {
+  Plan plan = find_plan(problem);
+  if (plan.stages.empty() ||
+      cost_of(problem, plan.stages).latency_s <= latency_s.value_or(unlimited))
+    return plan;
+  const Timing bottleneck{{{&problem, 1}}, [](double /*latency*/, double round) { return round; }};
+  return find_quickest_plan(problem, bottleneck, TimeLimit{latency_of(problem), *latency_s});
+}
+
+/// For a problem that has no plan within a limit.
+std::string explain_forward(const Scenario& scenario, const Plan& plan) {
+  const Problem& problem = scenario.problem;
+  if (!fits_with(problem, 0)) return no_plan(plan) + explain_obstacle(problem, scenario.names);
+  const Stages quickest = find_quickest_plan(problem, latency_of(problem)).stages;
+  if (quickest.empty()) return "no plan fits: " + explain_obstacle(problem, scenario.names);
+  return "no plan is within --max-latency; the least latency is " +
+         format_seconds(cost_of(problem, quickest).latency_s);
+}
+
+/// One for each batch size among the results, the smallest first.
+std::vector<PlanRequest> requests_by_batch(const PlanRequest& request) {
+  std::map<int, std::vector<std::string>> files;
+  for (const std::string& file : request.results)
+    files[read_results_start(file).batch_size].push_back(file);
+  if (files.size() < 2) return {request};
+  std::vector<PlanRequest> requests;
+  for (const auto& [batch, own] : files) {
+    if (own.size() != files.begin()->second.size()) {
+      throw UsageError(fmt::format(
+          "there are {} at batch {}, but {} at batch {}; give every host's at each size",
+          counted(std::ssize(own), "results file"), batch, files.begin()->second.size(),
+          files.begin()->first));
+    }
+    requests.emplace_back(request).results = own;
+  }
+  return requests;
+}
+
+Planned choose_batch(const std::vector<PlanRequest>& requests, Console& console) {
+  const auto rate = [](const Planned& one) {
+    return one.scenario.batch_size / cost_of(one.scenario.problem, one.plan.stages).bottleneck_s();
+  };
+  std::optional<Planned> best;
+  std::vector<std::string> obstacles;
+  std::optional<std::pair<std::string, int>> model;
+  for (const PlanRequest& request : requests) {
+    Planned own{read_scenario(request, console)};
+    const Scenario& scenario = own.scenario;
+    const std::pair named(scenario.model_name, scenario.problem.layers());
+    if (std::exchange(model, named).value_or(named) != named) {
+      throw Error("the results at the several batch sizes are not of the same model and layers");
+    }
+    own.plan = plan_within(scenario.problem, request.limits.latency_s);
+    const std::string batch = fmt::format("at batch {}, ", scenario.batch_size);
+    if (own.plan.stages.empty()) {
+      obstacles.push_back(batch + explain_forward(scenario, own.plan));
+    } else if (!best || rate(own) > rate(*best)) {
+      best = std::move(own);
+    }
+  }
+  if (!best) throw Error(obstacles.front());
+  for (const std::string& obstacle : obstacles) console.note(obstacle);
+  return std::move(*best);
+}
+
+// Generation
+
+struct Grouped {
+  Plan plan;
+  int groups = 1;
+};
+
+/// With this the batches, and so the passes, are smallest.
+int most_groups_on(const Problem& problem, const Generation& generation) {
+  return most_groups(generation,
+                     std::min<std::size_t>(problem.usable_hosts(), problem.cuts().size() - 1));
+}
+
+Problem one_token(const Scenario& scenario, const Generation& generation) {
+  return problem_at(scenario.problem, Workload::decode(1, generation.typical_context()));
+}
+
+/// The best by the scenario's objective, among those within the limit on the first token.
+Grouped plan_tokens(const Scenario& scenario, const Generation& generation,
+                    std::optional<double> ttft_s) {
+  const Problem& problem = scenario.problem;
+  const auto search = [&](const Serving& serving, const Timing& objective, double known_s) {
+    std::optional<TimeLimit> limit;
+    if (ttft_s) limit = {serving.time_to_first_token(), *ttft_s};
+    return find_quickest_plan(serving.step(), objective, limit, known_s);
+  };
+  const int most = most_groups_on(problem, generation);
+  if (scenario.objective == Objective::latency) {
+    const Problem alone = one_token(scenario, generation);
+    Grouped best{search(Serving(problem, generation, most), latency_of(alone), unlimited), most};
+    if (best.plan.stages.empty()) return best;
+    const int groups = best_groups(problem, generation, best.plan.stages);
+    if (cost_of(Serving(problem, generation, groups).step(), best.plan.stages).fits)
+      best.groups = groups;
+    return best;
+  }
+  Grouped best;
+  double best_s = unlimited;
+  std::optional<double> bound_s;
+  for (int groups = 1; groups <= most; ++groups) {
+    const Serving serving(problem, generation, groups);
+    const Timing objective = serving.time_per_token();
+    const Plan plan = search(serving, objective, best_s);
+    if (plan.bound_s) bound_s = std::min(*plan.bound_s, bound_s.value_or(unlimited));
+    if (plan.stages.empty()) continue;
+    constexpr double rounding = 1e-9;
+    const double seconds = objective.seconds(plan.stages);
+    const double margin_s =
+        (plan.stages.size() < best.plan.stages.size() ? rounding : -rounding) * seconds;
+    if (seconds < best_s + margin_s)
+      std::tie(best, best_s) = std::pair(Grouped{plan, groups}, seconds);
+  }
+  best.plan.bound_s = bound_s ? std::optional(std::min(*bound_s, best_s)) : std::nullopt;
+  return best;
+}
+
+/// Its stages are empty unless it keeps within both limits.
+Grouped plan_tokens(const Scenario& scenario, const Generation& generation, const Limits& limits) {
+  Grouped found = plan_tokens(scenario, generation, limits.ttft_s);
+  Stages& stages = found.plan.stages;
+  if (!stages.empty() && token_cost(scenario.problem, generation, found.groups, stages).tpot_s >
+                             limits.tpot_s.value_or(unlimited)) {
+    stages.clear();
+  }
+  return found;
+}
+
+Generation with_users(Generation generation, int users) {
+  generation.users = users;
+  return generation;
+}
+
+int most_users(const Scenario& scenario, const Limits& limits, int most) {
+  return largest_where(1, most, [&](int users) {
+    return !plan_tokens(scenario, with_users(*scenario.generation, users), limits)
+                .plan.stages.empty();
+  });
+}
+
+/// Empty if memory is not what is lacking.
+std::string explain_memory(const Problem& problem, const Generation& asked) {
+  const auto step_of = [&](const Generation& one) {
+    return Serving(problem, one, most_groups_on(problem, one)).step();
+  };
+  if (fits_with(step_of(asked), 0)) return "";
+  std::vector<std::string> ways;
+  const int context = largest_where(2, asked.context, [&](int length) {
+    return fits_with(step_of(with_context(asked, length)), 0);
+  });
+  if (context > 0) ways.push_back(fmt::format("a context of {}", context));
+  const int users = largest_where(
+      1, asked.users, [&](int count) { return fits_with(step_of(with_users(asked, count)), 0); });
+  if (users > 0) ways.push_back(counted(users, "user"));
+  const std::string more =
+      fmt::format("{} more memory on {}", format_bytes(memory_lacking(step_of(asked))),
+                  problem.usable_hosts() > 1 ? "each host" : "the host");
+  return fmt::format(
+      "the memory of {} is too little for {} at a context of {}. It would fit with {}{}",
+      counted(problem.usable_hosts(), "host"), counted(asked.users, "user"), asked.context,
+      ways.empty() ? "" : join(ways, ", or with ") + ", or with ",
+      ways.empty() ? more + "; no shorter context is enough" : more);
+}
+
+std::string explain_limits(const Scenario& scenario, const Limits& limits) {
+  const Generation& asked = *scenario.generation;
+  if (const int users = most_users(scenario, limits, asked.users - 1); users > 0) {
+    return fmt::format("no plan for {} users is within the limits; they allow {}", asked.users,
+                       counted(users, "user"));
+  }
+  const Generation alone = with_users(asked, 1);
+  const Serving serving(scenario.problem, alone, 1);
+  const auto least = [&](const Timing& timing) {
+    return format_seconds(timing.seconds(find_quickest_plan(serving.step(), timing).stages));
+  };
+  return fmt::format(
+      "no plan is within the limits, even for one user: the first token takes at least {}, and "
+      "each "
+      "further one at least {}",
+      least(serving.time_to_first_token()), least(serving.time_per_token()));
+}
+
+void warn_beyond_profile(const Scenario& scenario, int batch, Console& console) {
+  const Generation& asked = *scenario.generation;
+  for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
+    const Results& profile = scenario.profiles[type];
+    std::int64_t largest = 1;
+    for (const WorkloadPoint& point : profile.layer_row(1)->points)
+      largest = std::max(largest, point.batch);
+    const auto warn = [&](const char* what, std::int64_t wanted, std::int64_t measured,
+                          const char* flag, const char* unsure) {
+      if (wanted <= measured) return;
+      console.warning(fmt::format(
+          "a {} of {} is beyond the {} that {} has measured, so {} extrapolated; profile with {} "
+          "{}",
+          what, wanted, measured, fs::path(scenario.profile_files[type]).filename().string(),
+          unsure, flag, wanted));
+    };
+    const Generation& measured = profile.generation.value();
+    warn("prompt", asked.prompt, measured.prompt, "-p", "its time and memory are");
+    warn("context", asked.context, measured.context, "-c",
+         asked.prompt + asked.gen > measured.context ? "the time per token is"
+                                                     : "the peak of a pass, unlike the cache, is");
+    warn("batch", batch, largest, "--users", "the time per token is");
+  }
+}
+
+void complete(Scenario& scenario, int groups, Console& console) {
+  const Serving serving(scenario.problem, *scenario.generation, groups);
+  scenario.groups = groups;
+  scenario.problem = serving.step();
+  scenario.batch_size = serving.group_sizes().front();
+  warn_beyond_profile(scenario, scenario.batch_size, console);
+}
+
+Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& console) {
+  const Limits& limits = request.limits;
+  Generation& generation = *scenario.generation;
+  if ((limits.ttft_s || limits.tpot_s) && !request.generation.users) {
+    generation.users = std::max(most_users(scenario, limits, limits::users), 1);
+  }
+  const Grouped found = plan_tokens(scenario, generation, limits);
+  if (found.plan.stages.empty()) {
+    const std::string memory = explain_memory(scenario.problem, generation);
+    if (!memory.empty()) throw Error(no_plan(found.plan) + memory);
+    if (plan_tokens(scenario, generation, Limits{}).plan.stages.empty()) {
+      throw Error("no plan fits: the model needs several hosts, but their links have no bandwidth");
+    }
+    throw Error(explain_limits(scenario, limits));
+  }
+  complete(scenario, found.groups, console);
+  return found.plan;
+}
+
+void note_idle_hosts(const Scenario& scenario, const Plan& plan, Console& console) {
+  const int hosts = scenario.problem.usable_hosts();
+  if (std::ssize(plan.stages) >= hosts || plan.bound_s) return;
+  const bool takes_turns = scenario.generation && (scenario.objective == Objective::latency ||
+                                                   scenario.generation->users == 1);
+  console.note(fmt::format("the plan uses {} of {}, as more would be no faster{}",
+                           plan.stages.size(), counted(hosts, "host"),
+                           takes_turns ? ": one user's token passes the stages in turn" : ""));
+}
+
+}  // namespace
+
+Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& console) {
+  const Plan plan = scenario.generation ? plan_generation(request, scenario, console)
+                                        : plan_within(scenario.problem, request.limits.latency_s);
+  if (plan.stages.empty()) {
+    throw Error(request.limits.latency_s
+                    ? explain_forward(scenario, plan)
+                    : no_plan(plan) + explain_obstacle(scenario.problem, scenario.names));
+  }
+  if (!request.limits.latency_s) note_idle_hosts(scenario, plan, console);
+  return plan;
+}
+
+Planned choose_plan(const PlanRequest& request, Console& console) {
+  if (request.limits.latency_s) {
+    const std::vector<PlanRequest> requests = requests_by_batch(request);
+    if (requests.size() > 1) return choose_batch(requests, console);
+  }
+  Planned planned{read_scenario(request, console)};
+  planned.plan = plan_or_explain(request, planned.scenario, console);
+  return planned;
+}
+
+void adopt_stages(Scenario& scenario, const Stages& stages, Console& console) {
+  if (scenario.generation)
+    complete(scenario, best_groups(scenario.problem, *scenario.generation, stages), console);
+}
+
+TokenCost token_cost(const Scenario& scenario, const Stages& stages) {
+  return token_cost(scenario.problem, scenario.generation.value(), scenario.groups, stages);
+}
+
+EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& plan) {
+  const Problem& problem = scenario.problem;
+  if (!scenario.generation) {
+    const EvenSplit even = compare_with_even_split(problem, plan);
+    return {even, even.cost.bottleneck_s()};
+  }
+  EvenSplit even{split_evenly(problem, plan)};
+  const Serving serving(problem, *scenario.generation,
+                        best_groups(problem, *scenario.generation, even.stages));
+  even.cost = cost_of(serving.step(), even.stages);
+  const double even_s = serving.time_per_token().seconds(even.stages);
+  const double plan_s = token_cost(scenario, plan).tpot_s;
+  if (plan_s > 0) even.gain = even_s / plan_s - 1;
+  double time_s = 0;
+  double noise_s = 0;
+  for (const Stage& stage : plan) {
+    for (int layer = stage.layers.first; layer <= stage.layers.last; ++layer) {
+      const LayerCost& cost = problem.types[stage.type].capacity.layers[layer - 1];
+      if (!cost.noise_s) return {even, even_s};
+      time_s += cost.time_s;
+      noise_s += *cost.noise_s;
+    }
+  }
+  if (time_s > 0) even.noise = noise_s / time_s;
+  return {even, even_s};
+}
+
+double objective_s(const Scenario& scenario, const Stages& stages) {
+  if (!scenario.generation) return cost_of(scenario.problem, stages).bottleneck_s();
+  return scenario.objective == Objective::latency
+             ? cost_of(one_token(scenario, *scenario.generation), stages).latency_s
+             : token_cost(scenario, stages).tpot_s;
+}
+
+std::string describe_gap(const Scenario& scenario, const Plan& plan) {
+  const double seconds = objective_s(scenario, plan.stages);
+  const char* figure = scenario.generation ? "time per token" : "bottleneck";
+  const char* start = "the problem is too large to search exactly, so this is the best plan found";
+  if (seconds - *plan.bound_s <= 1e-9 * seconds) {
+    return fmt::format("{}; none has a smaller {}, but one may need fewer hosts or less latency",
+                       start, figure);
+  }
+  return fmt::format("{}; its {} is proven to be at most {:.2f}% above the best (lower bound: {})",
+                     start, figure, std::ceil(1e4 * (seconds / *plan.bound_s - 1)) / 100,
+                     format_seconds(*plan.bound_s));
+}
+
+}  // namespace shardprof

@@ -1,0 +1,43 @@
+// From a request to its plan: which search answers it, and what to say if none does.
+#pragma once
+
+#include "orchestrator/plan/planner.hpp"
+#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/plan/serving.hpp"
+
+namespace shardprof {
+
+struct Planned {
+  Scenario scenario;
+  Plan plan;
+};
+
+/// Among results at several batch sizes it chooses one. Throws, naming the obstacle, if there is no
+/// plan.
+Planned choose_plan(const PlanRequest& request, Console& console);
+
+/// The same for the request's scenario, which in generation it completes.
+Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& console);
+
+/// Completes a scenario for stages that the user has chosen.
+void adopt_stages(Scenario& scenario, const Stages& stages, Console& console);
+
+// Of a scenario that is complete:
+
+/// For generation.
+TokenCost token_cost(const Scenario& scenario, const Stages& stages);
+
+/// In generation, its gain is in tokens per second.
+struct EvenComparison {
+  EvenSplit split;
+  double time_s = 0;  // its bottleneck, or in generation its time per token
+};
+EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& plan);
+
+/// The time that the plan makes as small as it can, and that its bound is on.
+double objective_s(const Scenario& scenario, const Stages& stages);
+
+/// For a plan that has a bound: how far it may be from the best.
+std::string describe_gap(const Scenario& scenario, const Plan& plan);
+
+}  // namespace shardprof

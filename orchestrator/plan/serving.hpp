@@ -1,0 +1,68 @@
+// What a pipeline takes to serve conversations. docs/generation.md has the model.
+//
+// All users send their prompts at once, and those go through one by one. Then the users go round
+// in groups, each a batch. A group's next token can start only when its last has come back.
+#pragma once
+
+#include "orchestrator/plan/cost_model.hpp"
+
+namespace shardprof {
+
+class Serving {
+ public:
+  /// `problem` must have its layers' curves. What it has been set to before does not matter.
+  Serving(const Problem& problem, const Generation& generation, int groups);
+
+  /// A token of the largest group, with all the memory that a stage needs for anything.
+  const Problem& step() const { return step_; }
+  const Problem& prefill() const { return prefill_; }
+  /// How many users each group has, the largest first.
+  std::vector<int> group_sizes() const;
+
+  // These are valid while this object is.
+  /// From one of a user's tokens to the next.
+  Timing time_per_token() const;
+  /// Until the last of the users has a first token.
+  Timing time_to_first_token() const;
+
+ private:
+  int users_;
+  int groups_;
+  Problem step_;
+  Problem smaller_;  // for groups with one user fewer, if there are such
+  Problem prefill_;
+};
+
+/// The problem's times under one workload.
+Problem problem_at(Problem problem, const Workload& workload);
+
+/// Twice the stages, so that every link can carry a group while every stage computes one.
+int most_groups(const Generation& generation, std::size_t stages);
+
+/// For stages that are given: the quickest of those that fit, if any do.
+int best_groups(const Problem& problem, const Generation& generation, const Stages& stages);
+
+/// With the prompt and the answer shortened, if they would not fit in that.
+Generation with_context(Generation generation, int context);
+
+/// The largest number up to `most` that passes a test which only smaller ones pass too; 0 if none
+/// from `least` on does.
+int largest_where(int least, int most, const std::function<bool(int)>& passes);
+
+struct TokenCost {
+  double ttft_s = 0;
+  double tpot_s = 0;
+  double tokens_per_s = 0;
+};
+
+TokenCost token_cost(const Problem& problem, const Generation& generation, int groups,
+                     const Stages& stages);
+
+/// The longest context for which those stages have room. Empty if nothing limits it.
+std::optional<int> longest_context(const Problem& problem, const Generation& generation, int groups,
+                                   const Stages& stages);
+
+/// The tokens, over all users, whose cache the fullest stage has room for. It may be infinite.
+double cache_capacity(const Problem& step, const Generation& generation, const Stages& stages);
+
+}  // namespace shardprof

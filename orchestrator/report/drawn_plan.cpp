@@ -1,0 +1,84 @@
+#include "orchestrator/report/drawn_plan.hpp"
+
+#include <fmt/format.h>
+
+namespace shardprof::html {
+namespace {
+
+/// JSON has null for what is infinite.
+Gain read_gain(const yaml::Node& even) {
+  const auto signed_number = [](const yaml::Node& node) {
+    const std::optional<double> value = parse_number(node.scalar);
+    if (!value) node.reject("a number");
+    return *value;
+  };
+  refuse_misspelt_keys(even,
+                       {"partition", "fits", "bottleneck_s", "gain", "noise", "beyond_noise"});
+  Gain gain{.hosts = static_cast<int>(split(even.at("partition").as_text(), ',').size() / 2),
+            .fits = even.at("fits").as_bool(),
+            .share = unlimited};
+  if (const yaml::Node* share = even.find("gain")) {
+    gain.share = signed_number(*share);
+    gain.even_s = even.at(even.find("tpot_s") != nullptr ? "tpot_s" : "bottleneck_s").as_quantity();
+  }
+  if (const yaml::Node* noise = even.find("noise")) gain.noise = signed_number(*noise);
+  return gain;
+}
+
+DrawnTokens read_tokens(const yaml::Node& root) {
+  const auto count = [&](const char* key) {
+    return static_cast<int>(root.at(key).as_int(1, limits::tokens));
+  };
+  const Generation generation{count("prompt"), count("gen"), count("context"), count("users")};
+  const double tpot_s = root.at("tpot_s").as_quantity();
+  DrawnTokens tokens{generation,
+                     {root.at("ttft_s").as_quantity(), tpot_s, generation.users / tpot_s}};
+  if (const yaml::Node* longest = root.find("max_context")) tokens.max_context = longest->as_int(0);
+  return tokens;
+}
+
+}  // namespace
+
+DrawnPlan parse_plan(const std::string& text, const Results& results) {
+  const yaml::Node root = yaml::parse(text);
+  if (root.kind != yaml::Node::Kind::map || root.find("stages") == nullptr) {
+    throw yaml::BadValue(0, "this is not the output of `shardprof plan --format json`");
+  }
+  const auto mismatch = [&] {
+    return yaml::BadValue(0, "the plan is not one for the " + std::to_string(results.layers) +
+                                 " layers of these results");
+  };
+  DrawnPlan plan;
+  refuse_misspelt_keys(root, {"even_split", "batch_size"});
+  if (const yaml::Node* even = root.find("even_split")) plan.gain = read_gain(*even);
+  if ((root.find("tpot_s") != nullptr) != results.generation.has_value()) {
+    throw yaml::BadValue(0, "of the plan and the results, only one is for generation");
+  }
+  if (results.generation) plan.tokens = read_tokens(root);
+  if (const yaml::Node* batch = root.find("batch_size");
+      batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {
+    batch->reject(fmt::format("{}, as in the results", results.batch_size));
+  }
+  int next = 1;
+  for (const yaml::Node& stage : root.at("stages").as_list()) {
+    const std::int64_t last = stage.at("layer_end").as_int(1);
+    if (stage.at("layer_start").as_int(1) != next || last < next || last > results.layers)
+      throw mismatch();
+    plan.stages.push_back({stage.at("host").as_text(),
+                           {next, static_cast<int>(last)},
+                           stage.at("compute_s").as_quantity(),
+                           stage.at("transfer_s").as_quantity(),
+                           stage.at("memory_bytes").as_quantity()});
+    DrawnStage& drawn = plan.stages.back();
+    next = drawn.layers.last + 1;
+    if (!plan.tokens) continue;
+    drawn.cache_bytes = stage.at("kv_cache_bytes").as_quantity();
+    if (const yaml::Node* headroom = stage.find("headroom_bytes")) {
+      drawn.limit_bytes = drawn.memory_bytes + headroom->as_quantity();
+    }
+  }
+  if (next != results.layers + 1) throw mismatch();
+  return plan;
+}
+
+}  // namespace shardprof::html

@@ -1,0 +1,35 @@
+// A plan as the HTML report needs it.
+#pragma once
+
+#include "orchestrator/report/plan_view.hpp"
+
+namespace shardprof::html {
+
+struct DrawnStage {
+  std::string host;
+  LayerRange layers;
+  double compute_s = 0;
+  double transfer_s = 0;
+  double memory_bytes = 0;
+  // Only in generation:
+  double cache_bytes = 0;
+  std::optional<double> limit_bytes;
+};
+
+struct DrawnTokens {
+  Generation generation;
+  TokenCost cost;
+  std::optional<std::int64_t> max_context;
+};
+
+struct DrawnPlan {
+  std::vector<DrawnStage> stages;
+  std::optional<Gain> gain;
+  std::optional<DrawnTokens> tokens;
+};
+
+/// From the output of `plan --format json`. Throws `BadValue` unless it covers these results'
+/// layers.
+DrawnPlan parse_plan(const std::string& text, const Results& results);
+
+}  // namespace shardprof::html

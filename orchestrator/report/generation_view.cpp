@@ -1,0 +1,176 @@
+#include "orchestrator/report/generation_view.hpp"
+
+#include <fmt/format.h>
+
+#include "orchestrator/plan/serving.hpp"
+#include "orchestrator/report/results_view.hpp"
+
+namespace shardprof {
+namespace {
+
+constexpr const char* beyond_note = "~ Beyond what was measured.\n";
+
+/// Up to that, each twice the one before.
+std::set<int> doublings_to(int longest) {
+  constexpr int count = 4;
+  std::set<int> contexts;
+  for (int halvings = 0; halvings < count; ++halvings)
+    contexts.insert(std::max(longest >> halvings, 2));
+  return contexts;
+}
+
+std::string prompts_table(const Results& results, const ModelCurves& model, const Style& style) {
+  Table table({{"prompt", Look::number},
+               {"prefill", Look::number},
+               {"tokens/s", Look::number},
+               {"peak", Look::number}});
+  std::set<std::int64_t> lengths;
+  for (const Workload& workload : results.workloads()) {
+    if (workload.kind == Workload::Kind::prefill) lengths.insert(workload.tokens);
+  }
+  for (const std::int64_t length : lengths) {
+    const double seconds = model.time_s(Workload::prefill(length));
+    table.add({std::to_string(length), format_seconds(seconds),
+               fmt::format("{:.0f}", static_cast<double>(length) / seconds),
+               format_bytes(model.peak_bytes(Workload::prefill(length)))});
+  }
+  return table.render(style);
+}
+
+std::string contexts_table(const Results& results, const ModelCurves& model, const Style& style) {
+  const Generation& generation = results.generation.value();
+  std::set<std::int64_t> batches;
+  std::set<std::int64_t> contexts{std::max<std::int64_t>(generation.positions, generation.context)};
+  for (const Workload& workload : results.workloads()) {
+    if (workload.kind != Workload::Kind::decode) continue;
+    batches.insert(workload.batch);
+    contexts.insert(workload.context);
+  }
+  std::vector<Table::Column> columns{{"context", Look::number}};
+  for (const std::int64_t batch : batches)
+    columns.push_back({fmt::format("decode of {}", batch), Look::number});
+  columns.insert(columns.end(), {{"cache/user", Look::number},
+                                 {"memory of " + std::to_string(generation.users), Look::number},
+                                 {"limit", Look::number, Table::unless_empty}});
+  Table table(columns);
+  for (const std::int64_t context : contexts) {
+    std::vector<std::string> cells{(context > generation.context ? "~" : "") +
+                                   std::to_string(context)};
+    for (const std::int64_t batch : batches)
+      cells.push_back(format_seconds(model.time_s(Workload::decode(batch, context))));
+    cells.insert(cells.end(),
+                 {format_bytes(model.cache_bytes(1, context)),
+                  format_bytes(model_bytes(results, generation.users, static_cast<int>(context))),
+                  host_bytes(results) ? format_bytes(*host_bytes(results)) : ""});
+    table.add(std::move(cells));
+  }
+  return table.render(style) + (generation.positions > generation.context ? beyond_note : "");
+}
+
+}  // namespace
+
+double model_bytes(const Results& results, int users, int context) {
+  Generation generation = with_context(results.generation.value(), context);
+  generation.users = users;
+  const Problem problem = problem_on_one_host(results);
+  return model_of(Serving(problem, generation, 1).step(), {.layers = {1, results.layers}}).bytes();
+}
+
+std::optional<double> host_bytes(const Results& results) {
+  return (results.is_accelerated() ? results.system.accelerator_memory_bytes
+                                   : results.system.memory_bytes)
+      .quantity();
+}
+
+std::string generation_layers_table(const Results& results, const Style& style) {
+  constexpr int bar_width = 10;
+  const Generation& generation = results.generation.value();
+  const Workload prefill = Workload::prefill(generation.prompt);
+  std::vector<Curves> layers;
+  double longest_prefill_s = 0;
+  double longest_decode_s = 0;
+  for (const auto& [range, row] : results.layer_rows) {
+    longest_prefill_s = std::max(longest_prefill_s,
+                                 layers.emplace_back(Curves::of(row, results)).at(prefill).time_s);
+    longest_decode_s = std::max(longest_decode_s, row.in_stage_s());
+  }
+  const auto bar = [&](double seconds, double longest_s) {
+    return style.bar(longest_s > 0 ? seconds / longest_s : 0, bar_width);
+  };
+  Table table({{"layer", Look::number},
+               {"name"},
+               {"prefill", Look::number},
+               {"", Look::bar},
+               {"decode", Look::number},
+               {"+/-", Look::number, Table::unless_empty},
+               {"", Look::bar},
+               {"memory", Look::number},
+               {"cache/token", Look::number},
+               {"window", Look::number, Table::unless_empty},
+               {"peak", Look::number}});
+  auto curves = layers.begin();
+  for (const auto& [range, row] : results.layer_rows) {
+    const PassCost prompt = (curves++)->at(prefill);
+    const auto cache_bytes = static_cast<double>(row.kv_bytes_per_token.value_or(0));
+    table.add({std::to_string(range.first), row.label(), format_seconds(prompt.time_s),
+               bar(prompt.time_s, longest_prefill_s),
+               (row.is_finished() ? "" : "*") + format_seconds(row.in_stage_s()), margin_cell(row),
+               bar(row.in_stage_s(), longest_decode_s), format_bytes(row.memory_mb * 1e6),
+               cache_bytes > 0 ? format_bytes(cache_bytes) : "-",
+               row.kv_window ? std::to_string(*row.kv_window) : "",
+               format_bytes(prompt.peak_bytes)});
+  }
+  const ModelCurves model(results);
+  const LayerSum total = sum_layers(results, {1, results.layers});
+  table.add({"",
+             total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
+             format_seconds(model.time_s(prefill)), "", format_seconds(total.stage_s), "", "",
+             format_bytes(static_cast<double>(total.memory_bytes)),
+             format_bytes(model.cache_bytes(1, 1))});
+  return table.render(style) + fmt::format(
+                                   "Prefill and its peak are of a prompt of {}. Decode is one "
+                                   "user's token at a context of {}.\n",
+                                   generation.prompt, generation.typical_context());
+}
+
+std::string generation_curves_tables(const Results& results, const Style& style) {
+  const ModelCurves model(results);
+  return prompts_table(results, model, style) + "\n" + contexts_table(results, model, style);
+}
+
+std::string plan_contexts_table(const Scenario& scenario, const Stages& stages,
+                                const Style& style) {
+  const Problem& problem = scenario.problem;
+  const Generation& generation = scenario.generation.value();
+  std::set<int> contexts = doublings_to(
+      std::max(longest_context(problem, generation, scenario.groups, stages).value_or(0),
+               generation.context));
+  contexts.insert(generation.context);
+  int measured = limits::tokens;
+  for (const Stage& stage : stages)
+    measured = std::min(measured, scenario.profiles[stage.type].generation->context);
+
+  std::vector<Table::Column> columns{{"context"}};
+  std::vector<std::vector<std::string>> lines{{"per token"}};
+  for (const Stage& stage : stages) lines.push_back({"memory of " + stage.host});
+  for (const int context : contexts) {
+    columns.push_back({(context > measured ? "~" : "") + std::to_string(context), Look::number});
+    const Generation at_its_end{context - 1, 1, context, generation.users};
+    lines[0].push_back(
+        format_seconds(token_cost(problem, at_its_end, scenario.groups, stages).tpot_s));
+    const PipelineCost cost = cost_of(
+        Serving(problem, with_context(generation, context), scenario.groups).step(), stages);
+    for (std::size_t i = 0; i < stages.size(); ++i)
+      lines[i + 1].push_back(format_bytes(cost.stages[i].memory_bytes));
+  }
+  columns.push_back({"limit", Look::number, Table::unless_empty});
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const double limit = problem.types[stages[i].type].capacity.memory_bytes;
+    lines[i + 1].push_back(limit == unlimited ? "" : format_bytes(limit));
+  }
+  Table table(columns);
+  for (std::vector<std::string>& line : lines) table.add(std::move(line));
+  return table.render(style) + (*contexts.rbegin() > measured ? beyond_note : "");
+}
+
+}  // namespace shardprof

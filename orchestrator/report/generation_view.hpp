@@ -1,0 +1,21 @@
+// The terminal's tables of results and plans for generation.
+#pragma once
+
+#include "orchestrator/base/terminal.hpp"
+#include "orchestrator/plan/scenario.hpp"
+
+namespace shardprof {
+
+/// Prefill and decode by layer.
+std::string generation_layers_table(const Results& results, const Style& style);
+/// The whole model's time by prompt and by context, and its memory by context.
+std::string generation_curves_tables(const Results& results, const Style& style);
+/// Each stage's memory against its host's limit, and the time per token, by context.
+std::string plan_contexts_table(const Scenario& scenario, const Stages& stages, const Style& style);
+
+/// Of all the layers in one process on the profiled device, with so many users.
+double model_bytes(const Results& results, int users, int context);
+/// Of the profiled machine or GPU, if the results record it.
+std::optional<double> host_bytes(const Results& results);
+
+}  // namespace shardprof

@@ -1,0 +1,138 @@
+#include "orchestrator/report/html_curves.hpp"
+
+#include <array>
+#include <fmt/format.h>
+
+#include "orchestrator/report/generation_view.hpp"
+
+namespace shardprof::html {
+namespace {
+
+std::string tokens_text(double tokens) { return fmt::format("{:.0f}", tokens); }
+
+using Curve = std::function<double(int tokens)>;
+
+std::vector<Point> sampled(const Curve& curve, int longest) {
+  constexpr int steps = 32;
+  std::vector<Point> points;
+  for (int step = 0; step <= steps; ++step) {
+    const int tokens = std::max(static_cast<int>(std::int64_t{longest} * step / steps), 2);
+    points.push_back({static_cast<double>(tokens), curve(tokens)});
+  }
+  return points;
+}
+
+Plot tokens_plot(const std::string& title, int longest, double highest,
+                 std::string (*format)(double)) {
+  constexpr double room_above = 1.05;
+  return {title,
+          {0, static_cast<double>(longest), tokens_text, true},
+          {0, room_above * highest, format},
+          190};
+}
+
+void add_measured(Plot& plot, const Results& results, const ModelCurves& model,
+                  const std::function<bool(const Workload&)>& is_shown) {
+  for (const Workload& workload : results.workloads()) {
+    if (!is_shown(workload)) continue;
+    const double seconds = model.time_s(workload);
+    plot.dot({static_cast<double>(workload.context), seconds},
+             to_string(workload) + ": " + format_seconds(seconds));
+  }
+}
+
+Markup times_section(const Results& results, const ModelCurves& model) {
+  const Generation& generation = results.generation.value();
+  std::vector<std::int64_t> batches;
+  for (const Workload& workload : results.workloads()) {
+    if (std::ranges::count(batches, workload.batch) == 0) batches.push_back(workload.batch);
+  }
+  constexpr std::array looks{"first", "second", "third", "fourth"};
+  if (batches.size() > looks.size())
+    batches.erase(batches.begin() + 1, batches.end() - (looks.size() - 1));
+  double highest = 0;
+  std::vector<std::vector<Point>> lines;
+  for (const std::int64_t batch : batches) {
+    lines.push_back(
+        sampled([&](int tokens) { return model.time_s(Workload::decode(batch, tokens)); },
+                generation.context));
+    highest = std::max(highest, std::ranges::max(lines.back(), {}, &Point::y).y);
+  }
+  Plot decode =
+      tokens_plot("Time per token against context", generation.context, highest, format_seconds);
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    decode.line(lines[i], looks.at(i));
+    names.push_back("a batch of " + counted(batches[i], "user"));
+  }
+  std::vector<std::pair<const char*, const char*>> entries;
+  for (std::size_t i = 0; i < names.size(); ++i)
+    entries.emplace_back(looks.at(i), names[i].c_str());
+  add_measured(decode, results, model, [&](const Workload& one) {
+    return one.kind == Workload::Kind::decode && std::ranges::count(batches, one.batch) > 0;
+  });
+
+  const Curve prefill_s = [&](int tokens) { return model.time_s(Workload::prefill(tokens)); };
+  Plot prefill = tokens_plot("Prefill against prompt", generation.prompt,
+                             prefill_s(generation.prompt), format_seconds);
+  prefill.line(sampled(prefill_s, generation.prompt), "first");
+  add_measured(prefill, results, model,
+               [](const Workload& one) { return one.kind == Workload::Kind::prefill; });
+  return section(
+      "Time against context", "All layers on the profiled device. The dots were measured.",
+      element("h3", "Decode, by the tokens in each user's cache") + legend(entries) + decode.svg() +
+          element("h3", "Prefill, by the tokens in the prompt") + prefill.svg());
+}
+
+/// The limit is drawn if it would not flatten the curve, and is always in the heading.
+Markup memory_plot(const std::string& name, const Curve& bytes, std::optional<double> limit,
+                   int longest) {
+  constexpr double flattening = 10;
+  const std::vector<Point> points = sampled(bytes, longest);
+  const bool draws_limit = limit && *limit < flattening * points.back().y;
+  Plot plot = tokens_plot("Memory of " + name, longest,
+                          std::max(points.back().y, draws_limit ? *limit : 0), format_bytes);
+  plot.line(points, "first");
+  if (draws_limit) plot.line({{0, *limit}, {static_cast<double>(longest), *limit}}, "guide");
+  return element("h3",
+                 fmt::format("{}: {} at a context of {}{}", name, format_bytes(points.back().y),
+                             longest, limit ? ", with a limit of " + format_bytes(*limit) : "")) +
+         plot.svg();
+}
+
+Markup memories_section(const Results& results, const DrawnPlan& plan) {
+  const Generation& generation = plan.tokens ? plan.tokens->generation : results.generation.value();
+  const auto longest = static_cast<int>(
+      std::clamp<std::int64_t>(results.generation->positions, generation.context, limits::tokens));
+  Markup plots;
+  for (const DrawnStage& stage : plan.stages) {
+    const Curve bytes = [&](int context) {
+      double total = stage.memory_bytes - stage.cache_bytes;
+      for (int layer = stage.layers.first; layer <= stage.layers.last; ++layer) {
+        total +=
+            Curves::of(*results.layer_row(layer), results).cache_bytes(generation.users, context);
+      }
+      return total;
+    };
+    plots += memory_plot(stage.host, bytes, stage.limit_bytes, longest);
+  }
+  if (plan.stages.empty()) {
+    const Curve bytes = [&](int context) {
+      return model_bytes(results, generation.users, context);
+    };
+    plots = memory_plot("all layers", bytes, host_bytes(results), longest);
+  }
+  return section("Memory against context",
+                 "With the cache of " + counted(generation.users, "user") +
+                     ". A dashed line is the host's limit.",
+                 plots);
+}
+
+}  // namespace
+
+Markup context_sections(const Results& results, const DrawnPlan& plan) {
+  if (!results.generation || !missing_layers(results).empty()) return {};
+  return times_section(results, ModelCurves(results)) + memories_section(results, plan);
+}
+
+}  // namespace shardprof::html

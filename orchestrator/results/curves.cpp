@@ -1,0 +1,160 @@
+#include "orchestrator/results/curves.hpp"
+
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+/// By x.
+using Line = std::map<double, double>;
+
+Line averaged(const std::map<double, std::vector<double>>& values) {
+  Line line;
+  for (const auto& [x, all] : values) {
+    for (const double y : all) line[x] += y / static_cast<double>(all.size());
+  }
+  return line;
+}
+
+double slope(const Line::value_type& a, const Line::value_type& b) {
+  return (b.second - a.second) / (b.first - a.first);
+}
+
+/// `bend` is the factor of x squared. Below the first point it is flat.
+double along(const Line& line, double x, double bend = 0) {
+  const auto above = line.lower_bound(x);
+  if (above == line.begin()) return above->second;
+  if (above != line.end()) {
+    const auto& below = *std::prev(above);
+    const double straight = below.second + slope(below, *above) * (x - below.first);
+    const double bent = straight - bend * (x - below.first) * (above->first - x);
+    return std::max(bent, std::min(below.second, above->second));
+  }
+  const auto& last = *line.rbegin();
+  if (line.size() == 1) return last.second;
+  // Two points that are close would give a slope that is mostly noise.
+  const auto beyond_half = line.upper_bound(last.first / 2);
+  const auto& far = beyond_half == line.begin() ? *beyond_half : *std::prev(beyond_half);
+  return last.second +
+         (x - last.first) * (std::max(slope(far, last), 0.0) + bend * (x - far.first));
+}
+
+using Figure = double (*)(const PassCost&);
+
+double decode_at(const Curves& curves, const Workload& workload, Figure figure) {
+  const auto attended = [&](std::int64_t context) {
+    return static_cast<double>(
+        curves.kv_bytes_per_token > 0 ? tokens_kept(context, curves.kv_window) : 0);
+  };
+  std::map<double, std::map<double, std::vector<double>>> by_batch;
+  for (const auto& [at, cost] : curves.points) {
+    if (at.kind != Workload::Kind::decode) continue;
+    by_batch[static_cast<double>(at.batch)][attended(at.context)].push_back(figure(cost));
+  }
+  Line line;
+  for (const auto& [batch, by_context] : by_batch) {
+    line[batch] = along(averaged(by_context), attended(workload.context));
+  }
+  return along(line, static_cast<double>(workload.batch));
+}
+
+double prefill_at(const Curves& curves, const Workload& workload, Figure figure) {
+  Line line{{1, decode_at(curves, Workload::decode(1, 1), figure)}};
+  for (const auto& [at, cost] : curves.points) {
+    if (at.kind == Workload::Kind::prefill) line[static_cast<double>(at.tokens)] = figure(cost);
+  }
+  double bend = 0;
+  if (line.size() >= 3 && curves.kv_bytes_per_token > 0) {
+    const auto c = std::prev(line.end());
+    const auto b = std::prev(c);
+    const auto a = std::prev(b);
+    bend = std::max((slope(*b, *c) - slope(*a, *b)) / (c->first - a->first), 0.0);
+  }
+  return along(line, static_cast<double>(workload.tokens), bend);
+}
+
+/// Of a row or a point.
+template <typename Measured>
+PassCost pass_cost_of(const Measured& one, std::uint64_t peak_bytes) {
+  PassCost cost{.time_s = one.compute_s.value_or(one.time_s),
+                .copy_in_s = one.copy_in_s.value_or(0),
+                .copy_out_s = one.copy_out_s.value_or(0),
+                .peak_bytes = static_cast<double>(peak_bytes)};
+  if (one.launch_s && one.device_s) cost.queued = {*one.launch_s, *one.device_s};
+  return cost;
+}
+
+}  // namespace
+
+Curves Curves::of(const Row& row, const Results& results) {
+  Curves curves{{{results.workload(), pass_cost_of(row, row.memory.peak_bytes.value_or(0))}},
+                row.kv_bytes_per_token.value_or(0),
+                row.kv_window.value_or(0)};
+  for (const WorkloadPoint& point : row.points) {
+    curves.points.emplace_back(point.workload(), pass_cost_of(point, point.peak_bytes));
+  }
+  return curves;
+}
+
+PassCost Curves::at(const Workload& workload) const {
+  const auto estimate = [&](Figure figure) {
+    return (workload.kind == Workload::Kind::prefill ? prefill_at : decode_at)(*this, workload,
+                                                                               figure);
+  };
+  PassCost cost{.time_s = estimate([](const PassCost& one) { return one.time_s; }),
+                .peak_bytes = estimate([](const PassCost& one) { return one.peak_bytes; })};
+  if (points.front().second.copy_in_s + points.front().second.copy_out_s == 0) return cost;
+  cost.copy_in_s = estimate([](const PassCost& one) { return one.copy_in_s; });
+  cost.copy_out_s = estimate([](const PassCost& one) { return one.copy_out_s; });
+  if (std::ranges::all_of(points,
+                          [](const auto& point) { return point.second.queued.has_value(); })) {
+    cost.queued = {estimate([](const PassCost& one) { return one.queued->launch_s; }),
+                   estimate([](const PassCost& one) { return one.queued->device_s; })};
+  }
+  return cost;
+}
+
+double Curves::cache_bytes(std::int64_t users, std::int64_t context) const {
+  return static_cast<double>(kv_bytes_per_token) *
+         static_cast<double>(users * tokens_kept(context, kv_window));
+}
+
+ModelCurves::ModelCurves(const Results& results) {
+  for (const auto& [range, row] : results.layer_rows) layers_.push_back(Curves::of(row, results));
+}
+
+double ModelCurves::time_s(const Workload& workload) const {
+  StageTime time;
+  for (const Curves& layer : layers_) {
+    const PassCost cost = layer.at(workload);
+    time.add(cost.time_s, cost.queued);
+  }
+  return time.seconds();
+}
+
+double ModelCurves::peak_bytes(const Workload& workload) const {
+  double peak = 0;
+  for (const Curves& layer : layers_) peak = std::max(peak, layer.at(workload).peak_bytes);
+  return peak;
+}
+
+double ModelCurves::cache_bytes(std::int64_t users, std::int64_t context) const {
+  double bytes = 0;
+  for (const Curves& layer : layers_) bytes += layer.cache_bytes(users, context);
+  return bytes;
+}
+
+double ModelCurves::error_without(const Workload& workload) const {
+  ModelCurves others = *this;
+  for (Curves& layer : others.layers_) {
+    const auto is_it = [&](const auto& point) { return point.first == workload; };
+    const auto is_other_decode = [&](const auto& point) {
+      return point.first.kind == Workload::Kind::decode && !is_it(point);
+    };
+    if (std::ranges::any_of(layer.points, is_other_decode)) std::erase_if(layer.points, is_it);
+  }
+  const double measured_s = time_s(workload);
+  return measured_s > 0 ? others.time_s(workload) / measured_s - 1 : 0;
+}
+
+}  // namespace shardprof

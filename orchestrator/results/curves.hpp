@@ -1,0 +1,50 @@
+// A layer's cost at any prompt, context and batch, from the few points that were measured.
+//
+// Decoding is linear between the nearest points, first in the context and then in the batch, which
+// is exact for a cost that is linear in each and in their product. Prefill also has the square of
+// the length, whose factor comes from the three longest prompts.
+#pragma once
+
+#include "orchestrator/results/results.hpp"
+
+namespace shardprof {
+
+struct PassCost {
+  double time_s = 0;  // within a stage
+  double copy_in_s = 0;
+  double copy_out_s = 0;
+  std::optional<QueuedTime> queued;
+  double peak_bytes = 0;
+
+  bool operator==(const PassCost&) const = default;
+};
+
+struct Curves {
+  std::vector<std::pair<Workload, PassCost>> points;
+  std::uint64_t kv_bytes_per_token = 0;
+  std::int64_t kv_window = 0;
+
+  /// Of a row of results that have a `generation`.
+  static Curves of(const Row& row, const Results& results);
+
+  PassCost at(const Workload& workload) const;
+  double cache_bytes(std::int64_t users, std::int64_t context) const;
+  bool operator==(const Curves&) const = default;
+};
+
+/// The same for all the layers that have a row, as one stage.
+class ModelCurves {
+ public:
+  explicit ModelCurves(const Results& results);
+
+  double time_s(const Workload& workload) const;
+  double peak_bytes(const Workload& workload) const;
+  double cache_bytes(std::int64_t users, std::int64_t context) const;
+  /// The share by which `time_s` would be off there, had that point not been measured.
+  double error_without(const Workload& workload) const;
+
+ private:
+  std::vector<Curves> layers_;
+};
+
+}  // namespace shardprof

@@ -1,0 +1,81 @@
+#include "orchestrator/results/generation.hpp"
+
+#include <algorithm>
+#include <fmt/format.h>
+
+#include "common/error.hpp"
+#include "orchestrator/base/units.hpp"
+
+namespace shardprof {
+
+std::string to_string(const Generation& generation) {
+  return fmt::format("prompt {}, {} to generate, context {}, {}", generation.prompt, generation.gen,
+                     generation.context, counted(generation.users, "user"));
+}
+
+std::string to_string(const Workload& workload) {
+  return workload.kind == Workload::Kind::prefill
+             ? fmt::format("prefill of {}", workload.tokens)
+             : fmt::format("decode of {} at {}", workload.batch, workload.context);
+}
+
+Generation settle(const GenerationRequest& request, const Generation& defaults) {
+  const std::int64_t positions = defaults.positions;
+  const int most = static_cast<int>(
+      std::min<std::int64_t>(positions > 0 ? positions : limits::tokens, limits::tokens));
+  const int room = request.context.value_or(most);
+  Generation settled{.users = request.users.value_or(1), .positions = positions};
+  const int usual_gen = request.gen.value_or(std::min(defaults.gen, room / 2));
+  settled.prompt =
+      request.prompt.value_or(std::max(std::min(defaults.prompt, room - usual_gen), 1));
+  settled.gen = request.gen.value_or(std::max(std::min(defaults.gen, room - settled.prompt), 1));
+  const int needed = settled.prompt + settled.gen;
+  settled.context = request.context.value_or(needed);
+  if (settled.context < needed) {
+    throw UsageError(fmt::format(
+        "a prompt of {} and an answer of {} need a context of {}, but -c is {}; raise it, or lower "
+        "-p or -n",
+        settled.prompt, settled.gen, needed, settled.context));
+  }
+  if (settled.context > most) {
+    throw UsageError(fmt::format(
+        "a context of {} tokens is beyond the {} {}; lower -p, -n or -c", settled.context, most,
+        most == positions ? "positions of the model" : "that are allowed"));
+  }
+  return settled;
+}
+
+std::vector<Workload> workloads_of(const Generation& generation) {
+  // Up to here a batch costs little more than one user does, so plans for a few users are covered.
+  constexpr int usual_batch = 8;
+  const int typical = generation.typical_context();
+  const int longest = generation.context;
+  const int shortest = std::clamp(generation.prompt / 32, 1, 16) + 1;
+  std::vector<Workload> workloads{Workload::decode(1, typical)};
+  const auto add = [&](const Workload& workload) {
+    if (std::ranges::count(workloads, workload) == 0) workloads.push_back(workload);
+  };
+  // Short prompts make poorer use of a processor, so the lengths are closer together there.
+  for (const int divisor : {1, 2, 8, 32}) {
+    if (divisor == 1 || generation.prompt / divisor > 1) {
+      add(Workload::prefill(generation.prompt / divisor));
+    }
+  }
+  // Time is about linear in the context. One point between the ends shows whether it is.
+  if (4 * typical < longest || 4 * typical > 3 * longest) {
+    add(Workload::decode(1, std::max(longest / 2, shortest)));
+  }
+  const int largest = std::max(generation.users, usual_batch);
+  // Libraries have kernels of their own for the smallest batches, so each of those is measured.
+  constexpr int small_batch = 4;
+  for (int batch = 1; batch <= largest;
+       batch = batch < small_batch || batch == largest ? batch + 1 : std::min(2 * batch, largest)) {
+    add(Workload::decode(batch, shortest));
+    // Far beyond the users that were asked for, a long context would only take memory.
+    const bool is_asked = batch < 2 * generation.users;
+    add(Workload::decode(batch, is_asked ? longest : generation.prompt + generation.gen));
+  }
+  return workloads;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,66 @@
+// What is asked of a model that generates text, and the workloads that a profile of it measures.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/fields.hpp"
+#include "common/limits.hpp"
+#include "common/workload.hpp"
+
+namespace shardprof {
+
+constexpr int default_gen = 128;
+
+/// So many users at once, each with a prompt and an answer. Lengths are in tokens.
+struct Generation {
+  int prompt = 0;
+  int gen = 0;
+  int context = 0;  // that each user's cache has room for
+  int users = 1;
+  std::int64_t positions = 0;  // of the model; 0 if it names none
+
+  /// That of a token in the middle of the answer.
+  int typical_context() const { return prompt + std::max(gen / 2, 1); }
+  bool operator==(const Generation&) const = default;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("prompt", &Generation::prompt).within(1, limits::tokens),
+        field::required("gen", &Generation::gen).within(1, limits::tokens),
+        field::required("context", &Generation::context).within(2, limits::tokens),
+        field::required("users", &Generation::users).within(1, limits::users),
+        field::optional("positions", &Generation::positions)
+            .within(1, std::numeric_limits<int>::max()),
+    };
+  }
+};
+
+/// "prompt 512, 128 to generate, context 640, 4 users".
+std::string to_string(const Generation& generation);
+/// "prefill of 512", or "decode of 4 at 640".
+std::string to_string(const Workload& workload);
+
+/// As the flags give it.
+struct GenerationRequest {
+  std::optional<int> prompt;
+  std::optional<int> gen;
+  std::optional<int> context;
+  std::optional<int> users;
+
+  bool any() const { return prompt || gen || context || users; }
+  /// The least that it needs, whatever the defaults.
+  int least_context() const {
+    return std::max(context.value_or(0), prompt.value_or(0) + gen.value_or(1));
+  }
+};
+
+/// `defaults` has the model's positions. Its prompt and answer stand in for those that are not
+/// given, and are shortened if they would not fit. Throws `UsageError`.
+Generation settle(const GenerationRequest& request, const Generation& defaults);
+
+/// The first is that of a row's main figures: one user's token in the middle of the answer.
+std::vector<Workload> workloads_of(const Generation& generation);
+
+}  // namespace shardprof

@@ -1,0 +1,172 @@
+"""Plans for generation, and plans within limits, from made-up figures."""
+
+import json
+import re
+
+import pytest
+
+from support.product import warning
+from support.profiles import MB, cuts, row, write_generation_profile, write_profile, write_yaml
+
+PLAN = ["plan", "r.yml", "--stages", 4]
+
+
+@pytest.fixture(autouse=True)
+def profile(shardprof):
+    """A token takes 16 ms for one user, and 8 ms more for each other one. A prompt takes 808 ms."""
+    write_generation_profile(shardprof.folder / "r.yml", 8)
+
+
+def figures(plan):
+    return plan["ttft_s"], plan["tpot_s"], plan["tokens_per_s"]
+
+
+def test_one_user_is_served_fastest_by_one_host(shardprof):
+    plan = shardprof.json(*PLAN, "--latency", "1ms")
+    assert (cuts(plan), plan["objective"]) == ([(1, 10)], "latency")
+    assert figures(plan) == pytest.approx((0.808, 0.016, 62.5))
+    assert (plan["stages"][0]["kv_cache_bytes"], plan["max_context"]) == (8 * 200 * 1000, 100_000)
+
+
+def test_a_token_crosses_every_link_and_comes_back(shardprof):
+    plan = shardprof.json(*PLAN, "--memory", "150MB", "--latency", "3ms", "--bandwidth", "1MB/s")
+    assert len(plan["stages"]) == 2
+    assert plan["tpot_s"] == pytest.approx(0.016 + (0.003 + 0.001) + (0.003 + 8e-6))
+    assert plan["ttft_s"] == pytest.approx(0.808 + (0.003 + 0.1) + (0.003 + 8e-6))
+
+
+def test_several_users_fill_the_pipeline_unless_latency_is_asked_for(shardprof):
+    plan = shardprof.json(*PLAN, "--users", 8)
+    assert (len(plan["stages"]), plan["groups"], plan["batch_size"]) == (4, 4, 2)
+    assert figures(plan) == pytest.approx((0.808 + 7 * 0.202, 0.024, 8 / 0.024))
+    alone = shardprof.json(*PLAN, "--users", 8, "--objective", "latency")
+    assert (len(alone["stages"]), alone["tpot_s"]) == (1, pytest.approx(0.072))
+
+
+def test_the_longest_context_fits_and_one_more_token_does_not(shardprof):
+    flags = ["plan", "r.yml", "--stages", 1, "--memory", "500MB", "--users", 4]
+    longest = shardprof.json(*flags)["max_context"]
+    assert longest == pytest.approx((500 - 180) * MB / (4 * 8000), rel=0.002)
+    assert "profile with -c" in warning(shardprof.run(*flags, "-c", longest), "is beyond the 200")
+    assert f"a context of {longest}," in shardprof.error(*flags, "-c", longest + 1)
+
+
+def test_a_window_bounds_the_cache(shardprof):
+    write_generation_profile(shardprof.folder / "r.yml", 8, window=50)
+    plan = shardprof.json("plan", "r.yml", "--stages", 1, "--memory", "200MB", "-c", 100_000)
+    assert plan["stages"][0]["kv_cache_bytes"] == 8 * 50 * 1000
+
+
+def test_each_way_out_of_a_plan_that_does_not_fit_works(shardprof):
+    def flags(context=20_000, users=4, memory=300 * MB):
+        return ["plan", "r.yml", "--stages", 2, "-c", context, "--users", users, "--memory", memory]
+
+    ways = r"a context of (\d+), or with (\d+) users?, or with ([\d.]+) MB more"
+    context, users, more = re.search(ways, shardprof.error(*flags())).groups()
+    for changes in (
+        {"context": context},
+        {"users": users},
+        {"memory": int((300 + float(more)) * MB)},
+    ):
+        shardprof.run(*flags(**changes))
+    shardprof.error(*flags(users=int(users) + 1))
+    assert "no shorter context is enough" in shardprof.error(*flags(memory=120 * MB))
+
+
+@pytest.mark.parametrize(
+    ("limits", "users"),
+    [
+        (["--max-tpot", "25ms"], 8),
+        (["--max-ttft", "1.5s"], 4),
+        (["--max-ttft", "1.5s", "--max-tpot", "25ms"], 4),
+        (["--max-tpot", "1s", "--memory", "125MB"], 11),
+    ],
+)
+def test_limits_give_the_most_users_that_they_allow(shardprof, limits, users):
+    assert shardprof.json(*PLAN, *limits)["users"] == users
+    assert f"{users} users" in shardprof.error(*PLAN, *limits, "--users", users + 1)
+
+
+def test_limits_that_one_user_misses_name_what_is_possible(shardprof):
+    assert "at least 808 ms, and each further one at least 16.0 ms" in shardprof.error(
+        *PLAN, "--max-tpot", "9ms"
+    )
+
+
+def test_the_formats_follow_the_plan_and_servers_are_told_their_capacity(shardprof):
+    write_generation_profile(shardprof.folder / "slow.yml", 8, token_s=0.003)
+    flags = [
+        "plan",
+        "r.yml",
+        "slow.yml",
+        "--users",
+        8,
+        "--memory",
+        "400MB",
+        "--runtime-memory",
+        "100MB",
+    ]
+    for name in ("vllm", "sglang"):
+        finished = shardprof.run(*flags, "--format", name)
+        assert finished.stdout in {
+            f"{name.upper()}_PP_LAYER_PARTITION={n}\n" for n in ("6,2", "2,6")
+        }
+    plan = shardprof.json(*flags, "--cuts-for", "vllm")
+    capacities = plan["kv_capacity_tokens"], plan["even_split"]["kv_capacity_tokens"]
+    assert capacities == pytest.approx((240 * MB / 6000, 260 * MB / 4000), rel=0.005)
+    assert all(str(tokens) in finished.stderr for tokens in capacities)
+    second = plan["stages"][1]["layer_start"] - 2
+    assert (
+        f'"layers.{second}": SplitPoint' in shardprof.run(*flags, "--format", "split-spec").stdout
+    )
+    assert len(json.loads(shardprof.run(*flags, "--format", "device-map").stdout)) == 10
+
+
+def test_the_table_and_the_page_show_time_and_memory_against_context(shardprof):
+    flags = [*PLAN, "--users", 4, "--memory", "1GB"]
+    assert re.search(r"memory of host-0( +[\d.]+ [MG]B){5} +1.00 GB", shardprof.run(*flags).stdout)
+    assert re.search(
+        r"total +808 ms +16.0 ms +80.0 MB +8.00 kB", shardprof.run("show", "r.yml").stdout
+    )
+    (shardprof.folder / "plan.json").write_text(json.dumps(shardprof.json(*flags)))
+    shardprof.run("show", "r.yml", "--html", "r.html", "--plan", "plan.json")
+    page = (shardprof.folder / "r.html").read_text()
+    for part in (
+        "Prefill per layer",
+        "Decode per layer",
+        "Time against context",
+        "Per token: 16.0 ms",
+    ):
+        assert part in page
+    assert page.count("with a limit of 1.00 GB") == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "cause"),
+    [
+        ([*PLAN, "-c", 100_001], 2, "beyond the 100000 positions"),
+        ([*PLAN, "--max-latency", "1s"], 2, "is for forward passes"),
+        (["plan", "f.yml", "--stages", 2, "--users", 2], 2, "of a forward pass"),
+        (["plan", "f.yml", "r.yml"], 1, "workload: a forward pass in f.yml"),
+        (["compare", "f.yml", "r.yml"], 1, "do not compare"),
+        (["convert", "models", "-i", "r.yml"], 1, "no place for a cache"),
+    ],
+)
+def test_generation_and_forward_passes_are_not_mixed_up(shardprof, command, status, cause):
+    write_profile(shardprof.folder / "f.yml", [1] * 10)
+    assert cause in shardprof.error(*command, status=status)
+
+
+@pytest.mark.parametrize(
+    ("limit", "batch", "stages"), [("1s", 16, 4), ("350ms", 16, 3), ("150ms", 4, 4), ("55ms", 1, 2)]
+)
+def test_a_limit_on_latency_chooses_the_batch_size_and_the_cut(shardprof, limit, batch, stages):
+    for size, time in ((1, 0.01), (4, 0.025), (16, 0.08)):
+        write_profile(shardprof.folder / f"b{size}.yml", [row(time / 3)] * 12, batch_size=size)
+    files = ["b1.yml", "b4.yml", "b16.yml", "--latency", "11ms", "--max-latency"]
+    plan = shardprof.json("plan", "--stages", 4, *files, limit)
+    assert (plan["batch_size"], len(plan["stages"])) == (batch, stages)
+
+    write_yaml(shardprof.folder / "c.yml", {"types": {"box": {"hosts": 4}}})
+    assert cuts(shardprof.json("plan", "--cluster", "c.yml", *files, limit)) == cuts(plan)
+    assert "the least latency is 40.0 ms" in shardprof.error("plan", "--stages", 4, *files, "39ms")

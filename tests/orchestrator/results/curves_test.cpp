@@ -1,0 +1,66 @@
+#include "orchestrator/results/curves.hpp"
+
+#include <gmock/gmock.h>
+
+namespace shardprof {
+namespace {
+
+/// A layer that has been measured exactly, at the points that a profile chooses.
+Curves measured(const Generation& generation, double (*seconds)(const Workload&), int window = 0) {
+  Curves curves{.kv_bytes_per_token = 100, .kv_window = window};
+  for (const Workload& workload : workloads_of(generation)) {
+    curves.points.emplace_back(workload, PassCost{.time_s = seconds(workload)});
+  }
+  return curves;
+}
+
+double attending_to_all(const Workload& workload) {
+  const auto tokens = static_cast<double>(workload.batch * workload.tokens);
+  return 500 + 20 * tokens + tokens * static_cast<double>(workload.context) / 8;
+}
+
+TEST(Curves, AreExactBetweenAndBeyondThePointsForAttention) {
+  const Curves curves = measured({512, 128, 640, 12}, attending_to_all);
+  for (const Workload& workload :
+       {Workload::decode(6, 100), Workload::decode(11, 639), Workload::decode(40, 5000),
+        Workload::prefill(100), Workload::prefill(384), Workload::prefill(4000)}) {
+    EXPECT_NEAR(curves.at(workload).time_s / attending_to_all(workload), 1, 1e-9)
+        << to_string(workload);
+  }
+}
+
+TEST(Curves, StopGrowingAtTheWindow) {
+  const auto windowed = [](const Workload& workload) {
+    return 10 + static_cast<double>(workload.batch * std::min<std::int64_t>(workload.context, 100));
+  };
+  const Curves curves = measured({512, 128, 640}, windowed, 100);
+  EXPECT_DOUBLE_EQ(curves.at(Workload::decode(6, 50)).time_s, 310);
+  EXPECT_DOUBLE_EQ(curves.at(Workload::decode(6, 9000)).time_s, 610);
+  EXPECT_EQ(curves.cache_bytes(3, 9000), 3 * 100 * 100);
+}
+
+TEST(Curves, DoNotTakeNoiseForASlope) {
+  const auto noisy = [](const Workload& workload) { return workload.context == 640 ? 9.0 : 10.0; };
+  Curves curves = measured({512, 128, 640}, noisy);
+  EXPECT_EQ(curves.at(Workload::decode(1, 100'000)).time_s, 9);
+  curves.kv_bytes_per_token = 0;
+  EXPECT_EQ(curves.at(Workload::decode(1, 2)), curves.at(Workload::decode(1, 100'000)));
+}
+
+TEST(Workloads, AreDistinctAndCoverWhatWasAskedForAndNoLongerContext) {
+  for (const Generation& generation : std::vector<Generation>{
+           {1, 1, 2}, {2, 1, 3, 3}, {20, 32, 52}, {512, 128, 8192, 9}, {999, 1, 1000, 64}}) {
+    const std::vector<Workload> workloads = workloads_of(generation);
+    EXPECT_THAT(workloads, testing::Contains(Workload::prefill(generation.prompt)));
+    for (const Workload& workload : workloads) {
+      EXPECT_EQ(std::ranges::count(workloads, workload), 1);
+      EXPECT_LE(workload.context, generation.context);
+    }
+    EXPECT_TRUE(std::ranges::any_of(workloads, [&](const Workload& one) {
+      return one.batch >= generation.users && one.context == generation.context;
+    })) << to_string(generation);
+  }
+}
+
+}  // namespace
+}  // namespace shardprof
