@@ -132,7 +132,7 @@ struct TensorGroup {
     return std::tuple{
         field::required("bytes", &TensorGroup::bytes),
         field::always("shape", &TensorGroup::shape),
-        field::required("dtype", &TensorGroup::dtype),
+        field::required("dtype", &TensorGroup::dtype).dtype(),
         field::required("device", &TensorGroup::device),
         field::required("count", &TensorGroup::count),
     };

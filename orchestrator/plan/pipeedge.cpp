@@ -85,15 +85,22 @@ std::optional<Capacity> read_capacity(const Node& type, const PipeEdgeQuestion& 
                                       const ModelSizes& model) {
   refuse_misspelt_keys(type, type_keys);
   const Node* times = nullptr;
-  for (const Node& profile :
-       type.section("model_profiles").section(question.model_name).as_list()) {
+  const Node& profiles = type.section("model_profiles").section(question.model_name);
+  for (const Node& profile : profiles.as_list()) {
     refuse_misspelt_keys(profile, profile_keys);
     if (trim(profile.at("dtype").as_text()) == question.dtype &&
         profile.at("batch_size").as_int(0) == question.batch_size) {
       times = &profile.at("time_s");
     }
   }
-  if (times == nullptr) return std::nullopt;
+  if (times == nullptr) {
+    // A slip there would silently leave the type out.
+    for (const Node& profile : profiles.as_list()) {
+      const Node& dtype = profile.at("dtype");
+      if (!canonical_dtype(trim(dtype.as_text()))) dtype.reject("a type, such as torch.float32");
+    }
+    return std::nullopt;
+  }
   Capacity capacity{.memory_bytes = type.at("mem_MB").as_quantity() * pipeedge_mega,
                     .bytes_per_s = type.at("bw_Mbps").as_quantity() * pipeedge_mega / 8};
   for (const double time_s : read_per_layer(*times, static_cast<int>(model.memory_mb.size()))) {

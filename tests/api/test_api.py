@@ -103,7 +103,7 @@ def test_inputs_by_name_and_in_the_models_type(dtype):
     results = api.profile(model, inputs, **QUICK)
     assert results.data["dtype"] == str(dtype)
     layers = api.plan(results, stages=1).sequential()
-    torch.testing.assert_close(layers(tuple(inputs.values())), model(**inputs))
+    torch.testing.assert_close(layers((inputs["ids"], inputs["mask"])), model(**inputs))
 
 
 def test_a_model_by_name_or_as_a_file():

@@ -103,12 +103,12 @@ def test_an_incomplete_profile_is_refused_with_its_gaps(shardprof, profile, comm
 def test_an_output_of_another_kind_is_left_alone(shardprof, text):
     (shardprof.folder / "models.yml").write_text(text)
     assert "models.yml" in shardprof.error("convert", "models", "-f")
-    assert "check -o" in shardprof.error("convert", "pipedream", "-o", "models.yml")
+    assert "left as it is" in shardprof.error("convert", "pipedream", "-o", "models.yml")
     assert (shardprof.folder / "models.yml").read_text() == text
 
 
 @pytest.mark.usefixtures("profile")
 def test_the_results_are_not_overwritten(shardprof):
     refusal = shardprof.error("convert", "pipedream", "-o", "./profiler_results.yml", status=2)
-    assert "names the results file itself" in refusal
+    assert "which this command reads" in refusal
     assert read_yaml(shardprof.folder / "profiler_results.yml")["layers"] == 2

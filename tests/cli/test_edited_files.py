@@ -16,14 +16,14 @@ from support.profiles import write_profile
 RELEASED = FIXTURES / "released/v1"
 CLUSTER = """types:
   big:
-    results: results.yml
+    results: fleet/results-board.yml
     memory: 2GB
     bandwidth: 1Gbps
     latency: 1ms
     runtime_memory: 100MB
     hosts: 2
   small:
-    results: results.yml
+    results: fleet/results-board.yml
     hosts: [a, b]
 """
 CONFIG = """model_file: layers
@@ -58,10 +58,12 @@ def mutations(text, count):
         if not (parts := KEY_AND_VALUE.match(line)) or parts[2] in NAMES:
             continue
         indent, key, value = parts.groups()
+        if (key, value) == ("layers", "") and "format_version" not in text:
+            continue  # In PipeEdge's files, that is the model's name.
         changes = [f"{indent}{slipped(key, draw)}:{value}"]
         # Text and lists may be empty or anything else, which is then what was meant.
-        if re.fullmatch(r" ([\d.e-]+\w*|true|false|torch\.\w+)", value):
-            changes += [f"{indent}{key}:{bad}" for bad in ("", " -1", " lots", " [1, 2]")]
+        if key != "name" and re.fullmatch(r" (-?\d[\d.e-]*\w*|true|false|torch\.\w+)", value):
+            changes += [f"{indent}{key}:{bad}" for bad in ("", " -1", " lots", " {a: 2}")]
         found += [(index + 1, [*lines[:index], new, *lines[index + 1 :]]) for new in changes]
     chosen = draw.sample(found, min(count, len(found)))
     return [(number, "\n".join(new) + "\n") for number, new in chosen]

@@ -33,7 +33,7 @@ def test_rows_are_joined_in_order_and_failures_that_were_made_good_dropped(shard
     failures = [{"layer_start": n, "layer_end": n, "cause": "no"} for n in (1, 2)]
     late = part(shardprof, "late.yml", row(3, 0.3), failures=failures, board="A")
     early = part(shardprof, "early.yml", row(1, 0.1), owner="B")
-    assert "warning" not in merge(shardprof, late, early)
+    assert merge(shardprof, late, early).count("It is kept, but not used") == 2
 
     results = shardprof.results()
     assert list(shardprof.samples().items()) == [(1, [0.1]), (3, [0.3])]

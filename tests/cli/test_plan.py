@@ -148,9 +148,9 @@ def test_the_example_cluster_works_as_it_stands(shardprof):
         ({"memory": 2048}, "line 5: memory needs a unit"),
         ({"latency": 2}, "line 5: '2' is not a duration"),
         ({"hosts": ["a", "a"]}, "the host a is listed twice"),
-        ({"hosts": "a, b"}, "hosts must be a list of names"),
+        ({"hosts": "a b"}, "hosts must be a list of names"),
         ({"hosts": 0}, "it lists no hosts"),
-        ({"results": None}, "1 type without `results`"),
+        ({"results": None}, "results is blank"),
         ({"results": "absent.yml"}, "absent.yml"),
     ],
 )

@@ -140,7 +140,7 @@ def test_shapes_reach_it_in_order(shardprof, split, name):
 
 def test_a_transformers_model_gets_the_optional_inputs_in_the_file(shardprof):
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 20}
-    config = transformers.BertConfig(num_hidden_layers=2, initializer_range=1, **sizes)
+    config = transformers.BertConfig(num_hidden_layers=2, initializer_range=1.0, **sizes)
     model = transformers.BertForMaskedLM(config).eval()
     model.save_pretrained(shardprof.folder / "saved")
     given = {

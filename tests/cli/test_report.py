@@ -116,7 +116,7 @@ def test_a_plan_for_another_model_is_refused(shardprof):
     flags = ["show", "results.yml", "--html"]
     assert "2 layers" in shardprof.error(*flags, "report.html", "--plan", "plan.json")
     assert not (shardprof.folder / "report.html").exists()
-    assert "itself" in shardprof.error(*flags, "results.yml", status=2)
+    assert "would overwrite" in shardprof.error(*flags, "results.yml", status=2)
 
 
 def test_the_page_has_what_the_terminal_says_of_the_profile_and_the_plan(shardprof):

@@ -198,4 +198,4 @@ def test_the_timeline_says_whose_turn_it_was(probed):
 
 def test_the_trace_cannot_replace_the_results(shardprof):
     refused = shardprof.profile("--trace", "./results.yml", status=2)
-    assert "names the results file itself" in error_line(refused)
+    assert "which this command reads" in error_line(refused)

@@ -8,6 +8,7 @@ import inspect
 import random
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -139,14 +140,23 @@ def _users_code(action: str) -> Iterator[None]:
         raise ExportError(f"cannot {action} ({describe(error)}); {fix}") from error
 
 
+def _traceable(folder: Path) -> Path:
+    """The tracer records the path of each line of code, and fails on one that is not UTF-8."""
+    if re.search("[\udc80-\udcff]", str(folder)) is None:
+        return folder
+    link = Path(tempfile.mkdtemp(), "model")
+    link.symlink_to(folder)
+    return link
+
+
 def _import(place: str) -> ModuleType:
     with _users_code(f"import {place}"):
-        if str(Path.cwd()) not in sys.path:
-            sys.path.insert(0, str(Path.cwd()))
+        if (working := str(_traceable(Path.cwd()))) not in sys.path:
+            sys.path.insert(0, working)
         if not place.endswith(".py"):
             return importlib.import_module(place)
 
-        path = Path(place).absolute()
+        path = _traceable(Path(place).absolute().parent) / Path(place).name
         # TorchScript writes the module's name into the file, as part of each class's.
         name = re.sub(r"\W|^(?=\d)", "_", path.stem, flags=re.ASCII)
         while name in sys.modules:

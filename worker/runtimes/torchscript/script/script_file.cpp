@@ -4,6 +4,7 @@
 #include <caffe2/serialize/inline_container.h>
 #include <dlfcn.h>
 #include <map>
+#include <set>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/runtime/operator.h>
@@ -76,6 +77,22 @@ void add_constants(const torch::jit::Module& module, std::vector<at::Tensor>& we
       }
     });
   }
+}
+
+std::vector<at::Tensor> all_weights(const std::vector<torch::jit::Module>& modules) {
+  std::vector<at::Tensor> weights;
+  std::set<const void*> objects;  // each shows new copies of its tensors whenever it is asked
+  for (const torch::jit::Module& module : modules) {
+    for (const torch::jit::Module& part : module.modules()) {
+      for (const c10::IValue& slot : part._ivalue()->slots()) {
+        if (slot.isModule() || (slot.isObject() && !objects.insert(&slot.toObjectRef()).second))
+          continue;
+        std::ranges::copy(held_by(slot), std::back_inserter(weights));
+      }
+      add_constants(part, weights);
+    }
+  }
+  return weights;
 }
 
 /// The dense tensors that store it.
@@ -174,14 +191,7 @@ void hash_script(const std::string& path, Hasher& hasher) {
 }
 
 std::vector<at::Tensor> weights_of(const torch::jit::Module& module) {
-  std::vector<at::Tensor> weights;
-  for (const torch::jit::Module& part : module.modules()) {
-    for (const c10::IValue& slot : part._ivalue()->slots()) {
-      if (!slot.isModule()) std::ranges::copy(held_by(slot), std::back_inserter(weights));
-    }
-    add_constants(part, weights);
-  }
-  return weights;
+  return all_weights({module});
 }
 
 std::vector<at::Tensor> stored_parts(const c10::IValue& value) {
@@ -194,10 +204,7 @@ std::vector<at::Tensor> stored_parts(const c10::IValue& value) {
 std::uint64_t stored_bytes(const c10::IValue& value) { return distinct_bytes(held_by(value)); }
 
 std::uint64_t weights_bytes(const std::vector<torch::jit::Module>& modules) {
-  std::vector<at::Tensor> weights;
-  for (const torch::jit::Module& module : modules)
-    std::ranges::copy(weights_of(module), std::back_inserter(weights));
-  return distinct_bytes(weights);
+  return distinct_bytes(all_weights(modules));
 }
 
 msg::WeightTypes weight_types(const torch::jit::Module& module) {
