@@ -6,6 +6,8 @@
 #include <ATen/ops/ones.h>
 #include <algorithm>
 #include <c10/core/GradMode.h>
+#include <mutex>
+#include <sched.h>
 #include <set>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/variable.h>
@@ -64,6 +66,39 @@ constexpr std::uint64_t most_twin_bytes = 64'000'000;
 /// Branch predictors and clocks need more than one pass of a few microseconds.
 constexpr double enough_s = 0.0002;
 constexpr int most_passes = 8;
+
+/// Moves this thread to a CPU that is not among those taken, if it has to and can, and takes that.
+void take_a_cpu(cpu_set_t& taken) {
+  cpu_set_t allowed;
+  int cpu = ::sched_getcpu();
+  if (cpu < 0 || cpu >= CPU_SETSIZE || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return;
+  if (CPU_ISSET(cpu, &taken)) {
+    cpu = 0;
+    while (cpu < CPU_SETSIZE && (!CPU_ISSET(cpu, &allowed) || CPU_ISSET(cpu, &taken))) ++cpu;
+    if (cpu == CPU_SETSIZE) return;
+    cpu_set_t only{};
+    CPU_SET(cpu, &only);
+    ::sched_setaffinity(0, sizeof only, &only);
+    ::sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+  CPU_SET(cpu, &taken);
+}
+
+/// The kernel often continues two threads of a stopped process on one CPU, time after time, and
+/// takes longer than a short pass to part them.
+void wake_threads_apart() {
+  std::mutex lock;
+  cpu_set_t taken{};
+  at::Tensor one_each = at::empty({at::get_num_threads()}, at::kByte);
+  const auto take = [&](char** /*data*/, const std::int64_t* /*strides*/, std::int64_t /*inner*/,
+                        std::int64_t /*outer*/) {
+    const std::scoped_lock held(lock);
+    take_a_cpu(taken);
+  };
+  at::TensorIterator::nullary_op(one_each).for_each(at::TensorIteratorBase::loop2d_t(take),
+                                                    /*grain_size=*/1);
+}
 
 }  // namespace
 
@@ -166,10 +201,7 @@ LeadIn::LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& 
       inputs_(inputs) {}
 
 int LeadIn::run(double shortest_pass_s) {
-  if (!work_for_threads_.defined()) {
-    work_for_threads_ = at::empty({at::get_num_threads() * at::internal::GRAIN_SIZE}, at::kByte);
-  }
-  work_for_threads_.fill_(1);
+  if (at::get_num_threads() > 1) wake_threads_apart();
   if (device_.can_time_queued()) {
     // The device changes over from the previous worker's context with the first kernel.
     at::empty({1}, device_.id()).fill_(1);

@@ -79,7 +79,6 @@ class LeadIn {
   Shard& shard_;
   Device& device_;
   BundleReader& inputs_;
-  at::Tensor work_for_threads_;
   std::unique_ptr<Shard> twin_;
   std::uint64_t twin_bytes_ = 0;
   std::optional<Shard*> runner_;  // null if nothing may be run
