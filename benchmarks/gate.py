@@ -19,7 +19,7 @@ class _Spike(torch.nn.Module):
     """Takes 100 MB for a moment, but no time, as it touches none of it."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + torch.empty(25_000_000)[:0].sum()
+        return x + x.new_empty(25_000_000)[:0].sum()
 
 
 def _save_model(folder: Path, *, slowed: bool = False, spiked: bool = False) -> Path:

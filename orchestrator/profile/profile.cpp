@@ -110,6 +110,21 @@ void check_outputs(const ProfileRequest& request, const std::vector<std::optiona
   if (request.extras.traced) check("--trace", request.trace);
 }
 
+/// A folder shows without any worker whether the run would be past a limit.
+void check_limits(const ProfileRequest& request, const Run& run) {
+  const ModelRequest& model = request.model;
+  if (!model.source.file || !fs::is_directory(*model.source.file)) return;
+  const LayerFolder folder = open_layer_folder(*model.source.file);
+  const std::int64_t fixed = folder.manifest.fixed_batch_size;
+  const Workload workload{.batch = run.batch_size.value_or(fixed > 0 ? fixed : default_batch_size)};
+  for (const TensorSpec& spec : model.inputs.shapes) check_tensor_size(spec, workload);
+  const LayerRange layers{model.layer_start,
+                          std::min(model.layer_end.value_or(folder.size()), folder.size())};
+  rule_within_limits(
+      plan_jobs(request.modes, layers, workload, request.force ? nullptr : run.store.saved()),
+      request.rule, request.force, {}, run.store);
+}
+
 bool measure_all(const ProfileRequest& request, std::list<Run>& runs, const ShowResults& show,
                  Console& console) {
   if (request.host.cpus) pin_to(*request.host.cpus);
@@ -122,6 +137,7 @@ bool measure_all(const ProfileRequest& request, std::list<Run>& runs, const Show
     if (request.extras.traced)
       run.trace.emplace(path_for(request.trace, request, size), trace_kind);
   }
+  check_limits(request, *std::ranges::min_element(runs, {}, &Run::batch_size));
 
   ProfileHost host(request.host, console);
   if (runs.size() == 1) return measure(request, runs.front(), host, show, console);

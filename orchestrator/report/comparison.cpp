@@ -144,6 +144,36 @@ double spread_of(const Row* row) {
   return log_ratio(summary.min, summary.p90);
 }
 
+/// Without what a round added to all its rows alike. On a machine whose speed jumps, that is most
+/// of a row's noise. Rows are taken to share rounds if they have as many samples, from one group.
+Rows without_slow_rounds(Rows rows) {
+  std::map<std::tuple<std::string, int, std::size_t>, std::vector<Row*>> groups;
+  for (auto& [range, row] : rows) {
+    const std::vector<double>& samples = row.samples.in_stage_s();
+    if (samples.size() < least_samples || std::ranges::min(samples) <= 0) continue;
+    groups[{row.host, row.group ? row.group->number : 0, samples.size()}].push_back(&row);
+  }
+  for (const auto& [key, members] : groups) {
+    if (members.size() < layers_for_scatter) continue;
+    std::vector<std::vector<double>> shares(std::get<2>(key));  // by round
+    for (const Row* row : members) {
+      const std::vector<double>& samples = row->samples.in_stage_s();
+      const double usual_s = median(samples);
+      for (std::size_t round = 0; round < samples.size(); ++round)
+        shares[round].push_back(samples[round] / usual_s);
+    }
+    std::vector<double> slowness(shares.size());
+    std::ranges::transform(shares, slowness.begin(), median);
+    for (Row* row : members) {
+      std::vector<double> samples = row->samples.in_stage_s();
+      const double before_s = median(samples);
+      std::ranges::transform(samples, slowness, samples.begin(), std::divides());
+      *row = {.time_s = row->in_stage_s() * median(samples) / before_s, .samples = {samples}};
+    }
+  }
+  return rows;
+}
+
 struct RatioGroup {
   double centre = 0;
   double deviation = 0;
@@ -176,13 +206,15 @@ RatioGroup find_unchanged(std::vector<double> ratios) {
 class RunNoise {
  public:
   /// In a rerun, of the same model with the same settings, far more is put down to the machine.
-  RunNoise(const std::vector<RowPair>& pairs, bool is_rerun, bool ignores_drift)
+  /// `steady` are the same pairs without their slow rounds.
+  RunNoise(const std::vector<RowPair>& pairs, const std::vector<RowPair>& steady, bool is_rerun,
+           bool ignores_drift)
       : ignores_drift_(ignores_drift) {
     std::vector<double> ratios;
     std::vector<double> margins;
     std::vector<double> spreads;
+    for (const RowPair& pair : steady) ratios.push_back(log_ratio(pair));
     for (const RowPair& pair : pairs) {
-      ratios.push_back(log_ratio(pair));
       margins.push_back(margin_of(pair));
       spreads.push_back(std::max(spread_of(pair.first), spread_of(pair.second)));
     }
@@ -199,7 +231,7 @@ class RunNoise {
 
   double drift() const { return std::expm1(drift_.value_or(0)); }
 
-  Change of_layer(const RowPair& pair) const {
+  Change of_layer(const RowPair& measured, const RowPair& pair) const {
     const double margin = margin_of(pair);
     double noise = std::max(least_noise, scatter_ ? margin : 1.5 * margin);
     if (scatter_) noise = std::max(noise, deviations * *scatter_);
@@ -212,6 +244,9 @@ class RunNoise {
     const double expected_s = change.before * (ignores_drift_ ? 1 + drift() : 1);
     change.is_real = std::abs(own) > noise && (has_moved || ignores_drift_) &&
                      std::abs(change.after - expected_s) > least_noise_s;
+    change.before = measured.first->in_stage_s();
+    change.after = measured.second->in_stage_s();
+    change.correction = std::exp(ratio - log_ratio(measured));
     return change;
   }
 
@@ -243,17 +278,21 @@ Results read_with_layers(const std::string& path, Console& console) {
 }  // namespace
 
 Comparison compare_results(const Results& before, const Results& after, bool ignores_drift) {
+  const Rows steady_before = without_slow_rounds(before.layer_rows);
+  const Rows steady_after = without_slow_rounds(after.layer_rows);
   std::vector<RowPair> pairs;
+  std::vector<RowPair> steady;
   std::set<int> earlier;
   std::set<int> later;
   for (const auto& [layer, other] : match_layers(before, after)) {
     pairs.emplace_back(before.layer_row(other), after.layer_row(layer));
+    steady.emplace_back(&steady_before.at({other, other}), &steady_after.at({layer, layer}));
     earlier.insert(other);
     later.insert(layer);
   }
   const std::vector<Conflict> differences = find_all_differences(before, after);
   const auto is_a_move = [](const Conflict& one) { return one.what == "model_path"; };
-  const RunNoise noise(pairs,
+  const RunNoise noise(pairs, steady,
                        before.settings.model_hash && std::ranges::all_of(differences, is_a_move),
                        ignores_drift);
   Comparison comparison{.drift = noise.drift(),
@@ -266,7 +305,7 @@ Comparison compare_results(const Results& before, const Results& after, bool ign
     const RowPair& pair = pairs[comparison.layers.size()];
     const auto& [old, now] = pair;
     comparison.layers.push_back({layer, now->name.empty() ? old->name : now->name,
-                                 noise.of_layer(pair),
+                                 noise.of_layer(pair, steady[comparison.layers.size()]),
                                  memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6),
                                  other_memory_changes(*old, *now)});
   }
@@ -301,6 +340,7 @@ std::string verdict(const Change& change, const char* more, const char* less) {
 }
 
 std::string time_verdict(Change change, const Comparison& comparison) {
+  change.after *= change.correction;
   if (comparison.ignores_drift) change.before *= 1 + comparison.drift;
   return verdict(change, "slower", "faster");
 }

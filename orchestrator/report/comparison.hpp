@@ -11,6 +11,9 @@ struct Change {
   double after = 0;
   double noise = 0;  // as a share
   bool is_real = false;
+  /// Of a layer's time: what `after` is multiplied by once slow rounds are allowed for on both
+  /// sides.
+  double correction = 1;
 
   /// Infinite for something out of nothing.
   double share() const { return before == after ? 0 : after / before - 1; }

@@ -14,6 +14,7 @@ std::vector<std::string> find_regressions(const Comparison& comparison, const Ga
         change.before > 0 ? fmt::format("{:+.0f}%", 100 * change.share()) : "from nothing"));
   };
   const auto check_time = [&](const std::string& what, Change time) {
+    time.after *= time.correction;
     if (comparison.ignores_drift) time.after /= 1 + comparison.drift;
     check("time", what, time);
   };

@@ -182,3 +182,19 @@ def test_the_time_of_a_small_layer_is_not_gated(shardprof, run):
     run("b.yml", 2, {4: 1.5})
     for size, status in (("12ms", 1), ("20 ms", 0), ("1%", 1), ("2%", 0)):
         gate("--ignore-under", size, status=status)
+
+
+def test_a_slower_layer_shows_through_rounds_that_were_slow_for_all(shardprof):
+    draw = random.Random(0)
+    for name, factor in (("a.yml", 1), ("b.yml", 1), ("c.yml", 1.3)):
+        rounds = draw.sample([1, 1.8] * 15, 30)
+        rows = []
+        for layer in range(1, 13):
+            own = factor if layer == 7 else 1
+            samples = [own * slow * draw.uniform(0.0097, 0.0103) for slow in rounds]
+            rows.append(row(statistics.median(samples), timing={"samples": samples}))
+        write_profile(shardprof.folder / name, rows)
+    shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "10%")
+    assert "the time of layer 7 " in shardprof.error(
+        "compare", "a.yml", "c.yml", "--fail-over", "10%"
+    )
