@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/timing_search.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -308,7 +309,10 @@ EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& p
     const EvenSplit even = compare_with_even_split(problem, plan);
     return {even, even.cost.bottleneck_s()};
   }
-  EvenSplit even{split_evenly(problem, plan)};
+  // As each server divides the blocks when it is told nothing.
+  std::optional<std::size_t> spared;
+  if (counts_blocks(scenario.consumer)) spared = scenario.consumer == "vllm" ? 1 : 0;
+  EvenSplit even{split_evenly(problem, plan, spared)};
   const Serving serving(problem, *scenario.generation,
                         best_groups(problem, *scenario.generation, even.stages));
   even.cost = cost_of(serving.step(), even.stages);

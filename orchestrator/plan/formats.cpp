@@ -267,7 +267,7 @@ std::string describe_capacity(const Scenario& scenario, const Stages& stages) {
   const auto tokens = [&](const Stages& own) {
     return cache_capacity(scenario.problem, *scenario.generation, own);
   };
-  const Stages even = split_evenly(scenario.problem, stages);
+  const Stages even = compare_with_even_split(scenario, stages).split.stages;
   if (tokens(stages) == unlimited) return "";
   return fmt::format(
       "the fullest stage has room for the cache of {:.0f} tokens over all users; with an even "

@@ -10,7 +10,8 @@
 
 namespace shardprof {
 
-Stages split_evenly(const Problem& problem, Stages stages) {
+Stages split_evenly(const Problem& problem, Stages stages,
+                    std::optional<std::size_t> spared_at_end) {
   const std::vector<int> cuts = problem.cuts();
   const std::size_t parts = cuts.size() - 1;
   std::set<std::pair<std::size_t, std::string>> used;
@@ -21,9 +22,12 @@ Stages split_evenly(const Problem& problem, Stages stages) {
     }
   }
   stages.resize(std::min({stages.size(), parts, static_cast<std::size_t>(problem.most_stages)}));
+  const std::size_t left_over = parts % stages.size();
+  const std::size_t first_longer = spared_at_end ? stages.size() - *spared_at_end - left_over : 0;
   std::size_t from = 0;
   for (std::size_t i = 0; i < stages.size(); ++i) {
-    const std::size_t to = from + parts / stages.size() + (i < parts % stages.size() ? 1 : 0);
+    const bool is_longer = i >= first_longer && i < first_longer + left_over;
+    const std::size_t to = from + parts / stages.size() + (is_longer ? 1 : 0);
     stages[i].layers = {cuts[from] + 1, cuts[to]};
     from = to;
   }

@@ -36,8 +36,10 @@ struct EvenSplit {
 /// out the number of those.
 EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan);
 
-/// The stages of `EvenSplit`.
-Stages split_evenly(const Problem& problem, Stages stages);
+/// The stages of `EvenSplit`. Those that get one part more are the first ones, or else the last
+/// ones before so many at the end.
+Stages split_evenly(const Problem& problem, Stages stages,
+                    std::optional<std::size_t> spared_at_end = {});
 
 /// For a problem that has no plan: how much more every host needs, rounded up.
 double memory_lacking(const Problem& problem);

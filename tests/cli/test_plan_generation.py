@@ -122,6 +122,15 @@ def test_the_formats_follow_the_plan_and_servers_are_told_their_capacity(shardpr
     assert len(json.loads(shardprof.run(*flags, "--format", "device-map").stdout)) == 10
 
 
+@pytest.mark.parametrize(
+    ("server", "partition"), [("vllm", "1,3,4,6,7,9"), ("sglang", "1,3,4,5,6,9")]
+)
+def test_the_even_split_is_the_servers_own(shardprof, server, partition):
+    write_generation_profile(shardprof.folder / "r.yml", 7)
+    plan = shardprof.json("plan", "r.yml", "--stages", 3, "--cuts-for", server)
+    assert plan["even_split"]["partition"] == partition
+
+
 def test_the_table_and_the_page_show_time_and_memory_against_context(shardprof):
     flags = [*PLAN, "--users", 4, "--memory", "1GB"]
     assert re.search(r"memory of host-0( +[\d.]+ [MG]B){5} +1.00 GB", shardprof.run(*flags).stdout)
