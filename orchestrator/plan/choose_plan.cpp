@@ -43,9 +43,9 @@ std::string explain_forward(const Scenario& scenario, const Plan& plan) {
 
 /// One for each batch size among the results, the smallest first.
 std::vector<PlanRequest> requests_by_batch(const PlanRequest& request) {
-  std::map<int, std::vector<std::string>> files;
+  std::map<int, std::vector<std::string>> files;  // a pipe cannot be read twice, so it has no size
   for (const std::string& file : request.results)
-    files[read_results_start(file).batch_size].push_back(file);
+    files[fs::is_regular_file(file) ? read_results(file).batch_size : 0].push_back(file);
   if (files.size() < 2) return {request};
   std::vector<PlanRequest> requests;
   for (const auto& [batch, own] : files) {

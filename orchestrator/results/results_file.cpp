@@ -228,8 +228,6 @@ Results parse_results_start(const std::string& text) {
     return results;
   if (const Node* layers = start.find("layers"))
     results.layers = read_layer_number(*layers, 1, limits::layers);
-  if (const Node* batch = start.find("batch_size"))
-    results.batch_size = read_layer_number(*batch, 1, limits::batch_size);
   if (const Node* device = start.section("settings").find("device"))
     results.settings.device.node = *device;
   return results;

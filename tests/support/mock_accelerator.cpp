@@ -182,6 +182,16 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
   return to;
 }
 
+/// For the outputs of operators, so it keeps no values.
+const at::Tensor& resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
+                         std::optional<at::MemoryFormat> format) {
+  if (tensor.sizes() == sizes) return tensor;
+  const at::Tensor fresh = empty(sizes, tensor.scalar_type(), {}, tensor.device(), {}, format);
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, fresh.strides(), 0);
+  return tensor;
+}
+
 void take_libraries_memory(const std::string& name) {
   if (name == "aten::mm") {
     static const auto* const workspace = new c10::DataPtr(allocator.allocate(workspace_bytes));
@@ -277,8 +287,10 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty_strided", empty_strided);
   library.impl("_copy_from", copy_from);
   library.impl("_copy_from_and_resize", [](const at::Tensor& from, const at::Tensor& to) {
-    return copy_from(from, to, false);
+    return copy_from(from, resize(to, from.sizes(), {}), false);
   });
+  library.impl("resize_", resize);
+  library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
   // Left to themselves, these would call their variants that take an output.
