@@ -167,7 +167,7 @@ def test_generation_and_forward_passes_are_not_mixed_up(shardprof, command, stat
 
 
 @pytest.mark.parametrize(
-    ("limit", "batch", "stages"), [("1s", 16, 4), ("350ms", 16, 3), ("150ms", 4, 4), ("55ms", 1, 2)]
+    ("limit", "batch", "stages"), [("1s", 16, 4), ("350ms", 4, 4), ("125ms", 4, 3), ("55ms", 1, 2)]
 )
 def test_a_limit_on_latency_chooses_the_batch_size_and_the_cut(shardprof, limit, batch, stages):
     for size, time in ((1, 0.01), (4, 0.025), (16, 0.08)):

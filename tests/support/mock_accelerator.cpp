@@ -290,7 +290,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
     return copy_from(from, resize(to, from.sizes(), {}), false);
   });
   library.impl("resize_", resize);
-  library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
   // Left to themselves, these would call their variants that take an output.
