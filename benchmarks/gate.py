@@ -12,7 +12,7 @@ _RERUNS = 20
 _LAYERS = 24
 _WIDTH = 768
 _CHANGED = _LAYERS // 2
-_GATES = ([], ["--ignore-drift"])
+_GATES: tuple[list[str], ...] = ([], ["--ignore-drift"])
 
 
 class _Spike(torch.nn.Module):

@@ -75,7 +75,9 @@ constexpr std::size_t longest_key = 60;
 /// The known key that the map lacks and that `key` is a slip for; null if there is none.
 const std::string* key_meant(const yaml::Node& node, const std::string& key, const Keys& known) {
   const auto found = std::ranges::find_if(known, [&](const std::string& name) {
-    return node.entry(name) == nullptr && is_slip_for(key.substr(0, longest_key), name);
+    const bool lacks_its_ending = name == key + "_bytes" || name == key + "_size";
+    return node.entry(name) == nullptr &&
+           (lacks_its_ending || is_slip_for(key.substr(0, longest_key), name));
   });
   return found == known.end() ? nullptr : &*found;
 }
@@ -114,7 +116,7 @@ void refuse_misspelt_keys(const yaml::Node& node, const Keys& known) {
 void drop_templates(yaml::Node& root, const Keys& known) {
   Keys templates;
   for (const yaml::Node& item : root.as_map()) {
-    if (item.has_anchor && !is_known_or_own(item.key, known) &&
+    if (item.is_aliased && !is_known_or_own(item.key, known) &&
         key_meant(root, item.key, known) == nullptr) {
       templates.push_back(item.key);
     }

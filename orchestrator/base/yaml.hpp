@@ -27,7 +27,7 @@ struct Node {
 
   Kind kind = Kind::null;
   bool plain_key = false;
-  bool has_anchor = false;       // it or a value within it defines one
+  bool is_aliased = false;       // at the top level: an alias refers to it, or into it
   bool has_stray_bytes = false;  // the file has it in another encoding than UTF-8
   int line = 0;
   std::string key;  // under which its parent holds it

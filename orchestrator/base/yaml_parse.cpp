@@ -72,10 +72,6 @@ Node scalar_node(const std::string& tag, const std::string& value) {
   return node;
 }
 
-void forget_anchors(Node& node) {
-  if (std::exchange(node.has_anchor, false)) std::ranges::for_each(node.items, forget_anchors);
-}
-
 class TreeBuilder final : public YAML::EventHandler {
  public:
   Node root;
@@ -98,6 +94,7 @@ class TreeBuilder final : public YAML::EventHandler {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) throw BadValue(mark.line + 1, "an alias refers to itself");
     check_depth(extent_of(found->second).depth, mark);
+    if (owners_.contains(anchor)) aliased_keys_.insert(owners_.at(anchor));
     add(counted_copy(found->second), YAML::NullAnchor);
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
@@ -161,11 +158,11 @@ class TreeBuilder final : public YAML::EventHandler {
   void add(Node node, YAML::anchor_t anchor) {
     if (++values_ > limits::yaml_values) throw too_many_values(node.line);
     if (anchor != YAML::NullAnchor) {
-      forget_anchors(anchors_[anchor] = counted_copy(node));
-      node.has_anchor = true;
+      anchors_[anchor] = counted_copy(node);
+      if (!open_.empty() && open_.front().key) owners_[anchor] = open_.front().key->scalar;
     }
-    if (node.has_anchor && !open_.empty()) open_.back().node.has_anchor = true;
     if (open_.empty()) {
+      for (Node& item : node.items) item.is_aliased = aliased_keys_.contains(item.key);
       root = std::move(node);
     } else if (open_.back().node.kind == Kind::list) {
       open_.back().node.items.push_back(std::move(node));
@@ -199,6 +196,8 @@ class TreeBuilder final : public YAML::EventHandler {
 
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Node> anchors_;
+  std::map<YAML::anchor_t, std::string> owners_;  // the top-level key that each is under
+  std::set<std::string> aliased_keys_;
   std::uint64_t values_ = 0;
   Extent copied_;
 };

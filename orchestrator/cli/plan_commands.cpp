@@ -134,6 +134,8 @@ struct PlanCommand {
         !room.empty()) {
       console.note(room);
     }
+    if (counts_blocks(format) && std::ssize(plan.stages) < scenario.problem.usable_hosts())
+      console.note(fmt::format("start the server with a pipeline size of {}", plan.stages.size()));
     print_result(is_json ? plan_json(scenario, plan) : given.text);
     return 0;
   }

@@ -89,7 +89,9 @@ Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>
 
 Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& console) {
   if (request.partition.empty()) {
-    const Plan plan = plan_or_explain(request.plan, scenario, console);
+    PlanRequest wanted = request.plan;
+    wanted.fills_stages = wanted.stages.has_value();
+    const Plan plan = plan_or_explain(wanted, scenario, console);
     if (plan.bound_s) console.note(describe_gap(scenario, plan));
     return plan.stages;
   }

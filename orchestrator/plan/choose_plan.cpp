@@ -159,11 +159,32 @@ Generation with_users(Generation generation, int users) {
   return generation;
 }
 
-int most_users(const Scenario& scenario, const Limits& limits, int most) {
-  return largest_where(1, most, [&](int users) {
-    return !plan_tokens(scenario, with_users(*scenario.generation, users), limits)
-                .plan.stages.empty();
-  });
+/// Where a larger batch is the quicker, a smaller one is given its time.
+Problem with_rising_times(Problem problem) {
+  for (HostType& type : problem.types) {
+    for (LayerCost& layer : type.capacity.layers) layer.curves = layer.curves.rising_with_batch();
+  }
+  return problem;
+}
+
+/// More users can be served faster than fewer, so bisection gives only a bound to search down from.
+int most_users(Scenario scenario, const Limits& limits, int most) {
+  scenario.objective = Objective::throughput;
+  Scenario hopeful = scenario;
+  hopeful.problem = with_rising_times(scenario.problem);
+  const auto serves = [&](const Scenario& one, int users) {
+    return !plan_tokens(one, with_users(*one.generation, users), limits).plan.stages.empty();
+  };
+  int users = largest_where(1, most, [&](int count) { return serves(hopeful, count); });
+  while (users > 0 && !serves(scenario, users)) --users;
+  return users;
+}
+
+std::string describe_context(const Generation& asked, int context) {
+  const Generation shorter = with_context(asked, context);
+  return context >= asked.prompt + asked.gen
+             ? fmt::format("a context of {}", context)
+             : fmt::format("a context of {} (-p {} -n {})", context, shorter.prompt, shorter.gen);
 }
 
 /// Empty if memory is not what is lacking.
@@ -173,13 +194,18 @@ std::string explain_memory(const Problem& problem, const Generation& asked) {
   };
   if (fits_with(step_of(asked), 0)) return "";
   std::vector<std::string> ways;
-  const int context = largest_where(2, asked.context, [&](int length) {
-    return fits_with(step_of(with_context(asked, length)), 0);
-  });
-  if (context > 0) ways.push_back(fmt::format("a context of {}", context));
+  const auto longest_for = [&](const Generation& one) {
+    return largest_where(2, one.context, [&](int length) {
+      return fits_with(step_of(with_context(one, length)), 0);
+    });
+  };
+  if (const int context = longest_for(asked); context > 0)
+    ways.push_back(describe_context(asked, context));
   const int users = largest_where(
       1, asked.users, [&](int count) { return fits_with(step_of(with_users(asked, count)), 0); });
   if (users > 0) ways.push_back(counted(users, "user"));
+  if (const int context = ways.empty() ? longest_for(with_users(asked, 1)) : 0; context > 0)
+    ways.push_back("1 user at " + describe_context(asked, context));
   const std::string more =
       fmt::format("{} more memory on {}", format_bytes(memory_lacking(step_of(asked))),
                   problem.usable_hosts() > 1 ? "each host" : "the host");
@@ -192,9 +218,10 @@ std::string explain_memory(const Problem& problem, const Generation& asked) {
 
 std::string explain_limits(const Scenario& scenario, const Limits& limits) {
   const Generation& asked = *scenario.generation;
-  if (const int users = most_users(scenario, limits, asked.users - 1); users > 0) {
-    return fmt::format("no plan for {} users is within the limits; they allow {}", asked.users,
-                       counted(users, "user"));
+  if (const int users = most_users(scenario, limits, limits::users); users > 0) {
+    return fmt::format("no plan for {} users is within the limits; they allow {}{}", asked.users,
+                       counted(users, "user"),
+                       users > asked.users ? ", as some larger batches are quicker" : "");
   }
   const Generation alone = with_users(asked, 1);
   const Serving serving(scenario.problem, alone, 1);
@@ -203,8 +230,7 @@ std::string explain_limits(const Scenario& scenario, const Limits& limits) {
   };
   return fmt::format(
       "no plan is within the limits, even for one user: the first token takes at least {}, and "
-      "each "
-      "further one at least {}",
+      "each further one at least {}",
       least(serving.time_to_first_token()), least(serving.time_per_token()));
 }
 
@@ -216,7 +242,7 @@ void warn_beyond_profile(const Scenario& scenario, int batch, Console& console) 
     for (const WorkloadPoint& point : profile.layer_row(1)->points)
       largest = std::max(largest, point.batch);
     const auto warn = [&](const char* what, std::int64_t wanted, std::int64_t measured,
-                          const char* flag, const char* unsure) {
+                          const std::string& flag, const char* unsure) {
       if (wanted <= measured) return;
       console.warning(fmt::format(
           "a {} of {} is beyond the {} that {} has measured, so {} extrapolated; profile with {} "
@@ -226,9 +252,10 @@ void warn_beyond_profile(const Scenario& scenario, int batch, Console& console) 
     };
     const Generation& measured = profile.generation.value();
     warn("prompt", asked.prompt, measured.prompt, "-p", "its time and memory are");
-    warn("context", asked.context, measured.context, "-c",
-         asked.prompt + asked.gen > measured.context ? "the time per token is"
-                                                     : "the peak of a pass, unlike the cache, is");
+    const std::int64_t longest = longest_measured_context(profile, batch);
+    warn("context", asked.context, longest, batch > 1 ? fmt::format("--users {} -c", batch) : "-c",
+         asked.prompt + asked.gen > longest ? "the time per token is"
+                                            : "the peak of a pass, unlike the cache, is");
     warn("batch", batch, largest, "--users", "the time per token is");
   }
 }
@@ -241,13 +268,37 @@ void complete(Scenario& scenario, int groups, Console& console) {
   warn_beyond_profile(scenario, scenario.batch_size, console);
 }
 
+/// The stages that share a token's work most equally, if `best` leaves hosts out.
+Grouped on_every_host(const Scenario& scenario, Grouped best, Console& console) {
+  const Generation& generation = *scenario.generation;
+  const Problem step =
+      Serving(scenario.problem, generation, most_groups_on(scenario.problem, generation)).step();
+  Stages stages = find_plan(step).stages;
+  if (Stages even = split_evenly(step, best.plan.stages, std::nullopt);
+      even.size() > stages.size() && cost_of(step, even).fits) {
+    stages = std::move(even);
+  }
+  if (stages.size() <= best.plan.stages.size()) return best;
+  console.note(fmt::format("{} are run, though `plan` would take {}, which is no slower",
+                           counted(std::ssize(stages), "stage"), best.plan.stages.size()));
+  return {{stages}, best_groups(scenario.problem, generation, stages)};
+}
+
 Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& console) {
   const Limits& limits = request.limits;
   Generation& generation = *scenario.generation;
   if ((limits.ttft_s || limits.tpot_s) && !request.generation.users) {
     generation.users = std::max(most_users(scenario, limits, limits::users), 1);
+    if (generation.users == limits::users)
+      console.note("the limits may allow more users, but no plan is for more than these");
   }
-  const Grouped found = plan_tokens(scenario, generation, limits);
+  Grouped found = plan_tokens(scenario, generation, limits);
+  if (found.plan.stages.empty() && limits.tpot_s && scenario.objective == Objective::latency) {
+    scenario.objective = Objective::throughput;
+    found = plan_tokens(scenario, generation, limits);
+    if (!found.plan.stages.empty())
+      console.note("the plan with the least latency is over --max-tpot, so this is for throughput");
+  }
   if (found.plan.stages.empty()) {
     const std::string memory = explain_memory(scenario.problem, generation);
     if (!memory.empty()) throw Error(no_plan(found.plan) + memory);
@@ -256,6 +307,7 @@ Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& co
     }
     throw Error(explain_limits(scenario, limits));
   }
+  if (request.fills_stages) found = on_every_host(scenario, std::move(found), console);
   complete(scenario, found.groups, console);
   return found.plan;
 }
@@ -307,7 +359,8 @@ EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& p
   const Problem& problem = scenario.problem;
   if (!scenario.generation) {
     const EvenSplit even = compare_with_even_split(problem, plan);
-    return {even, even.cost.bottleneck_s()};
+    return {even, even.cost.bottleneck_s(),
+            even.cost.latency_s <= scenario.limits.latency_s.value_or(unlimited)};
   }
   // As each server divides the blocks when it is told nothing.
   std::optional<std::size_t> spared;
@@ -319,18 +372,21 @@ EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& p
   const double even_s = serving.time_per_token().seconds(even.stages);
   const double plan_s = token_cost(scenario, plan).tpot_s;
   if (plan_s > 0) even.gain = even_s / plan_s - 1;
+  const bool is_within = even_s <= scenario.limits.tpot_s.value_or(unlimited) &&
+                         serving.time_to_first_token().seconds(even.stages) <=
+                             scenario.limits.ttft_s.value_or(unlimited);
   double time_s = 0;
   double noise_s = 0;
   for (const Stage& stage : plan) {
     for (int layer = stage.layers.first; layer <= stage.layers.last; ++layer) {
       const LayerCost& cost = problem.types[stage.type].capacity.layers[layer - 1];
-      if (!cost.noise_s) return {even, even_s};
+      if (!cost.noise_s) return {even, even_s, is_within};
       time_s += cost.time_s;
       noise_s += *cost.noise_s;
     }
   }
   if (time_s > 0) even.noise = noise_s / time_s;
-  return {even, even_s};
+  return {even, even_s, is_within};
 }
 
 double objective_s(const Scenario& scenario, const Stages& stages) {

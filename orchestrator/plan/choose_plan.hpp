@@ -31,6 +31,7 @@ TokenCost token_cost(const Scenario& scenario, const Stages& stages);
 struct EvenComparison {
   EvenSplit split;
   double time_s = 0;  // its bottleneck, or in generation its time per token
+  bool is_within_limits = true;
 };
 EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& plan);
 

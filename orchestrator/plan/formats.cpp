@@ -186,9 +186,10 @@ std::string consumer_text(const Scenario& scenario, const Stages& stages,
 Json bytes_json(double bytes) { return bytes == unlimited ? Json() : Json(whole_bytes(bytes)); }
 
 Json even_split_json(const Scenario& scenario, const Stages& stages) {
-  const auto [even, time_s] = compare_with_even_split(scenario, stages);
+  const auto [even, time_s, is_within] = compare_with_even_split(scenario, stages);
   Json json{{"partition", partition_text(even.stages)},
             {"fits", even.cost.fits},
+            {"within_limits", is_within},
             {"bottleneck_s", even.cost.bottleneck_s()},
             {"gain", even.gain},
             {"noise", even.noise ? Json(*even.noise) : Json()},

@@ -298,6 +298,7 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   std::vector<std::string> warnings;
   Scenario scenario = read_sources(request, warnings);
   choose_generation(request, scenario);
+  scenario.limits = request.limits;
   if (request.stages) scenario.problem.most_stages = *request.stages;
   restrict_cuts(scenario, request.cuts_for, warnings);
   if (const std::string note = allow_for_python(scenario, warnings); !note.empty())

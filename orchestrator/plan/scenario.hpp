@@ -40,6 +40,7 @@ struct Scenario {
   std::optional<Generation> generation;
   int groups = 1;
   Objective objective = Objective::throughput;
+  Limits limits;
 };
 
 /// What to look up in PipeEdge's three files.
@@ -63,6 +64,7 @@ struct PlanRequest {
   GenerationRequest generation;
   std::optional<Objective> objective;
   Limits limits;
+  bool fills_stages = false;  // in generation: `stages` is not only the most
 
   bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
 };

@@ -85,6 +85,27 @@ std::optional<double> Job::latest_time_s() const {
   return summarise({samples.in_stage_s().end() - count, samples.in_stage_s().end()}).p50;
 }
 
+namespace {
+
+/// Gives it the samples that it has so far. False if it is complete.
+bool take_up(Job& job, const Results& earlier) {
+  const Rows& rows = job.as_layer ? earlier.layer_rows : earlier.range_rows;
+  const auto row = rows.find(job.range);
+  if (row == rows.end() || row->second.outdated) {
+    if (earlier.failures.contains(job.range)) job.samples = earlier.failures.at(job.range).samples;
+    return true;
+  }
+  job.samples = row->second.samples;
+  for (const WorkloadPoint& point : row->second.points) {
+    const auto series = std::ranges::find(job.others, point.workload(), &Series::workload);
+    if (series != job.others.end())
+      *series = {series->workload, point.samples, false, point.peak_bytes};
+  }
+  return !row->second.complete;
+}
+
+}  // namespace
+
 std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers,
                            const std::vector<Workload>& workloads, const Results* earlier) {
   std::vector<Job> jobs;
@@ -94,21 +115,7 @@ std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers,
     Job job{
         .range = range, .workload = workloads.at(0), .as_layer = as_layer, .as_range = !as_layer};
     for (const Workload& other : std::span(workloads).subspan(1)) job.others.push_back({other});
-    if (earlier != nullptr) {
-      const Rows& rows = as_layer ? earlier->layer_rows : earlier->range_rows;
-      const auto row = rows.find(range);
-      if (row != rows.end() && !row->second.outdated) {
-        if (row->second.complete) return;
-        job.samples = row->second.samples;
-        for (const WorkloadPoint& point : row->second.points) {
-          const auto series = std::ranges::find(job.others, point.workload(), &Series::workload);
-          if (series != job.others.end())
-            *series = {series->workload, point.samples, false, point.peak_bytes};
-        }
-      } else if (earlier->failures.contains(range)) {
-        job.samples = earlier->failures.at(range).samples;
-      }
-    }
+    if (earlier != nullptr && !take_up(job, *earlier)) return;
     // The first cumulative range is the first layer, which need not be measured twice.
     if (!jobs.empty() && jobs[0].range == range && jobs[0].samples == job.samples) {
       jobs[0].as_range = true;

@@ -216,6 +216,7 @@ class RunNoise {
            bool ignores_drift)
       : ignores_drift_(ignores_drift) {
     std::vector<double> ratios;
+    ratios.reserve(steady.size());
     std::vector<double> margins;
     std::vector<double> spreads;
     for (const RowPair& pair : steady) ratios.push_back(log_ratio(pair));
@@ -280,6 +281,39 @@ Results read_with_layers(const std::string& path, Console& console) {
   return results;
 }
 
+void add_ranges(Comparison& comparison, const Rows& before, const Rows& after,
+                const RunNoise& noise) {
+  for (const auto& [range, now] : after) {
+    if (!before.contains(range)) continue;
+    const Row& old = before.at(range);
+    const std::string subject = fmt::format("layers {}-{}", range.first, range.last);
+    comparison.others.push_back({subject, "time", noise.of_layer({&old, &now}, {&old, &now})});
+    comparison.others.push_back(
+        {subject, "memory", memory_change(old.memory_mb * 1e6, now.memory_mb * 1e6)});
+    for (const auto& [key, change] : other_memory_changes(old, now))
+      comparison.others.push_back({subject, key, change});
+  }
+}
+
+void add_runtime(Comparison& comparison, const RuntimeMemory& before, const RuntimeMemory& after) {
+  for_each_field<RuntimeMemory>([&](const auto& field) {
+    const auto& old = before.*field.member;
+    const auto& now = after.*field.member;
+    if (!old || !now) return;
+    comparison.others.push_back(
+        {"the runtime", field.key,
+         memory_change(static_cast<double>(*old), static_cast<double>(*now), process_reading)});
+  });
+}
+
+void add_lost_keys(Comparison& comparison, const Row& before, const Row& after) {
+  const auto kept = other_memory_changes(before, after);
+  for (const auto& [key, change] : other_memory_changes(before, before)) {
+    if (std::ranges::count(kept, key, &std::pair<std::string, Change>::first) == 0)
+      comparison.keys_only_before.insert(key);
+  }
+}
+
 Comparison compare_main_figures(const Results& before, const Results& after, bool ignores_drift) {
   const Rows steady_before = without_slow_rounds(before.layer_rows);
   const Rows steady_after = without_slow_rounds(after.layer_rows);
@@ -311,7 +345,11 @@ Comparison compare_main_figures(const Results& before, const Results& after, boo
                                  noise.of_layer(pair, steady[comparison.layers.size()]),
                                  memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6),
                                  other_memory_changes(*old, *now)});
+    add_lost_keys(comparison, *old, *now);
   }
+  if (comparison.has_same_layers)
+    add_ranges(comparison, before.range_rows, after.range_rows, noise);
+  add_runtime(comparison, before.runtime, after.runtime);
   const bool are_whole = is_whole(before) && is_whole(after);
   const LayerSum old = total_of(before, earlier, are_whole);
   const LayerSum now = total_of(after, later, are_whole);
@@ -344,7 +382,14 @@ void add_points(Comparison& comparison, const Results& before, const Results& af
         at_point(before, workload), at_point(after, workload), comparison.ignores_drift);
     if (there.layers.empty()) continue;
     comparison.points.emplace_back(workload, there.total_time_s);
-    if (workload.kind != Workload::Kind::prefill || std::exchange(has_prefill, true)) continue;
+    if (workload.kind != Workload::Kind::prefill || std::exchange(has_prefill, true)) {
+      for (const LayerChange& layer : there.layers) {
+        comparison.others.push_back(
+            {fmt::format("layer {} in the {}", layer.layer, to_string(workload)), "peak_bytes",
+             layer.other_memory.at(0).second});
+      }
+      continue;
+    }
     for (const LayerChange& prefill : there.layers) {
       const auto layer = std::ranges::find(comparison.layers, prefill.layer, &LayerChange::layer);
       if (layer == comparison.layers.end()) continue;
@@ -466,6 +511,31 @@ std::string points_table(const Comparison& comparison, const Style& style) {
   return comparison.points.empty() ? "" : table.render(style) + "\n";
 }
 
+std::string other_verdict(const OtherChange& other, const Comparison& comparison) {
+  return other.is_time() ? time_verdict(other.change, comparison) : memory_verdict(other.change);
+}
+
+/// Only those that have changed.
+std::string others_table(const Comparison& comparison, const Style& style) {
+  Table table({{"also"},
+               {"figure"},
+               {"A", Look::number},
+               {"B", Look::number},
+               {"change", Look::number},
+               {""}});
+  for (const OtherChange& other : comparison.others) {
+    const Change& change = other.change;
+    if (!change.is_real) continue;
+    const auto text = [&](double value) {
+      return other.is_time() ? format_seconds(value) : format_bytes(value);
+    };
+    table.add({other.subject, other.key, text(change.before), text(change.after),
+               format_error(change.after, change.before), other_verdict(other, comparison)});
+  }
+  const std::string text = table.render_unless_empty(style);
+  return text.empty() ? "" : text + "\n";
+}
+
 std::string notes(const Comparison& comparison) {
   constexpr double least_shown = 0.01;
   const auto changed = std::ranges::count_if(comparison.layers, [](const LayerChange& layer) {
@@ -513,11 +583,12 @@ std::string compare_table(const Comparison& comparison, const std::string& befor
   Table differences({{"differs"}, {"A"}, {"B"}});
   for (const auto& [what, first, second] : comparison.differences)
     differences.add({what, first, second});
-  return fmt::format(
-      "{}\n\n{}\n{}{}{}", style.bold(printable("A: " + before + ", B: " + after)),
-      changes_table(comparison, style),
-      points_table(comparison, style) + other_memory_table(comparison, style) + notes(comparison),
-      comparison.differences.empty() ? "" : "\n", differences.render_unless_empty(style));
+  return fmt::format("{}\n\n{}\n{}{}{}", style.bold(printable("A: " + before + ", B: " + after)),
+                     changes_table(comparison, style),
+                     points_table(comparison, style) + other_memory_table(comparison, style) +
+                         others_table(comparison, style) + notes(comparison),
+                     comparison.differences.empty() ? "" : "\n",
+                     differences.render_unless_empty(style));
 }
 
 std::string compare_json(const Comparison& comparison) {
@@ -545,6 +616,10 @@ std::string compare_json(const Comparison& comparison) {
                               {"batch", workload.batch},
                               {"context", workload.context},
                               {"time_s", change_json(time, time_verdict(time, comparison))}});
+  }
+  for (const OtherChange& other : comparison.others) {
+    json["others"].push_back({{"of", other.subject}, {"key", other.key}});
+    json["others"].back().update(change_json(other.change, other_verdict(other, comparison)));
   }
   return json_text(json);
 }

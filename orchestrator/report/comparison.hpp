@@ -1,6 +1,8 @@
 // What has changed between two sets of results, beyond what two runs differ by anyway.
 #pragma once
 
+#include <set>
+
 #include "orchestrator/base/terminal.hpp"
 #include "orchestrator/results/conflicts.hpp"
 
@@ -29,12 +31,23 @@ struct LayerChange {
   std::optional<Change> prefill_s;  // in generation, of the longest prompt that both have
 };
 
+/// Of a range, of the runtime, or of a layer at a further point.
+struct OtherChange {
+  std::string subject;  // such as "layers 1-4"
+  std::string key;
+  Change change;
+
+  bool is_time() const { return key == "time"; }
+};
+
 struct Comparison {
   std::vector<LayerChange> layers;
   Change total_time_s;
   Change total_memory_bytes;
   /// In generation: the total time at each further point that both have.
   std::vector<std::pair<Workload, Change>> points;
+  std::vector<OtherChange> others;
+  std::set<std::string> keys_only_before;  // kinds of memory
   /// How much of the change that most layers share is put down to the machine.
   double drift = 0;
   bool ignores_drift = false;

@@ -12,8 +12,8 @@ Gain read_gain(const yaml::Node& even) {
     if (!value) node.reject("a number");
     return *value;
   };
-  refuse_misspelt_keys(even,
-                       {"partition", "fits", "bottleneck_s", "gain", "noise", "beyond_noise"});
+  refuse_misspelt_keys(even, {"partition", "fits", "within_limits", "bottleneck_s", "gain", "noise",
+                              "beyond_noise"});
   Gain gain{.hosts = static_cast<int>(split(even.at("partition").as_text(), ',').size() / 2),
             .fits = even.at("fits").as_bool(),
             .share = unlimited};
@@ -22,6 +22,8 @@ Gain read_gain(const yaml::Node& even) {
     gain.even_s = even.at(even.find("tpot_s") != nullptr ? "tpot_s" : "bottleneck_s").as_quantity();
   }
   if (const yaml::Node* noise = even.find("noise")) gain.noise = signed_number(*noise);
+  if (const yaml::Node* within = even.find("within_limits"))
+    gain.is_within_limits = within->as_bool();
   return gain;
 }
 

@@ -1,6 +1,7 @@
 #include "orchestrator/report/gate.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace shardprof {
 namespace {
@@ -35,6 +36,10 @@ std::vector<std::string> find_regressions(const Comparison& comparison, const Ga
     check("memory", what, layer.memory_bytes);
     for (const auto& [key, change] : layer.other_memory) check(key, what, change);
   }
+  for (const OtherChange& other : comparison.others) {
+    if (!other.is_time()) check(other.key, other.subject, other.change);
+    if (other.is_time() && other.change.after >= small_s) check_time(other.subject, other.change);
+  }
   return found;
 }
 
@@ -47,6 +52,10 @@ void refuse_regressions(const Comparison& comparison, const Gate& gate, const st
   if (comparison.has_same_layers && !comparison.only_before.empty()) {
     throw Error(fmt::format("{} lacks layer {}, which {} has", after,
                             comparison.only_before.front(), before));
+  }
+  if (!comparison.keys_only_before.empty()) {
+    console.warning(fmt::format("{} lacks {}, so that is not checked", after,
+                                fmt::join(comparison.keys_only_before, ", ")));
   }
   std::vector<std::string> found = find_regressions(comparison, gate);
   if (found.empty() && comparison.total_time_s.noise > gate.limit) {

@@ -53,18 +53,23 @@ std::string contexts_table(const Results& results, const ModelCurves& model, con
                                  {"memory of " + std::to_string(generation.users), Look::number},
                                  {"limit", Look::number, Table::unless_empty}});
   Table table(columns);
+  bool has_beyond = false;
   for (const std::int64_t context : contexts) {
     std::vector<std::string> cells{(context > generation.context ? "~" : "") +
                                    std::to_string(context)};
-    for (const std::int64_t batch : batches)
-      cells.push_back(format_seconds(model.time_s(Workload::decode(batch, context))));
+    for (const std::int64_t batch : batches) {
+      const bool is_beyond = context > longest_measured_context(results, batch);
+      has_beyond = has_beyond || is_beyond;
+      cells.push_back((is_beyond ? "~" : "") +
+                      format_seconds(model.time_s(Workload::decode(batch, context))));
+    }
     cells.insert(cells.end(),
                  {format_bytes(model.cache_bytes(1, context)),
                   format_bytes(model_bytes(results, generation.users, static_cast<int>(context))),
                   host_bytes(results) ? format_bytes(*host_bytes(results)) : ""});
     table.add(std::move(cells));
   }
-  return table.render(style) + (generation.positions > generation.context ? beyond_note : "");
+  return table.render(style) + (has_beyond ? beyond_note : "");
 }
 
 }  // namespace
@@ -146,9 +151,11 @@ std::string plan_contexts_table(const Scenario& scenario, const Stages& stages,
       std::max(longest_context(problem, generation, scenario.groups, stages).value_or(0),
                generation.context));
   contexts.insert(generation.context);
-  int measured = limits::tokens;
-  for (const Stage& stage : stages)
-    measured = std::min(measured, scenario.profiles[stage.type].generation->context);
+  std::int64_t measured = limits::tokens;
+  for (const Stage& stage : stages) {
+    measured = std::min(
+        measured, longest_measured_context(scenario.profiles[stage.type], scenario.batch_size));
+  }
 
   std::vector<Table::Column> columns{{"context"}};
   std::vector<std::vector<std::string>> lines{{"per token"}};

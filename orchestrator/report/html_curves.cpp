@@ -66,6 +66,7 @@ Markup times_section(const Results& results, const ModelCurves& model) {
     names.push_back("a batch of " + counted(batches[i], "user"));
   }
   std::vector<std::pair<const char*, const char*>> entries;
+  entries.reserve(names.size());
   for (std::size_t i = 0; i < names.size(); ++i)
     entries.emplace_back(looks.at(i), names[i].c_str());
   add_measured(decode, results, model, [&](const Workload& one) {

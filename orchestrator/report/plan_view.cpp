@@ -83,8 +83,13 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
 }
 
 Gain gain_of(const Scenario& scenario, const Stages& stages) {
-  const auto [even, time_s] = compare_with_even_split(scenario, stages);
-  return {static_cast<int>(even.stages.size()), even.cost.fits, time_s, even.gain, even.noise};
+  const auto [even, time_s, is_within] = compare_with_even_split(scenario, stages);
+  return {static_cast<int>(even.stages.size()),
+          even.cost.fits,
+          time_s,
+          even.gain,
+          even.noise,
+          is_within};
 }
 
 std::string rate_text(double per_s, const char* unit) {
@@ -120,7 +125,8 @@ SummaryLines generation_summary(const Scenario& scenario, const Stages& stages) 
   if (const auto longest = longest_context(scenario.problem, generation, scenario.groups, stages)) {
     lines.emplace_back(
         "Context",
-        fmt::format("up to {} tokens for each user, limited by {}", *longest,
+        fmt::format("up to {} tokens for each user, with prompts of up to {}, limited by {}",
+                    *longest, generation.prompt,
                     *longest == generation.positions ? "the model's positions" : "memory"));
   }
   if (std::string room = describe_capacity(scenario, stages); !room.empty())
@@ -140,6 +146,7 @@ std::string describe_gain(const Gain& gain) {
   const std::string split = "an even split over " + counted(gain.hosts, "host");
   if (!gain.fits) return split + " does not fit in memory";
   if (!std::isfinite(gain.share)) return split + " needs a link that has no bandwidth";
+  if (!gain.is_within_limits) return split + " is not within the limits";
   if (std::abs(gain.share) < least_shown) return "none; " + split + " is as fast";
   const std::string text =
       fmt::format("{:.1f}% {} throughput than {} ({})", 100 * std::abs(gain.share),
@@ -169,7 +176,11 @@ std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& 
   if (scenario.generation) text += plan_contexts_table(scenario, plan.stages, style) + "\n";
   SummaryLines lines = scenario.generation ? generation_summary(scenario, plan.stages)
                                            : forward_summary(scenario, cost);
-  lines.emplace_back("Gain", describe_gain(gain_of(scenario, plan.stages)));
+  const Gain gain = gain_of(scenario, plan.stages);
+  const bool trades = scenario.objective == Objective::latency && scenario.generation &&
+                      scenario.generation->users > 1 && gain.share < 0;
+  lines.emplace_back(
+      "Gain", describe_gain(gain) + (trades ? "; this plan is for a lone user's latency" : ""));
   if (plan.bound_s) lines.emplace_back("Search", describe_gap(scenario, plan));
   for (const auto& [title, line] : lines) text += fmt::format("{:<12}{}\n", title, line);
   return text;

@@ -16,6 +16,7 @@ struct Gain {
   double even_s = 0;  // as in `EvenComparison`
   double share = 0;
   std::optional<double> noise;
+  bool is_within_limits = true;
 };
 
 std::string describe_gain(const Gain& gain);

@@ -96,6 +96,30 @@ Curves Curves::of(const Row& row, const Results& results) {
   return curves;
 }
 
+Curves Curves::rising_with_batch() const {
+  Curves rising = *this;
+  for (auto& [workload, cost] : rising.points) {
+    if (workload.kind != Workload::Kind::decode) continue;
+    for (const auto& [larger, unused] : points) {
+      if (larger.batch <= workload.batch) continue;
+      PassCost other = at(Workload::decode(larger.batch, workload.context));
+      other.peak_bytes = cost.peak_bytes;
+      if (other.time_s < cost.time_s) cost = other;
+    }
+  }
+  return rising;
+}
+
+std::int64_t longest_measured_context(const Results& results, std::int64_t batch) {
+  std::map<std::int64_t, std::int64_t> longest;  // by batch
+  for (const Workload& workload : results.workloads()) {
+    if (workload.kind == Workload::Kind::decode)
+      longest[workload.batch] = std::max(longest[workload.batch], workload.context);
+  }
+  const auto above = longest.lower_bound(batch);
+  return above == longest.end() ? longest.rbegin()->second : above->second;
+}
+
 PassCost Curves::at(const Workload& workload) const {
   const auto estimate = [&](Figure figure) {
     return (workload.kind == Workload::Kind::prefill ? prefill_at : decode_at)(*this, workload,

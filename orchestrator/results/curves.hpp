@@ -29,8 +29,13 @@ struct Curves {
 
   PassCost at(const Workload& workload) const;
   double cache_bytes(std::int64_t users, std::int64_t context) const;
+  /// With no decode slower than that of a larger batch.
+  Curves rising_with_batch() const;
   bool operator==(const Curves&) const = default;
 };
+
+/// Up to which a decode of that batch lies between points. Large batches have shorter ones.
+std::int64_t longest_measured_context(const Results& results, std::int64_t batch);
 
 /// The same for all the layers that have a row, as one stage.
 class ModelCurves {

@@ -76,6 +76,8 @@ struct System {
   }
 };
 
+Recorded<std::string> read_device(const yaml::Node& node);
+
 /// What a run was told or chose. The file has the labels and the inputs among them too.
 struct Settings {
   Recorded<std::string> device;
@@ -102,7 +104,8 @@ struct Settings {
   static constexpr std::array more_keys{"labels", "inputs"};
   static constexpr auto fields() {
     return std::tuple{
-        field::optional("device", &Settings::device),
+        field::optional("device", &Settings::device)
+            .spelled(read_device, to_yaml<Recorded<std::string>>),
         field::optional("threads", &Settings::threads)
             .within(1, limits::threads)
             .must_match("threads"),

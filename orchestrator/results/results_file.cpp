@@ -235,6 +235,18 @@ Results parse_results_start(const std::string& text) {
 
 }  // namespace
 
+Recorded<std::string> read_device(const yaml::Node& node) {
+  // Any other name may be that of a backend which a library has added.
+  const std::string kind = device_kind(node.as_text());
+  const bool is_slip =
+      kind.empty() || kind == "gpu" || is_slip_for(kind, "cpu") || is_slip_for(kind, "cuda");
+  if (is_slip && kind != "cpu" && kind != "cuda") node.reject("a device, such as cpu or cuda:0");
+  Recorded<std::string> device;
+  device.set(node.as_text());
+  device.node.line = node.line;
+  return device;
+}
+
 std::vector<TensorSpec> read_typed_shapes(const Node& node) {
   return yaml::read_list(node,
                          [](const Node& item) { return yaml::read_typed(item, parse_shape); });

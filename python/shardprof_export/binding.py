@@ -123,6 +123,9 @@ def _packed(
 ) -> Iterator[Binding]:
     """`rest` together as one argument."""
     needed = [name for name in required(parameters) if name not in slots]
+    is_optional = not needed and not slots and len(parameters) == 1
+    if is_optional:
+        needed = [name for name, parameter in parameters.items() if _is_single(parameter)]
     if not rest or len(needed) != 1:
         return
     (holder,) = needed

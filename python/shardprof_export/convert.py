@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.jit._fuser import optimized_execution
@@ -21,6 +22,8 @@ def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, in
     if isinstance(model.module, torch.jit.ScriptModule) and devices.script_names_gpu(model.module):
         return model.module.eval(), None  # The split runs it, and finds its batch sizes.
     script, size, failure = _first_that_runs(model, batch_size)
+    if script is not model.module:
+        _warn_of_unread(model, script)
     if not failure and model.batch_size is None and _agree(model, script, size + 1):
         return script, None
     if not _agree(model, script, size):
@@ -93,11 +96,25 @@ def _outputs(model: Model, run: Callable[..., object], batch_size: int) -> list[
         return [tensor.clone() for _, tensor in outputs.leaves(outputs.plain(run(*inputs)))]
 
 
-def runs(model: Model, run: Callable[..., object], batch_size: int) -> bool:
-    with contextlib.suppress(Exception):
+def failure_of(model: Model, run: Callable[..., object], batch_size: int) -> str:
+    """Empty if it runs."""
+    try:
         _outputs(model, run, batch_size)
-        return True
-    return False
+    except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
+        return describe(error)
+    return ""
+
+
+def runs(model: Model, run: Callable[..., object], batch_size: int) -> bool:
+    return not failure_of(model, run, batch_size)
+
+
+def _warn_of_unread(model: Model, script: torch.jit.ScriptModule) -> None:
+    """A dict may hold an input under another key than the model looks for."""
+    graph: Any = script.graph
+    for item, value in zip(model.inputs, list(graph.inputs())[1:], strict=False):
+        if item.given is not None and not value.uses():
+            warn(f"{model.name} never reads the input {item.name}; check its name")
 
 
 def _agree(model: Model, run: Callable[..., object], batch_size: int) -> bool:

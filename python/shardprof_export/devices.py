@@ -1,7 +1,9 @@
 """Lets a model that names a GPU be exported on the CPU. A worker moves it to its own device."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -30,6 +32,11 @@ class CpuForGpu(torch.overrides.TorchFunctionMode):
         if "device" in kwargs:
             kwargs["device"] = _on_cpu(kwargs["device"])
         return func(*args, **kwargs)
+
+
+def loading_on_cpu() -> AbstractContextManager[object]:
+    """For a checkpoint that was saved on a GPU, or whose `map_location` names one."""
+    return mock.patch.object(torch.serialization, "default_restore_location", lambda data, _: data)
 
 
 def script_names_gpu(script: torch.jit.ScriptModule) -> bool:

@@ -58,7 +58,10 @@ def describe(error: BaseException) -> str:
 
 def may_be_of_inputs(error: BaseException) -> bool:
     """Whether inputs of other shapes or types could mend it."""
-    words = r"shape|\bsizes?\b|\bdim|channel|dtype|\btypes?\b|\bindex|indices|unpack|height|\d-?D\b"
+    words = (
+        r"shape|\bsizes?\b|\bdim|channel|dtype|(scalar|input|result) ?type|indices|unpack|height"
+        r"|index.* out of|\d-?D\b"
+    )
     return isinstance(error, RuntimeError | ValueError | IndexError | AssertionError) and bool(
         re.search(words, summarise(error), re.IGNORECASE)
     )

@@ -5,8 +5,8 @@ import statistics
 
 import pytest
 
-from support.product import error_line, pipeedge_file
-from support.profiles import row, write_profile
+from support.product import error_line, pipeedge_file, read_yaml
+from support.profiles import row, write_generation_profile, write_profile, write_yaml
 
 
 @pytest.fixture
@@ -198,3 +198,35 @@ def test_a_slower_layer_shows_through_rounds_that_were_slow_for_all(shardprof):
     assert "the time of layer 7 " in shardprof.error(
         "compare", "a.yml", "c.yml", "--fail-over", "10%"
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"time": 6}, "the time of layers 1-2 (+200%)"),
+        ({"memory": 50}, "the memory of layers 1-2"),
+        ({"peak_bytes": 102_000_000}, "the peak_bytes of layers 1-2"),
+    ],
+)
+def test_a_range_is_gated(shardprof, changes, cause):
+    whole = {"layer_start": 1, "layer_end": 2, **row(2, memory=2, peak_bytes=2_000_000)}
+    for name, one in (("a.yml", whole), ("b.yml", whole | changes)):
+        write_profile(shardprof.folder / name, [1, 1], ranges=[one])
+    assert cause in shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "10%")
+
+
+def test_the_runtime_is_gated_and_a_lost_figure_is_named(shardprof):
+    write_profile(shardprof.folder / "a.yml", [row(1, saved_bytes=1)])
+    write_profile(shardprof.folder / "b.yml", [1], runtime={"resident_bytes": 1_000_000_000})
+    finished = shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "10%", status=1)
+    assert "the resident_bytes of the runtime (+900%)" in error_line(finished)
+    assert "b.yml lacks saved_bytes" in finished.stderr
+
+
+def test_the_peak_at_every_point_is_gated(shardprof):
+    write_generation_profile(shardprof.folder / "a.yml", 2)
+    results = read_yaml(shardprof.folder / "a.yml")
+    results["profile_data"][1]["points"][-1]["peak_bytes"] = 100_000_000
+    write_yaml(shardprof.folder / "b.yml", results)
+    line = shardprof.error("compare", "a.yml", "b.yml", "--fail-over", "10%")
+    assert "the peak_bytes of layer 2 in the decode" in line

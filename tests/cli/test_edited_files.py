@@ -245,3 +245,23 @@ def test_every_step_works_in_a_folder_of_any_name(shardprof, name):
         (folder / "mine.py").write_text(code.format(width))
         shardprof.run("profile", "-m", source, "-s", 4, "-i", 1, "-o", f"{width}.yml")
         assert shardprof.json("show", f"{width}.yml")["profile_data"][0]["shape_out"] == [[width]]
+
+
+def test_an_anchor_that_nothing_uses_hides_no_key(shardprof):
+    command = cluster_plan(shardprof, "ram: &m 300MB\ntypes: {box: {results: r.yml, hosts: 2}}")
+    assert "line 1: unknown key 'ram'" in shardprof.error(*command)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        *(
+            ({"settings": {"device": name}}, "such as cpu or cuda:0")
+            for name in ("gpu", "cdua", "")
+        ),
+        ({"system": {"memory": 2000}}, "did you mean memory_bytes?"),
+    ],
+)
+def test_a_slip_that_would_change_a_hosts_memory_is_refused(shardprof, keys, cause):
+    write_profile(shardprof.folder / "r.yml", [1, 1], **keys)
+    assert cause in shardprof.error("plan", "r.yml", "--stages", 1)

@@ -70,6 +70,14 @@ def test_groups_of_unequal_size_fill_the_ring_without_blocking_it(
     decoders.assert_same_tokens(llama, verdict)
 
 
+def test_a_lone_user_is_verified_on_the_stages_asked_for(shardprof, llama):
+    shardprof.profile(*QUICK)
+    flags = ["--stages", 3, "--oversubscribe", "--microbatches", 2]
+    verdict = shardprof.json("verify", "results.yml", *flags)
+    assert len(verdict["measured"]["stages"]) == 3
+    decoders.assert_same_tokens(llama, verdict)
+
+
 def test_one_token_has_a_first_token_and_no_rate(shardprof, llama):
     shardprof.profile("-p", 1, "-n", 1, "-i", 1, "--threads", 1)
     verdict = shardprof.json("verify", "results.yml", *THREE_STAGES)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.product import warning
+from support.product import read_yaml, warning
 from support.profiles import MB, cuts, row, write_generation_profile, write_profile, write_yaml
 
 PLAN = ["plan", "r.yml", "--stages", 4]
@@ -47,7 +47,7 @@ def test_the_longest_context_fits_and_one_more_token_does_not(shardprof):
     flags = ["plan", "r.yml", "--stages", 1, "--memory", "500MB", "--users", 4]
     longest = shardprof.json(*flags)["max_context"]
     assert longest == pytest.approx((500 - 180) * MB / (4 * 8000), rel=0.002)
-    assert "profile with -c" in warning(shardprof.run(*flags, "-c", longest), "is beyond the 200")
+    assert "with --users 4 -c" in warning(shardprof.run(*flags, "-c", longest), "is beyond the 200")
     assert f"a context of {longest}," in shardprof.error(*flags, "-c", longest + 1)
 
 
@@ -179,3 +179,49 @@ def test_a_limit_on_latency_chooses_the_batch_size_and_the_cut(shardprof, limit,
     write_yaml(shardprof.folder / "c.yml", {"types": {"box": {"hosts": 4}}})
     assert cuts(shardprof.json("plan", "--cluster", "c.yml", *files, limit)) == cuts(plan)
     assert "the least latency is 40.0 ms" in shardprof.error("plan", "--stages", 4, *files, "39ms")
+
+
+def test_the_most_users_are_found_where_a_larger_batch_is_quicker(shardprof):
+    results = read_yaml(shardprof.folder / "r.yml")
+    for layer in results["profile_data"][1:-1]:
+        layer["points"] += [
+            {"phase": "decode", "batch": batch, "context": context, "time": time, "peak_bytes": 0}
+            for batch, time in ((2, 0.004), (3, 0.001))
+            for context in (4, 200)
+        ]
+    write_yaml(shardprof.folder / "r.yml", results)
+    plan = ["plan", "r.yml", "--stages", 1]
+    times = {users: shardprof.json(*plan, "--users", users)["tpot_s"] for users in range(1, 13)}
+    for limit in (0.009, 0.017, 0.025, 0.05):
+        most = max(users for users, time in times.items() if time <= limit)
+        assert shardprof.json(*plan, "--max-tpot", f"{limit}s")["users"] == most
+    assert "they allow 3 users" in shardprof.error(*plan, "--max-tpot", "9ms", "--users", 2)
+
+
+def test_a_batch_is_warned_of_beyond_its_own_longest_context(shardprof):
+    results = read_yaml(shardprof.folder / "r.yml")
+    results["generation"]["context"] = 1000
+    for layer in results["profile_data"]:
+        layer["points"].append({**layer["points"][2], "context": 1000})
+    write_yaml(shardprof.folder / "r.yml", results)
+    plan = ["plan", "r.yml", "--stages", 1, "-n", 900]
+    assert "beyond" not in shardprof.run(*plan).stderr
+    assert "--users 8 -c 1000" in warning(shardprof.run(*plan, "--users", 8), "beyond the 200")
+    assert re.search(r"\n +1000 +[\d.]+ ms +~[\d.]+ ms", shardprof.run("show", "r.yml").stdout)
+
+
+def test_a_way_out_may_take_a_shorter_prompt_or_two_changes(shardprof):
+    plan = ["plan", "r.yml", "--stages", 1, "--memory", "190MB"]
+    line = shardprof.error(*plan, "-p", 100, "--users", 20)
+    context, prompt, gen = re.search(r"a context of (\d+) \(-p (\d+) -n (\d+)\)", line).groups()
+    shardprof.run(*plan, "--users", 20, "-c", context, "-p", prompt, "-n", gen)
+    line = shardprof.error(*plan, "-c", 50_000, "--users", 4000)
+    shardprof.run(*plan, "-c", re.search(r"1 user at a context of (\d+)", line)[1])
+
+
+def test_a_limit_comes_before_the_objective_and_binds_the_even_split(shardprof):
+    flags = [*PLAN, "--users", 8, "--objective", "latency", "--max-tpot", "25ms"]
+    plan = shardprof.json(*flags)
+    assert (plan["objective"], plan["tpot_s"]) == ("throughput", pytest.approx(0.024))
+    assert not plan["even_split"]["within_limits"]
+    assert "is not within the limits" in shardprof.run(*flags).stdout

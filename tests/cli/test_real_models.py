@@ -264,3 +264,31 @@ def test_a_revision_is_refused_where_it_would_have_no_effect(shardprof, source):
         "export", source, "--revision", "v1", "--random-weights", "-o", "m.pt", status=1
     )
     assert "leave out --revision" in error_line(finished)
+
+
+@pytest.mark.parametrize(
+    ("forward", "status", "said"),
+    [
+        ("batch): return batch['x'] * batch.get('mask', 2)", 0, "never reads the input padding"),
+        ("x, mask=None): return x * 2", 0, "no argument for padding; if that is meant for mask"),
+        ("batch): return batch['x'].nothing", 1, "has no attribute 'nothing'"),
+        ("batch=None): return batch['x'] * batch['padding']", 0, ""),
+    ],
+)
+def test_no_given_input_is_dropped_in_silence(tmp_path, capfd, forward, status, said):
+    (tmp_path / "given.py").write_text(
+        f"import torch\nclass Net(torch.nn.Module):\n  def forward(self, {forward}"
+    )
+    np.savez(tmp_path / "in.npz", x=np.ones((2, 4), "f"), padding=np.ones((2, 4), "f"))
+    flags = [f"--source={tmp_path}/given.py:Net", f"--inputs={tmp_path}/in.npz"]
+    assert cli.main([*flags, f"--output={tmp_path}/m.pt"]) == status
+    text = "".join(capfd.readouterr())
+    assert said in text if said else "warning" not in text
+
+
+def test_a_checkpoint_may_be_loaded_to_a_gpu(split, tmp_path):
+    torch.save(nn.Linear(8, 8).state_dict(), tmp_path / "w.pt")
+    code = "import torch\ndef build():\n  model = torch.nn.Linear(8, 8)\n"
+    code += f"  model.load_state_dict(torch.load('{tmp_path}/w.pt', 'cuda'))\n  return model"
+    (tmp_path / "loads.py").write_text(code)
+    assert split(f"{tmp_path}/loads.py:build")[0]["weights_bytes"] == LINEAR_BYTES

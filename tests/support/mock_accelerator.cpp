@@ -185,11 +185,12 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
 /// For the outputs of operators, so it keeps no values.
 const at::Tensor& resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> format) {
-  if (tensor.sizes() == sizes) return tensor;
-  const at::Tensor fresh = empty(sizes, tensor.scalar_type(), {}, tensor.device(), {}, format);
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, fresh.strides(), 0);
-  return tensor;
+  if (tensor.sizes() != sizes) {
+    const at::Tensor fresh = empty(sizes, tensor.scalar_type(), {}, tensor.device(), {}, format);
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, fresh.strides(), 0);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature
 }
 
 void take_libraries_memory(const std::string& name) {

@@ -16,8 +16,8 @@ std::size_t token_of(const Turn& turn, const msg::Generate& schedule) {
 
 /// That token of each of the turn's users.
 at::Tensor column_of(const msg::Tokens& tokens, const Turn& turn, std::size_t index) {
-  std::vector<std::int64_t> ids;
-  for (std::int64_t i = 0; i < turn.users; ++i) ids.push_back(tokens.at(turn.user + i).at(index));
+  std::vector<std::int64_t> ids(turn.users);
+  for (std::int64_t i = 0; i < turn.users; ++i) ids[i] = tokens.at(turn.user + i).at(index);
   return at::tensor(ids);
 }
 
@@ -38,6 +38,7 @@ at::Tensor prompt_tensor(const std::vector<std::int64_t>& ids) {
 
 std::vector<Turn> turns_of(const msg::Generate& schedule, int tokens) {
   std::vector<Turn> turns;
+  turns.reserve(schedule.prompts.size() + tokens * schedule.groups.size());
   for (std::int64_t user = 0; user < std::ssize(schedule.prompts); ++user) turns.push_back({user});
   for (int step = 0; step + 1 < tokens; ++step) {
     std::int64_t user = 0;

@@ -10,8 +10,8 @@ import torch
 from transformers import PreTrainedModel
 
 from shardprof_export import archive, tokens
-from shardprof_export.decoder import anatomy, check, layers, manifest
-from shardprof_export.errors import ExportError, describe, does_not_generate
+from shardprof_export.decoder import anatomy, check, layers, manifest, scripted
+from shardprof_export.errors import ExportError, describe, does_not_generate, warn
 from shardprof_export.hf import text
 from shardprof_export.model import Model
 
@@ -51,6 +51,12 @@ def save(model: Model, folder: Path, warnings: list[str], *, trust_remote_code: 
         found = anatomy.examine(model.name, module)
         traced = _checked_layers(model.name, found)
         described = manifest.describe(model.name, found, traced)
+    if switch := max(map(scripted.short_context_of, module.modules())):
+        warn(
+            f"{model.name} changes its rotary table beyond {switch} tokens; an answer that crosses "
+            "that length keeps its cache here, so its later tokens can differ from those of "
+            "transformers, which drops it"
+        )
     for number, layer in enumerate(traced, 1):
         archive.save(layer.script, {}, folder / manifest.file_name(number))
     if model.repos:

@@ -83,7 +83,7 @@ def _holding(model: torch.nn.Module, modules: dict[str, torch.nn.Module]) -> _Ho
 
 
 def _drop_unused_work(script: torch.jit.ScriptModule, width: int) -> None:
-    """A model may read the hidden state's width off its embeddings, which would keep those alive."""
+    """A model may read the width of its states off its embeddings, which keeps those alive."""
     graph: Any = script.graph
     for node in graph.findAllNodes("aten::size", recurse=False):
         tensor, *dim = node.inputs()

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from shardprof_export import binding, compiled, convert, devices, probe, trace
-from shardprof_export.errors import ExportError, describe, nearest
+from shardprof_export.errors import ExportError, describe, nearest, warn
 from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options, Shape
 
@@ -53,7 +53,7 @@ def load(source: str, options: Options) -> Model:
         raise ExportError(f"-s gives the sizes for {source}, as in -s 128:int64; drop --seq-len")
     place, _, attribute = source.rpartition(":")
     _seed()  # A module may build its model as it is imported.
-    with devices.CpuForGpu():
+    with devices.CpuForGpu(), devices.loading_on_cpu():
         found = _find(_import(place), place, attribute)
         if not options.shapes and not options.generation:
             raise ExportError(
@@ -111,12 +111,29 @@ def bound(
         )
         if shapes[0].given is not None:
             problem = f"the inputs are ({given}); give one for each argument, under its name"
+        if ways and len(shapes) > 1:
+            guess = called(ways[0])
+            failure = convert.failure_of(guess, guess.run, trace.BATCH_SIZE)
+            problem += f". Given them as one dict, it fails ({failure})"
         raise ExportError(f"{model.name} takes ({takes}), but {problem}")
     # If none runs, the tracer explains why.
     chosen = chosen or called(declared or ways[0])
+    _warn_of_left_out(model, shapes, chosen)
     if not isinstance(chosen.module, torch.jit.ScriptModule):
         probe.freeze_strays(chosen)  # This also gives lazy modules their weights.
     return probe.with_limits(chosen)
+
+
+def _warn_of_left_out(model: Model, shapes: Sequence[Shape], chosen: Model) -> None:
+    """An input may have been meant for an optional argument of another name."""
+    taken = {item.name for item in chosen.inputs}
+    unfilled = [name for name in binding.parameters_of(model.run) or () if name not in taken]
+    if unfilled and len(chosen.inputs) < len(shapes):
+        names = ", ".join(shape.name for shape in shapes if shape.name not in taken)
+        warn(
+            f"{model.name} has no argument for {names}; if that is meant for "
+            f"{' or '.join(unfilled)}, give it that name"
+        )
 
 
 def _is_module(value: object) -> bool:

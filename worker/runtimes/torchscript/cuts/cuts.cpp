@@ -236,7 +236,8 @@ std::string heaviest_in(const Outline& outline, Span layer) {
   for (std::size_t i = layer.begin; i < layer.end; ++i) {
     const Step& step = outline.steps[i];
     const std::string module = step.module.empty() ? owner_of(step.weight) : step.module;
-    if ((bytes[module] += step.weights_bytes) <= most) continue;
+    bytes[module] += step.weights_bytes;
+    if (bytes[module] <= most) continue;
     most = bytes[module];
     heaviest = module;
   }

@@ -250,8 +250,8 @@ std::vector<at::Tensor> match_arrays(const std::vector<Array>& arrays, const std
     if (!rest.empty()) {
       notes.push_back(c10::str("forward has no argument for ",
                                join(rest, ", ", std::mem_fn(&Array::name)), " of ", path,
-                               ", so it is left out; if the model takes it, export the model with "
-                               "this file as --inputs"));
+                               ", so it is left out; if the model takes it, name it as its "
+                               "argument, and export the model with this file as --inputs"));
     }
     return matched;
   }
