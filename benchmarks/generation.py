@@ -1,4 +1,4 @@
-"""How well plans for generation come true, at lengths and batch sizes that were not profiled."""
+"""How well plans for generation come true, at points that were not profiled."""
 
 import statistics
 import sys
@@ -12,7 +12,7 @@ MODELS = {"SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct", "GPT-2": "opena
 _LENGTHS = ("-p", 512, "-n", 128)
 _GEN = 24
 # Stages, users and the prompt.
-_CASES = ((1, 1, 400), (1, 6, 40), (2, 1, 100), (2, 2, 180), (2, 10, 40))
+_CASES = ((1, 1, 400), (1, 10, 40), (2, 1, 100), (2, 2, 180), (2, 10, 40))
 _MOST_ERROR = 0.1
 _MEMORY_ERRORS = (-0.02, 0.05)
 _MOST_PROFILE_S = 180

@@ -1,5 +1,7 @@
 #include "orchestrator/results/curves.hpp"
 
+#include <set>
+
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
@@ -51,9 +53,24 @@ double decode_at(const Curves& curves, const Workload& workload, Figure figure) 
     if (at.kind != Workload::Kind::decode) continue;
     by_batch[static_cast<double>(at.batch)][attended(at.context)].push_back(figure(cost));
   }
-  Line line;
+  const auto has_one_point = [](const auto& entry) {
+    return entry.second.size() == 1 && entry.second.begin()->second.size() == 1;
+  };
+  const bool are_all_single = std::ranges::all_of(by_batch, has_one_point);
+  const auto line_at = [&](double context) {
+    Line line;
+    for (const auto& entry : by_batch) {
+      if (are_all_single || !has_one_point(entry))
+        line[entry.first] = along(averaged(entry.second), context);
+    }
+    return line;
+  };
+  const Line between = line_at(attended(workload.context));
+  Line line = between;
   for (const auto& [batch, by_context] : by_batch) {
-    line[batch] = along(averaged(by_context), attended(workload.context));
+    if (line.contains(batch)) continue;
+    const auto& [context, values] = *by_context.begin();
+    line[batch] = std::max(values[0] + along(between, batch) - along(line_at(context), batch), 0.0);
   }
   return along(line, static_cast<double>(workload.batch));
 }
@@ -111,13 +128,13 @@ Curves Curves::rising_with_batch() const {
 }
 
 std::int64_t longest_measured_context(const Results& results, std::int64_t batch) {
-  std::map<std::int64_t, std::int64_t> longest;  // by batch
+  std::map<std::int64_t, std::set<std::int64_t>> contexts;  // by batch
   for (const Workload& workload : results.workloads()) {
-    if (workload.kind == Workload::Kind::decode)
-      longest[workload.batch] = std::max(longest[workload.batch], workload.context);
+    if (workload.kind == Workload::Kind::decode) contexts[workload.batch].insert(workload.context);
   }
-  const auto above = longest.lower_bound(batch);
-  return above == longest.end() ? longest.rbegin()->second : above->second;
+  const auto above = std::find_if(contexts.lower_bound(batch), contexts.end(),
+                                  [](const auto& entry) { return entry.second.size() > 1; });
+  return *(above == contexts.end() ? *contexts.rbegin() : *above).second.rbegin();
 }
 
 PassCost Curves::at(const Workload& workload) const {

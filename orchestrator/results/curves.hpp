@@ -1,8 +1,9 @@
 // A layer's cost at any prompt, context and batch, from the few points that were measured.
 //
 // Decoding is linear between the nearest points, first in the context and then in the batch, which
-// is exact for a cost that is linear in each and in their product. Prefill also has the square of
-// the length, whose factor comes from the three longest prompts.
+// is exact for a cost that is linear in each and in their product. A batch with one point grows
+// with the context as its neighbours do. Prefill also has the square of the length, whose factor
+// comes from the three longest prompts.
 #pragma once
 
 #include "orchestrator/results/results.hpp"

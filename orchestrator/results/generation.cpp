@@ -66,7 +66,6 @@ std::vector<Workload> workloads_of(const Generation& generation) {
     add(Workload::decode(1, std::max(longest / 2, shortest)));
   }
   const int largest = std::max(generation.users, usual_batch);
-  // Libraries have kernels of their own for the smallest batches, so each of those is measured.
   constexpr int small_batch = 4;
   for (int batch = 1; batch <= largest;
        batch = batch < small_batch || batch == largest ? batch + 1 : std::min(2 * batch, largest)) {
@@ -75,6 +74,9 @@ std::vector<Workload> workloads_of(const Generation& generation) {
     const bool is_asked = batch < 2 * generation.users;
     add(Workload::decode(batch, is_asked ? longest : generation.prompt + generation.gen));
   }
+  // Libraries have kernels of their own for small batches, so that 5 can cost as much as 8.
+  for (int batch = small_batch + 1; batch < usual_batch; ++batch)
+    add(Workload::decode(batch, shortest));
   return workloads;
 }
 

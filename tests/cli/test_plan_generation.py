@@ -225,3 +225,29 @@ def test_a_limit_comes_before_the_objective_and_binds_the_even_split(shardprof):
     assert (plan["objective"], plan["tpot_s"]) == ("throughput", pytest.approx(0.024))
     assert not plan["even_split"]["within_limits"]
     assert "is not within the limits" in shardprof.run(*flags).stdout
+
+
+def test_a_batch_with_one_point_grows_with_the_context_as_its_neighbours_do(shardprof):
+    results = read_yaml(shardprof.folder / "r.yml")
+    for layer in results["profile_data"][1:-1]:
+        layer["points"] = (
+            [
+                {
+                    "phase": "decode",
+                    "batch": batch,
+                    "context": context,
+                    "time": time,
+                    "peak_bytes": 0,
+                }
+                for batch, context, time in [
+                    *((size, n, 1e-5 * size * n) for size in (4, 8) for n in (4, 200)),
+                    *((size, n, 9) for size in (2, 3) for n in (4, 200)),  # so one group is best
+                    (5, 4, 0.1),
+                ]
+            ]
+            + layer["points"][:3]
+        )
+    write_yaml(shardprof.folder / "r.yml", results)
+    finished = shardprof.run("plan", "r.yml", "--stages", 1, "--users", 5, "--format", "json")
+    assert json.loads(finished.stdout)["tpot_s"] == pytest.approx(8 * (0.1 + 1e-5 * 5 * (150 - 4)))
+    assert "beyond" not in finished.stderr
