@@ -54,7 +54,9 @@ class LocalTransport final : public Transport {
       wanted.push_back({stage.place.device, stage.place.threads});
       warn_of_other_cpu(scenario.profiles[stage.type], describe_machine().cpu, "here", console_);
     }
-    const Placement placement = place_stages(wanted, find_hardware(wanted, spawner()));
+    const Placement placement =
+        place_stages(wanted, find_hardware(wanted, spawner()),
+                     scenario.generation && scenario.generation->users == 1);
     if (placement.shares_cores) {
       console_.warning(
           "some threads share a physical core, which can make them slower than profiled");

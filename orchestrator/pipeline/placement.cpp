@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fmt/format.h>
+#include <utility>
 
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/results/results.hpp"
@@ -22,7 +23,7 @@ std::vector<int> best_first(const std::vector<Cpus>& cores) {
   return cpus;
 }
 
-void give_cpus(Placement& placement, const Hardware& hardware) {
+void give_cpus(Placement& placement, const Hardware& hardware, bool take_turns) {
   const std::vector<int> cpus = best_first(hardware.cores);
   std::size_t needed = 0;
   for (Place& place : placement.places) {
@@ -34,6 +35,10 @@ void give_cpus(Placement& placement, const Hardware& hardware) {
     placement.shares_cores = needed > hardware.cores.size();
     return;
   }
+  const auto fits_alone = [&](const Place& place) {
+    return std::cmp_less_equal(place.threads, usable);
+  };
+  if (take_turns && std::ranges::all_of(placement.places, fits_alone)) return;
   const std::size_t stages = placement.places.size();
   placement.shortage = fmt::format(
       "{} with the profile's threads would take {}, but this machine allows {}; {}",
@@ -69,9 +74,9 @@ void give_devices(Placement& placement, const Hardware& hardware) {
 
 }  // namespace
 
-Placement place_stages(std::vector<Place> wanted, const Hardware& hardware) {
+Placement place_stages(std::vector<Place> wanted, const Hardware& hardware, bool take_turns) {
   Placement placement{std::move(wanted)};
-  give_cpus(placement, hardware);
+  give_cpus(placement, hardware, take_turns);
   give_devices(placement, hardware);
   return placement;
 }

@@ -27,7 +27,8 @@ struct Placement {
   bool shares_cores = false;  // though each thread has a CPU
 };
 
-/// Completes each stage's place.
-Placement place_stages(std::vector<Place> wanted, const Hardware& hardware);
+/// Completes each stage's place. Stages that take turns, as a lone user's do, may share cores.
+Placement place_stages(std::vector<Place> wanted, const Hardware& hardware,
+                       bool take_turns = false);
 
 }  // namespace shardprof

@@ -1,6 +1,7 @@
 #include "orchestrator/report/html_curves.hpp"
 
 #include <array>
+#include <bit>
 #include <fmt/format.h>
 
 #include "orchestrator/report/generation_view.hpp"
@@ -47,6 +48,10 @@ Markup times_section(const Results& results, const ModelCurves& model) {
   for (const Workload& workload : results.workloads()) {
     if (std::ranges::count(batches, workload.batch) == 0) batches.push_back(workload.batch);
   }
+  std::ranges::sort(batches);
+  std::erase_if(batches, [largest = batches.back()](std::int64_t batch) {
+    return batch != largest && !std::has_single_bit(static_cast<std::uint64_t>(batch));
+  });
   constexpr std::array looks{"first", "second", "third", "fourth"};
   if (batches.size() > looks.size())
     batches.erase(batches.begin() + 1, batches.end() - (looks.size() - 1));

@@ -72,7 +72,7 @@ def test_groups_of_unequal_size_fill_the_ring_without_blocking_it(
 
 def test_a_lone_user_is_verified_on_the_stages_asked_for(shardprof, llama):
     shardprof.profile(*QUICK)
-    flags = ["--stages", 3, "--oversubscribe", "--microbatches", 2]
+    flags = ["--stages", 3, "--microbatches", 2]
     verdict = shardprof.json("verify", "results.yml", *flags)
     assert len(verdict["measured"]["stages"]) == 3
     decoders.assert_same_tokens(llama, verdict)

@@ -126,7 +126,7 @@ def recorded(*path, value):
         (recorded("dtype", value="torch.float16"), [], "float16 in the file, torch.float32 in"),
         (recorded("settings", "device", value="cuda:0"), [], "cuda:0 in the file, cpu in this run"),
         (recorded("system", "cpu", value="Z80"), [], "CPU: Z80 in the file"),
-        (recorded("format_version", value=2), [], "format_version 2 is newer"),
+        (recorded("format_version", value=3), [], "format_version 3 is newer"),
     ],
 )
 def test_other_measurements_are_refused_and_the_file_untouched(shardprof, change, flags, message):
