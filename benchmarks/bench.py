@@ -17,6 +17,7 @@ from gate import report_gate
 from generation import report_generation
 from gpu import report_gpu
 from harness import PROGRAM, CheckError
+from large_models import report_distinct, report_large_shapes
 from planning import report_pipelines, report_planner
 from speed import report_speed
 from waiting import report_waiting
@@ -28,6 +29,8 @@ _PARTS = (
     "planner",
     "pipelines",
     "generation",
+    "large",
+    "distinct",
     "fleet",
     "explaining",
     "gate",
@@ -72,6 +75,8 @@ def main() -> int:
             "planner": lambda: report_planner(options.runs, folder),
             "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
             "generation": lambda: report_generation(options.runs, folder),
+            "large": lambda: report_large_shapes(folder),
+            "distinct": lambda: report_distinct(options.runs, folder),
             "fleet": lambda: report_fleet(options.runs, flags, folder),
             "explaining": lambda: report_explaining(options.runs, folder),
             "gate": lambda: report_gate(options.runs, folder),

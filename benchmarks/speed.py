@@ -25,6 +25,7 @@ from made_up import save_linears
 _VIT = ("-m", MODELS["ViT-B"])
 _VIT_LAYERS = 48
 _ONE_PASS = ("--warmup-passes", "1", "-i", "1")
+_BARE_TARGETS = {8: 1.8, 1: 4}
 _PEER_TARGETS = {8: 3, 1: 7}
 # OpenMP's threads spin for 0.2 s after their last work.
 _SETTLE_S = 0.3
@@ -80,8 +81,8 @@ def _report_sweep(batch: int, runs: int, peer: str | None, folder: Path) -> None
         [
             f"{name}, against two bare passes",
             f"{_seconds(sweeps)}, {_seconds(bare)}",
-            against(f"{cost:.2f} times as long", batch != 8 or cost <= 2.3),
-            "2.3" if batch == 8 else "",
+            against(f"{cost:.2f} times as long", cost <= _BARE_TARGETS[batch]),
+            str(_BARE_TARGETS[batch]),
         ]
     )
     for times in peers:

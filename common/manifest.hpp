@@ -17,6 +17,11 @@ namespace shardprof {
 /// Of the names that `split` gives to tensors for which the model has none.
 constexpr const char* made_up_prefix = "constant_";
 
+/// Beside files that refer to weights in a checkpoint: a link to its folder.
+constexpr const char* checkpoint_link_name = "shardprof_checkpoint";
+/// The exporter gives a file with references a record of this name.
+constexpr const char* references_record = "shardprof_references";
+
 /// Weights that several layers hold: the name that each layer's file has for one, and its bytes.
 using SharedWeights = std::map<std::string, std::uint64_t>;
 
@@ -98,6 +103,8 @@ struct LayerInfo {
   std::vector<TensorSpec> outputs;
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
+  std::uint64_t referenced_bytes = 0;         // of the weights that its file does not hold
+  std::vector<std::string> checkpoint_files;  // that hold those which are not seeded
   std::optional<Structure> structure;
   std::optional<LayerCache> cache;  // in every layer of a decoder, and in no others
 
@@ -113,6 +120,8 @@ struct LayerInfo {
         field::always("outputs", &LayerInfo::outputs),
         field::always("weights_bytes", &LayerInfo::weights_bytes),
         field::always("shared_weights", &LayerInfo::shared_weights),
+        field::optional("referenced_bytes", &LayerInfo::referenced_bytes),
+        field::optional("checkpoint_files", &LayerInfo::checkpoint_files),
         field::optional("structure", &LayerInfo::structure),
         field::optional("cache", &LayerInfo::cache),
     };
@@ -144,17 +153,24 @@ struct ModelTypes {
 struct Manifest {
   std::string model_name;
   std::string model_commit;  // on the Hugging Face hub
+  std::string repository;    // there, for the checkpoint's files that have yet to be fetched
   ModelTypes types;
   std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
   std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
   std::optional<Decoder> decoder;
 
+  bool has_references() const {
+    return std::ranges::any_of(layers,
+                               [](const auto& layer) { return layer.referenced_bytes > 0; });
+  }
+
   static constexpr std::array more_keys{"format_version"};
   static constexpr auto fields() {
     return std::tuple{
         field::always("model_name", &Manifest::model_name),
         field::optional("model_commit", &Manifest::model_commit),
+        field::optional("repository", &Manifest::repository),
         field::inlined(&Manifest::types),
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),

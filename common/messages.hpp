@@ -95,6 +95,24 @@ struct HashFiles {
   std::vector<std::string> paths;
 };
 
+struct Texts {
+  std::vector<std::string> texts;
+};
+
+/// Answered with a hash for each file, which is the same for layers that do the same work. It is
+/// empty for one that cannot be loaded.
+struct HashComputations {
+  using Reply = Texts;
+  std::vector<std::string> paths;
+};
+
+/// Copies a file, with the weights that it refers to.
+struct EmbedWeights {
+  using Reply = Done;
+  std::string path;
+  std::string output;
+};
+
 /// Of each kind, the type that most of the weights have; empty if there are none of that kind.
 struct WeightTypes {
   std::string floating;
@@ -131,6 +149,20 @@ struct MakePrompt {
   std::vector<std::int64_t> ids;
 };
 
+/// In place of the outputs of a layer that cannot be run here.
+struct MakeUpOutputs {
+  using Reply = MadeInputs;
+  std::vector<TensorSpec> specs;
+  Workload workload;
+};
+
+/// Reads so many bytes on the device, which pushes all else out of its caches.
+struct Evict {
+  using Reply = Done;
+  std::string device;
+  std::uint64_t bytes = 0;
+};
+
 struct LayerFile {
   int layer = 0;
   std::string path;
@@ -143,6 +175,12 @@ struct Loaded {
   std::uint64_t weights_bytes = 0;
   double seconds = 0;
   bool looks_frozen = false;  // only for a backward pass: it has matrices, but no parameters
+};
+
+/// Does the part of a `Load` of those files that needs no inputs and no device, ahead of it.
+struct Preload {
+  using Reply = Done;
+  std::vector<LayerFile> files;
 };
 
 /// Attached: the segment of the inputs. In generation they are those of the longest prompt, from
@@ -181,7 +219,7 @@ struct Released {
   std::uint64_t compiled_bytes = 0;  // that the shard has added to itself since it was loaded
 };
 
-/// The last request after `Load`.
+/// The last request after `Load`. The worker then exits.
 struct Release {
   using Reply = Released;
 };
@@ -313,22 +351,29 @@ struct ChainLink {
   int threads = 0;
 };
 
-/// Other kinds of processor sum in other orders.
-enum class Rounding { alike, differs };
-
-/// To the last stage, which runs the layers one after another on the checked microbatches. Answered
-/// with how the pipeline's outputs differ from that; empty if they do not.
-struct CheckOutputs {
-  using Reply = Text;
-  std::vector<ChainLink> chain;
-  Rounding rounding = Rounding::alike;
+/// Attached, unless the chain has ended: the segment of the values.
+struct Chained {
+  std::optional<BundleLayout> values;
+  std::string difference;  // of the pipeline's outputs from the chain's; empty if there is none
 };
 
-using Message = std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime,
-                             RuntimeInfo, Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load,
-                             Loaded, Pass, Passed, Split, SplitDone, ListModules, ModuleTree,
-                             LoadStage, Connect, Stream, Streamed, Queued, CheckOutputs, Release,
-                             Released, Inspect, Inspected, WeightTypes, Warned, MakePrompt>;
+/// To a stage that has streamed: runs layers one after another on what was checked. A chain that
+/// ends with the model's last layer must go to the last stage. Attached: the segment of `values`.
+struct CheckOutputs {
+  using Reply = Chained;
+  std::vector<ChainLink> chain;
+  bool is_end = true;
+  std::optional<BundleLayout> values;  // from the part before, unless this starts at layer 1
+  Tokens tokens;                       // that the pipeline has generated
+};
+
+using Message =
+    std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
+                 Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
+                 Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
+                 Queued, CheckOutputs, Release, Released, Inspect, Inspected, WeightTypes, Warned,
+                 MakePrompt, Texts, HashComputations, EmbedWeights, MakeUpOutputs, Evict, Chained,
+                 Preload>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

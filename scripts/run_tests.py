@@ -12,7 +12,8 @@ EVERYTHING = "*/test_* test_*"
 TESTS_OF = {
     "orchestrator/doctor/": "cli/test_doctor",
     "orchestrator/fleet/": "cli/test_fleet*",
-    "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder",
+    "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
+    " cli/test_large_models",
     "orchestrator/pipeline/": "cli/test_*verify cli/test_generation",
     "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
     "orchestrator/plan/formats.": "cli/test_plan* cli/test_convert api/test_*",
@@ -24,7 +25,7 @@ TESTS_OF = {
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
     "python/shardprof/": "api/test_*",
     "python/shardprof_export/decoder/": "export/test_decoders cli/test_generation",
-    "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets",
+    "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets cli/test_large_models",
     "examples/": "api/test_* test_docs",
     "README.md": "test_docs",
     "docs/": "test_docs",

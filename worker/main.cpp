@@ -130,6 +130,23 @@ class Server {
     reply(msg::Text{hasher.hex()});
   }
 
+  void answer(const msg::HashComputations& request) {
+    msg::Texts hashes;
+    for (const std::string& path : request.paths) {
+      try {
+        hashes.texts.push_back(runtime_for(path).hash_computation(path));
+      } catch (const std::exception&) {
+        hashes.texts.emplace_back();  // the sweep will report this layer
+      }
+    }
+    reply(hashes);
+  }
+
+  void answer(const msg::EmbedWeights& request) {
+    runtime_for(request.path).embed_weights(request);
+    reply(msg::Done{});
+  }
+
   void answer(const msg::FindDtype& request) {
     reply(runtime_for(request.path).weight_types(request.path));
   }
@@ -154,10 +171,29 @@ class Server {
     reply(msg::MadeInputs{std::move(bundle.layout)}, bundle.segment.fd());
   }
 
+  void answer(const msg::MakeUpOutputs& request) {
+    Bundle bundle = publish_bundle(made_up_outputs(request));
+    reply(msg::MadeInputs{std::move(bundle.layout)}, bundle.segment.fd());
+  }
+
+  void answer(const msg::Evict& request) {
+    if (!evictor_) evictor_.emplace(request);
+    evictor_->run();
+    reply(msg::Done{});
+  }
+
+  void answer(const msg::Preload& request) {
+    layers_.emplace(runtime_for(request.files), request.files);
+    reply(msg::Done{});
+  }
+
   void answer(const msg::Load& request) {
     if (job_) throw Error("a worker measures only one range");
-    reply(job_.emplace(runtime_for(request.files), request, Segment::adopt(std::move(attachment_)))
-              .loaded());
+    const Runtime& runtime = runtime_for(request.files);
+    if (!layers_) layers_.emplace(runtime, request.files);
+    reply(
+        job_.emplace(runtime, std::move(*layers_), request, Segment::adopt(std::move(attachment_)))
+            .loaded());
   }
 
   void answer(const msg::Pass& request) {
@@ -167,7 +203,10 @@ class Server {
     reply(passed, outputs ? outputs->fd() : -1);
   }
 
-  void answer(const msg::Release& /*request*/) { reply(job_.value().release()); }
+  void answer(const msg::Release& /*request*/) {
+    reply(job_.value().release());
+    ::_exit(0);  // beside the others, where a kill would wait for each in turn
+  }
 
   void answer(const msg::Inspect& request) {
     reply(
@@ -189,7 +228,10 @@ class Server {
   }
 
   void answer(const msg::CheckOutputs& request) {
-    reply(msg::Text{stage_.value().check_outputs(request)});
+    std::optional<Segment> values;
+    if (request.values) values = Segment::adopt(std::move(attachment_));
+    const msg::Chained chained = stage_.value().check_outputs(request, values);
+    reply(chained, chained.values ? values.value().fd() : -1);
   }
 
   template <typename Reply>
@@ -201,8 +243,10 @@ class Server {
   WarningLog warnings_;
   c10::WarningUtils::WarningHandlerGuard handles_warnings_{&warnings_};
   UniqueFd attachment_;
+  std::optional<LoadedLayers> layers_;
   std::optional<RangeJob> job_;
   std::optional<StageJob> stage_;
+  std::optional<Evictor> evictor_;
 };
 
 /// Primes the runtime, then answers requests until the orchestrator hangs up. A process that is

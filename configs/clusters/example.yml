@@ -16,3 +16,7 @@ types:
     latency: 1ms
     runtime_memory: 150MB                     # of a process with no model; by default measured
     hosts: 4                                  # named board-0 to board-3
+  larger-board:
+    like: board                               # as fast, and alike in all that is not stated here
+    memory: 1GB
+    hosts: 0                                  # raise it to see whether they are worth buying

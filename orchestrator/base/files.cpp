@@ -14,6 +14,7 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "orchestrator/base/signals.hpp"
+#include "orchestrator/base/units.hpp"
 
 namespace shardprof {
 
@@ -60,6 +61,15 @@ std::string file_stamp(const fs::path& path) {
 std::string expand_home(const std::string& text) {
   const std::string home = variable("HOME");
   return text.starts_with("~/") && !home.empty() ? home + text.substr(1) : text;
+}
+
+void check_disk(const fs::path& folder, std::uint64_t bytes, const std::string& what,
+                const std::string& fix) {
+  const std::uint64_t free_bytes = fs::space(folder).available;
+  if (bytes <= free_bytes) return;
+  throw Error(fmt::format("{} would take {} of disk in {}, but {} is free; {}", what,
+                          format_bytes(static_cast<double>(bytes)), folder.string(),
+                          format_bytes(static_cast<double>(free_bytes)), fix));
 }
 
 void create_folder(const fs::path& folder) {

@@ -35,6 +35,10 @@ std::string expand_home(const std::string& text);
 
 void create_folder(const fs::path& folder);
 
+/// Throws unless the folder's disk has room for `what`. `fix` ends the message.
+void check_disk(const fs::path& folder, std::uint64_t bytes, const std::string& what,
+                const std::string& fix = "make room there");
+
 // Locks between runs. One lasts until its descriptor is closed. On a file system without such
 // locks, every one is granted.
 

@@ -168,6 +168,22 @@ std::vector<Cpus> cores_of(const Cpus& cpus, const fs::path& root) {
   return cores;
 }
 
+std::optional<std::uint64_t> cpu_cache_bytes(const Cpus& cpus, const fs::path& root) {
+  std::map<std::pair<int, std::string>, std::uint64_t> caches;  // by index, and who shares it
+  for (const int cpu : cpus) {
+    for (int index = 0;; ++index) {
+      const std::string folder = fmt::format("cache/index{}/", index);
+      const std::string size = cpu_attribute(cpu, folder + "size", root);
+      if (!size.ends_with('K')) break;
+      caches[{index, cpu_attribute(cpu, folder + "shared_cpu_list", root)}] =
+          1024 * parse_integer(size.substr(0, size.size() - 1)).value_or(0);
+    }
+  }
+  std::uint64_t bytes = 0;
+  for (const auto& [cache, size] : caches) bytes += size;
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
+
 int default_threads(const Cpus& cpus, const fs::path& root) {
   const auto count = static_cast<double>(cores_of(cpus, root).size());
   return std::max(1, static_cast<int>(std::min(count, cpu_quota(root).value_or(count))));

@@ -33,6 +33,9 @@ std::optional<double> cpu_quota(const fs::path& root = "/");
 /// The CPUs, grouped by the physical core that they share.
 std::vector<Cpus> cores_of(const Cpus& cpus, const fs::path& root = "/");
 
+/// Of all the caches that those CPUs use together; empty if the kernel does not tell.
+std::optional<std::uint64_t> cpu_cache_bytes(const Cpus& cpus, const fs::path& root = "/");
+
 /// One per physical core, as PyTorch has it, and no more than can run without being throttled.
 int default_threads(const Cpus& cpus, const fs::path& root = "/");
 

@@ -44,8 +44,7 @@ struct ExportCommand {
       return 0;
     }
     context.console.note("exporting " + options.source);
-    const Manifest manifest = export_decoder_into(
-        output, options, {}, told_wait(output, options.timeout_s, context.console));
+    const Manifest manifest = export_decoder_into(output, options, context.console);
     print_result(manifest_table(manifest, stdout_style()));
     context.console.note(fmt::format("wrote {} to {}, and checked them against the model",
                                      counted(std::ssize(manifest.layers), "layer"), output));

@@ -60,6 +60,11 @@ struct PlanCommand {
     constexpr int most_buffers = 1000;
 
     add_plan_options(app, options);
+    add_repeated(
+        app, "--add", "N:TYPE,...",
+        "Hosts that you do not have yet: so many more of a type, perhaps with other "
+        "resources, as in 2:board,memory=8GB,bandwidth=10Gbps; may be repeated",
+        [&](const std::string& text) { options.added.push_back(parse_added_hosts(text)); });
     add_count(app, "-i,--buffers-in", options.queues.in, 0, most_buffers,
               "Batches that a stage holds on their way in");
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
@@ -97,6 +102,8 @@ struct PlanCommand {
     if (options.reads_pipeedge_files() && options.resources.any()) {
       throw UsageError("--memory, --bandwidth, --latency and --runtime-memory need a results file");
     }
+    if (options.reads_pipeedge_files() && !options.added.empty())
+      throw UsageError("--add needs a results file, or --cluster");
     for (const CLI::Option* option : app.get_options()) {
       if (option->get_group() == pipeedge_group && option->count() > 0 &&
           !options.reads_pipeedge_files()) {

@@ -74,6 +74,10 @@ void define_passes(CLI::App& app, ProfileRequest& request) {
   app.add_flag("-w,--warmup,!--no-warmup", "Run untimed passes first (the default), or do not");
   add_count(app, "--warmup-passes", request.rule.warmup_passes, 0, limits::iterations,
             "How many; by default until they are steady");
+  app.add_flag_function(
+      "--distinct,!--no-distinct", [&](std::int64_t count) { request.distinct = count > 0; },
+      "Measure only a few of the layers that do the same, or all; by default a few only for a "
+      "model that does not fit in memory");
   app.add_flag("--force", request.force, "Measure the chosen layers again");
   add_repeated(app, "--label", "KEY=VALUE", "A note of your own for the results; may be repeated",
                [&](const std::string& text) {

@@ -9,8 +9,8 @@
 #include "orchestrator/fleet/inventory.hpp"
 #include "orchestrator/fleet/leader.hpp"
 #include "orchestrator/fleet/links.hpp"
-#include "orchestrator/fleet/share_model.hpp"
 #include "orchestrator/fleet/types.hpp"
+#include "orchestrator/results/sums.hpp"
 
 namespace shardprof::fleet {
 namespace {
@@ -101,6 +101,39 @@ std::vector<Link> measure_links(Leader& leader, Console& console) {
   return links;
 }
 
+bool any_wants_distinct(const ProfileRequest& profile, const ProfileSetup& setup,
+                        const std::vector<DeviceGroup>& groups, const Descriptions& descriptions,
+                        Console& console) {
+  for (const DeviceGroup& group : groups) {
+    for (const int rank : group.ranks) {
+      if (wants_distinct(profile.distinct, setup, descriptions.at(rank).budget.capacity,
+                         profile.force ? nullptr : group.store.saved(), console))
+        return true;
+    }
+  }
+  return false;
+}
+
+/// Each type has all the layers that it can hold, and each layer has a type.
+bool can_be_planned(const std::vector<DeviceGroup>& groups, int layers, Console& console) {
+  std::set<int> held;
+  for (const DeviceGroup& group : groups) {
+    const Results* results = group.store.saved();
+    if (results == nullptr) return false;
+    std::set<int> too_large;
+    for (int layer = 1; layer <= layers; ++layer) {
+      const Row* row = results->layer_row(layer);
+      if (!results->is_too_large(layer) && (row == nullptr || !row->is_finished())) return false;
+      (row == nullptr ? too_large : held).insert(layer);
+    }
+    if (too_large.empty()) continue;
+    console.warning(fmt::format(
+        "{} is too small for {}, so a plan will give it only other layers", group.type,
+        join(runs_of(too_large), ", ", [](const LayerRange& range) { return to_string(range); })));
+  }
+  return std::ssize(held) == layers;
+}
+
 int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool& has_outdated,
            Console& console) {
   const ProfileRequest& profile = request.profile;
@@ -114,22 +147,22 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
   const ProfileSetup setup = set_up_profile(profile.model, batch_size, server.describe(), nullptr,
                                             server.spawner(), console);
   // So that what is wrong with the folder or the types is found before anything is measured.
-  for (const DeviceGroup& group : open_groups(folder, descriptions, setup.description)) {
-    check_alike(group, descriptions, leader.hosts(), console);
-  }
+  const std::vector<DeviceGroup> kinds = open_groups(folder, descriptions, setup.description);
+  for (const DeviceGroup& group : kinds) check_alike(group, descriptions, leader.hosts(), console);
 
-  share_model(setup, leader.all_ranks(), leader, console);
+  const bool distinct = any_wants_distinct(profile, setup, kinds, descriptions, console);
+  Supplier supplier(setup, distinct ? server.profiler().find_classes(setup) : LayerClasses(),
+                    descriptions, server.profiler(), leader, console);
   inventory.links = measure_links(leader, console);
-  settle_types(inventory.hosts, setup.model.size(), leader, console);
+  settle_types(inventory.hosts, supplier, leader, console);
   std::vector<DeviceGroup> groups = open_groups(folder, descriptions, setup.description);
   folder.save_inventory();
   has_outdated = profile.force;
-  const bool went_well =
-      gather_rows(groups, inventory.hosts, profile, setup.model, leader, console);
+  const bool went_well = gather_rows(groups, inventory.hosts, profile, supplier, leader, console);
 
   folder.sum_up(groups, console);
   print_result(summary_table(groups, inventory, Style::of(STDOUT_FILENO)));
-  if (went_well && std::ranges::all_of(groups, is_whole)) {
+  if (went_well && can_be_planned(groups, setup.model.size(), console)) {
     console.note("next: shardprof plan --cluster " + folder.cluster_path().string());
     return 0;
   }

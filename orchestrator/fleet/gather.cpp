@@ -19,7 +19,8 @@ void RowCollector::receive(const std::string& host, ResultsStore& store, RowUpda
   }
   for (RowUpdates::Failed& failure : updates.failures) failure.cause += " (on " + host + ")";
   const bool has_failed = !updates.failures.empty();
-  has_failures_ = has_failures_ || has_failed;
+  has_failures_ =
+      has_failures_ || !std::ranges::all_of(updates.failures, &RowUpdates::Failed::too_large);
   store.put(std::move(updates));
   changed_.insert(&store);
   pacer_.note_change();
@@ -67,27 +68,31 @@ std::optional<int> begun_by(const Job& job, const DeviceGroup& group,
   return found == group.ranks.end() ? std::nullopt : std::optional(*found);
 }
 
-void share_out(DeviceGroup& group, const ProfileRequest& profile, const LayerFolder& model,
-               const std::vector<HostRecord>& hosts, std::map<int, rpc::Measure>& requests,
-               Console& console) {
+/// Returns the layers that are left out, as others of their class stand for them.
+std::set<int> share_out(DeviceGroup& group, const ProfileRequest& profile, const Supplier& supplier,
+                        const std::vector<HostRecord>& hosts, std::map<int, rpc::Measure>& requests,
+                        Console& console) {
   // What a layer with no weights is taken to cost, in bytes of them.
   constexpr double least_cost = 100'000;
   if (!profile.force) outdate_rows_of_moved_hosts(group, hosts, console);
   const Results* earlier = group.store.saved();
-  const std::vector<Job> jobs =
-      plan_jobs(profile.modes, {1, model.size()}, group.description.workloads(),
-                profile.force ? nullptr : earlier);
+  const LayerFolder& model = supplier.model();
+  const Results* kept = profile.force ? nullptr : earlier;
+  const std::vector<Job> all =
+      plan_jobs(profile.modes, {1, model.size()}, group.description.workloads(), kept);
+  std::vector<Job> jobs = all;
+  std::set<int> skipped = thin_out(jobs, supplier.classes(), model, kept);
   if (jobs.empty()) {
     console.note(group.store.name() + " is already complete; --force measures again");
     group.store.save_description();
-    return;
+    return skipped;
   }
   console.note(fmt::format("measuring {} of {} on {}", counted(std::ssize(jobs), "layer"),
                            group.type, counted(std::ssize(group.ranks), "host")));
   const StoppingRule rule =
-      rule_within_limits(jobs, profile.rule, profile.force, group.description, group.store);
-  check_jobs(jobs, profile.force, group.description, earlier, console);
-  if (profile.force) outdate_rows_of(jobs, group.store);
+      rule_within_limits(all, profile.rule, profile.force, group.description, group.store);
+  check_jobs(all, profile.force, group.description, earlier, console);
+  if (profile.force) outdate_rows_of(all, group.store);
   std::vector<double> costs;
   costs.reserve(jobs.size());
   for (const Job& job : jobs) {
@@ -100,19 +105,22 @@ void share_out(DeviceGroup& group, const ProfileRequest& profile, const LayerFol
     request.rule = rule;
     request.tasks.push_back({jobs[i].range.first, jobs[i].samples, jobs[i].others});
   }
+  return skipped;
 }
 
 }  // namespace
 
 bool gather_rows(std::vector<DeviceGroup>& groups, const std::vector<HostRecord>& hosts,
-                 const ProfileRequest& profile, const LayerFolder& model, Leader& leader,
+                 const ProfileRequest& profile, Supplier& supplier, Leader& leader,
                  Console& console) {
   std::map<int, rpc::Measure> requests;
   std::map<int, ResultsStore*> stores;  // by rank
+  std::map<DeviceGroup*, std::set<int>> skipped;
   for (DeviceGroup& group : groups) {
-    share_out(group, profile, model, hosts, requests, console);
+    skipped[&group] = share_out(group, profile, supplier, hosts, requests, console);
     for (const int rank : group.ranks) stores[rank] = &group.store;
   }
+  supplier.supply(requests);
   RowCollector collector(console);
   const Listener listener{[&](int rank, RowUpdates updates) {
                             collector.receive(hosts[rank].name, *stores.at(rank),
@@ -121,6 +129,8 @@ bool gather_rows(std::vector<DeviceGroup>& groups, const std::vector<HostRecord>
                           [&](bool is_quiet) { collector.save_if_due(is_quiet); }};
   collector.saving(
       [&] { leader.ask(std::move(requests), Leader::Order::one_per_machine, listener); });
+  for (const auto& [group, layers] : skipped)
+    copy_rows(layers, supplier.classes(), supplier.model(), group->store);
   return !collector.has_failures();
 }
 

@@ -6,6 +6,7 @@
 #include "orchestrator/base/terminal.hpp"
 #include "orchestrator/fleet/inventory.hpp"
 #include "orchestrator/fleet/leader.hpp"
+#include "orchestrator/fleet/supplier.hpp"
 #include "orchestrator/profile/profile.hpp"
 #include "orchestrator/results/store.hpp"
 
@@ -45,9 +46,9 @@ struct DeviceGroup {
 };
 
 /// Shares out the layers that each group's file lacks, and saves the rows as they come, also when a
-/// host fails or the run is interrupted. False if a layer has failed.
+/// host fails or the run is interrupted. False if a layer has failed other than for its size.
 bool gather_rows(std::vector<DeviceGroup>& groups, const std::vector<HostRecord>& hosts,
-                 const ProfileRequest& profile, const LayerFolder& model, Leader& leader,
+                 const ProfileRequest& profile, Supplier& supplier, Leader& leader,
                  Console& console);
 
 }  // namespace shardprof::fleet

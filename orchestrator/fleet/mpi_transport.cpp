@@ -36,7 +36,6 @@ class MpiTransport final : public Transport {
       by_machine[host.self.machine].push_back(ranks_.size() - 1);
       warn_of_other_cpu(scenario.profiles[stage.type], host.self.cpu, "on " + host.name, console_);
     }
-    rounding_ = rounding_of(scenario, stages);
 
     std::vector<std::string> shortages;
     for (const auto& [machine, together] : by_machine) {
@@ -65,12 +64,16 @@ class MpiTransport final : public Transport {
 
   std::vector<std::string> load(const ProfileSetup& setup,
                                 std::vector<PlacedStage>& stages) override {
-    share_model(setup, ranks_, leader_, console_);
+    std::map<int, std::set<int>> layers;
     std::map<int, rpc::LoadStage> requests;
     for (std::size_t i = 0; i < stages.size(); ++i) {
       leader_.give_role(ranks_[i], stage_name(i, stages[i].layers));
       requests[ranks_[i]] = {stages[i]};
+      layers[ranks_[i]] = layers_of({{.range = stages[i].layers}});
     }
+    LayerSender sender(setup, leader_, spawner_, console_);
+    sender.send_layers(layers);
+    for (const int rank : ranks_) sender.send_inputs(rank, 1, *setup.inputs.at(1));
     const auto devices = leader_.ask(std::move(requests));
 
     // Ranks can number one GPU differently, and different ones alike, as they do under Slurm.
@@ -86,7 +89,6 @@ class MpiTransport final : public Transport {
       shortages.push_back(
           fmt::format("two stages are on {} of {}; give each its own", device, hostname));
     }
-    stages_ = stages;
     return shortages;
   }
 
@@ -106,10 +108,15 @@ class MpiTransport final : public Transport {
     return stages;
   }
 
-  std::string check_outputs() override {
-    return leader_.ask_each({ranks_.back()}, rpc::CheckOutputs{stages_, rounding_})
-        .at(ranks_.back())
-        .text;
+  /// Each host runs its own layers, as no other need hold them or round as it does. The values pass
+  /// through this rank, and not through the pipeline's queues.
+  std::string check_outputs(const msg::Tokens& tokens) override {
+    rpc::Chained chained;
+    for (const int rank : ranks_) {
+      chained =
+          leader_.ask_each({rank}, rpc::CheckOutputs{std::move(chained.values), tokens}).at(rank);
+    }
+    return chained.difference;
   }
 
  private:
@@ -125,29 +132,12 @@ class MpiTransport final : public Transport {
                                  counted(std::ssize(hosts_), "rank")));
   }
 
-  /// Whether the last stage's host can repeat what the others compute, to the last digit.
-  msg::Rounding rounding_of(const Scenario& scenario,
-                            const std::vector<PlacedStage>& stages) const {
-    std::set<std::vector<std::string>> processors;
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      const Results& profile = scenario.profiles[stages[i].type];
-      const System& system = profile.system;
-      processors.insert({hosts_[ranks_[i]].self.cpu, profile.kind_of_device(),
-                         system.accelerator.text(), system.cpu_capability.text(),
-                         system.libtorch.text(), system.blas.text(),
-                         profile.settings.threads.text()});
-    }
-    return processors.size() == 1 ? msg::Rounding::alike : msg::Rounding::differs;
-  }
-
   Leader& leader_;
   const Hosts& hosts_;
   Spawner& spawner_;
   bool knows_names_;
   Console& console_;
   std::vector<int> ranks_;  // by stage
-  std::vector<PlacedStage> stages_;
-  msg::Rounding rounding_ = msg::Rounding::alike;
 };
 
 }  // namespace

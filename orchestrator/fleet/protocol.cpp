@@ -11,6 +11,16 @@
 
 namespace shardprof::fleet {
 
+rpc::Values rpc::Values::of(const Bundle& bundle) {
+  const Mapping mapping = bundle.segment.map_read_only();
+  const auto* first = reinterpret_cast<const std::uint8_t*>(mapping.bytes().data());
+  return {bundle.layout, Bytes(first, first + mapping.bytes().size())};
+}
+
+Bundle rpc::Values::published() const {
+  return {layout, Segment::publish(bytes.size(), {{0, std::as_bytes(std::span(bytes))}})};
+}
+
 void Backoff::rest(Seconds longest, const std::vector<int>& fds) {
   constexpr Seconds shortest{20e-6};
   constexpr double share_of_wait = 1.0 / 8;

@@ -61,12 +61,15 @@ struct Name {
 struct FileEntry {
   std::string name;
   std::string sha256;
+  std::uint64_t bytes = 0;                          // as it would be sent
+  std::map<std::string, std::uint64_t> checkpoint;  // the files that it refers to, and their sizes
 };
 
 struct MissingFiles {
   std::vector<std::string> names;
 };
 
+/// All that the rank is to have, which is only what it will run.
 struct ModelFiles {
   using Reply = MissingFiles;
   std::string model_name;
@@ -75,23 +78,33 @@ struct ModelFiles {
   std::string folder;
   bool is_in_cache = false;  // `folder` is relative to that
   std::vector<FileEntry> files;
+  Manifest manifest;
+  int batch_size = 0;
+  std::optional<Generation> generation;
 };
 
-/// Of a file that the rank lacks. They come in order.
+/// Of a file that the rank lacks. They come in order. One that refers to a checkpoint comes with
+/// its weights in it.
 struct FileChunk {
   using Reply = Done;
   std::string name;
-  bool is_last = false;
+  std::string sha256;  // of all that was sent; only the last has it
   Bytes bytes;
 };
 
-/// After the last file.
-struct ModelInputs {
-  using Reply = Done;
-  int batch_size = 0;
+/// A bundle on its way between hosts.
+struct Values {
   BundleLayout layout;
   Bytes bytes;
-  std::optional<Generation> generation;
+
+  static Values of(const Bundle& bundle);
+  Bundle published() const;
+};
+
+struct LayerInputs {
+  using Reply = Done;
+  int layer = 1;
+  Values values;
 };
 
 // Profiling
@@ -102,6 +115,7 @@ struct Description {
   Settings settings;
   RuntimeMemory runtime;
   std::optional<msg::AcceleratorInfo> accelerator;
+  Budget budget;
 };
 
 struct Describe {
@@ -132,7 +146,8 @@ struct Measure {
   using Reply = Done;
   std::vector<Task> tasks;
   StoppingRule rule;
-  bool is_trial = false;  // the rows are not kept, so what is wrong with them goes unsaid
+  bool is_distinct = false;  // the layers stand for others too
+  bool is_trial = false;     // the rows are not kept, so what is wrong with them goes unsaid
   /// The rank shares rank 0's machine, so it waits for `Done` after each `Measured`, while that
   /// saves.
   bool waits = false;
@@ -161,16 +176,22 @@ struct RunStage {
   std::optional<int> after;
 };
 
+struct Chained {
+  std::optional<Values> values;
+  std::string difference;
+};
+
+/// To each stage in turn, for its part of the unsplit chain.
 struct CheckOutputs {
-  using Reply = msg::Text;
-  std::vector<PlacedStage> stages;
-  msg::Rounding rounding = msg::Rounding::alike;
+  using Reply = Chained;
+  std::optional<Values> values;
+  msg::Tokens tokens;
 };
 
 using RankMessage = std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name,
-                                 ModelFiles, MissingFiles, FileChunk, ModelInputs, Describe,
+                                 ModelFiles, MissingFiles, FileChunk, LayerInputs, Describe,
                                  Description, ProbeLink, LinkFigures, Measure, Measured, LoadStage,
-                                 TakenDevice, msg::Text, RunStage, msg::Streamed, CheckOutputs>;
+                                 TakenDevice, Chained, RunStage, msg::Streamed, CheckOutputs>;
 
 }  // namespace shardprof::fleet::rpc
 

@@ -66,15 +66,15 @@ RankMessage RankServer::reply_to(const rpc::FileChunk& request) {
   return rpc::Done{};
 }
 
-RankMessage RankServer::reply_to(const rpc::ModelInputs& request) {
-  inbox_.open(request);
+RankMessage RankServer::reply_to(const rpc::LayerInputs& request) {
+  inbox_.take(request);
   return rpc::Done{};
 }
 
 RankMessage RankServer::reply_to(const rpc::Describe& /*request*/) {
   const Results results = describe();
   return rpc::Description{results.system, results.settings, results.runtime,
-                          profiler().platform().runtime.accelerator};
+                          profiler().platform().runtime.accelerator, profiler().platform().budget};
 }
 
 RankMessage RankServer::reply_to(const rpc::ProbeLink& request) {
@@ -100,10 +100,15 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
     for (const RowUpdates::Measured& one : updates.rows) own.layer_rows[one.range] = one.row;
     hooks_.tell(std::move(updates), request.waits);
   };
+  SweepSettings settings{request.rule, profiler().platform().budget};
+  if (request.is_distinct) {
+    settings.evict_bytes =
+        bytes_to_evict(inbox_.setup().model, jobs, own.is_accelerated(), settings.budget);
+  }
   SweepLog log(false);
   ProcessExecutor executor = profiler().executor_for(inbox_.setup().model, log);
   const ProfileHost::Outcome outcome = profiler().sweep(
-      jobs, request.rule, inbox_.setup(), executor, {.save = save, .between_steps = hooks_.pause},
+      jobs, settings, inbox_.setup(), executor, {.save = save, .between_steps = hooks_.pause},
       request.is_trial ? Progress::Lines::none : Progress::Lines::few);
   console_.clear_status();
   if (request.is_trial) return rpc::Done{};
@@ -125,7 +130,7 @@ RankMessage RankServer::reply_to(const rpc::RunStage& request) {
 }
 
 RankMessage RankServer::reply_to(const rpc::CheckOutputs& request) {
-  return msg::Text{stage().check(request, inbox_.setup())};
+  return stage().check(request, inbox_.setup());
 }
 
 }  // namespace shardprof::fleet

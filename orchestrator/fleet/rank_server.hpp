@@ -28,7 +28,7 @@ class RankServer {
   RankMessage reply_to(const rpc::Name& request);
   RankMessage reply_to(const rpc::ModelFiles& request);
   RankMessage reply_to(const rpc::FileChunk& request);
-  RankMessage reply_to(const rpc::ModelInputs& request);
+  RankMessage reply_to(const rpc::LayerInputs& request);
   RankMessage reply_to(const rpc::Describe& request);
   RankMessage reply_to(const rpc::ProbeLink& request);
   RankMessage reply_to(const rpc::Measure& request);

@@ -5,119 +5,152 @@
 
 #include "common/hasher.hpp"
 #include "orchestrator/base/files.hpp"
+#include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/fleet/leader.hpp"
 #include "orchestrator/model/cache.hpp"
+#include "orchestrator/model/checkpoint.hpp"
 
 namespace shardprof::fleet {
 namespace {
 
-rpc::ModelFiles offer_of(const ProfileSetup& setup) {
-  const fs::path& folder = setup.model.path;
-  rpc::ModelFiles offer{.model_name = setup.description.model_name,
-                        .model_hash = setup.description.settings.model_hash.text(),
-                        .folder = folder};
-  const fs::path within =
-      fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
-  offer.is_in_cache = !within.empty() && *within.begin() != "..";
-  if (offer.is_in_cache) offer.folder = within;
-  for (const std::string& name : model_file_names(folder)) {
-    offer.files.push_back({name, sha256_of(folder / name)});
-  }
-  return offer;
+/// Beside a file that came with its weights in it: its hash, and that of the file which it is for.
+fs::path receipt_of(const fs::path& file) {
+  return file.parent_path() / ("." + file.filename().string() + ".sha256");
 }
 
-void send_file(const fs::path& path, const std::vector<int>& ranks, Leader& leader) {
-  // Each rank gets a copy of a piece at the same time.
-  constexpr std::size_t bytes_at_once = 8 << 20;
-  rpc::FileChunk chunk{path.filename()};
-  read_in_pieces(path, [&](std::string_view bytes) {
-    chunk.bytes.insert(chunk.bytes.end(), bytes.begin(), bytes.end());
-    if (chunk.bytes.size() * ranks.size() < bytes_at_once) return;
-    leader.ask_each(ranks, chunk);
-    chunk.bytes.clear();
+bool is_there(const rpc::FileEntry& entry, const fs::path& folder) {
+  const fs::path path = folder / entry.name;
+  if (::access(path.c_str(), R_OK) != 0) return false;
+  const std::string sha256 = sha256_of(path);
+  if (sha256 != entry.sha256)
+    return fs::exists(receipt_of(path)) && read_file(receipt_of(path)) == sha256 + entry.sha256;
+  return std::ranges::all_of(entry.checkpoint, [&](const auto& file) {
+    std::error_code absent;
+    return fs::file_size(folder / checkpoint_link_name / file.first, absent) == file.second;
   });
-  chunk.is_last = true;
-  leader.ask_each(ranks, chunk);
-}
-
-void serve(const rpc::ModelFiles& offer, const fs::path& folder, const std::vector<int>& ranks,
-           Leader& leader, Console& console) {
-  std::map<std::string, std::vector<int>> takers;
-  for (const auto& [rank, missing] : leader.ask_each(ranks, offer)) {
-    double bytes = 0;
-    for (const std::string& name : missing.names) {
-      takers[name].push_back(rank);
-      bytes += static_cast<double>(fs::file_size(folder / name));
-    }
-    if (missing.names.empty()) continue;
-    console.note(fmt::format("sending {} ({}) to {}", counted(std::ssize(missing.names), "file"),
-                             format_bytes(bytes), leader.hosts()[rank].name));
-  }
-  for (const auto& [name, those] : takers) send_file(folder / name, those, leader);
-}
-
-/// Those that make up the model in that folder but are not offered.
-std::vector<std::string> unoffered_files(const fs::path& folder,
-                                         const std::vector<rpc::FileEntry>& offered) {
-  std::vector<std::string> names = model_file_names(folder);
-  std::erase_if(names, [&](const std::string& name) {
-    return std::ranges::count(offered, name, &rpc::FileEntry::name) > 0;
-  });
-  return names;
 }
 
 }  // namespace
 
-void share_model(const ProfileSetup& setup, const std::vector<int>& ranks, Leader& leader,
-                 Console& console) {
+const rpc::FileEntry& LayerSender::entry_of(const std::string& name) {
+  if (entries_.contains(name)) return entries_.at(name);
+  const LayerFolder& model = setup_.model;
+  rpc::FileEntry entry{name, sha256_of(model.path / name), fs::file_size(model.path / name)};
+  const auto layer = std::ranges::find(model.manifest.layers, name, &LayerInfo::file);
+  if (layer != model.manifest.layers.end() && !layer->checkpoint_files.empty()) {
+    entry.bytes += layer->referenced_bytes;
+    for (const std::string& file : layer->checkpoint_files)
+      entry.checkpoint[file] = fs::file_size(model.checkpoint() / file);
+  }
+  return entries_[name] = std::move(entry);
+}
+
+rpc::ModelFiles LayerSender::offer_to(int rank) {
+  const fs::path& folder = setup_.model.path;
+  const Results& description = setup_.description;
+  rpc::ModelFiles offer{.model_name = description.model_name,
+                        .model_hash = description.settings.model_hash.text(),
+                        .folder = folder,
+                        .manifest = setup_.model.manifest,
+                        .batch_size = description.batch_size,
+                        .generation = description.generation};
+  const fs::path within =
+      fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
+  offer.is_in_cache = !within.empty() && *within.begin() != "..";
+  if (offer.is_in_cache) offer.folder = within;
+  for (const int layer : layers_[rank])
+    offer.files.push_back(entry_of(setup_.model.layer(layer).file));
+  // With it, the rank's folder cannot be taken for the whole model.
+  if (fs::exists(folder / manifest_name)) offer.files.push_back(entry_of(manifest_name));
+  return offer;
+}
+
+void LayerSender::send_file(const rpc::FileEntry& entry, const std::vector<int>& ranks) {
+  // Each rank gets a copy of a piece at the same time.
+  constexpr std::size_t bytes_at_once = 8 << 20;
+  const StagingFolder scratch = StagingFolder::temporary();
+  fs::path path = setup_.model.path / entry.name;
+  std::string sha256 = entry.sha256;
+  if (!entry.checkpoint.empty()) {
+    check_disk(scratch.path(), entry.bytes, entry.name, "set TMPDIR to a larger disk");
+    spawner_.start()->ask(msg::EmbedWeights{path, scratch.path() / entry.name});
+    path = scratch.path() / entry.name;
+    sha256 = sha256_of(path);
+  }
+  rpc::FileChunk chunk{entry.name};
+  read_in_pieces(path, [&](std::string_view bytes) {
+    chunk.bytes.insert(chunk.bytes.end(), bytes.begin(), bytes.end());
+    if (chunk.bytes.size() * ranks.size() < bytes_at_once) return;
+    leader_.ask_each(ranks, chunk);
+    chunk.bytes.clear();
+  });
+  chunk.sha256 = sha256;
+  leader_.ask_each(ranks, chunk);
+}
+
+void LayerSender::serve(const std::vector<int>& ranks) {
+  std::map<int, rpc::ModelFiles> offers;
+  for (const int rank : ranks) offers[rank] = offer_to(rank);
+  std::map<std::string, std::vector<int>> takers;
+  for (const auto& [rank, missing] : leader_.ask(std::move(offers))) {
+    double bytes = 0;
+    for (const std::string& name : missing.names) {
+      takers[name].push_back(rank);
+      bytes += static_cast<double>(entry_of(name).bytes);
+    }
+    if (missing.names.empty()) continue;
+    console_.note(fmt::format("sending {} ({}) to {}", counted(std::ssize(missing.names), "file"),
+                              format_bytes(bytes), leader_.hosts()[rank].name));
+  }
+  for (const auto& [name, those] : takers) send_file(entry_of(name), those);
+}
+
+void LayerSender::send_layers(const std::map<int, std::set<int>>& layers) {
   // The ranks of one host come one after another, as they may share a cache.
   std::vector<std::vector<int>> waves;
   std::map<std::string, std::size_t> served;
-  for (const int rank : ranks) {
-    const std::size_t wave = served[leader.hosts()[rank].self.hostname]++;
+  std::set<int> all;
+  for (const auto& [rank, own] : layers) {
+    const std::size_t wave = served[leader_.hosts()[rank].self.hostname]++;
     if (wave == waves.size()) waves.emplace_back();
     waves[wave].push_back(rank);
+    layers_[rank].insert(own.begin(), own.end());
+    all.insert(own.begin(), own.end());
   }
-  const rpc::ModelFiles offer = offer_of(setup);
-  for (const std::vector<int>& wave : waves) serve(offer, setup.model.path, wave, leader, console);
+  fetch_weights(setup_.model, all, console_);
+  for (const std::vector<int>& wave : waves) serve(wave);
+}
 
-  const Bundle& inputs = *setup.inputs.at(1);
-  const Mapping mapping = inputs.segment.map_read_only();
-  const auto* first = reinterpret_cast<const std::uint8_t*>(mapping.bytes().data());
-  const rpc::ModelInputs request{setup.description.batch_size, inputs.layout,
-                                 Bytes(first, first + mapping.bytes().size()),
-                                 setup.description.generation};
-  for (const int rank : ranks) leader.ask_each({rank}, request);
+void LayerSender::send_inputs(int rank, int layer, const Bundle& inputs) {
+  leader_.ask_each({rank}, rpc::LayerInputs{layer, rpc::Values::of(inputs)});
 }
 
 rpc::MissingFiles LayerInbox::consider(const rpc::ModelFiles& offer, const std::string& host) {
   files_ = offer.files;
-  folder_ = offer.is_in_cache ? cache_folder() / offer.folder : fs::path(offer.folder);
-  const bool can_list = ::access(folder_.c_str(), R_OK) == 0 && fs::is_directory(folder_);
-  if (can_list && unoffered_files(folder_, files_).empty() && missing_in(folder_).names.empty()) {
-    return {};
-  }
-  folder_ = received_layers(offer.model_name, offer.model_hash);
-  unfinished_ = folder_ / (".receiving-" + hash_of(host));
-  for (const std::string& name : unoffered_files(folder_, files_)) fs::remove(folder_ / name);
-  return missing_in(folder_);
-}
-
-rpc::MissingFiles LayerInbox::missing_in(const fs::path& folder) const {
+  setup_.description.batch_size = offer.batch_size;
+  setup_.description.generation = offer.generation;
+  fs::path folder = offer.is_in_cache ? cache_folder() / offer.folder : fs::path(offer.folder);
   rpc::MissingFiles missing;
-  for (const auto& [name, sha256] : files_) {
-    const fs::path path = folder / name;
-    if (::access(path.c_str(), R_OK) != 0 || sha256_of(path) != sha256)
-      missing.names.push_back(name);
+  if (!std::ranges::all_of(files_, [&](const auto& entry) { return is_there(entry, folder); })) {
+    folder = received_layers(offer.model_name, offer.model_hash);
+    unfinished_ = folder / (".receiving-" + hash_of(host));
+    std::uint64_t bytes = 0;
+    for (const rpc::FileEntry& entry : files_) {
+      if (is_there(entry, folder)) continue;
+      missing.names.push_back(entry.name);
+      bytes += entry.bytes;
+    }
+    check_disk(cache_folder(), bytes, "its layers", "make room, or set XDG_CACHE_HOME there");
   }
+  setup_.model = {folder, offer.manifest, hold_folder(folder)};
   return missing;
 }
 
 void LayerInbox::take(const rpc::FileChunk& chunk) {
   const auto entry = std::ranges::find(files_, chunk.name, &rpc::FileEntry::name);
   if (entry == files_.end()) throw Error("it was sent " + chunk.name + ", which was not offered");
-  const fs::path path = folder_ / fs::path(chunk.name).filename();
+  const fs::path path = setup_.model.path / fs::path(chunk.name).filename();
   try {
     if (!writing_) {
       writing_ =
@@ -127,13 +160,15 @@ void LayerInbox::take(const rpc::FileChunk& chunk) {
                                 chunk.bytes.size());
     if (!writing_ || !write_all(writing_.get(), text))
       throw os_error("cannot write " + path.string());
-    if (!chunk.is_last) return;
+    if (chunk.sha256.empty()) return;
     writing_.reset();
-    if (sha256_of(unfinished_) != entry->sha256) {
+    if (sha256_of(unfinished_) != chunk.sha256) {
       throw Error(chunk.name +
                   " arrived with another hash than it had; if it was being changed, "
                   "run the command again");
     }
+    if (chunk.sha256 != entry->sha256)
+      OutputFile(receipt_of(path), OutputFile::read_first).replace(chunk.sha256 + entry->sha256);
     fs::rename(unfinished_, path);
   } catch (...) {
     ::unlink(unfinished_.c_str());
@@ -141,13 +176,8 @@ void LayerInbox::take(const rpc::FileChunk& chunk) {
   }
 }
 
-void LayerInbox::open(const rpc::ModelInputs& inputs) {
-  const auto bytes = std::as_bytes(std::span(inputs.bytes));
-  setup_.model = open_and_hold(folder_);
-  setup_.inputs[1] =
-      std::make_shared<Bundle>(Bundle{inputs.layout, Segment::publish(bytes.size(), {{0, bytes}})});
-  setup_.description.batch_size = inputs.batch_size;
-  setup_.description.generation = inputs.generation;
+void LayerInbox::take(const rpc::LayerInputs& inputs) {
+  setup_.inputs[inputs.layer] = std::make_shared<Bundle>(inputs.values.published());
 }
 
 }  // namespace shardprof::fleet

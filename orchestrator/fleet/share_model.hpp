@@ -8,9 +8,30 @@ namespace shardprof::fleet {
 
 class Leader;
 
-/// Gives those ranks the layer files that they lack, and the model's inputs.
-void share_model(const ProfileSetup& setup, const std::vector<int>& ranks, Leader& leader,
-                 Console& console);
+/// Gives each rank only the layers that it will run.
+class LayerSender {
+ public:
+  /// `spawner` is on this host.
+  LayerSender(const ProfileSetup& setup, Leader& leader, Spawner& spawner, Console& console)
+      : setup_(setup), leader_(leader), spawner_(spawner), console_(console) {}
+
+  /// By rank. It sends the files that a rank lacks; those of earlier calls stay.
+  void send_layers(const std::map<int, std::set<int>>& layers);
+  void send_inputs(int rank, int layer, const Bundle& inputs);
+
+ private:
+  const rpc::FileEntry& entry_of(const std::string& name);
+  rpc::ModelFiles offer_to(int rank);
+  void serve(const std::vector<int>& ranks);
+  void send_file(const rpc::FileEntry& entry, const std::vector<int>& ranks);
+
+  const ProfileSetup& setup_;
+  Leader& leader_;
+  Spawner& spawner_;
+  Console& console_;
+  std::map<int, std::set<int>> layers_;  // by rank
+  std::map<std::string, rpc::FileEntry> entries_;
+};
 
 /// The model on this host. Files that it lacks go into its cache, each under its name only once its
 /// hash is right.
@@ -19,16 +40,13 @@ class LayerInbox {
   /// `host` tells its unfinished file from those of hosts that share the cache.
   rpc::MissingFiles consider(const rpc::ModelFiles& offer, const std::string& host);
   void take(const rpc::FileChunk& chunk);
-  void open(const rpc::ModelInputs& inputs);
+  void take(const rpc::LayerInputs& inputs);
 
-  /// Its description has only the batch size.
+  /// Its description has only the workloads.
   const ProfileSetup& setup() const { return setup_; }
 
  private:
-  rpc::MissingFiles missing_in(const fs::path& folder) const;
-
   std::vector<rpc::FileEntry> files_;
-  fs::path folder_;
   fs::path unfinished_;
   UniqueFd writing_;
   ProfileSetup setup_;

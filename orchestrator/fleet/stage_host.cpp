@@ -222,17 +222,21 @@ msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, C
   for (const std::string& warning : watch.warnings(own, stage_.place.threads, "verify again")) {
     console.warning(warning);
   }
-  // An idle stage gives way to the last one's check.
-  if (outlet && !(stream_.generate && stream_.generate->is_last)) worker_.reset();
   return *reply;
 }
 
-std::string StageHost::check(rpc::CheckOutputs request, const ProfileSetup& setup) {
-  for (PlacedStage& stage : request.stages) {
-    if (device_kind(stage.place.device) != "cpu") stage.place.device = stage_.place.device;
-    if (request.rounding == msg::Rounding::differs) stage.place = stage_.place;
+rpc::Chained StageHost::check(const rpc::CheckOutputs& request, const ProfileSetup& setup) {
+  msg::CheckOutputs own{.tokens = request.tokens};
+  UniqueFd segment;
+  if (request.values) {
+    own.values = request.values->layout;
+    segment = UniqueFd(::dup(request.values->published().segment.fd()));
   }
-  return run_unsplit_chain(*worker_, setup.model, request.stages, request.rounding, stream_);
+  const msg::Chained chained =
+      run_unsplit_chain(*worker_, setup.model, {stage_}, stream_, own, segment);
+  worker_.reset();
+  if (!chained.values) return {.difference = chained.difference};
+  return {rpc::Values::of({*chained.values, Segment::adopt(std::move(segment))})};
 }
 
 }  // namespace shardprof::fleet

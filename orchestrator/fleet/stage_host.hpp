@@ -17,8 +17,8 @@ class StageHost {
 
   rpc::TakenDevice load(const rpc::LoadStage& request, const ProfileSetup& setup);
   msg::Streamed run(const rpc::RunStage& request, const World& world, Console& console);
-  /// As the last stage. Layers of stages on another kind of device run on this one's.
-  std::string check(rpc::CheckOutputs request, const ProfileSetup& setup);
+  /// Runs this stage's part of the unsplit chain, and ends its worker.
+  rpc::Chained check(const rpc::CheckOutputs& request, const ProfileSetup& setup);
 
  private:
   Channel connect(msg::Side side);

@@ -6,6 +6,7 @@
 #include "common/hasher.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/sums.hpp"
 
 namespace shardprof::fleet {
 namespace {
@@ -58,26 +59,30 @@ const HostRecord* better_than(const HostRecord& host, const std::vector<HostReco
 }
 
 /// Each keeps its best time, as noise only adds. One on which a layer fails gets none.
-void time_common_layers(const std::vector<int>& ranks, const LayerRange& layers,
-                        std::vector<HostRecord>& hosts, Leader& leader) {
-  rpc::Measure request{.rule = {.warmup_passes = 3, .max_time_s = 1, .sample_cap = 30},
-                       .is_trial = true};
-  for (int layer = layers.first; layer <= layers.last; ++layer) request.tasks.push_back({layer});
-  std::map<int, rpc::Measure> requests;
-  for (const int rank : ranks) requests[rank] = request;
+void time_common_layers(const std::map<int, rpc::Measure>& requests,
+                        const std::multiset<int>& layers, std::vector<HostRecord>& hosts,
+                        Leader& leader) {
   std::map<int, std::map<LayerRange, double>> times_s;
   const auto receive = [&](int rank, const RowUpdates& updates) {
     for (const RowUpdates::Measured& one : updates.rows) {
       if (one.row.complete) times_s[rank][one.range] = one.row.in_stage_s();
     }
   };
-  leader.ask(std::move(requests), Leader::Order::one_per_machine, {receive});
+  leader.ask(requests, Leader::Order::one_per_machine, {receive});
   for (const auto& [rank, by_layer] : times_s) {
-    if (std::ssize(by_layer) < layers.size()) continue;
+    if (by_layer.size() < std::set(layers.begin(), layers.end()).size()) continue;
     double total_s = 0;
-    for (const auto& [range, time_s] : by_layer) total_s += time_s;
+    for (const int layer : layers) total_s += by_layer.at({layer, layer});
     hosts[rank].common_s = std::min(total_s, hosts[rank].common_s.value_or(total_s));
   }
+}
+
+/// The layers to time for those: where only a few of a class are measured, the first of it.
+std::multiset<int> layers_for(const LayerRange& range, const LayerClasses& classes) {
+  std::multiset<int> layers;
+  for (int layer = range.first; layer <= range.last; ++layer)
+    layers.insert(classes.empty() ? layer : classes.at(layer));
+  return layers;
 }
 
 /// A host that is absent matters only for the rows that it has left in a faster one's file.
@@ -170,14 +175,25 @@ std::vector<std::size_t> deal(const std::vector<double>& costs, std::size_t take
   return dealt;
 }
 
-void settle_types(std::vector<HostRecord>& hosts, int layers, Leader& leader, Console& console) {
+void settle_types(std::vector<HostRecord>& hosts, Supplier& supplier, Leader& leader,
+                  Console& console) {
   constexpr int most_rounds = 3;
-  const LayerRange common = common_layers(layers);
-  std::vector<int> untimed = leader.all_ranks();
+  const std::multiset<int> common =
+      layers_for(common_layers(supplier.model().size()), supplier.classes());
+  const std::set<int> timed(common.begin(), common.end());
+  rpc::Measure request{.rule = {.warmup_passes = 3, .max_time_s = 1, .sample_cap = 30},
+                       .is_trial = true};
+  for (const int layer : timed) request.tasks.push_back({layer});
+  std::map<int, rpc::Measure> untimed;
   // A lone host is timed too, for those that join its folder later.
-  std::erase_if(untimed, [&](int rank) { return hosts[rank].common_s.has_value(); });
+  for (const int rank : leader.all_ranks()) {
+    if (!hosts[rank].common_s) untimed[rank] = request;
+  }
   if (!untimed.empty()) {
-    console.note(fmt::format("timing {} on {}, to compare hosts by", to_string(common),
+    supplier.supply(untimed);
+    const auto named = [](const LayerRange& range) { return to_string(range); };
+    console.note(fmt::format("timing {} on {}, to compare hosts by",
+                             join(runs_of(timed), ", ", named),
                              counted(std::ssize(untimed), "host")));
   }
   // A host must be slow every time, and all of its kind get as many tries as it does.
@@ -187,7 +203,8 @@ void settle_types(std::vector<HostRecord>& hosts, int layers, Leader& leader, Co
     for (const HostRecord& host : hosts) {
       if (better_than(host, hosts) != nullptr) uneven.insert(host.kind);
     }
-    std::erase_if(untimed, [&](int rank) { return !uneven.contains(hosts[rank].kind); });
+    std::erase_if(untimed,
+                  [&](const auto& one) { return !uneven.contains(hosts[one.first].kind); });
   }
   assign_types(hosts);
   for (std::size_t i = 0; i < hosts.size(); ++i)

@@ -4,6 +4,7 @@
 #include "orchestrator/fleet/inventory.hpp"
 #include "orchestrator/fleet/leader.hpp"
 #include "orchestrator/fleet/protocol.hpp"
+#include "orchestrator/fleet/supplier.hpp"
 
 namespace shardprof::fleet {
 
@@ -27,6 +28,7 @@ std::vector<std::size_t> deal(const std::vector<double>& costs, std::size_t take
 
 /// Has hosts of one kind measure the same few layers, gives each host its type, and warns of those
 /// that are not like the others.
-void settle_types(std::vector<HostRecord>& hosts, int layers, Leader& leader, Console& console);
+void settle_types(std::vector<HostRecord>& hosts, Supplier& supplier, Leader& leader,
+                  Console& console);
 
 }  // namespace shardprof::fleet

@@ -147,10 +147,14 @@ LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
   return folder;
 }
 
-LayerFolder open_and_hold(const fs::path& layers) {
+std::shared_ptr<UniqueFd> hold_folder(const fs::path& layers) {
   std::error_code absent;
   const fs::path entry = fs::canonical(layers, absent).parent_path();
-  const auto held = is_entry_name(entry.filename()) ? hold_entry(entry, {}) : nullptr;
+  return is_entry_name(entry.filename()) ? hold_entry(entry, {}) : nullptr;
+}
+
+LayerFolder open_and_hold(const fs::path& layers) {
+  const std::shared_ptr<UniqueFd> held = hold_folder(layers);
   LayerFolder folder = open_layer_folder(layers);
   folder.lock = held;
   return folder;

@@ -40,7 +40,9 @@ fs::path cache_folder();
 LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
                           const LockWait& wait);
 
-/// As `open_layer_folder`, but one in the cache cannot be cleared while the result lives.
+/// A layer folder in the cache cannot be cleared while the result lives.
+std::shared_ptr<UniqueFd> hold_folder(const fs::path& layers);
+/// As `open_layer_folder`, and it holds the folder.
 LayerFolder open_and_hold(const fs::path& layers);
 
 /// The folder for the layers of a model that another host sends. Any of them may still be lacking.

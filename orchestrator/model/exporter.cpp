@@ -229,8 +229,13 @@ void export_to_file(const ExportOptions& options, const std::string& file,
                                "--will-replace=" + tokens.string()});
   }
   console.note("exporting " + options.source);
-  export_model(options, staging.path() / "model.pt", flags);
-  fs::rename(staging.path() / "model.pt", output);
+  fs::path model = staging.path() / "model.pt";
+  export_model(options, model, flags);
+  if (has_entry(model, references_record)) {
+    const fs::path light = std::exchange(model, staging.path() / "whole.pt");
+    Spawner({}).start()->ask(msg::EmbedWeights{light, model});
+  }
+  fs::rename(model, output);
   console.note("wrote " + file);
   if (!sentences.empty()) {
     fs::rename(staging.path() / "inputs.npz", tokens);

@@ -10,13 +10,14 @@
 #include "common/runtimes.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/yaml.hpp"
+#include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
 namespace {
 
 using yaml::Node;
 
-/// Format 2 adds decoders. Other manifests are still written in format 1.
+/// Format 2 adds decoders and references. Other manifests are still written in format 1.
 constexpr int format_version = 2;
 
 /// Sorts as the name would if its numbers were compared by value.
@@ -133,7 +134,8 @@ Manifest read_manifest(const fs::path& path) {
 
 std::string manifest_text(const Manifest& manifest) {
   Node root;
-  root.set("format_version", yaml::integer(manifest.decoder ? format_version : 1));
+  root.set("format_version",
+           yaml::integer(manifest.decoder || manifest.has_references() ? format_version : 1));
   root.update(to_yaml(manifest));
   int number = 0;
   root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {
@@ -151,6 +153,14 @@ std::vector<msg::LayerFile> LayerFolder::files(const LayerRange& range) const {
     all.push_back({number, file(number), layer(number).shared_weights, layer(number).cache});
   }
   return all;
+}
+
+std::uint64_t LayerFolder::weights_bytes(const LayerRange& range) const {
+  DistinctWeights weights;
+  for (int number = range.first; number <= range.last; ++number) {
+    weights.add(layer(number).weights_bytes, layer(number).shared_weights);
+  }
+  return weights.bytes();
 }
 
 bool is_model_file_name(const std::string& name) {

@@ -29,6 +29,9 @@ struct LayerFolder {
   int size() const { return static_cast<int>(manifest.layers.size()); }
   const LayerInfo& layer(int number) const { return manifest.layers.at(number - 1); }
   fs::path file(int number) const { return path / layer(number).file; }
+  fs::path checkpoint() const { return path / checkpoint_link_name; }
+  /// Those that several of the layers hold count once.
+  std::uint64_t weights_bytes(const LayerRange& range) const;
   /// For a worker to load.
   std::vector<msg::LayerFile> files(const LayerRange& range) const;
 };

@@ -9,6 +9,7 @@
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/cache.hpp"
+#include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/process/programs.hpp"
 
 namespace shardprof {
@@ -52,9 +53,10 @@ Manifest replace_layers(const fs::path& folder, const fs::path& model, const Mak
 
   // In this order, a folder that a kill leaves half done fails the check against its manifest.
   for (const std::string& name : old_layers) fs::remove(folder / name);
-  fs::remove(folder / tokenizer_name);
-  if (fs::exists(staging.path() / tokenizer_name)) {
-    fs::rename(staging.path() / tokenizer_name, folder / tokenizer_name);
+  for (const char* name : {tokenizer_name, checkpoint_link_name}) {
+    fs::remove(folder / name);
+    if (fs::exists(fs::symlink_status(staging.path() / name)))
+      fs::rename(staging.path() / name, folder / name);
   }
   manifest_file.replace(manifest_text(manifest));
   for (const LayerInfo& layer : manifest.layers) {
@@ -103,15 +105,23 @@ Manifest write_layers(const fs::path& folder, const fs::path& model, const MakeL
   }
 }
 
+Manifest export_decoder(const ExportOptions& options, const std::vector<std::string>& flags,
+                        const fs::path& folder) {
+  export_model(options, folder, flags);
+  return read_manifest(folder / "manifest.json");
+}
+
 /// Returns the files that the exporter says it depended on.
 std::vector<fs::path> export_and_split(const ModelSource& source, const fs::path& layers,
                                        const fs::path& scratch, Spawner& spawner,
                                        Console& console) {
   const fs::path list = scratch / "dependencies";
-  const std::vector<std::string> flags{"--dependencies=" + list.string(), "--only-record-warnings"};
+  const std::vector<std::string> flags{"--dependencies=" + list.string(), "--only-record-warnings",
+                                       "--references"};
   console.note("exporting " + source.exported.source);
   if (source.exported.generation) {
-    export_decoder_into(layers, source.exported, flags);
+    write_layers(layers, source.exported.source,
+                 std::bind_front(export_decoder, source.exported, flags), {});
   } else {
     export_model(source.exported, scratch / "model.pt", flags);
     console.note("splitting " + source.exported.source);
@@ -129,6 +139,11 @@ std::vector<fs::path> export_and_split(const ModelSource& source, const fs::path
 Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
                     Spawner& spawner, const LockWait& wait) {
   const auto make = [&](const fs::path& staging) {
+    std::error_code left_to_the_worker;
+    const std::uint64_t bytes = fs::file_size(model, left_to_the_worker);
+    if (!left_to_the_worker) check_disk(folder, bytes, "the layers");
+    if (const fs::path link = model.parent_path() / checkpoint_link_name; fs::is_symlink(link))
+      fs::copy_symlink(link, staging / checkpoint_link_name);
     const msg::Split request{.model = model.string(),
                              .folder = staging.string(),
                              .inputs = options.inputs,
@@ -141,12 +156,13 @@ Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOp
 }
 
 Manifest export_decoder_into(const fs::path& folder, const ExportOptions& options,
-                             const std::vector<std::string>& more_flags, const LockWait& wait) {
+                             Console& console) {
   const auto make = [&](const fs::path& staging) {
-    export_model(options, staging, more_flags);
-    return read_manifest(staging / "manifest.json");
+    LayerFolder layers{staging, export_decoder(options, {}, staging)};
+    embed_weights(layers, folder / ".shardprof-written", console);
+    return layers.manifest;
   };
-  return write_layers(folder, options.source, make, wait);
+  return write_layers(folder, options.source, make, told_wait(folder, options.timeout_s, console));
 }
 
 LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console) {

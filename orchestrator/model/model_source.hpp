@@ -26,9 +26,9 @@ struct SplitOptions {
 Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
                     Spawner& spawner, const LockWait& wait = {});
 
-/// The same for a decoder, which the exporter cuts. `more_flags` go to that as they are.
+/// The same for a decoder, which the exporter cuts. The layers hold all their weights.
 Manifest export_decoder_into(const fs::path& folder, const ExportOptions& options,
-                             const std::vector<std::string>& more_flags, const LockWait& wait = {});
+                             Console& console);
 
 /// A wait for another run, of which the user is told.
 LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console);

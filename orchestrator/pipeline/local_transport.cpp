@@ -113,11 +113,13 @@ class LocalTransport final : public Transport {
     return replies;
   }
 
-  std::string check_outputs() override {
+  std::string check_outputs(const msg::Tokens& tokens) override {
     show("checking the outputs");
     workers_.erase(workers_.begin(), workers_.end() - 1);
+    UniqueFd none;
     std::string difference =
-        run_unsplit_chain(*workers_.back(), model_, stages_, msg::Rounding::alike, stream_);
+        run_unsplit_chain(*workers_.back(), model_, stages_, stream_, {.tokens = tokens}, none)
+            .difference;
     workers_.clear();  // their time counts as ours only once they are reaped
     console_.clear_status();
 

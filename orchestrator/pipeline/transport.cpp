@@ -41,20 +41,21 @@ std::optional<std::size_t> stage_after(const msg::Stream& stream, std::size_t st
   return stream.generate && stage > 0 ? std::optional<std::size_t>(0) : std::nullopt;
 }
 
-std::string run_unsplit_chain(Worker& last, const LayerFolder& model,
-                              const std::vector<PlacedStage>& stages, msg::Rounding rounding,
-                              const msg::Stream& stream) {
-  msg::CheckOutputs request{.rounding = rounding};
+msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,
+                               const std::vector<PlacedStage>& stages, const msg::Stream& stream,
+                               msg::CheckOutputs request, UniqueFd& segment) {
   for (const PlacedStage& stage : stages) {
     for (msg::LayerFile& file : model.files(stage.layers)) {
       request.chain.push_back({std::move(file), stage.place.device, stage.place.threads});
     }
   }
+  request.is_end = stages.back().layers.last == model.size();
   // A whole answer is allowed as long as a prompt.
   const auto passes = stream.generate ? 2 * stream.generate->prompts.size() : checked_microbatches;
-  last.multiply_timeout(static_cast<int>(stages.size() * (1 + passes)));
+  worker.multiply_timeout(static_cast<int>(stages.size() * (1 + passes)));
   try {
-    return last.ask(request).text;
+    const UniqueFd given = std::move(segment);
+    return worker.ask(request, given.get(), &segment);
   } catch (const WorkerFailure& failure) {
     throw Error(std::string("cannot run the unsplit chain: ") + failure.what());
   }

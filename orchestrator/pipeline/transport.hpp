@@ -39,8 +39,9 @@ class Transport {
   /// How many queues lie between two stages.
   virtual int queues_per_link() const = 0;
   virtual std::vector<msg::Streamed> stream(const msg::Stream& request) = 0;
-  /// How the outputs differ from the unsplit chain's; empty if they do not.
-  virtual std::string check_outputs() = 0;
+  /// How the outputs differ from the unsplit chain's; empty if they do not. `tokens` are those that
+  /// were generated, if any.
+  virtual std::string check_outputs(const msg::Tokens& tokens) = 0;
 };
 
 /// "stage 2 (layers 3-7)", for stages counted from 0.
@@ -56,10 +57,11 @@ msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages
 std::optional<std::size_t> stage_after(const msg::Stream& stream, std::size_t stage,
                                        std::size_t stages);
 
-/// Has the last stage's worker run the unsplit chain; returns what `Transport::check_outputs` does.
-std::string run_unsplit_chain(Worker& last, const LayerFolder& model,
-                              const std::vector<PlacedStage>& stages, msg::Rounding rounding,
-                              const msg::Stream& stream);
+/// Has a stage's worker run the layers of those stages, one at a time. `request` has the values and
+/// the tokens. `segment` is that of its values, and then that of the reply's.
+msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,
+                               const std::vector<PlacedStage>& stages, const msg::Stream& stream,
+                               msg::CheckOutputs request, UniqueFd& segment);
 
 /// Tells how long a count has stood still. Time spent suspended does not count.
 class StallTimer {

@@ -2,12 +2,14 @@
 
 #include <cmath>
 #include <fmt/format.h>
+#include <ranges>
 #include <unistd.h>
 
 #include "common/limits.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/cache.hpp"
+#include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/model/tokens.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
 #include "orchestrator/profile/setup.hpp"
@@ -231,6 +233,8 @@ Verdict verify(const VerifyRequest& request, Transport& transport, Console& cons
   refuse_shortages(request, transport.place(scenario, verdict.predicted, stages), console);
   const ProfileSetup setup = find_profiled_model(request, scenario.profiles[stages.front().type],
                                                  transport.spawner(), console);
+  const auto every_layer = std::views::iota(1, setup.model.size() + 1);
+  fetch_weights(setup.model, {every_layer.begin(), every_layer.end()}, console);
   refuse_shortages(request, transport.load(setup, stages), console);
   verdict.places.reserve(stages.size());
   for (const PlacedStage& stage : stages) verdict.places.push_back(stage.place);
@@ -244,7 +248,7 @@ Verdict verify(const VerifyRequest& request, Transport& transport, Console& cons
       generation ? conversations_of(verdict) : stream_through(queues, verdict.timed_microbatches));
   verdict.measured = measured_figures(scenario, verdict.stages, run);
   verdict.tokens = run.back().generated.tokens;
-  verdict.difference = transport.check_outputs();
+  verdict.difference = transport.check_outputs(verdict.tokens);
   if (request.text) verdict.answer = decode_ids(setup.model, verdict.tokens.at(0));
   return verdict;
 }

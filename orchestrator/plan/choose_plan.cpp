@@ -31,10 +31,16 @@ Plan plan_within(const Problem& problem, std::optional<double> latency_s) {
   return find_quickest_plan(problem, bottleneck, TimeLimit{latency_of(problem), *latency_s});
 }
 
+std::string explain_no_fit(const Scenario& scenario, const Plan& plan) {
+  return no_plan(plan) + explain_obstacle(scenario.problem, scenario.names) +
+         describe_fewest_hosts(scenario.problem,
+                               [](const Problem& wider) { return fits_with(wider, 0); });
+}
+
 /// For a problem that has no plan within a limit.
 std::string explain_forward(const Scenario& scenario, const Plan& plan) {
   const Problem& problem = scenario.problem;
-  if (!fits_with(problem, 0)) return no_plan(plan) + explain_obstacle(problem, scenario.names);
+  if (!fits_with(problem, 0)) return explain_no_fit(scenario, plan);
   const Stages quickest = find_quickest_plan(problem, latency_of(problem)).stages;
   if (quickest.empty()) return "no plan fits: " + explain_obstacle(problem, scenario.names);
   return "no plan is within --max-latency; the least latency is " +
@@ -98,6 +104,10 @@ struct Grouped {
 int most_groups_on(const Problem& problem, const Generation& generation) {
   return most_groups(generation,
                      std::min<std::size_t>(problem.usable_hosts(), problem.cuts().size() - 1));
+}
+
+Problem step_on(const Problem& problem, const Generation& generation) {
+  return Serving(problem, generation, most_groups_on(problem, generation)).step();
 }
 
 Problem one_token(const Scenario& scenario, const Generation& generation) {
@@ -189,9 +199,7 @@ std::string describe_context(const Generation& asked, int context) {
 
 /// Empty if memory is not what is lacking.
 std::string explain_memory(const Problem& problem, const Generation& asked) {
-  const auto step_of = [&](const Generation& one) {
-    return Serving(problem, one, most_groups_on(problem, one)).step();
-  };
+  const auto step_of = [&](const Generation& one) { return step_on(problem, one); };
   if (fits_with(step_of(asked), 0)) return "";
   std::vector<std::string> ways;
   const auto longest_for = [&](const Generation& one) {
@@ -210,10 +218,12 @@ std::string explain_memory(const Problem& problem, const Generation& asked) {
       fmt::format("{} more memory on {}", format_bytes(memory_lacking(step_of(asked))),
                   problem.usable_hosts() > 1 ? "each host" : "the host");
   return fmt::format(
-      "the memory of {} is too little for {} at a context of {}. It would fit with {}{}",
+      "the memory of {} is too little for {} at a context of {}. It would fit with {}{}{}",
       counted(problem.usable_hosts(), "host"), counted(asked.users, "user"), asked.context,
       ways.empty() ? "" : join(ways, ", or with ") + ", or with ",
-      ways.empty() ? more + "; no shorter context is enough" : more);
+      ways.empty() ? more + "; no shorter context is enough" : more,
+      describe_fewest_hosts(
+          problem, [&](const Problem& wider) { return fits_with(step_on(wider, asked), 0); }));
 }
 
 std::string explain_limits(const Scenario& scenario, const Limits& limits) {
@@ -271,8 +281,7 @@ void complete(Scenario& scenario, int groups, Console& console) {
 /// The stages that share a token's work most equally, if `best` leaves hosts out.
 Grouped on_every_host(const Scenario& scenario, Grouped best, Console& console) {
   const Generation& generation = *scenario.generation;
-  const Problem step =
-      Serving(scenario.problem, generation, most_groups_on(scenario.problem, generation)).step();
+  const Problem step = step_on(scenario.problem, generation);
   Stages stages = find_plan(step).stages;
   if (Stages even = split_evenly(step, best.plan.stages, std::nullopt);
       even.size() > stages.size() && cost_of(step, even).fits) {
@@ -328,9 +337,8 @@ Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& co
   const Plan plan = scenario.generation ? plan_generation(request, scenario, console)
                                         : plan_within(scenario.problem, request.limits.latency_s);
   if (plan.stages.empty()) {
-    throw Error(request.limits.latency_s
-                    ? explain_forward(scenario, plan)
-                    : no_plan(plan) + explain_obstacle(scenario.problem, scenario.names));
+    throw Error(request.limits.latency_s ? explain_forward(scenario, plan)
+                                         : explain_no_fit(scenario, plan));
   }
   if (!request.limits.latency_s) note_idle_hosts(scenario, plan, console);
   return plan;

@@ -31,9 +31,24 @@ std::vector<std::string> read_hosts(const Node& type) {
   return numbered_hosts(type.key, static_cast<int>(hosts.as_int(0, limits::hosts)));
 }
 
-ClusterType read_type(const Node& node, const fs::path& folder) {
+std::string type_names(const Cluster& cluster) {
+  return join(cluster, ", ", std::mem_fn(&ClusterType::name));
+}
+
+/// `earlier` are the types before it.
+ClusterType read_type(const Node& node, const fs::path& folder, const Cluster& earlier) {
   ClusterType type{
       .name = node.key, .resources = from_yaml<Resources>(node), .hosts = read_hosts(node)};
+  if (const Node* like = node.find_filled("like")) {
+    const auto other = std::ranges::find(earlier, like->as_text(), &ClusterType::name);
+    if (other == earlier.end()) {
+      like->reject("the name of a type above this one" +
+                   (earlier.empty() ? "" : ": " + type_names(earlier)));
+    }
+    type.like = other->like.empty() ? other->name : other->like;
+    type.results = other->results;
+    type.resources.fill_from(other->resources);
+  }
   if (const Node* results = node.find_filled("results")) {
     if (results->as_path().empty()) results->reject_blank();
     type.results = folder / expand_home(results->as_path());
@@ -80,6 +95,48 @@ std::vector<std::string> numbered_hosts(const std::string& name, int count) {
   return hosts;
 }
 
+AddedHosts parse_added_hosts(const std::string& text) {
+  const auto wrong = [&](const std::string& cause) {
+    return UsageError(fmt::format("--add {}: {}; write it as in 2:board,memory=8GB", text, cause));
+  };
+  const std::vector<std::string> parts = split(text, ',');
+  const std::string first = parts.empty() ? "" : parts[0];
+  const std::size_t colon = std::min(first.find(':'), first.size());
+  const std::int64_t count = parse_integer(trim(first.substr(0, colon))).value_or(0);
+  if (count < 1 || count > limits::hosts)
+    throw wrong(fmt::format("it must start with a number of hosts, from 1 to {}", limits::hosts));
+  Node given = yaml::map();
+  for (const std::string& part : std::span(parts).subspan(1)) {
+    const std::size_t equals = part.find('=');
+    if (equals == std::string::npos) throw wrong("'" + part + "' has no value");
+    given.set(trim(part.substr(0, equals)), yaml::text(trim(part.substr(equals + 1))));
+  }
+  try {
+    refuse_unknown_keys(given, {"memory", "bandwidth", "latency", "runtime_memory"});
+    return {static_cast<int>(count), trim(first.substr(std::min(colon + 1, first.size()))),
+            from_yaml<Resources>(given)};
+  } catch (const Error& error) {
+    throw UsageError(fmt::format("--add {}: {}", text, error.what()));
+  }
+}
+
+void add_hosts(Cluster& cluster, const AddedHosts& added) {
+  const bool has_one = std::ranges::count(cluster, "", &ClusterType::like) == 1;
+  const auto other = added.like.empty() && has_one
+                         ? cluster.begin()
+                         : std::ranges::find(cluster, added.like, &ClusterType::name);
+  if (other == cluster.end()) {
+    throw UsageError(fmt::format("--add must name one of the types {}, as in {}:{}",
+                                 type_names(cluster), added.count, cluster.front().name));
+  }
+  ClusterType type{"new-" + other->name, other->results, added.resources, {}, other->name};
+  for (int number = 2; std::ranges::count(cluster, type.name, &ClusterType::name) > 0; ++number)
+    type.name = fmt::format("new{}-{}", number, other->name);
+  type.resources.fill_from(other->resources);
+  type.hosts = numbered_hosts(type.name, added.count);
+  cluster.push_back(std::move(type));
+}
+
 Cluster parse_cluster(const std::string& text, const fs::path& folder) {
   const Keys keys{"types", "format_version"};
   Node root = read_document(text, format_version);
@@ -88,7 +145,7 @@ Cluster parse_cluster(const std::string& text, const fs::path& folder) {
   Cluster cluster;
   std::set<std::string> hosts;
   for (const Node& node : root.at("types").as_map()) {
-    cluster.push_back(read_type(node, folder));
+    cluster.push_back(read_type(node, folder, cluster));
     for (const std::string& host : cluster.back().hosts) {
       if (hosts.insert(host).second) continue;
       throw yaml::BadValue(node.at("hosts").line,
@@ -106,7 +163,7 @@ std::string cluster_text(const Cluster& cluster) {
   Node root;
   root.set("format_version", yaml::integer(format_version));
   Node& types = root.set("types", yaml::map());
-  for (const auto& [name, results, resources, hosts] : cluster) {
+  for (const auto& [name, results, resources, hosts, like] : cluster) {
     Node& type = types.set(name, yaml::map());
     type.set("results", yaml::text(results.string()));
     type.update(to_yaml(resources));

@@ -35,7 +35,7 @@ struct Resources {
   bool operator==(const Resources&) const = default;
   bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
 
-  static constexpr std::array more_keys{"results", "hosts"};
+  static constexpr std::array more_keys{"results", "like", "hosts"};
   static constexpr auto fields() {
     return std::tuple{
         amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
@@ -51,9 +51,22 @@ struct ClusterType {
   fs::path results;  // empty if the file names none
   Resources resources;
   std::vector<std::string> hosts;
+  std::string like;  // the type whose results it takes, if it names none
 };
 
 using Cluster = std::vector<ClusterType>;
+
+/// Hosts that the user does not have yet: so many more of a type, perhaps with other resources.
+struct AddedHosts {
+  int count = 0;
+  std::string like;  // may be empty where there is only one type
+  Resources resources;
+};
+
+/// "2:board,memory=8GB,bandwidth=10Gbps". Throws `UsageError`.
+AddedHosts parse_added_hosts(const std::string& text);
+/// As a type of their own. Throws `UsageError` if the cluster has none that they are like.
+void add_hosts(Cluster& cluster, const AddedHosts& added);
 
 /// "board-0", "board-1" and so on.
 std::vector<std::string> numbered_hosts(const std::string& name, int count);

@@ -7,6 +7,7 @@
 
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/plan/search.hpp"
+#include "orchestrator/plan/serving.hpp"
 
 namespace shardprof {
 
@@ -98,7 +99,7 @@ std::vector<Shortfall> find_shortfalls(const Problem& problem, const std::vector
 double lacking_bytes(const Problem& problem) {
   constexpr double precision = 1e-3;
   double low = 0;
-  double high = unlimited;
+  double high = 1e18;  // for where each type is too small to have measured some layer
   for (const HostType& type : problem.types) {
     if (type.hosts.empty()) continue;
     const StageModel stage(problem, type.capacity, {1, problem.layers()});
@@ -161,6 +162,43 @@ EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan) {
 }
 
 double memory_lacking(const Problem& problem) { return rounded_up(lacking_bytes(problem)); }
+
+std::string describe_fewest_hosts(const Problem& problem,
+                                  const std::function<bool(const Problem&)>& fits) {
+  const int parts = static_cast<int>(problem.cuts().size()) - 1;
+  // Up to `most`, or one more if none will do.
+  const auto fewest = [&](int most, const std::function<Problem(int)>& with) {
+    if (most < 1 || !fits(with(most))) return most + 1;
+    return 1 + largest_where(1, most, [&](int count) { return !fits(with(count)); });
+  };
+  const auto with_stages = [&](int count) {
+    Problem wider = problem;
+    wider.most_stages = count;
+    return wider;
+  };
+  const int listed = with_stages(limits::hosts).usable_hosts();
+  const int usable = std::min(listed, parts);
+  if (const int stages = listed > problem.most_stages ? fewest(usable, with_stages) : usable + 1;
+      stages <= usable)
+    return fmt::format(". The fewest hosts that would do are {0}: --stages {0}", stages);
+
+  const int most = std::min(parts, limits::hosts - listed);
+  std::multimap<int, std::string> ways;
+  for (std::size_t type = 0; type < problem.types.size(); ++type) {
+    const int more = fewest(most, [&](int count) {
+      Problem wider = with_stages(limits::hosts);
+      wider.types[type].hosts.resize(problem.types[type].hosts.size() + count);
+      return wider;
+    });
+    if (more <= most) ways.emplace(more, problem.types[type].name);
+  }
+  if (ways.empty()) return "";
+  const auto& [more, name] = *ways.begin();
+  if (problem.types.size() == 1)
+    return fmt::format(". The fewest such hosts that would do are {}", listed + more);
+  return fmt::format(". The fewest hosts to add are {0} of the type {1}: --add {0}:{1}", more,
+                     name);
+}
 
 std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names) {
   const std::vector<int> cuts = problem.cuts();

@@ -44,6 +44,11 @@ Stages split_evenly(const Problem& problem, Stages stages,
 /// For a problem that has no plan: how much more every host needs, rounded up.
 double memory_lacking(const Problem& problem);
 
+/// For a problem that has no plan: a further sentence on how many hosts `fits` would be true of, of
+/// those listed or with more of one type. Empty if no number would do.
+std::string describe_fewest_hosts(const Problem& problem,
+                                  const std::function<bool(const Problem&)>& fits);
+
 /// Why a problem has no plan: the layers that fit nowhere, or else the memory that is lacking.
 /// `names` has one for each layer, which may be empty.
 std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names);

@@ -110,6 +110,28 @@ void check_same_model(const ClusterType& first_type, const Results& first, const
   }
 }
 
+/// For each layer that is too large for its hosts, a profile gets another's row, which has the
+/// layer's shapes. Returns those layers, by profile.
+std::vector<std::set<int>> borrow_rows(std::vector<Results>& profiles) {
+  std::vector<std::set<int>> too_large;
+  for (Results& profile : profiles) {
+    std::set<int>& layers = too_large.emplace_back();
+    for (const auto& [range, failure] : profile.failures) {
+      if (!profile.is_too_large(range.first)) continue;
+      const auto other = std::ranges::find_if(
+          profiles, [&](const Results& one) { return one.layer_row(range.first) != nullptr; });
+      if (other == profiles.end()) {
+        throw Error(
+            fmt::format("no plan fits: no host has measured {}, as {}; profile on a larger host",
+                        to_string(range), failure.cause));
+      }
+      profile.layer_rows[range] = *other->layer_row(range.first);
+      layers.insert(range.first);
+    }
+  }
+  return too_large;
+}
+
 /// Reads each type's results, which must be whole and of one model and batch size. A type that
 /// states no memory has that of the machine or accelerator that was profiled.
 Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues,
@@ -118,9 +140,15 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
   for (const ClusterType& type : cluster) {
     const auto first_with_file = static_cast<std::size_t>(
         std::ranges::find(cluster, type.results, &ClusterType::results) - cluster.begin());
-    const Results& results = scenario.profiles.emplace_back(
-        first_with_file < scenario.profiles.size() ? scenario.profiles[first_with_file]
-                                                   : read_whole_profile(type.results));
+    scenario.profiles.emplace_back(first_with_file < scenario.profiles.size()
+                                       ? scenario.profiles[first_with_file]
+                                       : read_results(type.results));
+  }
+  const std::vector<std::set<int>> too_large = borrow_rows(scenario.profiles);
+  for (const ClusterType& type : cluster) {
+    const std::size_t index = scenario.problem.types.size();
+    const Results& results = scenario.profiles[index];
+    check_whole(results, type.results);
     std::ranges::copy(results.unused_keys, std::back_inserter(warnings));
     scenario.profile_files.push_back(fs::absolute(type.results).lexically_normal());
     check_same_model(cluster[0], scenario.profiles[0], type, results, warnings);
@@ -128,6 +156,8 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
         {type.name, type.hosts, yaml::in_file(type.results.string(), [&] {
            return capacity_of(type, results, warnings);
          })});
+    for (const int layer : too_large[index])
+      scenario.problem.types[index].capacity.layers[layer - 1].overhead_bytes = unlimited;
     if (scenario.structure.empty()) scenario.structure = results.structure;
   }
   const Results& first = scenario.profiles.at(0);
@@ -200,10 +230,15 @@ Cluster cluster_of_files(const std::vector<std::string>& files, std::optional<in
 }
 
 /// The files go in order to the types that name none; a single one goes to all of those.
-Cluster cluster_with_files(const std::string& path, const std::vector<std::string>& files) {
+Cluster cluster_with_files(const std::string& path, const std::vector<std::string>& files,
+                           const std::vector<AddedHosts>& added) {
   Cluster cluster = read_cluster(path);
-  std::erase_if(cluster, [](const ClusterType& type) { return type.hosts.empty(); });
-  const auto lacking = std::ranges::count(cluster, fs::path(), &ClusterType::results);
+  std::erase_if(cluster, [&, all = cluster](const ClusterType& type) {
+    return type.hosts.empty() && std::ranges::count(all, type.name, &ClusterType::like) == 0 &&
+           std::ranges::count(added, type.name, &AddedHosts::like) == 0;
+  });
+  const auto lacking = std::ranges::count_if(
+      cluster, [](const ClusterType& type) { return type.results.empty() && type.like.empty(); });
   if (lacking != std::ssize(files) && (lacking == 0 || files.size() != 1)) {
     throw Error(fmt::format(
         "{} has {} without `results`, and the command line has {}; give each type its results",
@@ -211,7 +246,10 @@ Cluster cluster_with_files(const std::string& path, const std::vector<std::strin
   }
   std::size_t next = 0;
   for (ClusterType& type : cluster) {
-    if (type.results.empty()) type.results = files[next++ % files.size()];
+    if (!type.results.empty()) continue;
+    type.results = type.like.empty()
+                       ? fs::path(files[next++ % files.size()])
+                       : std::ranges::find(cluster, type.like, &ClusterType::name)->results;
   }
   return cluster;
 }
@@ -243,8 +281,11 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
     }
     return scenario_from_pipeedge(request.pipeedge, request.queues, warnings);
   }
-  Cluster cluster = request.cluster.empty() ? cluster_of_files(request.results, request.stages)
-                                            : cluster_with_files(request.cluster, request.results);
+  Cluster cluster =
+      request.cluster.empty()
+          ? cluster_of_files(request.results,
+                             request.added.empty() ? request.stages : request.stages.value_or(1))
+          : cluster_with_files(request.cluster, request.results, request.added);
   for (const auto& [flag, field] : {std::pair{"--memory", &Resources::memory_bytes},
                                     {"--bandwidth", &Resources::bytes_per_s},
                                     {"--latency", &Resources::latency_s},
@@ -257,6 +298,8 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
           fmt::format("{} has no effect, as every type in {} has its own", flag, request.cluster));
     }
   }
+  for (const AddedHosts& added : request.added) add_hosts(cluster, added);
+  std::erase_if(cluster, [](const ClusterType& type) { return type.hosts.empty(); });
   for (ClusterType& type : cluster) type.resources.fill_from(request.resources);
   // A consumer may allow far fewer cuts than there are layers.
   if (request.cuts_for.empty()) refuse_if_too_large(cluster);
@@ -299,7 +342,10 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   Scenario scenario = read_sources(request, warnings);
   choose_generation(request, scenario);
   scenario.limits = request.limits;
-  if (request.stages) scenario.problem.most_stages = *request.stages;
+  // With one results file it counts the hosts that there are, to which others may be added.
+  const bool counts_hosts = request.cluster.empty() && request.results.size() == 1;
+  if (request.stages && (request.added.empty() || !counts_hosts))
+    scenario.problem.most_stages = *request.stages;
   restrict_cuts(scenario, request.cuts_for, warnings);
   if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
     console.note(note);

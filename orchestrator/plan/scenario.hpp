@@ -57,7 +57,8 @@ struct PlanRequest {
   std::vector<std::string> results;
   std::string cluster;
   std::optional<int> stages;  // at most
-  Resources resources;        // of hosts whose type does not state its own
+  std::vector<AddedHosts> added;
+  Resources resources;  // of hosts whose type does not state its own
   QueueDepths queues;
   std::string cuts_for;  // a format, whose consumer may allow only some cuts
   PipeEdgeQuestion pipeedge;

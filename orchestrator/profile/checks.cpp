@@ -7,6 +7,7 @@
 #include "common/text.hpp"
 #include "orchestrator/base/disturbances.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/results_file.hpp"
@@ -101,6 +102,24 @@ void check_room_for_cache(const std::vector<Job>& jobs, const LayerFolder& model
           device == no_limit ? "--memory-budget" : "--device-memory-budget"));
     }
   }
+}
+
+void fetch_weights_for(const std::vector<Job>& jobs, const ProfileSetup& setup,
+                       const SweepSettings& settings, Console& console) {
+  std::set<int> layers;
+  InputChain chain(setup.inputs, settings.stand_ins);
+  for (const Job& job : jobs) {
+    if (!settings.budget.holds(setup.model.weights_bytes(job.range))) continue;
+    for (const int feeder : chain.feeders(job.range.first)) {
+      layers.insert(feeder);
+      chain.put(feeder + 1, nullptr);
+    }
+    layers.merge(layers_of({job}));
+  }
+  std::erase_if(layers, [&](int layer) {
+    return !settings.budget.holds(setup.model.layer(layer).weights_bytes);
+  });
+  fetch_weights(setup.model, layers, console);
 }
 
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, StoppingRule rule, bool force,

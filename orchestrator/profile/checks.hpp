@@ -3,7 +3,8 @@
 
 #include "orchestrator/base/terminal.hpp"
 #include "orchestrator/profile/job.hpp"
-#include "orchestrator/profile/stopping.hpp"
+#include "orchestrator/profile/setup.hpp"
+#include "orchestrator/profile/sweep.hpp"
 #include "orchestrator/results/store.hpp"
 
 namespace shardprof {
@@ -15,6 +16,10 @@ void check_ranges(const Modes& modes, const LayerRange& layers);
 /// Throws if one layer's cache alone is more than this machine has.
 void check_room_for_cache(const std::vector<Job>& jobs, const LayerFolder& model,
                           const Budget& budget);
+
+/// Those of the layers that the sweep will load, and of no others. Throws if one cannot be had.
+void fetch_weights_for(const std::vector<Job>& jobs, const ProfileSetup& setup,
+                       const SweepSettings& settings, Console& console);
 
 /// The rule, capped so that the file stays within the limit on samples.
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, StoppingRule rule, bool force,

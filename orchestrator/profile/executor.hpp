@@ -17,9 +17,15 @@ constexpr std::uint64_t no_limit = std::numeric_limits<std::uint64_t>::max();
 /// What the live workers may take together.
 struct Budget {
   Footprint memory{no_limit, no_limit};
-  /// Several layers whose weights exceed either are not tried together. One layer is always tried.
+  /// Several layers whose weights exceed either are not tried together.
   Footprint largest_range{no_limit, no_limit};
+  /// What the machine has. One layer is tried unless its weights exceed this.
+  Footprint capacity{no_limit, no_limit};
   std::size_t most_workers = 1;
+
+  bool holds(std::uint64_t weights_bytes) const {
+    return weights_bytes <= std::min(capacity.host_bytes, capacity.device_bytes);
+  }
 };
 
 inline Footprint operator+(const Footprint& a, const Footprint& b) {
@@ -50,7 +56,8 @@ class RangeWorker {
   virtual ~RangeWorker() = default;
   virtual const msg::Loaded& loaded() const = 0;
   virtual PassOutcome pass(const msg::Pass& request) = 0;
-  /// After the last pass.
+  /// After the last pass. Workers that have all been told so do the work side by side.
+  virtual void begin_release() = 0;
   virtual msg::Released release() = 0;
 };
 
@@ -59,10 +66,18 @@ class Executor {
   virtual ~Executor() = default;
   /// What the range's weights will take, known without loading them.
   virtual std::uint64_t expected_weights_bytes(const LayerRange& range) const = 0;
+  /// Loads those ranges side by side, for calls of `start` that follow, which throw any failure. It
+  /// drops those of an earlier call that were not started.
+  virtual void preload(const std::vector<LayerRange>& ranges) = 0;
   /// A pass names one of the workloads by its index.
   virtual std::unique_ptr<RangeWorker> start(const LayerRange& range,
                                              const std::vector<Workload>& workloads,
                                              const Bundle& inputs) = 0;
+  /// Tensors like those that the layer would give for `inputs`; null if their shapes are not known.
+  virtual SharedBundle make_up_outputs(int layer, const Workload& workload,
+                                       const Bundle& inputs) = 0;
+  /// Pushes the workers' weights out of the device's caches, by reading so many other bytes.
+  virtual void evict(std::uint64_t bytes) = 0;
 };
 
 }  // namespace shardprof

@@ -35,9 +35,11 @@ Budget budget_of(const Platform& platform, const HostRequest& request) {
   const std::uint64_t available = available_memory_bytes();
   Budget budget{.memory = {request.memory_budget_bytes.value_or(available / 2), no_limit},
                 .largest_range = {request.memory_budget_bytes.value_or(available), no_limit},
+                .capacity = {available, no_limit},
                 .most_workers = platform.exclusive ? 1 : (files - spare_files) / 2};
   if (const auto& accelerator = platform.runtime.accelerator) {
     budget.memory.device_bytes = request.device_budget_bytes.value_or(accelerator->free_bytes / 2);
+    budget.capacity.device_bytes = accelerator->free_bytes;
     budget.largest_range.device_bytes =
         request.device_budget_bytes.value_or(accelerator->free_bytes);
   }
@@ -194,9 +196,16 @@ ProcessExecutor ProfileHost::executor_for(const LayerFolder& model, SweepLog& lo
   return {spawner_, model, platform_.runtime.device, platform_.budgeted_context_bytes(), log};
 }
 
-ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRule& rule,
+LayerClasses ProfileHost::find_classes(const ProfileSetup& setup) {
+  SweepLog log(false);
+  ProcessExecutor executor = executor_for(setup.model, log);
+  return shardprof::find_classes(setup, spawner_, executor);
+}
+
+ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const SweepSettings& settings,
                                         const ProfileSetup& setup, Executor& executor,
                                         Recorder::Hooks hooks, Progress::Lines lines) {
+  const StoppingRule& rule = settings.rule;
   hooks.make_row = [&](const Job& job, bool /*as_layer*/) {
     return row_of(job, setup.model, rule, platform_.idle_worker_bytes);
   };
@@ -207,7 +216,7 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const StoppingRu
   recorder.record([&] {
     recorder_ = &recorder;
     try {
-      run_sweep(jobs, setup.inputs, {rule, platform_.budget}, executor, recorder);
+      run_sweep(jobs, setup.inputs, settings, executor, recorder);
     } catch (...) {
       recorder_ = nullptr;
       throw;

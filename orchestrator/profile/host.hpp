@@ -4,7 +4,7 @@
 #include "common/gpu_monitor.hpp"
 #include "orchestrator/base/disturbances.hpp"
 #include "orchestrator/base/machine.hpp"
-#include "orchestrator/profile/executor.hpp"
+#include "orchestrator/profile/distinct.hpp"
 #include "orchestrator/profile/process_executor.hpp"
 #include "orchestrator/profile/recorder.hpp"
 #include "orchestrator/profile/setup.hpp"
@@ -54,13 +54,14 @@ class ProfileHost {
   /// All of a results file's description that does not depend on the model.
   Results describe(const StoppingRule& rule, const Labels& labels) const;
   ProcessExecutor executor_for(const LayerFolder& model, SweepLog& log);
+  LayerClasses find_classes(const ProfileSetup& setup);
 
   struct Outcome {
     int failures = 0;
     std::vector<std::string> disturbances;
   };
   /// `hooks` need not say how to make a row.
-  Outcome sweep(std::vector<Job>& jobs, const StoppingRule& rule, const ProfileSetup& setup,
+  Outcome sweep(std::vector<Job>& jobs, const SweepSettings& settings, const ProfileSetup& setup,
                 Executor& executor, Recorder::Hooks hooks, Progress::Lines lines);
 
  private:

@@ -1,7 +1,5 @@
 #include "orchestrator/profile/job.hpp"
 
-#include <set>
-
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -91,7 +89,7 @@ namespace {
 bool take_up(Job& job, const Results& earlier) {
   const Rows& rows = job.as_layer ? earlier.layer_rows : earlier.range_rows;
   const auto row = rows.find(job.range);
-  if (row == rows.end() || row->second.outdated) {
+  if (row == rows.end() || row->second.outdated || row->second.same_as) {
     if (earlier.failures.contains(job.range)) job.samples = earlier.failures.at(job.range).samples;
     return true;
   }
@@ -133,6 +131,14 @@ std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers,
     for (int last = layers.first; last < layers.last; ++last) add({layers.first, last}, false);
   }
   return jobs;
+}
+
+std::set<int> layers_of(const std::vector<Job>& jobs) {
+  std::set<int> layers;
+  for (const Job& job : jobs) {
+    for (int layer = job.range.first; layer <= job.range.last; ++layer) layers.insert(layer);
+  }
+  return layers;
 }
 
 namespace {

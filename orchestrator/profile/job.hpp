@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "orchestrator/model/layer_folder.hpp"
@@ -70,9 +71,13 @@ struct Modes {
 };
 
 /// The jobs that those modes ask for, in the order in which to run them. Those that are complete in
-/// `earlier` are left out, and those that it has begun keep their samples.
+/// `earlier` are left out, and those that it has begun keep their samples. A row that is
+/// `same_as` another does not count.
 std::vector<Job> plan_jobs(const Modes& modes, const LayerRange& layers,
                            const std::vector<Workload>& workloads, const Results* earlier);
+
+/// Those that any of the jobs loads.
+std::set<int> layers_of(const std::vector<Job>& jobs);
 
 /// The row for what a job has measured so far.
 Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/signals.hpp"
-#include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
 namespace {
@@ -33,11 +33,11 @@ void check_answer(std::initializer_list<double> seconds, bool is_whole = true) {
 
 class ProcessWorker final : public RangeWorker {
  public:
-  ProcessWorker(std::unique_ptr<Worker> worker, const msg::Load& load, int inputs_fd,
-                std::uint64_t context_bytes, SweepLog& log)
+  ProcessWorker(std::unique_ptr<Worker> worker, std::size_t track, const msg::Load& load,
+                int inputs_fd, std::uint64_t context_bytes, SweepLog& log)
       : worker_(std::move(worker)),
         log_(log),
-        track_(log.add_track({load.files.front().layer, load.files.back().layer}, worker_->pid())),
+        track_(track),
         inputs_(" (input: " + to_string(load.inputs.tensors) + ")"),
         context_bytes_(context_bytes),
         backward_(load.workloads.at(0).kind == Workload::Kind::backward) {
@@ -77,8 +77,10 @@ class ProcessWorker final : public RangeWorker {
     return outcome;
   }
 
+  void begin_release() override { worker_->post(msg::Release{}); }
+
   msg::Released release() override {
-    return in_phase("release", "", [&] { return worker_->ask(msg::Release{}); });
+    return in_phase("release", "", [&] { return worker_->collect<msg::Release>(); });
   }
 
  private:
@@ -109,11 +111,7 @@ ProcessExecutor::ProcessExecutor(Spawner& spawner, const LayerFolder& model, std
       fills_caches_(expected_weights_bytes({1, model.size()}) > cached_model_bytes) {}
 
 std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) const {
-  DistinctWeights weights;
-  for (int layer = range.first; layer <= range.last; ++layer) {
-    weights.add(model_.layer(layer).weights_bytes, model_.layer(layer).shared_weights);
-  }
-  return weights.bytes();
+  return model_.weights_bytes(range);
 }
 
 msg::Load ProcessExecutor::load_of(const LayerRange& range, const std::vector<Workload>& workloads,
@@ -128,8 +126,67 @@ msg::Load ProcessExecutor::load_of(const LayerRange& range, const std::vector<Wo
 std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range,
                                                     const std::vector<Workload>& workloads,
                                                     const Bundle& inputs) {
-  return std::make_unique<ProcessWorker>(spawner_.start(), load_of(range, workloads, inputs),
-                                         inputs.segment.fd(), context_bytes_, log_);
+  Preloaded ready;
+  if (auto found = preloaded_.extract(range)) {
+    ready = std::move(found.mapped());
+    if (ready.failure) std::rethrow_exception(ready.failure);
+  } else {
+    ready.worker = spawner_.start();
+    ready.track = log_.add_track(range, ready.worker->pid());
+  }
+  return std::make_unique<ProcessWorker>(std::move(ready.worker), ready.track,
+                                         load_of(range, workloads, inputs), inputs.segment.fd(),
+                                         context_bytes_, log_);
+}
+
+void ProcessExecutor::preload(const std::vector<LayerRange>& ranges) {
+  preloaded_.clear();
+  const auto attempt = [&](const LayerRange& range, const std::function<void(Preloaded&)>& step) {
+    Preloaded& one = preloaded_[range];
+    try {
+      if (!one.failure) step(one);
+    } catch (const WorkerFailure&) {
+      one.failure = std::current_exception();
+    }
+  };
+  const std::size_t at_once = default_threads(allowed_cpus());
+  for (std::size_t i = 0; i < ranges.size() + at_once; ++i) {
+    if (i < ranges.size()) {
+      attempt(ranges[i], [&](Preloaded& one) {
+        one.worker = spawner_.start();
+        one.track = log_.add_track(ranges[i], one.worker->pid());
+        one.worker->post(msg::Preload{model_.files(ranges[i])});
+      });
+    }
+    if (i < at_once) continue;
+    attempt(ranges[i - at_once], [&](Preloaded& one) {
+      log_.during(one.track, "load", [&] {
+        return explained(*one.worker, "", [&] { return one.worker->collect<msg::Preload>(); });
+      });
+    });
+  }
+}
+
+SharedBundle ProcessExecutor::make_up_outputs(int layer, const Workload& workload,
+                                              const Bundle& inputs) {
+  const std::vector<TensorSpec>& specs = model_.layer(layer).outputs;
+  if (specs.empty()) return nullptr;
+  const Workload whole =
+      workload.generates() ? Workload::prefill(inputs.layout.tensors.at(0).sizes.at(1)) : workload;
+  UniqueFd segment;
+  msg::MadeInputs made = spawner_.start()->ask(msg::MakeUpOutputs{specs, whole}, -1, &segment);
+  return std::make_shared<Bundle>(
+      Bundle{std::move(made.layout), Segment::adopt(std::move(segment))});
+}
+
+void ProcessExecutor::evict(std::uint64_t bytes) {
+  try {
+    if (!evictor_) evictor_ = spawner_.start();
+    evictor_->ask(msg::Evict{device_, bytes});
+    evictor_->pause();
+  } catch (const WorkerFailure& failure) {
+    throw Error(std::string("cannot clear the caches for --distinct: ") + failure.what());
+  }
 }
 
 msg::Inspected ProcessExecutor::inspect(const LayerRange& range, const Workload& workload,

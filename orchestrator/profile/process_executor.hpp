@@ -17,9 +17,12 @@ class ProcessExecutor final : public Executor {
                   std::uint64_t context_bytes, SweepLog& log);
 
   std::uint64_t expected_weights_bytes(const LayerRange& range) const override;
+  void preload(const std::vector<LayerRange>& ranges) override;
   std::unique_ptr<RangeWorker> start(const LayerRange& range,
                                      const std::vector<Workload>& workloads,
                                      const Bundle& inputs) override;
+  SharedBundle make_up_outputs(int layer, const Workload& workload, const Bundle& inputs) override;
+  void evict(std::uint64_t bytes) override;
 
   /// In a worker of its own. Throws `WorkerFailure`.
   msg::Inspected inspect(const LayerRange& range, const Workload& workload, const Bundle& inputs,
@@ -35,6 +38,14 @@ class ProcessExecutor final : public Executor {
   std::uint64_t context_bytes_;
   SweepLog& log_;
   bool fills_caches_;
+  std::unique_ptr<Worker> evictor_;
+
+  struct Preloaded {
+    std::unique_ptr<Worker> worker;
+    std::size_t track = 0;
+    std::exception_ptr failure;
+  };
+  std::map<LayerRange, Preloaded> preloaded_;
 };
 
 }  // namespace shardprof

@@ -6,6 +6,7 @@
 #include "common/text.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/profile/checks.hpp"
+#include "orchestrator/profile/distinct.hpp"
 #include "orchestrator/profile/timeline.hpp"
 
 namespace shardprof {
@@ -41,14 +42,29 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   check_ranges(request.modes, setup.layers);
   store.begin(setup.description);
   const std::vector<Workload> workloads = setup.description.workloads();
-  std::vector<Job> jobs =
-      plan_jobs(request.modes, setup.layers, workloads, request.force ? nullptr : store.saved());
-  check_room_for_cache(jobs, setup.model, host.platform().budget);
-  const StoppingRule rule =
-      rule_within_limits(jobs, request.rule, request.force, setup.description, store);
+  const Results* earlier = request.force ? nullptr : store.saved();
+  const Budget& budget = host.platform().budget;
+  std::vector<Job> jobs = plan_jobs(request.modes, setup.layers, workloads, earlier);
+  check_room_for_cache(jobs, setup.model, budget);
+  SweepSettings settings{
+      rule_within_limits(jobs, request.rule, request.force, setup.description, store), budget};
+  const std::vector<Job> replaced = request.force ? jobs : std::vector<Job>();
+
+  LayerClasses classes;
+  std::set<int> skipped;
+  if (request.modes.individual &&
+      wants_distinct(request.distinct, setup, budget.capacity, earlier, console)) {
+    classes = host.find_classes(setup);
+    skipped = thin_out(jobs, classes, setup.model, earlier);
+    settings.stand_ins = find_stand_ins(classes, layers_of(jobs));
+    settings.evict_bytes =
+        bytes_to_evict(setup.model, jobs, setup.description.is_accelerated(), budget);
+  }
   if (!jobs.empty()) warn_of_machine(setup.description, console);
-  check_jobs(jobs, request.force, setup.description, store.saved(), console);
-  if (request.force) outdate_rows_of(jobs, store);
+  check_jobs(request.force ? replaced : jobs, request.force, setup.description, store.saved(),
+             console);
+  fetch_weights_for(jobs, setup, settings, console);
+  if (request.force) outdate_rows_of(replaced, store);
   run.outdated = request.force;
 
   std::function<GpuMonitor()> gpu;
@@ -59,9 +75,10 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   ExtrasOutcome extras;
   ProfileHost::Outcome outcome;
   try {
-    outcome = host.sweep(jobs, rule, setup, executor, {.save = save}, Progress::Lines::per_row);
+    outcome = host.sweep(jobs, settings, setup, executor, {.save = save}, Progress::Lines::per_row);
     extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workloads, nullptr),
-                        setup.inputs, {rule, host.platform().budget}, executor, store, console);
+                        setup, settings, executor, store, console);
+    copy_rows(skipped, classes, setup.model, store);
   } catch (const Interrupted&) {
     watch.finish(store, run.trace);
     throw;
@@ -82,7 +99,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (std::vector<std::string> given = console.take_warnings(); !given.empty()) {
     store.save({.warnings = std::move(given)});
   }
-  remark_on_rows(jobs, *store.saved(), rule, console);
+  remark_on_rows(jobs, *store.saved(), settings.rule, console);
   report_blocked(jobs, console);
   return outcome.failures + extras.failures == 0;
 }

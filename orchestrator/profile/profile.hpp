@@ -18,6 +18,7 @@ struct ProfileRequest {
   StoppingRule rule;
   Labels labels;
   bool force = false;
+  std::optional<bool> distinct;  // empty: only for a model that does not fit
   Extras extras;
   bool timeline = false;
   std::string trace;

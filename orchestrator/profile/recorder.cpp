@@ -122,12 +122,13 @@ void Recorder::measured(const Job& job) {
 }
 
 void Recorder::finished(const Job& job) {
-  if (!job.backward_failure.empty()) failed(job.range, job.backward_failure);
+  if (!job.backward_failure.empty()) failed({job.range, job.backward_failure});
   measured(job);
   progress_.finished(job);
 }
 
-void Recorder::failed(const LayerRange& range, const std::string& cause) {
+void Recorder::failed(const RowUpdates::Failed& failure) {
+  const auto& [range, cause, too_large] = failure;
   ++failures_;
   if (!hooks_.addition.empty()) {
     console_.error(
@@ -135,7 +136,7 @@ void Recorder::failed(const LayerRange& range, const std::string& cause) {
     return;
   }
   console_.error(to_string(range) + " failed: " + cause);
-  failed_.push_back({range, cause});
+  failed_.push_back(failure);
   pacer_.note_change();
 }
 

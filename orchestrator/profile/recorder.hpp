@@ -64,7 +64,7 @@ class Recorder final : public SweepObserver {
   void starting(const SweepAction& step) override;
   void measured(const Job& job) override;
   void finished(const Job& job) override;
-  void failed(const LayerRange& range, const std::string& cause) override;
+  void failed(const RowUpdates::Failed& failure) override;
   void over_budget(const LayerRange& range, const Footprint& needed) override;
 
   /// Runs the sweep, and saves whatever is new after it even if it throws.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/recorder.hpp"
 #include "orchestrator/results/operators.hpp"
 #include "orchestrator/results/statistics.hpp"
@@ -15,7 +16,8 @@ const Row* finished_row(const ResultsStore& store, const Job& job, bool as_layer
   if (store.saved() == nullptr || !(as_layer ? job.as_layer : job.as_range)) return nullptr;
   const Rows& rows = as_layer ? store.saved()->layer_rows : store.saved()->range_rows;
   const auto row = rows.find(job.range);
-  return row != rows.end() && row->second.is_finished() ? &row->second : nullptr;
+  return row != rows.end() && row->second.is_finished() && !row->second.same_as ? &row->second
+                                                                                : nullptr;
 }
 
 /// Those with a finished row that passes the test.
@@ -50,9 +52,8 @@ bool lacks_operators(const Extras& extras, const Insight& insight) {
 }
 
 /// Returns the number of failures.
-int inspect_rows(const Extras& extras, std::vector<Job>& jobs,
-                 const std::map<int, SharedBundle>& inputs, ProcessExecutor& executor,
-                 ResultsStore& store, Console& console) {
+int inspect_rows(const Extras& extras, std::vector<Job>& jobs, InputChain chain,
+                 ProcessExecutor& executor, ResultsStore& store, Console& console) {
   console.note("inspecting " + counted(std::ssize(jobs), "row"));
   std::ranges::stable_sort(jobs, {}, &Job::range);
   std::map<const Job*, Insight> found;
@@ -64,15 +65,12 @@ int inspect_rows(const Extras& extras, std::vector<Job>& jobs,
   Recorder recorder(jobs, no_rule, adding("inspection", store, change), Progress::Lines::none,
                     console);
 
-  InputChain chain(inputs);
   std::vector<int> starts(jobs.size());  // of the jobs that are left, the next one last
   std::ranges::transform(jobs, starts.rbegin(), [](const Job& job) { return job.range.first; });
   const auto inspect = [&](Job& job) {
     chain.keep_for(starts);
     const SharedBundle given = chain.make(job.range.first, [&](int layer, const Bundle& bundle) {
-      return executor.start({layer, layer}, {job.workload}, bundle)
-          ->pass({.publish = true})
-          .published;
+      return outputs_of(layer, job.workload, bundle, executor);
     });
     const msg::Inspected seen = executor.inspect(
         job.range, job.workload, *given, extras.traced || extras.operators > 0, extras.tensors);
@@ -87,7 +85,7 @@ int inspect_rows(const Extras& extras, std::vector<Job>& jobs,
       try {
         inspect(job);
       } catch (const WorkerFailure& failure) {
-        recorder.failed(job.range, failure.what());
+        recorder.failed({job.range, failure.what()});
       }
       recorder.save_if_overdue();
       starts.pop_back();
@@ -118,8 +116,9 @@ int time_backward(std::vector<Job>& jobs, const std::map<int, SharedBundle>& inp
 }  // namespace
 
 ExtrasOutcome add_extras(const Extras& extras, const std::vector<Job>& chosen,
-                         const std::map<int, SharedBundle>& inputs, const SweepSettings& settings,
+                         const ProfileSetup& setup, const SweepSettings& settings,
                          ProcessExecutor& executor, ResultsStore& store, Console& console) {
+  const std::map<int, SharedBundle>& inputs = setup.inputs;
   std::vector<Job> inspected = jobs_where(chosen, store, [&](const Insight& insight) {
     return extras.traced || lacks_operators(extras, insight) ||
            (extras.tensors && insight.tensors.empty());
@@ -127,9 +126,12 @@ ExtrasOutcome add_extras(const Extras& extras, const std::vector<Job>& chosen,
   std::vector<Job> backward = jobs_where(chosen, store, [&](const Insight& insight) {
     return extras.backward && !insight.backward_s;
   });
+  for (const std::vector<Job>* jobs : {&inspected, &backward})
+    fetch_weights_for(*jobs, setup, settings, console);
   ExtrasOutcome outcome{inspected.size() + backward.size()};
   if (!inspected.empty())
-    outcome.failures += inspect_rows(extras, inspected, inputs, executor, store, console);
+    outcome.failures += inspect_rows(extras, inspected, InputChain(inputs, settings.stand_ins),
+                                     executor, store, console);
   if (!backward.empty())
     outcome.failures += time_backward(backward, inputs, settings, executor, store, console);
   return outcome;

@@ -3,6 +3,7 @@
 
 #include "orchestrator/base/terminal.hpp"
 #include "orchestrator/profile/process_executor.hpp"
+#include "orchestrator/profile/setup.hpp"
 #include "orchestrator/profile/sweep.hpp"
 #include "orchestrator/results/store.hpp"
 
@@ -23,7 +24,7 @@ struct ExtrasOutcome {
 /// Gives the extras to the rows that lack them. `chosen` has a job for each row that the run
 /// covers, whether or not it had to be timed. What is found is saved even if this throws.
 ExtrasOutcome add_extras(const Extras& extras, const std::vector<Job>& chosen,
-                         const std::map<int, SharedBundle>& inputs, const SweepSettings& settings,
+                         const ProfileSetup& setup, const SweepSettings& settings,
                          ProcessExecutor& executor, ResultsStore& store, Console& console);
 
 }  // namespace shardprof

@@ -91,7 +91,22 @@ LayerRange chosen_layers(const ModelRequest& request, const LayerFolder& model) 
 std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
   msg::HashFiles request;
   for (int layer = 1; layer <= model.size(); ++layer) request.paths.push_back(model.file(layer));
-  return spawner.start()->ask(request).text;
+  const std::string_view prefix = model.manifest.has_references() ? reference_hash_prefix : "";
+  return std::string(prefix) + spawner.start()->ask(request).text;
+}
+
+/// Where the hashes cannot tell two models apart, the sizes of their layers still may.
+void check_sizes(const Results& earlier, const LayerFolder& model) {
+  for (const auto& [range, row] : earlier.layer_rows) {
+    const std::uint64_t bytes = range.last <= model.size() ? model.weights_bytes(range) : 0;
+    // A decoder's manifest leaves out the small tables in a layer's code.
+    constexpr std::uint64_t tables_bytes = 1 << 16;
+    const auto [least, most] = std::minmax({bytes, row.weights_bytes.value_or(bytes)});
+    if (most - least <= tables_bytes) continue;
+    throw Error(fmt::format(
+        "the results are of another model: {} has {} bytes of weights there, but {} here",
+        to_string(range), *row.weights_bytes, bytes));
+  }
 }
 
 /// Of each kind, that of the first layer which has such weights.
@@ -255,6 +270,8 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   description.layers = setup.model.size();
   description.structure = structure_of(setup.model);
   describe_model(description.settings, request.source, setup.model, hash);
+  if (earlier != nullptr && !has_like_hashes(*earlier, description))
+    check_sizes(*earlier, setup.model);
   if (generates) return setup;
 
   FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);

@@ -10,30 +10,6 @@
 
 namespace shardprof {
 
-SharedBundle InputChain::make(int layer,
-                              const std::function<SharedBundle(int, const Bundle&)>& run) {
-  const int first = nearest(layer);
-  const auto obstacle = failed_.lower_bound(first);
-  if (obstacle != failed_.end() && *obstacle < layer) return nullptr;
-  for (int feeder = first; feeder < layer; ++feeder) {
-    put(feeder + 1, run(feeder, *bundles_.at(feeder)));
-    if (feeder > first) bundles_.erase(feeder);
-  }
-  return bundles_.at(layer);
-}
-
-void InputChain::keep_for(const std::vector<int>& layers) {
-  std::set<int> needed;
-  for (const int layer : layers) needed.insert(nearest(layer));
-  std::erase_if(bundles_, [&](const auto& entry) { return !needed.contains(entry.first); });
-}
-
-std::uint64_t InputChain::bytes() const {
-  std::uint64_t bytes = 0;
-  for (const auto& [layer, bundle] : bundles_) bytes += bundle->segment.size();
-  return bytes;
-}
-
 namespace {
 
 /// The layer to time again in each later group, given the finished jobs of the first: the one that
@@ -71,9 +47,10 @@ class Sweep {
   Sweep(std::vector<Job>& jobs, std::map<int, SharedBundle> inputs, const SweepSettings& settings,
         Executor& executor, SweepObserver& observer)
       : jobs_(jobs),
-        inputs_(std::move(inputs)),
+        inputs_(std::move(inputs), settings.stand_ins),
         rule_(settings.rule),
         budget_(settings.budget),
+        evict_bytes_(settings.evict_bytes),
         executor_(executor),
         observer_(observer) {
     for (const Job& job : jobs) last_start_ = std::max(last_start_, job.range.first);
@@ -83,6 +60,7 @@ class Sweep {
     while (has_waiting()) {
       begin_group();
       fill_group();
+      preload({});
       while (std::ranges::any_of(group_, [&](const LiveJob& m) { return !is_reference(*m.job); })) {
         run_round();
       }
@@ -115,12 +93,41 @@ class Sweep {
     for (Job& job : jobs_) {
       if (job.state != State::waiting || refuse_if_too_large(job)) continue;
       const bool is_first = group_.empty();
-      if ((!is_first && !has_room_for(job)) || !try_to_admit(job)) return;
+      if (!is_first && !has_room_for(job)) return;
+      if (!is_first && !preloaded_.contains(job.range)) preload_from(job);
+      if (!try_to_admit(job)) return;
       if (is_first && !group_.empty() && has_reference() && has_room_for(*reference_) &&
           !try_to_admit(*reference_)) {
         return;
       }
     }
+  }
+
+  /// Loading takes one core, so the next layers load together, as far as each surely has room.
+  void preload_from(const Job& first) {
+    constexpr std::size_t most_at_once = 32;  // so that progress shows
+    std::vector<LayerRange> ranges;
+    Footprint needed = held();
+    for (const Job& job : std::span(jobs_).subspan(&first - jobs_.data())) {
+      if (job.state != State::waiting) continue;
+      const std::uint64_t weights = executor_.expected_weights_bytes(job.range);
+      needed = needed + Footprint{weights, weights} + largest_pass_;
+      if (job.range.size() > 1 || solitary_.contains(&job) || ranges.size() == most_at_once ||
+          !fits(needed + needed, budget_.memory) || !budget_.holds(weights) ||
+          group_.size() + ranges.size() + 1 >= budget_.most_workers ||
+          std::ranges::count(ranges, job.range) > 0) {
+        break;
+      }
+      ranges.push_back(job.range);
+    }
+    if (ranges.size() < 2) return;
+    observer_.starting({SweepAction::Kind::load, {ranges.front().first, ranges.back().last}});
+    preload(ranges);
+  }
+
+  void preload(const std::vector<LayerRange>& ranges) {
+    preloaded_ = {ranges.begin(), ranges.end()};
+    executor_.preload(ranges);
   }
 
   /// False if the group should take no more.
@@ -135,6 +142,7 @@ class Sweep {
     for (const LiveJob& live : group_) turns.push_back(live.job);
     run_other_workloads(turns, warming);
     if (warming) std::erase_if(turns, [](const Job* job) { return job->warm; });
+    if (!warming) evict();
     for (Job* job : turns) {
       if (job->state != State::running || is_full(job->samples.total_s.size(), rule_)) continue;
       guarded([&] { pass(*std::ranges::find(group_, job, &LiveJob::job), false); });
@@ -150,6 +158,7 @@ class Sweep {
     for (const Job* job : jobs) most = std::max(most, job->others.size());
     for (std::size_t index = 0; index < most; ++index) {
       const double spent_s = series_s_[index];
+      bool is_first = true;
       for (Job* job : jobs) {
         if (job->state != State::running || index >= job->others.size()) continue;
         const Series& series = job->others[index];
@@ -158,10 +167,15 @@ class Sweep {
                     : is_full(count, rule_) || has_taken_long(count, spent_s, rule_)) {
           continue;
         }
+        if (!warming && std::exchange(is_first, false)) evict();
         guarded([&] { pass_other(*std::ranges::find(group_, job, &LiveJob::job), index); });
         shed_while_over_budget();
       }
     }
+  }
+
+  void evict() {
+    if (evict_bytes_ > 0) executor_.evict(evict_bytes_);
   }
 
   bool has_enough_of(const Samples& samples) const {
@@ -181,11 +195,15 @@ class Sweep {
       }
       return is_reference(*live.job) || has_enough_of(live.job->samples);
     });
+    const auto retires = [&](const LiveJob& live) {
+      return !is_reference(*live.job) && (all_have_enough || live.job->is_full(rule_));
+    };
+    for (const LiveJob& live : group_) {
+      if (retires(live)) live.worker->begin_release();
+    }
     group_.remove_if([&](const LiveJob& live) {
       Job& job = *live.job;
-      if (is_reference(job) || !(all_have_enough || job.is_full(rule_))) {
-        return false;
-      }
+      if (!retires(live)) return false;
       release(live);
       job.state = State::done;
       finished_.push_back(&job);
@@ -236,9 +254,10 @@ class Sweep {
     const int first = job.range.first;
     const SharedBundle inputs = inputs_.make(first, [&](int layer, const Bundle& given) {
       begin(job, {SweepAction::Kind::feed, {layer, layer}});
-      return executor_.start({layer, layer}, {job.workload}, given)
-          ->pass({.publish = true})
-          .published;
+      return too_large_.contains(layer) ||
+                     !budget_.holds(executor_.expected_weights_bytes({layer, layer}))
+                 ? executor_.make_up_outputs(layer, job.workload, given)
+                 : outputs_of(layer, job.workload, given, executor_);
     });
     if (!inputs) {
       job.state = State::blocked;
@@ -306,8 +325,9 @@ class Sweep {
     try {
       steps();
     } catch (const WorkerFailure& failure) {
-      if (dynamic_cast<const OutOfMemory*>(&failure) != nullptr && retry_alone()) return false;
-      fail(current_, failure.what());
+      const bool lacks_memory = dynamic_cast<const OutOfMemory*>(&failure) != nullptr;
+      if (lacks_memory && retry_alone()) return false;
+      fail(current_, failure.what(), lacks_memory && current_.size() == 1);
       if (dynamic_cast<const PrimedFailure*>(&failure) != nullptr) {
         while (!group_.empty()) shed(group_.back().job);
         return false;
@@ -325,19 +345,30 @@ class Sweep {
     return true;
   }
 
-  void fail(const LayerRange& range, const std::string& cause) {
-    if (range.size() == 1) inputs_.note_failure(range.first);
+  void fail(const LayerRange& range, const std::string& cause, bool too_large = false) {
+    if (too_large) too_large_.insert(range.first);
+    if (range.size() == 1 && !too_large) inputs_.note_failure(range.first);
     for (Job& job : jobs_) {
       if (job.range == range && job.state != State::done) job.state = State::failed;
     }
     if (reference_ && reference_->range == range) reference_->state = State::failed;
     group_.remove_if([](const LiveJob& live) { return live.job->state == State::failed; });
-    observer_.failed(range, cause);
+    observer_.failed({range, cause, too_large});
   }
 
   bool refuse_if_too_large(const Job& job) {
-    if (job.range.size() == 1) return false;
     const std::uint64_t bytes = executor_.expected_weights_bytes(job.range);
+    if (job.range.size() == 1) {
+      if (budget_.holds(bytes)) return false;
+      const auto [host, device] = budget_.capacity;
+      fail(job.range,
+           fmt::format("its {} of weights do not fit in the {} of memory that {} has available",
+                       format_bytes(static_cast<double>(bytes)),
+                       format_bytes(static_cast<double>(std::min(host, device))),
+                       device < host ? "the device" : "the host"),
+           true);
+      return true;
+    }
     const auto [host, device] = budget_.largest_range;
     if (bytes <= std::min(host, device)) return false;
     fail(job.range, fmt::format("its {} of weights do not fit in the {} of memory allowed; measure "
@@ -349,7 +380,7 @@ class Sweep {
   }
 
   Footprint held() const {
-    Footprint held{.host_bytes = inputs_.bytes()};
+    Footprint held{inputs_.bytes() + evict_bytes_, evict_bytes_};
     for (const LiveJob& live : group_) held = held + live.job->memory.footprint;
     return held;
   }
@@ -357,7 +388,7 @@ class Sweep {
   bool has_room_for(const Job& job) const {
     if (solitary_.contains(&job) || solitary_.contains(group_.front().job)) return false;
     std::uint64_t weights = executor_.expected_weights_bytes(job.range);
-    for (int feeder = inputs_.nearest(job.range.first); feeder < job.range.first; ++feeder) {
+    for (const int feeder : inputs_.feeders(job.range.first)) {
       weights = std::max(weights, executor_.expected_weights_bytes({feeder, feeder}));
     }
     return group_.size() < budget_.most_workers &&
@@ -384,11 +415,14 @@ class Sweep {
   InputChain inputs_;
   const StoppingRule& rule_;
   const Budget& budget_;
+  std::uint64_t evict_bytes_;
   Executor& executor_;
   SweepObserver& observer_;
   int last_start_ = 0;
   Footprint largest_pass_;  // beyond the weights, of any worker so far
   std::set<const Job*> solitary_;
+  std::set<int> too_large_;
+  std::set<LayerRange> preloaded_;
   std::optional<Job> reference_;
   int groups_ = 0;
 

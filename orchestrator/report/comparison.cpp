@@ -155,7 +155,7 @@ Rows without_slow_rounds(Rows rows) {
   std::map<std::tuple<std::string, int, std::size_t>, std::vector<Row*>> groups;
   for (auto& [range, row] : rows) {
     const std::vector<double>& samples = row.samples.in_stage_s();
-    if (samples.size() < least_samples || std::ranges::min(samples) <= 0) continue;
+    if (row.same_as || samples.size() < least_samples || std::ranges::min(samples) <= 0) continue;
     groups[{row.host, row.group ? row.group->number : 0, samples.size()}].push_back(&row);
   }
   for (const auto& [key, members] : groups) {
@@ -314,6 +314,16 @@ void add_lost_keys(Comparison& comparison, const Row& before, const Row& after) 
   }
 }
 
+/// Rows that only repeat others would make the scatter look smaller than it is.
+std::vector<RowPair> without_copies(const std::vector<RowPair>& rows,
+                                    const std::vector<RowPair>& as_read) {
+  std::vector<RowPair> kept;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (!as_read[i].first->same_as || !as_read[i].second->same_as) kept.push_back(rows[i]);
+  }
+  return kept;
+}
+
 Comparison compare_main_figures(const Results& before, const Results& after, bool ignores_drift) {
   const Rows steady_before = without_slow_rounds(before.layer_rows);
   const Rows steady_after = without_slow_rounds(after.layer_rows);
@@ -329,7 +339,7 @@ Comparison compare_main_figures(const Results& before, const Results& after, boo
   }
   const std::vector<Conflict> differences = find_all_differences(before, after);
   const auto is_a_move = [](const Conflict& one) { return one.what == "model_path"; };
-  const RunNoise noise(pairs, steady,
+  const RunNoise noise(without_copies(pairs, pairs), without_copies(steady, pairs),
                        before.settings.model_hash && std::ranges::all_of(differences, is_a_move),
                        ignores_drift);
   Comparison comparison{.drift = noise.drift(),
@@ -345,6 +355,7 @@ Comparison compare_main_figures(const Results& before, const Results& after, boo
                                  noise.of_layer(pair, steady[comparison.layers.size()]),
                                  memory_change(old->memory_mb * 1e6, now->memory_mb * 1e6),
                                  other_memory_changes(*old, *now)});
+    comparison.layers.back().same_as = {old->same_as, now->same_as};
     add_lost_keys(comparison, *old, *now);
   }
   if (comparison.has_same_layers)
@@ -366,6 +377,7 @@ Results at_point(const Results& results, const Workload& workload) {
     const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
     if (point == row.points.end()) continue;
     chosen.layer_rows[range] = {.name = row.name,
+                                .same_as = row.same_as,
                                 .shape_out = row.shape_out,
                                 .time_s = point->time_s,
                                 .compute_s = point->compute_s,
@@ -453,19 +465,22 @@ std::string changes_table(const Comparison& comparison, const Style& style) {
                {"memory A", Look::number},
                {"memory B", Look::number},
                {"change", Look::number},
-               {"", Look::text, Table::unless_empty}});
+               {"", Look::text, Table::unless_empty},
+               {"A same as", Look::number, Table::unless_empty},
+               {"B same as", Look::number, Table::unless_empty}});
+  const auto cell = [](std::optional<int> layer) { return layer ? std::to_string(*layer) : ""; };
   const auto add = [&](const std::string& layer, const std::string& name, const Change& time,
-                       const Change& memory) {
+                       const Change& memory, const SameAs& same_as) {
     table.add({layer, name, format_seconds(time.before), format_seconds(time.after),
                format_error(time.after, time.before), fmt::format("{:.0f}%", 100 * time.noise),
                time_verdict(time, comparison), format_bytes(memory.before),
                format_bytes(memory.after), format_error(memory.after, memory.before),
-               memory_verdict(memory)});
+               memory_verdict(memory), cell(same_as.before), cell(same_as.after)});
   };
   for (const LayerChange& layer : comparison.layers) {
-    add(std::to_string(layer.layer), layer.name, layer.time_s, layer.memory_bytes);
+    add(std::to_string(layer.layer), layer.name, layer.time_s, layer.memory_bytes, layer.same_as);
   }
-  add("", "total", comparison.total_time_s, comparison.total_memory_bytes);
+  add("", "total", comparison.total_time_s, comparison.total_memory_bytes, {});
   return table.render(style);
 }
 
@@ -593,8 +608,11 @@ std::string compare_table(const Comparison& comparison, const std::string& befor
 
 std::string compare_json(const Comparison& comparison) {
   Json layers = Json::array();
-  for (const auto& [layer, name, time, memory, other_memory, prefill] : comparison.layers) {
+  for (const auto& [layer, name, time, memory, other_memory, prefill, same_as] :
+       comparison.layers) {
     layers.push_back(changes_json({{"layer", layer}, {"name", name}}, time, memory, comparison));
+    if (same_as.before) layers.back()["same_as"]["before"] = *same_as.before;
+    if (same_as.after) layers.back()["same_as"]["after"] = *same_as.after;
     if (prefill)
       layers.back()["prefill_s"] = change_json(*prefill, time_verdict(*prefill, comparison));
     for (const auto& [key, change] : other_memory)

@@ -21,6 +21,12 @@ struct Change {
   double share() const { return before == after ? 0 : after / before - 1; }
 };
 
+/// On each side where a layer was not measured, the one whose figures it has.
+struct SameAs {
+  std::optional<int> before;
+  std::optional<int> after;
+};
+
 struct LayerChange {
   int layer = 0;  // as the later results count
   std::string name;
@@ -29,6 +35,7 @@ struct LayerChange {
   /// The other kinds of memory that both rows have, by their keys.
   std::vector<std::pair<std::string, Change>> other_memory;
   std::optional<Change> prefill_s;  // in generation, of the longest prompt that both have
+  SameAs same_as;
 };
 
 /// Of a range, of the runtime, or of a layer at a further point.

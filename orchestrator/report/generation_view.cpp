@@ -104,6 +104,7 @@ std::string generation_layers_table(const Results& results, const Style& style) 
   };
   Table table({{"layer", Look::number},
                {"name"},
+               {"same as", Look::number, Table::unless_empty},
                {"prefill", Look::number},
                {"", Look::bar},
                {"decode", Look::number},
@@ -117,8 +118,8 @@ std::string generation_layers_table(const Results& results, const Style& style) 
   for (const auto& [range, row] : results.layer_rows) {
     const PassCost prompt = (curves++)->at(prefill);
     const auto cache_bytes = static_cast<double>(row.kv_bytes_per_token.value_or(0));
-    table.add({std::to_string(range.first), row.label(), format_seconds(prompt.time_s),
-               bar(prompt.time_s, longest_prefill_s),
+    table.add({std::to_string(range.first), row.label(), same_as_cell(row),
+               format_seconds(prompt.time_s), bar(prompt.time_s, longest_prefill_s),
                (row.is_finished() ? "" : "*") + format_seconds(row.in_stage_s()), margin_cell(row),
                bar(row.in_stage_s(), longest_decode_s), format_bytes(row.memory_mb * 1e6),
                cache_bytes > 0 ? format_bytes(cache_bytes) : "-",
@@ -129,7 +130,7 @@ std::string generation_layers_table(const Results& results, const Style& style) 
   const LayerSum total = sum_layers(results, {1, results.layers});
   table.add({"",
              total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
-             format_seconds(model.time_s(prefill)), "", format_seconds(total.stage_s), "", "",
+             "", format_seconds(model.time_s(prefill)), "", format_seconds(total.stage_s), "", "",
              format_bytes(static_cast<double>(total.memory_bytes)),
              format_bytes(model.cache_bytes(1, 1))});
   return table.render(style) + fmt::format(

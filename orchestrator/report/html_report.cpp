@@ -20,7 +20,13 @@ namespace {
 // The parts of the report. Each is empty if the results have nothing for it.
 
 std::string name_of(int layer, const Row& row) {
-  return fmt::format("layer {}{}", layer, row.name.empty() ? "" : " (" + row.label() + ")");
+  return fmt::format("layer {}{}{}", layer, row.name.empty() ? "" : " (" + row.label() + ")",
+                     row.same_as ? ", same as " + same_as_cell(row) : "");
+}
+
+/// The bar of a row that was not measured is pale.
+const char* look_of(const Row& row, const char* measured, const char* copied) {
+  return row.same_as ? copied : measured;
 }
 
 MedianInterval interval_of(const Row& row) { return summarise(row.samples.in_stage_s()).median; }
@@ -54,12 +60,15 @@ Markup layers_table(const Results& results, const std::vector<const Rows::value_
   double longest_s = 0;
   bool has_operators = false;
   bool has_backward = false;
+  bool has_copies = false;
   for (const auto& [range, row] : results.layer_rows) {
     longest_s = std::max(longest_s, row.in_stage_s());
     has_operators |= row.insight.operators.has_value();
+    has_copies |= row.same_as.has_value();
     has_backward |= row.insight.backward_s.has_value();
   }
   std::vector<std::string> titles{">Layer", "Name", ">Time", ">Share", "", ">Memory"};
+  if (has_copies) titles.emplace_back(">Same as");
   if (has_backward) titles.emplace_back(">Backward");
   if (has_operators) titles.insert(titles.end(), {">GFLOP/s", "Top operator"});
   std::vector<std::vector<Markup>> lines;
@@ -71,6 +80,7 @@ Markup layers_table(const Results& results, const std::vector<const Rows::value_
                             (row.is_finished() ? "" : "*") + format_seconds(row.in_stage_s()),
                             fmt::format("{:.1f}%", 100 * part_of(total_s)),
                             share_bar(part_of(longest_s)), format_bytes(row.memory_mb * 1e6)});
+    if (has_copies) cells.emplace_back(same_as_cell(row));
     const Insight& insight = row.insight;
     if (has_backward)
       cells.emplace_back(insight.backward_s ? format_seconds(*insight.backward_s) : "");
@@ -98,12 +108,13 @@ Markup time_section(const Results& results, const DrawnPlan& plan) {
     return std::clamp(interval_of(row).high, row.in_stage_s(), 1.5 * row.in_stage_s());
   });
   for (const auto& [range, row] : results.layer_rows) {
-    plot.bar(range.first, 0, row.in_stage_s(), "first",
+    plot.bar(range.first, 0, row.in_stage_s(), look_of(row, "first", "first pale"),
              name_of(range.first, row) + ": " + format_seconds(row.in_stage_s()));
   }
   for (const auto& [range, row] : results.layer_rows) {
     const MedianInterval interval = interval_of(row);
-    if (interval.high > interval.low) plot.whisker(range.first, interval.low, interval.high);
+    if (interval.high > interval.low && !row.same_as)
+      plot.whisker(range.first, interval.low, interval.high);
   }
   std::vector<const Rows::value_type*> slowest = all_rows(results);
   std::ranges::stable_sort(slowest, std::greater(),
@@ -124,7 +135,7 @@ Markup prefill_section(const Results& results, const DrawnPlan& plan) {
   const auto time_of = [&](const Row& row) { return Curves::of(row, results).at(prefill).time_s; };
   Plot plot = layers_plot("Prefill per layer", results, plan, format_seconds, 190, time_of);
   for (const auto& [range, row] : results.layer_rows) {
-    plot.bar(range.first, 0, time_of(row), "third",
+    plot.bar(range.first, 0, time_of(row), look_of(row, "third", "third pale"),
              name_of(range.first, row) + ": " + format_seconds(time_of(row)));
   }
   return section("Prefill per layer",
@@ -139,7 +150,8 @@ Markup memory_section(const Results& results, const DrawnPlan& plan) {
   for (const auto& [range, row] : results.layer_rows) {
     const double bytes = row.memory_mb * 1e6;
     const std::string name = name_of(range.first, row);
-    plot.bar(range.first, 0, bytes, "first", name + ": " + format_bytes(bytes));
+    plot.bar(range.first, 0, bytes, look_of(row, "first", "first pale"),
+             name + ": " + format_bytes(bytes));
     if (!row.memory.peak_bytes) continue;
     plot.bar(range.first, bytes, bytes + peak_of(row), "second",
              name + ": " + format_bytes(peak_of(row)) + " in a pass");
@@ -390,6 +402,7 @@ text { fill: var(--soft); font-size: 12px; }
 .first { --mark: var(--first); } .second { --mark: var(--second); } .third { --mark: var(--third); }
 .fourth { --mark: #b565c9; }
 rect, circle { fill: var(--mark); }
+rect.pale { fill-opacity: .4; }
 rect.band { fill: var(--band); } rect.clear { fill: transparent; }
 rect:not(:has(title)), path, polyline, text { pointer-events: none; }
 polyline { fill: none; stroke: var(--mark); stroke-width: 1.5; stroke-linejoin: round; }

@@ -97,9 +97,10 @@ Cells cells_of(const std::string& layer, const LayerRange& range, const Row& row
               {"ci_level", if_sampled(interval.level)},
               {"flops", operators ? std::to_string(operators->flops) : ""}};
   for_each_field<Row>([&](const auto& field) { add_cells(cells, row, field); });
-  // The one is no figure of the layer, and the others are among `generation_cells`.
+  // The first is no figure of the layer, and the others come later in a line.
   std::erase_if(cells, [](const auto& cell) {
-    return cell.first == "warmup_passes" || cell.first.starts_with("kv_");
+    return cell.first == "warmup_passes" || cell.first == "same_as" ||
+           cell.first.starts_with("kv_");
   });
   std::ranges::stable_sort(
       cells, {}, [](const auto& cell) { return std::ranges::find(first_columns, cell.first); });
@@ -173,6 +174,9 @@ std::vector<Cells> lines_of(const Results& results, const Details& details,
              {{"heaviest_module", text_field(row.heaviest_module)},
               {"flops_leave_out", operators ? text_field(join(operators->uncounted, " ")) : ""}});
   cells = joined(cells, generation_cells(results, row));
+  const auto is_copy = [](const auto& entry) { return entry.second.same_as.has_value(); };
+  if (std::ranges::any_of(results.layer_rows, is_copy))
+    cells.emplace_back("same_as", row.same_as ? std::to_string(*row.same_as) : "");
   if (details.memory) cells = joined(cells, phase_cells(row.insight));
   if (!details.operators) return {cells};
   if (!operators || operators->top.empty()) return {joined(cells, operator_cells(nullptr))};

@@ -84,6 +84,7 @@ std::string layers_table(const Results& results, const Style& style) {
   }
   Table table({{"layer", Look::number},
                {"name"},
+               {"same as", Look::number, Table::unless_empty},
                {"time", Look::number},
                {"compute", Look::number, Table::unless_empty},
                {"+/-", Look::number, Table::unless_empty},
@@ -99,7 +100,7 @@ std::string layers_table(const Results& results, const Style& style) {
                {"saved", Look::number, Table::unless_empty}});
   const auto ratio = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   for (const auto& [range, row] : results.layer_rows) {
-    table.add({std::to_string(range.first), row.label(), time_cell(row),
+    table.add({std::to_string(range.first), row.label(), same_as_cell(row), time_cell(row),
                seconds_cell(row.compute_s), margin_cell(row), seconds_cell(row.launch_s),
                seconds_cell(row.device_s),
                fmt::format("{:.1f}%", 100 * ratio(row.in_stage_s(), total.time_s)),
@@ -111,7 +112,7 @@ std::string layers_table(const Results& results, const Style& style) {
   const std::string time = format_seconds(total.stage_s);
   table.add({"",
              total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
-             has_copies ? "" : time, has_copies ? time : "", "", "", "", "", "",
+             "", has_copies ? "" : time, has_copies ? time : "", "", "", "", "", "",
              format_bytes(static_cast<double>(total.memory_bytes))});
   return table.render(style);
 }
@@ -178,6 +179,8 @@ std::string uncounted_note(const Results& results) {
 
 }  // namespace
 
+std::string same_as_cell(const Row& row) { return row.same_as ? std::to_string(*row.same_as) : ""; }
+
 std::string margin_cell(const Row& row) {
   const std::vector<double>& samples = row.samples.in_stage_s();
   return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
@@ -196,6 +199,12 @@ std::string results_notes(const Results& results, const Style& style) {
   std::string text;
   if (any_row([](const Row& row) { return !row.is_finished(); })) {
     text += "* Unfinished: run profile again, without --force, to finish it.\n";
+  }
+  if (any_row([](const Row& row) { return row.same_as.has_value(); })) {
+    const auto is_measured = [](const Row* row) { return row != nullptr && !row->same_as; };
+    text +=
+        fmt::format("Measured: {}. Each other row has the figures of a layer that does the same.\n",
+                    layers_where(results, is_measured));
   }
   if (any_row([](const Row& row) { return !row.shared_weights.empty(); })) {
     text += "Some layers share weights, which the total counts once.\n";
@@ -224,10 +233,19 @@ std::string results_notes(const Results& results, const Style& style) {
   if (!missing.empty() && (!results.layer_rows.empty() || results.range_rows.empty())) {
     text += "Not measured: " + missing + "\n";
   }
+  std::map<std::string, std::set<int>> too_large;  // by cause
   for (const auto& [range, failure] : results.failures) {
+    if (results.is_too_large(range.first) && range.size() == 1) {
+      too_large[failure.cause].insert(range.first);
+      continue;
+    }
     text += fmt::format("{} {}{}: {}\n", style.red("Failed:"), to_string(range),
                         results.has_row(range) ? ", whose row is from an earlier run" : "",
                         printable(failure.cause));
+  }
+  for (const auto& [cause, layers] : too_large) {
+    text += fmt::format("{} layer {}: {}\n", style.red("Failed:"), layers_cell(layers),
+                        printable(cause));
   }
   return text;
 }

@@ -24,6 +24,8 @@ std::string results_heading(const Results& results);
 std::string results_notes(const Results& results, const Style& style);
 /// How well the row's median is known; empty with one sample.
 std::string margin_cell(const Row& row);
+/// Empty for a row that was measured.
+std::string same_as_cell(const Row& row);
 /// "1-4, 9".
 std::string layers_cell(const std::set<int>& layers);
 /// The whole file, under the same keys, and the parts if they are asked for.

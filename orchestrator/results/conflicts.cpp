@@ -109,6 +109,13 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
   return conflicts;
 }
 
+bool has_like_hashes(const Results& first, const Results& second) {
+  const auto& a = first.settings.model_hash;
+  const auto& b = second.settings.model_hash;
+  return !a || !b ||
+         a.text().starts_with(reference_hash_prefix) == b.text().starts_with(reference_hash_prefix);
+}
+
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
@@ -126,8 +133,14 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
     compare("device", first.settings.device.text(), second.settings.device.text());
   }
   for_each_recorded(first, second, [&](const auto& field, const auto& a, const auto& b) {
-    if (field.conflict_name != nullptr) compare(field.conflict_name, trim(a), trim(b));
+    const bool is_moot =
+        field.key == std::string_view("model_hash") && !has_like_hashes(first, second);
+    if (field.conflict_name != nullptr && !is_moot) compare(field.conflict_name, trim(a), trim(b));
   });
+  if (!has_like_hashes(first, second) && first.settings.model_commit &&
+      second.settings.model_commit) {
+    compare("commit", first.settings.model_commit.text(), second.settings.model_commit.text());
+  }
   for (const yaml::Node& label : first.labels.items) {
     const yaml::Node* other = second.labels.find(label.key);
     if (other == nullptr) continue;

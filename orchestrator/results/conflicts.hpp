@@ -36,4 +36,7 @@ std::string describe_conflicts(const std::vector<Conflict>& conflicts, const std
 /// unknown keys. The two must not conflict.
 void adopt_description(Results& results, const Results& other);
 
+/// False if the layers of only one refer to their weights, so that the hashes tell nothing.
+bool has_like_hashes(const Results& first, const Results& second);
+
 }  // namespace shardprof

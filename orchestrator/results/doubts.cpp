@@ -60,7 +60,7 @@ std::vector<std::string> find_doubts(const Results& results, const std::set<Laye
   ChosenRows chosen;
   for (const Rows* rows : {&results.layer_rows, &results.range_rows}) {
     for (const auto& [range, row] : *rows) {
-      if (row.is_finished() && ranges.contains(range)) chosen.emplace(range, &row);
+      if (row.is_finished() && !row.same_as && ranges.contains(range)) chosen.emplace(range, &row);
     }
   }
   std::vector<std::string> doubts{describe_noise(chosen, has_fixed_count),

@@ -45,8 +45,9 @@ Rows merge_rows(const std::vector<NamedResults>& parts, Rows Results::* list,
     for (const auto& [range, row] : part.results.*list) {
       Origin other{&part.name, &row};
       Origin& kept = chosen.emplace(range, other).first->second;
-      if (!kept.row->is_finished() && row.progress() > kept.row->progress()) std::swap(kept, other);
-      if (is_part_of(*other.row, *kept.row)) continue;
+      const bool is_final = kept.row->is_finished() && !kept.row->same_as;
+      if (!is_final && row.progress() > kept.row->progress()) std::swap(kept, other);
+      if (other.row->same_as || is_part_of(*other.row, *kept.row)) continue;
       notes.push_back(fmt::format("{} is measured twice; keeping {} from {}, not {} from {}",
                                   to_string(range), format_seconds(kept.row->time_s), *kept.name,
                                   format_seconds(other.row->time_s), *other.name));

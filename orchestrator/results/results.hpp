@@ -78,6 +78,10 @@ struct System {
 
 Recorded<std::string> read_device(const yaml::Node& node);
 
+/// Starts the hash of layers that refer to their weights. It says nothing of one of layers that
+/// hold theirs.
+constexpr std::string_view reference_hash_prefix = "ref-";
+
 /// What a run was told or chose. The file has the labels and the inputs among them too.
 struct Settings {
   Recorded<std::string> device;
@@ -175,13 +179,15 @@ struct Inputs {
 
 struct Failure {
   std::string cause;
-  Samples samples;  // taken before it, for a later run to top up
+  bool too_large = false;  // for the host's memory, so a plan keeps the layer off it
+  Samples samples;         // taken before it, for a later run to top up
   yaml::Node other;
 
   static constexpr std::array more_keys{"layer_start", "layer_end"};
   static constexpr auto fields() {
     return std::tuple{
         field::required("cause", &Failure::cause),
+        field::optional("too_large", &Failure::too_large),
         field::inlined(&Failure::samples),
     };
   }
@@ -241,6 +247,11 @@ struct Results {
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
   }
+  /// Whether the layer has no row because this host cannot hold it.
+  bool is_too_large(int layer) const {
+    const auto found = failures.find({layer, layer});
+    return found != failures.end() && found->second.too_large && layer_row(layer) == nullptr;
+  }
   const Row* layer_row(int layer) const {
     const auto found = layer_rows.find({layer, layer});
     return found == layer_rows.end() ? nullptr : &found->second;
@@ -275,6 +286,7 @@ struct RowUpdates {
   struct Failed {
     LayerRange range;
     std::string cause;
+    bool too_large = false;
   };
 
   std::vector<Measured> rows;

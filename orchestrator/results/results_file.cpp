@@ -41,6 +41,7 @@ void check_samples(const Row& row, const Node& timing) {
 
 Row read_row(const Node& node, int layers) {
   Row row = from_yaml<Row>(node);
+  if (row.same_as) read_layer_number(node.at("same_as"), 1, layers);
   if (row.group) read_layer_number(node.at("group").at("reference_layer"), 1, layers);
   if (const Node* timing = node.find("timing")) {
     // Samples take many times the memory as nodes.

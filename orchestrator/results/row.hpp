@@ -231,6 +231,7 @@ inline std::string layer_label(const std::string& name, const std::string& heavi
 struct Row {
   std::string name;
   std::string heaviest_module;
+  std::optional<int> same_as;  // the layer whose figures these are, if this one was not measured
   std::vector<Shape> shape_in;
   std::vector<Shape> shape_out;
   double memory_mb = 0;
@@ -273,7 +274,9 @@ struct Row {
   }
   bool is_finished() const { return complete && !outdated; }
   /// Greater for a row that has got further.
-  auto progress() const { return std::tuple(!outdated, complete, samples.total_s.size()); }
+  auto progress() const {
+    return std::tuple(!outdated, !same_as, complete, same_as ? 0 : samples.total_s.size());
+  }
   bool from_pipeedge() const { return !weights_bytes && samples.total_s.empty(); }
 
   /// With the heaviest module, if that is not the one that it starts at or a part of it.
@@ -284,6 +287,7 @@ struct Row {
     return std::tuple{
         field::optional("name", &Row::name),
         field::optional("heaviest_module", &Row::heaviest_module),
+        field::optional("same_as", &Row::same_as).within(1, limits::layers),
         field::required("shape_in", &Row::shape_in),
         field::required("shape_out", &Row::shape_out),
         field::required("memory", &Row::memory_mb),

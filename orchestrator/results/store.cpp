@@ -25,10 +25,11 @@ void lay_over(Rows& rows, const Rows& own) {
 }
 
 /// A failed range has no row, yet the failure costs neither its samples nor a finished row.
-void add_failure(Results& results, const LayerRange& range, const std::string& cause,
+void add_failure(Results& results, const LayerRange& range, const Failure& met,
                  const Results& outdated) {
   Failure& failure = results.failures[range];
-  failure.cause = cause;
+  failure.cause = met.cause;
+  failure.too_large = met.too_large;
   bool is_moot = false;
   for (Rows Results::* list : {&Results::layer_rows, &Results::range_rows}) {
     Rows& rows = results.*list;
@@ -96,7 +97,8 @@ void ResultsStore::put(RowUpdates updates) {
   for (auto& [range, as_layer, row] : updates.rows) {
     (as_layer ? own_.layer_rows : own_.range_rows)[range] = std::move(row);
   }
-  for (auto& [range, cause] : updates.failures) own_.failures[range] = {valid_utf8(cause)};
+  for (auto& [range, cause, too_large] : updates.failures)
+    own_.failures[range] = {valid_utf8(cause), too_large};
   own_.add_warnings(updates.warnings);
 }
 
@@ -142,7 +144,7 @@ Results ResultsStore::merged() const {
     return own_.has_row(failure.first) && !own_.failures.contains(failure.first);
   });
   for (const auto& [range, failure] : own_.failures) {
-    add_failure(merged, range, failure.cause, outdated_);
+    add_failure(merged, range, failure, outdated_);
   }
   return merged;
 }

@@ -102,17 +102,22 @@ std::string missing_layers(const Results& results) {
   return layers_where(results, [](const Row* row) { return row == nullptr; });
 }
 
-Results read_whole_profile(const fs::path& path) {
-  Results results = read_results(path);
+void check_whole(const Results& results, const fs::path& path) {
   const std::string missing = missing_layers(results);
   const std::string unfinished =
       layers_where(results, [](const Row* row) { return row != nullptr && !row->is_finished(); });
   std::vector<std::string> lacks;
   if (!missing.empty()) lacks.push_back("missing: " + missing);
   if (!unfinished.empty()) lacks.push_back("unfinished: " + unfinished);
-  if (lacks.empty()) return results;
+  if (lacks.empty()) return;
   throw Error(path.string() + " is incomplete (" + join(lacks, "; ") +
               "); run `shardprof profile` or `fleet` on it again, or merge in the other parts");
+}
+
+Results read_whole_profile(const fs::path& path) {
+  Results results = read_results(path);
+  check_whole(results, path);
+  return results;
 }
 
 double count_elements(const std::vector<Shape>& shapes) {

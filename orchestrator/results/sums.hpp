@@ -101,6 +101,8 @@ std::string missing_layers(const Results& results);
 
 /// Throws, listing the layers that are missing or unfinished.
 Results read_whole_profile(const fs::path& path);
+/// The same check, of results that have been read from there.
+void check_whole(const Results& results, const fs::path& path);
 
 /// Per sample.
 double count_elements(const std::vector<Shape>& shapes);

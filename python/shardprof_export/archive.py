@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,10 +12,12 @@ from pathlib import Path
 import torch
 
 from shardprof_export import dependencies
-from shardprof_export.errors import ExportError, summarise
+from shardprof_export.errors import ExportError, size_text, summarise
+from shardprof_export.weights import Weights
 
 METADATA_FILE = "shardprof.json"
 LIBRARIES_FILE = "shardprof_libraries"
+REFERENCES_FILE = "shardprof_references"
 
 # Generous for the code and debug records, which take under 1 MB for ViT-B.
 _CODE_BYTES = 8 << 20
@@ -35,12 +38,26 @@ def check_writable(path: Path) -> None:
         raise _unwritable(path, error) from error
 
 
-def _check_room(module: torch.jit.ScriptModule, folder: Path) -> None:
-    """A write that fails inside torch.jit.save aborts the process, so try the space first."""
+def _bytes_for(module: torch.nn.Module) -> int:
     weights = (*module.parameters(), *module.buffers())
-    weights_bytes = sum(tensor.nbytes for tensor in weights if tensor.layout == torch.strided)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        os.posix_fallocate(file.fileno(), 0, weights_bytes + _CODE_BYTES)
+    return _CODE_BYTES + sum(tensor.nbytes for tensor in weights if tensor.layout == torch.strided)
+
+
+def check_room(module: torch.nn.Module, path: Path) -> None:
+    """For a file with all its weights."""
+    needed, free = _bytes_for(module), shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise ExportError(
+            f"the model needs {size_text(needed)} of disk, but {size_text(free)} is free there; "
+            "make room, or give it to `profile -m`, which copies no checkpoint"
+        )
+
+
+def _try_room(module: torch.jit.ScriptModule, path: Path) -> None:
+    """A write that fails inside torch.jit.save aborts the process, and a quota can make it."""
+    check_room(module, path)
+    with tempfile.TemporaryFile(dir=path.parent) as file:
+        os.posix_fallocate(file.fileno(), 0, _bytes_for(module))
 
 
 @contextlib.contextmanager
@@ -56,15 +73,19 @@ def replacing(path: Path) -> Iterator[Path]:
         raise _unwritable(path, error) from error
 
 
-def save(module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: Path) -> None:
-    """Saves `module` with `metadata` embedded."""
+def save(
+    module: torch.jit.ScriptModule, metadata: Mapping[str, object], path: Path, weights: Weights
+) -> None:
+    """Saves `module` with `metadata` embedded, and with references in place of `weights`."""
     # A path in it need not be UTF-8, nor need `path`.
     text = os.fsencode(json.dumps(metadata, ensure_ascii=False)).decode(errors="replace")
     records: dict[str, str | bytes] = {METADATA_FILE: text}
     if libraries := dependencies.operator_libraries(module):
         records[LIBRARIES_FILE] = libraries
-    with replacing(path) as draft:
-        _check_room(module, path.parent)
+    if weights.sources:
+        records[REFERENCES_FILE] = ""
+    with replacing(path) as draft, weights.as_references(module):
+        _try_room(module, path)
         try:
             module._c.save(os.fsencode(draft), _extra_files=records)
         except RuntimeError as error:

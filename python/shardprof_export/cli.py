@@ -32,6 +32,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--generation", action="store_true", help="write a decoder's layers into the folder -o")
     add("--context", type=int, default=0, metavar="N", help="fail early if it has fewer positions")
     add("--random-weights", action="store_true", help="seeded; downloads no weights")
+    add(
+        "--references", action="store_true", help="in place of weights, as a large model always has"
+    )
     add("--seq-len", type=int, metavar="N", help="tokens a sample, for text models")
     add("--batch-size", type=int, metavar="N", help="to trace at, for a model that bakes it in")
     add("--dtype", choices=("float32", "float16", "bfloat16"), help="of weights and inputs")

@@ -140,5 +140,10 @@ def is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> 
     if expected.numel() == 0 or not (expected.is_floating_point() or expected.is_complex()):
         return bool((actual == expected).all())
     actual, expected = actual.to_dense().to(expected.dtype), expected.to_dense()
-    scale = float(expected.abs().nan_to_num(nan=0.0, posinf=0.0).max())
-    return torch.allclose(actual, expected, rtol=0.0, atol=tolerance * scale, equal_nan=True)
+    # In parts, since the comparison makes several copies of a language model's logits.
+    ours, theirs = (tensor.flatten().split(1 << 20) for tensor in (actual, expected))
+    scale = max(float(part.abs().nan_to_num(nan=0.0, posinf=0.0).max()) for part in theirs)
+    return all(
+        torch.allclose(*pair, rtol=0.0, atol=tolerance * scale, equal_nan=True)
+        for pair in zip(ours, theirs, strict=True)
+    )

@@ -38,6 +38,12 @@ def summarise(error: BaseException) -> str:
     return line.removeprefix("RuntimeError: ").rstrip(".: ")
 
 
+def size_text(size_bytes: float) -> str:
+    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
+    unit = next((name for name, size in units.items() if size_bytes >= 0.9995 * size), "MB")
+    return f"{size_bytes / units[unit]:.3g} {unit}"
+
+
 def is_users_file(name: str) -> bool:
     """Whether that source file is neither installed nor part of the exporter."""
     path = Path(name)

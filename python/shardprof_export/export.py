@@ -11,6 +11,7 @@ from shardprof_export import archive, convert, dependencies, quiet, sources, tra
 from shardprof_export.errors import ExportError, recording_warnings, require
 from shardprof_export.model import Model
 from shardprof_export.options import Options, Shape, read_shapes
+from shardprof_export.weights import Weights
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
         else:
             model = sources.load(args.source, options)
         model = _with_commit(model, options.revision)
+        if not (args.references or model.weights.are_stand_ins):
+            model = replace(model, weights=Weights())
         arrays = _tokenise(model, sentences, options) if sentences else {}
         if options.generation:
             require("transformers")
@@ -47,9 +50,13 @@ def run(args: argparse.Namespace) -> None:
 
             export.save(model, args.output, warnings, trust_remote_code=options.trust_remote_code)
         else:
-            script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
+            if model.weights.sources and not args.references:
+                _prepare_to_embed(model, args.output)
+            with model.weights.computing():
+                script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
             model = replace(model, batch_size=batch_size, warnings=tuple(warnings))
-            archive.save(script, model.metadata(), args.output)
+            archive.save(script, model.metadata(), args.output, model.weights)
+            model.weights.link_into(args.output.parent)
 
     if arrays:
         with archive.replacing(args.inputs_output) as draft, draft.open("wb") as file:
@@ -57,6 +64,18 @@ def run(args: argparse.Namespace) -> None:
     if args.dependencies:
         with archive.replacing(args.dependencies) as draft:
             draft.write_text(dependencies.listing(model), "utf-8", "surrogateescape")
+
+
+def _prepare_to_embed(model: Model, output: Path) -> None:
+    """A worker will put the weights in place of the file's references."""
+    archive.check_room(model.module, output)
+    origin = model.weights.origin
+    if origin and origin.repository:
+        from shardprof_export.hf import hub  # noqa: PLC0415 (other sources do not need it)
+
+        with hub.access(origin.repository, hub.NO_WEIGHTS):
+            files = model.weights.files_of(model.module)
+            hub.fetch_weights(origin.repository, files, model.commit)
 
 
 def _with_commit(model: Model, revision: str | None) -> Model:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import torch
 
-SEED = 0
+from shardprof_export.weights import SEED, Weights
+
+__all__ = ["SEED", "Input", "Model", "Vocabulary", "cast"]
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Model:
     """Of the first of `repos`, where that is on the hub."""
     commit: str = ""
     warnings: tuple[str, ...] = ()
+    weights: Weights = field(default_factory=Weights)
 
     def examples(self, batch_size: int, seed: int = SEED) -> tuple[torch.Tensor, ...]:
         """New tensors on every call, since a model may write to its inputs."""
@@ -113,6 +116,8 @@ class Model:
             **({} if self.cuts is None else {"cuts": list(self.cuts)}),
             **({} if self.batch_size is None else {"batch_size": self.batch_size}),
             **({"commit": self.commit} if self.commit else {}),
+            **({"stand_ins": True} if self.weights.are_stand_ins else {}),
+            **({"repository": origin.repository} if (origin := self.weights.origin) else {}),
             **({"warnings": list(self.warnings)} if self.warnings else {}),
         }
 

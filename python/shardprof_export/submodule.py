@@ -71,7 +71,11 @@ def _first_call(model: Model, module: torch.nn.Module, name: str, batch_size: in
         raise _Call(args, kwargs)
 
     try:
-        with module.register_forward_pre_hook(stop, with_kwargs=True), torch.no_grad():
+        with (
+            module.register_forward_pre_hook(stop, with_kwargs=True),
+            torch.no_grad(),
+            model.weights.computing(),
+        ):
             model.run(*model.examples(batch_size))
     except _Call as call:
         return call.with_traceback(None)

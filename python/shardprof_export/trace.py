@@ -20,6 +20,7 @@ from shardprof_export.model import Model
 BATCH_SIZE = 2
 
 _T = TypeVar("_T")
+_UNLOADABLE = re.compile(r"[^\w.]|(?<=\.)(?=\d)", re.ASCII)
 
 
 class _Exported(torch.nn.Module):
@@ -70,8 +71,7 @@ def named_like(base: type[_T], qualified_name: str) -> type[_T]:
 
 def _loadable_name(kind: type, *args: Any, **kwargs: Any) -> str:
     """A file cannot be loaded if a class's module has a name such as `3f9a` or `my-model`."""
-    parts = _qualified_name(kind, *args, **kwargs).split(".")
-    return ".".join(re.sub(r"\W|^(?=\d)", "_", part, flags=re.ASCII) for part in parts)
+    return _UNLOADABLE.sub("_", _qualified_name(kind, *args, **kwargs))
 
 
 def _apply_inline(function: Any, /, *args: object, **kwargs: object) -> object:

@@ -34,7 +34,9 @@ def test_hosts_of_one_type_share_out_the_layers_and_the_files_feed_both_planners
     }
     for name in "bc":
         copies = {name: path.read_bytes() for name, path in received(ranks, name).items()}
-        assert copies == {path.name: path.read_bytes() for path in layers.iterdir()}
+        # Its own, and those by which all the hosts are compared.
+        wanted = {3, 4, 5, 6, *(n for n, row in rows.items() if row["measured_on"] == name)}
+        assert copies == {f"layer{n}.pt": (layers / f"layer{n}.pt").read_bytes() for n in wanted}
     assert not received(ranks, "a")
     assert [line.split()[:3] for line in finished.stdout.splitlines()[3:]] == [
         [name, "board", "3"] for name in "abc"
@@ -116,7 +118,7 @@ def test_only_files_that_are_missing_or_wrong_are_sent_again(ranks, probed):
     damaged[len(damaged) // 2] ^= 1
     copies["layer2.pt"].write_bytes(damaged)
 
-    assert "sending 2 files" in ranks.fleet("--type", "x").stderr
+    assert "sending 2 files" in ranks.fleet("--type", "x", "--force").stderr
     assert all(path.read_bytes() == (layers / name).read_bytes() for name, path in copies.items())
     probed.env["XDG_CACHE_HOME"] = str(ranks.home("b") / "cache")
     assert "received" in probed.run("cache").stdout

@@ -6,15 +6,13 @@
 namespace shardprof {
 namespace {
 
-bool agree(std::initializer_list<float> values, msg::Rounding rounding) {
-  return difference(digest_of(at::tensor(values)), digest_of(at::tensor({100.0F, 0.0F})), rounding)
-      .empty();
+bool agree(std::initializer_list<float> values) {
+  return difference(digest_of(at::tensor(values)), digest_of(at::tensor({100.0F, 0.0F}))).empty();
 }
 
-TEST(Digest, AllowsForOtherRoundingOnlyWhenToldTo) {
-  EXPECT_FALSE(agree({100.0F, 0.01F}, msg::Rounding::alike));
-  EXPECT_TRUE(agree({100.0F, 0.01F}, msg::Rounding::differs));
-  EXPECT_FALSE(agree({100.0F, 1.0F}, msg::Rounding::differs));
+TEST(Digest, AllowsOnlyForTheLastDigits) {
+  EXPECT_TRUE(agree({100.0001F, 0.0F}));
+  EXPECT_FALSE(agree({100.0F, 0.01F}));
 }
 
 }  // namespace

@@ -1,8 +1,11 @@
 #include "worker/measure/pass_inputs.hpp"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/zeros.h>
 
 #include "worker/measure/passes.hpp"
+#include "worker/tensors/values.hpp"
 
 namespace shardprof {
 
@@ -34,6 +37,16 @@ c10::IValue PassInputs::next(const Workload& workload) {
   const std::int64_t first = std::exchange(decoded_, decoded_ + workload.batch);
   const at::Tensor chosen = at::arange(first, decoded_).remainder(prompt.size(1));
   return prompt[0].index_select(0, chosen).unsqueeze(1);
+}
+
+c10::IValue made_up_outputs(const msg::MakeUpOutputs& request) {
+  const at::Generator generator = at::detail::createCPUGenerator(0);
+  std::vector<c10::IValue> tensors;
+  for (const TensorSpec& spec : request.specs) {
+    at::Tensor tensor = at::zeros(sizes_at(spec, request.workload), parse_dtype(spec.dtype));
+    tensors.emplace_back(tensor.is_floating_point() ? tensor.normal_(0, 1, generator) : tensor);
+  }
+  return tensors.size() == 1 ? tensors[0] : c10::ivalue::Tuple::create(std::move(tensors));
 }
 
 }  // namespace shardprof

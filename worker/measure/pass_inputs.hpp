@@ -28,4 +28,7 @@ class PassInputs {
   std::int64_t decoded_ = 0;
 };
 
+/// Seeded numbers of about the size of a hidden state's, and zeros for other types.
+c10::IValue made_up_outputs(const msg::MakeUpOutputs& request);
+
 }  // namespace shardprof

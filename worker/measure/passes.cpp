@@ -192,6 +192,17 @@ BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& in
   return result;
 }
 
+Evictor::Evictor(const msg::Evict& request)
+    : device_(open_device(request.device)),
+      weights_(at::empty({static_cast<std::int64_t>(request.bytes / sizeof(float))}, device_->id())
+                   .fill_(1)) {}
+
+void Evictor::run() {
+  if (at::get_num_threads() > 1) wake_threads_apart();
+  weights_.sum();
+  device_->synchronize();
+}
+
 LeadIn::LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
                PassInputs& inputs)
     : runtime_(runtime),

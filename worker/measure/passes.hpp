@@ -50,6 +50,17 @@ BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& in
                              bool with_input_gradients,
                              const std::function<void(const c10::IValue&)>& take_output);
 
+/// Stands for the layers that a sweep leaves out, whose weights would pass through the caches.
+class Evictor {
+ public:
+  explicit Evictor(const msg::Evict& request);
+  void run();
+
+ private:
+  std::unique_ptr<Device> device_;
+  at::Tensor weights_;
+};
+
 // Untimed work just before a timed pass, in place of the layer that would precede it in a stage.
 //
 // A worker is woken for each pass, with its threads asleep and its code out of the caches. A stage

@@ -33,33 +33,38 @@ std::vector<std::uint64_t> storage_sizes(const std::vector<at::Tensor>& tensors)
 /// What the heap holds beside tensors.
 std::uint64_t object_bytes() { return heap_bytes_in_use() - host_allocated_bytes(); }
 
-using Duration = std::chrono::steady_clock::duration;
-
 template <typename Work>
-Duration duration_of(const Work& step) {
+double seconds_of(const Work& step) {
   const auto start = std::chrono::steady_clock::now();
   step();
-  return std::chrono::steady_clock::now() - start;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace
 
-RangeJob::RangeJob(const Runtime& runtime, const msg::Load& request, Segment inputs)
+LoadedLayers::LoadedLayers(const Runtime& runtime, const std::vector<msg::LayerFile>& files) {
+  const c10::NoGradGuard no_autograd;
+  const std::uint64_t before = shardprof::object_bytes();
+  figures.memory_bytes = memory_added_by(
+      [&] { figures.seconds = seconds_of([&] { shard = runtime.load(files); }); }, phases);
+  object_bytes = std::max(shardprof::object_bytes(), before) - before;
+  figures.weights_bytes = shard->weights_bytes();
+}
+
+RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load& request,
+                   Segment inputs)
     : inputs_({request.inputs, std::move(inputs)}),
       workloads_(request.workloads),
+      shard_(std::move(layers.shard)),
+      loaded_(layers.figures),
+      loaded_object_bytes_(layers.object_bytes),
       shortest_pass_s_(workloads_.size()),
       is_backward_(workloads_.at(0).kind == Workload::Kind::backward),
       is_first_layer_(request.files.at(0).layer == 1),
-      queued_attempts_(request.files.size() == 1 ? queued_attempts : 0) {
+      queued_attempts_(request.files.size() == 1 ? queued_attempts : 0),
+      phases_(layers.phases) {
   held_.reserve(most_readings);
   const c10::NoGradGuard no_autograd;
-  Duration loading{};
-  const std::uint64_t objects = object_bytes();
-  loaded_.memory_bytes = memory_added_by(
-      [&] { loading = duration_of([&] { shard_ = runtime.load(request.files); }); }, phases_);
-  loaded_object_bytes_ = std::max(object_bytes(), objects) - objects;
-  loaded_.weights_bytes = shard_->weights_bytes();
-
   if (is_backward_ && shard_->parameters().empty()) {
     loaded_.looks_frozen = std::ranges::any_of(shard_->tensors(), [](const at::Tensor& tensor) {
       return tensor.is_floating_point() && tensor.dim() > 1;
@@ -70,12 +75,11 @@ RangeJob::RangeJob(const Runtime& runtime, const msg::Load& request, Segment inp
   if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
   const std::uint64_t before_move = device_->memory().allocated;
   watching_libraries([&] {
-    loading += duration_of([&] {
+    loaded_.seconds += seconds_of([&] {
       shard_->move_to(device_->id());
       device_->synchronize();
     });
   });
-  loaded_.seconds = std::chrono::duration<double>(loading).count();
   if (device_memory_) {
     device_->empty_cache();
     memory_.figures.device_weights_bytes = device_->memory().allocated - before_move;

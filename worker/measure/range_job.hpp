@@ -11,10 +11,20 @@
 
 namespace shardprof {
 
+/// Layers on the CPU, and what loading them took.
+struct LoadedLayers {
+  LoadedLayers(const Runtime& runtime, const std::vector<msg::LayerFile>& files);
+
+  std::unique_ptr<Shard> shard;
+  msg::Loaded figures;
+  std::uint64_t object_bytes = 0;  // the part of its memory that is no tensors
+  MemoryPhases phases;
+};
+
 /// Measures one range of layers. A process runs at most one, so that its memory readings are clean.
 class RangeJob {
  public:
-  RangeJob(const Runtime& runtime, const msg::Load& request, Segment inputs);
+  RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load& request, Segment inputs);
 
   const msg::Loaded& loaded() const { return loaded_; }
   /// `outputs` receives the segment if the request asks to publish.
@@ -38,7 +48,7 @@ class RangeJob {
   std::optional<DeviceMemory> device_memory_;
   std::optional<LeadIn> lead_in_;
   msg::Loaded loaded_;
-  std::uint64_t loaded_object_bytes_ = 0;  // the part of its memory that is no tensors
+  std::uint64_t loaded_object_bytes_;
   ResidentMemory resident_;
   PassMemory memory_;
   std::vector<std::optional<double>> shortest_pass_s_;  // by workload

@@ -55,21 +55,13 @@ at::Tensor ids_for(const Turn& turn, const msg::Generate& schedule, const msg::T
 }
 
 std::string find_other_token(const Turn& turn, const at::Tensor& logits,
-                             const msg::Generate& schedule, const msg::Tokens& tokens,
-                             msg::Rounding rounding) {
-  // Shares of the largest logit, within which another processor may prefer another token.
-  constexpr double tie = 1e-3;
-  constexpr double half_precision_tie = 5e-2;
-  const double share = logits.element_size() < 4 ? half_precision_tie : tie;
+                             const msg::Generate& schedule, const msg::Tokens& tokens) {
   const std::size_t index = token_of(turn, schedule);
   for (std::int64_t i = 0; i < turn.users; ++i) {
     const at::Tensor row = logits[i].to(at::kDouble);
     if (row.isnan().any().item<bool>()) return "the logits are NaN, which shows nothing";
-    const double margin = rounding == msg::Rounding::alike
-                              ? 0
-                              : share * row.nan_to_num(0, 0, 0).abs().max().item<double>();
     const std::int64_t got = tokens.at(turn.user + i).at(index);
-    if (row[got].item<double>() >= row.max().item<double>() - margin) continue;
+    if (row[got].item<double>() >= row.max().item<double>()) continue;
     return c10::str("token ", index + 1, " of user ", turn.user + i + 1, " is ", got, ", not ",
                     row.argmax().item<std::int64_t>());
   }

@@ -28,8 +28,7 @@ at::Tensor ids_for(const Turn& turn, const msg::Generate& schedule, const msg::T
 
 /// Empty if the tokens that the users got in that turn are the likeliest by these logits.
 std::string find_other_token(const Turn& turn, const at::Tensor& logits,
-                             const msg::Generate& schedule, const msg::Tokens& tokens,
-                             msg::Rounding rounding);
+                             const msg::Generate& schedule, const msg::Tokens& tokens);
 
 class Conversations {
  public:

@@ -86,10 +86,11 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
       reply.pass_s.push_back(result.time.total_s);
     }
 
+    if (number >= first_checked) checked_.push_back(number);
     if (after_) {
       after_->send(result.output);
     } else if (number >= first_checked) {
-      outputs_[number] = digest_of(result.output);
+      outputs_.push_back(digest_of(result.output));
     }
     if (before_) before_->release();  // only now, as the output may be a view of the input
   }
@@ -127,7 +128,6 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
     if (run == request.warmups) reply = {};
     conversations.run(request.tokens_in(run), reply.generated);
   }
-  tokens_ = reply.generated.tokens;
   reply.cache_bytes = cache.bytes();
   read_memory(reply);
   return reply;
@@ -139,10 +139,22 @@ void StageJob::read_memory(msg::Streamed& reply) {
   reply.driver = device_->driver_count();
 }
 
-std::string StageJob::check_outputs(const msg::CheckOutputs& request) {
-  if (outputs_.empty() && tokens_.empty()) throw Error("there are no outputs to check");
+msg::Chained StageJob::check_outputs(const msg::CheckOutputs& request,
+                                     std::optional<Segment>& segment) {
+  if (checked_.empty() && !schedule_) throw Error("there are no outputs to check");
   shard_.reset();
-  return schedule_ ? check_tokens(request) : check_microbatches(request);
+  std::optional<BundleReader> given;
+  std::vector<c10::IValue> values;
+  if (request.values) {
+    given.emplace(Bundle{*request.values, std::move(segment.value())});
+    values = given->fresh_value().toTupleRef().elements().vec();
+  }
+  std::string difference =
+      schedule_ ? check_tokens(request, values) : check_microbatches(request, values);
+  if (request.is_end) return {.difference = std::move(difference)};
+  Bundle bundle = publish_bundle(c10::ivalue::Tuple::create(std::move(values)));
+  segment = std::move(bundle.segment);
+  return {.values = std::move(bundle.layout)};
 }
 
 void StageJob::for_each_layer(const msg::CheckOutputs& request,
@@ -153,7 +165,7 @@ void StageJob::for_each_layer(const msg::CheckOutputs& request,
       if (threads != at::get_num_threads()) at::set_num_threads(threads);
       const std::unique_ptr<Device> device = open_device(device_name);
       run(*load_onto(*device, runtime_, {file}), *device,
-          file.layer == request.chain.back().file.layer);
+          request.is_end && file.layer == request.chain.back().file.layer);
     } catch (const std::exception& error) {
       throw Error(c10::str("in layer ", file.layer, ", ", cause_of(error)));
     }
@@ -162,11 +174,11 @@ void StageJob::for_each_layer(const msg::CheckOutputs& request,
 
 // Each turn is given the pipeline's tokens so far. If it picks the pipeline's next one every time,
 // then left to itself it would have generated the same.
-std::string StageJob::check_tokens(const msg::CheckOutputs& request) {
+std::string StageJob::check_tokens(const msg::CheckOutputs& request,
+                                   std::vector<c10::IValue>& values) {
   const std::vector<Turn> turns = turns_of(*schedule_, schedule_->tokens);
-  std::vector<c10::IValue> values;
-  values.reserve(turns.size());
-  for (const Turn& turn : turns) values.emplace_back(ids_for(turn, *schedule_, tokens_));
+  while (values.size() < turns.size())
+    values.emplace_back(ids_for(turns[values.size()], *schedule_, request.tokens));
   std::string found;
   for_each_layer(request, [&](Shard& layer, Device& device, bool is_last) {
     layer.cache()->reserve({room_for(*schedule_)}, device.id());
@@ -175,20 +187,21 @@ std::string StageJob::check_tokens(const msg::CheckOutputs& request) {
       values[i] = timed_pass(layer, device, values[i]).output;
       if (!is_last) continue;
       const c10::IValue logits = std::exchange(values[i], {});
-      found = find_other_token(turns[i], logits.toTensor(), *schedule_, tokens_, request.rounding);
+      found = find_other_token(turns[i], logits.toTensor(), *schedule_, request.tokens);
     }
   });
   return found;
 }
 
-std::string StageJob::check_microbatches(const msg::CheckOutputs& request) {
-  std::map<int, c10::IValue> values;
-  for (const auto& [number, digest] : outputs_) values[number] = microbatch(number);
+std::string StageJob::check_microbatches(const msg::CheckOutputs& request,
+                                         std::vector<c10::IValue>& values) {
+  while (values.size() < checked_.size()) values.push_back(microbatch(checked_[values.size()]));
   for_each_layer(request, [&](Shard& layer, Device& device, bool /*is_last*/) {
-    for (auto& [number, value] : values) value = timed_pass(layer, device, value).output;
+    for (c10::IValue& value : values) value = timed_pass(layer, device, value).output;
   });
-  for (const auto& [number, digest] : outputs_) {
-    std::string gap = difference(digest, digest_of(values[number]), request.rounding);
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const Digest& digest = outputs_[i];
+    std::string gap = difference(digest, digest_of(values[i]));
     if (!gap.empty())
       return gap + "; a layer that draws random numbers or keeps state has that effect too";
     const auto is_void = [](const at::Tensor& part) { return part.isnan().all().item<bool>(); };

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "common/shared_memory.hpp"
 #include "worker/device/device.hpp"
 #include "worker/device/device_memory.hpp"
@@ -24,8 +22,9 @@ class StageJob {
   std::string device_uuid() const { return device_->uuid(); }
   void connect(msg::Side side, Channel neighbour);
   msg::Streamed stream(const msg::Stream& request, StageClocks clocks);
-  /// Frees the stage first, and holds one layer at a time, so the model need not fit.
-  std::string check_outputs(const msg::CheckOutputs& request);
+  /// Frees the stage first, and holds one layer at a time, so the model need not fit. `segment` has
+  /// the request's values, and gets the reply's.
+  msg::Chained check_outputs(const msg::CheckOutputs& request, std::optional<Segment>& segment);
 
  private:
   c10::IValue microbatch(int number) const;
@@ -35,8 +34,10 @@ class StageJob {
   /// Calls `run` with each layer in turn, on its stage's device and threads.
   void for_each_layer(const msg::CheckOutputs& request,
                       const std::function<void(Shard&, Device&, bool is_last)>& run);
-  std::string check_microbatches(const msg::CheckOutputs& request);
-  std::string check_tokens(const msg::CheckOutputs& request);
+  /// Each takes `values` through the chain, and starts with the model's inputs if there are none.
+  std::string check_microbatches(const msg::CheckOutputs& request,
+                                 std::vector<c10::IValue>& values);
+  std::string check_tokens(const msg::CheckOutputs& request, std::vector<c10::IValue>& values);
 
   const Runtime& runtime_;
   bool is_first_;
@@ -47,9 +48,9 @@ class StageJob {
   std::optional<DeviceMemory> device_memory_;
   std::optional<QueueReceiver> before_;
   std::optional<QueueSender> after_;
-  std::map<int, Digest> outputs_;  // by microbatch
+  std::vector<int> checked_;     // the numbers of those microbatches
+  std::vector<Digest> outputs_;  // of each of them, in the last stage
   std::optional<msg::Generate> schedule_;
-  msg::Tokens tokens_;
 };
 
 }  // namespace shardprof

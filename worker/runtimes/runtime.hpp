@@ -51,6 +51,10 @@ class Runtime {
   // These take files that it recognises.
   /// Adds the weights and code, but not what differs between two saves of one model.
   virtual void hash(const std::string& path, Hasher& hasher) const = 0;
+  /// The same for two files whose layers do the same work, whatever their weights' values.
+  virtual std::string hash_computation(const std::string& path) const = 0;
+  /// Copies the file, with the weights that it refers to.
+  virtual void embed_weights(const msg::EmbedWeights& request) const = 0;
   /// Loads the libraries that the file names for operators which are not known yet, and returns
   /// whether there were any. It must come before the file is loaded.
   virtual bool load_libraries(const std::string& path) const = 0;

@@ -47,17 +47,11 @@ void add_to_digest(const c10::IValue& value, Digest& digest) {
   }
 }
 
-/// The same operators run in the same order, so where they round alike only the alignment of
-/// weights can change a result. Elsewhere errors scale with the largest values that were summed.
-bool close(const at::Tensor& actual, const at::Tensor& expected, msg::Rounding rounding) {
+/// The same operators run in the same order, so only the alignment of weights can change a result.
+bool close(const at::Tensor& actual, const at::Tensor& expected) {
   if (!expected.is_floating_point() && !expected.is_complex()) return actual.equal(expected);
-  const bool is_coarse = expected.element_size() <= 2;
-  if (rounding == msg::Rounding::alike || expected.numel() == 0) {
-    const double tolerance = is_coarse ? 1e-2 : 1e-5;
-    return actual.allclose(expected, tolerance, tolerance, /*equal_nan=*/true);
-  }
-  const auto largest = expected.abs().nan_to_num(0, 0, 0).max().item<double>();
-  return actual.allclose(expected, 0, (is_coarse ? 5e-2 : 2e-3) * largest, /*equal_nan=*/true);
+  const double tolerance = expected.element_size() <= 2 ? 1e-2 : 1e-5;
+  return actual.allclose(expected, tolerance, tolerance, /*equal_nan=*/true);
 }
 
 }  // namespace
@@ -68,7 +62,7 @@ Digest digest_of(const c10::IValue& value) {
   return digest;
 }
 
-std::string difference(const Digest& parts, const Digest& whole, msg::Rounding rounding) {
+std::string difference(const Digest& parts, const Digest& whole) {
   if (parts.tensors != whole.tensors) {
     return "they give " + to_string(parts.tensors) + " for its " + to_string(whole.tensors);
   }
@@ -76,7 +70,7 @@ std::string difference(const Digest& parts, const Digest& whole, msg::Rounding r
     return "they give " + trim(parts.rest) + " for its " + trim(whole.rest);
   }
   for (std::size_t i = 0; i < parts.elements.size(); ++i) {
-    if (close(parts.elements[i], whole.elements[i], rounding)) continue;
+    if (close(parts.elements[i], whole.elements[i])) continue;
     const at::Tensor gap =
         parts.elements[i].to(at::kComplexDouble).sub(whole.elements[i].to(at::kComplexDouble));
     return c10::str("output ", i + 1, " is off by up to ", gap.abs().max().item<double>());

@@ -4,7 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
-#include "common/messages.hpp"
+#include "common/tensors.hpp"
 
 namespace shardprof {
 
@@ -18,7 +18,6 @@ struct Digest {
 Digest digest_of(const c10::IValue& value);
 
 /// How the parts' output differs from the whole's; empty if it does not.
-std::string difference(const Digest& parts, const Digest& whole,
-                       msg::Rounding rounding = msg::Rounding::alike);
+std::string difference(const Digest& parts, const Digest& whole);
 
 }  // namespace shardprof

@@ -11,6 +11,7 @@ import torch
 from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from shardprof_export.decoder import likeness
 from shardprof_export.errors import ExportError, UsageError, does_not_generate, note
 from shardprof_export.options import Options
 
@@ -27,6 +28,8 @@ class Block:
     """The tokens that it attends to and keeps; 0 for all."""
     extra_outputs: int | None
     """How many values follow the hidden state in the tuple that it returns, if it returns one."""
+    kind: int
+    """The index of the first block that differs from it only in its weights."""
 
 
 @dataclass(frozen=True)
@@ -152,15 +155,20 @@ def _block_calls(model: PreTrainedModel, calls: list[_Call], count: int) -> list
 
 
 def examine(name: str, model: PreTrainedModel) -> Anatomy:
-    """By one short pass."""
+    """By two short passes."""
     cache = DynamicCache(config=model.config)
     ids = torch.ones(1, _PROBE_TOKENS, dtype=torch.int64, device=model.device)
     calls = _calls_during(model, lambda: logits_of(model, cache, 0, input_ids=ids))
     block_calls = _block_calls(model, calls, len(cache.layers))
     if not block_calls or not isinstance(hidden := block_calls[0].first_input, torch.Tensor):
         raise cannot_export(name, "it has no list of blocks that each keep one cache")
-    blocks = []
-    for call, layer in zip(block_calls, cache.layers, strict=True):
+    behaviours = likeness.behaviours(
+        [call.module for call in block_calls],
+        lambda: logits_of(model, DynamicCache(config=model.config), 0, input_ids=ids),
+    )
+    blocks: list[Block] = []
+    kinds: dict[object, int] = {}
+    for call, layer, behaviour in zip(block_calls, cache.layers, behaviours, strict=True):
         keys, values = getattr(layer, "keys", None), getattr(layer, "values", None)
         if type(layer) not in {DynamicLayer, DynamicSlidingWindowLayer} or not (
             isinstance(keys, torch.Tensor) and isinstance(values, torch.Tensor) and keys.dim() == 4
@@ -170,7 +178,8 @@ def examine(name: str, model: PreTrainedModel) -> Anatomy:
         if window >= (positions_of(model.config) or window + 1):
             window = 0
         extra = len(call.output) - 1 if isinstance(call.output, tuple) else None
-        blocks.append(Block(call.path, call.module, (keys, values), window, extra))
+        kind = kinds.setdefault((behaviour, window), len(blocks))
+        blocks.append(Block(call.path, call.module, (keys, values), window, extra, kind))
     return Anatomy(
         model,
         _outermost([call for call in calls if call.ended < block_calls[0].began]),

@@ -21,11 +21,16 @@ def vocabulary_of(anatomy: Anatomy) -> int:
 
 
 def _first_difference(
-    anatomy: Anatomy, layers: list[Layer], batch: int, prompt: int, blocks: Collection[int]
+    anatomy: Anatomy,
+    layers: list[Layer],
+    batch: int,
+    prompt: int,
+    steps: int,
+    blocks: Collection[int],
 ) -> str:
     """Over a prompt and the tokens after it, with only those blocks. Empty if there is none."""
     model = anatomy.model
-    context = min(prompt + _STEPS, positions_of(model.config) or prompt + _STEPS)
+    context = min(prompt + steps, positions_of(model.config) or prompt + steps)
     prompt = min(prompt, context - 1)
     generator = torch.Generator().manual_seed(SEED)
     ids = torch.randint(vocabulary_of(anatomy), (batch, context), generator=generator)
@@ -49,15 +54,6 @@ def _first_difference(
     return ""
 
 
-def _one_of_each_kind(anatomy: Anatomy) -> set[int]:
-    """With the first two, since some models alternate in ways that only their code shows."""
-    kinds = {
-        (block.window, *(weight.shape for weight in block.module.parameters())): index
-        for index, block in reversed(list(enumerate(anatomy.blocks)))
-    }
-    return {*kinds.values(), min(1, len(anatomy.blocks) - 1)}
-
-
 def _turning_points(anatomy: Anatomy) -> set[int]:
     """The lengths beyond which the model computes differently."""
     config = anatomy.model.config.get_text_config(decoder=True)
@@ -70,13 +66,15 @@ def _turning_points(anatomy: Anatomy) -> set[int]:
 def find_difference(anatomy: Anatomy, layers: list[Layer]) -> str:
     """Empty if there is none.
 
-    Every layer runs on short prompts. Those at and beyond each window would take a large model
-    minutes, so both sides run them with one block of each kind.
+    Every layer runs on one short prompt. The others, at and beyond each window too, would take a
+    large model minutes, so both sides run them with one block of each kind.
     """
+    # With the first two, since some models alternate in ways that only long prompts show.
+    kinds = {min(1, len(anatomy.blocks) - 1), *(block.kind for block in anatomy.blocks)}
     every = range(len(anatomy.blocks))
-    cases: list[tuple[int, int, Collection[int]]] = [(2, 5, every), (1, 12, every)]
+    cases: list[tuple[int, int, int, Collection[int]]] = [(2, 5, 1, every), (1, 12, _STEPS, kinds)]
     for length in sorted(_turning_points(anatomy)):
         prompts = (max(length - 1, 1), length + length // 4 + 2)
-        cases += [(1, prompt, _one_of_each_kind(anatomy)) for prompt in prompts]
+        cases += [(1, prompt, _STEPS, kinds) for prompt in prompts]
     with optimized_execution(False):
         return next(filter(None, (_first_difference(anatomy, layers, *case) for case in cases)), "")

@@ -47,10 +47,10 @@ def save(model: Model, folder: Path, warnings: list[str], *, trust_remote_code: 
         raise does_not_generate(model.name, "no decoder of transformers")
     anatomy.refuse_unsuitable(model.name, type(module), module.config)
     module.requires_grad_(False)
-    with torch.no_grad():
+    with torch.no_grad(), model.weights.computing():
         found = anatomy.examine(model.name, module)
         traced = _checked_layers(model.name, found)
-        described = manifest.describe(model.name, found, traced)
+        described = manifest.describe(model.name, found, traced, model.weights)
     if switch := max(map(scripted.short_context_of, module.modules())):
         warn(
             f"{model.name} changes its rotary table beyond {switch} tokens; an answer that crosses "
@@ -58,7 +58,8 @@ def save(model: Model, folder: Path, warnings: list[str], *, trust_remote_code: 
             "transformers, which drops it"
         )
     for number, layer in enumerate(traced, 1):
-        archive.save(layer.script, {}, folder / manifest.file_name(number))
+        archive.save(layer.script, {}, folder / manifest.file_name(number), model.weights)
+    model.weights.link_into(folder)
     if model.repos:
         _save_tokenizer(model, folder, trust_remote_code=trust_remote_code)
     described |= {"warnings": warnings, **({"model_commit": model.commit} if model.commit else {})}

@@ -2,14 +2,18 @@
 
 Each trace runs the model's own `forward`, with the other blocks left out. So a layer makes its own
 mask and rotary table from the position, and only the hidden state passes from one to the next.
+Blocks of one kind share a trace.
 """
 
 import contextlib
+import copy
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
+from torch.jit._recursive import wrap_cpp_module
 
 from shardprof_export import torchscript, trace
 from shardprof_export.decoder import scripted
@@ -68,11 +72,15 @@ def usual_names(model: torch.nn.Module) -> dict[torch.Tensor, str]:
     return {weight: name for name, weight in model.named_parameters()}
 
 
+def _owns_its_weights(path: str, module: torch.nn.Module, names: dict[torch.Tensor, str]) -> bool:
+    return all(names[weight].startswith(f"{path}.") for weight in module.parameters())
+
+
 def _holding(model: torch.nn.Module, modules: dict[str, torch.nn.Module]) -> _Holder:
     names = usual_names(model)
     root = _Holder()
     for path, module in modules.items():
-        if all(names[weight].startswith(f"{path}.") for weight in module.parameters()):
+        if _owns_its_weights(path, module, names):
             holder, name = root.at(path)
             holder.add_module(name, module)
             continue
@@ -95,25 +103,30 @@ def _drop_unused_work(script: torch.jit.ScriptModule, width: int) -> None:
 
 
 def _trace(
-    anatomy: Anatomy,
-    modules: dict[str, torch.nn.Module],
+    root: torch.nn.Module,
     forward: Callable[..., torch.Tensor],
     first: torch.Tensor,
     block: Block | None = None,
-) -> Layer:
+) -> torch.jit.ScriptModule:
     def until_reached(*tensors: torch.Tensor) -> torch.Tensor:
         try:
             return forward(*tensors)
         except _Reached as reached:
             return reached.hidden
 
-    root = _holding(anatomy.model, modules)
     examples = (first, torch.tensor(0), *_empty_cache(block, _BATCH, _TOKENS))
     names = ("hidden" if first.is_floating_point() else "input_ids", "start", "keys", "values")
     root.forward = trace.with_arguments(until_reached, names[: len(examples)])
-    script = torchscript.trace(root, examples, check_trace=False, _store_inputs=False)
-    _drop_unused_work(script, anatomy.hidden.size(-1))
-    return Layer(script, modules, block)
+    script: torch.jit.ScriptModule = torchscript.trace(
+        root, examples, check_trace=False, _store_inputs=False
+    )
+    return script
+
+
+def _hidden_example(anatomy: Anatomy) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(0)
+    width = anatomy.hidden.size(-1)
+    return torch.randn(_BATCH, _TOKENS, width, generator=generator).to(anatomy.hidden)
 
 
 def _embedding(anatomy: Anatomy) -> Layer:
@@ -123,11 +136,13 @@ def _embedding(anatomy: Anatomy) -> Layer:
             return logits_of(anatomy.model, cache, start, input_ids=ids)
 
     ids = torch.ones(_BATCH, _TOKENS, dtype=torch.int64, device=anatomy.hidden.device)
-    return _trace(anatomy, anatomy.before, forward, ids)
+    script = _trace(_holding(anatomy.model, anatomy.before), forward, ids)
+    _drop_unused_work(script, anatomy.hidden.size(-1))
+    return Layer(script, anatomy.before)
 
 
-def _later_layer(anatomy: Anatomy, index: int) -> Layer:
-    """The block with that index, or after the last one the head."""
+def _trace_later(anatomy: Anatomy, index: int, root: torch.nn.Module) -> torch.jit.ScriptModule:
+    """The block with that index, or after the last one the head. `root` holds its weights."""
     block = anatomy.blocks[index] if index < len(anatomy.blocks) else None
     embedded: Any = anatomy.model.get_input_embeddings()
     embedded_width, width = embedded.weight.size(1), anatomy.hidden.size(-1)
@@ -142,10 +157,39 @@ def _later_layer(anatomy: Anatomy, index: int) -> Layer:
             cache = scripted.cache_at(anatomy, start, tensors)
             return logits_of(anatomy.model, cache, start, inputs_embeds=like)
 
-    generator = torch.Generator().manual_seed(index)
-    example = torch.randn(_BATCH, _TOKENS, width, generator=generator).to(anatomy.hidden)
-    modules = anatomy.after if block is None else {block.path: block.module}
-    return _trace(anatomy, modules, forward, example, block)
+    script = _trace(root, forward, _hidden_example(anatomy), block)
+    _drop_unused_work(script, width)
+    return script
+
+
+def _with_contents_of(block: torch.nn.Module) -> _Holder:
+    root = _Holder()
+    root._modules.update(block._modules)
+    root._parameters.update(block._parameters)
+    root._buffers.update(block._buffers)
+    return root.eval()
+
+
+def _with_weights_of(script: torch.jit.ScriptModule, block: torch.nn.Module) -> torch.nn.Module:
+    """A copy of the trace of a block of the same kind."""
+    with contextlib.ExitStack() as stack:
+        for tensor in (*script.parameters(), *script.buffers()):
+            stack.callback(setattr, tensor, "data", tensor.data)
+            tensor.data = tensor.new_empty(0)  # or it would be copied too
+        twin: torch.nn.Module = wrap_cpp_module(copy.deepcopy(script._c))  # type: ignore[no-untyped-call]
+    for named in (block.named_parameters, block.named_buffers):
+        for path, tensor in named(remove_duplicate=False):
+            *parents, name = path.split(".")
+            setattr(functools.reduce(getattr, parents, twin), name, tensor)
+    return twin
+
+
+def _under_its_name(anatomy: Anatomy, block: Block, inner: torch.nn.Module) -> Layer:
+    root = _Holder()
+    holder, name = root.at(block.path)
+    holder.add_module(name, inner)
+    script = _trace(root.eval(), inner, _hidden_example(anatomy), block)
+    return Layer(script, {block.path: block.module}, block)
 
 
 def trace_layers(anatomy: Anatomy, *, own_masks: bool) -> list[Layer]:
@@ -154,10 +198,23 @@ def trace_layers(anatomy: Anatomy, *, own_masks: bool) -> list[Layer]:
     def attention(window: int) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if own_masks else scripted.attention_without_masks(window)
 
-    with trace.saveable(), scripted.branches_kept(anatomy.model):
+    model, names = anatomy.model, usual_names(anatomy.model)
+    by_kind: dict[int, torch.jit.ScriptModule] = {}
+
+    def block_layer(index: int, block: Block) -> Layer:
+        modules = {block.path: block.module}
+        if not _owns_its_weights(block.path, block.module, names):
+            return Layer(_trace_later(anatomy, index, _holding(model, modules)), modules, block)
+        if block.kind not in by_kind:
+            by_kind[block.kind] = _trace_later(anatomy, index, _with_contents_of(block.module))
+        return _under_its_name(anatomy, block, _with_weights_of(by_kind[block.kind], block.module))
+
+    with trace.saveable(), scripted.branches_kept(model):
         with attention(0):
-            layers = [_embedding(anatomy)]
-        for index, window in enumerate([*(block.window for block in anatomy.blocks), 0]):
-            with attention(window):
-                layers.append(_later_layer(anatomy, index))
-    return layers
+            first = _embedding(anatomy)
+            head = _trace_later(anatomy, len(anatomy.blocks), _holding(model, anatomy.after))
+        blocks = []
+        for index, block in enumerate(anatomy.blocks):
+            with attention(block.window):
+                blocks.append(block_layer(index, block))
+    return [first, *blocks, Layer(head, anatomy.after)]

@@ -9,6 +9,7 @@ import torch
 from shardprof_export.decoder.anatomy import Anatomy, positions_of
 from shardprof_export.decoder.check import vocabulary_of
 from shardprof_export.decoder.layers import Layer, usual_names
+from shardprof_export.weights import Weights
 
 Entry = dict[str, Any]
 
@@ -49,7 +50,7 @@ def _cache(layer: Layer) -> Entry:
     return {"tensors": tensors, **({"window": layer.block.window} if layer.block.window else {})}
 
 
-def describe(name: str, anatomy: Anatomy, layers: list[Layer]) -> Entry:
+def describe(name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights) -> Entry:
     model, hidden = anatomy.model, anatomy.hidden
     names = usual_names(model)
     weights = [{w for part in one.modules.values() for w in part.parameters()} for one in layers]
@@ -83,6 +84,8 @@ def describe(name: str, anatomy: Anatomy, layers: list[Layer]) -> Entry:
                 ],
                 "weights_bytes": buffers + sum(weight.nbytes for weight in own),
                 "shared_weights": dict(sorted((names[w], w.nbytes) for w in own if holders[w] > 1)),
+                "referenced_bytes": stored.bytes_of(layer.script),
+                "checkpoint_files": stored.files_of(layer.script),
                 "structure": {"module": paths[0], "blocks": int(bool(layer.block)), "holds": holds},
                 "cache": _cache(layer),
             }
@@ -91,6 +94,7 @@ def describe(name: str, anatomy: Anatomy, layers: list[Layer]) -> Entry:
     return {
         "format_version": 2,
         "model_name": name,
+        **({"repository": repo} if (repo := stored.origin and stored.origin.repository) else {}),
         "dtype": str(model.dtype),
         "generation": {
             **({"positions": positions} if positions else {}),

@@ -3,15 +3,24 @@
 import contextlib
 import importlib
 import json
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_hub_url
+from huggingface_hub import (
+    constants,
+    errors,
+    get_hf_file_metadata,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.file_download import repo_folder_name
 
-from shardprof_export.errors import ExportError, summarise
+from shardprof_export.errors import ExportError, size_text, summarise
 
 CONFIG_FILE = "config.json"
 NO_DOWNLOAD = "use --random-weights, which needs no download"
@@ -70,6 +79,11 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
         )
     if any(isinstance(cause, errors.RevisionNotFoundError) for cause in chain):
         return f"{repo} has no revision {revision}; check --revision"
+    if any(isinstance(cause, errors.GatedRepoError) for cause in chain):
+        return (
+            f"{repo} is gated; accept its terms on its page of the Hugging Face hub, and set "
+            "HF_TOKEN"
+        )
     if revision is not None:
         repo = f"{repo} at the revision {revision}"
     for cause in chain:
@@ -96,6 +110,23 @@ def fetch(repo: str, name: str, revision: str | None) -> Path:
         if Path(repo).is_dir()
         else Path(hf_hub_download(repo, name, revision=revision))
     )
+
+
+def fetch_weights(repo: str, names: Sequence[str], revision: str | None) -> list[Path]:
+    """The same for large files on the hub. It downloads none unless there is room for all."""
+    known = {name: try_to_load_from_cache(repo, name, revision=revision) for name in names}
+    lacking = [name for name, path in known.items() if not isinstance(path, str)]
+    if lacking and not constants.HF_HUB_OFFLINE:
+        urls = (hf_hub_url(repo, name, revision=revision) for name in lacking)
+        needed = sum(get_hf_file_metadata(url).size or 0 for url in urls)
+        cache = Path(constants.HF_HUB_CACHE)
+        cache.mkdir(parents=True, exist_ok=True)
+        if needed > (free := shutil.disk_usage(cache).free):
+            raise ExportError(
+                f"the weights of {repo} need {size_text(needed)} in {cache}, but {size_text(free)} "
+                f"is free; make room, set HF_HOME to a larger disk, or {NO_WEIGHTS}"
+            )
+    return [fetch(repo, name, revision) for name in names]
 
 
 def read_json(repo: str, name: str, revision: str | None) -> dict[str, Any]:

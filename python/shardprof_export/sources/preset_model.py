@@ -35,9 +35,10 @@ def load(preset: Preset, options: Options) -> Model:
     inputs = _inputs(preset, model_class, config, options)
 
     if options.random_weights:
-        module = checkpoint.seeded(model_class, config, options.library_dtype)
+        loaded = checkpoint.seeded(model_class, config, options.library_dtype)
     else:
-        module = _pretrained(model_class, config, preset.checkpoint, options)
+        loaded = _pretrained(model_class, config, preset.checkpoint, options)
+    module = loaded.module
     return Model(
         preset.name,
         module,
@@ -46,6 +47,7 @@ def load(preset: Preset, options: Options) -> Model:
         cuts=_cuts(module, preset),
         vocabulary=Vocabulary(repo),
         repos=(repo,) if options.padded_text or not options.random_weights else (),
+        weights=loaded.weights,
     )
 
 
@@ -86,12 +88,13 @@ def _pretrained(
     config: PreTrainedConfig,
     source: Checkpoint,
     options: Options,
-) -> PreTrainedModel:
+) -> checkpoint.Loaded:
     renames = {rf"^{re.escape(old)}\.": f"{new}." for old, new in source.rename.items()}
     with hub.access(source.repo, hub.NO_DOWNLOAD, options.revision):
         loaded = checkpoint.pretrained(model_class, config, source.repo, options, renames)
-    head = {key for key in loaded.missing if key.rpartition(".")[0] == source.missing_head}
-    problems = {"has the wrong shape for": loaded.mismatched, "lacks": loaded.missing - head}
+    gaps = loaded.gaps
+    head = {key for key in gaps.missing if key.rpartition(".")[0] == source.missing_head}
+    problems = {"has the wrong shape for": gaps.mismatched, "lacks": gaps.missing - head}
     for problem, weights in problems.items():
         if weights:
             raise ExportError(
@@ -103,7 +106,7 @@ def _pretrained(
             f"{source.repo} has no pretrained {source.missing_head}, "
             "so that module has seeded random weights"
         )
-    return loaded.module
+    return loaded
 
 
 def _cuts(module: torch.nn.Module, preset: Preset) -> tuple[str, ...]:

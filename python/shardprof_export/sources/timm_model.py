@@ -2,7 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ import timm
 import torch
 from timm.models import get_pretrained_cfg, is_model, list_models, list_pretrained
 
-from shardprof_export import download
+from shardprof_export import download, weights
 from shardprof_export.errors import ExportError, nearest
-from shardprof_export.hf import hub
+from shardprof_export.hf import hub, shards
 from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options
 
@@ -50,10 +51,8 @@ def load(name: str, options: Options) -> Model:
         else:
             raise ExportError(f"timm has no pretrained weights for {name}; {hub.NO_DOWNLOAD}")
     with access:
-        module, inputs = _build(
-            label, name, options, fixed_size=settings.fixed_input_size, **changes
-        )
-    return Model(label, module, inputs, module, repos=repos, files=files)
+        model = _build(label, name, repos, options, fixed_size=settings.fixed_input_size, **changes)
+    return replace(model, files=files)
 
 
 def load_repository(repo: str, config: Mapping[str, Any], options: Options) -> Model:
@@ -63,20 +62,52 @@ def load_repository(repo: str, config: Mapping[str, Any], options: Options) -> M
     with hub.access(
         repo, "upgrade timm" if options.random_weights else hub.NO_WEIGHTS, options.revision
     ):
-        module, inputs = _build(repo, address, options, fixed_size=fixed_size)
-    return Model(repo, module, inputs, module, repos=(repo,))
+        return _build(repo, address, (repo,), options, fixed_size=fixed_size)
+
+
+def _pretrained(
+    create: Callable[[bool], torch.nn.Module], repos: tuple[str, ...], options: Options
+) -> tuple[torch.nn.Module, weights.Weights]:
+    """timm's checkpoints have the model's own names, unless it adapts them as it loads."""
+    found = shards.find(repos[0], options.revision) if repos else None
+    if found is None:
+        return create(True), weights.Weights()
+    recipes = {key: ((file, key),) for key, file in found.files.items()}
+    bare = weights.skeleton(lambda: create(False))
+    is_same = bare is not None and bare.state_dict().keys() == recipes.keys()
+    if (
+        bare is not None
+        and is_same
+        and weights.is_too_large(bare)
+        and not found.gaps_for(bare, recipes).mismatched
+    ):
+        return bare, found.behind_skeleton(bare, recipes)
+    module = create(True)
+    return module, found.behind_loaded(module, recipes)
 
 
 def _build(
-    label: str, address: str, options: Options, *, fixed_size: bool, **changes: Any
-) -> tuple[torch.nn.Module, tuple[Input, ...]]:
+    label: str,
+    address: str,
+    repos: tuple[str, ...],
+    options: Options,
+    *,
+    fixed_size: bool,
+    **changes: Any,
+) -> Model:
     options.refuse_seq_len(label)
     if fixed_size and options.shapes and len(options.shapes[0].sizes) == 3:
         changes["img_size"] = options.shapes[0].sizes[1:]  # timm resamples the position table.
-    torch.manual_seed(SEED)
-    module = timm.create_model(address, pretrained=not options.random_weights, **changes)
-    cast(module.eval(), options.library_dtype)
+
+    def create(pretrained: bool = False) -> torch.nn.Module:
+        torch.manual_seed(SEED)
+        module = timm.create_model(address, pretrained=pretrained, **changes)
+        return cast(module.eval(), options.library_dtype)
+
+    module, own = (
+        weights.seeded(create) if options.random_weights else _pretrained(create, repos, options)
+    )
     settings: Any = module.pretrained_cfg
     argument = next(iter(inspect.signature(module.forward).parameters))
     image = Input(argument, options.library_dtype, tuple(settings["input_size"]))
-    return module, options.reshape(label, [image])
+    return Model(label, module, options.reshape(label, [image]), module, repos=repos, weights=own)

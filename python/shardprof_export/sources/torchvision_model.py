@@ -11,6 +11,7 @@ from shardprof_export import download
 from shardprof_export.errors import ExportError, nearest
 from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options
+from shardprof_export.weights import Weights, seeded
 
 # For what the weights' own transforms leave open.
 _IMAGE_SIDE = 512
@@ -30,15 +31,19 @@ def load(name: str, options: Options) -> Model:
     if weights is None and not options.random_weights:
         raise ExportError(f"torchvision has no pretrained weights for {name}; use --random-weights")
 
-    torch.manual_seed(SEED)
+    def create(**chosen: object) -> torch.nn.Module:
+        torch.manual_seed(SEED)
+        return cast(builder(**chosen).eval(), options.library_dtype)
+
     if options.random_weights:
         # A backbone has weights of its own, which are downloaded unless refused.
-        parameters = inspect.signature(builder).parameters
-        module = builder(**{key: None for key in parameters if key.startswith("weights")})
+        refused = [
+            key for key in inspect.signature(builder).parameters if key.startswith("weights")
+        ]
+        module, own = seeded(lambda: create(**dict.fromkeys(refused)))
     else:
         with download.access(label):
-            module = builder(weights=weights, progress=sys.stderr.isatty())
-    cast(module.eval(), options.library_dtype)
+            module, own = create(weights=weights, progress=sys.stderr.isatty()), Weights()
 
     arguments = inspect.signature(module.forward).parameters.values()
     inputs = [
@@ -49,7 +54,7 @@ def load(name: str, options: Options) -> Model:
     files = (
         () if weights is None or options.random_weights else (download.cached_path(weights.url),)
     )
-    return Model(label, module, options.reshape(label, inputs), module, files=files)
+    return Model(label, module, options.reshape(label, inputs), module, files=files, weights=own)
 
 
 def _input_shape(weights: Any) -> tuple[int, ...]:

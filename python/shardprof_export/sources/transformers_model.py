@@ -26,9 +26,10 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
         if options.generation:
             vet(repo, options, model_class, config)
         if options.random_weights:
-            module = checkpoint.seeded(model_class, config, options.library_dtype)
+            loaded = checkpoint.seeded(model_class, config, options.library_dtype)
         else:
-            module = _pretrained(model_class, config, repo, options)
+            loaded = _pretrained(model_class, config, repo, options)
+        module = loaded.module
         choices = [] if options.generation else inputs.choices(module, options)
         text_only = all(name.endswith("input_ids") for names in choices for name in names)
         preprocessor = (
@@ -42,7 +43,15 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
     vocabulary = Vocabulary(
         repo, _token_id(config, "pad_token_id"), _token_id(config, "decoder_start_token_id")
     )
-    base = Model(repo, module, (), module, vocabulary=vocabulary, repos=(repo, *code_repos))
+    base = Model(
+        repo,
+        module,
+        (),
+        module,
+        vocabulary=vocabulary,
+        repos=(repo, *code_repos),
+        weights=loaded.weights,
+    )
     if options.generation:
         return base
     describer = inputs.Describer(repo, module, preprocessor, options)
@@ -52,7 +61,7 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
         return replace(base, inputs=described, run=partial(_run, module, described))
 
     for names in choices if len(choices) > 1 else ():
-        with contextlib.suppress(Exception), torch.no_grad():
+        with contextlib.suppress(Exception), torch.no_grad(), loaded.weights.computing():
             model = taking(names)
             model.run(*model.examples(1))
             return model
@@ -62,20 +71,21 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
 
 def _pretrained(
     model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, options: Options
-) -> PreTrainedModel:
+) -> checkpoint.Loaded:
     loaded = checkpoint.pretrained(model_class, config, repo, options)
+    gaps = loaded.gaps
     # A few missing weights are common, such as a pooler's, and do not change the timings.
-    foreign = 2 * len(loaded.missing) > len(loaded.module.state_dict())
-    if loaded.mismatched or foreign:
-        problem = "has the wrong shape for" if loaded.mismatched else "lacks"
+    foreign = 2 * len(gaps.missing) > len(loaded.module.state_dict())
+    if gaps.mismatched or foreign:
+        problem = "has the wrong shape for" if gaps.mismatched else "lacks"
         raise ExportError(
             f"the checkpoint {repo} {problem} "
-            f"{checkpoint.listed(loaded.mismatched or loaded.missing)}; "
+            f"{checkpoint.listed(gaps.mismatched or gaps.missing)}; "
             f"correct its {hub.CONFIG_FILE}, or {hub.NO_WEIGHTS}"
         )
-    if loaded.missing:
-        note(f"{repo} lacks {checkpoint.listed(loaded.missing)}; seeded random weights stand in")
-    return loaded.module
+    if gaps.missing:
+        note(f"{repo} lacks {checkpoint.listed(gaps.missing)}; seeded random weights stand in")
+    return loaded
 
 
 def _token_id(config: PreTrainedConfig, key: str) -> int | None:

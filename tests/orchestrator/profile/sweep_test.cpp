@@ -35,6 +35,7 @@ class Stage final : public Executor, public SweepObserver {
   std::vector<std::string> passes;
   std::vector<std::string> failures;
   std::vector<LayerRange> too_large;
+  std::vector<std::vector<LayerRange>> preloads;
   int alive = 0;
   int most_alive = 0;
 
@@ -51,14 +52,25 @@ class Stage final : public Executor, public SweepObserver {
   std::unique_ptr<RangeWorker> start(const LayerRange& range,
                                      const std::vector<Workload>& /*workloads*/,
                                      const Bundle& inputs) override {
-    EXPECT_EQ(inputs.layout.tensors.at(0).sizes, Shape{range.first});
+    const auto stand_in = settings.stand_ins.find(range.first - 1);
+    EXPECT_EQ(inputs.layout.tensors.at(0).sizes,
+              Shape{stand_in == settings.stand_ins.end() ? range.first : stand_in->second + 1});
     return std::make_unique<Actor>(*this, range);
+  }
+  SharedBundle make_up_outputs(int layer, const Workload& /*workload*/,
+                               const Bundle& /*inputs*/) override {
+    passes.push_back(fmt::format("m{}", layer));
+    return input_of(layer + 1);
+  }
+  void evict(std::uint64_t /*bytes*/) override { passes.emplace_back("e"); }
+  void preload(const std::vector<LayerRange>& ranges) override {
+    if (!ranges.empty()) preloads.push_back(ranges);
   }
   void starting(const SweepAction& /*step*/) override {}
   void measured(const Job& /*job*/) override {}
   void finished(const Job& /*job*/) override {}
-  void failed(const LayerRange& range, const std::string& cause) override {
-    failures.push_back(to_string(range) + ": " + cause);
+  void failed(const RowUpdates::Failed& failure) override {
+    failures.push_back(to_string(failure.range) + ": " + failure.cause);
   }
   void over_budget(const LayerRange& range, const Footprint& /*needed*/) override {
     too_large.push_back(range);
@@ -73,6 +85,7 @@ class Stage final : public Executor, public SweepObserver {
     }
     ~Actor() override { --stage_.alive; }
     const msg::Loaded& loaded() const override { return loaded_; }
+    void begin_release() override {}
     msg::Released release() override { return {}; }
     PassOutcome pass(const msg::Pass& request) override {
       PassOutcome outcome{.time = {static_cast<double>(++passes_)},
@@ -115,6 +128,31 @@ TEST(Sweep, TakesEachWorkloadThroughAllLayersBeforeTheNextInOneWorkerEach) {
   EXPECT_EQ(stage.run(individual, {1, 2}), "w1 w2 w1' w2' t1' t2' t1 t2 t1' t2' t1 t2");
   EXPECT_THAT(stage.jobs, Each(has_samples(ElementsAre(4, 6))));
   EXPECT_THAT(stage.jobs[1].others.at(0).samples.total_s, ElementsAre(3, 5));
+}
+
+TEST(Sweep, RunsNoLayerThatHasAStandInAndClearsTheCachesBeforeEachTimedRound) {
+  Stage stage;
+  stage.settings.stand_ins = {{3, 2}, {4, 2}};
+  stage.settings.evict_bytes = 1;
+  Results earlier;
+  earlier.layer_rows = {{{3, 3}, {}}, {{4, 4}, {}}};
+  EXPECT_EQ(stage.run(individual, {1, 5}, &earlier), "w1 w2 w5 e t1 t2 t5 e t1 t2 t5");
+}
+
+TEST(Sweep, GoesOnPastALayerThatRunsOutOfMemoryAlone) {
+  Stage stage;
+  stage.script = [](const LayerRange& range, int /*pass*/, PassOutcome& /*outcome*/) {
+    if (range.first == 1) throw OutOfMemory("no room");
+  };
+  EXPECT_EQ(stage.run(individual, {1, 2}), "m1 w2 t2 t2");
+  EXPECT_THAT(stage.failures, ElementsAre("layer 1: no room"));
+}
+
+TEST(Sweep, LoadsLayersTogetherOnlyWellWithinTheBudget) {
+  Stage stage;
+  stage.settings.budget.memory.host_bytes = 600;
+  stage.run(individual, {1, 6});
+  EXPECT_THAT(stage.preloads, ElementsAre(ElementsAre(LayerRange{2, 2}, LayerRange{3, 3})));
 }
 
 TEST(Sweep, TopsUpEachWorkloadFromItsOwnSamples) {

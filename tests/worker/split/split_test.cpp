@@ -98,12 +98,13 @@ class Split : public testing::Test {
   }
 
   jit::Module layer(std::size_t index) const {
-    return load_script(folder() / manifest_.layers.at(index).file);
+    return load_script(folder() / manifest_.layers.at(index).file, Weights::loaded);
   }
 
   void check(Manifest& manifest) const {
-    const ModelInputs inputs(load_script(model_path()), "", {row}, {}, manifest.types.dtype);
-    check_layers(model_path(), folder(), inputs, {2, 3}, manifest);
+    const ModelInputs inputs(load_script(model_path(), Weights::loaded), "", {row}, {},
+                             manifest.types.dtype);
+    check_layers(model_path(), folder(), Weights::borrowed, inputs, {2, 3}, manifest);
   }
 
   Names arguments_of(std::size_t index) const {
@@ -122,7 +123,7 @@ class Split : public testing::Test {
 
   /// On an input and at a batch size that the splitter's own check has not used.
   void expect_chain_matches(const at::Tensor& input = at::randn({5, width})) const {
-    jit::Module model = load_script(model_path());
+    jit::Module model = load_script(model_path(), Weights::loaded);
     model.eval();
     const std::vector<at::Tensor> expected = tensors_in(model.forward({input.clone()}));
     c10::IValue value = input.clone();

@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include "worker/runtimes/torchscript/script/computation.hpp"
 #include "worker/runtimes/torchscript/script/model_inputs.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 #include "worker/runtimes/torchscript/script/script_shard.hpp"
@@ -58,9 +59,15 @@ class TorchScript final : public Runtime {
   void prime() const override { prime_compiler(); }
   bool recognises(const std::string& path) const override { return is_script(path); }
   void hash(const std::string& path, Hasher& hasher) const override { hash_script(path, hasher); }
+  std::string hash_computation(const std::string& path) const override {
+    return shardprof::hash_computation(load_script(path, Weights::unread));
+  }
+  void embed_weights(const msg::EmbedWeights& request) const override {
+    shardprof::embed_weights(request.path, request.output);
+  }
   bool load_libraries(const std::string& path) const override { return load_named_libraries(path); }
   msg::WeightTypes weight_types(const std::string& path) const override {
-    return shardprof::weight_types(load_script(path));
+    return shardprof::weight_types(load_script(path, Weights::unread));
   }
   std::unique_ptr<Shard> load(const std::vector<msg::LayerFile>& files) const override {
     return load_script_shard(files);
@@ -71,8 +78,8 @@ class TorchScript final : public Runtime {
   }
 
   c10::IValue make_inputs(const msg::MakeInputs& request, msg::MadeInputs& reply) const override {
-    const ModelInputs inputs(load_script(request.layer_path), request.file, request.specs,
-                             request.declared, request.model_dtype);
+    const ModelInputs inputs(load_script(request.layer_path, Weights::unread), request.file,
+                             request.specs, request.declared, request.model_dtype);
     reply.specs = inputs.specs();
     reply.batch_size = request.file.empty() ? request.workload.batch : inputs.file_batch_size();
     reply.notes = inputs.notes();

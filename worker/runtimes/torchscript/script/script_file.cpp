@@ -8,7 +8,6 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/runtime/operator.h>
-#include <torch/csrc/jit/serialization/import.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
@@ -41,6 +40,7 @@ std::unique_ptr<Archive> open_archive(const std::string& path) {
 
 std::string explain_failed_load(const std::string& path, const std::exception& error) {
   const std::string cause = cause_of(error);
+  if (is_out_of_memory(cause)) return "out of memory for its weights";
   for (const std::string unknown : {"Unknown builtin op: ", "Unknown type name "}) {
     if (!cause.starts_with(unknown)) continue;
     std::string name = split(cause.substr(unknown.size()), ' ')[0];
@@ -131,12 +131,15 @@ std::uint64_t distinct_bytes(const std::vector<at::Tensor>& weights) {
 
 bool is_script(const std::string& path) { return try_archive(path) != nullptr; }
 
-torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra) {
+torch::jit::Module load_script(const std::string& path, Weights weights,
+                               torch::jit::ExtraFilesMap* extra) {
   open_archive(path);
   torch::jit::ExtraFilesMap none;
   torch::jit::Module module;
   try {
-    module = torch::jit::load(path, c10::Device(c10::kCPU), extra != nullptr ? *extra : none);
+    module = load_with(weights, path, extra != nullptr ? *extra : none);
+  } catch (const Error&) {
+    throw;
   } catch (const std::exception& error) {
     throw Error(explain_failed_load(path, error));
   }

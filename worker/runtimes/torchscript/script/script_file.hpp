@@ -9,6 +9,7 @@
 
 #include "common/hasher.hpp"
 #include "common/messages.hpp"
+#include "worker/runtimes/torchscript/script/script_weights.hpp"
 
 namespace shardprof {
 
@@ -27,7 +28,8 @@ void for_each_node(torch::jit::Block* block, const Visit& visit) {
 bool is_script(const std::string& path);
 
 /// Loads onto the CPU, wherever the module was saved from. It has a `forward`.
-torch::jit::Module load_script(const std::string& path, torch::jit::ExtraFilesMap* extra = nullptr);
+torch::jit::Module load_script(const std::string& path, Weights weights,
+                               torch::jit::ExtraFilesMap* extra = nullptr);
 
 /// Unlike `Module::eval`, it also takes frozen modules, which have no mode.
 void set_eval_mode(const torch::jit::Module& module);

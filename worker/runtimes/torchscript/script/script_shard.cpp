@@ -46,14 +46,14 @@ std::optional<jit::Module> find_holder(jit::Module module, const std::string& pa
 /// earlier ones let go of theirs first, and then get that of the newest.
 class TiedLoader {
  public:
-  jit::Module load(const msg::LayerFile& file) {
+  jit::Module load(const msg::LayerFile& file, Weights weights) {
     std::map<std::string, std::string> expected;
     for (const auto& [path, bytes] : file.shared_weights) {
       if (holders_[path].empty()) continue;
       expected[path] = fingerprint(holders_[path].front().attr(leaf_of(path)));
       give(path, c10::IValue());
     }
-    jit::Module module = load_script(file.path);
+    jit::Module module = load_script(file.path, weights);
     for (const auto& [path, bytes] : file.shared_weights) {
       const std::optional<jit::Module> holder = find_holder(module, path);
       const c10::IValue weight = holder ? holder->attr(leaf_of(path)) : c10::IValue();
@@ -130,10 +130,11 @@ bool leaves_a_trace(const jit::Node& node) {
 
 class ScriptShard final : public Shard {
  public:
-  explicit ScriptShard(const std::vector<msg::LayerFile>& files) : first_layer_(files.at(0).layer) {
+  ScriptShard(const std::vector<msg::LayerFile>& files, Weights weights)
+      : first_layer_(files.at(0).layer) {
     TiedLoader loader;
     for (const msg::LayerFile& file : files) {
-      jit::Module& module = modules_.emplace_back(loader.load(file));
+      jit::Module& module = modules_.emplace_back(loader.load(file, weights));
       paths_.push_back(file.path);
       methods_.push_back(module.get_method("forward"));
       set_eval_mode(module);
@@ -217,8 +218,9 @@ class ScriptShard final : public Shard {
 
 }  // namespace
 
-std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files) {
-  return std::make_unique<ScriptShard>(files);
+std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files,
+                                         Weights weights) {
+  return std::make_unique<ScriptShard>(files, weights);
 }
 
 }  // namespace shardprof

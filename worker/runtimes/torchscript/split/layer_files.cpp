@@ -3,9 +3,9 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/grad_mode.h>
 #include <algorithm>
-#include <fstream>
 #include <iomanip>
 #include <map>
+#include <set>
 #include <torch/csrc/jit/api/compilation_unit.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
@@ -154,32 +154,6 @@ std::string layer_file(std::size_t number) {
   return c10::str("layer_", std::setfill('0'), std::setw(3), number, ".pt");
 }
 
-/// Hides a failed write from LibTorch, which would meet it again in a destructor and abort.
-class QuietFile : public std::filebuf {
- public:
-  int error() const { return error_; }
-
- protected:
-  std::streamsize xsputn(const char* data, std::streamsize size) override {
-    if (error_ == 0 && std::filebuf::xsputn(data, size) != size) error_ = errno;
-    return size;
-  }
-
- private:
-  int error_ = 0;
-};
-
-void save(const jit::Module& piece, const jit::ExtraFilesMap& records, const std::string& path) {
-  QuietFile file;
-  if (file.open(path, std::ios::out | std::ios::binary) != nullptr) {
-    std::ostream stream(&file);
-    piece.save(stream, records);
-    if (file.error() == 0 && file.close() != nullptr) return;
-    if (file.error() != 0) errno = file.error();
-  }
-  throw os_error("cannot write " + path);
-}
-
 SharedWeights weights_by_path(const jit::Module& piece) {
   SharedWeights weights;
   for (const jit::NameValue& attribute : piece.named_attributes()) {
@@ -188,6 +162,15 @@ SharedWeights weights_by_path(const jit::Module& piece) {
     weights[attribute.name] = stored_bytes(value);
   }
   return weights;
+}
+
+void note_references(LayerInfo& layer, const jit::Module& piece) {
+  std::set<std::string> files;
+  for (const Reference& reference : references_of(piece)) {
+    layer.referenced_bytes += reference.bytes();
+    for (const auto& [file, key] : reference.pieces) files.insert(file);
+  }
+  layer.checkpoint_files.assign(files.begin(), files.end());
 }
 
 void drop_unshared_weights(std::vector<LayerInfo>& layers) {
@@ -220,7 +203,8 @@ std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<Pl
                       .structure = plan[i].structure});
     jit::ExtraFilesMap records{{owners_record, list_owners(model, slices[i].nodes)}};
     if (!libraries.empty()) records[libraries_record] = libraries;
-    save(piece, records, folder / layers.back().file);
+    note_references(layers.back(), piece);
+    save_script(piece, records, folder / layers.back().file);
   }
   drop_unshared_weights(layers);
   return layers;
@@ -236,8 +220,8 @@ struct Run {
 };
 
 /// Whichever device its code names.
-std::unique_ptr<Shard> load_on_cpu(const std::string& path) {
-  std::unique_ptr<Shard> shard = load_script_shard({{.path = path}});
+std::unique_ptr<Shard> load_on_cpu(const std::string& path, Weights weights) {
+  std::unique_ptr<Shard> shard = load_script_shard({{.path = path}}, weights);
   shard->move_to(c10::kCPU);
   return shard;
 }
@@ -293,9 +277,10 @@ void note_what_enters(Structure& layer, const c10::IValue& value,
   }
 }
 
-std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& inputs,
+std::vector<Digest> run_whole(const std::string& model_path, Weights weights,
+                              const ModelInputs& inputs,
                               const std::vector<std::int64_t>& batch_sizes) {
-  const std::unique_ptr<Shard> model = load_on_cpu(model_path);
+  const std::unique_ptr<Shard> model = load_on_cpu(model_path, weights);
   return c10::fmap(batch_sizes, [&](std::int64_t batch_size) {
     Run run = start_run(inputs, batch_size);
     advance(run, *model, model_path);
@@ -305,13 +290,13 @@ std::vector<Digest> run_whole(const std::string& model_path, const ModelInputs& 
 
 }  // namespace
 
-void check_layers(const std::string& model_path, const std::string& folder,
+void check_layers(const std::string& model_path, const std::string& folder, Weights weights,
                   const ModelInputs& inputs, const std::vector<std::int64_t>& batch_sizes,
                   Manifest& manifest) {
   const at::NoGradGuard no_autograd;
   // Each graph runs only twice, so profiling and optimising it would not pay.
   const torch::jit::GraphOptimizerEnabledGuard plain_execution(false);
-  const std::vector<Digest> whole = run_whole(model_path, inputs, batch_sizes);
+  const std::vector<Digest> whole = run_whole(model_path, weights, inputs, batch_sizes);
 
   const std::string fix = "; cut elsewhere with --at, and report this as a fault in shardprof";
   std::vector<Run> chain =
@@ -323,7 +308,7 @@ void check_layers(const std::string& model_path, const std::string& folder,
       note_what_enters(*layer.structure, chain.back().value, model_inputs);
     }
     try {
-      const auto shard = load_on_cpu(std::filesystem::path(folder) / layer.file);
+      const auto shard = load_on_cpu(std::filesystem::path(folder) / layer.file, weights);
       for (Run& run : chain) {
         advance(run, *shard, c10::str("the layer ", layer.name, " of ", model_path));
       }

@@ -9,6 +9,7 @@
 #include "worker/runtimes/torchscript/cuts/cuts.hpp"
 #include "worker/runtimes/torchscript/script/flat_model.hpp"
 #include "worker/runtimes/torchscript/script/model_inputs.hpp"
+#include "worker/runtimes/torchscript/script/script_weights.hpp"
 
 namespace shardprof {
 
@@ -21,7 +22,7 @@ std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<Pl
 
 /// Fills in each layer's `inputs` and `outputs` from what it sees at one or two batch sizes. Throws
 /// unless the chain gives the model's output at each. Holds the model or one layer at a time.
-void check_layers(const std::string& model_path, const std::string& folder,
+void check_layers(const std::string& model_path, const std::string& folder, Weights weights,
                   const ModelInputs& inputs, const std::vector<std::int64_t>& batch_sizes,
                   Manifest& manifest);
 

@@ -32,6 +32,8 @@ struct ExportNotes {
   std::int64_t batch_size = 0;  // the only one that the model takes; 0 if it takes any
   std::string commit;
   std::vector<std::string> warnings;
+  std::string repository;
+  Weights weights = Weights::borrowed;  // to run it with
 };
 
 TensorSpec parse_input(const nlohmann::json& input) {
@@ -52,7 +54,9 @@ ExportNotes parse_export_notes(const std::string& text, const std::string& model
                       .cuts = json.value("cuts", std::vector<std::string>{}),
                       .batch_size = json.value("batch_size", std::int64_t{0}),
                       .commit = json.value("commit", ""),
-                      .warnings = json.value("warnings", std::vector<std::string>{})};
+                      .warnings = json.value("warnings", std::vector<std::string>{}),
+                      .repository = json.value("repository", "")};
+    if (json.value("stand_ins", false)) notes.weights = Weights::stand_ins;
     for (const nlohmann::json& input : json.value("inputs", nlohmann::json::array())) {
       notes.inputs.push_back(parse_input(input));
     }
@@ -61,14 +65,6 @@ ExportNotes parse_export_notes(const std::string& text, const std::string& model
     throw Error(model_path + " holds a " + export_notes_file + " that cannot be read (" +
                 error.what() + "); export the model again");
   }
-}
-
-jit::Module load_model(const std::string& path, jit::ExtraFilesMap* extra = nullptr) {
-  jit::Module module = load_script(path, extra);
-  if (!module.find_method("forward")) {
-    throw Error(path + " has no forward method; trace or script a module that has one");
-  }
-  return module;
 }
 
 /// Runs `action`, and turns whatever LibTorch throws into one line.
@@ -215,14 +211,13 @@ struct Survey {
   std::vector<PlannedLayer> layers;
 };
 
-Survey survey_model(const msg::Split& request) {
-  jit::ExtraFilesMap extra = {{export_notes_file, ""}};
-  const jit::Module module = load_model(request.model, &extra);
-  const ExportNotes notes = parse_export_notes(extra[export_notes_file], request.model);
+Survey survey_model(const msg::Split& request, const ExportNotes& notes) {
+  const jit::Module module = load_script(request.model, notes.weights);
   const auto [dtype, quantised] = weight_types(module);
   Survey survey{
       .manifest = {.model_name = notes.name,
                    .model_commit = notes.commit,
+                   .repository = notes.repository,
                    .types = ModelTypes::of(dtype, quantised),
                    .fixed_batch_size = notes.batch_size,
                    .warnings = notes.warnings},
@@ -257,12 +252,17 @@ Survey survey_model(const msg::Split& request) {
 Manifest survey_write_and_check(const msg::Split& request) {
   // Each stage loads the model anew and frees it: running a model may change its state, and its
   // weights must never be held twice.
-  Survey survey = survey_model(request);
+  const ExportNotes notes =
+      parse_export_notes(read_record(request.model, export_notes_file), request.model);
+  const LightRuns light_runs;
+  Survey survey = survey_model(request, notes);
   Manifest& manifest = survey.manifest;
-  manifest.layers = write_layers(flatten(load_model(request.model)), survey.layers,
-                                 read_record(request.model, libraries_record), request.folder);
+  manifest.layers =
+      write_layers(flatten(load_script(request.model, Weights::unread)), survey.layers,
+                   read_record(request.model, libraries_record), request.folder);
   if (!survey.batch_sizes.empty()) {
-    check_layers(request.model, request.folder, survey.inputs, survey.batch_sizes, manifest);
+    check_layers(request.model, request.folder, notes.weights, survey.inputs, survey.batch_sizes,
+                 manifest);
   }
   return std::move(manifest);
 }
@@ -296,7 +296,8 @@ Manifest split_model(const msg::Split& request) {
 }
 
 msg::ModuleTree list_modules(const msg::ListModules& request) {
-  return explaining_errors(request.model, [&] { return module_tree(load_model(request.model)); });
+  return explaining_errors(
+      request.model, [&] { return module_tree(load_script(request.model, Weights::unread)); });
 }
 
 }  // namespace shardprof

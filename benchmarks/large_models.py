@@ -1,0 +1,175 @@
+"""What it takes to plan models larger than the machine, and how true `--distinct` is."""
+
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+from torch.jit._serialization import load
+
+from accuracy import MODELS
+from harness import (
+    PROGRAM,
+    Argument,
+    CheckError,
+    against,
+    json_of,
+    print_heading,
+    print_row,
+    profile,
+    read_yaml,
+)
+
+_SMOL = "HuggingFaceTB/SmolLM2-360M"
+_LENGTHS = ("-p", 32, "-n", 8)
+_LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_key_value_heads": 8}
+_SHAPES: dict[str, dict[str, Any]] = {
+    "Llama-3.1-70B": _LLAMA
+    | {"num_hidden_layers": 80, "hidden_size": 8192, "intermediate_size": 28672}
+    | {"num_attention_heads": 64, "vocab_size": 128256},
+    "Mixtral-8x7B": _LLAMA
+    | {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral", "num_local_experts": 8}
+    | {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336}
+    | {"num_attention_heads": 32, "vocab_size": 32000},
+}
+_SMALL = _LLAMA | {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16}
+
+
+def _save_config(folder: Path, config: dict[str, Any]) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def _resident_bytes(pid: int) -> int:
+    """Of a process and its descendants."""
+    with contextlib.suppress(OSError):
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return own + sum(_resident_bytes(int(child)) for child in children)
+    return 0
+
+
+def _peak_gigabytes(*command: Argument) -> float:
+    words = [str(word) for word in command]
+    peak = 0
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, _resident_bytes(process.pid))
+            time.sleep(0.02)
+    if process.returncode != 0:
+        raise CheckError(f"{' '.join(words[:2])} exited with {process.returncode}")
+    return peak / 1e9
+
+
+def _fresh_cache(folder: Path) -> contextlib.AbstractContextManager[object]:
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    return mock.patch.dict(os.environ, XDG_CACHE_HOME=str(folder / "cache"))
+
+
+def _report_shape(name: str, folder: Path) -> None:
+    model, results = _save_config(folder / name, _SHAPES[name]), folder / f"{name}.yml"
+    results.unlink(missing_ok=True)
+    flags = ("--random-weights", "--dtype", "bfloat16", *_LENGTHS)
+    start = time.perf_counter()
+    with _fresh_cache(folder):
+        memory = _peak_gigabytes(PROGRAM, "profile", "-m", model, *flags, "-o", results)
+    stages = json_of("plan", results, "--stages", 8, "--memory", "24GB")["stages"]
+    seconds = time.perf_counter() - start
+    disk = sum(path.lstat().st_size for path in (results, *(folder / "cache").rglob("*")))
+    with torch.device("meta"):
+        config = transformers.AutoConfig.from_pretrained(model)
+        bare: Any = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+    summed = sum(row["weights_bytes"] for row in read_yaml(results)["profile_data"])
+    gap = summed - 2 * sum(weight.numel() for weight in bare.parameters())
+    print_row(
+        [
+            name,
+            against(f"{summed:,} bytes, {gap:+} from its parameters", gap == 0),
+            against(f"{seconds:.0f} s", seconds < 600),
+            against(f"{memory:.1f} GB", memory < 12),
+            against(f"{disk / 1e6:.0f} MB", disk < 12e9),
+            str(len(stages)),
+        ]
+    )
+
+
+def _report_export(folder: Path) -> None:
+    imports = _peak_gigabytes(sys.executable, "-c", "from transformers import LlamaForCausalLM")
+    whole, layers = folder / "smol.pt", folder / "smol"
+    peak = max(
+        _peak_gigabytes(PROGRAM, "export", _SMOL, "-o", whole),
+        _peak_gigabytes(PROGRAM, "split", whole, "-o", layers),
+    )
+    ids = torch.randint(1000, (1, 128), generator=torch.Generator().manual_seed(0))
+    value: Any = ids
+    with torch.no_grad():
+        for layer in sorted(layers.glob("*.pt")):
+            module: Any = load(layer)  # type: ignore[no-untyped-call]
+            value = module(*value) if isinstance(value, tuple) else module(value)
+        model: Any = transformers.AutoModelForCausalLM.from_pretrained(_SMOL, dtype=torch.float32)
+        gap = float((value - model(ids).logits).abs().max())
+    whole.unlink()
+    shutil.rmtree(layers)
+    more = against(f"{peak - imports:.2f} GB", peak - imports <= 0.8)
+    print_row(["Exporting and splitting SmolLM2-360M, beyond the imports", more, "0.8 GB"])
+    print_row(["Its chained layers' logits differ by", against(f"{gap:.1g}", gap < 1e-3), ""])
+
+
+def _sums(results: Path, *flags: Argument) -> tuple[float, float]:
+    profile(results, *flags)
+    rows = read_yaml(results)["profile_data"]
+    return sum(row["time"] for row in rows), sum(row["memory"] for row in rows)
+
+
+def _report_distinct(name: str, flags: tuple[Argument, ...], runs: int, folder: Path) -> None:
+    """Each run of `--distinct` lies between two full sweeps, so that steady drift cancels."""
+    results = folder / "distinct.yml"
+    sums = [
+        _sums(results, *flags, "--distinct" if turn % 2 else "--no-distinct")
+        for turn in range(2 * runs + 1)
+    ]
+    for index, (figure, most) in enumerate({"time": 0.03, "memory": 0.01}.items()):
+        errors = sorted(
+            2 * sums[turn][index] / (sums[turn - 1][index] + sums[turn + 1][index]) - 1
+            for turn in range(1, len(sums), 2)
+        )
+        middle = statistics.median(errors)
+        text = f"{middle:+.1%} ({errors[0]:+.1%} to {errors[-1]:+.1%})"
+        title = f"`--distinct` against a full sweep of {name}: summed {figure}"
+        print_row([title, against(text, abs(middle) <= most), f"{most:.0%}"])
+
+
+def _report_scaling(runs: int, folder: Path) -> None:
+    def seconds_for(blocks: int) -> float:
+        model = _save_config(folder / f"{blocks}-blocks", _SMALL | {"num_hidden_layers": blocks})
+        flags = ("--random-weights", "--distinct", *_LENGTHS, "-i", 10)
+        with _fresh_cache(folder):
+            return profile(folder / "scaling.yml", "-m", model, *flags)
+
+    growth = statistics.median(seconds_for(80) / seconds_for(8) for _ in range(runs))
+    text = against(f"{growth:.2f} times as long", growth <= 1.5)
+    print_row(["80 blocks against 8, with nothing cached", text, "1.5"])
+
+
+def report_large_shapes(folder: Path) -> None:
+    print_heading(["Shape", "Weights", "Time", "Memory", "Disk", "Stages of 24 GB"])
+    for name in _SHAPES:
+        _report_shape(name, folder)
+
+
+def report_distinct(runs: int, folder: Path) -> None:
+    print_heading(["Figure", "Result", "Target"])
+    _report_export(folder)
+    _report_distinct("ViT-B", ("-m", MODELS["ViT-B"], "-b", 1, "-i", 10), runs, folder)
+    _report_distinct("SmolLM2-360M", ("-m", _SMOL, *_LENGTHS, "-i", 5), runs, folder)
+    _report_scaling(runs, folder)

@@ -1,0 +1,217 @@
+#include "orchestrator/profile/distinct.hpp"
+
+#include <fmt/format.h>
+
+#include "orchestrator/base/machine.hpp"
+#include "orchestrator/base/stored.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/profile/input_chain.hpp"
+
+namespace shardprof {
+namespace {
+
+std::string text_of(const std::vector<TensorSpec>& specs) {
+  return join(specs, " ", [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
+}
+
+/// All that the manifest says of the layer's work.
+std::string described_work(const LayerInfo& layer) {
+  return fmt::format("{} > {}, {} {} {} {}", text_of(layer.inputs), text_of(layer.outputs),
+                     layer.weights_bytes, layer.structure && layer.structure->takes_strided,
+                     layer.cache ? text_of(layer.cache->tensors) : "",
+                     layer.cache ? layer.cache->window : 0);
+}
+
+/// With the numbers that pass beside the tensors.
+std::string text_of(const BundleLayout& layout) {
+  std::string text(layout.structure.begin(), layout.structure.end());
+  for (const TensorLayout& tensor : layout.table)
+    text += tensor.dtype + to_string(tensor.sizes) + to_string(tensor.strides);
+  return text;
+}
+
+/// Each process has its own luck with memory, which a few of them even out. Large layers have less.
+std::size_t few_of(std::size_t members, std::uint64_t weights_bytes) {
+  constexpr std::uint64_t large_bytes = 500'000'000;
+  return std::min<std::size_t>(weights_bytes < large_bytes ? 4 : 2, (members + 1) / 2);
+}
+
+std::map<int, std::vector<int>> members_of(const LayerClasses& classes) {
+  std::map<int, std::vector<int>> members;
+  for (const auto& [layer, first] : classes) members[first].push_back(layer);
+  return members;
+}
+
+bool is_measured(int layer, const Results* results) {
+  const Row* row = results != nullptr ? results->layer_row(layer) : nullptr;
+  return row != nullptr && row->is_finished() && !row->same_as;
+}
+
+Row row_like(int source, int layer, const LayerFolder& model, const Results& results) {
+  const LayerInfo& own = model.layer(layer);
+  Row row = *results.layer_row(source);
+  if (auto& operators = row.insight.operators) {
+    for (Operator& op : operators->top) {
+      op.module =
+          op.module.starts_with(row.name) ? own.name + op.module.substr(row.name.size()) : "";
+    }
+  }
+  row.same_as = source;
+  row.name = own.name;
+  row.heaviest_module = own.heaviest_module;
+  row.shared_weights = own.shared_weights;
+  row.host.clear();
+  row.other = {};
+  return row;
+}
+
+}  // namespace
+
+bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const Footprint& capacity,
+                    const Results* earlier, Console& console) {
+  if (flag) return *flag;
+  const std::uint64_t bytes = setup.model.weights_bytes(setup.layers);
+  const std::uint64_t room = std::min(capacity.host_bytes, capacity.device_bytes);
+  if (bytes > room) {
+    console.note(fmt::format(
+        "the model's {} of weights do not fit in {} of memory, so only a few of each kind of layer "
+        "are measured, as with --distinct; --no-distinct measures all",
+        format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(room))));
+    return true;
+  }
+  return earlier != nullptr && std::ranges::any_of(earlier->layer_rows, [](const auto& entry) {
+           return entry.second.same_as.has_value();
+         });
+}
+
+LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor& executor) {
+  const int first = setup.inputs.begin()->first;
+  msg::HashComputations request;
+  for (int layer = first; layer <= setup.layers.last; ++layer)
+    request.paths.push_back(setup.model.file(layer));
+  const std::vector<std::string> hashes = spawner.start()->ask(request).texts;
+
+  const bool has_shapes = !setup.model.layer(first).outputs.empty();
+  LayerClasses classes;
+  std::map<std::string, int> firsts;
+  std::map<int, SharedBundle> outputs;
+  SharedBundle input;
+  for (int layer = first; layer <= setup.layers.last; ++layer) {
+    if (setup.inputs.contains(layer)) input = setup.inputs.at(layer);
+    const std::string& hash = hashes.at(layer - first);
+    classes[layer] = layer;
+    if (hash.empty() || !input) {
+      if (!has_shapes) input = nullptr;
+      continue;
+    }
+    const std::string work =
+        has_shapes ? described_work(setup.model.layer(layer)) : text_of(input->layout);
+    classes[layer] = firsts.try_emplace(hash + work, layer).first->second;
+    if (has_shapes) continue;
+    try {
+      if (classes[layer] == layer)
+        outputs[layer] = outputs_of(layer, setup.description.workload(), *input, executor);
+    } catch (const WorkerFailure&) {
+      outputs[layer] = nullptr;  // the sweep will report it
+    }
+    input = outputs[classes[layer]];
+  }
+  return classes;
+}
+
+std::set<int> thin_out(std::vector<Job>& jobs, const LayerClasses& classes,
+                       const LayerFolder& model, const Results* earlier) {
+  std::map<int, const Job*> wanted;
+  for (const Job& job : jobs) {
+    if (job.as_layer) wanted[job.range.first] = &job;
+  }
+  std::set<int> skipped;
+  for (auto& [first, members] : members_of(classes)) {
+    std::erase_if(members, [&](int layer) {
+      return !wanted.contains(layer) && !is_measured(layer, earlier);
+    });
+    const auto is_settled = [&](int layer) {
+      return !wanted.contains(layer) || wanted[layer]->as_range || !wanted[layer]->samples.empty();
+    };
+    std::size_t count = std::ranges::count_if(members, is_settled);
+    for (const int layer : members) {
+      if (!is_settled(layer) && ++count > few_of(members.size(), model.layer(first).weights_bytes))
+        skipped.insert(layer);
+    }
+  }
+  std::erase_if(jobs,
+                [&](const Job& job) { return job.as_layer && skipped.contains(job.range.first); });
+  return skipped;
+}
+
+std::map<int, int> find_stand_ins(const LayerClasses& classes, const std::set<int>& run) {
+  std::map<int, int> stand_ins;
+  std::map<int, int> latest;  // by class
+  for (const auto& [layer, first] : classes) {
+    if (layer == first || run.contains(layer)) {
+      latest[first] = layer;
+    } else {
+      stand_ins[layer] = latest.at(first);
+    }
+  }
+  return stand_ins;
+}
+
+std::uint64_t bytes_to_evict(const LayerFolder& model, const std::vector<Job>& jobs,
+                             bool is_accelerated, const Budget& budget) {
+  // Caches keep a share of what is streamed through them, so it takes many times their size.
+  constexpr std::uint64_t times_the_caches = 12;
+  constexpr std::uint64_t large_cache_bytes = 128'000'000;
+  if (budget.most_workers < 2) return 0;
+  std::uint64_t left_out = model.weights_bytes({1, model.size()});
+  for (const Job& job : jobs) left_out -= std::min(left_out, model.weights_bytes(job.range));
+  const std::uint64_t cache_bytes =
+      is_accelerated ? large_cache_bytes
+                     : cpu_cache_bytes(allowed_cpus()).value_or(large_cache_bytes);
+  return std::min({left_out, times_the_caches * cache_bytes, budget.memory.host_bytes / 2,
+                   budget.memory.device_bytes / 2});
+}
+
+void copy_rows(const std::set<int>& skipped, const LayerClasses& classes, const LayerFolder& model,
+               ResultsStore& store) {
+  if (store.saved() == nullptr) return;
+  const Results& results = *store.saved();
+  RowUpdates updates;
+  std::map<int, int> sources;
+  for (const auto& [range, row] : results.layer_rows) {
+    if (row.same_as && !row.outdated && is_measured(*row.same_as, &results))
+      sources[range.first] = *row.same_as;
+  }
+  for (const auto& [first, members] : members_of(classes)) {
+    std::vector<int> measured;
+    std::ranges::copy_if(members, std::back_inserter(measured),
+                         [&](int layer) { return is_measured(layer, &results); });
+    // The first follows other work, and so alone finds its code out of the caches.
+    if (measured.size() > 2) measured.erase(measured.begin());
+    const auto too_large =
+        std::ranges::find_if(members, [&](int layer) { return results.is_too_large(layer); });
+    std::size_t turn = 0;
+    for (const int layer : members) {
+      if (!skipped.contains(layer) || sources.contains(layer)) continue;
+      if (!measured.empty()) {
+        sources[layer] = measured[turn++ % measured.size()];
+      } else if (too_large != members.end()) {
+        updates.failures.push_back(
+            {{layer, layer}, results.failures.at({*too_large, *too_large}).cause, true});
+      }
+    }
+  }
+  for (const auto& [layer, source] : sources) {
+    Row row = row_like(source, layer, model, results);
+    const Row* old = results.layer_row(layer);
+    const auto text = [](Row one) {
+      one.other = {};
+      return yaml::emit(to_yaml(one));
+    };
+    if (old == nullptr || text(*old) != text(row))
+      updates.rows.push_back({{layer, layer}, true, std::move(row)});
+  }
+  if (!updates.rows.empty() || !updates.failures.empty()) store.save(std::move(updates));
+}
+
+}  // namespace shardprof

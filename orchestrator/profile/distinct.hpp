@@ -1,0 +1,38 @@
+// Measuring only a few of the layers that do the same work. docs/large-models.md has the rules.
+#pragma once
+
+#include "orchestrator/profile/job.hpp"
+#include "orchestrator/profile/setup.hpp"
+#include "orchestrator/results/store.hpp"
+
+namespace shardprof {
+
+/// For each layer, the first that has the same graph, shapes and types.
+using LayerClasses = std::map<int, int>;
+
+/// By the flag, else if the weights exceed `capacity` or `earlier` was measured so. Says why.
+bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const Footprint& capacity,
+                    const Results* earlier, Console& console);
+
+/// From the first layer that has an input to the last that is chosen. Where the manifest has no
+/// shapes, one layer of each class is run to find them.
+LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor& executor);
+
+/// Takes out the jobs of the layers that need not be measured, and returns those layers. The
+/// finished rows of `earlier` count as measured.
+std::set<int> thin_out(std::vector<Job>& jobs, const LayerClasses& classes,
+                       const LayerFolder& model, const Results* earlier);
+
+/// For each layer that is not among `run`, an earlier one of its class, whose outputs will do.
+std::map<int, int> find_stand_ins(const LayerClasses& classes, const std::set<int>& run);
+
+/// How much must pass through the caches in each round, in place of the layers that are not run.
+std::uint64_t bytes_to_evict(const LayerFolder& model, const std::vector<Job>& jobs,
+                             bool is_accelerated, const Budget& budget);
+
+/// Gives those layers the rows of the measured ones of their classes, and brings the rows that are
+/// already `same_as` another up to date.
+void copy_rows(const std::set<int>& skipped, const LayerClasses& classes, const LayerFolder& model,
+               ResultsStore& store);
+
+}  // namespace shardprof

@@ -1,0 +1,148 @@
+"""The safetensors files of a repository or folder, as places that weights stay in."""
+
+import hashlib
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+from huggingface_hub import errors
+
+from shardprof_export import weights
+from shardprof_export.errors import ExportError, summarise, warn
+from shardprof_export.hf import hub
+from shardprof_export.weights import Origin, Pieces, Weights
+
+_SINGLE_FILE = "model.safetensors"
+_INDEX_FILE = "model.safetensors.index.json"
+_FLOATING = {"F16", "BF16", "F32", "F64"}
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The names of the weights that a checkpoint has nothing for, or something of another shape."""
+
+    missing: frozenset[str]
+    mismatched: frozenset[str]
+
+
+class Shards:
+    """A shard that is only on the hub is not fetched, and is known by the index alone."""
+
+    def __init__(self, repo: str, revision: str | None, first: Path) -> None:
+        self._repo = "" if Path(repo).is_dir() else repo
+        self._commit = hub.commit_of(repo, revision)
+        self._folder = first.parent
+        self._shapes: dict[str, list[int]] = {}
+        self._types: dict[str, str] = {}
+        self.is_sharded = first.name == _INDEX_FILE
+        self.files: dict[str, str] = (
+            hub.read_json(repo, _INDEX_FILE, revision)["weight_map"]
+            if self.is_sharded
+            else dict.fromkeys(self._read_header(_SINGLE_FILE), _SINGLE_FILE)
+        )
+        """By key."""
+        for name in sorted(set(self.files.values())) if self.is_sharded else ():
+            if (self._folder / name).exists():
+                self._read_header(name)
+            elif not self._repo:
+                warn(f"{self._folder / name} is missing, so the layers that need it cannot run")
+
+    def _open(self, name: str) -> Any:
+        path = self._folder / name
+        try:
+            # The library takes only names that are UTF-8.
+            with path.open("rb") as file:
+                return safetensors.safe_open(f"/proc/self/fd/{file.fileno()}", "pt")
+        except safetensors.SafetensorError as error:
+            raise ExportError(
+                f"{path} is truncated or damaged ({summarise(error)}); download or save it again"
+            ) from error
+
+    def _read_header(self, name: str) -> list[str]:
+        with self._open(name) as file:
+            keys: list[str] = file.keys()
+            for key in keys:
+                self._shapes[key] = file.get_slice(key).get_shape()
+                self._types[key] = file.get_slice(key).get_dtype()
+        return keys
+
+    def _read(self, pieces: Pieces) -> torch.Tensor:
+        parts = []
+        for name, key in pieces:
+            if self._repo:
+                hub.fetch_weights(self._repo, [name], self._commit)
+            with self._open(name) as file:
+                parts.append(file.get_tensor(key).flatten())
+        return torch.cat(parts)
+
+    def _origin(self) -> Origin:
+        """The end of each file differs after any training that reaches it."""
+        tail_bytes = 1 << 16
+        digest = hashlib.sha256()
+        for name in sorted(set(self.files.values())):
+            if self.is_sharded and self._repo:
+                digest.update(self._commit.encode())
+            elif (path := self._folder / name).exists():
+                with path.open("rb") as file:
+                    file.seek(-min(tail_bytes, path.stat().st_size), os.SEEK_END)
+                    digest.update(file.read())
+        return Origin(self._folder, self._repo, digest.hexdigest()[:16])
+
+    def _fits(self, pieces: Pieces, tensor: torch.Tensor) -> bool:
+        shapes = [self._shapes.get(key) for _, key in pieces]
+        if len(shapes) == 1:
+            return shapes[0] in (None, list(tensor.shape))
+        return None in shapes or sum(math.prod(s or ()) for s in shapes) == tensor.numel()
+
+    def are_floating(self, pieces: Pieces) -> bool:
+        return all(self._types.get(key, "F32") in _FLOATING for _, key in pieces)
+
+    def gaps_for(self, module: torch.nn.Module, recipes: Mapping[str, Pieces]) -> Gaps:
+        tensors = module.state_dict(keep_vars=True)
+        given = {tensors[name] for name in recipes}
+        return Gaps(
+            frozenset(name for name, tensor in tensors.items() if tensor not in given),
+            frozenset(name for name in recipes if not self._fits(recipes[name], tensors[name])),
+        )
+
+    def behind_skeleton(self, module: torch.nn.Module, recipes: Mapping[str, Pieces]) -> Weights:
+        """Gives it stand-ins. `recipes` are by the names of its weights."""
+        sources = weights.give_stand_ins(module)
+        for name, tensor in reversed(module.state_dict(keep_vars=True).items()):
+            pieces = recipes.get(name)
+            if pieces and tensor in sources:
+                sources[tensor] = weights.Source(0.0, sources[tensor].deviation, pieces)
+            elif pieces and tensor.is_floating_point():
+                sources[tensor] = weights.source_like(tensor, pieces)
+            elif pieces and self._fits(pieces, tensor):  # Indices, which a trace may depend on.
+                tensor.copy_(self._read(pieces).view(tensor.shape))
+        return Weights(sources, are_stand_ins=True, origin=self._origin())
+
+    def behind_loaded(self, module: torch.nn.Module, recipes: Mapping[str, Pieces]) -> Weights:
+        """For the weights that the model's library has loaded as they are stored."""
+        sources = {
+            weight: weights.source_like(weight, recipes[name])
+            for name, weight in weights.separate_tensors(module).items()
+            if name in recipes
+            and self.are_floating(recipes[name])
+            and self._read(recipes[name]).to(weight.dtype).equal(weight.flatten())
+        }
+        return Weights(sources, origin=self._origin() if sources else None)
+
+
+def find(repo: str, revision: str | None) -> Shards | None:
+    """None if the weights are in another format."""
+    if Path(repo).is_dir():
+        found = [Path(repo, n) for n in (_SINGLE_FILE, _INDEX_FILE) if Path(repo, n).is_file()]
+        return Shards(repo, revision, found[0]) if found else None
+    if hub.read_optional_json(repo, _INDEX_FILE, revision):
+        return Shards(repo, revision, hub.fetch(repo, _INDEX_FILE, revision))
+    try:
+        return Shards(repo, revision, *hub.fetch_weights(repo, [_SINGLE_FILE], revision))
+    except errors.EntryNotFoundError:
+        return None
