@@ -22,12 +22,10 @@ std::string described_work(const LayerInfo& layer) {
                      layer.cache ? layer.cache->window : 0);
 }
 
-/// With the numbers that pass beside the tensors.
 std::string text_of(const BundleLayout& layout) {
-  std::string text(layout.structure.begin(), layout.structure.end());
-  for (const TensorLayout& tensor : layout.table)
-    text += tensor.dtype + to_string(tensor.sizes) + to_string(tensor.strides);
-  return text;
+  return join(layout.table, " ", [](const TensorLayout& tensor) {
+    return tensor.dtype + to_string(tensor.sizes) + to_string(tensor.strides);
+  });
 }
 
 /// Each process has its own luck with memory, which a few of them even out. Large layers have less.
@@ -104,9 +102,12 @@ LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor&
       if (!has_shapes) input = nullptr;
       continue;
     }
-    const std::string work =
-        has_shapes ? described_work(setup.model.layer(layer)) : text_of(input->layout);
-    classes[layer] = firsts.try_emplace(hash + work, layer).first->second;
+    std::string work =
+        hash + (has_shapes ? described_work(setup.model.layer(layer)) : text_of(input->layout));
+    // Numbers may pass beside the tensors. Given inputs have none, but are wrapped differently.
+    if (!has_shapes && !setup.inputs.contains(layer) && !firsts.contains(work))
+      work.append(input->layout.structure.begin(), input->layout.structure.end());
+    classes[layer] = firsts.try_emplace(work, layer).first->second;
     if (has_shapes) continue;
     try {
       if (classes[layer] == layer)

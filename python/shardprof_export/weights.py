@@ -10,11 +10,12 @@ import ctypes
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
@@ -167,7 +168,14 @@ def skeleton(build: Callable[[], _Module]) -> _Module | None:
         kept: torch.Tensor = replaced.setdefault(weight, empty)
         return kept
 
+    # Untouched memory costs nothing, but the kernel refuses more than it has.
+    def empty(*args: Any, **kwargs: Any) -> torch.Tensor:
+        bare = usual_empty(*args, **kwargs | {"device": "meta"})
+        return bare if bare.nbytes > HELD_BYTES else usual_empty(*args, **kwargs)
+
+    usual_empty: Callable[..., torch.Tensor] = torch.empty
     with (
+        mock.patch.object(torch, "empty", empty),
         register_module_parameter_registration_hook(without_storage),
         contextlib.suppress(Exception),
     ):
@@ -261,7 +269,9 @@ def _folding_products(storages: set[int]) -> Iterator[None]:
             rows = weight.size(-2)
             kept = next((n for n in range(least_rows, rows, 8) if rows % n == 0), rows)
             folded = given.unflatten(-1, (rows // kept, kept)).sum(-2)
-            first_rows = weight.narrow(-2, 0, kept).mT.contiguous().mT
+            first_rows = weight.narrow(-2, 0, kept)
+            if weight.stride(-2) == 1 and weight.stride(-1) < kept:  # They overlap.
+                first_rows = first_rows.mT.contiguous().mT
             args = (*args[:place], folded, first_rows, *args[place + 2 :])
         return operator.redispatch(keys.remove(key), *args, **kwargs)
 

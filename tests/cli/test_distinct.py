@@ -31,7 +31,9 @@ def test_a_few_of_each_class_are_measured_and_every_view_says_which(shardprof):
             assert rows[layer][key] == rows[source][key]
     assert "same as" in table
     assert "Measured: layers 1-4, layers 11-12." in table
-    lines = csv.DictReader(io.StringIO(shardprof.run("show", "results.yml", "--format", "csv").stdout))
+    lines = csv.DictReader(
+        io.StringIO(shardprof.run("show", "results.yml", "--format", "csv").stdout)
+    )
     assert [line["same_as"] for line in lines][3:6] == ["", "2", "3"]
     shardprof.run("show", "results.yml", "--html", "report.html")
     assert "layer 5 (layer5), same as 2" in (shardprof.folder / "report.html").read_text()
@@ -42,7 +44,9 @@ def test_a_few_of_each_class_are_measured_and_every_view_says_which(shardprof):
     assert [one.get("same_as") for one in compared[3:5]] == [None, {"after": 2}]
     assert "B same as" in shardprof.run("compare", "full.yml", "results.yml").stdout
     shardprof.run("merge", "results.yml", "full.yml", "-o", "merged.yml")
-    assert not any("same_as" in row for row in read_yaml(shardprof.folder / "merged.yml")["profile_data"])
+    assert not any(
+        "same_as" in row for row in read_yaml(shardprof.folder / "merged.yml")["profile_data"]
+    )
 
 
 def test_a_layer_of_the_same_code_on_another_shape_or_with_another_setting_is_measured(shardprof):

@@ -4,6 +4,7 @@ A sharded checkpoint is never loaded, however small, so tiny ones stand for larg
 """
 
 import json
+import os
 import shutil
 import signal
 
@@ -20,6 +21,7 @@ from support.product import error_line, read_yaml, run_chain, wait_until
 
 QUICK = ("-i", 1, "--no-warmup", "--threads", 1)
 LENGTHS = ("-p", 12, "-n", 6)
+MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 WIDE = {"hidden_size": 256, "intermediate_size": 512}
 
 
@@ -41,7 +43,9 @@ def shard_of(folder, key):
 def export_here(source, layers, *flags):
     """With references, as for the cache. Exporting in this process saves seconds."""
     layers.mkdir()
-    assert cli.main([f"--source={source}", f"-o{layers}", "--generation", "--references", *flags]) == 0
+    assert (
+        cli.main([f"--source={source}", f"-o{layers}", "--generation", "--references", *flags]) == 0
+    )
     (layers / "manifest.json").replace(layers / "manifest.yml")
 
 
@@ -65,7 +69,9 @@ def test_layers_that_read_a_checkpoint_in_place_generate_what_the_model_does(sha
 
 @pytest.mark.parametrize("shard_size", ["1GB", "1MB"])
 def test_the_cache_holds_no_copy_of_a_checkpoint_and_an_export_holds_all(shardprof, shard_size):
-    config = transformers.ViTConfig(**WIDE, num_hidden_layers=3, num_attention_heads=4, image_size=32)
+    config = transformers.ViTConfig(
+        **WIDE, num_hidden_layers=3, num_attention_heads=4, image_size=32
+    )
     model = transformers.ViTForImageClassification(config).eval()
     model.save_pretrained(shardprof.folder / "model", max_shard_size=shard_size)
     shardprof.run("profile", "-m", "model", "-o", "results.yml", "-b", 2, *QUICK)
@@ -81,7 +87,9 @@ def test_the_cache_holds_no_copy_of_a_checkpoint_and_an_export_holds_all(shardpr
     # The hash of layers that hold their weights says nothing of those that were profiled.
     assert shardprof.json("verify", "results.yml", "--stages", 1, "-M", "whole.pt")["outputs_match"]
     shardprof.save_layers(*(nn.ReLU() for _ in shardprof.rows()))
-    assert "another model" in shardprof.error("verify", "results.yml", "--stages", 1, "-M", "layers")
+    assert "another model" in shardprof.error(
+        "verify", "results.yml", "--stages", 1, "-M", "layers"
+    )
 
 
 def test_only_the_shards_of_the_chosen_layers_are_downloaded(shardprof):
@@ -117,20 +125,32 @@ def test_a_missing_or_truncated_shard_is_named(shardprof, capfd):
     assert f"{shard}, which is missing" in error
 
 
+@pytest.mark.skipif(MEMORY_BYTES > 250e9, reason="such a block would fit")
 def test_a_model_whose_blocks_fit_nowhere_needs_only_its_config_to_be_refused(shardprof):
     sizes = {"hidden_size": 1 << 16, "intermediate_size": 1 << 18, "vocab_size": 64}
-    save_config(shardprof.folder / "model", **sizes, num_hidden_layers=40, num_attention_heads=512)
+    save_config(shardprof.folder / "model", **sizes, num_hidden_layers=4, num_attention_heads=512)
     finished = shardprof.run(
-        "profile", "-m", "model", "--random-weights", "-o", "results.yml", *LENGTHS, *QUICK, status=1
+        "profile",
+        "-m",
+        "model",
+        "--random-weights",
+        "-o",
+        "results.yml",
+        *LENGTHS,
+        *QUICK,
+        status=1,
     )
     assert "as with --distinct" in finished.stderr
     assert "layer 2 failed: its 275 GB of weights do not fit" in finished.stderr
-    assert list(shardprof.rows()) == [1, 42]
+    assert list(shardprof.rows()) == [1, 6]
     failures = shardprof.results()["failures"]
-    assert [(f["layer_start"], f["too_large"]) for f in failures] == [(n, True) for n in range(2, 42)]
+    assert [(f["layer_start"], f["too_large"]) for f in failures] == [
+        (n, True) for n in range(2, 6)
+    ]
     assert "no host has measured layer 2" in shardprof.error("plan", "results.yml", "--stages", 99)
+    save_config(shardprof.folder / "model", **sizes, num_hidden_layers=400, num_attention_heads=512)
     error = shardprof.error("export", "model", "--random-weights", "-o", "model.pt")
-    assert "needs 11 TB of disk" in error
+    assert "needs 110 TB of disk" in error
 
 
 def test_an_interrupted_export_keeps_the_layers_that_it_has_written(shardprof):
@@ -147,7 +167,9 @@ def test_an_interrupted_export_keeps_the_layers_that_it_has_written(shardprof):
     assert "resuming, with" in shardprof.run(*export).stderr
     assert not written.exists()
     assert (shardprof.folder / "layers/layer_002.pt").stat().st_ino == inode
-    assert "referenced_bytes" not in read_yaml(shardprof.folder / "layers/manifest.yml")["layers"][1]
+    assert (
+        "referenced_bytes" not in read_yaml(shardprof.folder / "layers/manifest.yml")["layers"][1]
+    )
     hidden = load(shardprof.folder / "layers/layer_001.pt")(torch.arange(64)[None], torch.tensor(0))
     for number in range(2, 42):
         cache = [torch.zeros(1, 8, 64, 64) for _ in "kv"]
@@ -185,7 +207,11 @@ def test_a_large_file_is_split_without_being_read_into_memory(shardprof):
     ("family", "changes", "classes"),
     [
         ("gemma3_text", {}, [2, 3, 2, 3]),
-        ("qwen3_moe", {"mlp_only_layers": [0, 1], "num_experts": 8, "moe_intermediate_size": 48}, [2, 2, 4, 4]),
+        (
+            "qwen3_moe",
+            {"mlp_only_layers": [0, 1], "num_experts": 8, "moe_intermediate_size": 48},
+            [2, 2, 4, 4],
+        ),
         ("smollm3", {"no_rope_layers": [1, 1, 1, 0]}, [2, 2, 2, 5]),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, [2, 3, 4, 5]),
     ],

@@ -75,7 +75,9 @@ def test_no_fit_names_the_fewest_hosts_that_do(shardprof, generates, memory):
 
 def test_no_fit_on_a_cluster_says_what_to_allow_or_to_add(shardprof, boards):
     types = {"board": boards, "desk": {**boards, "hosts": 0, "memory": "170MB"}}
-    write_yaml(shardprof.folder / "c.yml", {"types": {**types, "desk": {**types["desk"], "hosts": 1}}})
+    write_yaml(
+        shardprof.folder / "c.yml", {"types": {**types, "desk": {**types["desk"], "hosts": 1}}}
+    )
     assert shardprof.error("plan", "--cluster", "c.yml", "--stages", 1).endswith("--stages 3")
     types = {"board": {**boards, "hosts": 1}, "desk": {**types["desk"], "hosts": 1}}
     write_yaml(shardprof.folder / "c.yml", {"types": types})

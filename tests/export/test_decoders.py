@@ -123,3 +123,11 @@ def test_a_fault_that_shows_only_beyond_the_window_is_refused(export, monkeypatc
 def test_what_cannot_generate_is_refused_with_the_cause(export, make, flags, status, cause):
     found, message = export(make(), *flags)
     assert (found, cause in message) == (status, True), message
+
+
+def test_the_head_multiplies_a_prompts_last_token_without_copying_its_weight(tmp_path):
+    decoders.export(tmp_path / "layers", "qwen3")
+    head = load(tmp_path / "layers/layer_006.pt")
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        head(torch.randn(1, 9, 32), torch.tensor(0))
+    assert {"aten::mm", "aten::bmm"} & {event.name for event in profile.events()} == {"aten::mm"}

@@ -162,6 +162,19 @@ def _trace_later(anatomy: Anatomy, index: int, root: torch.nn.Module) -> torch.j
     return script
 
 
+def _head(anatomy: Anatomy) -> Layer:
+    """PyTorch multiplies the last token's slice as a matrix only if the weight takes gradients, as
+    the model's own does. Otherwise it copies the weight in 16 bits, and takes 70 times as long."""
+
+    def densely(_: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (given[0].clone(memory_format=torch.contiguous_format), *given[1:])
+
+    output: Any = anatomy.model.get_output_embeddings()
+    with output.register_forward_pre_hook(densely) if output else contextlib.nullcontext():
+        root = _holding(anatomy.model, anatomy.after)
+        return Layer(_trace_later(anatomy, len(anatomy.blocks), root), anatomy.after)
+
+
 def _with_contents_of(block: torch.nn.Module) -> _Holder:
     root = _Holder()
     root._modules.update(block._modules)
@@ -211,10 +224,9 @@ def trace_layers(anatomy: Anatomy, *, own_masks: bool) -> list[Layer]:
 
     with trace.saveable(), scripted.branches_kept(model):
         with attention(0):
-            first = _embedding(anatomy)
-            head = _trace_later(anatomy, len(anatomy.blocks), _holding(model, anatomy.after))
+            first, head = _embedding(anatomy), _head(anatomy)
         blocks = []
         for index, block in enumerate(anatomy.blocks):
             with attention(block.window):
                 blocks.append(block_layer(index, block))
-    return [first, *blocks, Layer(head, anatomy.after)]
+    return [first, *blocks, head]
