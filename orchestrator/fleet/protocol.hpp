@@ -63,6 +63,7 @@ struct FileEntry {
   std::string sha256;
   std::uint64_t bytes = 0;                          // as it would be sent
   std::map<std::string, std::uint64_t> checkpoint;  // the files that it refers to, and their sizes
+  std::string stamp;                                // of those files
 };
 
 struct MissingFiles {

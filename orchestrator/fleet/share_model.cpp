@@ -14,7 +14,7 @@
 namespace shardprof::fleet {
 namespace {
 
-/// Beside a file that came with its weights in it: its hash, and that of the file which it is for.
+/// Beside a file that came with its weights in it: its hash, and what it was made from.
 fs::path receipt_of(const fs::path& file) {
   return file.parent_path() / ("." + file.filename().string() + ".sha256");
 }
@@ -24,7 +24,8 @@ bool is_there(const rpc::FileEntry& entry, const fs::path& folder) {
   if (::access(path.c_str(), R_OK) != 0) return false;
   const std::string sha256 = sha256_of(path);
   if (sha256 != entry.sha256)
-    return fs::exists(receipt_of(path)) && read_file(receipt_of(path)) == sha256 + entry.sha256;
+    return fs::exists(receipt_of(path)) &&
+           read_file(receipt_of(path)) == sha256 + entry.sha256 + entry.stamp;
   return std::ranges::all_of(entry.checkpoint, [&](const auto& file) {
     std::error_code absent;
     return fs::file_size(folder / checkpoint_link_name / file.first, absent) == file.second;
@@ -40,6 +41,7 @@ const rpc::FileEntry& LayerSender::entry_of(const std::string& name) {
   const auto layer = std::ranges::find(model.manifest.layers, name, &LayerInfo::file);
   if (layer != model.manifest.layers.end() && !layer->checkpoint_files.empty()) {
     entry.bytes += layer->referenced_bytes;
+    entry.stamp = checkpoint_stamp(model, *layer);
     for (const std::string& file : layer->checkpoint_files)
       entry.checkpoint[file] = fs::file_size(model.checkpoint() / file);
   }
@@ -168,7 +170,8 @@ void LayerInbox::take(const rpc::FileChunk& chunk) {
                   "run the command again");
     }
     if (chunk.sha256 != entry->sha256)
-      OutputFile(receipt_of(path), OutputFile::read_first).replace(chunk.sha256 + entry->sha256);
+      OutputFile(receipt_of(path), OutputFile::read_first)
+          .replace(chunk.sha256 + entry->sha256 + entry->stamp);
     fs::rename(unfinished_, path);
   } catch (...) {
     ::unlink(unfinished_.c_str());

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "common/hasher.hpp"
+#include "common/text.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/exporter.hpp"
@@ -31,6 +33,15 @@ void fetch_weights(const LayerFolder& model, const std::set<int>& layers, Consol
   run_python("shardprof_export.hf.fetch", std::move(arguments));
 }
 
+std::string checkpoint_stamp(const LayerFolder& model, const LayerInfo& layer) {
+  if (!model.manifest.repository.empty()) return "";
+  return hash_of(join(layer.checkpoint_files, " ", [&](const std::string& name) {
+    std::error_code absent;
+    return fmt::to_string(
+        fs::last_write_time(model.checkpoint() / name, absent).time_since_epoch().count());
+  }));
+}
+
 void embed_weights(LayerFolder& model, const fs::path& progress, Console& console) {
   if (!model.manifest.has_references()) return;
   const std::unique_ptr<Worker> worker = Spawner({}).start();
@@ -38,8 +49,9 @@ void embed_weights(LayerFolder& model, const fs::path& progress, Console& consol
   std::set<int> left;
   std::uint64_t left_bytes = 0;
   for (int layer = 1; layer <= model.size(); ++layer) {
-    finished[layer] = progress / fmt::format("{}-{}", layer,
-                                             worker->ask(msg::HashFiles{{model.file(layer)}}).text);
+    finished[layer] = progress / fmt::format("{}-{}{}", layer,
+                                             worker->ask(msg::HashFiles{{model.file(layer)}}).text,
+                                             checkpoint_stamp(model, model.layer(layer)));
     if (fs::exists(finished[layer])) continue;
     left.insert(layer);
     left_bytes += model.layer(layer).referenced_bytes;

@@ -13,6 +13,10 @@ namespace shardprof {
 /// is nowhere to get one.
 void fetch_weights(const LayerFolder& model, const std::set<int>& layers, Console& console);
 
+/// Changes when a file that the layer's weights are in does. On the hub, the layer's hash tells
+/// that.
+std::string checkpoint_stamp(const LayerFolder& model, const LayerInfo& layer);
+
 /// Gives each layer's file the weights that it refers to. The files that are finished wait in
 /// `progress` until all are, where a later call finds them.
 void embed_weights(LayerFolder& model, const fs::path& progress, Console& console);

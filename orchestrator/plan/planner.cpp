@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "common/error.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/plan/search.hpp"
 #include "orchestrator/plan/serving.hpp"
@@ -36,6 +37,9 @@ Stages split_evenly(const Problem& problem, Stages stages,
 }
 
 namespace {
+
+/// Enough for any stage, unless its host was too small to measure one of its layers.
+constexpr double plenty_bytes = 1e18;
 
 /// Of the difference between two stages' times. What both have cancels; the rest is summed in full,
 /// as layers that are timed together tend to err together.
@@ -99,7 +103,7 @@ std::vector<Shortfall> find_shortfalls(const Problem& problem, const std::vector
 double lacking_bytes(const Problem& problem) {
   constexpr double precision = 1e-3;
   double low = 0;
-  double high = 1e18;  // for where each type is too small to have measured some layer
+  double high = plenty_bytes;
   for (const HostType& type : problem.types) {
     if (type.hosts.empty()) continue;
     const StageModel stage(problem, type.capacity, {1, problem.layers()});
@@ -196,8 +200,24 @@ std::string describe_fewest_hosts(const Problem& problem,
   const auto& [more, name] = *ways.begin();
   if (problem.types.size() == 1)
     return fmt::format(". The fewest such hosts that would do are {}", listed + more);
-  return fmt::format(". The fewest hosts to add are {0} of the type {1}: --add {0}:{1}", more,
-                     name);
+  return fmt::format(
+      ". The fewest hosts to add are {0} of the type {1}: --add {0}:{1}{2}", more, name,
+      problem.most_stages < listed + more ? fmt::format(" --stages {}", listed + more) : "");
+}
+
+void refuse_if_unmeasured(const Problem& problem) {
+  std::vector<std::string> gaps;
+  for (const HostType& type : problem.types) {
+    const auto& layers = type.capacity.layers;
+    const auto found = std::ranges::find(layers, unlimited, &LayerCost::overhead_bytes);
+    if (found != layers.end())
+      gaps.push_back(fmt::format("{} for layer {}", type.name, found - layers.begin() + 1));
+  }
+  if (gaps.empty() || fits_with(problem, plenty_bytes)) return;
+  throw Error(fmt::format(
+      "no plan fits: each would put a layer on a host that was too small to measure it ({}){}",
+      join(gaps, ", "),
+      describe_fewest_hosts(problem, [](const Problem& wider) { return fits_with(wider, 0); })));
 }
 
 std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names) {

@@ -53,4 +53,7 @@ std::string describe_fewest_hosts(const Problem& problem,
 /// `names` has one for each layer, which may be empty.
 std::string explain_obstacle(const Problem& problem, const std::vector<std::string>& names);
 
+/// Throws if every plan would put a layer on a host that was too small to measure it.
+void refuse_if_unmeasured(const Problem& problem);
+
 }  // namespace shardprof

@@ -7,6 +7,7 @@
 #include "orchestrator/model/exporter.hpp"
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/stage_table.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/results_file.hpp"
@@ -347,6 +348,7 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   if (request.stages && (request.added.empty() || !counts_hosts))
     scenario.problem.most_stages = *request.stages;
   restrict_cuts(scenario, request.cuts_for, warnings);
+  refuse_if_unmeasured(scenario.problem);
   if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
     console.note(note);
   for (const std::string& warning : warnings) console.warning(warning);

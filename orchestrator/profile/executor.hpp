@@ -76,7 +76,8 @@ class Executor {
   /// Tensors like those that the layer would give for `inputs`; null if their shapes are not known.
   virtual SharedBundle make_up_outputs(int layer, const Workload& workload,
                                        const Bundle& inputs) = 0;
-  /// Pushes the workers' weights out of the device's caches, by reading so many other bytes.
+  /// Pushes the workers' weights out of the device's caches, by reading so many other bytes. With
+  /// none, it frees those.
   virtual void evict(std::uint64_t bytes) = 0;
 };
 

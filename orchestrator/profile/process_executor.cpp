@@ -180,12 +180,18 @@ SharedBundle ProcessExecutor::make_up_outputs(int layer, const Workload& workloa
 }
 
 void ProcessExecutor::evict(std::uint64_t bytes) {
-  try {
-    if (!evictor_) evictor_ = spawner_.start();
-    evictor_->ask(msg::Evict{device_, bytes});
-    evictor_->pause();
-  } catch (const WorkerFailure& failure) {
-    throw Error(std::string("cannot clear the caches for --distinct: ") + failure.what());
+  if (bytes == 0) evictor_.reset();
+  while (bytes > 0) {
+    const bool is_new = !evictor_;
+    try {
+      if (is_new) evictor_ = spawner_.start();
+      evictor_->ask(msg::Evict{device_, bytes});
+      return evictor_->pause();
+    } catch (const WorkerFailure& failure) {
+      if (is_new)
+        throw Error(std::string("cannot clear the caches for --distinct: ") + failure.what());
+      evictor_.reset();  // the kernel may have ended it for another worker's memory
+    }
   }
 }
 

@@ -53,7 +53,8 @@ bool lacks_operators(const Extras& extras, const Insight& insight) {
 
 /// Returns the number of failures.
 int inspect_rows(const Extras& extras, std::vector<Job>& jobs, InputChain chain,
-                 ProcessExecutor& executor, ResultsStore& store, Console& console) {
+                 const Budget& budget, ProcessExecutor& executor, ResultsStore& store,
+                 Console& console) {
   console.note("inspecting " + counted(std::ssize(jobs), "row"));
   std::ranges::stable_sort(jobs, {}, &Job::range);
   std::map<const Job*, Insight> found;
@@ -70,8 +71,12 @@ int inspect_rows(const Extras& extras, std::vector<Job>& jobs, InputChain chain,
   const auto inspect = [&](Job& job) {
     chain.keep_for(starts);
     const SharedBundle given = chain.make(job.range.first, [&](int layer, const Bundle& bundle) {
-      return outputs_of(layer, job.workload, bundle, executor);
+      return store.saved()->is_too_large(layer) ||
+                     !budget.holds(executor.expected_weights_bytes({layer, layer}))
+                 ? executor.make_up_outputs(layer, job.workload, bundle)
+                 : outputs_of(layer, job.workload, bundle, executor);
     });
+    if (!given) throw WorkerFailure("a layer before it is too large to give it its input");
     const msg::Inspected seen = executor.inspect(
         job.range, job.workload, *given, extras.traced || extras.operators > 0, extras.tensors);
     found[&job] = {.operators = summarise_operators(seen.events, extras.operators),
@@ -131,7 +136,7 @@ ExtrasOutcome add_extras(const Extras& extras, const std::vector<Job>& chosen,
   ExtrasOutcome outcome{inspected.size() + backward.size()};
   if (!inspected.empty())
     outcome.failures += inspect_rows(extras, inspected, InputChain(inputs, settings.stand_ins),
-                                     executor, store, console);
+                                     settings.budget, executor, store, console);
   if (!backward.empty())
     outcome.failures += time_backward(backward, inputs, settings, executor, store, console);
   return outcome;

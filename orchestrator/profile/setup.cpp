@@ -99,10 +99,7 @@ std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
 void check_sizes(const Results& earlier, const LayerFolder& model) {
   for (const auto& [range, row] : earlier.layer_rows) {
     const std::uint64_t bytes = range.last <= model.size() ? model.weights_bytes(range) : 0;
-    // A decoder's manifest leaves out the small tables in a layer's code.
-    constexpr std::uint64_t tables_bytes = 1 << 16;
-    const auto [least, most] = std::minmax({bytes, row.weights_bytes.value_or(bytes)});
-    if (most - least <= tables_bytes) continue;
+    if (row.weights_bytes.value_or(bytes) == bytes) continue;
     throw Error(fmt::format(
         "the results are of another model: {} has {} bytes of weights there, but {} here",
         to_string(range), *row.weights_bytes, bytes));

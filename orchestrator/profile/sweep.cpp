@@ -95,6 +95,7 @@ class Sweep {
       const bool is_first = group_.empty();
       if (!is_first && !has_room_for(job)) return;
       if (!is_first && !preloaded_.contains(job.range)) preload_from(job);
+      if (evict_bytes_ > 0 && solitary_.contains(&job)) executor_.evict(0);
       if (!try_to_admit(job)) return;
       if (is_first && !group_.empty() && has_reference() && has_room_for(*reference_) &&
           !try_to_admit(*reference_)) {
@@ -174,8 +175,10 @@ class Sweep {
     }
   }
 
+  /// A job that needs all the memory is far larger than the caches.
   void evict() {
-    if (evict_bytes_ > 0) executor_.evict(evict_bytes_);
+    if (evict_bytes_ > 0 && !group_.empty() && !solitary_.contains(group_.front().job))
+      executor_.evict(evict_bytes_);
   }
 
   bool has_enough_of(const Samples& samples) const {
@@ -339,7 +342,8 @@ class Sweep {
   /// What runs out of memory beside other workers may well fit without them.
   bool retry_alone() {
     const auto is_another = [&](const LiveJob& live) { return live.job != current_job_; };
-    if (std::ranges::none_of(group_, is_another)) return false;
+    const bool may_evict = evict_bytes_ > 0 && !solitary_.contains(current_job_);
+    if (!may_evict && std::ranges::none_of(group_, is_another)) return false;
     solitary_.insert(current_job_);
     shed(current_job_);
     return true;

@@ -79,6 +79,17 @@ void for_each_recorded(const Results& first, const Results& second, const Visit&
   within(first.system, second.system);
 }
 
+/// By whatever else tells one model from another.
+void compare_without_hashes(const Results& first, const Results& second, const Comparer& compare) {
+  if (first.settings.model_commit && second.settings.model_commit)
+    compare("commit", first.settings.model_commit.text(), second.settings.model_commit.text());
+  for (const auto& [range, row] : first.layer_rows) {
+    const Row* other = second.layer_row(range.first);
+    if (other != nullptr && row.weights_bytes && other->weights_bytes && compare.conflicts.empty())
+      compare("bytes of weights in " + to_string(range), *row.weights_bytes, *other->weights_bytes);
+  }
+}
+
 }  // namespace
 
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
@@ -137,10 +148,7 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
         field.key == std::string_view("model_hash") && !has_like_hashes(first, second);
     if (field.conflict_name != nullptr && !is_moot) compare(field.conflict_name, trim(a), trim(b));
   });
-  if (!has_like_hashes(first, second) && first.settings.model_commit &&
-      second.settings.model_commit) {
-    compare("commit", first.settings.model_commit.text(), second.settings.model_commit.text());
-  }
+  if (!has_like_hashes(first, second)) compare_without_hashes(first, second, compare);
   for (const yaml::Node& label : first.labels.items) {
     const yaml::Node* other = second.labels.find(label.key);
     if (other == nullptr) continue;

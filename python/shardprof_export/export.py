@@ -8,13 +8,25 @@ import numpy as np
 import torch
 
 from shardprof_export import archive, convert, dependencies, quiet, sources, trace
-from shardprof_export.errors import ExportError, recording_warnings, require
+from shardprof_export.errors import ExportError, note, recording_warnings, require
 from shardprof_export.model import Model
 from shardprof_export.options import Options, Shape, read_shapes
-from shardprof_export.weights import Weights
+from shardprof_export.weights import LOADS_WHOLE, NeedsWeightsError, Weights
 
 
 def run(args: argparse.Namespace) -> None:
+    try:
+        return _export(args)
+    except NeedsWeightsError as error:
+        note(f"all the model's weights are loaded, since {error}")
+    token = LOADS_WHOLE.set(True)
+    try:
+        return _export(args)
+    finally:
+        LOADS_WHOLE.reset(token)
+
+
+def _export(args: argparse.Namespace) -> None:
     options = Options(
         random_weights=args.random_weights,
         seq_len=args.seq_len,

@@ -9,6 +9,7 @@ import torch
 from shardprof_export import outputs, probe, trace
 from shardprof_export.errors import ExportError, describe, may_be_of_inputs, nearest
 from shardprof_export.model import Input, Model
+from shardprof_export.weights import NeedsWeightsError
 
 
 @dataclass
@@ -54,6 +55,11 @@ def select(model: Model, path: str) -> Model:
             )
     if not inputs:
         raise ExportError(f"{name} takes nothing from the model's inputs; choose another module")
+    if model.weights.are_stand_ins and model.weights.origin:
+        with model.weights.altered():
+            other = _first_call(model, module, name, trace.BATCH_SIZE).arguments()
+        if not all(_same_tensors(fixed[key], other[key]) for key in fixed.keys() - inputs.keys()):
+            raise NeedsWeightsError(f"{path} takes a constant that is computed from weights")
 
     count = len(call.positional)
 

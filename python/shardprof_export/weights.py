@@ -11,6 +11,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,8 +21,6 @@ from unittest import mock
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.weak import WeakIdKeyDictionary
-
-from shardprof_export.errors import ExportError
 
 SEED = 0
 LINK_NAME = "shardprof_checkpoint"
@@ -36,6 +35,14 @@ _Module = TypeVar("_Module", bound=torch.nn.Module)
 
 Pieces = tuple[tuple[str, str], ...]
 """The files and keys of the tensors whose elements, one after another, are those of a weight."""
+
+
+LOADS_WHOLE = ContextVar("LOADS_WHOLE", default=False)
+"""While it is set, no model gets stand-ins."""
+
+
+class NeedsWeightsError(Exception):
+    """Values of stand-ins would end up in a file. The message says how."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,16 @@ class Weights:
         entry |= {"digest": self.origin.digest} if self.origin else {}
         return torch.tensor(list(_MARK + json.dumps(entry).encode()), dtype=torch.uint8)
 
+    @contextlib.contextmanager
+    def altered(self) -> Iterator[None]:
+        """Meanwhile the stand-ins have other values, to show what depends on them."""
+        with contextlib.ExitStack() as stack:
+            for tensor in {_storage_of(tensor): tensor for tensor in self.sources}.values():
+                pool = tensor.new_empty(0).set_(tensor.untyped_storage())
+                stack.callback(pool.copy_, pool.clone())
+                pool.add_(0.01)
+            yield
+
     def computing(self) -> contextlib.AbstractContextManager[object]:
         """Surrounds whatever runs the model."""
         if not self.are_stand_ins:
@@ -126,10 +143,7 @@ def _refuse_baked(script: torch.jit.ScriptModule, storages: set[int]) -> None:
     for node in graph.findAllNodes("prim::Constant"):
         is_tensor = node.hasAttribute("value") and node.kindOf("value") == "t"
         if is_tensor and _storage_of(node.t("value")) in storages:
-            raise ExportError(
-                "the model reads a weight through `.data`, which a trace takes for a constant; "
-                "give a function that loads the model, as FILE.py:FUNCTION"
-            )
+            raise NeedsWeightsError("its trace takes a weight for a constant")
 
 
 def is_large(tensor: torch.Tensor) -> bool:
@@ -159,6 +173,8 @@ def separate_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def skeleton(build: Callable[[], _Module]) -> _Module | None:
     """The model with no storage for its large parameters. None if its code needs their values."""
+    if LOADS_WHOLE.get():
+        return None
     replaced = WeakIdKeyDictionary()
 
     def without_storage(_module: object, _name: str, weight: torch.Tensor) -> torch.Tensor:

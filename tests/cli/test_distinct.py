@@ -59,15 +59,16 @@ def test_a_layer_of_the_same_code_on_another_shape_or_with_another_setting_is_me
 def test_copies_stay_until_all_layers_are_asked_for_and_follow_their_source(shardprof):
     shardprof.save_layers(*linears(6))
     shardprof.profile(*QUICK, "--distinct", "-L", 2)
+    assert sources(shardprof.rows()) == {2: 1}
     shardprof.profile(*QUICK, "--distinct")
     before = shardprof.rows()
-    assert sources(before).keys() == {2, 5, 6}
+    assert sources(before) == {4: 2, 5: 3, 6: 2}
     assert "already complete" in shardprof.profile(*QUICK).stderr
     assert shardprof.rows() == before
 
-    shardprof.profile(*QUICK, "--force", "-L", 1)
+    shardprof.profile(*QUICK, "--force", "-l", 2, "-L", 2)
     rows = shardprof.rows()
-    assert rows[2]["timing"] == rows[1]["timing"] != before[1]["timing"]
+    assert rows[4]["timing"] == rows[2]["timing"] != before[2]["timing"]
     shardprof.profile(*QUICK, "--no-distinct")
     assert not sources(shardprof.rows())
     assert shardprof.rows()[3] == before[3]

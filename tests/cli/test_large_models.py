@@ -239,3 +239,36 @@ def test_a_host_without_the_checkpoint_gets_only_its_own_layers_with_their_weigh
     assert [path.name for path in received] == ["layer_005.pt", "layer_006.pt"]
     assert {weight.dtype for weight in load(received[0]).parameters()} == {torch.float32}
     assert "sending" not in product.finish(ranks.start(*verify)).stderr
+    (product.folder / "model" / shard_of(product.folder / "model", "model.norm.weight")).touch()
+    assert "sending" in product.finish(ranks.start(*verify)).stderr
+
+
+def small_t5(folder):
+    """Its config ties the head to the embedding, but its checkpoint does not."""
+    config = transformers.T5Config(
+        vocab_size=256, d_model=64, d_kv=16, d_ff=64, num_layers=2, num_heads=4
+    )
+    config.decoder_start_token_id = 0
+    model = transformers.T5ForConditionalGeneration(config)
+    model.lm_head.weight = nn.Parameter(torch.randn_like(model.lm_head.weight))
+    model.save_pretrained(folder, max_shard_size="70KB")
+    return transformers.T5ForConditionalGeneration.from_pretrained(folder).eval()
+
+
+def test_weights_that_only_the_config_ties_stay_apart(shardprof):
+    model = small_t5(shardprof.folder / "model")
+    assert not model.lm_head.weight.equal(model.shared.weight)
+    shardprof.run("export", "model", "--seq-len", 8, "-o", "whole.pt")
+    ids = torch.randint(256, (2, 8))
+    expected = model(ids, decoder_input_ids=ids).logits
+    torch.testing.assert_close(load(shardprof.folder / "whole.pt")(ids, ids), expected)
+
+
+def test_a_module_gets_no_constant_that_comes_from_a_stand_in(tmp_path):
+    model = small_t5(tmp_path / "model")
+    source = f"--source={tmp_path / 'model'}#encoder.block.1"
+    assert cli.main([source, "--seq-len=8", f"-o{tmp_path / 'block.pt'}"]) == 0
+    hidden = torch.randn(2, 8, 64)
+    bias = model.encoder.block[0].layer[0].SelfAttention.compute_bias(8, 8)
+    actual = load(tmp_path / "block.pt")(hidden)
+    torch.testing.assert_close(actual[0], model.encoder.block[1](hidden, position_bias=bias)[0])

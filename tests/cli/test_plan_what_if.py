@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.product import read_yaml
 from support.profiles import write_generation_profile, write_profile, write_yaml
 
 
@@ -85,4 +86,20 @@ def test_no_fit_on_a_cluster_says_what_to_allow_or_to_add(shardprof, boards):
     assert advice[0] == "--add"
     assert advice[1].startswith("1:")
     shardprof.run("plan", "--cluster", "c.yml", *advice)
+    advice = shardprof.error("plan", "--cluster", "c.yml", "--stages", 2).split()[-4:]
+    shardprof.run("plan", "--cluster", "c.yml", *advice)
     assert "fewest" not in shardprof.error("plan", "r.yml", "--stages", 2, "--memory", "105MB")
+
+
+def test_no_plan_puts_a_layer_where_it_could_not_be_measured(shardprof):
+    for name, layer in {"a": 2, "b": 3}.items():
+        write_profile(shardprof.folder / f"{name}.yml", [0.1] * 4)
+        results = read_yaml(shardprof.folder / f"{name}.yml")
+        del results["profile_data"][layer - 1]
+        failure = {"layer_start": layer, "layer_end": layer, "cause": "large", "too_large": True}
+        write_yaml(shardprof.folder / f"{name}.yml", results | {"failures": [failure]})
+    error = shardprof.error("plan", "a.yml", "b.yml", "--stages", 1)
+    assert "too small to measure it (a for layer 2, b for layer 3)" in error
+    assert error.endswith("--stages 2")
+    stages = shardprof.json("plan", "a.yml", "b.yml")["stages"]
+    assert [(stage["type"], stage["layer_end"]) for stage in stages] == [("b", 2), ("a", 4)]

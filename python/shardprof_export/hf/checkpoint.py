@@ -143,6 +143,7 @@ def pretrained(
             and all(recipes.values())
             and all(found.are_floating(recipes[n]) for n in floating)
         ):
+            found.untie_what_differs(bare, recipes)
             _keep_in_float32(bare, options.library_dtype)
             gaps = found.gaps_for(bare, recipes)
             return Loaded(bare, found.behind_skeleton(bare, recipes), gaps)

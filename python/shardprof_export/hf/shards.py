@@ -54,6 +54,8 @@ class Shards:
 
     def _open(self, name: str) -> Any:
         path = self._folder / name
+        if not path.exists():
+            raise ExportError(f"{path} is missing; put it back")
         try:
             # The library takes only names that are UTF-8.
             with path.open("rb") as file:
@@ -81,17 +83,32 @@ class Shards:
         return torch.cat(parts)
 
     def _origin(self) -> Origin:
-        """The end of each file differs after any training that reaches it."""
+        """The digest must not depend on which shards are there yet."""
         tail_bytes = 1 << 16
-        digest = hashlib.sha256()
-        for name in sorted(set(self.files.values())):
-            if self.is_sharded and self._repo:
-                digest.update(self._commit.encode())
-            elif (path := self._folder / name).exists():
-                with path.open("rb") as file:
-                    file.seek(-min(tail_bytes, path.stat().st_size), os.SEEK_END)
-                    digest.update(file.read())
+        digest = hashlib.sha256(self._commit.encode())
+        if not self.is_sharded:
+            with (path := self._folder / _SINGLE_FILE).open("rb") as file:
+                file.seek(-min(tail_bytes, path.stat().st_size), os.SEEK_END)
+                digest.update(file.read())
         return Origin(self._folder, self._repo, digest.hexdigest()[:16])
+
+    def _first_rows(self, pieces: Pieces) -> torch.Tensor:
+        name, key = pieces[0]
+        if self._repo:
+            hub.fetch_weights(self._repo, [name], self._commit)
+        with self._open(name) as file:
+            rows: torch.Tensor = file.get_slice(key)[:1024]
+        return rows.float()
+
+    def untie_what_differs(self, module: torch.nn.Module, recipes: Mapping[str, Pieces]) -> None:
+        """As transformers does where a config ties weights that the checkpoint has trained apart."""
+        firsts: dict[torch.Tensor, Pieces] = {}
+        for name, weight in list(module.named_parameters(remove_duplicate=False)):
+            if not (pieces := recipes.get(name)) or firsts.setdefault(weight, pieces) == pieces:
+                continue
+            if not self._first_rows(pieces).equal(self._first_rows(firsts[weight])):
+                path, _, own = name.rpartition(".")
+                setattr(module.get_submodule(path), own, torch.nn.Parameter(weight.clone()))
 
     def _fits(self, pieces: Pieces, tensor: torch.Tensor) -> bool:
         shapes = [self._shapes.get(key) for _, key in pieces]

@@ -156,7 +156,16 @@ class ScriptShard final : public Shard {
     return value;
   }
 
-  std::uint64_t weights_bytes() const override { return shardprof::weights_bytes(modules_); }
+  /// A decoder's code has only small tables, such as the rotary one, which each layer repeats.
+  std::uint64_t weights_bytes() const override {
+    if (!cache_) return shardprof::weights_bytes(modules_);
+    std::vector<at::Tensor> own;
+    for (const jit::Module& module : modules_) {
+      for (const at::Tensor& weight : module.parameters()) own.push_back(weight);
+      for (const at::Tensor& buffer : module.buffers()) own.push_back(buffer);
+    }
+    return stored_bytes(own);
+  }
 
   KvCache* cache() override { return cache_ ? &*cache_ : nullptr; }
 
