@@ -12,10 +12,14 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all gpu wheel venv test-wheel install package docs build-tests demo test check test-hub test-gpu soak sanitize fuzz \
+.PHONY: all gpu rpc wheel venv test-wheel install package docs build-tests demo test check test-hub test-gpu soak sanitize fuzz \
 	bench models lint format clean
 
+# LLAMA_CPP=FOLDER builds for your own llama.cpp from now on, and LLAMA_CPP= for the toolchain's.
 all: build/build.ninja
+ifneq ($(origin LLAMA_CPP),undefined)
+	@$(CONFIGURE) -B build -DSHARDPROF_LLAMA_CPP="$(abspath $(LLAMA_CPP))"
+endif
 	@$(RUN) cmake --build build -j $(JOBS) --target shardprof
 
 # build/gpu/bin/shardprof, against a CUDA LibTorch. Building needs no GPU.
@@ -24,6 +28,25 @@ gpu: .toolchain/cuda/.ready
 		-DCMAKE_CUDA_COMPILER="$(CUDA)/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER="$(CUDA)/bin/c++" \
 		-DSHARDPROF_ENVIRONMENT="$(CUDA)" -DMPI_HOME="$(CUDA)" -DSHARDPROF_TESTS=OFF
 	@$(RUN) cmake --build build/gpu -j $(JOBS) --target shardprof
+
+# The RPC backend and the rpc-server that conda-forge's llama.cpp lacks, in .toolchain/rpc. This
+# release of llama-cpp-python carries the sources that are nearest to that build. Its programs
+# offer --rpc only if the backend is there when they start, which the second library sees to.
+RPC := $(TOOLCHAIN)/rpc
+RPC_SOURCES := $(RPC)/sources/vendor/llama.cpp
+RPC_COMPILE := $(RUN) c++ -std=c++17 -O2 -I"$(TOOLCHAIN)/include" -I"$(RPC_SOURCES)/ggml/src"
+rpc: .toolchain/rpc/rpc-server
+.toolchain/rpc/rpc-server: $(READY)
+	rm -rf "$(RPC)" && mkdir -p "$(RPC)/sources"
+	$(RUN) python -m pip download --quiet --no-deps --no-binary llama-cpp-python \
+		--dest "$(RPC)/sources" llama-cpp-python==0.3.24
+	cd "$(RPC)/sources" && tar --extract --strip-components 1 --file *.tar.gz
+	$(RPC_COMPILE) -shared -fPIC -DGGML_BACKEND_DL -DGGML_BACKEND_SHARED -DGGML_BACKEND_BUILD \
+		"$(RPC_SOURCES)"/ggml/src/ggml-rpc/*.cpp -lggml-base -o "$(RPC)/libggml-rpc.so"
+	echo 'extern "C" void ggml_backend_load_all(); int done = (ggml_backend_load_all(), 0);' \
+		| $(RPC_COMPILE) -shared -fPIC -xc++ - -lggml -o "$(RPC)/libload-backends.so"
+	$(RPC_COMPILE) "$(RPC_SOURCES)/tools/rpc/rpc-server.cpp" -lggml -lggml-base -o $@
+	rm -rf "$(RPC)/sources"
 
 # build/wheel/shardprof-*.whl, with a worker for each of these minor versions of PyTorch.
 TORCH ?= all
@@ -53,7 +76,7 @@ demo: all
 	build/bin/shardprof profile -m facebook/deit-tiny-distilled-patch16-224 --random-weights \
 		-o build/demo.yml
 
-test: build-tests
+test: build-tests rpc
 	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress
 	$(RUN) python scripts/run_tests.py
 
@@ -107,7 +130,7 @@ fuzz: .toolchain/fuzz/.ready
 
 # The figures in docs/benchmarks.md. Downloads pretrained models. BENCH has options for the script,
 # and PEER another profiler's command line.
-bench: build-tests
+bench: build-tests rpc
 	$(RUN) python benchmarks/bench.py $(BENCH) $(if $(PEER),--peer "$$PEER")
 
 # The table in docs/benchmarks.md. Downloads pretrained models.

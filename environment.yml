@@ -21,6 +21,7 @@ dependencies:
   - zlib
   - openssl
   - openmpi=5
+  - llama.cpp=9222=cpu*
   # Exporter
   - python=3.12
   - pytorch=2.13.0=cpu*
@@ -35,6 +36,7 @@ dependencies:
   - pytest-xdist
   - accelerate
   - pandas
+  - gguf
   - clang-tools=22
   - clang-22
   - ruff

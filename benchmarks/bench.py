@@ -18,6 +18,7 @@ from generation import report_generation
 from gpu import report_gpu
 from harness import PROGRAM, CheckError
 from large_models import report_distinct, report_large_shapes
+from llama_cpp import report_llama_cpp, report_llama_cpp_plans
 from planning import report_pipelines, report_planner
 from speed import report_speed
 from waiting import report_waiting
@@ -31,6 +32,8 @@ _PARTS = (
     "generation",
     "large",
     "distinct",
+    "llama",
+    "servers",
     "fleet",
     "explaining",
     "gate",
@@ -77,6 +80,8 @@ def main() -> int:
             "generation": lambda: report_generation(options.runs, folder),
             "large": lambda: report_large_shapes(folder),
             "distinct": lambda: report_distinct(options.runs, folder),
+            "llama": lambda: report_llama_cpp(options.runs, folder),
+            "servers": lambda: report_llama_cpp_plans(options.runs, folder),
             "fleet": lambda: report_fleet(options.runs, flags, folder),
             "explaining": lambda: report_explaining(options.runs, folder),
             "gate": lambda: report_gate(options.runs, folder),

@@ -170,6 +170,6 @@ def report_large_shapes(folder: Path) -> None:
 def report_distinct(runs: int, folder: Path) -> None:
     print_heading(["Figure", "Result", "Target"])
     _report_export(folder)
-    _report_distinct("ViT-B", ("-m", MODELS["ViT-B"], "-b", 1, "-i", 10), runs, folder)
-    _report_distinct("SmolLM2-360M", ("-m", _SMOL, *_LENGTHS, "-i", 5), runs, folder)
+    _report_distinct("ViT-B", ("-m", MODELS["ViT-B"], "-b", 1, "-i", 10), 6 * runs, folder)
+    _report_distinct("SmolLM2-360M", ("-m", _SMOL, *_LENGTHS, "-i", 5), 2 * runs, folder)
     _report_scaling(runs, folder)

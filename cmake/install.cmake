@@ -1,7 +1,7 @@
 # What `cmake --install` puts in a prefix. The programs find the rest relative to themselves, so the
 # folders under the prefix are not configurable.
 set(own_libraries "$ORIGIN/../libexec/shardprof/lib")
-foreach(program shardprof shardprof-worker shardprof-fleet)
+foreach(program shardprof shardprof-worker shardprof-llama-worker shardprof-fleet)
   if(TARGET ${program})
     # Libraries that stay where the build found them are looked for there, after our own.
     set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON

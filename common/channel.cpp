@@ -1,7 +1,9 @@
 #include "common/channel.hpp"
 
 #include <array>
+#include <cstdio>
 #include <cstring>
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "common/codec.hpp"
@@ -82,6 +84,46 @@ std::optional<Packet> Channel::receive() const {
   if (segment.size() > limits::message_bytes) throw Error("a message is past the size limit");
   const Mapping mapping = segment.map_read_only();
   return Packet{msg::decode(mapping.bytes()), std::move(attachment)};
+}
+
+std::optional<Requests> Requests::of_program(int argc, char** argv) {
+  if (argc != 2 || std::string_view(argv[1]) != "--serve" ||
+      ::fcntl(worker_channel_fd, F_SETFD, FD_CLOEXEC) != 0) {
+    std::fputs("this program is started by shardprof; see `shardprof --help`\n", stderr);
+    return std::nullopt;
+  }
+  ::dup2(STDERR_FILENO, STDOUT_FILENO);  // what a model prints must not mix with results
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  return Requests(Channel(UniqueFd(worker_channel_fd)));
+}
+
+std::optional<Packet> Requests::next() {
+  while (std::optional<Packet> packet = channel_.receive()) {
+    try {
+      if (const auto* wait = std::get_if<msg::Wait>(&packet->message)) {
+        reply(wait_for_child(wait->pid, wait->until));
+      } else if (std::holds_alternative<msg::Fork>(packet->message)) {
+        fork(Channel(std::move(packet->attachment)));
+      } else {
+        return packet;
+      }
+    } catch (const Error& error) {
+      reply(msg::Failed{error.what()});
+    }
+  }
+  return std::nullopt;
+}
+
+void Requests::fork(Channel for_child) {
+  const int parent = ::getpid();
+  const int pid = ::fork();
+  if (pid < 0) throw os_error("cannot fork a worker");
+  if (pid > 0) {
+    reply(msg::Forked{pid});
+  } else {
+    detach_and_die_with(parent);
+    std::swap(channel_, for_child);  // closes the parent's, so that its death is seen
+  }
 }
 
 }  // namespace shardprof

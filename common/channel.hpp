@@ -37,4 +37,24 @@ class Channel {
   UniqueFd socket_;
 };
 
+/// A worker's end of its channel.
+class Requests {
+ public:
+  /// Empty unless the orchestrator has started this program. Otherwise stdout now goes to stderr.
+  static std::optional<Requests> of_program(int argc, char** argv);
+
+  /// Empty once the orchestrator has hung up. It answers those to a primed process itself, and so
+  /// also returns in each worker that it forks.
+  std::optional<Packet> next();
+  void reply(const msg::Message& message, int attachment = -1) const {
+    channel_.send(message, attachment);
+  }
+
+ private:
+  explicit Requests(Channel channel) : channel_(std::move(channel)) {}
+  void fork(Channel for_child);
+
+  Channel channel_;
+};
+
 }  // namespace shardprof

@@ -107,6 +107,9 @@ struct LayerInfo {
   std::vector<std::string> checkpoint_files;  // that hold those which are not seeded
   std::optional<Structure> structure;
   std::optional<LayerCache> cache;  // in every layer of a decoder, and in no others
+  // Only of a GGUF file, whose manifest is not stored:
+  std::string work;   // the same for layers that do the same
+  std::string shape;  // the same for blocks that can take each other's place
 
   static constexpr std::array more_keys{"layer"};
   static constexpr auto fields() {
@@ -150,6 +153,13 @@ struct ModelTypes {
   }
 };
 
+/// A model that llama.cpp runs. Its layers lie together in its files, and are run together.
+struct Gguf {
+  std::vector<std::string> files;  // several, if it is split
+  std::string quantisation;
+  std::string hash;
+};
+
 struct Manifest {
   std::string model_name;
   std::string model_commit;  // on the Hugging Face hub
@@ -159,6 +169,7 @@ struct Manifest {
   std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
   std::optional<Decoder> decoder;
+  std::optional<Gguf> gguf;
 
   bool has_references() const {
     return std::ranges::any_of(layers,

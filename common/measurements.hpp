@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/limits.hpp"
 #include "common/tensors.hpp"
 
 namespace shardprof {
@@ -78,6 +79,21 @@ struct PassMemory {
   bool leaves_on_host = false;    // on an accelerator: the layer has put an output on the CPU
   std::uint64_t saved_bytes = 0;  // by the forward pass, where a backward one follows
   std::uint64_t cache_bytes = 0;  // set aside for the largest workload; only RSS has it in it
+};
+
+/// What llama.cpp sets aside for a device's passes, when each user has room for that context.
+struct ComputeBuffer {
+  std::int64_t context = 0;
+  std::uint64_t bytes = 0;
+  bool without_flash = false;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("context", &ComputeBuffer::context).within(1, limits::tokens),
+        field::required("bytes", &ComputeBuffer::bytes),
+        field::optional("without_flash_attention", &ComputeBuffer::without_flash),
+    };
+  }
 };
 
 // What a worker finds out about why a layer is slow or large.

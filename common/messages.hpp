@@ -16,6 +16,7 @@
 #include "common/manifest.hpp"
 #include "common/measurements.hpp"
 #include "common/os.hpp"
+#include "common/runtimes.hpp"
 #include "common/shared_memory.hpp"
 
 namespace shardprof::msg {
@@ -57,6 +58,7 @@ struct Setup {
   using Reply = Done;
   int threads = 0;  // 0: LibTorch's default
   std::vector<std::string> libraries;
+  std::optional<LlamaSettings> llama_cpp;  // with these, the worker is llama.cpp's
 };
 
 struct AcceleratorInfo {
@@ -77,6 +79,7 @@ struct RuntimeInfo {
   std::string device;                // as LibTorch spells it
   std::uint64_t resident_bytes = 0;  // of this process, with no model
   std::optional<AcceleratorInfo> accelerator;
+  std::string llama_cpp;  // its build, in place of LibTorch's
 };
 
 /// Computes a little on the device first, and so fails if it is absent or unusable.
@@ -175,6 +178,10 @@ struct Loaded {
   std::uint64_t weights_bytes = 0;
   double seconds = 0;
   bool looks_frozen = false;  // only for a backward pass: it has matrices, but no parameters
+  // Only from llama.cpp, which decides them:
+  std::optional<std::uint64_t> kv_bytes_per_token;
+  std::uint64_t state_bytes = 0;  // for each user, whatever the context
+  std::vector<ComputeBuffer> compute_buffers;
 };
 
 /// Does the part of a `Load` of those files that needs no inputs and no device, ahead of it.
@@ -321,6 +328,9 @@ struct Streamed {
   std::optional<DriverCount> driver;
   std::uint64_t cache_bytes = 0;
   Generated generated;
+  // Only from llama.cpp, where the stages share a process:
+  std::uint64_t weights_bytes = 0;
+  std::uint64_t compute_bytes = 0;
 };
 
 /// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.
@@ -367,13 +377,78 @@ struct CheckOutputs {
   Tokens tokens;                       // that the pipeline has generated
 };
 
+// To llama.cpp's worker, which runs a model's layers together
+
+/// Answered with a manifest that has a `gguf`.
+struct DescribeModel {
+  using Reply = SplitDone;
+  std::string path;
+};
+
+struct Ids {
+  std::vector<std::int64_t> ids;
+};
+
+struct EncodeText {
+  using Reply = Ids;
+  std::string path;
+  std::string text;
+};
+
+struct DecodeIds {
+  using Reply = Text;
+  std::string path;
+  std::vector<std::int64_t> ids;
+};
+
+struct LoadedTogether {
+  std::vector<Loaded> layers;  // one for each of the model's
+};
+
+struct LoadTogether {
+  using Reply = LoadedTogether;
+  std::string path;
+  std::string device;
+  std::vector<Workload> workloads;
+  /// If there are any, a copy of the model with only these blocks is written in `scratch` and
+  /// loaded. They are layer numbers, in the order that they are to have.
+  std::vector<int> blocks;
+  std::string scratch;
+};
+
+struct PassedTogether {
+  std::vector<double> seconds;  // one for each of the model's layers
+};
+
+struct PassTogether {
+  using Reply = PassedTogether;
+  std::size_t workload = 0;
+  bool timed = false;
+};
+
+struct RanPlan {
+  std::vector<Streamed> stages;
+  std::vector<std::string> layer_devices;  // where each layer's weights were found
+  std::string difference;                  // of the tokens from those of the CPU alone
+};
+
+/// The first stage is on the CPU, and each other one on a device.
+struct RunPlan {
+  using Reply = RanPlan;
+  std::string path;
+  std::vector<std::string> devices;
+  std::vector<int> layers;  // how many each device has
+  Stream stream;
+};
+
 using Message =
     std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
                  Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
                  Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
                  Queued, CheckOutputs, Release, Released, Inspect, Inspected, WeightTypes, Warned,
                  MakePrompt, Texts, HashComputations, EmbedWeights, MakeUpOutputs, Evict, Chained,
-                 Preload>;
+                 Preload, DescribeModel, Ids, EncodeText, DecodeIds, LoadedTogether, LoadTogether,
+                 PassedTogether, PassTogether, RanPlan, RunPlan>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

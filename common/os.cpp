@@ -103,4 +103,6 @@ void detach_and_die_with(int parent) noexcept {
   std::signal(SIGTTOU, SIG_IGN);  // or a terminal set to `tostop` would stop it for printing
 }
 
+void volunteer_for_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
+
 }  // namespace shardprof

@@ -98,4 +98,7 @@ std::string to_string(const ChildState& state);
 /// process group, so that Ctrl-C, Ctrl-Z and `fg` reach the orchestrator alone.
 void detach_and_die_with(int parent) noexcept;
 
+/// If memory runs out, the kernel should kill this process and not the one that holds the results.
+void volunteer_for_oom_kill();
+
 }  // namespace shardprof

@@ -2,11 +2,37 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace shardprof {
 
-/// Of the layer files of each.
+constexpr const char* torchscript_name = "torchscript";
+constexpr const char* llama_cpp_name = "llama.cpp";
+
+/// Of the layer files of those that have such.
 constexpr std::array<std::string_view, 1> layer_extensions{".pt"};
+
+/// What changes llama.cpp's figures, beside the threads and the device. The defaults are its own.
+struct LlamaSettings {
+  std::string cache_type_k = "f16";
+  std::string cache_type_v = "f16";
+  std::string flash_attention = "both";  // or "on" or "off"
+  int micro_batch = 512;
+  std::vector<std::string> rpc_servers;  // "host:port"; their devices are RPC0, RPC1 and so on
+};
+
+constexpr const char* cache_types = "f32 f16 bf16 q8_0 q4_0 q4_1 iq4_nl q5_0 q5_1";
+
+/// llama.cpp sets a cache aside, and reads it, in steps of so many tokens.
+constexpr std::int64_t llama_cache_step = 256;
+/// It takes a longer prompt in batches of so many tokens, unless a micro-batch is larger.
+constexpr int llama_batch_tokens = 2048;
+
+inline std::int64_t in_whole_steps(std::int64_t tokens) {
+  return (tokens + llama_cache_step - 1) / llama_cache_step * llama_cache_step;
+}
 
 }  // namespace shardprof

@@ -16,8 +16,9 @@ struct Workload {
   Kind kind = Kind::forward;
   std::int64_t batch = 0;
   // Of each sample, in generation:
-  std::int64_t tokens = 0;   // that enter
-  std::int64_t context = 0;  // that are in the cache once those are
+  std::int64_t tokens = 0;     // that enter
+  std::int64_t context = 0;    // that are in the cache once those are
+  bool without_flash = false;  // where flash attention is measured both ways
 
   /// One user's prompt.
   static Workload prefill(std::int64_t tokens) { return {Kind::prefill, 1, tokens, tokens}; }

@@ -14,12 +14,13 @@ TESTS_OF = {
     "orchestrator/fleet/": "cli/test_fleet*",
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
-    "orchestrator/pipeline/": "cli/test_*verify cli/test_generation",
+    "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans",
     "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
     "orchestrator/plan/formats.": "cli/test_plan* cli/test_convert api/test_*",
-    "orchestrator/plan/": "cli/test_plan* cli/test_convert cli/test_verify",
+    "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
     "orchestrator/report/": "cli/test_show cli/test_report cli/test_compare cli/test_trace"
     " cli/test_plan* cli/test_operators cli/test_verify test_docs",
+    "worker/runtimes/llama_cpp/": "cli/test_llama_cpp*",
     "worker/pipeline/": "cli/test_*verify cli/test_generation",
     "worker/runtimes/torchscript/cuts/": "cli/test_split* cli/test_presets",
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
@@ -29,6 +30,7 @@ TESTS_OF = {
     "examples/": "api/test_* test_docs",
     "README.md": "test_docs",
     "docs/": "test_docs",
+    "benchmarks/gguf_models.py": "cli/test_llama_cpp*",
     "benchmarks/": "",
     "tests/common/": "",
     "tests/fuzz/": "",

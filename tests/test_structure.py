@@ -45,6 +45,7 @@ def test_no_folders_depend_on_each_other():
         # Tensors cross between processes in LibTorch's pickle format, whatever the runtime.
         ("<torch/csrc/jit/(?!serialization/(un)?pickle)", (TORCHSCRIPT,)),
         (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/main.cpp")),
+        ("<(llama|ggml|gguf)", ("worker/runtimes/llama_cpp/",)),
         ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
         ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),
         ("<CLI/", ("orchestrator/cli/",)),

@@ -4,6 +4,7 @@ function(add_worker suffix torch)
   set(program_sources "${folder}/main.cpp" "${folder}/openmp_registration.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
   list(REMOVE_ITEM sources ${program_sources})
+  list(FILTER sources EXCLUDE REGEX "/runtimes/llama_cpp/")
 
   set(library shardprof_worker_lib${suffix})
   add_library(${library} STATIC ${sources})

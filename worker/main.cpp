@@ -1,9 +1,9 @@
-// shardprof-worker: everything that touches a model. The orchestrator starts it, users do not.
+// shardprof-worker: everything that LibTorch does with a model. The orchestrator starts it, users
+// do not.
 
 #include <c10/util/Exception.h>
 #include <cstdio>
 #include <exception>
-#include <fcntl.h>
 #include <set>
 #include <string_view>
 #include <torch/version.h>
@@ -81,10 +81,10 @@ class WarningLog final : public c10::WarningHandler {
 
 class Server {
  public:
-  explicit Server(Channel channel) : channel_(std::move(channel)) {}
+  explicit Server(Requests requests) : requests_(std::move(requests)) {}
 
   void run() {
-    while (std::optional<Packet> packet = channel_.receive()) {
+    while (std::optional<Packet> packet = requests_.next()) {
       attachment_ = std::move(packet->attachment);
       try {
         std::visit([&](const auto& request) { answer(request); }, packet->message);
@@ -96,24 +96,9 @@ class Server {
 
  private:
   void reply(const msg::Message& message, int attachment = -1) {
-    for (std::string& text : warnings_.take()) channel_.send(msg::Warned{std::move(text)});
-    channel_.send(message, attachment);
+    for (std::string& text : warnings_.take()) requests_.reply(msg::Warned{std::move(text)});
+    requests_.reply(message, attachment);
   }
-
-  void answer(const msg::Fork& /*request*/) {
-    Channel for_child(std::move(attachment_));
-    const int parent = ::getpid();
-    const int pid = ::fork();
-    if (pid < 0) throw os_error("cannot fork a worker");
-    if (pid > 0) {
-      reply(msg::Forked{pid});
-    } else {
-      detach_and_die_with(parent);
-      std::swap(channel_, for_child);  // closes the parent's, so that its death is seen
-    }
-  }
-
-  void answer(const msg::Wait& request) { reply(wait_for_child(request.pid, request.until)); }
 
   void answer(const msg::Setup& request) {
     set_up_process(request, prime_runtimes);
@@ -239,7 +224,7 @@ class Server {
     throw Error("a worker was sent a message that is not a request");
   }
 
-  Channel channel_;
+  Requests requests_;
   WarningLog warnings_;
   c10::WarningUtils::WarningHandlerGuard handles_warnings_{&warnings_};
   UniqueFd attachment_;
@@ -251,10 +236,10 @@ class Server {
 
 /// Primes the runtime, then answers requests until the orchestrator hangs up. A process that is
 /// asked to fork returns from here in each child too, once that child's own channel closes.
-void serve(Channel channel) {
+void serve(Requests requests) {
   install_host_allocator();
   prime_runtimes();
-  Server server(std::move(channel));
+  Server server(std::move(requests));
   try {
     server.run();
   } catch (...) {
@@ -273,15 +258,10 @@ int main(int argc, char** argv) try {
     std::puts("LibTorch " TORCH_VERSION);
     return 0;
   }
-  if (argc != 2 || std::string_view(argv[1]) != "--serve" ||
-      ::fcntl(worker_channel_fd, F_SETFD, FD_CLOEXEC) != 0) {
-    std::fputs("shardprof-worker is started by shardprof; see `shardprof --help`\n", stderr);
-    return 2;
-  }
+  std::optional<Requests> requests = Requests::of_program(argc, argv);
+  if (!requests) return 2;
   std::set_terminate(report_and_exit);
-  ::dup2(STDERR_FILENO, STDOUT_FILENO);  // what a model prints must not mix with results
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  serve(Channel(UniqueFd(worker_channel_fd)));
+  serve(std::move(*requests));
   ::_exit(0);  // LibTorch's static destructors are slow and have nothing to save
 } catch (...) {
   report_and_exit();

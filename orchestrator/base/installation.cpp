@@ -37,6 +37,8 @@ fs::path worker_program() { return program_folder() / "shardprof-worker"; }
 
 fs::path fleet_program() { return program_folder() / "shardprof-fleet"; }
 
+fs::path llama_worker_program() { return program_folder() / "shardprof-llama-worker"; }
+
 fs::path presets_folder() { return share_folder() / "configs" / "models"; }
 
 fs::path exporter_folder() { return share_folder() / "python"; }

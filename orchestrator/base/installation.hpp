@@ -13,6 +13,8 @@ fs::path own_program();
 /// process/programs.hpp.
 fs::path worker_program();
 fs::path fleet_program();
+/// Only in a build that has found llama.cpp.
+fs::path llama_worker_program();
 fs::path presets_folder();
 /// The folder to put on Python's path for the exporter.
 fs::path exporter_folder();

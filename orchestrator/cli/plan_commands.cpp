@@ -36,7 +36,8 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
             "That a stage's process takes with no model; by default measured", parse_size);
   app.add_option("--cuts-for", options.cuts_for,
                  "Plan for that format's consumer: its cuts and its memory")
-      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "sglang", "balance", "layers"}));
+      ->check(CLI::IsMember(
+          {"split-spec", "device-map", "vllm", "sglang", "balance", "llama.cpp", "layers"}));
 }
 
 void add_plan_generation(CLI::App& app, PlanRequest& options) {
@@ -50,6 +51,10 @@ void add_plan_generation(CLI::App& app, PlanRequest& options) {
          "A lone user's time per token, or the tokens per second of all; by default the second for "
          "several users")
       ->check(CLI::IsMember({"latency", "throughput"}));
+  app.add_option_function<std::string>(
+         "--flash-attn", [&](const std::string& name) { options.flash_attention = name == "on"; },
+         "Under llama.cpp; by default whichever gives the whole answer sooner")
+      ->check(CLI::IsMember({"on", "off"}));
 }
 
 struct PlanCommand {
@@ -70,7 +75,7 @@ struct PlanCommand {
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
     app.add_option("--format", format, "By default table, or with PipeEdge's files pipeedge")
         ->check(CLI::IsMember({"table", "json", "pipeedge", "pt", "split-spec", "device-map",
-                               "vllm", "sglang", "balance"}));
+                               "vllm", "sglang", "balance", "llama.cpp"}));
     add_value(app, "--max-latency", "TIME", options.limits.latency_s,
               "Of a forward pass. Given results at several batch sizes, it chooses among them",
               parse_duration);
@@ -113,7 +118,7 @@ struct PlanCommand {
     }
     if (format.empty()) format = options.reads_pipeedge_files() ? "pipeedge" : "table";
     if (format == "balance" && options.cuts_for.empty()) options.cuts_for = format;
-    if (!restricts_cuts(format)) return;
+    if (!restricts_cuts(format) && format != llama_cpp_name) return;
     if (!options.cuts_for.empty() && options.cuts_for != format) {
       throw UsageError("--format " + format + " contradicts --cuts-for " + options.cuts_for);
     }
@@ -141,6 +146,8 @@ struct PlanCommand {
         !room.empty()) {
       console.note(room);
     }
+    if (format == llama_cpp_name)
+      console.note(describe_speed_under_llama_cpp(scenario, plan.stages));
     if (counts_blocks(format) && std::ssize(plan.stages) < scenario.problem.usable_hosts())
       console.note(fmt::format("start the server with a pipeline size of {}", plan.stages.size()));
     print_result(is_json ? plan_json(scenario, plan) : given.text);
@@ -222,9 +229,7 @@ struct VerifyCommand {
         (launcher.is_mpirun && !options.cluster.empty())) {
       return context.verify_on_fleet(request, rank, report, context.console);
     }
-    return report(verify(request,
-                         *local_transport(request.cpus, request.timeout_s, context.console),
-                         context.console));
+    return report(verify_here(request, context.console));
   }
 };
 

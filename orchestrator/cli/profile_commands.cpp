@@ -16,7 +16,9 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
       ->type_name("NAME")
       ->default_str(default_model);
   add_value(app, "-M,--model-file", "PATH", request.model.source.file,
-            "A whole TorchScript model, or a folder of layer files");
+            "A whole TorchScript model, a folder of layer files, or a GGUF file");
+  app.add_option("--runtime", "What runs it; by default llama.cpp for a GGUF file")
+      ->check(CLI::IsMember({torchscript_name, llama_cpp_name}));
   add_export_options(app, request.model.source.exported);
   add_split_options(app, request.model.source.split);
   add_libraries(app, request.host.setup.libraries);
@@ -92,7 +94,9 @@ void define_passes(CLI::App& app, ProfileRequest& request) {
 
 void define_machine(CLI::App& app, ProfileRequest& request) {
   app.option_defaults()->group("Machine");
-  app.add_option("-d,--device", request.host.device, "cpu, cuda or cuda:N")->capture_default_str();
+  app.add_option("-d,--device", request.host.device,
+                 "cpu, cuda or cuda:N; under llama.cpp, any that it lists")
+      ->capture_default_str();
   add_count(app, "--threads", request.host.setup.threads, 1, limits::threads,
             "Threads per pass; by default one per core that affinity and CPU quota allow");
   add_cpus(app, request.host.cpus);
@@ -110,6 +114,26 @@ void define_machine(CLI::App& app, ProfileRequest& request) {
          "Fork workers from a primed process, or start each anew")
       ->check(CLI::IsMember({"fork", "exec"}))
       ->default_str("fork");
+}
+
+constexpr const char* llama_cpp_group = "Under llama.cpp";
+
+void define_llama_cpp(CLI::App& app, ProfileRequest& request) {
+  app.option_defaults()->group(llama_cpp_group);
+  LlamaSettings& settings = request.host.setup.llama_cpp.emplace();
+  app.add_option("--flash-attn", settings.flash_attention, "With both, a plan takes the better")
+      ->check(CLI::IsMember({"on", "off", "both"}))
+      ->capture_default_str();
+  app.add_option("--cache-type-k", settings.cache_type_k, "Type of the keys in the cache")
+      ->check(CLI::IsMember(split(cache_types, ' ')))
+      ->capture_default_str();
+  app.add_option("--cache-type-v", settings.cache_type_v, "And of the values")
+      ->check(CLI::IsMember(split(cache_types, ' ')))
+      ->capture_default_str();
+  add_count(app, "--ubatch-size", settings.micro_batch, 1, limits::tokens,
+            "Tokens of a prompt that go through at once");
+  add_flag(app, "--rpc", "HOST:PORT", "Measure the device of that rpc-server",
+           [&](const std::string& text) { settings.rpc_servers = {parse_rpc_address(text)}; });
 }
 
 void define_extras(CLI::App& app, ProfileRequest& request) {
@@ -133,12 +157,12 @@ void add_config(CLI::App& app) {
 
 void complete_generation(const CLI::App& app, ModelRequest& model) {
   const GenerationRequest& generation = model.generation;
-  if (!generation.prompt) {
+  if (!model.generates()) {
     if (generation.any())
       throw UsageError("-n, -c and --users are for generation; give the prompt's length with -p");
     return;
   }
-  settle(generation, {.gen = default_gen});
+  settle(generation, {.prompt = default_prompt, .gen = default_gen});
   for (const auto& [flag, reason] : std::initializer_list<std::pair<const char*, const char*>>{
            {"--batch-size", "--users sets the largest batch"},
            {"--seq-len", "-p and -n set the lengths"},
@@ -149,18 +173,54 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
            {"--backward", "there is no backward pass"}}) {
     const CLI::Option* option = app.get_option_no_throw(flag);
     if (option != nullptr && option->count() > 0) {
-      throw UsageError(fmt::format("{} does not go with -p: in generation {}", flag, reason));
+      throw UsageError(fmt::format("{} does not go with {}: in generation {}", flag,
+                                   generation.prompt ? "-p" : "a GGUF file", reason));
     }
   }
   if (!model.source.file) {
     if (model.name.empty()) throw UsageError("-p needs a language model; name one with -m");
     model.source.exported.generation = true;
     model.source.exported.context = generation.least_context();
-  } else if (fs::is_regular_file(*model.source.file)) {
+  } else if (fs::is_regular_file(*model.source.file) && !model.source.is_gguf &&
+             model.source.file->extension() != ".onnx") {
     throw UsageError(model.source.file->string() +
                      " does not generate text, as one file holds one forward pass; leave out -p, "
                      "or name the model with -m");
   }
+}
+
+void complete_runtime(const CLI::App& app, ProfileRequest& request) {
+  ModelSource& source = request.model.source;
+  if (!source.file && looks_like_gguf(request.model.name) && fs::exists(request.model.name))
+    source.file = std::exchange(request.model.name, "");
+  const std::string runtime = app.count("--runtime") > 0 ? app["--runtime"]->as<std::string>() : "";
+  source.is_gguf = source.file && (runtime == llama_cpp_name || looks_like_gguf(*source.file));
+  if (!runtime.empty() && source.is_gguf != (runtime == llama_cpp_name))
+    throw UsageError("llama.cpp, and no other runtime, runs a GGUF file, which you give with -M");
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->count() == 0) continue;
+    const std::string flag = option->get_name();
+    if (!source.is_gguf && option->get_group() == llama_cpp_group)
+      throw UsageError(flag + " is for llama.cpp, which runs a GGUF file that you give with -M");
+    if (source.is_gguf &&
+        std::set<std::string>{"--ops", "--tensors", "--trace", "--load-library"}.contains(flag))
+      throw UsageError(flag + " is for TorchScript, and does not go with a GGUF file");
+  }
+  if (!source.is_gguf) {
+    request.host.setup.llama_cpp.reset();
+    return;
+  }
+  request.rule = request.rule.for_joint_passes();
+  LlamaSettings& settings = request.host.setup.llama_cpp.value();
+  if (settings.cache_type_v.find('q') != std::string::npos) {
+    if (settings.flash_attention == "off")
+      throw UsageError("llama.cpp can quantise the cache's values only with flash attention on");
+    settings.flash_attention = "on";
+  }
+  if (settings.rpc_servers.empty()) return;
+  if (app.count("--device") > 0 && !lower_case(request.host.device).starts_with("rpc"))
+    throw UsageError("--rpc chooses the device; leave out -d");
+  request.host.device = "RPC0";
 }
 
 /// Applies the config file, checks the flags against each other, and fills in what follows.
@@ -169,6 +229,7 @@ void complete(CLI::App& app, ProfileRequest& request) {
     request.config = app["--config"]->as<std::string>();
     apply_config(app, request.config);
   }
+  complete_runtime(app, request);
   complete_generation(app, request.model);
   // A download may take longer than the default.
   if (app.count("--timeout") > 0) request.model.source.exported.timeout_s = request.host.timeout_s;
@@ -224,6 +285,7 @@ struct ProfileCommand {
     define_layers(app, request);
     define_passes(app, request);
     define_machine(app, request);
+    define_llama_cpp(app, request);
     define_extras(app, request);
   }
 
@@ -263,6 +325,7 @@ struct FleetCommand {
     define_generation(app, request.profile);
     define_passes(app, request.profile);
     define_machine(app, request.profile);
+    define_llama_cpp(app, request.profile);
     add_rank_options(app, request.rank);
     add_repeated(app, "--type", "NAME",
                  "This rank's device type, or HOST=NAME for any host's; may be repeated",

@@ -6,6 +6,7 @@
 #include "orchestrator/plan/formats.hpp"
 #include "orchestrator/report/gate.hpp"
 #include "orchestrator/report/html_report.hpp"
+#include "orchestrator/report/quantisations.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/report/trace_totals.hpp"
 #include "orchestrator/results/merge.hpp"
@@ -65,7 +66,8 @@ struct ShowCommand {
     warn_of_absent_details(results, details, console);
     if (output) {
       const html::DrawnPlan plan = plan_to_draw(results, console);
-      output->replace(html::report_page(results, plan, console.take_warnings()));
+      output->replace(
+          html::report_page(with_quicker_attention(results), plan, console.take_warnings()));
       if (details.memory || details.operators) {
         console.warning(
             "the report lists neither each row's operators nor its memory by phase; leave out "
@@ -92,6 +94,8 @@ double parse_share(const std::string& flag, const std::string& text) {
 struct CompareCommand {
   std::string before;
   std::string after;
+  Texts more;
+  std::optional<double> memory_bytes;
   Gate gate;
   bool ignores_drift = false;
   std::string format = "table";
@@ -99,6 +103,13 @@ struct CompareCommand {
   void define(CLI::App& app) {
     app.add_option("before", before, "A results file")->required()->type_name("FILE");
     app.add_option("after", after, "Another")->required()->type_name("FILE");
+    app.add_option("more", more,
+                   "With these, it sets the files side by side: size, speed and context")
+        ->take_all()
+        ->type_name("FILE");
+    add_value(app, "--memory", "SIZE", memory_bytes,
+              "For the longest context that fits; by default that of the profiled machine or GPU",
+              parse_size);
     add_value(app, "--fail-over", "PERCENT", gate.limit,
               "Exit with 1 if the time or any memory of a layer or the total has grown by more "
               "than this, and beyond the noise",
@@ -118,9 +129,26 @@ struct CompareCommand {
   }
 
   int run(CLI::App& app, const Context& context) const {
-    const Comparison comparison = compare_files(before, after, ignores_drift, context.console);
-    print_result(format == "json" ? compare_json(comparison)
-                                  : compare_table(comparison, before, after, stdout_style()));
+    Console& console = context.console;
+    if (!more.empty() && (app.count("--fail-over") > 0 || ignores_drift))
+      throw UsageError("--fail-over and --ignore-drift take two files");
+    std::vector<ResultsFile> files{read_with_layers(before, console),
+                                   read_with_layers(after, console)};
+    for (const std::string& path : more) files.push_back(read_with_layers(path, console));
+    const bool is_json = format == "json";
+    Comparison comparison;
+    std::string text = is_json ? "{}" : "";
+    if (more.empty()) {
+      comparison = compare_files(files[0], files[1], ignores_drift, console);
+      text = is_json ? compare_json(comparison)
+                     : compare_table(comparison, before, after, stdout_style());
+    }
+    if (!more.empty() || memory_bytes || are_of_other_files(files[0].results, files[1].results)) {
+      const SideBySide all = set_side_by_side(files, memory_bytes, console);
+      text = is_json ? side_by_side_json(all, text)
+                     : text + (text.empty() ? "" : "\n") + side_by_side_table(all, stdout_style());
+    }
+    print_result(text);
     if (app.count("--fail-over") > 0)
       refuse_regressions(comparison, gate, before, after, context.console);
     return 0;
@@ -175,7 +203,7 @@ struct MergeCommand {
 
 void add_results_commands(Program& program) {
   program.add<ShowCommand>("show", "Print a results file");
-  program.add<CompareCommand>("compare", "Find what has changed between two results files");
+  program.add<CompareCommand>("compare", "Find what has changed between results files");
   program.add<TraceCommand>("trace", "Total the operators of a Chrome trace");
   program.add<MergeCommand>("merge", "Join partial results files");
 }

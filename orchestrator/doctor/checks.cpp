@@ -46,6 +46,13 @@ std::string describe_worker(Spawner& spawner) {
                      runtime.blas);
 }
 
+std::string describe_llama_cpp() {
+  if (!fs::exists(llama_worker_program())) return "none, so GGUF files cannot be profiled";
+  const msg::RuntimeInfo runtime =
+      Spawner({.setup = {.llama_cpp = LlamaSettings{}}}).start()->ask(msg::DescribeRuntime{"cpu"});
+  return fmt::format("{}, with kernels for {}", runtime.llama_cpp, runtime.cpu_capability);
+}
+
 std::string describe_cpu() {
   const Cpus cpus = allowed_cpus();
   const std::optional<double> quota = cpu_quota();
@@ -156,6 +163,7 @@ std::vector<Finding> check_installation(const std::string& device,
   }
   findings.push_back(check("exporter", Status::warning,
                            [&] { return try_exporter(has_worker ? &spawner : nullptr); }));
+  findings.push_back(check(llama_cpp_name, Status::warning, describe_llama_cpp));
   findings.push_back(check("cache", Status::warning, describe_cache));
   findings.push_back(check("fleet", Status::warning, describe_fleet));
   std::ranges::move(check_noise(), std::back_inserter(findings));

@@ -26,6 +26,8 @@ ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
   for (const int rank : group.ranks) {
     const HostRecord& host = inventory.hosts[rank];
     type.hosts.push_back(host.name);
+    if (group.description.under_llama_cpp())
+      type.rpc.push_back(rank == 0 ? "" : usual_rpc_address(host.name));
     memory_bytes = std::min(host.memory_bytes, memory_bytes.value_or(unlimited));
     if (const auto end = own_end(host.name, inventory.links)) {
       bytes_per_s = std::min(end->bytes_per_s, bytes_per_s.value_or(unlimited));

@@ -79,7 +79,7 @@ std::set<int> share_out(DeviceGroup& group, const ProfileRequest& profile, const
   const LayerFolder& model = supplier.model();
   const Results* kept = profile.force ? nullptr : earlier;
   const std::vector<Job> all =
-      plan_jobs(profile.modes, {1, model.size()}, group.description.workloads(), kept);
+      plan_jobs(profile.modes, {1, model.size()}, group.description.measured_workloads(), kept);
   std::vector<Job> jobs = all;
   std::set<int> skipped = thin_out(jobs, supplier.classes(), model, kept);
   if (jobs.empty()) {

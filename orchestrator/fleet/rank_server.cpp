@@ -19,7 +19,8 @@ RankServer::RankServer(const FleetRequest& request, Console& console)
   introduction_.types.reserve(request.types.size());
   for (const auto& [host, type] : request.types) introduction_.types.push_back({host, type});
   Spawner asker({.setup = {.libraries = profile_.host.setup.libraries}});
-  profile_.host.device = own_device(profile_.host.device, asker);
+  if (!profile_.host.setup.llama_cpp)
+    profile_.host.device = own_device(profile_.host.device, asker);
   profiler_.emplace(profile_.host, console_, [this] { hooks_.poll(); });
 }
 
@@ -106,9 +107,8 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
         bytes_to_evict(inbox_.setup().model, jobs, own.is_accelerated(), settings.budget);
   }
   SweepLog log(false);
-  ProcessExecutor executor = profiler().executor_for(inbox_.setup().model, log);
   const ProfileHost::Outcome outcome = profiler().sweep(
-      jobs, settings, inbox_.setup(), executor, {.save = save, .between_steps = hooks_.pause},
+      jobs, settings, inbox_.setup(), log, {.save = save, .between_steps = hooks_.pause},
       request.is_trial ? Progress::Lines::none : Progress::Lines::few);
   console_.clear_status();
   if (request.is_trial) return rpc::Done{};

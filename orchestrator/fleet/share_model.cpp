@@ -61,6 +61,10 @@ rpc::ModelFiles LayerSender::offer_to(int rank) {
       fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
   offer.is_in_cache = !within.empty() && *within.begin() != "..";
   if (offer.is_in_cache) offer.folder = within;
+  if (const auto& gguf = setup_.model.manifest.gguf) {
+    for (const std::string& name : gguf->files) offer.files.push_back(entry_of(name));
+    return offer;
+  }
   for (const int layer : layers_[rank])
     offer.files.push_back(entry_of(setup_.model.layer(layer).file));
   // With it, the rank's folder cannot be taken for the whole model.

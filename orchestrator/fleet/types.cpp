@@ -111,6 +111,7 @@ std::string kind_of(const rpc::Description& host) {
         system.cpu_capability.text(), system.cpu_governor.text(), system.accelerator.text(),
         system.libtorch.text(), system.blas.text()})
     hasher.add(text);
+  if (system.llama_cpp) hasher.add(system.llama_cpp.text());
   // Equal hosts differ by what their firmware and kernels keep.
   for (const auto& bytes :
        {system.memory_bytes.quantity(), system.accelerator_memory_bytes.quantity()}) {

@@ -1,5 +1,6 @@
 #include "orchestrator/model/model_source.hpp"
 
+#include <fstream>
 #include <regex>
 #include <set>
 
@@ -175,7 +176,19 @@ bool export_if_program(ModelSource& source) {
   return true;
 }
 
+bool looks_like_gguf(const fs::path& path) {
+  if (lower_case(path.extension()) == ".gguf") return true;
+  std::error_code absent;
+  std::string start(4, ' ');
+  return fs::is_regular_file(path, absent) &&
+         std::ifstream(path).read(start.data(), std::ssize(start)) && start == "GGUF";
+}
+
 LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console& console) {
+  if (source.is_gguf) {
+    const fs::path path = fs::absolute(source.file.value());
+    return {path.parent_path(), spawner.start()->ask(msg::DescribeModel{path}).manifest};
+  }
   if (source.file && fs::is_directory(*source.file)) return open_and_hold(*source.file);
   const std::string label = source.file ? source.file->string() : source.exported.source;
   const auto build = [&](const fs::path& layers, const fs::path& scratch) {

@@ -41,7 +41,11 @@ struct ModelSource {
   std::optional<fs::path> file;  // a whole model or a folder of layers; without it, an export
   ExportOptions exported;
   SplitOptions split;
+  bool is_gguf = false;  // the file is
 };
+
+/// By its name, or else by how it starts.
+bool looks_like_gguf(const fs::path& path);
 
 /// A .pt2 file is no TorchScript, so it becomes the source of an export. True if it was one.
 bool export_if_program(ModelSource& source);

@@ -37,9 +37,12 @@ msg::Tokens made_up_prompts(const Manifest& decoder, int users, int tokens) {
   return prompts;
 }
 
-std::vector<std::int64_t> encode_text(const LayerFolder& decoder, const std::string& text) {
+std::vector<std::int64_t> encode_text(const LayerFolder& decoder, const std::string& text,
+                                      Spawner& spawner) {
   if (valid_utf8(text) != text) throw UsageError("--text is not UTF-8");
-  auto ids = ask_tokenizer(decoder, "encode", text).get<std::vector<std::int64_t>>();
+  auto ids = decoder.manifest.gguf
+                 ? spawner.start()->ask(msg::EncodeText{decoder.file(1), text}).ids
+                 : ask_tokenizer(decoder, "encode", text).get<std::vector<std::int64_t>>();
   if (ids.empty()) throw UsageError("--text has no tokens; give some words");
   if (std::ranges::max(ids) >= vocabulary_of(decoder.manifest)) {
     throw Error("the tokenizer gives ids that the model does not know; leave out --text");
@@ -47,7 +50,9 @@ std::vector<std::int64_t> encode_text(const LayerFolder& decoder, const std::str
   return ids;
 }
 
-std::string decode_ids(const LayerFolder& decoder, const std::vector<std::int64_t>& ids) {
+std::string decode_ids(const LayerFolder& decoder, const std::vector<std::int64_t>& ids,
+                       Spawner& spawner) {
+  if (decoder.manifest.gguf) return spawner.start()->ask(msg::DecodeIds{decoder.file(1), ids}).text;
   return ask_tokenizer(decoder, "decode", Json(ids).dump()).get<std::string>();
 }
 

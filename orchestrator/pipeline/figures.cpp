@@ -28,8 +28,12 @@ Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transf
   if (serving) figures.tokens = token_cost(profiled, *scenario.generation, scenario.groups, stages);
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
-    if (const Results& profile = scenario.profiles[stages[i].type]; profile.is_accelerated()) {
-      const StageModel model = model_of(problem, stages[i]);
+    const Results& profile = scenario.profiles[stages[i].type];
+    const StageModel model = model_of(problem, stages[i]);
+    if (profile.under_llama_cpp()) {
+      stage.time_s = model.compute_s();  // with its transfers, which cannot be timed apart
+      stage.buffers = {static_cast<double>(model.weights_bytes()), model.largest_pass_bytes()};
+    } else if (profile.is_accelerated()) {
       stage.peak_device_bytes = model.device_bytes();
       // Its weights are all on the host before they move.
       stage.peak_rss_bytes =
@@ -61,6 +65,9 @@ Figures measured_figures(const Scenario& scenario, const Stages& stages,
                                 scenario.as_profiled.types[stages[i].type].capacity.runtime_bytes;
       stage.device_source = "allocator";
     }
+    if (!scenario.llama_hosts.empty())
+      stage.buffers = {static_cast<double>(run[i].weights_bytes),
+                       static_cast<double>(run[i].compute_bytes)};
     // While its queue fills or drains, a stage can run faster than the pipeline does.
     figures.bottleneck_s =
         std::max(figures.bottleneck_s, scenario.generation ? stage.time_s : run[i].period_s);

@@ -16,6 +16,12 @@ struct StageFigures {
   // In generation, where `time_s` is of a token of the largest group:
   double prefill_s = 0;
   double cache_bytes = 0;
+  /// Under llama.cpp, whose stages share a process, in place of the peaks.
+  struct Buffers {
+    double weights_bytes = 0;
+    double compute_bytes = 0;
+  };
+  std::optional<Buffers> buffers;
 };
 
 struct Figures {

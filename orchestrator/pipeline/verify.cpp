@@ -26,8 +26,8 @@ ModelSource recorded_source(const VerifyRequest& request, const Results& profile
         "the model is no longer at " + path.string() +
         "; give it with -M, or if it came from -m, repeat that profile command to cache it");
   }
-  ModelSource source{.file = path};
-  export_if_program(source);
+  ModelSource source{.file = path, .is_gguf = profile.under_llama_cpp()};
+  if (!source.is_gguf) export_if_program(source);
   source.split.granularity = profile.settings.granularity.text();
   source.split.at = profile.settings.at.value_or({});
   return source;
@@ -56,7 +56,9 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
       throw Error("the inputs are no longer at " + file + "; give them with --inputs");
     }
   }
-  ProfileSetup setup = set_up_profile(again, profile.batch_size, {}, &profile, spawner, console);
+  const Results platform{.settings = profile.under_llama_cpp() ? profile.settings : Settings{}};
+  ProfileSetup setup =
+      set_up_profile(again, profile.batch_size, platform, &profile, spawner, console);
   // Random weights only stand in for others.
   if (request.model && profile.settings.random_weights) {
     setup.description.settings.model_hash = {};
@@ -120,7 +122,7 @@ int microbatches_to_time(const VerifyRequest& request, const Verdict& verdict) {
 }
 
 /// The text decides the prompt's length, and so comes before the plan.
-void take_text(const VerifyRequest& request, Verdict& verdict) {
+void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner, Console& console) {
   Scenario& scenario = verdict.scenario;
   if (!scenario.generation) {
     if (request.text)
@@ -132,18 +134,20 @@ void take_text(const VerifyRequest& request, Verdict& verdict) {
     throw UsageError("--inputs is for a forward pass; give a prompt with --text");
   if (!request.text) return;
   const Results& profile = scenario.profiles.front();
-  const std::vector<std::int64_t> ids =
-      encode_text(open_and_hold(recorded_source(request, profile).file.value()), *request.text);
+  const std::vector<std::int64_t> ids = encode_text(
+      prepare_layers(recorded_source(request, profile), spawner, console), *request.text, spawner);
   GenerationRequest asked = request.plan.generation;
   asked.prompt = static_cast<int>(ids.size());
   scenario.generation = settle(asked, *profile.generation);
   verdict.prompts.assign(scenario.generation->users, ids);
 }
 
-Verdict predict(const VerifyRequest& request, Transfers transfers, Console& console) {
-  Verdict verdict{read_scenario(request.plan, console)};
+Verdict predict(const VerifyRequest& request, Scenario asked, Transport& transport,
+                Console& console) {
+  const Transfers transfers = transport.transfers();
+  Verdict verdict{std::move(asked)};
   Scenario& scenario = verdict.scenario;
-  take_text(request, verdict);
+  take_text(request, verdict, transport.spawner(), console);
   verdict.stages = choose_stages(request, scenario, console);
   verdict.predicted = predicted_figures(scenario, verdict.stages, transfers);
   verdict.timed_microbatches = microbatches_to_time(request, verdict);
@@ -221,15 +225,15 @@ msg::Stream conversations_of(const Verdict& verdict) {
                             Serving(scenario.problem, generation, scenario.groups).group_sizes()}};
 }
 
-}  // namespace
-
-Verdict verify(const VerifyRequest& request, Transport& transport, Console& console) {
-  Verdict verdict = predict(request, transport.transfers(), console);
+Verdict run_plan(const VerifyRequest& request, Scenario asked, Transport& transport,
+                 Console& console) {
+  Verdict verdict = predict(request, std::move(asked), transport, console);
   const Scenario& scenario = verdict.scenario;
   catch_signals();
 
   std::vector<PlacedStage> stages = wanted_places(request, scenario, verdict.stages, console);
-  transport.spawner().set_up_with({.libraries = stages.front().libraries});
+  if (scenario.llama_hosts.empty())
+    transport.spawner().set_up_with({.libraries = stages.front().libraries});
   refuse_shortages(request, transport.place(scenario, verdict.predicted, stages), console);
   const ProfileSetup setup = find_profiled_model(request, scenario.profiles[stages.front().type],
                                                  transport.spawner(), console);
@@ -249,8 +253,32 @@ Verdict verify(const VerifyRequest& request, Transport& transport, Console& cons
   verdict.measured = measured_figures(scenario, verdict.stages, run);
   verdict.tokens = run.back().generated.tokens;
   verdict.difference = transport.check_outputs(verdict.tokens);
-  if (request.text) verdict.answer = decode_ids(setup.model, verdict.tokens.at(0));
+  if (request.text)
+    verdict.answer = decode_ids(setup.model, verdict.tokens.at(0), transport.spawner());
   return verdict;
+}
+
+}  // namespace
+
+Verdict verify_here(const VerifyRequest& request, Console& console) {
+  Scenario scenario = read_scenario(request.plan, console);
+  if (!scenario.llama_hosts.empty() && !request.devices.empty())
+    throw UsageError("under llama.cpp the profiles name the devices; leave out --devices");
+  const std::unique_ptr<Transport> transport =
+      scenario.llama_hosts.empty()
+          ? local_transport(request.cpus, request.timeout_s, console)
+          : llama_cpp_transport(scenario.profiles[0], request.cpus, request.timeout_s, console);
+  return run_plan(request, std::move(scenario), *transport, console);
+}
+
+Verdict verify(const VerifyRequest& request, Transport& transport, Console& console) {
+  Scenario scenario = read_scenario(request.plan, console);
+  if (!scenario.llama_hosts.empty()) {
+    throw UsageError(
+        "llama.cpp reaches other hosts through their rpc-servers; run verify on the "
+        "main host alone, without mpirun or srun");
+  }
+  return run_plan(request, std::move(scenario), transport, console);
 }
 
 }  // namespace shardprof

@@ -34,6 +34,9 @@ struct Verdict {
   std::optional<std::string> answer;  // the first user's, where the prompt was a text
 };
 
+/// On this machine, and under llama.cpp on its servers too.
+Verdict verify_here(const VerifyRequest& request, Console& console);
+/// For TorchScript.
 Verdict verify(const VerifyRequest& request, Transport& transport, Console& console);
 
 }  // namespace shardprof

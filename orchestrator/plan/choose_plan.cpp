@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/timing_search.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -102,7 +103,7 @@ struct Grouped {
 
 /// With this the batches, and so the passes, are smallest.
 int most_groups_on(const Problem& problem, const Generation& generation) {
-  return most_groups(generation,
+  return most_groups(problem, generation,
                      std::min<std::size_t>(problem.usable_hosts(), problem.cuts().size() - 1));
 }
 
@@ -111,7 +112,8 @@ Problem step_on(const Problem& problem, const Generation& generation) {
 }
 
 Problem one_token(const Scenario& scenario, const Generation& generation) {
-  return problem_at(scenario.problem, Workload::decode(1, generation.typical_context()));
+  return problem_at(scenario.problem, Workload::decode(1, generation.typical_context()),
+                    generation.gen);
 }
 
 /// The best by the scenario's objective, among those within the limit on the first token.
@@ -293,10 +295,31 @@ Grouped on_every_host(const Scenario& scenario, Grouped best, Console& console) 
   return {{stages}, best_groups(scenario.problem, generation, stages)};
 }
 
+double answer_s(const Scenario& scenario, int groups, const Stages& stages) {
+  const Generation& generation = *scenario.generation;
+  if (stages.empty() || !cost_of(Serving(scenario.problem, generation, groups).step(), stages).fits)
+    return unlimited;
+  const TokenCost cost = token_cost(scenario.problem, generation, groups, stages);
+  return cost.ttft_s + (generation.gen - 1) * cost.tpot_s;
+}
+
+/// With flash attention or without: whichever `cost_in` gives the less for, or else the first.
+template <typename Cost>
+void settle_attention(Scenario& scenario, const Cost& cost_in) {
+  const std::vector<Scenario> ways = ways_to_attend(scenario);
+  if (!ways.empty()) scenario = std::ranges::min(ways, {}, cost_in);
+}
+
 Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& console) {
   const Limits& limits = request.limits;
+  const bool chooses_users = (limits.ttft_s || limits.tpot_s) && !request.generation.users;
+  settle_attention(scenario, [&](const Scenario& one) {
+    const Grouped found = plan_tokens(one, *one.generation, limits);
+    return std::pair(chooses_users ? -most_users(one, limits, limits::users) : 0,
+                     answer_s(one, found.groups, found.plan.stages));
+  });
   Generation& generation = *scenario.generation;
-  if ((limits.ttft_s || limits.tpot_s) && !request.generation.users) {
+  if (chooses_users) {
     generation.users = std::max(most_users(scenario, limits, limits::users), 1);
     if (generation.users == limits::users)
       console.note("the limits may allow more users, but no plan is for more than these");
@@ -355,6 +378,7 @@ Planned choose_plan(const PlanRequest& request, Console& console) {
 }
 
 void adopt_stages(Scenario& scenario, const Stages& stages, Console& console) {
+  settle_attention(scenario, [&](const Scenario& one) { return answer_s(one, 1, stages); });
   if (scenario.generation)
     complete(scenario, best_groups(scenario.problem, *scenario.generation, stages), console);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fmt/format.h>
+#include <regex>
 #include <set>
 
 #include "common/limits.hpp"
@@ -35,6 +36,26 @@ std::string type_names(const Cluster& cluster) {
   return join(cluster, ", ", std::mem_fn(&ClusterType::name));
 }
 
+constexpr const char* no_server = "local";
+
+std::vector<std::string> read_rpc_addresses(const Node& node, std::size_t hosts) {
+  const auto address = [](const Node& item) {
+    return lower_case(item.as_text()) == no_server ? "" : yaml::read_typed(item, parse_rpc_address);
+  };
+  std::vector<std::string> addresses;
+  if (!node.is_scalar()) addresses = yaml::read_list(node, address);
+  for (const std::string& part :
+       node.is_scalar() ? split(node.as_text(), ',') : std::vector<std::string>()) {
+    Node item = node;
+    item.scalar = trim(part);
+    addresses.push_back(address(item));
+  }
+  if (addresses.size() != hosts)
+    node.reject(
+        fmt::format("a list with an address for each host, of which the type has {}", hosts));
+  return addresses;
+}
+
 /// `earlier` are the types before it.
 ClusterType read_type(const Node& node, const fs::path& folder, const Cluster& earlier) {
   ClusterType type{
@@ -49,6 +70,8 @@ ClusterType read_type(const Node& node, const fs::path& folder, const Cluster& e
     type.results = other->results;
     type.resources.fill_from(other->resources);
   }
+  if (const Node* rpc = node.find_filled("rpc"))
+    type.rpc = read_rpc_addresses(*rpc, type.hosts.size());
   if (const Node* results = node.find_filled("results")) {
     if (results->as_path().empty()) results->reject_blank();
     type.results = folder / expand_home(results->as_path());
@@ -80,6 +103,22 @@ std::uint64_t parse_memory(const std::string& text) {
     throw Error("memory needs a unit, as in " + text + "MB");
   }
   return parse_size(text);
+}
+
+std::string parse_rpc_address(const std::string& text) {
+  constexpr int last_port = 65535;
+  std::smatch found;
+  if (text.size() > 300 ||
+      !std::regex_match(text, found, std::regex(R"(\w[\w.-]*:([1-9]\d{0,4}))")) ||
+      std::stoi(found[1]) > last_port) {
+    throw UsageError("'" + text + "' is not an rpc-server's address, such as 192.168.1.7:50052");
+  }
+  return text;
+}
+
+std::string usual_rpc_address(const std::string& host) {
+  const bool is_plain = host.size() < 256 && std::regex_match(host, std::regex(R"(\w[\w.-]*)"));
+  return (is_plain ? host : "HOST") + ":50052";
 }
 
 void Resources::fill_from(const Resources& defaults) {
@@ -144,12 +183,18 @@ Cluster parse_cluster(const std::string& text, const fs::path& folder) {
   refuse_unknown_keys(root, keys);
   Cluster cluster;
   std::set<std::string> hosts;
+  std::set<std::string> servers;
   for (const Node& node : root.at("types").as_map()) {
     cluster.push_back(read_type(node, folder, cluster));
     for (const std::string& host : cluster.back().hosts) {
       if (hosts.insert(host).second) continue;
       throw yaml::BadValue(node.at("hosts").line,
                            "the host " + host + " is listed twice; give each device a name");
+    }
+    for (const std::string& server : cluster.back().rpc) {
+      if (server.empty() || servers.insert(server).second) continue;
+      throw yaml::BadValue(node.at("rpc").line,
+                           server + " is listed twice; give each device a server of its own");
     }
     if (std::ssize(hosts) > limits::hosts) {
       throw yaml::BadValue(node.line, fmt::format("the limit is {} hosts", limits::hosts));
@@ -163,11 +208,15 @@ std::string cluster_text(const Cluster& cluster) {
   Node root;
   root.set("format_version", yaml::integer(format_version));
   Node& types = root.set("types", yaml::map());
-  for (const auto& [name, results, resources, hosts, like] : cluster) {
+  for (const auto& [name, results, resources, hosts, like, rpc] : cluster) {
     Node& type = types.set(name, yaml::map());
     type.set("results", yaml::text(results.string()));
     type.update(to_yaml(resources));
     type.set("hosts", yaml::list_of(hosts, yaml::text));
+    if (rpc.empty()) continue;
+    type.set("rpc", yaml::list_of(rpc, [](const std::string& address) {
+               return yaml::text(address.empty() ? no_server : address);
+             }));
   }
   return write_document(root);
 }

@@ -35,7 +35,7 @@ struct Resources {
   bool operator==(const Resources&) const = default;
   bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
 
-  static constexpr std::array more_keys{"results", "like", "hosts"};
+  static constexpr std::array more_keys{"results", "like", "hosts", "rpc"};
   static constexpr auto fields() {
     return std::tuple{
         amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
@@ -52,7 +52,14 @@ struct ClusterType {
   Resources resources;
   std::vector<std::string> hosts;
   std::string like;  // the type whose results it takes, if it names none
+  /// For llama.cpp: none, or each host's rpc-server. An empty one is a device of the main host.
+  std::vector<std::string> rpc;
 };
+
+/// Throws unless it is "host:port".
+std::string parse_rpc_address(const std::string& text);
+/// With rpc-server's own port.
+std::string usual_rpc_address(const std::string& host);
 
 using Cluster = std::vector<ClusterType>;
 

@@ -191,6 +191,12 @@ bool restricts_cuts(const std::string& format) {
 
 void restrict_cuts(Scenario& scenario, const std::string& format,
                    std::vector<std::string>& warnings) {
+  const bool is_gguf = !scenario.llama_hosts.empty();
+  if (is_gguf && !format.empty() && format != llama_cpp_name && format != "layers")
+    throw UsageError("these results are of llama.cpp, so they say nothing of " + format);
+  if (!is_gguf && format == llama_cpp_name)
+    throw UsageError("these results are not of llama.cpp; profile the model's GGUF file with -M");
+  if (is_gguf) return;
   scenario.consumer = format;
   if (!restricts_cuts(format)) return;
   if (scenario.structure.empty()) guess_structure(scenario, format, warnings);

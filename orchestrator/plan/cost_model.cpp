@@ -69,6 +69,12 @@ double StageModel::transfer_s(double bytes) const {
   return capacity_.latency_s + bytes / capacity_.bytes_per_s;
 }
 
+double StageModel::relay_s(int cut) const {
+  if (!problem_.is_relayed || cut == 0) return 0;
+  return transfer_s(cut < problem_.layers() ? problem_.cut_bytes[cut]
+                                            : problem_.return_bytes.value_or(0));
+}
+
 double StageModel::in_buffer_bytes() const {
   const Buffers& copies = problem_.buffers;
   return slot_bytes(first_ - 1) * (first_ == 1 ? copies.in_of_first : copies.in);
@@ -92,7 +98,10 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages) {
         .memory_bytes = stage.bytes(),
         .headroom_bytes = problem.types[stages[i].type].capacity.memory_bytes - stage.bytes(),
         .cache_bytes = stage.cache_bytes()};
-    if (i + 1 < stages.size()) {
+    if (problem.is_relayed) {
+      cost.compute_s = stage.layers_s();
+      cost.transfer_s = stage.copy_in_s() + stage.copy_out_s();
+    } else if (i + 1 < stages.size()) {
       cost.transfer_s = std::max(stage.send_s(), model_of(problem, stages[i + 1]).receive_s());
     } else if (i > 0) {
       cost.transfer_s = std::max(stage.return_s(), model_of(problem, stages[0]).return_s());

@@ -73,6 +73,9 @@ struct Problem {
   std::vector<double> token_bytes;  // as `cut_bytes`, of one token
   std::vector<double> slot_bytes;   // the same of the largest pass, for which the queues have room
   std::optional<double> return_bytes;  // from the last stage to the first
+  /// As in llama.cpp: the first host hands each stage its input and takes its output, and only one
+  /// stage works at a time. A stage then spends the time of its own transfers.
+  bool is_relayed = false;
 
   int layers() const { return static_cast<int>(cut_bytes.size()) - 1; }
   /// 0, then the layers after which a stage may end.
@@ -100,9 +103,9 @@ class StageModel {
   void extend_back_to(int first);
 
   double compute_s() const { return copy_in_s() + layers_s() + copy_out_s(); }
-  double copy_in_s() const { return capacity_.layers[first_ - 1].copy_in_s; }
+  double copy_in_s() const { return capacity_.layers[first_ - 1].copy_in_s + relay_s(first_ - 1); }
   double layers_s() const { return time_.seconds(); }
-  double copy_out_s() const { return capacity_.layers[last_ - 1].copy_out_s; }
+  double copy_out_s() const { return capacity_.layers[last_ - 1].copy_out_s + relay_s(last_); }
   /// Whether `layers_s` of any range is the sum of that of its parts.
   static bool is_additive(const Capacity& capacity);
 
@@ -111,7 +114,9 @@ class StageModel {
   double send_s() const { return last_ < problem_.layers() ? link_s(last_) : 0; }
 
   /// Its end of the transfer from the last stage to the first, where those differ.
-  double return_s() const { return problem_.return_bytes ? transfer_s(*problem_.return_bytes) : 0; }
+  double return_s() const {
+    return problem_.return_bytes && !problem_.is_relayed ? transfer_s(*problem_.return_bytes) : 0;
+  }
 
   double bytes() const { return least_bytes() + out_buffer_bytes(); }
   /// No longer stage takes less.
@@ -120,6 +125,8 @@ class StageModel {
   double buffer_bytes() const { return in_buffer_bytes() + out_buffer_bytes(); }
   /// And the part that its layers' caches take.
   double cache_bytes() const { return cache_bytes_; }
+  std::uint64_t weights_bytes() const { return weights_.bytes(); }
+  double largest_pass_bytes() const { return largest_pass_bytes_; }
   /// In our own pipeline, whose queues are on the host: the device has only the input in use.
   double device_bytes() const { return bytes() - buffer_bytes() + slot_bytes(first_ - 1); }
 
@@ -128,7 +135,10 @@ class StageModel {
   /// For a layer that is not the first, and so holds an input outside the buffers.
   void add_input_of(const LayerCost& layer);
   double transfer_s(double bytes) const;
-  double link_s(int cut) const { return transfer_s(problem_.cut_bytes[cut]); }
+  double link_s(int cut) const {
+    return problem_.is_relayed ? 0 : transfer_s(problem_.cut_bytes[cut]);
+  }
+  double relay_s(int cut) const;
   double slot_bytes(int cut) const;
   double in_buffer_bytes() const;
   double out_buffer_bytes() const;

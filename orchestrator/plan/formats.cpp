@@ -9,6 +9,7 @@
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
 #include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
@@ -49,6 +50,11 @@ bool is_on_cpu(const Scenario& scenario, std::size_t type) {
 /// Of each stage, taking the hosts for the devices of one machine: "cpu" or a GPU's number. That is
 /// the profiled one if each GPU has a profile of its own, and else they count in the order listed.
 std::vector<Json> devices_of(const Scenario& scenario, const Stages& stages) {
+  if (!scenario.llama_hosts.empty()) {
+    std::vector<Json> names{Json("cpu")};
+    for (const std::string& name : offloaded(scenario, stages).devices) names.emplace_back(name);
+    return names;
+  }
   std::vector<std::int64_t> listed;  // of the type's first host
   std::vector<std::int64_t> profiled;
   std::set<std::int64_t> distinct;
@@ -218,6 +224,21 @@ Json generation_json(const Scenario& scenario, const Stages& stages) {
           {"kv_capacity_tokens", bytes_json(cache_capacity(scenario.problem, generation, stages))}};
 }
 
+Json llama_cpp_json(const Scenario& scenario, const Stages& stages) {
+  const Stages own = split_by_memory(scenario);
+  Json split{{"partition", partition_text(own)},
+             {"flags", llama_cpp_flags(scenario, own)},
+             {"fits", cost_of(scenario.problem, own).fits}};
+  if (split["fits"]) {
+    const TokenCost cost = token_cost(scenario, own);
+    split.update(
+        {{"ttft_s", cost.ttft_s}, {"tpot_s", cost.tpot_s}, {"tokens_per_s", cost.tokens_per_s}});
+  }
+  return {{"flags", llama_cpp_flags(scenario, stages)},
+          {"flash_attention", scenario.profiles[0].llama_settings().flash_attention == "on"},
+          {"split_by_memory", split}};
+}
+
 }  // namespace
 
 std::string plan_json(const Scenario& scenario, const Plan& plan) {
@@ -255,6 +276,7 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
              {"stages", stages},
              {"even_split", even_split_json(scenario, plan.stages)}});
   if (scenario.generation) json.update(generation_json(scenario, plan.stages));
+  if (!scenario.llama_hosts.empty()) json.update(llama_cpp_json(scenario, plan.stages));
   if (scenario.consumer == "device-map") json["device_map"] = device_map(scenario, plan.stages);
   if (scenario.consumer == "split-spec") json["split_points"] = split_points(scenario, plan.stages);
   for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
@@ -278,6 +300,8 @@ std::string describe_capacity(const Scenario& scenario, const Stages& stages) {
 
 ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
                                const std::string& format) {
+  if (format == llama_cpp_name)
+    return {llama_cpp_flags(scenario, stages) + "\n", llama_cpp_warnings(scenario, stages)};
   ConsumerPlan plan{
       consumer_text(scenario, stages, format),
       {order_advice(scenario, stages, format), other_advice(scenario, stages, format)}};

@@ -18,8 +18,8 @@ struct ConsumerPlan {
   std::vector<std::string> warnings;  // of what the text cannot say, such as the hosts' order
 };
 
-/// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm", "sglang" or
-/// "balance". The cuts must have been restricted to those that it can make.
+/// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm", "sglang",
+/// "balance" or "llama.cpp". The cuts must have been restricted to those that it can make.
 ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
                                const std::string& format);
 

@@ -6,6 +6,7 @@
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/exporter.hpp"
 #include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
 #include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/stage_table.hpp"
@@ -89,7 +90,9 @@ void add_cuts(Problem& problem, const Results& results, const QueueDepths& queue
   if (results.generation) problem.token_bytes = problem.cut_bytes;
   // A stage computes on its input where that arrives, and the last sends nothing.
   const int in = std::max(1, queues.in);
-  problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
+  problem.is_relayed = results.under_llama_cpp();
+  if (!problem.is_relayed)
+    problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
 }
 
 /// Weights may differ, as they change no cost.
@@ -174,6 +177,7 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
     bytes = type.resources.runtime_bytes.value_or(bytes);
     scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
   }
+  if (first.under_llama_cpp()) arrange_for_llama_cpp(scenario, cluster);
   return scenario;
 }
 
@@ -285,7 +289,9 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
   Cluster cluster =
       request.cluster.empty()
           ? cluster_of_files(request.results,
-                             request.added.empty() ? request.stages : request.stages.value_or(1))
+                             request.added.empty() && request.cuts_for != llama_cpp_name
+                                 ? request.stages
+                                 : request.stages.value_or(1))
           : cluster_with_files(request.cluster, request.results, request.added);
   for (const auto& [flag, field] : {std::pair{"--memory", &Resources::memory_bytes},
                                     {"--bandwidth", &Resources::bytes_per_s},
@@ -345,10 +351,12 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   scenario.limits = request.limits;
   // With one results file it counts the hosts that there are, to which others may be added.
   const bool counts_hosts = request.cluster.empty() && request.results.size() == 1;
+  const bool has_added_cpu = !scenario.llama_hosts.empty() && scenario.profiles[0].is_accelerated();
   if (request.stages && (request.added.empty() || !counts_hosts))
-    scenario.problem.most_stages = *request.stages;
+    scenario.problem.most_stages = *request.stages + (has_added_cpu ? 1 : 0);
   restrict_cuts(scenario, request.cuts_for, warnings);
   refuse_if_unmeasured(scenario.problem);
+  apply_llama_cpp_rules(scenario, request);
   if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
     console.note(note);
   for (const std::string& warning : warnings) console.warning(warning);

@@ -24,6 +24,13 @@ struct Limits {
   std::optional<double> latency_s;  // of a forward pass
 };
 
+/// How llama.cpp's main host reaches another.
+struct LlamaHost {
+  std::string device;  // if it is one of its own
+  std::string rpc;
+  bool is_guessed = false;  // the address is
+};
+
 struct Scenario {
   Problem problem;
   Problem as_profiled;   // for our own workers, where `problem` is for the plan's consumer
@@ -41,6 +48,8 @@ struct Scenario {
   int groups = 1;
   Objective objective = Objective::throughput;
   Limits limits;
+  /// Under llama.cpp each host is a type of its own, and the first is the main host's CPU.
+  std::vector<LlamaHost> llama_hosts;
 };
 
 /// What to look up in PipeEdge's three files.
@@ -65,6 +74,7 @@ struct PlanRequest {
   GenerationRequest generation;
   std::optional<Objective> objective;
   Limits limits;
+  std::optional<bool> flash_attention;
   bool fills_stages = false;  // in generation: `stages` is not only the most
 
   bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }

@@ -20,7 +20,7 @@ void add_memory(Problem& step, const Problem& prefill, const Generation& generat
       layer.cache_bytes = layer.curves.cache_bytes(generation.users, generation.context);
       layer.peak_bytes = std::max(layer.curves.at(fullest).peak_bytes,
                                   prefill.types[type].capacity.layers[i].peak_bytes);
-      layer.input_bytes = step.slot_bytes[i];
+      layer.input_bytes = step.is_relayed ? 0 : step.slot_bytes[i];  // it is in the peak
       if (layer.gap_bytes > 0) layer.gap_bytes = layer.input_bytes;
     }
   }
@@ -28,15 +28,17 @@ void add_memory(Problem& step, const Problem& prefill, const Generation& generat
 
 }  // namespace
 
-Problem problem_at(Problem problem, const Workload& workload) {
+Problem problem_at(Problem problem, const Workload& workload, int span) {
   for (std::size_t cut = 0; cut < problem.cut_bytes.size(); ++cut) {
     problem.cut_bytes[cut] =
         problem.token_bytes[cut] * static_cast<double>(workload.batch * workload.tokens);
   }
-  problem.return_bytes = id_bytes * static_cast<double>(workload.batch);
+  // A relay gets all the logits back, and picks the token itself.
+  problem.return_bytes = (problem.is_relayed ? problem.token_bytes.back() : id_bytes) *
+                         static_cast<double>(workload.batch);
   for (HostType& type : problem.types) {
     for (LayerCost& layer : type.capacity.layers) {
-      const PassCost cost = layer.curves.at(workload);
+      const PassCost cost = layer.curves.at(workload, span);
       if (layer.noise_s && layer.time_s > 0) *layer.noise_s *= cost.time_s / layer.time_s;
       layer.time_s = cost.time_s;
       layer.copy_in_s = cost.copy_in_s;
@@ -52,11 +54,12 @@ Serving::Serving(const Problem& problem, const Generation& generation, int group
     : users_(generation.users),
       groups_(groups),
       step_(problem_at(problem,
-                       Workload::decode(group_sizes().front(), generation.typical_context()))),
+                       Workload::decode(group_sizes().front(), generation.typical_context()),
+                       generation.gen)),
       prefill_(problem_at(problem, Workload::prefill(generation.prompt))) {
   if (users_ % groups_ != 0) {
-    smaller_ =
-        problem_at(problem, Workload::decode(users_ / groups_, generation.typical_context()));
+    smaller_ = problem_at(problem, Workload::decode(users_ / groups_, generation.typical_context()),
+                          generation.gen);
   }
   add_memory(step_, prefill_, generation, group_sizes().front());
 }
@@ -76,18 +79,23 @@ Timing Serving::time_per_token() const {
 }
 
 Timing Serving::time_to_first_token() const {
+  if (prefill_.is_relayed) {
+    return {{{&prefill_, 1}},
+            [users = users_](double latency, double /*round*/) { return users * latency; }};
+  }
   return {{{&prefill_, 1}}, [others = users_ - 1](double latency, double round) {
             return latency + (others > 0 ? others * round : 0);
           }};
 }
 
-int most_groups(const Generation& generation, std::size_t stages) {
+int most_groups(const Problem& problem, const Generation& generation, std::size_t stages) {
+  if (problem.is_relayed) return 1;
   return static_cast<int>(std::min<std::size_t>(generation.users, 2 * stages));
 }
 
 int best_groups(const Problem& problem, const Generation& generation, const Stages& stages) {
   std::tuple<bool, double, int> best{true, unlimited, 1};
-  for (int groups = 1; groups <= most_groups(generation, stages.size()); ++groups) {
+  for (int groups = 1; groups <= most_groups(problem, generation, stages.size()); ++groups) {
     const Serving serving(problem, generation, groups);
     best = std::min(best, {!cost_of(serving.step(), stages).fits,
                            serving.time_per_token().seconds(stages), groups});

@@ -33,11 +33,11 @@ class Serving {
   Problem prefill_;
 };
 
-/// The problem's times under one workload.
-Problem problem_at(Problem problem, const Workload& workload);
+/// The problem's times under one workload. `span` is as for `Curves::at`.
+Problem problem_at(Problem problem, const Workload& workload, int span = 1);
 
 /// Twice the stages, so that every link can carry a group while every stage computes one.
-int most_groups(const Generation& generation, std::size_t stages);
+int most_groups(const Problem& problem, const Generation& generation, std::size_t stages);
 
 /// For stages that are given: the quickest of those that fit, if any do.
 int best_groups(const Problem& problem, const Generation& generation, const Stages& stages);

@@ -28,6 +28,14 @@ std::string text_of(const BundleLayout& layout) {
   });
 }
 
+std::vector<std::string> hashes_of_work(const LayerFolder& model, const LayerRange& layers,
+                                        Spawner& spawner) {
+  std::vector<std::string> texts;
+  for (int layer = layers.first; layer <= layers.last; ++layer)
+    texts.push_back(model.manifest.gguf ? model.layer(layer).work : model.file(layer).string());
+  return model.manifest.gguf ? texts : spawner.start()->ask(msg::HashComputations{texts}).texts;
+}
+
 /// Each process has its own luck with memory, which a few of them even out. Large layers have less.
 std::size_t few_of(std::size_t members, std::uint64_t weights_bytes) {
   constexpr std::uint64_t large_bytes = 500'000'000;
@@ -84,10 +92,8 @@ bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const F
 
 LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor& executor) {
   const int first = setup.inputs.begin()->first;
-  msg::HashComputations request;
-  for (int layer = first; layer <= setup.layers.last; ++layer)
-    request.paths.push_back(setup.model.file(layer));
-  const std::vector<std::string> hashes = spawner.start()->ask(request).texts;
+  const std::vector<std::string> hashes =
+      hashes_of_work(setup.model, {first, setup.layers.last}, spawner);
 
   const bool has_shapes = !setup.model.layer(first).outputs.empty();
   LayerClasses classes;

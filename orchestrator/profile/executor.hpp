@@ -58,7 +58,8 @@ class RangeWorker {
   virtual PassOutcome pass(const msg::Pass& request) = 0;
   /// After the last pass. Workers that have all been told so do the work side by side.
   virtual void begin_release() = 0;
-  virtual msg::Released release() = 0;
+  /// Empty where memory cannot be read by phase.
+  virtual std::optional<msg::Released> release() = 0;
 };
 
 class Executor {
@@ -66,6 +67,8 @@ class Executor {
   virtual ~Executor() = default;
   /// What the range's weights will take, known without loading them.
   virtual std::uint64_t expected_weights_bytes(const LayerRange& range) const = 0;
+  /// False if the two can never be live at the same time.
+  virtual bool can_join(const LayerRange& /*a*/, const LayerRange& /*b*/) const { return true; }
   /// Loads those ranges side by side, for calls of `start` that follow, which throw any failure. It
   /// drops those of an earlier call that were not started.
   virtual void preload(const std::vector<LayerRange>& ranges) = 0;

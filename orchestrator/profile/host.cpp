@@ -9,6 +9,7 @@
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/profile/job.hpp"
+#include "orchestrator/profile/joint_executor.hpp"
 
 namespace shardprof {
 namespace {
@@ -53,6 +54,7 @@ std::map<std::string, std::string> describe_environment() {
                                 "GOMP_",
                                 "MKL_",
                                 "OPENBLAS_",
+                                "GGML_",
                                 "DNNL_",
                                 "ONEDNN_",
                                 "ATEN_",
@@ -98,7 +100,8 @@ System describe_system(const msg::RuntimeInfo& runtime) {
     system.accelerator_memory_bytes.set(accelerator->total_bytes);
     if (!accelerator->driver.empty()) system.driver.set(accelerator->driver);
   }
-  system.libtorch.set(runtime.libtorch);
+  if (!runtime.libtorch.empty()) system.libtorch.set(runtime.libtorch);
+  if (!runtime.llama_cpp.empty()) system.llama_cpp.set(runtime.llama_cpp);
   system.blas.set(runtime.blas);
   system.shardprof.set(version());
   return system;
@@ -120,12 +123,21 @@ Settings describe_settings(const Platform& platform, const HostRequest& request,
   settings.spawn.set(request.spawn == Spawn::fork ? "fork" : "exec");
   settings.libraries.set(request.setup.libraries);
   settings.environment.set(describe_environment());
+  settings.runtime.set(request.setup.llama_cpp ? llama_cpp_name : torchscript_name);
+  if (const auto& llama = request.setup.llama_cpp) {
+    settings.cache_type_k.set(llama->cache_type_k);
+    settings.cache_type_v.set(llama->cache_type_v);
+    settings.flash_attention.set(llama->flash_attention);
+    settings.micro_batch.set(llama->micro_batch);
+    if (platform.runtime.device.starts_with("RPC")) settings.rpc.set(llama->rpc_servers.at(0));
+  }
   return settings;
 }
 
 msg::Setup with_threads(msg::Setup setup) {
   // LibTorch reads these itself.
-  const bool is_set = !variable("OMP_NUM_THREADS").empty() || !variable("MKL_NUM_THREADS").empty();
+  const bool is_set = !setup.llama_cpp && (!variable("OMP_NUM_THREADS").empty() ||
+                                           !variable("MKL_NUM_THREADS").empty());
   if (setup.threads == 0 && !is_set) setup.threads = default_threads(allowed_cpus());
   return setup;
 }
@@ -135,9 +147,11 @@ Platform find_platform(const HostRequest& request, Spawner& spawner) {
   const std::unique_ptr<Worker> first = spawner.start_anew();
   Platform platform{first->ask(msg::DescribeRuntime{request.device})};
   first->pause();
-  if (platform.runtime.accelerator) {
+  if (platform.runtime.accelerator && request.setup.llama_cpp) {
+    platform.context_bytes = platform.runtime.accelerator->process_bytes;
+  } else if (platform.runtime.accelerator) {
     measure_context(platform, request.device, spawner);
-  } else {
+  } else if (!request.setup.llama_cpp) {
     platform.idle_worker_bytes =
         request.spawn == Spawn::exec
             ? platform.runtime.resident_bytes
@@ -196,6 +210,14 @@ ProcessExecutor ProfileHost::executor_for(const LayerFolder& model, SweepLog& lo
   return {spawner_, model, platform_.runtime.device, platform_.budgeted_context_bytes(), log};
 }
 
+std::unique_ptr<Executor> ProfileHost::sweep_executor(const LayerFolder& model,
+                                                      const std::vector<Job>& jobs,
+                                                      const SweepSettings& settings,
+                                                      SweepLog& log) {
+  if (!model.manifest.gguf) return std::make_unique<ProcessExecutor>(executor_for(model, log));
+  return joint_executor(spawner_, model, platform_.runtime.device, jobs, settings, log);
+}
+
 LayerClasses ProfileHost::find_classes(const ProfileSetup& setup) {
   SweepLog log(false);
   ProcessExecutor executor = executor_for(setup.model, log);
@@ -203,8 +225,9 @@ LayerClasses ProfileHost::find_classes(const ProfileSetup& setup) {
 }
 
 ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const SweepSettings& settings,
-                                        const ProfileSetup& setup, Executor& executor,
+                                        const ProfileSetup& setup, SweepLog& log,
                                         Recorder::Hooks hooks, Progress::Lines lines) {
+  const std::unique_ptr<Executor> executor = sweep_executor(setup.model, jobs, settings, log);
   const StoppingRule& rule = settings.rule;
   hooks.make_row = [&](const Job& job, bool /*as_layer*/) {
     return row_of(job, setup.model, rule, platform_.idle_worker_bytes);
@@ -216,7 +239,8 @@ ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const SweepSetti
   recorder.record([&] {
     recorder_ = &recorder;
     try {
-      run_sweep(jobs, setup.inputs, settings, executor, recorder);
+      run_sweep(jobs, setup.model.manifest.gguf ? no_inputs(setup.model) : setup.inputs, settings,
+                *executor, recorder);
     } catch (...) {
       recorder_ = nullptr;
       throw;

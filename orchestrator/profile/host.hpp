@@ -62,9 +62,12 @@ class ProfileHost {
   };
   /// `hooks` need not say how to make a row.
   Outcome sweep(std::vector<Job>& jobs, const SweepSettings& settings, const ProfileSetup& setup,
-                Executor& executor, Recorder::Hooks hooks, Progress::Lines lines);
+                SweepLog& log, Recorder::Hooks hooks, Progress::Lines lines);
 
  private:
+  std::unique_ptr<Executor> sweep_executor(const LayerFolder& model, const std::vector<Job>& jobs,
+                                           const SweepSettings& settings, SweepLog& log);
+
   HostRequest request_;
   Console& console_;
   Recorder* recorder_ = nullptr;

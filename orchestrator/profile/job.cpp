@@ -71,12 +71,6 @@ bool Job::is_full(const StoppingRule& rule) const {
   return has_all(samples) && std::ranges::all_of(others, has_all, &Series::samples);
 }
 
-double Job::round_s() const {
-  double seconds = last_turn_s;
-  for (const Series& series : others) seconds += series.last_turn_s;
-  return seconds;
-}
-
 std::optional<double> Job::latest_time_s() const {
   const auto count = static_cast<std::ptrdiff_t>(samples.total_s.size() - older_samples);
   if (count == 0) return std::nullopt;
@@ -198,13 +192,17 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
     *row.kv_bytes_per_token += cache.bytes_per_token();
     if (!cache.tensors.empty()) windows.insert(cache.window);
   }
+  row.kv_bytes_per_token = job.loaded.kv_bytes_per_token.value_or(*row.kv_bytes_per_token);
+  row.state_bytes = job.loaded.state_bytes;
+  row.compute_buffers = job.loaded.compute_buffers;
   if (windows.size() == 1 && *windows.begin() > 0) row.kv_window = *windows.begin();
   for (const Series& series : job.others) {
     if (series.samples.empty()) continue;
     const WorkloadPoint point{.phase = phase_of(series.workload),
                               .batch = series.workload.batch,
                               .context = series.workload.context,
-                              .peak_bytes = series.peak_bytes};
+                              .peak_bytes = series.peak_bytes,
+                              .without_flash = series.workload.without_flash};
     row.points.push_back(with_times(point, series.samples));
   }
 }

@@ -57,8 +57,6 @@ struct Job {
   std::vector<Workload> workloads() const;
   bool is_warm() const { return warm && std::ranges::all_of(others, &Series::warm); }
   bool is_full(const StoppingRule& rule) const;
-  /// Of a turn under each workload; 0 before the first.
-  double round_s() const;
   /// The median of the latest worker's samples; empty if it has none.
   std::optional<double> latest_time_s() const;
 };

@@ -79,7 +79,7 @@ class ProcessWorker final : public RangeWorker {
 
   void begin_release() override { worker_->post(msg::Release{}); }
 
-  msg::Released release() override {
+  std::optional<msg::Released> release() override {
     return in_phase("release", "", [&] { return worker_->collect<msg::Release>(); });
   }
 

@@ -41,7 +41,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
   store.begin(setup.description);
-  const std::vector<Workload> workloads = setup.description.workloads();
+  const std::vector<Workload> workloads = setup.description.measured_workloads();
   const Results* earlier = request.force ? nullptr : store.saved();
   const Budget& budget = host.platform().budget;
   std::vector<Job> jobs = plan_jobs(request.modes, setup.layers, workloads, earlier);
@@ -70,12 +70,13 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   std::function<GpuMonitor()> gpu;
   if (host.platform().runtime.accelerator) gpu = [&] { return host.platform().gpu_monitor(); };
   Watch watch(request.timeline, request.extras.traced, gpu, console);
-  ProcessExecutor executor = host.executor_for(setup.model, watch.log());
   const auto save = [&](RowUpdates updates) { store.save(std::move(updates)); };
   ExtrasOutcome extras;
   ProfileHost::Outcome outcome;
   try {
-    outcome = host.sweep(jobs, settings, setup, executor, {.save = save}, Progress::Lines::per_row);
+    outcome =
+        host.sweep(jobs, settings, setup, watch.log(), {.save = save}, Progress::Lines::per_row);
+    ProcessExecutor executor = host.executor_for(setup.model, watch.log());
     extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workloads, nullptr),
                         setup, settings, executor, store, console);
     copy_rows(skipped, classes, setup.model, store);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fmt/format.h>
+#include <numeric>
 
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/results/statistics.hpp"
@@ -29,32 +30,48 @@ constexpr Seconds save_delay{1};
 
 std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const StoppingRule& rule,
                                         double start_s) {
-  double known_s = 0;
+  std::vector<double> layer_s;  // the mean turn under each workload
   int known_layers = 0;
   for (const Job& job : jobs) {
-    known_s += job.round_s();
-    if (job.round_s() > 0) known_layers += job.range.size();
+    if (job.last_turn_s == 0) continue;
+    known_layers += job.range.size();
+    layer_s.resize(std::max(layer_s.size(), job.others.size() + 1));
+    layer_s[0] += job.last_turn_s;
+    for (std::size_t i = 0; i < job.others.size(); ++i) layer_s[i + 1] += job.others[i].last_turn_s;
   }
   if (known_layers == 0) return std::nullopt;
-  const auto turn_s = [&](const Job& job) {
-    return job.round_s() > 0 ? job.round_s() : known_s / known_layers * job.range.size();
+  for (double& seconds : layer_s) seconds /= known_layers;
+  const auto turn_s = [&](const Job& job, std::size_t workload) {
+    if (workload > job.others.size()) return 0.0;
+    const double own_s = workload == 0 ? job.last_turn_s : job.others[workload - 1].last_turn_s;
+    return own_s > 0 ? own_s : layer_s[workload] * job.range.size();
   };
-  const auto is_left = [](const Job& job) {
-    return job.state == Job::State::waiting || job.state == Job::State::running;
+  std::vector<const Job*> left;
+  std::vector<double> round_s(layer_s.size());
+  for (const Job& job : jobs) {
+    if (job.state != Job::State::waiting && job.state != Job::State::running) continue;
+    left.push_back(&job);
+    for (std::size_t i = 0; i < round_s.size(); ++i) round_s[i] += turn_s(job, i);
+  }
+  const int rounds = expected_samples(std::reduce(round_s.begin(), round_s.end()), rule);
+  const auto lacking = [](int wanted, const auto& done) {
+    return std::max(0, wanted - static_cast<int>(done.size()));
   };
-  double round_s = 0;
-  for (const Job& job : jobs) round_s += is_left(job) ? turn_s(job) : 0;
-  const int samples = expected_samples(round_s, rule);
 
   double seconds = 0;
-  for (const Job& job : jobs) {
-    if (!is_left(job)) continue;
-    const bool waiting = job.state == Job::State::waiting;
-    const int warmed = waiting ? 0 : static_cast<int>(job.warmups_s.size());
-    const int passes =
-        std::max(0, samples - static_cast<int>(job.samples.total_s.size())) +
-        (waiting || !job.warm ? std::max(0, expected_warmup_passes(rule) - warmed) : 0);
-    seconds += turn_s(job) * passes + (waiting ? start_s : 0);
+  for (const Job* job : left) {
+    const bool waiting = job->state == Job::State::waiting;
+    const int warmups = waiting     ? expected_warmup_passes(rule)
+                        : job->warm ? 0
+                                    : lacking(expected_warmup_passes(rule), job->warmups_s);
+    seconds += turn_s(*job, 0) * (warmups + lacking(rounds, job->samples.total_s)) +
+               (waiting ? start_s : 0);
+    for (std::size_t i = 1; i <= job->others.size() && i < round_s.size(); ++i) {
+      const Series& series = job->others[i - 1];
+      const int wanted = expected_further_samples(rounds, round_s[i], rule);
+      seconds +=
+          turn_s(*job, i) * (lacking(wanted, series.samples.total_s) + (series.warm ? 0 : 1));
+    }
   }
   return seconds;
 }

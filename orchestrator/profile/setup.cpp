@@ -10,6 +10,7 @@
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/model/tokens.hpp"
+#include "orchestrator/profile/joint_executor.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/results.hpp"
 
@@ -89,6 +90,7 @@ LayerRange chosen_layers(const ModelRequest& request, const LayerFolder& model) 
 }
 
 std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
+  if (model.manifest.gguf) return model.manifest.gguf->hash;
   msg::HashFiles request;
   for (int layer = 1; layer <= model.size(); ++layer) request.paths.push_back(model.file(layer));
   const std::string_view prefix = model.manifest.has_references() ? reference_hash_prefix : "";
@@ -190,7 +192,10 @@ std::string dtype_of_inputs(const std::vector<TensorSpec>& specs) {
 
 void describe_model(Settings& settings, const ModelSource& source, const LayerFolder& model,
                     const std::string& hash) {
-  settings.model_path.set(fs::weakly_canonical(source.file.value_or(model.path)));
+  // A link's name may be what leads to the other files of a split model.
+  settings.model_path.set(source.is_gguf ? model.file(1).lexically_normal()
+                                         : fs::weakly_canonical(source.file.value_or(model.path)));
+  if (source.is_gguf) settings.quantisation.set(model.manifest.gguf->quantisation);
   settings.model_hash.set(hash);
   if (!source.exported.revision.empty()) settings.revision.set(source.exported.revision);
   if (!model.manifest.model_commit.empty()) settings.model_commit.set(model.manifest.model_commit);
@@ -210,7 +215,7 @@ std::vector<Structure> structure_of(const LayerFolder& model) {
 
 /// Refuses layers that were not exported for what is asked.
 void check_kind(const ModelRequest& request, const LayerFolder& model) {
-  if (model.manifest.decoder.has_value() == request.generation.prompt.has_value()) return;
+  if (model.manifest.decoder.has_value() == request.generates()) return;
   throw UsageError(
       model.path.string() +
       (model.manifest.decoder
@@ -222,16 +227,21 @@ void check_kind(const ModelRequest& request, const LayerFolder& model) {
 /// Every workload takes its tokens from one prompt of the longest length.
 void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Spawner& spawner) {
   const Manifest& manifest = setup.model.manifest;
-  const Generation generation =
-      settle(request, {.gen = default_gen, .positions = manifest.decoder.value().positions});
+  const Generation generation = settle(request, {.prompt = default_prompt,
+                                                 .gen = default_gen,
+                                                 .positions = manifest.decoder.value().positions});
+  setup.description.generation = generation;
+  setup.description.batch_size = 1;
+  setup.description.inputs = {{1, {manifest.layers.at(0).inputs}}};
+  if (manifest.gguf) {
+    setup.inputs = no_inputs(setup.model);
+    return;
+  }
   UniqueFd segment;
   msg::MadeInputs made = spawner.start()->ask(
       msg::MakePrompt{made_up_prompts(manifest, 1, generation.prompt).at(0)}, -1, &segment);
   setup.inputs[1] =
       std::make_shared<Bundle>(Bundle{std::move(made.layout), Segment::adopt(std::move(segment))});
-  setup.description.generation = generation;
-  setup.description.batch_size = 1;
-  setup.description.inputs = {{1, {manifest.layers.at(0).inputs}}};
 }
 
 }  // namespace
@@ -239,7 +249,7 @@ void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Sp
 ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,
                             const Results& platform, const Results* earlier, Spawner& spawner,
                             Console& console) {
-  const bool generates = request.generation.prompt.has_value();
+  const bool generates = request.generates();
   ModelSource source =
       generates ? request.source
                 : source_with(request.source,

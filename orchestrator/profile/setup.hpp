@@ -16,6 +16,8 @@ struct ModelRequest {
   /// may be the way past a layer that fails.
   bool keeps_later_inputs = true;
   GenerationRequest generation;  // its prompt chooses that over a forward pass
+
+  bool generates() const { return generation.prompt || source.is_gguf; }
 };
 
 struct ProfileSetup {

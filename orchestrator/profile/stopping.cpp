@@ -50,8 +50,8 @@ bool has_enough(const std::vector<double>& samples_s, double spent_s, const Stop
 }
 
 bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rule) {
-  constexpr double long_s = 7;
-  return !rule.iterations && !rule.max_time_s && samples >= least_samples && spent_s >= long_s;
+  return !rule.iterations && !rule.max_time_s &&
+         std::cmp_greater_equal(samples, rule.long_samples) && spent_s >= rule.long_s;
 }
 
 int expected_warmup_passes(const StoppingRule& rule) {
@@ -63,6 +63,12 @@ int expected_samples(double round_s, const StoppingRule& rule) {
   const double in_time = rule.max_time_s.value_or(usual_time_s) / round_s;
   return std::max(rule.max_time_s ? least_samples : usual_rounds,
                   static_cast<int>(std::min<double>(in_time, rule.sample_cap)));
+}
+
+int expected_further_samples(int rounds, double round_s, const StoppingRule& rule) {
+  if (rule.iterations || rule.max_time_s) return rounds;
+  return std::max(rule.long_samples,
+                  static_cast<int>(std::min<double>(rounds, rule.long_s / round_s)));
 }
 
 }  // namespace shardprof

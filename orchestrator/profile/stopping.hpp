@@ -17,6 +17,14 @@ struct StoppingRule {
   std::optional<int> iterations;
   std::optional<double> max_time_s;  // of a group's timed rounds
   int sample_cap = most_samples;
+  // A further workload rests once it has so many samples, and they have taken so long.
+  int long_samples = 5;
+  double long_s = 7;
+
+  /// Where a pass is of the whole model, a few samples span as much time as many of one layer.
+  StoppingRule for_joint_passes() const {
+    return {warmup_passes, iterations, max_time_s, sample_cap, 3, 2};
+  }
 };
 
 /// Given the warm-up passes so far, and what the whole group's have taken.
@@ -35,5 +43,7 @@ bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rul
 /// For estimates: the usual warm-up, and the samples of a job that runs to the time limit.
 int expected_warmup_passes(const StoppingRule& rule);
 int expected_samples(double round_s, const StoppingRule& rule);
+/// Of so many rounds, those that a further workload takes part in, if it adds `round_s` to each.
+int expected_further_samples(int rounds, double round_s, const StoppingRule& rule);
 
 }  // namespace shardprof

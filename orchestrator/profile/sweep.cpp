@@ -390,7 +390,10 @@ class Sweep {
   }
 
   bool has_room_for(const Job& job) const {
-    if (solitary_.contains(&job) || solitary_.contains(group_.front().job)) return false;
+    const Job* first = group_.front().job;
+    if (solitary_.contains(&job) || solitary_.contains(first) ||
+        !executor_.can_join(first->range, job.range))
+      return false;
     std::uint64_t weights = executor_.expected_weights_bytes(job.range);
     for (const int feeder : inputs_.feeders(job.range.first)) {
       weights = std::max(weights, executor_.expected_weights_bytes({feeder, feeder}));

@@ -8,6 +8,7 @@
 
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/model/model_source.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -272,15 +273,6 @@ class RunNoise {
   double usual_margin_ = 0;
 };
 
-Results read_with_layers(const std::string& path, Console& console) {
-  Results results = read_results(path);
-  for (const std::string& warning : results.unused_keys) console.warning(warning);
-  if (results.layer_rows.empty()) {
-    throw Error(path + " has no rows of single layers; profile it with --mode individual");
-  }
-  return results;
-}
-
 void add_ranges(Comparison& comparison, const Rows& before, const Rows& after,
                 const RunNoise& noise) {
   for (const auto& [range, now] : after) {
@@ -389,7 +381,7 @@ Results at_point(const Results& results, const Workload& workload) {
 
 void add_points(Comparison& comparison, const Results& before, const Results& after) {
   bool has_prefill = false;
-  for (const Workload& workload : after.workloads()) {
+  for (const Workload& workload : after.measured_workloads()) {
     const Comparison there = compare_main_figures(
         at_point(before, workload), at_point(after, workload), comparison.ignores_drift);
     if (there.layers.empty()) continue;
@@ -419,10 +411,21 @@ Comparison compare_results(const Results& before, const Results& after, bool ign
   return comparison;
 }
 
-Comparison compare_files(const std::string& before, const std::string& after, bool ignores_drift,
+ResultsFile read_with_layers(const std::string& path, Console& console) {
+  if (looks_like_gguf(path))
+    throw UsageError(path + " is a model; give it to `profile -M`, and compare the results");
+  Results results = read_results(path);
+  for (const std::string& warning : results.unused_keys) console.warning(warning);
+  if (results.layer_rows.empty()) {
+    throw Error(path + " has no rows of single layers; profile it with --mode individual");
+  }
+  return {path, std::move(results)};
+}
+
+Comparison compare_files(const ResultsFile& first, const ResultsFile& second, bool ignores_drift,
                          Console& console) {
-  const Results earlier = read_with_layers(before, console);
-  const Results later = read_with_layers(after, console);
+  const auto& [before, earlier] = first;
+  const auto& [after, later] = second;
   if (earlier.generation.has_value() != later.generation.has_value()) {
     throw Error(
         fmt::format("{} is of generation and {} of a forward pass, so their times do not compare",
@@ -634,6 +637,7 @@ std::string compare_json(const Comparison& comparison) {
                               {"batch", workload.batch},
                               {"context", workload.context},
                               {"time_s", change_json(time, time_verdict(time, comparison))}});
+    if (workload.without_flash) json["points"].back()["without_flash_attention"] = true;
   }
   for (const OtherChange& other : comparison.others) {
     json["others"].push_back({{"of", other.subject}, {"key", other.key}});

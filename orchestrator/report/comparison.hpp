@@ -66,8 +66,14 @@ struct Comparison {
 
 /// With `ignores_drift`, any change in time that most layers share is put down to the machine.
 Comparison compare_results(const Results& before, const Results& after, bool ignores_drift = false);
+
+struct ResultsFile {
+  std::string path;
+  Results results;
+};
+ResultsFile read_with_layers(const std::string& path, Console& console);
 /// Throws if the files have no layer in common.
-Comparison compare_files(const std::string& before, const std::string& after, bool ignores_drift,
+Comparison compare_files(const ResultsFile& first, const ResultsFile& second, bool ignores_drift,
                          Console& console);
 
 // The forms in which `compare` prints what it found.

@@ -114,10 +114,12 @@ std::string generation_layers_table(const Results& results, const Style& style) 
                {"cache/token", Look::number},
                {"window", Look::number, Table::unless_empty},
                {"peak", Look::number}});
+  double token_bytes = 0;
   auto curves = layers.begin();
   for (const auto& [range, row] : results.layer_rows) {
     const PassCost prompt = (curves++)->at(prefill);
     const auto cache_bytes = static_cast<double>(row.kv_bytes_per_token.value_or(0));
+    token_bytes += cache_bytes;
     table.add({std::to_string(range.first), row.label(), same_as_cell(row),
                format_seconds(prompt.time_s), bar(prompt.time_s, longest_prefill_s),
                (row.is_finished() ? "" : "*") + format_seconds(row.in_stage_s()), margin_cell(row),
@@ -131,8 +133,7 @@ std::string generation_layers_table(const Results& results, const Style& style) 
   table.add({"",
              total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
              "", format_seconds(model.time_s(prefill)), "", format_seconds(total.stage_s), "", "",
-             format_bytes(static_cast<double>(total.memory_bytes)),
-             format_bytes(model.cache_bytes(1, 1))});
+             format_bytes(static_cast<double>(total.memory_bytes)), format_bytes(token_bytes)});
   return table.render(style) + fmt::format(
                                    "Prefill and its peak are of a prompt of {}. Decode is one "
                                    "user's token at a context of {}.\n",
@@ -179,6 +180,20 @@ std::string plan_contexts_table(const Scenario& scenario, const Stages& stages,
   Table table(columns);
   for (std::vector<std::string>& line : lines) table.add(std::move(line));
   return table.render(style) + (*contexts.rbegin() > measured ? beyond_note : "");
+}
+
+std::string attention_note(const Results& results) {
+  if (!missing_layers(results).empty()) return "";
+  const Generation& generation = results.generation.value();
+  const auto speed = [&](bool flash_attention) {
+    const ModelCurves model(with_attention(results, flash_attention));
+    return fmt::format("{} and a token {}",
+                       format_seconds(model.time_s(Workload::prefill(generation.prompt))),
+                       format_seconds(model.time_s(results.workload())));
+  };
+  return fmt::format(
+      "With flash attention the prompt takes {}; without it, {}. A plan takes the better.\n",
+      speed(true), speed(false));
 }
 
 }  // namespace shardprof

@@ -18,4 +18,8 @@ double model_bytes(const Results& results, int users, int context);
 /// Of the profiled machine or GPU, if the results record it.
 std::optional<double> host_bytes(const Results& results);
 
+/// For results that have flash attention both ways: the speed with each. Empty until they are
+/// whole.
+std::string attention_note(const Results& results);
+
 }  // namespace shardprof

@@ -6,6 +6,7 @@
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/plan/formats.hpp"
+#include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/report/generation_view.hpp"
 
 namespace shardprof {
@@ -58,10 +59,14 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
   Json stages = Json::array();
   for (const StageFigures& stage : figures.stages) {
     const LayerRange& layers = verdict.stages[stages.size()].layers;
-    stages.push_back({{"layer_start", layers.first},
-                      {"layer_end", layers.last},
-                      {"time_s", stage.time_s},
-                      {"peak_rss_bytes", whole_bytes(stage.peak_rss_bytes)}});
+    stages.push_back(
+        {{"layer_start", layers.first}, {"layer_end", layers.last}, {"time_s", stage.time_s}});
+    if (stage.buffers) {
+      stages.back()["weights_bytes"] = whole_bytes(stage.buffers->weights_bytes);
+      stages.back()["compute_buffer_bytes"] = whole_bytes(stage.buffers->compute_bytes);
+    } else {
+      stages.back()["peak_rss_bytes"] = whole_bytes(stage.peak_rss_bytes);
+    }
     if (stage.peak_device_bytes) {
       stages.back()["peak_device_bytes"] = whole_bytes(*stage.peak_device_bytes);
     }
@@ -157,6 +162,22 @@ std::string describe_gain(const Gain& gain) {
                      100 * *gain.noise);
 }
 
+std::string describe_speed_under_llama_cpp(const Scenario& scenario, const Stages& stages) {
+  const auto speed_of = [&](const Stages& own) {
+    const TokenCost cost = token_cost(scenario, own);
+    return token_rate_text(cost.tokens_per_s) + " after " + format_seconds(cost.ttft_s);
+  };
+  const Stages by_memory = split_by_memory(scenario);
+  const auto size = [](const Stage& stage) {
+    return fmt::format("{} on {}", layers_cell(stage.layers), printable(stage.host));
+  };
+  return fmt::format("{}; llama.cpp's own split by memory (layers {}) {}", speed_of(stages),
+                     join(by_memory, ", ", size),
+                     cost_of(scenario.problem, by_memory).fits
+                         ? "gives " + speed_of(by_memory)
+                         : "does not fit, or was not measured");
+}
+
 std::string plan_heading(const Scenario& scenario, const Stages& stages) {
   return printable(fmt::format("{}: {} in {}, {}", scenario.model_name,
                                counted(scenario.problem.layers(), "layer"),
@@ -179,8 +200,13 @@ std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& 
   const Gain gain = gain_of(scenario, plan.stages);
   const bool trades = scenario.objective == Objective::latency && scenario.generation &&
                       scenario.generation->users > 1 && gain.share < 0;
-  lines.emplace_back(
-      "Gain", describe_gain(gain) + (trades ? "; this plan is for a lone user's latency" : ""));
+  if (scenario.llama_hosts.empty()) {
+    lines.emplace_back(
+        "Gain", describe_gain(gain) + (trades ? "; this plan is for a lone user's latency" : ""));
+  } else {
+    lines.emplace_back("Gain", describe_speed_under_llama_cpp(scenario, plan.stages));
+    lines.emplace_back("Flags", llama_cpp_flags(scenario, plan.stages));
+  }
   if (plan.bound_s) lines.emplace_back("Search", describe_gap(scenario, plan));
   for (const auto& [title, line] : lines) text += fmt::format("{:<12}{}\n", title, line);
   return text;
@@ -216,7 +242,14 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
     } else {
       add(stage, "time", predicted.time_s, measured.time_s, format_seconds);
     }
-    add({}, "peak RSS", predicted.peak_rss_bytes, measured.peak_rss_bytes, format_bytes);
+    if (predicted.buffers && measured.buffers) {
+      add({}, "weights", predicted.buffers->weights_bytes, measured.buffers->weights_bytes,
+          format_bytes);
+      add({}, "compute buffer", predicted.buffers->compute_bytes, measured.buffers->compute_bytes,
+          format_bytes);
+    } else {
+      add({}, "peak RSS", predicted.peak_rss_bytes, measured.peak_rss_bytes, format_bytes);
+    }
     if (predicted.peak_device_bytes && measured.peak_device_bytes) {
       add({}, measured.device_source == "driver" ? "device memory" : "device memory*",
           *predicted.peak_device_bytes, *measured.peak_device_bytes, format_bytes);
@@ -232,10 +265,14 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
       add({}, "per token", predicted.tpot_s, measured.tpot_s, format_seconds);
       add({}, "throughput", predicted.tokens_per_s, measured.tokens_per_s, token_rate_text);
     }
-    ending =
-        fmt::format("The conversations were timed in {}. Their tokens {} the unsplit chain's.\n{}",
-                    counted(verdict.timed_microbatches, "run"), match,
-                    verdict.answer ? answer_text(*verdict.answer) : "");
+    ending = fmt::format(
+        "The conversations were timed in {}. Their tokens {} the unsplit chain's.\n{}{}",
+        counted(verdict.timed_microbatches, "run"), match,
+        scenario.llama_hosts.empty()
+            ? ""
+            : "llama.cpp has put every layer on the planned device, with " +
+                  llama_cpp_flags(scenario, verdict.stages) + "\n",
+        verdict.answer ? answer_text(*verdict.answer) : "");
   } else {
     const double predicted_s = verdict.predicted.bottleneck_s;
     const double measured_s = verdict.measured.bottleneck_s;
@@ -273,6 +310,8 @@ std::string verify_json(const Verdict& verdict) {
                  {"prompt", verdict.prompts},
                  {"tokens", verdict.tokens}});
   }
+  if (!verdict.scenario.llama_hosts.empty())
+    json["flags"] = llama_cpp_flags(verdict.scenario, verdict.stages);
   if (verdict.answer) json["text"] = *verdict.answer;
   return json_text(json);
 }

@@ -20,6 +20,8 @@ struct Gain {
 };
 
 std::string describe_gain(const Gain& gain);
+/// Beside that of llama.cpp's own split.
+std::string describe_speed_under_llama_cpp(const Scenario& scenario, const Stages& stages);
 
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style);
 /// The model, the batch size and the number of stages.

@@ -120,7 +120,7 @@ Cells run_cells(const Results& results) {
 Cells generation_cells(const Results& results, const Row& row) {
   if (!results.generation) return {};
   const auto text = [](const auto& value) { return value ? std::to_string(*value) : ""; };
-  const std::vector<Workload> workloads = results.workloads();
+  const std::vector<Workload> workloads = results.measured_workloads();
   Cells cells{{"context", std::to_string(workloads[0].context)},
               {"kv_bytes_per_token", text(row.kv_bytes_per_token)},
               {"kv_window", text(row.kv_window)}};
@@ -128,7 +128,8 @@ Cells generation_cells(const Results& results, const Row& row) {
     const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
     const bool has_it = point != row.points.end();
     const std::string name =
-        fmt::format("{}_{}_{}", phase_of(workload), workload.batch, workload.context);
+        fmt::format("{}_{}_{}{}", phase_of(workload), workload.batch, workload.context,
+                    workload.without_flash ? "_without_flash" : "");
     cells.emplace_back(name + "_time", has_it ? fmt::to_string(point->time_s) : "");
     cells.emplace_back(name + "_peak_bytes", has_it ? std::to_string(point->peak_bytes) : "");
   }

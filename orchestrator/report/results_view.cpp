@@ -253,18 +253,22 @@ std::string results_notes(const Results& results, const Style& style) {
 std::string results_heading(const Results& results) {
   std::string text =
       fmt::format("{}: {}, {}, {}", results.model_name, counted(results.layers, "layer"),
-                  results.workload_text(), results.dtype);
+                  results.workload_text(), results.settings.quantisation.value_or(results.dtype));
   if (!results.float_dtype.empty()) text += " with " + results.float_dtype;
   if (results.settings.device) text += ", " + results.settings.device.text();
   if (const std::string threads = results.settings.threads.text(); !threads.empty()) {
     text += ", " + threads + (threads == "1" ? " thread" : " threads");
   }
+  if (results.under_llama_cpp())
+    text += ", llama.cpp, flash attention " + results.llama_settings().flash_attention;
   for (const yaml::Node& label : results.labels.items)
     text += ", " + label.key + "=" + label.scalar;
   return printable(text);
 }
 
 std::string results_table(const Results& results, const Style& style, const Details& details) {
+  if (results.has_both_attentions())
+    return results_table(with_quicker_attention(results), style, details) + attention_note(results);
   std::vector<std::string> parts{style.bold(results_heading(results)) + "\n"};
   if (!results.layer_rows.empty())
     parts.push_back((results.generation ? generation_layers_table : layers_table)(results, style));

@@ -98,6 +98,18 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
   if (first.generation.has_value() != second.generation.has_value()) {
     return {{"workload", job_text(first), job_text(second)}};
   }
+  const auto runtime_of = [](const Results& one) {
+    return one.settings.runtime.value_or(torchscript_name);
+  };
+  compare("runtime", runtime_of(first), runtime_of(second));
+  if (first.under_llama_cpp() && second.under_llama_cpp()) {
+    const LlamaSettings a = first.llama_settings();
+    const LlamaSettings b = second.llama_settings();
+    compare("model hash", first.settings.model_hash.text(), second.settings.model_hash.text());
+    compare("--cache-type-k", a.cache_type_k, b.cache_type_k);
+    compare("--cache-type-v", a.cache_type_v, b.cache_type_v);
+    compare("--ubatch-size", a.micro_batch, b.micro_batch);
+  }
   compare("batch size", first.batch_size, second.batch_size);
   compare("layer count", first.layers, second.layers);
   const std::map<int, Cut> others = cuts_of(second);

@@ -43,15 +43,25 @@ double along(const Line& line, double x, double bend = 0) {
 
 using Figure = double (*)(const PassCost&);
 
-double decode_at(const Curves& curves, const Workload& workload, Figure figure) {
-  const auto attended = [&](std::int64_t context) {
-    return static_cast<double>(
-        curves.kv_bytes_per_token > 0 ? tokens_kept(context, curves.kv_window) : 0);
-  };
+/// How many tokens of the cache a decode reads.
+double attended_tokens(const Curves& curves, std::int64_t context, int span = 1) {
+  if (curves.kv_bytes_per_token == 0) return 0;
+  if (!curves.reads_whole_steps) return static_cast<double>(tokens_kept(context, curves.kv_window));
+  const std::int64_t samples = std::min(span, 64);
+  std::int64_t total = 0;
+  for (std::int64_t i = 0; i < samples; ++i) {
+    const std::int64_t offset = (2 * i + 1) * span / (2 * samples) - span / 2;
+    total += curves.tokens_held(std::max<std::int64_t>(context + offset, 1));
+  }
+  return static_cast<double>(total) / static_cast<double>(samples);
+}
+
+double decode_at(const Curves& curves, const Workload& workload, Figure figure, int span = 1) {
   std::map<double, std::map<double, std::vector<double>>> by_batch;
   for (const auto& [at, cost] : curves.points) {
     if (at.kind != Workload::Kind::decode) continue;
-    by_batch[static_cast<double>(at.batch)][attended(at.context)].push_back(figure(cost));
+    by_batch[static_cast<double>(at.batch)][attended_tokens(curves, at.context)].push_back(
+        figure(cost));
   }
   const auto has_one_point = [](const auto& entry) {
     return entry.second.size() == 1 && entry.second.begin()->second.size() == 1;
@@ -65,7 +75,7 @@ double decode_at(const Curves& curves, const Workload& workload, Figure figure) 
     }
     return line;
   };
-  const Line between = line_at(attended(workload.context));
+  const Line between = line_at(attended_tokens(curves, workload.context, span));
   Line line = between;
   for (const auto& [batch, by_context] : by_batch) {
     if (line.contains(batch)) continue;
@@ -108,7 +118,18 @@ Curves Curves::of(const Row& row, const Results& results) {
                 row.kv_bytes_per_token.value_or(0),
                 row.kv_window.value_or(0)};
   for (const WorkloadPoint& point : row.points) {
-    curves.points.emplace_back(point.workload(), pass_cost_of(point, point.peak_bytes));
+    if (!point.without_flash)
+      curves.points.emplace_back(point.workload(), pass_cost_of(point, point.peak_bytes));
+  }
+  if (!results.under_llama_cpp()) return curves;
+  const LlamaSettings settings = results.llama_settings();
+  curves.state_bytes = row.state_bytes;
+  curves.micro_batch = settings.micro_batch;
+  // Only a CPU's flash attention passes over the places that are empty.
+  curves.reads_whole_steps = results.is_accelerated() || settings.flash_attention == "off";
+  for (const auto& [context, bytes, without_flash] : row.compute_buffers) {
+    if (!without_flash)
+      curves.buffer_bytes[static_cast<double>(context)] = static_cast<double>(bytes);
   }
   return curves;
 }
@@ -137,13 +158,16 @@ std::int64_t longest_measured_context(const Results& results, std::int64_t batch
   return *(above == contexts.end() ? *contexts.rbegin() : *above).second.rbegin();
 }
 
-PassCost Curves::at(const Workload& workload) const {
+PassCost Curves::at(const Workload& workload, int span) const {
   const auto estimate = [&](Figure figure) {
-    return (workload.kind == Workload::Kind::prefill ? prefill_at : decode_at)(*this, workload,
-                                                                               figure);
+    return workload.kind == Workload::Kind::prefill ? prefill_at(*this, workload, figure)
+                                                    : decode_at(*this, workload, figure, span);
   };
   PassCost cost{.time_s = estimate([](const PassCost& one) { return one.time_s; }),
-                .peak_bytes = estimate([](const PassCost& one) { return one.peak_bytes; })};
+                .peak_bytes = buffer_bytes.empty()
+                                  ? estimate([](const PassCost& one) { return one.peak_bytes; })
+                                  : along(buffer_bytes,
+                                          static_cast<double>(in_whole_steps(workload.context)))};
   if (points.front().second.copy_in_s + points.front().second.copy_out_s == 0) return cost;
   cost.copy_in_s = estimate([](const PassCost& one) { return one.copy_in_s; });
   cost.copy_out_s = estimate([](const PassCost& one) { return one.copy_out_s; });
@@ -155,22 +179,34 @@ PassCost Curves::at(const Workload& workload) const {
   return cost;
 }
 
+std::int64_t Curves::tokens_held(std::int64_t context) const {
+  const std::int64_t kept = tokens_kept(context, kv_window > 0 ? kv_window + micro_batch : 0);
+  return micro_batch > 0 ? in_whole_steps(kept) : kept;
+}
+
 double Curves::cache_bytes(std::int64_t users, std::int64_t context) const {
-  return static_cast<double>(kv_bytes_per_token) *
-         static_cast<double>(users * tokens_kept(context, kv_window));
+  return static_cast<double>(users) *
+         (static_cast<double>(kv_bytes_per_token) * static_cast<double>(tokens_held(context)) +
+          static_cast<double>(state_bytes));
 }
 
 ModelCurves::ModelCurves(const Results& results) {
   for (const auto& [range, row] : results.layer_rows) layers_.push_back(Curves::of(row, results));
 }
 
-double ModelCurves::time_s(const Workload& workload) const {
+double ModelCurves::time_s(const Workload& workload, int span) const {
   StageTime time;
   for (const Curves& layer : layers_) {
-    const PassCost cost = layer.at(workload);
+    const PassCost cost = layer.at(workload, span);
     time.add(cost.time_s, cost.queued);
   }
   return time.seconds();
+}
+
+double ModelCurves::answer_s(const Generation& generation) const {
+  return time_s(Workload::prefill(generation.prompt)) +
+         (generation.gen - 1) *
+             time_s(Workload::decode(1, generation.typical_context()), generation.gen);
 }
 
 double ModelCurves::peak_bytes(const Workload& workload) const {
@@ -196,6 +232,40 @@ double ModelCurves::error_without(const Workload& workload) const {
   }
   const double measured_s = time_s(workload);
   return measured_s > 0 ? others.time_s(workload) / measured_s - 1 : 0;
+}
+
+Results with_attention(Results results, bool flash_attention) {
+  if (!results.has_both_attentions()) return results;
+  results.settings.flash_attention.set(flash_attention ? "on" : "off");
+  const auto keep_those_of_it = [&](auto& list) {
+    std::erase_if(list, [&](const auto& one) { return one.without_flash == flash_attention; });
+    for (auto& one : list) one.without_flash = false;
+  };
+  for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (auto& [range, row] : *rows) {
+      keep_those_of_it(row.points);
+      keep_those_of_it(row.compute_buffers);
+      const auto main = std::ranges::find(row.points, results.workload(), &WorkloadPoint::workload);
+      if (main == row.points.end()) continue;
+      row.time_s = main->time_s;
+      row.samples = main->samples;
+      row.memory.peak_bytes = main->peak_bytes;
+      row.points.erase(main);
+    }
+  }
+  return results;
+}
+
+Results with_quicker_attention(Results results) {
+  if (!results.has_both_attentions()) return results;
+  const auto answer_s = [&](bool flash_attention) {
+    return ModelCurves(with_attention(results, flash_attention))
+        .answer_s(results.generation.value());
+  };
+  const bool is_finished = std::ranges::all_of(
+      results.layer_rows, [](const auto& entry) { return entry.second.complete; });
+  const bool flash_attention = !is_finished || answer_s(true) <= answer_s(false);
+  return with_attention(std::move(results), flash_attention);
 }
 
 }  // namespace shardprof

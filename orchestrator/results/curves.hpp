@@ -24,11 +24,19 @@ struct Curves {
   std::vector<std::pair<Workload, PassCost>> points;
   std::uint64_t kv_bytes_per_token = 0;
   std::int64_t kv_window = 0;
+  // Under llama.cpp:
+  std::uint64_t state_bytes = 0;
+  std::int64_t micro_batch = 0;           // for which a window has room too
+  bool reads_whole_steps = false;         // of the cache, so that time rises in steps
+  std::map<double, double> buffer_bytes;  // by context; they take the place of the peaks
 
   /// Of a row of results that have a `generation`.
   static Curves of(const Row& row, const Results& results);
 
-  PassCost at(const Workload& workload) const;
+  /// With `span`, the mean of a decode over so many contexts around its own.
+  PassCost at(const Workload& workload, int span = 1) const;
+  /// That one user's cache has room for.
+  std::int64_t tokens_held(std::int64_t context) const;
   double cache_bytes(std::int64_t users, std::int64_t context) const;
   /// With no decode slower than that of a larger batch.
   Curves rising_with_batch() const;
@@ -43,7 +51,9 @@ class ModelCurves {
  public:
   explicit ModelCurves(const Results& results);
 
-  double time_s(const Workload& workload) const;
+  double time_s(const Workload& workload, int span = 1) const;
+  /// Of one user's prompt and answer.
+  double answer_s(const Generation& generation) const;
   double peak_bytes(const Workload& workload) const;
   double cache_bytes(std::int64_t users, std::int64_t context) const;
   /// The share by which `time_s` would be off there, had that point not been measured.
@@ -52,5 +62,10 @@ class ModelCurves {
  private:
   std::vector<Curves> layers_;
 };
+
+/// Of results that have flash attention both ways: as if they had only one. Other results stay.
+Results with_attention(Results results, bool flash_attention);
+/// The same, with whichever gives the answer that was profiled sooner.
+Results with_quicker_attention(Results results);
 
 }  // namespace shardprof

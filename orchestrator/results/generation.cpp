@@ -14,9 +14,10 @@ std::string to_string(const Generation& generation) {
 }
 
 std::string to_string(const Workload& workload) {
-  return workload.kind == Workload::Kind::prefill
-             ? fmt::format("prefill of {}", workload.tokens)
-             : fmt::format("decode of {} at {}", workload.batch, workload.context);
+  return (workload.kind == Workload::Kind::prefill
+              ? fmt::format("prefill of {}", workload.tokens)
+              : fmt::format("decode of {} at {}", workload.batch, workload.context)) +
+         (workload.without_flash ? " without flash attention" : "");
 }
 
 Generation settle(const GenerationRequest& request, const Generation& defaults) {
@@ -77,6 +78,33 @@ std::vector<Workload> workloads_of(const Generation& generation) {
   // Libraries have kernels of their own for small batches, so that 5 can cost as much as 8.
   for (int batch = small_batch + 1; batch < usual_batch; ++batch)
     add(Workload::decode(batch, shortest));
+  return workloads;
+}
+
+std::vector<Workload> joint_workloads_of(const Generation& generation) {
+  constexpr int long_context = 2048;
+  constexpr int small_batch = 4;
+  const int typical = generation.typical_context();
+  const int shortest = std::min(typical, 16);
+  const int longest = std::max(generation.context,
+                               static_cast<int>(tokens_kept(long_context, generation.positions)));
+  std::vector<Workload> workloads;
+  const auto add = [&](const Workload& workload) {
+    if (std::ranges::count(workloads, workload) == 0) workloads.push_back(workload);
+  };
+  for (const int context : {typical, shortest, longest}) add(Workload::decode(1, context));
+  if (4 * typical < longest) add(Workload::decode(1, longest / 2));
+  // Below 32 tokens llama.cpp multiplies in another way.
+  for (const int tokens : {generation.prompt, generation.prompt / 4, 32}) {
+    if (tokens == generation.prompt || (tokens >= 32 && tokens < generation.prompt))
+      add(Workload::prefill(tokens));
+  }
+  const int largest = std::max(generation.users, small_batch);
+  for (int half = 1; half < largest; half *= 2) {
+    const int batch = std::min(2 * half, largest);
+    add(Workload::decode(batch, shortest));
+    if (half < generation.users) add(Workload::decode(batch, generation.context));
+  }
   return workloads;
 }
 

@@ -11,6 +11,7 @@
 
 namespace shardprof {
 
+constexpr int default_prompt = 512;  // of a model that can only generate
 constexpr int default_gen = 128;
 
 /// So many users at once, each with a prompt and an answer. Lengths are in tokens.
@@ -62,5 +63,8 @@ Generation settle(const GenerationRequest& request, const Generation& defaults);
 
 /// The first is that of a row's main figures: one user's token in the middle of the answer.
 std::vector<Workload> workloads_of(const Generation& generation);
+
+/// The same under llama.cpp, which needs fewer batches, and reaches a long context at no cost.
+std::vector<Workload> joint_workloads_of(const Generation& generation);
 
 }  // namespace shardprof

@@ -1,6 +1,7 @@
 // A results file in memory. docs/formats.md describes the file.
 #pragma once
 
+#include "common/runtimes.hpp"
 #include "common/text.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/results/generation.hpp"
@@ -53,6 +54,7 @@ struct System {
   Recorded<std::uint64_t> accelerator_memory_bytes;
   Recorded<std::string> driver;
   Recorded<std::string> libtorch;
+  Recorded<std::string> llama_cpp;
   Recorded<std::string> blas;
   Recorded<std::string> shardprof;
   yaml::Node other;
@@ -70,6 +72,7 @@ struct System {
         field::optional("accelerator_memory_bytes", &System::accelerator_memory_bytes),
         field::optional("driver", &System::driver).may_change_times(),
         field::optional("libtorch", &System::libtorch).may_change_times(),
+        field::optional("llama_cpp", &System::llama_cpp).may_change_times(),
         field::optional("blas", &System::blas).may_change_times(),
         field::optional("shardprof", &System::shardprof),
     };
@@ -84,6 +87,7 @@ constexpr std::string_view reference_hash_prefix = "ref-";
 
 /// What a run was told or chose. The file has the labels and the inputs among them too.
 struct Settings {
+  Recorded<std::string> runtime;
   Recorded<std::string> device;
   Recorded<int> threads;
   Recorded<std::string> cpus;
@@ -103,11 +107,21 @@ struct Settings {
   Recorded<bool> random_weights;
   Recorded<std::string> granularity;
   Recorded<std::vector<std::string>> at;
+  // Only under llama.cpp:
+  Recorded<std::string> quantisation;
+  Recorded<std::string> cache_type_k;
+  Recorded<std::string> cache_type_v;
+  Recorded<std::string> flash_attention;
+  Recorded<int> micro_batch;
+  Recorded<std::string> rpc;  // the server whose device it is
   yaml::Node other;
 
   static constexpr std::array more_keys{"labels", "inputs"};
   static constexpr auto fields() {
     return std::tuple{
+        field::optional("runtime", &Settings::runtime)
+            .one_of("torchscript llama.cpp")
+            .must_match("runtime"),
         field::optional("device", &Settings::device)
             .spelled(read_device, to_yaml<Recorded<std::string>>),
         field::optional("threads", &Settings::threads)
@@ -135,6 +149,20 @@ struct Settings {
         field::optional("random_weights", &Settings::random_weights),
         field::optional("granularity", &Settings::granularity).one_of("block sublayer"),
         field::optional("at", &Settings::at),
+        field::optional("quantisation", &Settings::quantisation),
+        field::optional("cache_type_k", &Settings::cache_type_k)
+            .one_of(cache_types)
+            .must_match("--cache-type-k"),
+        field::optional("cache_type_v", &Settings::cache_type_v)
+            .one_of(cache_types)
+            .must_match("--cache-type-v"),
+        field::optional("flash_attention", &Settings::flash_attention)
+            .one_of("on off both")
+            .must_match("--flash-attn"),
+        field::optional("micro_batch", &Settings::micro_batch)
+            .within(1, limits::tokens)
+            .must_match("--ubatch-size"),
+        field::optional("rpc", &Settings::rpc),
     };
   }
 };
@@ -236,7 +264,24 @@ struct Results {
   }
   /// That of the rows' main figures, and then those of their points.
   std::vector<Workload> workloads() const {
-    return generation ? workloads_of(*generation) : std::vector{Workload{.batch = batch_size}};
+    if (!generation) return {Workload{.batch = batch_size}};
+    return under_llama_cpp() ? joint_workloads_of(*generation) : workloads_of(*generation);
+  }
+  /// Those, and the same again where flash attention is measured both ways.
+  std::vector<Workload> measured_workloads() const {
+    std::vector<Workload> all = workloads();
+    for (const Workload& workload : has_both_attentions() ? workloads() : std::vector<Workload>())
+      all.emplace_back(workload).without_flash = true;
+    return all;
+  }
+  bool under_llama_cpp() const { return settings.runtime.text() == llama_cpp_name; }
+  bool has_both_attentions() const { return settings.flash_attention.text() == "both"; }
+  LlamaSettings llama_settings() const {
+    const LlamaSettings usual{.flash_attention = "on"};
+    return {settings.cache_type_k.value_or(usual.cache_type_k),
+            settings.cache_type_v.value_or(usual.cache_type_v),
+            settings.flash_attention.value_or(usual.flash_attention),
+            settings.micro_batch.value_or(usual.micro_batch)};
   }
   Workload workload() const { return workloads().front(); }
   /// For headings.

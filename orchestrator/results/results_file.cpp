@@ -205,7 +205,9 @@ void check_generation(const Results& results, const Node& root, const Node& laye
   const bool has_cache = std::ranges::any_of(layer_rows.as_list(), [](const Node& row) {
     return row.find("kv_bytes_per_token") != nullptr;
   });
-  if (!results.generation && !has_cache) return;
+  if (!results.generation && !has_cache && !results.under_llama_cpp() &&
+      !results.has_both_attentions())
+    return;
   const Node& described = root.at("generation");
   const Generation& generation = results.generation.value();
   if (generation.context < generation.prompt + generation.gen) {
@@ -239,8 +241,10 @@ Results parse_results_start(const std::string& text) {
 Recorded<std::string> read_device(const yaml::Node& node) {
   // Any other name may be that of a backend which a library has added.
   const std::string kind = device_kind(node.as_text());
-  const bool is_slip =
-      kind.empty() || kind == "gpu" || is_slip_for(kind, "cpu") || is_slip_for(kind, "cuda");
+  const bool is_numbered = !kind.empty() && kind.back() >= '0' && kind.back() <= '9' &&
+                           !kind.starts_with("cpu");  // as by ggml
+  const bool is_slip = !is_numbered && (kind.empty() || kind == "gpu" || is_slip_for(kind, "cpu") ||
+                                        is_slip_for(kind, "cuda"));
   if (is_slip && kind != "cpu" && kind != "cuda") node.reject("a device, such as cpu or cuda:0");
   Recorded<std::string> device;
   device.set(node.as_text());

@@ -185,9 +185,13 @@ struct WorkloadPoint {
   std::optional<double> device_s;
   std::uint64_t peak_bytes = 0;
   Samples samples;
+  bool without_flash = false;
 
   Workload workload() const {
-    return phase == "prefill" ? Workload::prefill(context) : Workload::decode(batch, context);
+    Workload own =
+        phase == "prefill" ? Workload::prefill(context) : Workload::decode(batch, context);
+    own.without_flash = without_flash;
+    return own;
   }
 
   static constexpr auto fields() {
@@ -195,6 +199,7 @@ struct WorkloadPoint {
         field::required("phase", &WorkloadPoint::phase).one_of("prefill decode"),
         field::required("batch", &WorkloadPoint::batch).within(1, limits::users),
         field::required("context", &WorkloadPoint::context).within(1, limits::tokens),
+        field::optional("without_flash_attention", &WorkloadPoint::without_flash),
         field::required("time", &WorkloadPoint::time_s),
         field::optional("compute_time", &WorkloadPoint::compute_s),
         field::optional("copy_in_time", &WorkloadPoint::copy_in_s),
@@ -260,6 +265,8 @@ struct Row {
   // Only in generation:
   std::optional<std::uint64_t> kv_bytes_per_token;
   std::optional<std::int64_t> kv_window;
+  std::uint64_t state_bytes = 0;
+  std::vector<ComputeBuffer> compute_buffers;
   std::vector<WorkloadPoint> points;
   yaml::Node other;
 
@@ -314,6 +321,8 @@ struct Row {
         field::optional("compiled_bytes", &Row::compiled_bytes),
         field::optional("kv_bytes_per_token", &Row::kv_bytes_per_token),
         field::optional("kv_window", &Row::kv_window).within(1, limits::tokens),
+        field::optional("state_bytes", &Row::state_bytes),
+        field::optional("compute_buffers", &Row::compute_buffers),
         field::optional("warmup_passes", &Row::warmup_passes),
         field::optional("group", &Row::group),
         field::optional("measured_on", &Row::host),

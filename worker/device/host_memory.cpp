@@ -6,7 +6,6 @@
 #include <c10/core/alignment.h>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <malloc.h>
 #include <memory>
 #include <sys/resource.h>
@@ -134,8 +133,6 @@ std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhas
   // same gaps, but a stage has them only once.
   return std::clamp(minus(heap_bytes_in_use(), heap.used_bytes), added, added + heap.free_bytes);
 }
-
-void volunteer_for_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
 
 ResidentMemory::Peak ResidentMemory::read_peak() {
   if (!calibrated_) {

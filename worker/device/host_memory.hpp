@@ -38,9 +38,6 @@ std::uint64_t heap_bytes_in_use();
 /// out of it, since all the layers of a stage share that. Its readings go into `phases`.
 std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhases& phases);
 
-/// If memory runs out, the kernel should kill this process and not the one that holds the results.
-void volunteer_for_oom_kill();
-
 class ResidentMemory {
  public:
   /// The most that this process has held.

@@ -46,6 +46,8 @@ std::string explain(const std::string& path) {
       std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
   if (start.empty()) return "is empty; copy or save it again";
   if (start.starts_with("PK")) return explain_zip(path);
+  if (start.starts_with("GGUF"))
+    return "is a GGUF file, which needs no splitting; give it to `shardprof profile -M`";
   if (start.starts_with(npy_magic)) return numpy_arrays;
   if (start.starts_with("version https://git-lfs")) return "is a Git LFS pointer; run git lfs pull";
   // A small 64-bit length, then JSON.
@@ -58,7 +60,8 @@ std::string explain(const std::string& path) {
   if (start.starts_with('\x80')) return saved_with_pickle;
   // Protocol buffers: field 1, the IR version.
   if (start.starts_with('\x08') || path.ends_with(".onnx")) {
-    return "is an ONNX model, which shardprof cannot run; from the PyTorch model, " +
+    return "is an ONNX model, which shardprof cannot run; it takes TorchScript, torch.export "
+           "programs, GGUF files and PyTorch's own models. From the PyTorch model, " +
            export_the_code;
   }
   return "is not TorchScript; " + export_the_code;

@@ -31,5 +31,15 @@ TEST(RemainingSeconds, FollowsTheTimeLimit) {
   EXPECT_EQ(remaining_seconds(jobs, {.max_time_s = 1}, 0), 10);
 }
 
+TEST(RemainingSeconds, LetsALongFurtherWorkloadRestEarly) {
+  const std::vector<Job> jobs{{.range = {1, 1},
+                               .others = {{.samples = {{10}}, .warm = true, .last_turn_s = 10}},
+                               .state = Job::State::running,
+                               .last_turn_s = 1,
+                               .warm = true}};
+  EXPECT_EQ(remaining_seconds(jobs, {}, 0), 30 + 4 * 10);
+  EXPECT_EQ(remaining_seconds(jobs, {.iterations = 30}, 0), 30 + 29 * 10);
+}
+
 }  // namespace
 }  // namespace shardprof

@@ -86,7 +86,7 @@ class Stage final : public Executor, public SweepObserver {
     ~Actor() override { --stage_.alive; }
     const msg::Loaded& loaded() const override { return loaded_; }
     void begin_release() override {}
-    msg::Released release() override { return {}; }
+    std::optional<msg::Released> release() override { return {}; }
     PassOutcome pass(const msg::Pass& request) override {
       PassOutcome outcome{.time = {static_cast<double>(++passes_)},
                           .memory = {.footprint = {loaded_.weights_bytes}},

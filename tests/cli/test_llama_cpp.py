@@ -1,0 +1,239 @@
+"""Profiles of GGUF files, against what llama.cpp's own programs say of them."""
+
+import json
+import shutil
+import signal
+import subprocess
+
+import gguf
+import pytest
+
+from gguf_models import TOOLCHAIN, Shape, quantise, run_tool, write_model
+from support.llama import LENGTHS, MEBIBYTE, QUICK, buffer_bytes, log_of_run, profile
+from support.product import PROGRAM, error_line, read_yaml, wait_until
+
+SHAPES = {
+    "dense": Shape(),
+    "tied experts": Shape(experts=4, is_tied=True),
+    "windowed": Shape("gemma3", blocks=13, window=128, is_tied=True),
+    "recurrent": Shape("mamba"),
+}
+
+
+@pytest.fixture
+def model(shardprof):
+    return write_model(shardprof.folder / "model.gguf", Shape())
+
+
+def refusal(shardprof, model, *flags, status=1):
+    return error_line(profile(shardprof, model, *flags, status=status))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "flags"),
+    [
+        ("dense", "Q4_K_M", ("--flash-attn", "off", "--ubatch-size", 128)),
+        ("dense", "F16", ("--cache-type-k", "q8_0", "--cache-type-v", "q4_0")),
+        ("tied experts", "Q8_0", ()),
+        ("windowed", "Q8_0", ()),
+        ("recurrent", "F16", ()),
+    ],
+)
+def test_the_memory_at_a_context_that_was_not_profiled_is_what_llama_cpp_sets_aside(
+    shardprof, shape, kind, flags
+):
+    model = quantise(write_model(shardprof.folder / "model.gguf", SHAPES[shape]), kind)
+    assert kind in profile(shardprof, model, *flags).stdout.splitlines()[0]
+    asked = ("results.yml", "--stages", 1, "-c", 3000, "--users", 2)
+    verdict = shardprof.json("verify", *asked, "--microbatches", 2)
+    assert verdict["outputs_match"]
+    line = shardprof.run("plan", *asked, "--format", "llama.cpp").stdout
+    assert line == verdict["flags"] + "\n"
+    log = log_of_run(model, line)
+    cache = buffer_bytes(log, "KV") + buffer_bytes(log, "RS")
+    for side in ("predicted", "measured"):
+        (stage,) = verdict[side]["stages"]
+        assert stage["weights_bytes"] == pytest.approx(buffer_bytes(log, "model"), rel=0.01)
+        assert stage["kv_cache_bytes"] == pytest.approx(cache, abs=0.011 * MEBIBYTE)
+        assert stage["compute_buffer_bytes"] == pytest.approx(
+            buffer_bytes(log, "compute"), rel=0.15
+        )
+
+
+def test_each_layer_has_a_row_with_its_own_time_and_both_kinds_of_attention(shardprof):
+    shape = Shape(blocks=3, vocabulary=60_000, is_tied=True)
+    table = profile(shardprof, write_model(shardprof.folder / "m.gguf", shape), "-i", 9).stdout
+    assert "A plan takes the better" in table
+    results, rows = shardprof.results(), shardprof.rows()
+    assert results["settings"]["runtime"] == "llama.cpp"
+    assert results["settings"]["flash_attention"] == "both"
+    assert results["system"]["llama_cpp"].startswith("ggml ")
+    assert [r["name"] for r in rows.values()] == ["token_embd", "blk.0", "blk.1", "blk.2", "output"]
+    assert [r["kv_bytes_per_token"] for r in rows.values()] == [0, 512, 512, 512, 0]
+    assert rows[5]["shared_weights"] == {"token_embd.weight": 60_000 * 256 * 2}
+    # The head has 26 times a block's weights.
+    assert rows[5]["timing"]["min"] > 5 * rows[3]["timing"]["min"]
+    points = rows[3]["points"]
+    assert {p.get("without_flash_attention") for p in points if p["phase"] == "prefill"} == {
+        True,
+        None,
+    }
+    shardprof.run("show", "results.yml", "--html", "report.html", "--stages", 1)
+    assert "blk.2" in (shardprof.folder / "report.html").read_text()
+    csv = shardprof.run("show", "results.yml", "--format", "csv").stdout
+    assert "prefill_1_24_without_flash_time" in csv
+
+
+def test_an_interrupted_profile_resumes_and_other_settings_stay_out_of_it(shardprof, model):
+    flags = ("profile", "-M", model, "-o", "results.yml", *LENGTHS, "--threads", 1)
+    process = shardprof.start(*flags, "-i", 1000)
+    wait_until(shardprof.samples)
+    process.send_signal(signal.SIGINT)
+    shardprof.finish(process, 130)
+    before = shardprof.samples()
+    count = max(map(len, before.values())) + 2
+    shardprof.run(*flags, "-i", count, "--mode", "individual,range")
+    for layer, samples in shardprof.samples().items():
+        assert len(samples) == count
+        assert samples[: len(before[layer])] == before[layer]
+    assert shardprof.ranges()[1, 8]["kv_bytes_per_token"] == 6 * 512
+    assert "--cache-type-k: f16" in refusal(shardprof, model, "--cache-type-k", "q8_0")
+    assert "model hash" in refusal(shardprof, quantise(model, "Q8_0"), "-m", model.name)
+
+
+@pytest.mark.parametrize("flags", [("--distinct",), ("--no-distinct",)])
+def test_a_file_over_the_budget_is_measured_in_parts_that_keep_each_block_what_it_is(
+    shardprof, flags
+):
+    model = quantise(write_model(shardprof.folder / "m.gguf", SHAPES["windowed"]), "Q4_K_M")
+    profile(shardprof, model, "--flash-attn", "on")
+    whole = shardprof.rows()
+    shardprof.results_path.unlink()
+    profile(shardprof, model, "--flash-attn", "on", "--memory-budget", "6MB", *flags)
+    rows = shardprof.rows()
+    assert len({row["group"]["number"] for row in rows.values()}) > 1
+    assert any("same_as" in row for row in rows.values()) == (flags == ("--distinct",))
+    assert [
+        n for n, row in rows.items() if row["kv_bytes_per_token"] and "kv_window" not in row
+    ] == [7, 13]
+    for layer, row in rows.items():
+        for key in ("weights_bytes", "kv_bytes_per_token", "kv_window", "compute_buffers"):
+            assert row.get(key) == whole[layer].get(key)
+        assert row["time"] > 1e-7
+    assert not list(shardprof.folder.glob("cache/shardprof/part*"))
+
+
+def test_a_split_file_is_the_same_model_and_a_missing_part_is_named(shardprof, model):
+    profile(shardprof, model, "-L", 3, "-m", "same")
+    run_tool("llama-gguf-split", "--split-max-tensors", 20, model, shardprof.folder / "s")
+    first, second, _ = sorted(shardprof.folder.glob("s-*.gguf"))
+    profile(shardprof, second, "-m", "same", "--memory-budget", "12MB")
+    assert len(shardprof.rows()) == 8
+    assert shardprof.json("verify", "results.yml", "--stages", 1, "-M", first)["outputs_match"]
+    shutil.copy(first, shardprof.folder / "renamed.gguf")
+    assert "is one of 3 files" in refusal(shardprof, "renamed.gguf")
+    second.unlink()
+    assert f"{second} is missing" in refusal(shardprof, first)
+
+
+def test_a_file_is_known_by_its_start_and_gets_the_usual_lengths(shardprof):
+    blob = write_model(shardprof.folder / "sha256-12ab", Shape(blocks=1, positions=256))
+    shardprof.run("profile", "-m", blob.name, "-o", "results.yml", *QUICK)
+    assert shardprof.results()["generation"]["prompt"] == 128
+    verdict = shardprof.json("verify", "results.yml", "--stages", 1, "--text", "hé", "-n", 4)
+    assert verdict["prompt"] == [[1, *(3 + byte for byte in "▁hé".encode())]]
+    assert verdict["text"].count("w") == sum(token > 258 for token in verdict["tokens"][0])
+
+
+def test_a_bad_file_is_named_with_its_fault(shardprof, model):
+    content = model.read_bytes()
+    for bad, fault in {
+        content[:-5000]: "truncated: it ends before",
+        content[:3000]: "truncated, damaged or no GGUF file",
+        b"": "truncated, damaged or no GGUF file",
+        content.replace(b"llama", b"llamb"): "unknown model architecture: 'llamb'",
+        content.replace(b"blk.2.attn_q", b"blk.2.attn_z"): "blk.2.attn_q.weight",
+    }.items():
+        model.write_bytes(bad)
+        error = refusal(shardprof, model)
+        assert fault in error
+        assert str(model) in error
+    assert "No such file" in refusal(shardprof, "absent.gguf")
+    (shardprof.folder / "m.onnx").write_bytes(b"\x08\x07\x12")
+    assert "TorchScript, torch.export programs, GGUF files" in refusal(shardprof, "m.onnx")
+    assert not shardprof.results_path.exists()
+
+
+def test_a_file_that_makes_llama_cpp_abort_is_an_error(shardprof, model):
+    field = gguf.GGUFReader(model, "r+").fields["llama.attention.head_count_kv"]
+    field.parts[field.data[0]][0] = 0
+    assert refusal(shardprof, model)
+
+
+def test_flags_that_do_not_apply_are_refused(shardprof, model):
+    for flags, advice in {
+        ("--ops", 3): "is for TorchScript",
+        ("--runtime", "torchscript"): "no other runtime",
+        ("--cache-type-v", "q8_0", "--flash-attn", "off"): "only with flash attention on",
+        ("--rpc", "a;b:1"): "not an rpc-server's address",
+    }.items():
+        assert advice in refusal(shardprof, model, *flags, status=2)
+    assert "is for llama.cpp" in shardprof.error("profile", "--ubatch-size", 8, status=2)
+    assert "no device CUDA7; it lists" in refusal(shardprof, model, "-d", "CUDA7")
+    assert "needs no splitting" in shardprof.error("split", model, "-o", "layers")
+    assert "compare the results" in shardprof.error("compare", model, model, status=2)
+
+
+def test_it_runs_without_libtorch_and_says_what_is_wrong_with_llama_cpp(shardprof, model):
+    folder = shardprof.folder / "bin"
+    folder.mkdir()
+    command = [shutil.copy(PROGRAM, folder), "profile", "-M", model, *LENGTHS, *QUICK]
+
+    def error():
+        return error_line(shardprof.finish(shardprof.start_command(command), 1))
+
+    assert "was built without it" in error()
+    worker = shutil.copy(PROGRAM.with_name("shardprof-llama-worker"), folder)
+    assert "torch" not in subprocess.check_output(["ldd", worker], text=True)
+    shardprof.finish(shardprof.start_command(command))
+
+    (folder / "version.c").write_text('const char* ggml_version(void) { return "0.0.1"; }')
+    subprocess.check_call([TOOLCHAIN / "bin/cc", "-shared", "-fPIC", "version.c"], cwd=folder)
+    shardprof.env["LD_PRELOAD"] = str(folder / "a.out")
+    assert "(ggml 0.0.1) is of another version" in error()
+    (folder / "libllama.so.0").touch()
+    shardprof.env["LD_LIBRARY_PATH"] = str(folder)
+    assert "a library of llama.cpp is missing or damaged" in error()
+
+
+def test_quantisations_are_set_side_by_side(shardprof, model):
+    files = {"F16": model, "Q8_0": quantise(model, "Q8_0"), "Q4_K_M": quantise(model, "Q4_K_M")}
+    for kind, file in files.items():
+        profile(shardprof, file, "-o", f"{kind}.yml")
+    names = [f"{kind}.yml" for kind in files]
+    memory = read_yaml(shardprof.folder / names[0])["runtime"]["resident_bytes"] + 22_000_000
+    compared = shardprof.json("compare", *names, "--memory", memory)["files"]
+    assert [one["quantisation"] for one in compared] == list(files)
+    for one, file in zip(compared, files.values(), strict=True):
+        assert one["weights_bytes"] == sum(t.n_bytes for t in gguf.GGUFReader(file).tensors)
+        asked = (one["results"], "--stages", 1, "--memory", memory)
+        shardprof.run("plan", *asked, "-c", one["max_context"])
+        shardprof.run("plan", *asked, "-c", one["max_context"] + 1, status=1)
+    assert compared[0]["max_context"] < compared[2]["max_context"]
+    table = shardprof.run("compare", *names[:2]).stdout
+    assert "blk.3" in table
+    assert "longest context" in table
+    assert "files" not in shardprof.json("compare", names[0], names[0])
+
+
+def test_a_fleet_shares_the_file_and_its_cluster_names_the_servers(ranks, model):
+    product = ranks.product
+    flags = ("-M", model.name, "-o", "out", *LENGTHS, *QUICK, "--type", "x")
+    product.finish(ranks.start("fleet", *flags))
+    assert {row["measured_on"] for row in ranks.rows("x").values()} == {"a", "b"}
+    assert ranks.output("cluster.yml")["types"]["x"]["rpc"] == ["local", "b:50052"]
+    plan = json.loads(
+        product.run("plan", "--cluster", "out/cluster.yml", "--format", "json").stdout
+    )
+    assert plan["flags"].startswith("-ngl 0 --device none")
+    assert "without mpirun" in product.finish(ranks.start_verify(), 2).stderr

@@ -1,0 +1,242 @@
+"""Plans for llama.cpp, against its rule for placing layers and against the program itself."""
+
+import contextlib
+import copy
+import json
+import os
+import random
+import re
+
+import numpy as np
+import pytest
+
+from gguf_models import RPC_BACKEND, RPC_SERVER, Shape, rpc_server, write_model
+from support.llama import buffer_bytes, log_of_run, profile
+from support.product import Product, read_yaml, warning
+from support.profiles import write_profile, write_yaml
+
+BLOCKS = 12
+REAL_PLANS = int(os.environ.get("SHARDPROF_REAL_PLANS", "8"))
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    product = Product(tmp_path_factory.mktemp("llama"))
+    shape = Shape(blocks=BLOCKS, width=128, inner=1024, is_tied=True)
+    profile(product, write_model(product.folder / "model.gguf", shape))
+    return product.results()
+
+
+@pytest.fixture
+def servers(shardprof):
+    if not RPC_SERVER.exists():
+        pytest.skip("`make rpc` builds the server")
+    shardprof.env.update(RPC_BACKEND)
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(rpc_server()) for _ in range(3)]
+
+
+def write_results(path, measured, token_s, device="cpu", without_flash=lambda _: 2):
+    """Every layer takes that long for each token, or so many times that without flash attention."""
+    results = copy.deepcopy(measured)
+    results["settings"]["device"] = device
+    results["runtime"] = {"resident_bytes": 0, "device_bytes": 0}
+    for row in results["profile_data"]:
+        row["time"] = token_s
+        del row["timing"]
+        for point in row["points"]:
+            tokens = point["context"] if point["phase"] == "prefill" else point["batch"]
+            factor = without_flash(point) if point.get("without_flash_attention") else 1
+            point["time"] = token_s * tokens * factor
+            del point["samples"]
+    path.write_text(json.dumps(results))
+
+
+def value_of(flags, name):
+    words = flags.split()
+    return words[words.index(name) + 1] if name in words else ""
+
+
+def placed_by_rule(flags):
+    """The device of each block and of the head, as llama.cpp's `load_tensors` finds it."""
+    count = int(value_of(flags, "-ngl"))
+    if count == 0:
+        return ["cpu"] * (BLOCKS + 1)
+    devices = value_of(flags, "--device").split(",")
+    ends = np.array(value_of(flags, "-ts").split(","), np.float32).cumsum()
+    places = np.arange(count, dtype=np.float32) / np.float32(count)
+    found = np.searchsorted(ends / ends[-1], places, side="right")
+    return ["cpu"] * (BLOCKS + 1 - count) + [devices[index] for index in found]
+
+
+def planned_devices(plan):
+    stages = plan["stages"]
+    devices = [s["device"] for s in stages for _ in range(s["layer_start"], s["layer_end"] + 1)]
+    assert devices[0] == "cpu"
+    return devices[1:]
+
+
+def seeded_plans(shardprof, measured, addresses, count, has_gpus):
+    for speed in range(1, 5):
+        write_results(shardprof.folder / f"cpu{speed}.yml", measured, speed / 1000)
+        write_results(shardprof.folder / f"CUDA{speed}.yml", measured, speed / 4000, "CUDA0")
+    for seed in range(count):
+        draw = random.Random(seed)
+        types = {"main": {"results": "cpu4.yml", "hosts": 1, "memory": "1GB"}}
+        for number, address in enumerate(addresses):
+            is_gpu = has_gpus and draw.random() < 0.4
+            types[f"t{number}"] = {
+                "results": f"{'CUDA' if is_gpu else 'cpu'}{draw.randint(1, 4)}.yml",
+                "hosts": 1,
+                "memory": f"{draw.uniform(3, 12)}MB",
+                "bandwidth": f"{draw.choice([100, 1000])}Mbps",
+            } | ({} if is_gpu else {"rpc": address})
+        listed = draw.sample(sorted(types.items()), len(types))
+        write_yaml(shardprof.folder / "c.yml", {"types": dict(listed)})
+        yield types, shardprof.json("plan", "--cluster", "c.yml")
+
+
+def test_the_rule_of_llama_cpp_puts_every_layer_where_200_plans_do(shardprof, measured):
+    addresses = [f"127.0.0.1:{port}" for port in (1, 2, 3, 4)]
+    cuts = set()
+    for types, plan in seeded_plans(shardprof, measured, addresses, 200, has_gpus=True):
+        assert placed_by_rule(plan["flags"]) == planned_devices(plan)
+        remote = [s for s in plan["stages"] if "rpc" in types[s["type"]]]
+        assert [s["device"] for s in remote] == [f"RPC{n}" for n in range(len(remote))]
+        assert value_of(plan["flags"], "--rpc") == ",".join(types[s["type"]]["rpc"] for s in remote)
+        assert all(stage["headroom_bytes"] > 0 for stage in plan["stages"])
+        own = plan["split_by_memory"]
+        assert plan["tpot_s"] <= own["tpot_s"] * (1 + 1e-9)
+        cuts.add(value_of(plan["flags"], "-ts"))
+    assert len(cuts) > 50
+
+
+def test_llama_cpp_itself_takes_the_flags_and_places_the_layers_so(shardprof, measured, servers):
+    for _, plan in seeded_plans(shardprof, measured, servers, REAL_PLANS, has_gpus=False):
+        log = log_of_run(measured["settings"]["model_path"], plan["flags"])
+        found = re.findall(r"layer +\d+ assigned to device (\w+)", log)
+        assert [name.replace("CPU", "cpu") for name in found] == planned_devices(plan)
+        for stage, address in zip(
+            plan["stages"][1:], value_of(plan["flags"], "--rpc").split(","), strict=False
+        ):
+            sizes = [buffer_bytes(log, kind, address) for kind in ("model", "KV", "compute")]
+            assert stage["memory_bytes"] == pytest.approx(sum(sizes), rel=0.1)
+
+
+def test_verify_runs_a_cut_on_servers_of_which_one_was_profiled(shardprof, measured, servers):
+    profile(shardprof, measured["settings"]["model_path"], "--rpc", servers[0])
+    assert shardprof.results()["settings"]["device"] == "RPC0"
+    write_yaml(shardprof.folder / "cpu.yml", measured)
+    types = {
+        "main": {"results": "cpu.yml", "hosts": 2, "rpc": ["local", servers[1]]},
+        "far": {"results": "results.yml", "hosts": 1},
+    }
+    write_yaml(shardprof.folder / "c.yml", {"types": types})
+    verify = ("verify", "--cluster", "c.yml", "--partition", "1,3,4,8,9,14", "--microbatches", 2)
+    verdict = shardprof.json(*verify, "--users", 2)
+    assert verdict["outputs_match"]
+    assert [(p["device"], p.get("host")) for p in verdict["places"]] == [
+        ("cpu", None),
+        ("RPC0", servers[1]),
+        ("RPC1", servers[0]),
+    ]
+    for predicted, found in zip(
+        *(verdict[s]["stages"] for s in ("predicted", "measured")), strict=True
+    ):
+        assert predicted["kv_cache_bytes"] == found["kv_cache_bytes"] > 0
+        assert predicted["weights_bytes"] == found["weights_bytes"]
+    assert "every layer on the planned device" in shardprof.run(*verify).stdout
+    assert "give its address" in shardprof.error("verify", "cpu.yml", "--stages", 2, status=2)
+
+    with rpc_server() as gone:
+        types["main"]["rpc"][1] = gone
+    write_yaml(shardprof.folder / "c.yml", {"types": types})
+    assert f"answers at {gone}" in shardprof.error(*verify)
+    del shardprof.env["GGML_BACKEND_PATH"]
+    assert "has no RPC backend" in shardprof.error(*verify)
+
+
+def test_a_small_gpu_gets_the_last_layers_that_fit_and_the_cpu_the_first(shardprof, measured):
+    write_results(shardprof.folder / "cpu.yml", measured, 0.01)
+    write_results(shardprof.folder / "gpu.yml", measured, 0.001, "CUDA1")
+    types = {
+        "gpu": {"results": "gpu.yml", "hosts": 1, "memory": "9MB"},
+        "cpu": {"results": "cpu.yml", "hosts": 1},
+    }
+    write_yaml(shardprof.folder / "c.yml", {"types": types})
+    plan = shardprof.json("plan", "--cluster", "c.yml")
+    count = int(value_of(plan["flags"], "-ngl"))
+    assert 0 < plan["stages"][1]["headroom_bytes"] < 1.1e6  # less than a block
+    assert plan["tpot_s"] == pytest.approx(0.001 * count + 0.01 * (14 - count))
+    finished = shardprof.run("plan", "--cluster", "c.yml", "--format", "llama.cpp")
+    assert finished.stdout == f"-ngl {count} -ts {count} --device CUDA1 -c 32 -np 1 -fa on -t 1\n"
+    assert "llama.cpp's own split by memory" in finished.stderr
+    assert warning(finished, "lends a GPU")
+
+    alone = ("plan", "gpu.yml", "--format", "llama.cpp", "--memory")
+    assert shardprof.run(*alone, "1GB").stdout.startswith("-ngl 13 -ts 13 --device CUDA1 ")
+    assert "more memory" in shardprof.error(*alone, "9MB")
+
+
+def test_a_server_pays_for_its_input_and_its_output_and_the_best_cut_is_found(shardprof, measured):
+    write_results(shardprof.folder / "slow.yml", measured, 0.004)
+    write_results(shardprof.folder / "fast.yml", measured, 0.001)
+    link = {"bandwidth": "1MB/s", "latency": "1ms", "hosts": 1}
+    types = {
+        "main": {"results": "slow.yml", "hosts": 1},
+        "large": {"results": "slow.yml", "rpc": "127.0.0.1:1", "memory": "1GB", **link},
+        "small": {"results": "fast.yml", "rpc": "127.0.0.1:2", "memory": "12MB", **link},
+    }
+    write_yaml(shardprof.folder / "c.yml", {"types": types})
+    plan = shardprof.json("plan", "--cluster", "c.yml", "--users", 2)
+    count = int(value_of(plan["flags"], "-ngl"))
+    assert value_of(plan["flags"], "--rpc") == "127.0.0.1:2"
+    assert value_of(plan["flags"], "-c") == "64"
+    compute_s = 0.001 * count + 0.004 * (14 - count)
+    assert plan["tpot_s"] == pytest.approx(2 * (compute_s + 4 * (128 + 2048) / 1e6) + 0.002)
+    prompt_s = 24 * (compute_s + 4 * 128 / 1e6) + 4 * 2048 / 1e6 + 0.002
+    assert plan["ttft_s"] == pytest.approx(2 * prompt_s)
+    assert plan["split_by_memory"]["partition"] == "1,1,2,14"
+
+
+def test_flash_attention_is_chosen_by_the_context(shardprof, measured):
+    write_results(
+        shardprof.folder / "r.yml",
+        measured,
+        0.001,
+        without_flash=lambda point: 0.2 if point["context"] > 2000 else 2,
+    )
+    plan = ("plan", "r.yml", "--format", "llama.cpp")
+    for lengths, best in ((("-p", 8), "on"), (("-p", 2, "-n", 4000), "off")):
+        assert value_of(shardprof.run(*plan, *lengths).stdout, "-fa") == best
+    assert "-fa off" in shardprof.run(*plan, "--flash-attn", "off").stdout
+
+
+def test_results_of_other_runtimes_or_settings_do_not_mix(shardprof, measured):
+    write_profile(shardprof.folder / "torch.yml", [0.1] * 4)
+    write_yaml(shardprof.folder / "a.yml", measured)
+    assert "not of llama.cpp" in shardprof.error(
+        "plan", "torch.yml", "--format", "llama.cpp", status=2
+    )
+    assert "nothing of vllm" in shardprof.error(
+        "plan", "a.yml", "--stages", 2, "--format", "vllm", status=2
+    )
+    other = read_yaml(shardprof.folder / "a.yml")
+    other["settings"]["micro_batch"] = 64
+    write_yaml(shardprof.folder / "b.yml", other)
+    assert "--ubatch-size: 512" in shardprof.error("plan", "a.yml", "b.yml")
+
+
+@pytest.mark.parametrize(
+    ("rpc", "advice"),
+    [
+        ("a:1", "an address for each host"),
+        (["a:1", "a:1"], "listed twice"),
+        (["a", "b:1"], "such as 192.168.1.7:50052"),
+        (["a:1", "$(b):1"], "not an rpc-server's address"),
+    ],
+)
+def test_a_slip_in_an_address_is_named(shardprof, rpc, advice):
+    types = {"t": {"results": "r.yml", "hosts": 2, "rpc": rpc}}
+    write_yaml(shardprof.folder / "c.yml", {"types": types})
+    assert advice in shardprof.error("plan", "--cluster", "c.yml")

@@ -1,0 +1,26 @@
+"""What the tests of llama.cpp share."""
+
+import re
+
+from gguf_models import run_tool
+
+QUICK = ("-i", 2, "--warmup-passes", 1, "--threads", 1)
+LENGTHS = ("-p", 24, "-n", 8)
+MEBIBYTE = 1 << 20
+
+
+def profile(shardprof, model, *flags, status=0):
+    return shardprof.run(
+        "profile", "-M", model, "-o", "results.yml", *LENGTHS, *QUICK, *flags, status=status
+    )
+
+
+def log_of_run(model, flags):
+    """What llama.cpp's own program says as it loads the model with those flags."""
+    log = run_tool("llama-completion", "-m", model, *flags.split(), "-p", "a", "-n", 1, "-v").stderr
+    # It first tries whether the model fits, with nothing allocated.
+    return log[log.rindex("loading model tensors") :]
+
+
+def buffer_bytes(log, kind, device="CPU"):
+    return MEBIBYTE * sum(map(float, re.findall(rf"{device}\S* +{kind} buffer size = +(\S+)", log)))
