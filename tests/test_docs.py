@@ -19,6 +19,7 @@ import transformers
 from torch import nn
 from torch.jit._script import script  # 2.16 has no torch.jit.script
 
+from gguf_models import Shape, quantise, write_model
 from support import decoders
 from support.product import FIXTURES, PROGRAM, ROOT, read_yaml
 from support.profiles import write_yaml
@@ -112,6 +113,10 @@ def give_files(page, shardprof):
             ("second", whole["profile_data"][24:]),
         ):
             write_yaml(folder / f"{name}-half.yml", {**whole, "profile_data": rows})
+    if page == "llama-cpp":
+        whole = write_model(folder / "model.gguf", Shape(blocks=1, inner=256, vocabulary=512))
+        for kind in ("Q4_K_M", "Q8_0"):
+            quantise(whole, kind)
     if page == "models":
         script(Own()).save(folder / "own.pt")
         (folder / "mypackage").mkdir()

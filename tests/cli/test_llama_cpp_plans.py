@@ -93,7 +93,7 @@ def seeded_plans(shardprof, measured, addresses, count, has_gpus):
             } | ({} if is_gpu else {"rpc": address})
         listed = draw.sample(sorted(types.items()), len(types))
         write_yaml(shardprof.folder / "c.yml", {"types": dict(listed)})
-        yield types, shardprof.json("plan", "--cluster", "c.yml")
+        yield types, shardprof.json("plan", "--cluster", "c.yml", "-c", 256)
 
 
 def test_the_rule_of_llama_cpp_puts_every_layer_where_200_plans_do(shardprof, measured):
