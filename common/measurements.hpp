@@ -35,6 +35,22 @@ struct PassTime {
   std::optional<PassParts> parts;
 };
 
+/// What a stage spends on passing on a value of that size, beside its layers.
+struct HandOver {
+  std::uint64_t bytes = 0;
+  double send_s = 0;
+  double receive_s = 0;
+
+  bool operator==(const HandOver&) const = default;
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("bytes", &HandOver::bytes),
+        field::required("send_time", &HandOver::send_s).rounded(7),
+        field::required("receive_time", &HandOver::receive_s).rounded(7),
+    };
+  }
+};
+
 /// Memory that a worker has to itself, and that counts against the budgets.
 struct Footprint {
   std::uint64_t host_bytes = 0;

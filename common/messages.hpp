@@ -220,6 +220,29 @@ struct Pass {
   std::size_t workload = 0;  // among those of `Load`
 };
 
+struct Laps {
+  std::vector<double> seconds;
+};
+
+/// Runs pass after pass, as a stage does, and times the layers within them. It goes on until every
+/// worker that has the same clocks has timed its own. Attached: the `StageClocks`.
+struct Loop {
+  using Reply = Laps;  // with the mean of each layer
+  std::size_t workload = 0;
+  std::size_t stage = 0;
+  std::size_t stages = 1;
+};
+
+struct HandOvers {
+  std::vector<HandOver> by_size;
+};
+
+/// Through the queue that lies between two stages.
+struct TimeHandOvers {
+  using Reply = HandOvers;
+  std::vector<std::uint64_t> bytes;
+};
+
 struct Released {
   MemoryPhases phases;
   std::vector<HeldBytes> held;       // between the latest passes
@@ -349,6 +372,12 @@ struct Stream {
   }
 };
 
+/// To a stage that has streamed: passes of its own, on the last input that it had.
+struct TimeAlone {
+  using Reply = Laps;  // with the median under each workload
+  std::vector<Workload> workloads;
+};
+
 /// From one stage to the next, which answers with `Done` once it has no more use for the slot.
 /// Attached, if the slot is new or has grown: its memory.
 struct Queued {
@@ -448,7 +477,8 @@ using Message =
                  Queued, CheckOutputs, Release, Released, Inspect, Inspected, WeightTypes, Warned,
                  MakePrompt, Texts, HashComputations, EmbedWeights, MakeUpOutputs, Evict, Chained,
                  Preload, DescribeModel, Ids, EncodeText, DecodeIds, LoadedTogether, LoadTogether,
-                 PassedTogether, PassTogether, RanPlan, RunPlan>;
+                 PassedTogether, PassTogether, RanPlan, RunPlan, Laps, Loop, HandOvers,
+                 TimeHandOvers, TimeAlone>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

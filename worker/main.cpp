@@ -188,6 +188,12 @@ class Server {
     reply(passed, outputs ? outputs->fd() : -1);
   }
 
+  void answer(const msg::Loop& request) {
+    reply(job_.value().loop(request, StageClocks(std::move(attachment_))));
+  }
+
+  void answer(const msg::TimeHandOvers& request) { reply(time_hand_overs(request)); }
+
   void answer(const msg::Release& /*request*/) {
     reply(job_.value().release());
     ::_exit(0);  // beside the others, where a kill would wait for each in turn
@@ -211,6 +217,8 @@ class Server {
   void answer(const msg::Stream& request) {
     reply(stage_.value().stream(request, StageClocks(std::move(attachment_))));
   }
+
+  void answer(const msg::TimeAlone& request) { reply(stage_.value().time_alone(request)); }
 
   void answer(const msg::CheckOutputs& request) {
     std::optional<Segment> values;

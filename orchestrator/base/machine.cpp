@@ -140,6 +140,14 @@ void pin_to(const Cpus& cpus) {
   }
 }
 
+void pin_threads_of(int pid, const Cpus& cpus) {
+  CpuMask mask;
+  for (const int cpu : cpus) CPU_SET_S(cpu, mask.bytes, mask.sets.data());
+  std::error_code gone;
+  for (const auto& thread : fs::directory_iterator(fmt::format("/proc/{}/task", pid), gone))
+    ::sched_setaffinity(std::stoi(thread.path().filename()), mask.bytes, mask.sets.data());
+}
+
 std::string cpu_attribute(int cpu, const std::string& name, const fs::path& root) {
   std::ifstream file(root / fmt::format("sys/devices/system/cpu/cpu{}", cpu) / name);
   std::string line;

@@ -24,6 +24,9 @@ Cpus allowed_cpus(int pid = 0);
 /// Children inherit it. Throws `UsageError` unless all of them can be used.
 void pin_to(const Cpus& cpus);
 
+/// Moves the threads that a child has now, as far as the system lets it.
+void pin_threads_of(int pid, const Cpus& cpus);
+
 /// The first line of one of a CPU's files, such as "topology/core_id"; empty if it is absent.
 std::string cpu_attribute(int cpu, const std::string& name, const fs::path& root = "/");
 

@@ -157,7 +157,9 @@ std::string printable(const std::string& text) {
 
 Console::Console() : style_(Style::of(STDERR_FILENO)) {}
 
-void Console::note(const std::string& text) { print("", text); }
+void Console::note(const std::string& text) {
+  if (!is_quiet_) print("", text);
+}
 
 void Console::warning(const std::string& text) {
   if (std::ranges::count(recent_warnings_, text) == 0) recent_warnings_.push_back(text);

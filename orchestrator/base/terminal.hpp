@@ -47,6 +47,9 @@ class Console {
   /// Whose messages these are, where several processes share the stream.
   void speak_as(const std::string& name) { speaker_ = name + ": "; }
 
+  /// While it is quiet, it prints no notes.
+  void set_quiet(bool is_quiet) { is_quiet_ = is_quiet; }
+
   void note(const std::string& text);
   void warning(const std::string& text);
   void error(const std::string& text);
@@ -64,6 +67,7 @@ class Console {
 
   Style style_;
   std::string speaker_;
+  bool is_quiet_ = false;
   std::set<std::string> warnings_;  // none is printed twice
   std::vector<std::string> recent_warnings_;
 };

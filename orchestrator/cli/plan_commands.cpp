@@ -4,9 +4,11 @@
 
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/pipeline/refine.hpp"
 #include "orchestrator/pipeline/transport.hpp"
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/formats.hpp"
+#include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
 #include "orchestrator/report/plan_view.hpp"
 
@@ -34,6 +36,8 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
             parse_duration);
   add_value(app, "--runtime-memory", "SIZE", resources.runtime_bytes,
             "That a stage's process takes with no model; by default measured", parse_size);
+  app.add_flag("--one-machine", options.is_one_machine,
+               "The hosts are cores of the profiled machine, so the stages slow each other down");
   app.add_option("--cuts-for", options.cuts_for,
                  "Plan for that format's consumer: its cuts and its memory")
       ->check(CLI::IsMember(
@@ -60,6 +64,7 @@ void add_plan_generation(CLI::App& app, PlanRequest& options) {
 struct PlanCommand {
   PlanRequest options;
   std::string format;
+  bool refines = false;
 
   void define(CLI::App& app) {
     constexpr int most_buffers = 1000;
@@ -79,6 +84,10 @@ struct PlanCommand {
     add_value(app, "--max-latency", "TIME", options.limits.latency_s,
               "Of a forward pass. Given results at several batch sizes, it chooses among them",
               parse_duration);
+
+    app.add_flag(
+        "--refine", refines,
+        "First measure the stages of the best few plans on this machine, into the results");
 
     add_plan_generation(app, options);
     add_value(app, "--max-ttft", "TIME", options.limits.ttft_s,
@@ -128,7 +137,11 @@ struct PlanCommand {
   int run(CLI::App& app, const Context& context) {
     complete(app);
     Console& console = context.console;
+    if (refines) refine_plan(options, console);
     const auto [scenario, plan] = choose_plan(options, console);
+    if (options.is_one_machine) note_unmeasured_sharing(scenario.problem, plan.stages, console);
+    if (!scenario.llama_hosts.empty())
+      std::ranges::for_each(llama_cpp_warnings(scenario, plan.stages), warnings_to(console));
     if (format == "table") {
       print_result(plan_table(scenario, plan, stdout_style()));
       return 0;
@@ -146,8 +159,12 @@ struct PlanCommand {
         !room.empty()) {
       console.note(room);
     }
-    if (format == llama_cpp_name)
+    if (format == llama_cpp_name) {
       console.note(describe_speed_under_llama_cpp(scenario, plan.stages));
+      if (!options.generation.context)
+        console.note(
+            "-c has room for only the prompt and the answer; give -c for longer conversations");
+    }
     if (counts_blocks(format) && std::ssize(plan.stages) < scenario.problem.usable_hosts())
       console.note(fmt::format("start the server with a pipeline size of {}", plan.stages.size()));
     print_result(is_json ? plan_json(scenario, plan) : given.text);
@@ -181,6 +198,13 @@ struct VerifyCommand {
               "Your own cut in place of the best: each stage's first and last layer",
               parse_partition)
         ->excludes("--cuts-for");
+    add_repeated(
+        app, "--against", "even|A,B,...",
+        "Run the even split or that partition too, in turns with the plan; may be repeated",
+        [&](const std::string& text) {
+          request.against.push_back(text == "even" ? std::vector<LayerRange>()
+                                                   : parse_partition(text));
+        });
     add_format(app, format, {"table", "json"});
 
     add_plan_generation(app, request.plan);
@@ -216,6 +240,8 @@ struct VerifyCommand {
         throw UsageError("--partition has " + counted(count, "stage") + "; leave out --stages");
       }
       options.stages = count;
+      for (const std::vector<LayerRange>& rival : request.against)
+        options.stages = std::max(*options.stages, static_cast<int>(rival.size()));
     }
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));

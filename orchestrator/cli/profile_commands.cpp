@@ -64,6 +64,13 @@ void define_layers(CLI::App& app, ProfileRequest& request) {
       }));
 }
 
+void define_trial(CLI::App& app, ProfileRequest& request) {
+  app.add_flag_function(
+      "--trial,!--no-trial", [&](std::int64_t count) { request.trial = count > 0; },
+      "Then run the layers in stages, so that plans can correct their sums; by default unless -i "
+      "is below 5");
+}
+
 void define_passes(CLI::App& app, ProfileRequest& request) {
   app.option_defaults()->group("Sweep");
   CLI::Option* iterations =
@@ -191,7 +198,7 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
 
 void complete_runtime(const CLI::App& app, ProfileRequest& request) {
   ModelSource& source = request.model.source;
-  if (!source.file && looks_like_gguf(request.model.name) && fs::exists(request.model.name))
+  if (!source.file && looks_like_gguf(request.model.name))
     source.file = std::exchange(request.model.name, "");
   const std::string runtime = app.count("--runtime") > 0 ? app["--runtime"]->as<std::string>() : "";
   source.is_gguf = source.file && (runtime == llama_cpp_name || looks_like_gguf(*source.file));
@@ -284,6 +291,7 @@ struct ProfileCommand {
     define_generation(app, request);
     define_layers(app, request);
     define_passes(app, request);
+    define_trial(app, request);
     define_machine(app, request);
     define_llama_cpp(app, request);
     define_extras(app, request);
@@ -327,6 +335,17 @@ struct FleetCommand {
     define_machine(app, request.profile);
     define_llama_cpp(app, request.profile);
     add_rank_options(app, request.rank);
+    app.add_option_function<std::string>(
+           "--turns",
+           [&](const std::string& name) {
+             request.turns = name == "all"    ? fleet::Turns::all
+                             : name == "none" ? fleet::Turns::none
+                                              : fleet::Turns::on_shared_cpus;
+           },
+           "Which ranks of one machine take turns to measure. The others measure at once, as they "
+           "will run")
+        ->check(CLI::IsMember({"all", "shared-cpus", "none"}))
+        ->default_str("shared-cpus");
     add_repeated(app, "--type", "NAME",
                  "This rank's device type, or HOST=NAME for any host's; may be repeated",
                  [&](const std::string& text) {

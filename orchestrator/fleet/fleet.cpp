@@ -69,7 +69,8 @@ void check_alike(const DeviceGroup& group, const Descriptions& descriptions, con
   }
 }
 
-std::vector<Link> measure_links(Leader& leader, Console& console) {
+std::vector<Link> measure_links(std::vector<HostRecord>& records, Leader& leader,
+                                Console& console) {
   const Hosts& hosts = leader.hosts();
   const std::set<std::pair<int, int>> pairs = pairs_to_probe(hosts);
   console.note(pairs.empty()
@@ -78,11 +79,14 @@ std::vector<Link> measure_links(Leader& leader, Console& console) {
   std::vector<Link> links;
   for (const auto& [a, b] : pairs) {
     const bool shares_cpu = share_a_cpu(hosts[a].self, hosts[b].self);
-    const rpc::LinkFigures figures =
-        leader
-            .ask(std::map<int, rpc::ProbeLink>{{a, {b, true, shares_cpu}},
-                                               {b, {a, false, shares_cpu}}})
-            .at(a);
+    const auto ends = leader.ask(
+        std::map<int, rpc::ProbeLink>{{a, {b, true, shares_cpu}}, {b, {a, false, shares_cpu}}});
+    const rpc::LinkFigures& figures = ends.at(a);
+    for (const auto& [rank, end] : ends) {
+      const auto known = own_end(hosts[rank].name, links);
+      if (!known || figures.bytes_per_s > known->bytes_per_s)
+        records[rank].hand_over = end.hand_over;
+    }
     if (is_unsteady(figures)) {
       console.warning(fmt::format(
           "the latency between {} and {} was {}, but at best {}; if a host or the link was "
@@ -137,6 +141,7 @@ bool can_be_planned(const std::vector<DeviceGroup>& groups, int layers, Console&
 int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool& has_outdated,
            Console& console) {
   const ProfileRequest& profile = request.profile;
+  leader.measure_by(request.turns);
   Folder folder(request.folder, profile.input_files());
   Inventory& inventory = folder.inventory;
   const Descriptions descriptions = leader.ask_each(leader.all_ranks(), rpc::Describe{});
@@ -153,7 +158,7 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
   const bool distinct = any_wants_distinct(profile, setup, kinds, descriptions, console);
   Supplier supplier(setup, distinct ? server.profiler().find_classes(setup) : LayerClasses(),
                     descriptions, server.profiler(), leader, console);
-  inventory.links = measure_links(leader, console);
+  inventory.links = measure_links(inventory.hosts, leader, console);
   settle_types(inventory.hosts, supplier, leader, console);
   std::vector<DeviceGroup> groups = open_groups(folder, descriptions, setup.description);
   folder.save_inventory();

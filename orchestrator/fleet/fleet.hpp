@@ -8,10 +8,14 @@
 
 namespace shardprof::fleet {
 
+/// Which ranks of one machine wait for each other before they time anything.
+enum class Turns { all, on_shared_cpus, none };
+
 struct FleetRequest {
   std::string folder;
   ProfileRequest profile;
   RankOptions rank;
+  Turns turns = Turns::on_shared_cpus;
   std::string type;                          // of this rank
   std::map<std::string, std::string> types;  // by host
 };

@@ -26,6 +26,7 @@ ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
   for (const int rank : group.ranks) {
     const HostRecord& host = inventory.hosts[rank];
     type.hosts.push_back(host.name);
+    if (host.hand_over.size() > type.hand_over.size()) type.hand_over = host.hand_over;
     if (group.description.under_llama_cpp())
       type.rpc.push_back(rank == 0 ? "" : usual_rpc_address(host.name));
     memory_bytes = std::min(host.memory_bytes, memory_bytes.value_or(unlimited));

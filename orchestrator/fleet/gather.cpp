@@ -127,8 +127,7 @@ bool gather_rows(std::vector<DeviceGroup>& groups, const std::vector<HostRecord>
                                               std::move(updates));
                           },
                           [&](bool is_quiet) { collector.save_if_due(is_quiet); }};
-  collector.saving(
-      [&] { leader.ask(std::move(requests), Leader::Order::one_per_machine, listener); });
+  collector.saving([&] { leader.ask(std::move(requests), Leader::Order::for_timing, listener); });
   for (const auto& [group, layers] : skipped)
     copy_rows(layers, supplier.classes(), supplier.model(), group->store);
   return !collector.has_failures();

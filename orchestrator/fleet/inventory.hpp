@@ -20,6 +20,9 @@ struct HostRecord {
   std::string type;
   std::optional<double> common_s;  // what the layers that all of its kind measure take on it
   double memory_bytes = 0;
+  // Only of this run:
+  std::vector<double> rounds_s;     // the times of which `common_s` is the least
+  std::vector<HandOver> hand_over;  // over its fastest link
 
   static constexpr auto fields() {
     return std::tuple{

@@ -6,6 +6,7 @@
 
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/base/signals.hpp"
+#include "orchestrator/fleet/links.hpp"
 
 namespace shardprof::fleet {
 
@@ -32,6 +33,20 @@ int rank_of(const std::string& name, const Hosts& hosts) {
   throw UsageError(
       fmt::format("no rank runs on {}, only on {}; start one there, or name one with --host", name,
                   join(hosts, ", ", std::mem_fn(&Host::name))));
+}
+
+std::vector<int> lines_of(const Hosts& hosts, Turns turns) {
+  std::vector<int> lines(hosts.size());
+  std::iota(lines.begin(), lines.end(), 0);
+  for (std::size_t a = 0; a < hosts.size() && turns != Turns::none; ++a) {
+    for (std::size_t b = 0; b < a; ++b) {
+      if (hosts[a].self.machine != hosts[b].self.machine) continue;
+      if (turns == Turns::on_shared_cpus && !share_a_cpu(hosts[a].self, hosts[b].self)) continue;
+      const auto [first, second] = std::minmax({lines[a], lines[b]});
+      std::ranges::replace(lines, second, first);
+    }
+  }
+  return lines;
 }
 
 Leader::Leader(const World& world, RankServer& server, double timeout_s)
@@ -64,11 +79,17 @@ void Leader::meet() {
 std::map<int, RankMessage> Leader::exchange(std::map<int, RankMessage> requests, Order order,
                                             const Listener& listener) {
   listener_ = listener;
+  const std::vector<int> lines = order == Order::at_once ? all_ranks() : lines_of(hosts_, turns_);
   for (auto& [rank, request] : requests) {
-    const std::string line =
-        order == Order::at_once ? std::to_string(rank) : hosts_[rank].self.machine;
-    lines_[line].push_back({rank, std::move(request)});
+    auto* measure = std::get_if<rpc::Measure>(&request);
+    if (measure == nullptr) continue;
+    std::set<int> beside;
+    for (const auto& [other, unused] : requests) {
+      if (hosts_[other].self.machine == hosts_[rank].self.machine) beside.insert(lines[other]);
+    }
+    measure->sharers = static_cast<int>(beside.size());
   }
+  for (auto& [rank, request] : requests) lines_[lines[rank]].push_back({rank, std::move(request)});
   for (const auto& [line, queue] : lines_) start_next(line);
   for (Backoff backoff; !asked_.empty();) {
     if (const std::optional<RankMessage> request = std::exchange(own_request_, std::nullopt)) {
@@ -89,7 +110,7 @@ std::map<int, RankMessage> Leader::exchange(std::map<int, RankMessage> requests,
   return std::exchange(replies_, {});
 }
 
-void Leader::start_next(const std::string& line) {
+void Leader::start_next(int line) {
   std::deque<Pending>& queue = lines_.at(line);
   if (queue.empty()) return;
   Pending next = std::move(queue.front());
@@ -115,12 +136,11 @@ bool Leader::poll(bool is_timing) {
     handle(taken->first, std::move(taken->second));
   }
   for (const auto& [rank, asked] : asked_) {
-    is_timing = is_timing || (asked.waits && waiting_ != rank);
+    is_timing = is_timing || (asked.waits && !waiting_.contains(rank));
     if (rank > 0) check_silence(rank);
   }
   listener_.between(!is_timing);
-  if (const auto rank = std::exchange(waiting_, std::nullopt))
-    wait_for(post(world_, *rank, rpc::Done{}));
+  for (const int rank : std::exchange(waiting_, {})) wait_for(post(world_, rank, rpc::Done{}));
   return has_heard;
 }
 
@@ -138,11 +158,11 @@ void Leader::handle(int rank, RankMessage message) {
   ++asked.messages;
   if (std::holds_alternative<rpc::Alive>(message)) return;
   if (auto* rows = std::get_if<rpc::Measured>(&message)) {
-    if (asked.waits) waiting_ = rank;
+    if (asked.waits) waiting_.insert(rank);
     listener_.receive(rank, std::move(rows->updates));
     return;
   }
-  const std::string line = asked.line;
+  const int line = asked.line;
   asked_.erase(rank);
   if (const auto* failed = std::get_if<rpc::Failed>(&message)) {
     const std::string cause = who(rank) + " failed: " + failed->cause;

@@ -27,6 +27,9 @@ Hosts name_hosts(const std::vector<rpc::Introduction>& ranks);
 /// Throws, listing the names that there are, if there is none.
 int rank_of(const std::string& name, const Hosts& hosts);
 
+/// By rank: the first of the ranks with which it takes turns.
+std::vector<int> lines_of(const Hosts& hosts, Turns turns);
+
 /// Hears of rows while they are measured.
 struct Listener {
   std::function<void(int rank, RowUpdates updates)> receive;
@@ -46,7 +49,9 @@ class Leader {
   void meet();
   const Hosts& hosts() const { return hosts_; }
 
-  enum class Order { at_once, one_per_machine };
+  enum class Order { at_once, for_timing };
+  /// What `Order::for_timing` follows.
+  void measure_by(Turns turns) { turns_ = turns; }
   /// Waits for all the replies, and returns them by rank. Throws, naming the host, if one fails.
   template <typename Request>
   std::map<int, typename Request::Reply> ask(std::map<int, Request> requests,
@@ -80,7 +85,7 @@ class Leader {
  private:
   std::map<int, RankMessage> exchange(std::map<int, RankMessage> requests, Order order,
                                       const Listener& listener);
-  void start_next(const std::string& line);
+  void start_next(int line);
   /// Handles all that has arrived; true if anything had.
   bool poll(bool is_timing);
   /// The same, from within the server's work.
@@ -95,6 +100,7 @@ class Leader {
   Hosts hosts_;
   std::map<int, std::string> roles_;
   bool has_met_ = false;
+  Turns turns_ = Turns::on_shared_cpus;
 
   // Of the exchange under way:
   struct Pending {
@@ -102,15 +108,15 @@ class Leader {
     RankMessage request;
   };
   struct Asked {
-    std::string line;
+    int line = 0;
     bool waits = false;
     std::uint64_t messages = 0;
     StallTimer silence;
   };
-  std::map<std::string, std::deque<Pending>> lines_;  // each is served one at a time
+  std::map<int, std::deque<Pending>> lines_;  // each is served one at a time
   std::map<int, Asked> asked_;
   std::optional<RankMessage> own_request_;
-  std::optional<int> waiting_;  // the rank on this machine that has paused for a save
+  std::set<int> waiting_;  // the ranks on this machine that have paused for a save
   std::map<int, RankMessage> replies_;
   Listener listener_;
   std::exception_ptr failure_;

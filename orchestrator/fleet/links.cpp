@@ -1,6 +1,7 @@
 #include "orchestrator/fleet/links.hpp"
 
 #include <chrono>
+#include <ctime>
 #include <thread>
 
 #include "orchestrator/base/signals.hpp"
@@ -77,6 +78,8 @@ struct Trip {
   std::uint64_t out = 0;
   std::uint64_t back = 0;
   std::uint64_t is_over = 0;
+  std::uint64_t is_relayed =
+      0;  // both ends wait as a pipeline's ranks do, and count their CPU time
 };
 
 class Probe {
@@ -91,20 +94,58 @@ class Probe {
     const double round_trip_s = round_trips.p50;
     const double bytes_per_s =
         std::min(bandwidth(&Trip::out, round_trip_s), bandwidth(&Trip::back, round_trip_s));
+    constexpr double longest_s = 0.1;
+    constexpr int relays = 5;
+    for (std::uint64_t bytes = most_bytes >> 12; bytes <= most_bytes; bytes *= 4) {
+      // Two sizes, to have a slope.
+      if (costs_s_.size() >= 2 && static_cast<double>(bytes) > longest_s * bytes_per_s) break;
+      time_trips({.out = bytes, .back = bytes, .is_relayed = 1}, relays);
+    }
     announce({.is_over = 1});
-    return {bytes_per_s, round_trip_s / 2, round_trips.min / 2};
+    return {bytes_per_s, round_trip_s / 2, round_trips.min / 2, hand_over()};
   }
 
-  void follow() {
+  rpc::LinkFigures follow() {
     for (;;) {
       await(world_.receive(peer_, Tag::probe, trip_buffer()));
-      if (trip_->is_over != 0) return;
-      if (trip_->out > 0) await(world_.receive(peer_, Tag::probe, payload(trip_->out)));
-      await(world_.send(peer_, Tag::probe, payload(trip_->back)));
+      if (trip_->is_over != 0) return {.hand_over = hand_over()};
+      if (trip_->out > 0) receive(trip_->out);
+      send(trip_->back);
     }
   }
 
  private:
+  struct Costs {
+    std::vector<double> send_s;
+    std::vector<double> receive_s;
+  };
+
+  std::vector<HandOver> hand_over() const {
+    std::vector<HandOver> found;
+    found.reserve(costs_s_.size());
+    for (const auto& [bytes, costs] : costs_s_)
+      found.push_back({bytes, summarise(costs.send_s).p50, summarise(costs.receive_s).p50});
+    return found;
+  }
+
+  void send(std::uint64_t bytes) {
+    carry(bytes, &Costs::send_s, [&] { return world_.send(peer_, Tag::probe, payload(bytes)); });
+  }
+
+  void receive(std::uint64_t bytes) {
+    carry(bytes, &Costs::receive_s,
+          [&] { return world_.receive(peer_, Tag::probe, payload(bytes)); });
+  }
+
+  void carry(std::uint64_t bytes, std::vector<double> Costs::* side,
+             const std::function<Transfer()>& begin) {
+    if (trip_->is_relayed == 0) return await(begin());
+    const std::clock_t start = std::clock();
+    wait_for(begin());
+    (costs_s_[bytes].*side).push_back(static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+    hooks_.poll();
+  }
+
   double bandwidth(std::uint64_t Trip::* direction, double round_trip_s) {
     constexpr double long_enough_s = 0.1;
     constexpr int repeats = 5;
@@ -132,8 +173,8 @@ class Probe {
   double time_trip(const Trip& trip) {
     const Clock::time_point start = Clock::now();
     announce(trip);
-    if (trip.out > 0) await(world_.send(peer_, Tag::probe, payload(trip.out)));
-    await(world_.receive(peer_, Tag::probe, payload(trip.back)));
+    if (trip.out > 0) send(trip.out);
+    receive(trip.back);
     return std::chrono::duration<double>(Clock::now() - start).count();
   }
 
@@ -166,15 +207,14 @@ class Probe {
   std::shared_ptr<Trip> trip_ = std::make_shared<Trip>();
   Buffer payload_ = Buffer::of_size(most_bytes);
   Clock::time_point next_look_;
+  std::map<std::uint64_t, Costs> costs_s_;  // by size
 };
 
 }  // namespace
 
 rpc::LinkFigures probe_link(const World& world, const rpc::ProbeLink& request, LeaderHooks& hooks) {
   Probe probe(world, request, hooks);
-  if (request.leads) return probe.lead();
-  probe.follow();
-  return {};
+  return request.leads ? probe.lead() : probe.follow();
 }
 
 }  // namespace shardprof::fleet

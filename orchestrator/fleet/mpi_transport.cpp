@@ -15,20 +15,28 @@ namespace {
 class MpiTransport final : public Transport {
  public:
   /// Only a cluster file knows the hosts' names; without one they are the ranks in order.
-  MpiTransport(Leader& leader, Spawner& spawner, bool knows_names, Console& console)
+  MpiTransport(Leader& leader, Spawner& spawner, bool knows_names, int pipeline, Console& console)
       : leader_(leader),
         hosts_(leader.hosts()),
         spawner_(spawner),
         knows_names_(knows_names),
+        pipeline_(pipeline),
         console_(console) {}
 
   Transfers transfers() const override { return Transfers::as_planned; }
   int queues_per_link() const override { return 2; }  // one on either host
+  bool is_one_machine() const override {
+    return std::ranges::all_of(ranks_, [&](int rank) {
+      return hosts_[rank].self.machine == hosts_[ranks_.front()].self.machine;
+    });
+  }
   Spawner& spawner() override { return spawner_; }
 
   std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
                                  std::vector<PlacedStage>& stages) override {
     std::map<std::string, std::vector<std::size_t>> by_machine;
+    ranks_.clear();
+    was_profiled_at_once_ = !scenario.profiles[0].layer_row(1)->host.empty();
     for (PlacedStage& stage : stages) {
       const Host& host = hosts_[ranks_.emplace_back(rank_for(stage.place.host, scenario.problem))];
       stage.place.host = host.name;
@@ -68,7 +76,7 @@ class MpiTransport final : public Transport {
     std::map<int, rpc::LoadStage> requests;
     for (std::size_t i = 0; i < stages.size(); ++i) {
       leader_.give_role(ranks_[i], stage_name(i, stages[i].layers));
-      requests[ranks_[i]] = {stages[i]};
+      requests[ranks_[i]] = {stages[i], pipeline_};
       layers[ranks_[i]] = layers_of({{.range = stages[i].layers}});
     }
     LayerSender sender(setup, leader_, spawner_, console_);
@@ -96,6 +104,7 @@ class MpiTransport final : public Transport {
     std::map<int, rpc::RunStage> requests;
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
       requests[ranks_[i]].stream = stream_for(request, i, ranks_.size());
+      requests[ranks_[i]].pipeline = pipeline_;
       const std::optional<std::size_t> next = stage_after(request, i, ranks_.size());
       if (!next) continue;
       requests[ranks_[i]].after = ranks_[*next];
@@ -108,13 +117,26 @@ class MpiTransport final : public Transport {
     return stages;
   }
 
+  AloneTimes time_alone(const msg::TimeAlone& request) override {
+    std::map<int, msg::Laps> replies;
+    const rpc::TimeAlone own{request, pipeline_};
+    if (was_profiled_at_once_) replies = leader_.ask_each(ranks_, own, Leader::Order::for_timing);
+    AloneTimes times;
+    for (const int rank : ranks_) {
+      if (!was_profiled_at_once_) replies.merge(leader_.ask_each({rank}, own));
+      times.push_back(replies.at(rank).seconds);
+    }
+    return times;
+  }
+
   /// Each host runs its own layers, as no other need hold them or round as it does. The values pass
   /// through this rank, and not through the pipeline's queues.
   std::string check_outputs(const msg::Tokens& tokens) override {
     rpc::Chained chained;
     for (const int rank : ranks_) {
       chained =
-          leader_.ask_each({rank}, rpc::CheckOutputs{std::move(chained.values), tokens}).at(rank);
+          leader_.ask_each({rank}, rpc::CheckOutputs{std::move(chained.values), tokens, pipeline_})
+              .at(rank);
     }
     return chained.difference;
   }
@@ -136,8 +158,10 @@ class MpiTransport final : public Transport {
   const Hosts& hosts_;
   Spawner& spawner_;
   bool knows_names_;
+  int pipeline_;
   Console& console_;
-  std::vector<int> ranks_;  // by stage
+  bool was_profiled_at_once_ = false;  // by `fleet`
+  std::vector<int> ranks_;             // by stage
 };
 
 }  // namespace
@@ -146,8 +170,12 @@ int verify_on_fleet(const VerifyRequest& request, const RankOptions& rank,
                     const std::function<int(const Verdict&)>& report, Console& console) {
   const auto start = [&] { return std::make_unique<RankServer>(request, rank, console); };
   const auto lead = [&](Leader& leader, RankServer& server, Console& lead_console) {
-    MpiTransport transport(leader, server.spawner(), !request.plan.cluster.empty(), lead_console);
-    return report(verify(request, transport, lead_console));
+    int pipelines = 0;
+    const auto new_transport = [&] {
+      return std::make_unique<MpiTransport>(leader, server.spawner(), !request.plan.cluster.empty(),
+                                            pipelines++, lead_console);
+    };
+    return report(verify(request, new_transport, lead_console));
   };
   return run_job(start, request.timeout_s, console, lead);
 }

@@ -114,7 +114,7 @@ struct LayerInputs {
 struct Description {
   System system;
   Settings settings;
-  RuntimeMemory runtime;
+  RuntimeCosts runtime;
   std::optional<msg::AcceleratorInfo> accelerator;
   Budget budget;
 };
@@ -126,10 +126,11 @@ struct Describe {
 struct LinkFigures {
   double bytes_per_s = 0;
   double latency_s = 0;
-  double least_latency_s = 0;  // by the quickest round trip
+  double least_latency_s = 0;       // by the quickest round trip
+  std::vector<HandOver> hand_over;  // the CPU time that this end spends
 };
 
-/// To both ends at once. The one that leads has the figures.
+/// To both ends at once. Only the one that leads has the link's speed.
 struct ProbeLink {
   using Reply = LinkFigures;
   int peer = 0;
@@ -152,6 +153,7 @@ struct Measure {
   /// The rank shares rank 0's machine, so it waits for `Done` after each `Measured`, while that
   /// saves.
   bool waits = false;
+  int sharers = 1;  // the ranks of its machine that measure at once, and share its memory
 };
 
 struct Measured {
@@ -168,6 +170,7 @@ struct TakenDevice {
 struct LoadStage {
   using Reply = TakenDevice;
   PlacedStage stage;
+  int pipeline = 0;  // a host can hold a stage of each of several
 };
 
 struct RunStage {
@@ -175,6 +178,13 @@ struct RunStage {
   msg::Stream stream;
   std::optional<int> before;  // the neighbours' ranks
   std::optional<int> after;
+  int pipeline = 0;
+};
+
+struct TimeAlone {
+  using Reply = msg::Laps;
+  msg::TimeAlone request;
+  int pipeline = 0;
 };
 
 struct Chained {
@@ -187,12 +197,14 @@ struct CheckOutputs {
   using Reply = Chained;
   std::optional<Values> values;
   msg::Tokens tokens;
+  int pipeline = 0;
 };
 
-using RankMessage = std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name,
-                                 ModelFiles, MissingFiles, FileChunk, LayerInputs, Describe,
-                                 Description, ProbeLink, LinkFigures, Measure, Measured, LoadStage,
-                                 TakenDevice, Chained, RunStage, msg::Streamed, CheckOutputs>;
+using RankMessage =
+    std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name, ModelFiles,
+                 MissingFiles, FileChunk, LayerInputs, Describe, Description, ProbeLink,
+                 LinkFigures, Measure, Measured, LoadStage, TakenDevice, Chained, RunStage,
+                 msg::Streamed, CheckOutputs, TimeAlone, msg::Laps>;
 
 }  // namespace shardprof::fleet::rpc
 

@@ -79,7 +79,20 @@ RankMessage RankServer::reply_to(const rpc::Describe& /*request*/) {
 }
 
 RankMessage RankServer::reply_to(const rpc::ProbeLink& request) {
-  return probe_link(*world_, request, hooks_);
+  rpc::LinkFigures figures = probe_link(*world_, request, hooks_);
+  if (profile_.host.setup.llama_cpp) {
+    figures.hand_over.clear();  // it has a transport of its own
+    return figures;
+  }
+  // A value also passes through the queue between the stage and its rank.
+  msg::TimeHandOvers sizes;
+  for (const HandOver& cost : figures.hand_over) sizes.bytes.push_back(cost.bytes);
+  const std::vector<HandOver> queued = spawner().start()->ask(sizes).by_size;
+  for (std::size_t i = 0; i < queued.size(); ++i) {
+    figures.hand_over[i].send_s += queued[i].send_s + queued[i].receive_s;
+    figures.hand_over[i].receive_s += queued[i].receive_s;
+  }
+  return figures;
 }
 
 RankMessage RankServer::reply_to(const rpc::Measure& request) {
@@ -102,6 +115,7 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
     hooks_.tell(std::move(updates), request.waits);
   };
   SweepSettings settings{request.rule, profiler().platform().budget};
+  if (!profile_.host.memory_budget_bytes) settings.budget.memory.host_bytes /= request.sharers;
   if (request.is_distinct) {
     settings.evict_bytes =
         bytes_to_evict(inbox_.setup().model, jobs, own.is_accelerated(), settings.budget);
@@ -127,6 +141,10 @@ RankMessage RankServer::reply_to(const rpc::LoadStage& request) {
 
 RankMessage RankServer::reply_to(const rpc::RunStage& request) {
   return stage().run(request, *world_, console_);
+}
+
+RankMessage RankServer::reply_to(const rpc::TimeAlone& request) {
+  return stage().time_alone(request);
 }
 
 RankMessage RankServer::reply_to(const rpc::CheckOutputs& request) {

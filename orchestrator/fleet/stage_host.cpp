@@ -158,6 +158,12 @@ struct Relays {
   }
 };
 
+Channel connect(Worker& worker, msg::Side side) {
+  auto [ours, theirs] = Channel::connected_pair();
+  worker.ask(msg::Connect{side}, theirs.fd());
+  return std::move(ours);
+}
+
 }  // namespace
 
 StageHost::StageHost(double timeout_s, LeaderHooks& hooks, Console& console)
@@ -167,40 +173,37 @@ StageHost::StageHost(double timeout_s, LeaderHooks& hooks, Console& console)
           {.spawn = Spawn::fork,
            .wait_policy = {std::chrono::duration<double>(timeout_s), [this] { hooks_.poll(); }},
            .warn = warnings_to(console)}),
-      worker_(spawner_.start_anew()) {}
+      first_worker_(spawner_.start_anew()) {}
 
 rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSetup& setup) {
-  stage_ = request.stage;
-  Place& place = stage_.place;
-  spawner_.set_up_with({.libraries = stage_.libraries});
+  auto& [worker, stage, stream] = pipelines_[request.pipeline];
+  worker = first_worker_ ? std::move(first_worker_) : spawner_.start_anew();
+  stage = request.stage;
+  Place& place = stage.place;
+  spawner_.set_up_with({.libraries = stage.libraries});
   place.device = own_device(place.device, spawner_);
   const Bundle& inputs = *setup.inputs.at(1);
-  worker_->ask(msg::Setup{place.threads, stage_.libraries});
+  worker->ask(msg::Setup{place.threads, stage.libraries});
   msg::Text uuid =
-      worker_->ask(msg::LoadStage{setup.model.files(stage_.layers), place.device, inputs.layout},
-                   inputs.segment.fd());
+      worker->ask(msg::LoadStage{setup.model.files(stage.layers), place.device, inputs.layout},
+                  inputs.segment.fd());
   const bool lacks_number = place.device != "cpu" && place.device == device_kind(place.device);
   return {lacks_number ? place.device + ":0" : place.device, std::move(uuid.text)};
 }
 
-Channel StageHost::connect(msg::Side side) {
-  auto [ours, theirs] = Channel::connected_pair();
-  worker_->ask(msg::Connect{side}, theirs.fd());
-  return std::move(ours);
-}
-
 msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, Console& console) {
-  stream_ = request.stream;
-  const std::uint64_t to_send = values_sent(stream_);
+  auto& [worker, stage, stream] = pipelines_.at(request.pipeline);
+  stream = request.stream;
+  const std::uint64_t to_send = values_sent(stream);
   Relays relays;
   auto& [inlet, outlet] = relays;
-  if (request.before) inlet.emplace(world, *request.before, connect(msg::Side::before));
-  if (request.after) outlet.emplace(world, *request.after, connect(msg::Side::after));
+  if (request.before) inlet.emplace(world, *request.before, connect(*worker, msg::Side::before));
+  if (request.after) outlet.emplace(world, *request.after, connect(*worker, msg::Side::after));
   const StageClocks clock(1);
-  const Cpus& cpus = stage_.place.cpus;
-  const std::vector<int> own{::getpid(), worker_->pid()};
+  const Cpus& cpus = stage.place.cpus;
+  const std::vector<int> own{::getpid(), worker->pid()};
   const DisturbanceWatch watch(cpus, own);
-  worker_->post(request.stream, clock.fd());
+  worker->post(request.stream, clock.fd());
 
   std::optional<msg::Streamed> reply;
   StallTimer stall;
@@ -208,24 +211,34 @@ msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, C
   while (!reply || (outlet && outlet->delivered() < to_send)) {
     if (relays.advance()) {
       backoff.reset();
-    } else if (!reply && is_readable(worker_->fd())) {
-      reply = worker_->collect<msg::Stream>();
+    } else if (!reply && is_readable(worker->fd())) {
+      reply = worker->collect<msg::Stream>();
     } else {
       hooks_.poll();
       // A stage that waits is held up by another, whose own rank says so.
       const std::uint64_t ticks = clock.ticks(0);
       if (stall.seconds_at(ticks) > timeout_s_ && ticks % 2 == 1)
         throw timed_out("a pass", timeout_s_);
-      relays.rest(backoff, reply ? -1 : worker_->fd());
+      relays.rest(backoff, reply ? -1 : worker->fd());
     }
   }
-  for (const std::string& warning : watch.warnings(own, stage_.place.threads, "verify again")) {
+  for (const std::string& warning : watch.warnings(own, stage.place.threads, "verify again")) {
     console.warning(warning);
   }
+  worker->pause();
   return *reply;
 }
 
+msg::Laps StageHost::time_alone(const rpc::TimeAlone& request) {
+  Worker& worker = *pipelines_.at(request.pipeline).worker;
+  msg::Laps laps = worker.ask(request.request);
+  worker.pause();
+  return laps;
+}
+
 rpc::Chained StageHost::check(const rpc::CheckOutputs& request, const ProfileSetup& setup) {
+  const auto [worker, stage, stream] = std::move(pipelines_.at(request.pipeline));
+  pipelines_.clear();
   msg::CheckOutputs own{.tokens = request.tokens};
   UniqueFd segment;
   if (request.values) {
@@ -233,8 +246,7 @@ rpc::Chained StageHost::check(const rpc::CheckOutputs& request, const ProfileSet
     segment = UniqueFd(::dup(request.values->published().segment.fd()));
   }
   const msg::Chained chained =
-      run_unsplit_chain(*worker_, setup.model, {stage_}, stream_, own, segment);
-  worker_.reset();
+      run_unsplit_chain(*worker, setup.model, {stage}, stream, own, segment);
   if (!chained.values) return {.difference = chained.difference};
   return {rpc::Values::of({*chained.values, Segment::adopt(std::move(segment))})};
 }

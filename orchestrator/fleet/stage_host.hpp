@@ -6,7 +6,7 @@
 
 namespace shardprof::fleet {
 
-/// Runs one stage of a pipeline on this host.
+/// Runs this host's stage of a pipeline, or of each of several that take turns.
 class StageHost {
  public:
   /// Starts the workers, so it belongs before the `World`.
@@ -17,18 +17,22 @@ class StageHost {
 
   rpc::TakenDevice load(const rpc::LoadStage& request, const ProfileSetup& setup);
   msg::Streamed run(const rpc::RunStage& request, const World& world, Console& console);
-  /// Runs this stage's part of the unsplit chain, and ends its worker.
+  msg::Laps time_alone(const rpc::TimeAlone& request);
+  /// Runs this stage's part of the unsplit chain, and ends all workers.
   rpc::Chained check(const rpc::CheckOutputs& request, const ProfileSetup& setup);
 
  private:
-  Channel connect(msg::Side side);
+  struct Loaded {
+    std::unique_ptr<Worker> worker;
+    PlacedStage stage;
+    msg::Stream stream;
+  };
 
   double timeout_s_;
   LeaderHooks& hooks_;
   Spawner spawner_;
-  std::unique_ptr<Worker> worker_;
-  PlacedStage stage_;
-  msg::Stream stream_;
+  std::unique_ptr<Worker> first_worker_;
+  std::map<int, Loaded> pipelines_;
 };
 
 }  // namespace shardprof::fleet

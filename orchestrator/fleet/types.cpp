@@ -23,6 +23,16 @@ std::string slug(const std::string& product) {
   return words.empty() ? "host" : join(words, "-");
 }
 
+/// Of two hosts that have been timed. Where that was in the same rounds, one must have been the
+/// slower in each.
+bool are_unlike(const HostRecord& a, const HostRecord& b) {
+  const auto& [fast, slow] = *a.common_s < *b.common_s ? std::tie(a, b) : std::tie(b, a);
+  for (std::size_t i = 0; i < std::min(a.rounds_s.size(), b.rounds_s.size()); ++i) {
+    if (slow.rounds_s[i] <= fast.rounds_s[i]) return false;
+  }
+  return differ_in_speed(*a.common_s, *b.common_s);
+}
+
 /// The host of its kind, among those with a type, that it should join; null if there is none. A
 /// type goes by its fastest host, so that it cannot creep.
 const HostRecord* match_for(const HostRecord& host, const std::vector<HostRecord>& hosts) {
@@ -39,7 +49,7 @@ const HostRecord* match_for(const HostRecord& host, const std::vector<HostRecord
   double least_gap_s = std::numeric_limits<double>::infinity();
   for (const auto& [type, other] : fastest) {
     const bool are_timed = host.common_s && other->common_s;
-    if (are_timed ? differ_in_speed(*host.common_s, *other->common_s) : type != host.kind) continue;
+    if (are_timed ? are_unlike(host, *other) : type != host.kind) continue;
     const double gap_s = are_timed ? std::abs(*host.common_s - *other->common_s)
                                    : std::numeric_limits<double>::max();
     if (gap_s < least_gap_s) std::tie(best, least_gap_s) = std::pair(other, gap_s);
@@ -54,8 +64,7 @@ const HostRecord* better_than(const HostRecord& host, const std::vector<HostReco
     if (other.kind == host.kind && other.common_s && other.common_s < fastest->common_s)
       fastest = &other;
   }
-  return fastest != &host && differ_in_speed(*host.common_s, *fastest->common_s) ? fastest
-                                                                                 : nullptr;
+  return fastest != &host && are_unlike(host, *fastest) ? fastest : nullptr;
 }
 
 /// Each keeps its best time, as noise only adds. One on which a layer fails gets none.
@@ -68,11 +77,12 @@ void time_common_layers(const std::map<int, rpc::Measure>& requests,
       if (one.row.complete) times_s[rank][one.range] = one.row.in_stage_s();
     }
   };
-  leader.ask(requests, Leader::Order::one_per_machine, {receive});
+  leader.ask(requests, Leader::Order::for_timing, {receive});
   for (const auto& [rank, by_layer] : times_s) {
     if (by_layer.size() < std::set(layers.begin(), layers.end()).size()) continue;
     double total_s = 0;
     for (const int layer : layers) total_s += by_layer.at({layer, layer});
+    hosts[rank].rounds_s.push_back(total_s);
     hosts[rank].common_s = std::min(total_s, hosts[rank].common_s.value_or(total_s));
   }
 }
@@ -178,11 +188,12 @@ std::vector<std::size_t> deal(const std::vector<double>& costs, std::size_t take
 
 void settle_types(std::vector<HostRecord>& hosts, Supplier& supplier, Leader& leader,
                   Console& console) {
-  constexpr int most_rounds = 3;
+  // Of two equal hosts, one is the slower in all of them once in 64 times.
+  constexpr int most_rounds = 7;
   const std::multiset<int> common =
       layers_for(common_layers(supplier.model().size()), supplier.classes());
   const std::set<int> timed(common.begin(), common.end());
-  rpc::Measure request{.rule = {.warmup_passes = 3, .max_time_s = 1, .sample_cap = 30},
+  rpc::Measure request{.rule = {.warmup_passes = 3, .max_time_s = 0.5, .sample_cap = 15},
                        .is_trial = true};
   for (const int layer : timed) request.tasks.push_back({layer});
   std::map<int, rpc::Measure> untimed;

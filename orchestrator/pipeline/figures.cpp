@@ -5,29 +5,37 @@
 
 namespace shardprof {
 
-namespace {
-
-Problem without_links(Problem problem) {
-  for (HostType& type : problem.types) {
-    type.capacity.bytes_per_s = unlimited;
-    type.capacity.latency_s = 0;
+Problem problem_as_run(const Scenario& scenario, Transfers transfers, bool is_one_machine) {
+  Problem problem = scenario.as_profiled;
+  problem.is_one_machine = is_one_machine;
+  for (std::size_t type = 0; transfers == Transfers::free && type < problem.types.size(); ++type) {
+    Capacity& capacity = problem.types[type].capacity;
+    capacity.bytes_per_s = unlimited;
+    capacity.latency_s = 0;
+    capacity.set_hand_over(scenario.profiles[type].runtime.hand_over);
   }
   return problem;
 }
 
-}  // namespace
-
-Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers) {
-  const Problem profiled =
-      transfers == Transfers::free ? without_links(scenario.as_profiled) : scenario.as_profiled;
+Figures predicted_figures(const Scenario& scenario, const Problem& as_run, const Stages& stages,
+                          Block block) {
   std::optional<Serving> serving;
-  if (scenario.generation) serving.emplace(profiled, *scenario.generation, scenario.groups);
-  const Problem& problem = serving ? serving->step() : profiled;
-  const PipelineCost cost = cost_of(problem, stages);
-  Figures figures{cost.bottleneck_s()};
-  if (serving) figures.tokens = token_cost(profiled, *scenario.generation, scenario.groups, stages);
+  if (scenario.generation) serving.emplace(as_run, *scenario.generation, scenario.groups);
+  const Problem& problem = serving ? serving->step() : as_run;
+  const PipelineCost cost = cost_of(problem, stages, block);
+  Figures figures{
+      .bottleneck_s = cost.bottleneck_s(),
+      .intervals = serving ? intervals_of(*serving, stages) : intervals_of(problem, stages)};
+  if (serving) {
+    const double tpot_s = serving->time_per_token().seconds(stages, block);
+    figures.tokens = {serving->time_to_first_token().seconds(stages, block), tpot_s,
+                      scenario.generation->users / tpot_s};
+  }
+  const std::vector<StageModel> prefills =
+      serving ? models_of(serving->prefill(), stages, block) : std::vector<StageModel>();
   for (std::size_t i = 0; i < stages.size(); ++i) {
-    StageFigures stage{cost.stages[i].compute_s, cost.stages[i].memory_bytes};
+    StageFigures stage{cost.stages[i].compute_s - cost.stages[i].hand_over_s,
+                       cost.stages[i].memory_bytes};
     const Results& profile = scenario.profiles[stages[i].type];
     const StageModel model = model_of(problem, stages[i]);
     if (profile.under_llama_cpp()) {
@@ -41,11 +49,51 @@ Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transf
           static_cast<double>(profile.runtime.resident_bytes.value_or(0) +
                               sum_layers(profile, stages[i].layers).memory_bytes);
     }
-    if (serving) stage.prefill_s = model_of(serving->prefill(), stages[i]).compute_s();
+    if (serving) stage.prefill_s = prefills[i].compute_s() - prefills[i].hand_over_s();
     stage.cache_bytes = cost.stages[i].cache_bytes;
     figures.stages.push_back(stage);
   }
   return figures;
+}
+
+std::vector<Workload> reference_workloads(const Scenario& scenario, const Stages& stages) {
+  const Results& profile = scenario.profiles[stages.front().type];
+  if (!scenario.generation) return {profile.workload()};
+  const Generation& asked = *scenario.generation;
+  std::vector<Workload> chosen{Workload::decode(1, asked.context), Workload::prefill(asked.prompt)};
+  for (Workload& own : chosen) {
+    std::int64_t longest = 0;
+    for (const Workload& point : profile.workloads()) {
+      if (point.kind == own.kind && point.batch == 1 && point.context <= own.context)
+        longest = std::max(longest, point.context);
+    }
+    if (longest == 0) continue;
+    own = own.kind == Workload::Kind::prefill ? Workload::prefill(longest)
+                                              : Workload::decode(1, longest);
+  }
+  return chosen;
+}
+
+Figures figures_after_drift(const Scenario& scenario, Problem as_run, const Stages& stages,
+                            const std::vector<AloneTimes>& blocks) {
+  const std::vector<Workload> workloads = reference_workloads(scenario, stages);
+  for (std::size_t index = 0; index < workloads.size(); ++index) {
+    const Workload& workload = workloads[index];
+    Problem alone = workload.generates() ? problem_at(as_run, workload) : as_run;
+    alone.is_one_machine = false;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      std::vector<double> times_s;
+      times_s.reserve(blocks.size());
+      for (const AloneTimes& block : blocks) times_s.push_back(block.at(i).at(index));
+      const StageModel model = model_of(alone, stages[i]);
+      const double drift = summarise(times_s).mean / (model.compute_s() - model.hand_over_s());
+      for (int layer = stages[i].layers.first; layer <= stages[i].layers.last; ++layer) {
+        LayerCost& cost = as_run.types[stages[i].type].capacity.layers[layer - 1];
+        (workload.kind == Workload::Kind::prefill ? cost.prefill_swings : cost.swings) = {drift};
+      }
+    }
+  }
+  return predicted_figures(scenario, as_run, stages, 0);
 }
 
 Figures measured_figures(const Scenario& scenario, const Stages& stages,

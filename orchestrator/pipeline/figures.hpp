@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/messages.hpp"
+#include "orchestrator/plan/certainty.hpp"
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/plan/serving.hpp"
 
@@ -28,12 +29,27 @@ struct Figures {
   double bottleneck_s = 0;
   std::vector<StageFigures> stages;
   std::optional<TokenCost> tokens;  // with one token each, the measured rates are NaN
+  Intervals intervals;              // of a prediction
 };
 
 /// On one machine they are copies in memory, and count for nothing.
 enum class Transfers { free, as_planned };
 
-Figures predicted_figures(const Scenario& scenario, const Stages& stages, Transfers transfers);
+/// What our own workers face where the stages run.
+Problem problem_as_run(const Scenario& scenario, Transfers transfers, bool is_one_machine);
+
+Figures predicted_figures(const Scenario& scenario, const Problem& as_run, const Stages& stages,
+                          Block block = {});
+
+/// What each stage is timed with alone: profiled points that the conversations have room for.
+std::vector<Workload> reference_workloads(const Scenario& scenario, const Stages& stages);
+
+/// By stage, and then by reference workload.
+using AloneTimes = std::vector<std::vector<double>>;
+
+/// The prediction for a machine as fast as it was in those blocks of a run.
+Figures figures_after_drift(const Scenario& scenario, Problem as_run, const Stages& stages,
+                            const std::vector<AloneTimes>& blocks);
 
 Figures measured_figures(const Scenario& scenario, const Stages& stages,
                          const std::vector<msg::Streamed>& run);

@@ -15,6 +15,9 @@ class LlamaTransport final : public Transport {
 
   Transfers transfers() const override { return Transfers::as_planned; }
   int queues_per_link() const override { return 0; }
+  bool is_one_machine() const override { return false; }
+  bool can_time_alone() const override { return false; }
+  AloneTimes time_alone(const msg::TimeAlone& /*request*/) override { return {}; }
   Spawner& spawner() override { return spawner_; }
 
   std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
@@ -30,6 +33,15 @@ class LlamaTransport final : public Transport {
     const Results& main = scenario.profiles[0];
     setup_ = setup_for(main, offloaded_.servers);
     warn_of_other_cpu(main, describe_machine().cpu, "here", console_);
+    const msg::RuntimeInfo here = spawner_.start()->ask(msg::DescribeRuntime{"cpu"});
+    for (const auto& [then, now] : {std::pair{main.system.llama_cpp.text(), here.llama_cpp},
+                                    {main.system.cpu_capability.text(), here.cpu_capability}}) {
+      if (then == now) continue;
+      console_.warning(
+          fmt::format("the profile is of another build of llama.cpp ({}) than this ({}), so its "
+                      "times will differ",
+                      then, now));
+    }
     stages[0].place = {"cpu", setup_.threads, allowed_cpus()};
     for (std::size_t i = 1; i < stages.size(); ++i)
       stages[i].place = {

@@ -44,6 +44,7 @@ class LocalTransport final : public Transport {
 
   Transfers transfers() const override { return Transfers::free; }
   int queues_per_link() const override { return 1; }
+  bool is_one_machine() const override { return true; }
   Spawner& spawner() override { return spawner_.value(); }
 
   std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
@@ -86,10 +87,10 @@ class LocalTransport final : public Transport {
   std::vector<msg::Streamed> stream(const msg::Stream& request) override {
     stream_ = request;
     const std::size_t count = stages_.size();
-    clocks_.emplace(count);
-    for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t i = 0; i < count && !clocks_; ++i) {
       if (const auto next = stage_after(request, i, count)) connect(i, *next);
     }
+    clocks_.emplace(count);
     std::vector<int> running;
     for (std::size_t i = 0; i < count; ++i) {
       msg::Stream own = stream_for(request, i, count);
@@ -110,7 +111,18 @@ class LocalTransport final : public Transport {
     if (std::ranges::any_of(replies, &msg::Streamed::cut_off)) {
       throw Error("a stage ended before the others had finished with it");
     }
+    for (const auto& worker : workers_) worker->pause();
     return replies;
+  }
+
+  AloneTimes time_alone(const msg::TimeAlone& request) override {
+    AloneTimes times;
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      show(fmt::format("timing stage {} alone", i + 1));
+      in_stage(i, [&] { times.push_back(workers_[i]->ask(request).seconds); });
+      workers_[i]->pause();
+    }
+    return times;
   }
 
   std::string check_outputs(const msg::Tokens& tokens) override {

@@ -22,7 +22,8 @@ struct PlacedStage {
 };
 
 /// Where stages run, and how microbatches get from one to the next. The driver calls these in
-/// order. Each throws, naming the stage, if one fails, dies or hangs.
+/// order, but may stream and time alone several times. Each throws, naming the stage, if one fails,
+/// dies or hangs.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -33,16 +34,25 @@ class Transport {
   /// Completes each stage's place, and says what the stages would be short of there.
   virtual std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
                                          std::vector<PlacedStage>& stages) = 0;
-  /// The same for what only loading tells.
+  /// Whether those places share one machine's memory and caches.
+  virtual bool is_one_machine() const = 0;
+  /// The same as `place` for what only loading tells.
   virtual std::vector<std::string> load(const ProfileSetup& setup,
                                         std::vector<PlacedStage>& stages) = 0;
   /// How many queues lie between two stages.
   virtual int queues_per_link() const = 0;
   virtual std::vector<msg::Streamed> stream(const msg::Stream& request) = 0;
+  /// False if the stages cannot be timed apart, or load anew for every stream.
+  virtual bool can_time_alone() const { return true; }
+  /// With as many at work as a profile has.
+  virtual AloneTimes time_alone(const msg::TimeAlone& request) = 0;
   /// How the outputs differ from the unsplit chain's; empty if they do not. `tokens` are those that
   /// were generated, if any.
   virtual std::string check_outputs(const msg::Tokens& tokens) = 0;
 };
+
+/// Gives each pipeline its own.
+using NewTransport = std::function<std::unique_ptr<Transport>()>;
 
 /// "stage 2 (layers 3-7)", for stages counted from 0.
 std::string stage_name(std::size_t stage, const LayerRange& layers);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <fmt/format.h>
+#include <list>
 #include <ranges>
 #include <unistd.h>
 
@@ -38,7 +39,8 @@ std::vector<std::string> libraries_for(const VerifyRequest& request, const Resul
   return request.libraries.empty() ? profile.settings.libraries.value_or({}) : request.libraries;
 }
 
-/// The layers and inputs that were profiled. Throws if they are gone or have changed.
+}  // namespace
+
 ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& profile,
                                  Spawner& spawner, Console& console) {
   ModelRequest again{.name = profile.model_name,
@@ -72,14 +74,17 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
   return setup;
 }
 
+namespace {
+
 /// A user's own cut takes the hosts in the order in which they are listed.
-Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition) {
+Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition,
+                           const std::string& flag) {
   if (partition.back().last != problem.layers()) {
-    throw UsageError(fmt::format("--partition ends at layer {}, but the model has {}",
+    throw UsageError(fmt::format("{} ends at layer {}, but the model has {}", flag,
                                  partition.back().last, counted(problem.layers(), "layer")));
   }
   if (std::ssize(partition) > problem.usable_hosts()) {
-    throw UsageError("--partition has more stages than there are hosts");
+    throw UsageError(flag + " has more stages than there are hosts");
   }
   Stages stages;
   for (std::size_t type = 0; type < problem.types.size(); ++type) {
@@ -99,7 +104,7 @@ Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& 
     if (plan.bound_s) console.note(describe_gap(scenario, plan));
     return plan.stages;
   }
-  Stages stages = stages_of_partition(scenario.problem, request.partition);
+  Stages stages = stages_of_partition(scenario.problem, request.partition, "--partition");
   adopt_stages(scenario, stages, console);
   if (!cost_of(scenario.problem, stages).fits) {
     console.warning("a stage of this partition is predicted not to fit in its host's memory");
@@ -142,32 +147,21 @@ void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner,
   verdict.prompts.assign(scenario.generation->users, ids);
 }
 
-Verdict predict(const VerifyRequest& request, Scenario asked, Transport& transport,
-                Console& console) {
-  const Transfers transfers = transport.transfers();
-  Verdict verdict{std::move(asked)};
-  Scenario& scenario = verdict.scenario;
-  take_text(request, verdict, transport.spawner(), console);
-  verdict.stages = choose_stages(request, scenario, console);
-  verdict.predicted = predicted_figures(scenario, verdict.stages, transfers);
-  verdict.timed_microbatches = microbatches_to_time(request, verdict);
-  if (scenario.generation) {
-    if (token_cost(scenario, verdict.stages).ttft_s >
-            verdict.predicted.tokens->ttft_s * (1 + 1e-9) &&
-        transfers == Transfers::free) {
-      console.note("there is no network here, so the prediction leaves out the plan's transfers");
-    }
-    return verdict;
-  }
+/// Where a transfer decides the plan's speed.
+void note_transfers(const Verdict& verdict, Transfers transfers, Console& console) {
+  const Scenario& scenario = verdict.scenario;
   const PipelineCost cost = cost_of(scenario.problem, verdict.stages);
-  if (cost.bottleneck_s() > verdict.predicted.bottleneck_s) {
-    console.note(
-        "a transfer is the plan's bottleneck, but there is no network here: the prediction "
-        "is for compute alone");
+  if (scenario.generation) {
+    const auto takes_time = [](const StageCost& stage) { return stage.transfer_s > 0; };
+    if (transfers == Transfers::free && std::ranges::any_of(cost.stages, takes_time))
+      console.note("there is no network here, so the prediction leaves out the plan's transfers");
   } else if (cost.bottleneck_s() > cost.stages[cost.slowest].compute_s) {
-    console.note(fmt::format("the transfer after stage {} is the bottleneck", cost.slowest + 1));
+    console.note(
+        transfers == Transfers::free
+            ? "a transfer is the plan's bottleneck, but there is no network here: the "
+              "prediction is for compute alone"
+            : fmt::format("the transfer after stage {} is the bottleneck", cost.slowest + 1));
   }
-  return verdict;
 }
 
 /// With the kind of device and the threads with which each was profiled.
@@ -204,57 +198,169 @@ void refuse_shortages(const VerifyRequest& request, const std::vector<std::strin
   }
 }
 
-/// The schedule: one microbatch after another, through so many queues in all.
-msg::Stream stream_through(std::size_t queues, int timed_microbatches) {
-  // Until the compiler has optimised a stage and its memory is paged in.
-  constexpr int slow_passes = 3;
-  // A stage can be a full queue ahead of the next, and none may be timed while another is slow.
-  return {.warmups = slow_passes + queue_slots * static_cast<int>(queues),
-          .timed = timed_microbatches,
-          .checked = checked_microbatches};
+/// Adds a later block of a run. The memory stays that of the first, as timing alone takes more.
+void add_block(msg::Streamed& all, int timed_before, const msg::Streamed& block, int timed) {
+  const auto append = [](std::vector<double>& to, const std::vector<double>& more) {
+    to.insert(to.end(), more.begin(), more.end());
+  };
+  all.period_s = (timed_before * all.period_s + timed * block.period_s) / (timed_before + timed);
+  append(all.pass_s, block.pass_s);
+  append(all.generated.prefill_s, block.generated.prefill_s);
+  append(all.generated.ttft_s, block.generated.ttft_s);
+  append(all.generated.tpot_s, block.generated.tpot_s);
+  all.generated.tokens = block.generated.tokens;
 }
 
-/// The other schedule: whole conversations, after short ones that warm the stages up.
-msg::Stream conversations_of(const Verdict& verdict) {
-  const Scenario& scenario = verdict.scenario;
-  const Generation& generation = scenario.generation.value();
-  return {.warmups = 1,
-          .timed = verdict.timed_microbatches,
-          .generate =
-              msg::Generate{verdict.prompts, generation.gen, generation.context,
-                            Serving(scenario.problem, generation, scenario.groups).group_sizes()}};
+/// One partition, from its places to its figures.
+class Pipeline {
+ public:
+  Pipeline(const VerifyRequest& request, Verdict& verdict, std::unique_ptr<Transport> transport,
+           Console& console)
+      : request_(request), verdict_(verdict), transport_(std::move(transport)), console_(console) {}
+
+  Transport& transport() { return *transport_; }
+
+  void place() {
+    const Scenario& scenario = verdict_.scenario;
+    stages_ = wanted_places(request_, scenario, verdict_.stages, console_);
+    if (scenario.llama_hosts.empty())
+      transport_->spawner().set_up_with({.libraries = stages_.front().libraries});
+    predict(false);
+    refuse_shortages(request_, transport_->place(scenario, verdict_.predicted, stages_), console_);
+    predict(transport_->is_one_machine());
+  }
+
+  void load(const ProfileSetup& setup) {
+    refuse_shortages(request_, transport_->load(setup, stages_), console_);
+    for (const PlacedStage& stage : stages_) verdict_.places.push_back(stage.place);
+  }
+
+  void run_block(int timed) {
+    const std::vector<msg::Streamed> block = transport_->stream(schedule(timed));
+    if (run_.empty()) {
+      run_ = block;
+    } else {
+      for (std::size_t i = 0; i < run_.size(); ++i)
+        add_block(run_[i], verdict_.timed_microbatches, block[i], timed);
+    }
+    verdict_.timed_microbatches += timed;
+    verdict_.measured = measured_figures(verdict_.scenario, verdict_.stages, run_);
+    verdict_.tokens = run_.back().generated.tokens;
+  }
+
+  void measure_drift() {
+    if (!transport_->can_time_alone()) return;
+    const Scenario& scenario = verdict_.scenario;
+    alone_.push_back(transport_->time_alone({reference_workloads(scenario, verdict_.stages)}));
+    verdict_.after_drift = figures_after_drift(scenario, as_run_, verdict_.stages, alone_);
+  }
+
+ private:
+  void predict(bool is_one_machine) {
+    as_run_ = problem_as_run(verdict_.scenario, transport_->transfers(), is_one_machine);
+    verdict_.predicted = predicted_figures(verdict_.scenario, as_run_, verdict_.stages);
+  }
+
+  /// One microbatch after another, or whole conversations after short ones that warm the stages up.
+  msg::Stream schedule(int timed) const {
+    const Scenario& scenario = verdict_.scenario;
+    if (const auto& generation = scenario.generation) {
+      const Serving serving(scenario.problem, *generation, scenario.groups);
+      return {.warmups = run_.empty() || !transport_->can_time_alone() ? 1 : 0,
+              .timed = timed,
+              .generate = msg::Generate{verdict_.prompts, generation->gen, generation->context,
+                                        serving.group_sizes()}};
+    }
+    // Until the compiler has optimised a stage and its memory is paged in.
+    constexpr int slow_passes = 3;
+    const auto stages = static_cast<int>(stages_.size());
+    // A stage can be a full queue ahead of the next, and none may be timed while another is slow,
+    // or idle.
+    const int ahead = queue_slots * transport_->queues_per_link() * (stages - 1);
+    return {.warmups = run_.empty() ? slow_passes + ahead : stages,
+            .timed = timed,
+            .checked = checked_microbatches};
+  }
+
+  const VerifyRequest& request_;
+  Verdict& verdict_;
+  std::unique_ptr<Transport> transport_;
+  Console& console_;
+  std::vector<PlacedStage> stages_;
+  Problem as_run_;
+  std::vector<msg::Streamed> run_;
+  std::vector<AloneTimes> alone_;
+};
+
+std::vector<Verdict> rivals_of(const VerifyRequest& request, const Verdict& plan,
+                               Console& console) {
+  std::vector<Verdict> rivals;
+  for (const std::vector<LayerRange>& partition : request.against) {
+    Verdict& rival = rivals.emplace_back(plan);
+    rival.stages = partition.empty()
+                       ? compare_with_even_split(plan.scenario, plan.stages).split.stages
+                       : stages_of_partition(plan.scenario.problem, partition, "--against");
+    adopt_stages(rival.scenario, rival.stages, console);
+  }
+  return rivals;
 }
 
-Verdict run_plan(const VerifyRequest& request, Scenario asked, Transport& transport,
+/// What is timed in turns with the plan comes between blocks of its run.
+int count_blocks(const Verdict& verdict, int timed, bool can_time_alone) {
+  constexpr int most_blocks = 5;
+  // Each block has to fill the pipeline again.
+  constexpr int least_microbatches = 8;
+  if (verdict.rivals.empty() && !can_time_alone) return 1;
+  const int least = verdict.scenario.generation ? 1
+                    : verdict.rivals.empty()    ? least_microbatches
+                                                : 2;
+  return std::clamp(timed / least, 1, most_blocks);
+}
+
+Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTransport& new_transport,
                  Console& console) {
-  Verdict verdict = predict(request, std::move(asked), transport, console);
+  Verdict verdict{std::move(asked)};
   const Scenario& scenario = verdict.scenario;
+  Pipeline plan(request, verdict, new_transport(), console);
+  Transport& transport = plan.transport();
+  take_text(request, verdict, transport.spawner(), console);
+  verdict.stages = choose_stages(request, verdict.scenario, console);
+  verdict.rivals = rivals_of(request, verdict, console);
+  note_transfers(verdict, transport.transfers(), console);
   catch_signals();
 
-  std::vector<PlacedStage> stages = wanted_places(request, scenario, verdict.stages, console);
-  if (scenario.llama_hosts.empty())
-    transport.spawner().set_up_with({.libraries = stages.front().libraries});
-  refuse_shortages(request, transport.place(scenario, verdict.predicted, stages), console);
-  const ProfileSetup setup = find_profiled_model(request, scenario.profiles[stages.front().type],
-                                                 transport.spawner(), console);
+  plan.place();
+  const Results& profile = scenario.profiles[verdict.stages.front().type];
+  if (transport.transfers() == Transfers::free && !profile.is_accelerated())
+    note_unmeasured_sharing(scenario.problem, verdict.stages, console);
+  const ProfileSetup setup = find_profiled_model(request, profile, transport.spawner(), console);
   const auto every_layer = std::views::iota(1, setup.model.size() + 1);
   fetch_weights(setup.model, {every_layer.begin(), every_layer.end()}, console);
-  refuse_shortages(request, transport.load(setup, stages), console);
-  verdict.places.reserve(stages.size());
-  for (const PlacedStage& stage : stages) verdict.places.push_back(stage.place);
-
-  const std::size_t queues = transport.queues_per_link() * (stages.size() - 1);
-  const std::optional<Generation>& generation = scenario.generation;
-  if (generation && !request.text) {
+  if (const auto& generation = scenario.generation; generation && !request.text)
     verdict.prompts = made_up_prompts(setup.model.manifest, generation->users, generation->prompt);
+
+  std::list<Pipeline> rivals;
+  for (Verdict& rival : verdict.rivals) {
+    rival.prompts = verdict.prompts;
+    rivals.emplace_back(request, rival, new_transport(), console).place();
+    rivals.back().load(setup);
   }
-  const std::vector<msg::Streamed> run = transport.stream(
-      generation ? conversations_of(verdict) : stream_through(queues, verdict.timed_microbatches));
-  verdict.measured = measured_figures(scenario, verdict.stages, run);
-  verdict.tokens = run.back().generated.tokens;
+  if (!rivals.empty()) plan.place();  // in the memory that they leave
+  plan.load(setup);
+
+  const int timed = microbatches_to_time(request, verdict);
+  const int blocks = count_blocks(verdict, timed, transport.can_time_alone());
+  for (int block = 0; block < blocks; ++block) {
+    const int own = timed / blocks + (block < timed % blocks ? 1 : 0);
+    plan.run_block(own);
+    plan.measure_drift();
+    for (Pipeline& rival : rivals) rival.run_block(own);
+  }
+  rivals.clear();
   verdict.difference = transport.check_outputs(verdict.tokens);
-  if (request.text)
-    verdict.answer = decode_ids(setup.model, verdict.tokens.at(0), transport.spawner());
+  if (request.text) {
+    verdict.answer = decode_ids(setup.model, verdict.tokens.at(0), new_transport()->spawner());
+  }
   return verdict;
 }
 
@@ -264,21 +370,23 @@ Verdict verify_here(const VerifyRequest& request, Console& console) {
   Scenario scenario = read_scenario(request.plan, console);
   if (!scenario.llama_hosts.empty() && !request.devices.empty())
     throw UsageError("under llama.cpp the profiles name the devices; leave out --devices");
-  const std::unique_ptr<Transport> transport =
-      scenario.llama_hosts.empty()
-          ? local_transport(request.cpus, request.timeout_s, console)
-          : llama_cpp_transport(scenario.profiles[0], request.cpus, request.timeout_s, console);
-  return run_plan(request, std::move(scenario), *transport, console);
+  const Results first = scenario.profiles[0];
+  const auto new_transport = [&] {
+    return first.under_llama_cpp()
+               ? llama_cpp_transport(first, request.cpus, request.timeout_s, console)
+               : local_transport(request.cpus, request.timeout_s, console);
+  };
+  return run_plan(request, std::move(scenario), new_transport, console);
 }
 
-Verdict verify(const VerifyRequest& request, Transport& transport, Console& console) {
+Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console) {
   Scenario scenario = read_scenario(request.plan, console);
   if (!scenario.llama_hosts.empty()) {
     throw UsageError(
         "llama.cpp reaches other hosts through their rpc-servers; run verify on the "
         "main host alone, without mpirun or srun");
   }
-  return run_plan(request, std::move(scenario), transport, console);
+  return run_plan(request, std::move(scenario), new_transport, console);
 }
 
 }  // namespace shardprof

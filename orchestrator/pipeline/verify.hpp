@@ -8,7 +8,8 @@ namespace shardprof {
 
 struct VerifyRequest {
   PlanRequest plan;
-  std::vector<LayerRange> partition;  // in place of the best plan
+  std::vector<LayerRange> partition;             // in place of the best plan
+  std::vector<std::vector<LayerRange>> against;  // to run in turns with it; empty: the even split
   std::optional<fs::path> model;
   std::string inputs_file;
   std::vector<std::string> libraries;
@@ -26,17 +27,23 @@ struct Verdict {
   std::vector<Place> places;
   Figures predicted;
   Figures measured;
-  int timed_microbatches = 0;  // in generation, how often the conversations were timed
-  std::string difference;      // of the outputs from the unsplit chain's; empty if there is none
+  std::optional<Figures> after_drift;  // the prediction for the machine as it was during the run
+  std::vector<Verdict> rivals;         // whose outputs are not checked
+  int timed_microbatches = 0;          // in generation, how often the conversations were timed
+  std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
   // In generation:
   msg::Tokens prompts;
   msg::Tokens tokens;
   std::optional<std::string> answer;  // the first user's, where the prompt was a text
 };
 
+/// The layers and inputs that were profiled. Throws if they are gone or have changed.
+ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& profile,
+                                 Spawner& spawner, Console& console);
+
 /// On this machine, and under llama.cpp on its servers too.
 Verdict verify_here(const VerifyRequest& request, Console& console);
 /// For TorchScript.
-Verdict verify(const VerifyRequest& request, Transport& transport, Console& console);
+Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console);
 
 }  // namespace shardprof

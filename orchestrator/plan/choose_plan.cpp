@@ -5,6 +5,7 @@
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/timing_search.hpp"
+#include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/results_file.hpp"
 
 namespace shardprof {
@@ -16,8 +17,22 @@ std::string no_plan(const Plan& plan) {
              : "no plan was found, though the problem is too large to rule one out: ";
 }
 
-Timing latency_of(const Problem& problem) {
-  return {{{&problem, 1}}, [](double latency, double /*round*/) { return latency; }};
+void note_ties(const Plan& plan, Console& console) {
+  if (plan.ties.empty()) return;
+  const Stages& other = plan.ties.front();
+  const std::string more =
+      plan.ties.size() > 1 ? ", nor from " + counted(std::ssize(plan.ties) - 1, "other") : "";
+  const char* reason = !plan.is_preferred                  ? ""
+                       : other.size() > plan.stages.size() ? "; it takes fewer hosts"
+                                                           : "; it leaves more memory free";
+  console.note(
+      fmt::format("the profile cannot tell this plan's speed from that of the partition {}{}{}",
+                  partition_text(other), more, reason));
+}
+
+void note_more_stages(const Stages& run, const Stages& planned, Console& console) {
+  console.note(fmt::format("{} are run, though `plan` would take {}, which is no slower",
+                           counted(std::ssize(run), "stage"), planned.size()));
 }
 
 // Forward passes
@@ -28,8 +43,25 @@ Plan plan_within(const Problem& problem, std::optional<double> latency_s) {
   if (plan.stages.empty() ||
       cost_of(problem, plan.stages).latency_s <= latency_s.value_or(unlimited))
     return plan;
-  const Timing bottleneck{{{&problem, 1}}, [](double /*latency*/, double round) { return round; }};
-  return find_quickest_plan(problem, bottleneck, TimeLimit{latency_of(problem), *latency_s});
+  return find_quickest_plan(problem, bottleneck_of(problem),
+                            TimeLimit{latency_of(problem), *latency_s});
+}
+
+Plan plan_forward(const PlanRequest& request, const Problem& problem, Console& console) {
+  const std::optional<double> latency_s = request.limits.latency_s;
+  const auto search = [&](const Problem& one) { return plan_within(one, latency_s); };
+  const auto is_within = [&](const Stages& stages) {
+    return cost_of(problem, stages).latency_s <= latency_s.value_or(unlimited);
+  };
+  Choice choice{problem, {bottleneck_of(problem)}, is_within, search};
+  const Plan plan = settle_ties(choice, search(problem));
+  if (!request.fills_stages || std::ssize(plan.stages) == problem.usable_hosts()) return plan;
+  Problem without_cost = problem;
+  for (HostType& type : without_cost.types) type.capacity.set_hand_over({});
+  Plan wider = search(without_cost);
+  if (wider.stages.size() <= plan.stages.size()) return plan;
+  note_more_stages(wider.stages, plan.stages, console);
+  return wider;
 }
 
 std::string explain_no_fit(const Scenario& scenario, const Plan& plan) {
@@ -81,7 +113,7 @@ Planned choose_batch(const std::vector<PlanRequest>& requests, Console& console)
     if (std::exchange(model, named).value_or(named) != named) {
       throw Error("the results at the several batch sizes are not of the same model and layers");
     }
-    own.plan = plan_within(scenario.problem, request.limits.latency_s);
+    own.plan = plan_forward(request, scenario.problem, console);
     const std::string batch = fmt::format("at batch {}, ", scenario.batch_size);
     if (own.plan.stages.empty()) {
       obstacles.push_back(batch + explain_forward(scenario, own.plan));
@@ -91,6 +123,7 @@ Planned choose_batch(const std::vector<PlanRequest>& requests, Console& console)
   }
   if (!best) throw Error(obstacles.front());
   for (const std::string& obstacle : obstacles) console.note(obstacle);
+  note_ties(best->plan, console);
   return std::move(*best);
 }
 
@@ -163,6 +196,22 @@ Grouped plan_tokens(const Scenario& scenario, const Generation& generation, cons
                              limits.tpot_s.value_or(unlimited)) {
     stages.clear();
   }
+  return found;
+}
+
+Grouped settle_ties(const Scenario& scenario, const Limits& limits, Grouped found) {
+  const Generation& generation = *scenario.generation;
+  const Serving serving(scenario.problem, generation, found.groups);
+  const Problem alone = one_token(scenario, generation);
+  const Timing tpot = serving.time_per_token();
+  const Timing objective = scenario.objective == Objective::latency ? latency_of(alone) : tpot;
+  const TimeLimit ttft{serving.time_to_first_token(), limits.ttft_s.value_or(unlimited)};
+  const auto is_within = [&](const Stages& stages) {
+    return tpot.seconds(stages) <= limits.tpot_s.value_or(unlimited) &&
+           ttft.timing.seconds(stages) <= ttft.most_s;
+  };
+  const auto search = [&](const Problem& step) { return find_quickest_plan(step, objective); };
+  found.plan = settle_ties({serving.step(), {objective, tpot}, is_within, search}, found.plan);
   return found;
 }
 
@@ -290,8 +339,7 @@ Grouped on_every_host(const Scenario& scenario, Grouped best, Console& console) 
     stages = std::move(even);
   }
   if (stages.size() <= best.plan.stages.size()) return best;
-  console.note(fmt::format("{} are run, though `plan` would take {}, which is no slower",
-                           counted(std::ssize(stages), "stage"), best.plan.stages.size()));
+  note_more_stages(stages, best.plan.stages, console);
   return {{stages}, best_groups(scenario.problem, generation, stages)};
 }
 
@@ -310,8 +358,27 @@ void settle_attention(Scenario& scenario, const Cost& cost_in) {
   if (!ways.empty()) scenario = std::ranges::min(ways, {}, cost_in);
 }
 
+/// The setting was chosen for the first answer, but the conversations may fill their context.
+void note_late_attention(const std::vector<Scenario>& ways, const Scenario& chosen,
+                         const Stages& stages, Console& console) {
+  const Generation& generation = *chosen.generation;
+  const auto late_s = [&](const Scenario& way) {
+    const Workload last = Workload::decode(generation.users, generation.context);
+    return cost_of(problem_at(way.problem, last), stages).latency_s;
+  };
+  const Scenario& best = *std::ranges::min_element(ways, {}, late_s);
+  if (late_s(chosen) <= (1 + worrying_share) * late_s(best)) return;
+  console.note(
+      fmt::format("at a context of {}, a token takes {}, but {} with --flash-attn {}; -p and -n "
+                  "decide which is "
+                  "taken",
+                  generation.context, format_seconds(late_s(chosen)), format_seconds(late_s(best)),
+                  best.profiles[0].llama_settings().flash_attention));
+}
+
 Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& console) {
   const Limits& limits = request.limits;
+  const std::vector<Scenario> ways = ways_to_attend(scenario);
   const bool chooses_users = (limits.ttft_s || limits.tpot_s) && !request.generation.users;
   settle_attention(scenario, [&](const Scenario& one) {
     const Grouped found = plan_tokens(one, *one.generation, limits);
@@ -339,14 +406,16 @@ Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& co
     }
     throw Error(explain_limits(scenario, limits));
   }
+  found = settle_ties(scenario, limits, std::move(found));
   if (request.fills_stages) found = on_every_host(scenario, std::move(found), console);
+  if (ways.size() > 1) note_late_attention(ways, scenario, found.plan.stages, console);
   complete(scenario, found.groups, console);
   return found.plan;
 }
 
 void note_idle_hosts(const Scenario& scenario, const Plan& plan, Console& console) {
   const int hosts = scenario.problem.usable_hosts();
-  if (std::ssize(plan.stages) >= hosts || plan.bound_s) return;
+  if (std::ssize(plan.stages) >= hosts || plan.bound_s || plan.is_preferred) return;
   const bool takes_turns = scenario.generation && (scenario.objective == Objective::latency ||
                                                    scenario.generation->users == 1);
   console.note(fmt::format("the plan uses {} of {}, as more would be no faster{}",
@@ -356,14 +425,36 @@ void note_idle_hosts(const Scenario& scenario, const Plan& plan, Console& consol
 
 }  // namespace
 
+void note_unmeasured_sharing(const Problem& problem, const Stages& stages, Console& console) {
+  const double at_once = std::min(static_cast<double>(stages.size()), problem.most_at_once);
+  for (const Stage& stage : stages) {
+    int measured = 1;
+    for (const Factor& one : problem.types[stage.type].capacity.layers.at(0).factors)
+      measured = std::max(measured, one.stages);
+    if (at_once <= measured) continue;
+    console.note(fmt::format(
+        "stages on one machine slow each other down, but the profile has tried {}, so this may be "
+        "too hopeful; profile with --trial and with --threads that leave cores for {}",
+        measured > 1 ? fmt::format("only {} at once", measured) : "none at once",
+        counted(std::ssize(stages), "stage")));
+    return;
+  }
+}
+
+Intervals intervals_of(const Scenario& scenario, const Stages& stages) {
+  if (!scenario.generation) return intervals_of(scenario.problem, stages);
+  return intervals_of(Serving(scenario.problem, *scenario.generation, scenario.groups), stages);
+}
+
 Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& console) {
   const Plan plan = scenario.generation ? plan_generation(request, scenario, console)
-                                        : plan_within(scenario.problem, request.limits.latency_s);
+                                        : plan_forward(request, scenario.problem, console);
   if (plan.stages.empty()) {
     throw Error(request.limits.latency_s ? explain_forward(scenario, plan)
                                          : explain_no_fit(scenario, plan));
   }
   if (!request.limits.latency_s) note_idle_hosts(scenario, plan, console);
+  note_ties(plan, console);
   return plan;
 }
 

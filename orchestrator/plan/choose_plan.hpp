@@ -1,6 +1,7 @@
 // From a request to its plan: which search answers it, and what to say if none does.
 #pragma once
 
+#include "orchestrator/plan/certainty.hpp"
 #include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/plan/serving.hpp"
@@ -22,7 +23,12 @@ Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& co
 /// Completes a scenario for stages that the user has chosen.
 void adopt_stages(Scenario& scenario, const Stages& stages, Console& console);
 
+/// For stages on the CPUs of one machine, if more of them work at once than the profile has tried.
+void note_unmeasured_sharing(const Problem& problem, const Stages& stages, Console& console);
+
 // Of a scenario that is complete:
+
+Intervals intervals_of(const Scenario& scenario, const Stages& stages);
 
 /// For generation.
 TokenCost token_cost(const Scenario& scenario, const Stages& stages);

@@ -68,8 +68,11 @@ ClusterType read_type(const Node& node, const fs::path& folder, const Cluster& e
     }
     type.like = other->like.empty() ? other->name : other->like;
     type.results = other->results;
+    type.hand_over = other->hand_over;
     type.resources.fill_from(other->resources);
   }
+  if (const Node* costs = node.find_filled("hand_over"))
+    type.hand_over = from_yaml<std::vector<HandOver>>(*costs);
   if (const Node* rpc = node.find_filled("rpc"))
     type.rpc = read_rpc_addresses(*rpc, type.hosts.size());
   if (const Node* results = node.find_filled("results")) {
@@ -105,12 +108,16 @@ std::uint64_t parse_memory(const std::string& text) {
   return parse_size(text);
 }
 
-std::string parse_rpc_address(const std::string& text) {
+bool is_rpc_address(const std::string& text) {
   constexpr int last_port = 65535;
   std::smatch found;
-  if (text.size() > 300 ||
-      !std::regex_match(text, found, std::regex(R"(\w[\w.-]*:([1-9]\d{0,4}))")) ||
-      std::stoi(found[1]) > last_port) {
+  return text.size() <= 300 &&
+         std::regex_match(text, found, std::regex(R"(\w[\w.-]*:([1-9]\d{0,4}))")) &&
+         std::stoi(found[1]) <= last_port;
+}
+
+std::string parse_rpc_address(const std::string& text) {
+  if (!is_rpc_address(text)) {
     throw UsageError("'" + text + "' is not an rpc-server's address, such as 192.168.1.7:50052");
   }
   return text;
@@ -172,6 +179,7 @@ void add_hosts(Cluster& cluster, const AddedHosts& added) {
   for (int number = 2; std::ranges::count(cluster, type.name, &ClusterType::name) > 0; ++number)
     type.name = fmt::format("new{}-{}", number, other->name);
   type.resources.fill_from(other->resources);
+  type.hand_over = other->hand_over;
   type.hosts = numbered_hosts(type.name, added.count);
   cluster.push_back(std::move(type));
 }
@@ -208,11 +216,12 @@ std::string cluster_text(const Cluster& cluster) {
   Node root;
   root.set("format_version", yaml::integer(format_version));
   Node& types = root.set("types", yaml::map());
-  for (const auto& [name, results, resources, hosts, like, rpc] : cluster) {
+  for (const auto& [name, results, resources, hosts, like, rpc, hand_over] : cluster) {
     Node& type = types.set(name, yaml::map());
     type.set("results", yaml::text(results.string()));
     type.update(to_yaml(resources));
     type.set("hosts", yaml::list_of(hosts, yaml::text));
+    if (!hand_over.empty()) type.set("hand_over", to_yaml(hand_over));
     if (rpc.empty()) continue;
     type.set("rpc", yaml::list_of(rpc, [](const std::string& address) {
                return yaml::text(address.empty() ? no_server : address);

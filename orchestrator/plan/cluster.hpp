@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/measurements.hpp"
 #include "orchestrator/base/files.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/units.hpp"
@@ -35,7 +36,7 @@ struct Resources {
   bool operator==(const Resources&) const = default;
   bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
 
-  static constexpr std::array more_keys{"results", "like", "hosts", "rpc"};
+  static constexpr std::array more_keys{"results", "like", "hosts", "rpc", "hand_over"};
   static constexpr auto fields() {
     return std::tuple{
         amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
@@ -54,9 +55,12 @@ struct ClusterType {
   std::string like;  // the type whose results it takes, if it names none
   /// For llama.cpp: none, or each host's rpc-server. An empty one is a device of the main host.
   std::vector<std::string> rpc;
+  std::vector<HandOver> hand_over;  // over its link, in place of that of its results
 };
 
-/// Throws unless it is "host:port".
+/// "host:port".
+bool is_rpc_address(const std::string& text);
+/// Throws unless it is one.
 std::string parse_rpc_address(const std::string& text);
 /// With rpc-server's own port.
 std::string usual_rpc_address(const std::string& host);

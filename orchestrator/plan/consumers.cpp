@@ -141,6 +141,7 @@ void move_layers(Scenario& scenario, const LayerRange& moved, int holder) {
       weights.add(from.weights_bytes, from.shared_weights);
       to.weights_bytes = weights.bytes();
       to.shared_weights.insert(from.shared_weights.begin(), from.shared_weights.end());
+      type.capacity.ranges.clear();
       to.time_s += from.time_s;
       to.queued.reset();
       if (to.noise_s) *to.noise_s += from.noise_s.value_or(0);

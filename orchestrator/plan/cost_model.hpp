@@ -32,8 +32,21 @@ struct LayerCost {
   // In generation:
   double cache_bytes = 0;
   Curves curves;  // from which its times and sizes follow for any workload
+  std::vector<Factor> factors;
+  std::vector<double> prefill_swings;
+  // Factors on its time; see results/corrections.hpp.
+  Line sharing;
+  std::vector<double> swings;
 
   bool operator==(const LayerCost&) const = default;
+};
+
+/// Several layers that were measured together.
+struct RangeCost {
+  double time_s = 0;
+  Curves curves;
+
+  bool operator==(const RangeCost&) const = default;
 };
 
 /// All that makes one host better than another.
@@ -43,7 +56,13 @@ struct Capacity {
   double latency_s = 0;
   double runtime_bytes = 0;
   std::vector<LayerCost> layers;
+  std::map<LayerRange, RangeCost> ranges;
+  // What a stage spends on handing a value over, by its bytes:
+  Line sending_s;
+  Line receiving_s;
+  double drift = 0;  // of the machine's speed, between groups of layers
 
+  void set_hand_over(const std::vector<HandOver>& costs);
   bool operator==(const Capacity&) const = default;
 };
 
@@ -76,6 +95,8 @@ struct Problem {
   /// As in llama.cpp: the first host hands each stage its input and takes its output, and only one
   /// stage works at a time. A stage then spends the time of its own transfers.
   bool is_relayed = false;
+  bool is_one_machine = false;      // the hosts are its cores, and slow each other down
+  double most_at_once = unlimited;  // of the stages, as far as the schedule has work for them
 
   int layers() const { return static_cast<int>(cut_bytes.size()) - 1; }
   /// 0, then the layers after which a stage may end.
@@ -88,25 +109,44 @@ struct Stage {
   std::size_t type = 0;
   std::string host;
   LayerRange layers;
+
+  bool operator==(const Stage&) const = default;
 };
 
 using Stages = std::vector<Stage>;
+
+/// Each stage's first and last layer, as in "1,24,25,48".
+std::string partition_text(const Stages& stages);
+
+/// One of the profile's blocks of rounds, to take the machine's speed from. Empty: the medians.
+using Block = std::optional<std::size_t>;
 
 /// The cost model: the time and memory of a range of layers on a type of host. The searches, the
 /// tables and `verify` all ask it. The range grows, so that a search can try each end in turn.
 class StageModel {
  public:
-  StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers);
+  /// `busy` is how many stages of one machine work while it does; by default as many as could.
+  StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers,
+             Block block = {}, std::optional<double> busy = {});
 
   void extend_to(int last);
   /// Only where `is_additive`.
   void extend_back_to(int first);
 
   double compute_s() const { return copy_in_s() + layers_s() + copy_out_s(); }
-  double copy_in_s() const { return capacity_.layers[first_ - 1].copy_in_s + relay_s(first_ - 1); }
-  double layers_s() const { return time_.seconds(); }
-  double copy_out_s() const { return capacity_.layers[last_ - 1].copy_out_s + relay_s(last_); }
-  /// Whether `layers_s` of any range is the sum of that of its parts.
+  double copy_in_s() const {
+    return capacity_.layers[first_ - 1].copy_in_s + relay_s(first_ - 1) + receiving_s();
+  }
+  /// That of the range if it was measured, else `summed_s`.
+  double layers_s() const;
+  double copy_out_s() const {
+    return capacity_.layers[last_ - 1].copy_out_s + relay_s(last_) + sending_s();
+  }
+  double summed_s() const { return time_.seconds(); }
+  bool is_measured() const { return capacity_.ranges.contains({first_, last_}); }
+  /// The part of the copies that the queues to its neighbours take.
+  double hand_over_s() const { return receiving_s() + sending_s(); }
+  /// Whether `summed_s` of any range is the sum of that of its parts.
   static bool is_additive(const Capacity& capacity);
 
   /// This host's end of each transfer, which takes as long as its slower end. 0 if there is none.
@@ -139,6 +179,9 @@ class StageModel {
     return problem_.is_relayed ? 0 : transfer_s(problem_.cut_bytes[cut]);
   }
   double relay_s(int cut) const;
+  double receiving_s() const { return cost_at(capacity_.receiving_s, first_ - 1); }
+  double sending_s() const { return cost_at(capacity_.sending_s, last_); }
+  double cost_at(const Line& by_bytes, int cut) const;
   double slot_bytes(int cut) const;
   double in_buffer_bytes() const;
   double out_buffer_bytes() const;
@@ -147,7 +190,11 @@ class StageModel {
   const Capacity& capacity_;
   int first_;
   int last_;
+  Block block_;
+  double busy_;
   StageTime time_;
+  double plain_s_ = 0;   // the layers' times added up, without their factors ...
+  double scaled_s_ = 0;  // ... and with them
   DistinctWeights weights_;
   double cache_bytes_ = 0;
   double largest_pass_bytes_ = 0;
@@ -156,10 +203,13 @@ class StageModel {
 };
 
 StageModel model_of(const Problem& problem, const Stage& stage);
+/// On one machine, each is slowed by the others for as long as those work.
+std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Block block = {});
 
 struct StageCost {
   double compute_s = 0;
-  double transfer_s = 0;  // to the next stage, while this one computes again
+  double hand_over_s = 0;  // of that
+  double transfer_s = 0;   // to the next stage, while this one computes again
   double memory_bytes = 0;
   double headroom_bytes = 0;
   double cache_bytes = 0;
@@ -176,7 +226,7 @@ struct PipelineCost {
   double bottleneck_s() const { return stages.at(slowest).time_s(); }
 };
 
-PipelineCost cost_of(const Problem& problem, const Stages& stages);
+PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block = {});
 
 /// A time that a pipeline takes, where its slowest stage alone does not decide that.
 struct Timing {
@@ -187,7 +237,11 @@ struct Timing {
   /// each, and scales with both.
   std::function<double(double latency, double round)> combine;
 
-  double seconds(const Stages& stages) const;
+  double seconds(const Stages& stages, Block block = {}) const;
 };
+
+// These are valid while the problem is.
+Timing latency_of(const Problem& problem);
+Timing bottleneck_of(const Problem& problem);
 
 }  // namespace shardprof

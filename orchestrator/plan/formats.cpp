@@ -24,12 +24,6 @@ std::string host_list(const Stages& stages) {
   }));
 }
 
-std::string partition_text(const Stages& stages) {
-  return join(stages, ",", [](const Stage& stage) {
-    return fmt::format("{},{}", stage.layers.first, stage.layers.last);
-  });
-}
-
 /// Of each stage's host: its place among all the hosts, in the order in which they are listed.
 std::vector<int> ranks_of(const Problem& problem, const Stages& stages) {
   std::vector<int> ranks;
@@ -191,6 +185,10 @@ std::string consumer_text(const Scenario& scenario, const Stages& stages,
 
 Json bytes_json(double bytes) { return bytes == unlimited ? Json() : Json(whole_bytes(bytes)); }
 
+Json interval_json(const std::optional<Interval>& interval) {
+  return interval ? Json::array({interval->low, interval->high}) : Json();
+}
+
 Json even_split_json(const Scenario& scenario, const Stages& stages) {
   const auto [even, time_s, is_within] = compare_with_even_split(scenario, stages);
   Json json{{"partition", partition_text(even.stages)},
@@ -241,10 +239,19 @@ Json llama_cpp_json(const Scenario& scenario, const Stages& stages) {
 
 }  // namespace
 
+Json intervals_json(const Intervals& intervals, bool generates) {
+  Json json{{"bottleneck_interval_s", interval_json(intervals.bottleneck)}};
+  if (!generates) return json;
+  json["ttft_interval_s"] = interval_json(intervals.ttft);
+  json["tpot_interval_s"] = interval_json(intervals.tpot);
+  return json;
+}
+
 std::string plan_json(const Scenario& scenario, const Plan& plan) {
   const PipelineCost cost = cost_of(scenario.problem, plan.stages);
   const std::vector<int> ranks = ranks_of(scenario.problem, plan.stages);
   const std::vector<Json> devices = devices_of(scenario, plan.stages);
+  const Intervals intervals = intervals_of(scenario, plan.stages);
   Json stages = Json::array();
   for (const auto& [type, host, layers] : plan.stages) {
     const StageCost& stage = cost.stages[stages.size()];
@@ -258,13 +265,15 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
                       {"name_end", scenario.names[layers.last - 1]},
                       {"time_s", stage.time_s()},
                       {"compute_s", stage.compute_s},
+                      {"compute_interval_s", interval_json(intervals.stages[stages.size()])},
+                      {"hand_over_s", stage.hand_over_s},
                       {"transfer_s", stage.transfer_s},
                       {"memory_bytes", bytes_json(stage.memory_bytes)},
                       {"headroom_bytes", bytes_json(stage.headroom_bytes)}});
     if (scenario.generation) stages.back()["kv_cache_bytes"] = whole_bytes(stage.cache_bytes);
   }
   const double bottleneck_s = cost.bottleneck_s();
-  const double least_s = objective_s(scenario, plan.stages);
+  const double least_s = objective_s(scenario, plan.is_preferred ? plan.ties[0] : plan.stages);
   Json json({{"model_name", scenario.model_name},
              {"batch_size", scenario.batch_size},
              {"bottleneck_s", bottleneck_s},
@@ -275,6 +284,13 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
              {"lower_bound_s", std::min(least_s, plan.bound_s.value_or(least_s))},
              {"stages", stages},
              {"even_split", even_split_json(scenario, plan.stages)}});
+  json.update(intervals_json(intervals, scenario.generation.has_value()));
+  json["latency_interval_s"] = interval_json(intervals.latency);
+  json["ties"] = Json::array();
+  for (const Stages& tie : plan.ties) {
+    json["ties"].push_back(
+        {{"partition", partition_text(tie)}, {"time_s", objective_s(scenario, tie)}});
+  }
   if (scenario.generation) json.update(generation_json(scenario, plan.stages));
   if (!scenario.llama_hosts.empty()) json.update(llama_cpp_json(scenario, plan.stages));
   if (scenario.consumer == "device-map") json["device_map"] = device_map(scenario, plan.stages);
@@ -300,8 +316,7 @@ std::string describe_capacity(const Scenario& scenario, const Stages& stages) {
 
 ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
                                const std::string& format) {
-  if (format == llama_cpp_name)
-    return {llama_cpp_flags(scenario, stages) + "\n", llama_cpp_warnings(scenario, stages)};
+  if (format == llama_cpp_name) return {llama_cpp_flags(scenario, stages) + "\n"};
   ConsumerPlan plan{
       consumer_text(scenario, stages, format),
       {order_advice(scenario, stages, format), other_advice(scenario, stages, format)}};

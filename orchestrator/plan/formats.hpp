@@ -1,12 +1,17 @@
 // Plans and profiles as other programs take them.
 #pragma once
 
+#include "orchestrator/base/json.hpp"
 #include "orchestrator/base/terminal.hpp"
+#include "orchestrator/plan/certainty.hpp"
 #include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {
+
+/// Those that a plan and a verdict both have.
+Json intervals_json(const Intervals& intervals, bool generates);
 
 std::string plan_json(const Scenario& scenario, const Plan& plan);
 

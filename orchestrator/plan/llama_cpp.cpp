@@ -33,17 +33,28 @@ std::string free_device(const std::string& profiled, const std::vector<ArrangedH
 }
 
 LlamaHost reach_of(const ClusterType& type, std::size_t index, const Results& profile,
-                   const std::vector<ArrangedHost>& earlier) {
+                   const std::vector<ArrangedHost>& earlier, bool has_local_cpu) {
   const bool is_stated = !type.rpc.empty();
   if (is_stated && !type.rpc[index].empty()) return {.rpc = type.rpc[index]};
-  const LlamaHost guess{.rpc = usual_rpc_address(type.hosts[index]), .is_guessed = true};
+  const std::string& name = type.hosts[index];
+  if (!is_stated && is_rpc_address(name)) return {.rpc = name};
+  const bool has_main = std::ranges::any_of(earlier, &ArrangedHost::is_main);
+  if (is_stated && profile.settings.rpc)
+    throw Error(name +
+                " is `local`, but was profiled on a server; give its address, or profile it here");
+  if (is_stated && has_main && !profile.is_accelerated())
+    throw Error("two CPUs are `local`, but the main host has one; give " + name + " an address");
+  const LlamaHost guess{.rpc = usual_rpc_address(name), .is_guessed = true};
   if (profile.settings.rpc) {
     const std::string address = parse_rpc_address(profile.settings.rpc.text());
     const auto server = [](const ArrangedHost& host) { return host.reach.rpc; };
     return std::ranges::count(earlier, address, server) == 0 ? LlamaHost{.rpc = address} : guess;
   }
-  if (profile.is_accelerated()) return {free_device(profile.settings.device.text(), earlier)};
-  return std::ranges::none_of(earlier, &ArrangedHost::is_main) ? LlamaHost{} : guess;
+  if (profile.is_accelerated()) {
+    return {.device = free_device(profile.settings.device.text(), earlier),
+            .is_guessed = !is_stated && (type.resources.bytes_per_s || type.resources.latency_s)};
+  }
+  return is_stated || (!has_main && !has_local_cpu) ? LlamaHost{} : guess;
 }
 
 /// A device's profile has the embedding's time on that host's CPU, but no other layer's.
@@ -104,13 +115,18 @@ Stages placed_by_shares(const Scenario& scenario, const std::vector<std::size_t>
 }  // namespace
 
 void arrange_for_llama_cpp(Scenario& scenario, const Cluster& cluster) {
+  bool has_local_cpu = false;
+  for (std::size_t index = 0; index < cluster.size(); ++index) {
+    has_local_cpu = has_local_cpu || (!scenario.profiles[index].is_accelerated() &&
+                                      std::ranges::count(cluster[index].rpc, "") > 0);
+  }
   std::vector<ArrangedHost> hosts;
   for (std::size_t index = 0; index < cluster.size(); ++index) {
     const ClusterType& type = cluster[index];
     for (std::size_t i = 0; i < type.hosts.size() && i <= most_llama_devices; ++i) {
       hosts.push_back({{type.name, {type.hosts[i]}, scenario.problem.types[index].capacity},
                        index,
-                       reach_of(type, i, scenario.profiles[index], hosts)});
+                       reach_of(type, i, scenario.profiles[index], hosts, has_local_cpu)});
     }
   }
   if (std::ranges::none_of(hosts, &ArrangedHost::is_main)) {
@@ -175,7 +191,7 @@ Offloaded offloaded(const Scenario& scenario, const Stages& stages) {
                                            : fmt::format("RPC{}", all.servers.size()));
     all.layers.push_back(stage.layers.size());
     if (!host.rpc.empty()) all.servers.push_back(host.rpc);
-    if (host.is_guessed) all.guessed_hosts.push_back(stage.host);
+    if (host.is_guessed && !host.rpc.empty()) all.guessed_hosts.push_back(stage.host);
   }
   return all;
 }
@@ -209,6 +225,22 @@ std::vector<std::string> llama_cpp_warnings(const Scenario& scenario, const Stag
   if (!others.guessed_hosts.empty()) {
     warnings.push_back("the address of " + join(others.guessed_hosts, ", ") +
                        " is a guess; give it with the key `rpc` in a cluster file");
+  }
+  const Recorded<std::string>& build = scenario.profiles[0].system.llama_cpp;
+  for (const Stage& stage : stages) {
+    const LlamaHost& host = scenario.llama_hosts[stage.type];
+    if (host.is_guessed && host.rpc.empty()) {
+      warnings.push_back(stage.host +
+                         " has a link but no address, so it is taken for a GPU of the "
+                         "main host; give the key `rpc` its address, or `local`");
+    }
+    if (const auto& own = scenario.profiles[stage.type].system.llama_cpp;
+        own.text() != build.text()) {
+      warnings.push_back(
+          fmt::format("{} was profiled with another llama.cpp ({}) than the main host ({}); they "
+                      "must run the same",
+                      stage.host, own.text(), build.text()));
+    }
   }
   if (stages[0].layers.size() > 1 && others.servers.size() < others.devices.size()) {
     warnings.emplace_back(

@@ -14,6 +14,9 @@ struct Plan {
   /// whatever else was to be least. It is infinite if there
   /// is proven to be none.
   std::optional<double> bound_s;
+  /// Partitions that the profile cannot tell from it.
+  std::vector<Stages> ties;
+  bool is_preferred = false;  // to the first of those, which is predicted to be faster
 };
 
 /// The problem must have a host.

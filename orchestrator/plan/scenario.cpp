@@ -11,6 +11,7 @@
 #include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/stage_table.hpp"
 #include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/corrections.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -44,6 +45,9 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   if (const std::vector<double>& samples = row.samples.in_stage_s(); samples.size() > 1) {
     cost.noise_s = row.additive_s() * (summarise(samples).margin() + drift / 2);
   }
+  cost.factors = row.factors;
+  cost.sharing = sharing_at(row.factors, {});
+  cost.swings = swings_of(row.samples);
   return cost;
 }
 
@@ -55,10 +59,14 @@ void add_curves(LayerCost& cost, const Row& row, const Results& results) {
   for (const auto& [workload, pass] : cost.curves.points)
     largest_bytes = std::max(largest_bytes, pass.peak_bytes);
   cost.overhead_bytes += std::max(cost.peak_bytes - largest_bytes, 0.0);
+  const Workload prompt = Workload::prefill(results.generation->prompt);
+  const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);
+  if (point != row.points.end()) cost.prefill_swings = swings_of(point->samples);
 }
 
-Capacity capacity_of(const ClusterType& type, const Results& results,
+Capacity capacity_of(const ClusterType& type, const Results& profile,
                      std::vector<std::string>& warnings) {
+  const Results results = as_in_stages(profile);
   const bool on_device = results.is_accelerated();
   Resources resources = type.resources;
   resources.fill_from(
@@ -75,8 +83,16 @@ Capacity capacity_of(const ClusterType& type, const Results& results,
                     .bytes_per_s = resources.bytes_per_s.value_or(unlimited),
                     .latency_s = resources.latency_s.value_or(0),
                     .runtime_bytes = static_cast<double>(runtime.value_or(0))};
-  double drift = 0;
+  double& drift = capacity.drift;
   for (const Drift& one : find_drifts(results)) drift = std::max(drift, one.share());
+  if (!results.under_llama_cpp())
+    capacity.set_hand_over(type.hand_over.empty() ? results.runtime.hand_over : type.hand_over);
+  for (const auto& [range, row] : results.range_rows) {
+    // llama.cpp runs all layers together anyway.
+    if (range.size() == 1 || !row.is_finished() || results.under_llama_cpp()) continue;
+    capacity.ranges[range] = {row.in_stage_s(),
+                              results.generation ? Curves::of(row, results) : Curves()};
+  }
   const std::vector<double> bytes = bytes_at_cuts(results);
   for (const auto& [range, row] : results.layer_rows) {
     capacity.layers.push_back(cost_of_row(row, bytes[range.first - 1], drift));
@@ -349,6 +365,7 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   Scenario scenario = read_sources(request, warnings);
   choose_generation(request, scenario);
   scenario.limits = request.limits;
+  scenario.problem.is_one_machine = scenario.as_profiled.is_one_machine = request.is_one_machine;
   // With one results file it counts the hosts that there are, to which others may be added.
   const bool counts_hosts = request.cluster.empty() && request.results.size() == 1;
   const bool has_added_cpu = !scenario.llama_hosts.empty() && scenario.profiles[0].is_accelerated();

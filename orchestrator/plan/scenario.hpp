@@ -28,7 +28,7 @@ struct Limits {
 struct LlamaHost {
   std::string device;  // if it is one of its own
   std::string rpc;
-  bool is_guessed = false;  // the address is
+  bool is_guessed = false;  // the address is, or that it is one of its own
 };
 
 struct Scenario {
@@ -75,7 +75,8 @@ struct PlanRequest {
   std::optional<Objective> objective;
   Limits limits;
   std::optional<bool> flash_attention;
-  bool fills_stages = false;  // in generation: `stages` is not only the most
+  bool is_one_machine = false;
+  bool fills_stages = false;  // `stages` is not only the most
 
   bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
 };

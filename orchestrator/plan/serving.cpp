@@ -1,5 +1,7 @@
 #include "orchestrator/plan/serving.hpp"
 
+#include "orchestrator/results/corrections.hpp"
+
 namespace shardprof {
 namespace {
 
@@ -29,6 +31,7 @@ void add_memory(Problem& step, const Problem& prefill, const Generation& generat
 }  // namespace
 
 Problem problem_at(Problem problem, const Workload& workload, int span) {
+  problem.most_at_once = 1;
   for (std::size_t cut = 0; cut < problem.cut_bytes.size(); ++cut) {
     problem.cut_bytes[cut] =
         problem.token_bytes[cut] * static_cast<double>(workload.batch * workload.tokens);
@@ -45,7 +48,11 @@ Problem problem_at(Problem problem, const Workload& workload, int span) {
       layer.copy_out_s = cost.copy_out_s;
       layer.queued = cost.queued;
       layer.peak_bytes = cost.peak_bytes;
+      layer.sharing = sharing_at(layer.factors, workload);
+      if (workload.kind == Workload::Kind::prefill) layer.swings = layer.prefill_swings;
     }
+    for (auto& [range, cost] : type.capacity.ranges)
+      cost.time_s = cost.curves.at(workload, span).time_s;
   }
   return problem;
 }
@@ -61,6 +68,11 @@ Serving::Serving(const Problem& problem, const Generation& generation, int group
     smaller_ = problem_at(problem, Workload::decode(users_ / groups_, generation.typical_context()),
                           generation.gen);
   }
+  step_.most_at_once = smaller_.most_at_once = groups_;
+  // The mean over a stage's passes, as the prompts fill the pipeline and leave it.
+  const double fewer = std::min(users_, problem.usable_hosts());
+  const double more = std::max(users_, problem.usable_hosts());
+  prefill_.most_at_once = fewer - (fewer * fewer - 1) / (3 * more);
   add_memory(step_, prefill_, generation, group_sizes().front());
 }
 

@@ -33,7 +33,7 @@ class Serving {
   Problem prefill_;
 };
 
-/// The problem's times under one workload. `span` is as for `Curves::at`.
+/// The problem's times for a lone pass of one workload. `span` is as for `Curves::at`.
 Problem problem_at(Problem problem, const Workload& workload, int span = 1);
 
 /// Twice the stages, so that every link can carry a group while every stage computes one.

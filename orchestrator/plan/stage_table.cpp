@@ -81,7 +81,7 @@ void StageTable::find_fitting_ends(const Problem& problem, const Capacity& capac
       if (stage.least_bytes() >= memory_bytes) break;
       ends.add(stage.bytes() < memory_bytes);
       if (surely_fits(stage)) sure_to = ends.last();
-      if (!is_additive) kind.overlapped[from].push_back(ticks(stage.layers_s()));
+      if (!is_additive) kind.overlapped[from].push_back(ticks(stage.summed_s()));
     }
     if (shared || !is_additive || sure_to == from) continue;
     // With this much to spare, renewing it costs about as much as the walks past its end.
@@ -98,11 +98,18 @@ StageTable::Kind StageTable::kind_of(const Problem& problem, const Capacity& cap
   double largest_buffer_bytes = 0;
   for (std::size_t from = 0; from < goal(); ++from) {
     const StageModel stage(problem, capacity, {cuts_[from] + 1, cuts_[from + 1]});
-    kind.elapsed.push_back(kind.elapsed.back() + ticks(stage.layers_s()));
+    kind.elapsed.push_back(kind.elapsed.back() + ticks(stage.summed_s()));
     kind.copy_in.push_back(ticks(stage.copy_in_s()));
     kind.copy_out.push_back(ticks(stage.copy_out_s()));
     kind.link.push_back(ticks(stage.send_s()));
     largest_buffer_bytes = std::max(largest_buffer_bytes, stage.bytes() - stage.least_bytes());
+  }
+  for (const auto& [range, cost] : capacity.ranges) {
+    const auto from = std::ranges::lower_bound(cuts_, range.first - 1);
+    const auto to = std::ranges::lower_bound(cuts_, range.last);
+    if (*from != range.first - 1 || *to != range.last) continue;
+    kind.measured[from - cuts_.begin()][to - cuts_.begin()] =
+        ticks(StageModel(problem, capacity, range).layers_s());
   }
   find_fitting_ends(problem, capacity, capacity.memory_bytes + more_bytes, largest_buffer_bytes,
                     kind);
@@ -120,6 +127,9 @@ std::size_t StageTable::hosts(std::size_t kind) const {
 
 Ticks StageTable::of_layers(const Move& move) const {
   const Kind& kind = kinds_[move.kind];
+  if (const auto ends = kind.measured.find(move.from);
+      ends != kind.measured.end() && ends->second.contains(move.to))
+    return ends->second.at(move.to);
   return kind.overlapped.empty() ? kind.elapsed[move.to] - kind.elapsed[move.from]
                                  : kind.overlapped[move.from][move.to - move.from - 1];
 }
@@ -146,8 +156,9 @@ Ends StageTable::ends_within(Ticks limit, std::size_t kind, std::size_t from,
     return kinds_[kind].copy_in[from] + of_layers({kind, from, to});
   };
   const auto surely_within = std::views::iota(from + 1, fitting.all_to + 1);
+  const bool grows = !kinds_[kind].measured.contains(from);
   const auto is_sure = [&](std::size_t to) {
-    return before_copy_out(to) + longest_copy_out <= limit;
+    return grows && before_copy_out(to) + longest_copy_out <= limit;
   };
   const auto first_unsure = std::ranges::partition_point(surely_within, is_sure);
   Ends ends{first_unsure == surely_within.end() ? fitting.all_to : *first_unsure - 1};
@@ -155,7 +166,7 @@ Ends StageTable::ends_within(Ticks limit, std::size_t kind, std::size_t from,
     moves.slowest = std::max(moves.slowest, before_copy_out(ends.all_to) + longest_copy_out);
   }
   for (std::size_t to = ends.all_to + 1; to <= fitting.last(); ++to) {
-    if (before_copy_out(to) > limit) {
+    if (grows && before_copy_out(to) > limit) {
       moves.next = std::min(moves.next, before_copy_out(to));
       break;
     }

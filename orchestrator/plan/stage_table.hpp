@@ -108,6 +108,7 @@ class StageTable {
     std::vector<Ends> fitting_ends;
     /// Where layers overlap, the time to each later cut that memory may allow; else empty.
     std::vector<std::vector<Ticks>> overlapped;
+    std::map<std::size_t, std::map<std::size_t, Ticks>> measured;  // by a move's start and end
   };
 
   Kind kind_of(const Problem& problem, const Capacity& capacity, double more_bytes) const;
@@ -115,7 +116,7 @@ class StageTable {
                          double largest_buffer_bytes, Kind& kind) const;
   Ends ends_within(Ticks limit, std::size_t kind, std::size_t from, Ticks longest_copy_out,
                    Moves& moves) const;
-  /// Without the copies. It grows with `move.to`.
+  /// Without the copies. It grows with `move.to`, unless a move from that cut was measured.
   Ticks of_layers(const Move& move) const;
   Ticks time(const Move& move) const;
 

@@ -59,7 +59,7 @@ class KindTimes {
     std::vector<Ticks> elapsed{0};
     for (std::size_t from = 0; from < stages_.size(); ++from) {
       const StageModel part(problem, capacity, {cuts[from] + 1, cuts[from + 1]});
-      elapsed.push_back(elapsed.back() + ticks(part.layers_s()));
+      elapsed.push_back(elapsed.back() + ticks(part.summed_s()));
       add(links_[from + 1], ticks(part.send_s()));
       if (in_latency > 0) return_ = ticks(part.return_s());
     }
@@ -68,7 +68,8 @@ class KindTimes {
       stages_[from].resize(stages_.size() - from);
       for (std::size_t to = from + 1; to < cuts.size(); ++to) {
         stage.extend_to(cuts[to]);
-        const Ticks layers = is_additive ? elapsed[to] - elapsed[from] : ticks(stage.layers_s());
+        const Ticks layers = is_additive && !stage.is_measured() ? elapsed[to] - elapsed[from]
+                                                                 : ticks(stage.layers_s());
         add(stages_[from][to - from - 1],
             ticks(stage.copy_in_s()) + layers + ticks(stage.copy_out_s()));
       }

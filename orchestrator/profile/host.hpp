@@ -50,6 +50,7 @@ class ProfileHost {
       const std::function<void()>& while_waiting = [] {});
 
   Spawner& spawner() { return spawner_; }
+  const HostRequest& request() const { return request_; }
   const Platform& platform() const { return platform_; }
   /// All of a results file's description that does not depend on the model.
   Results describe(const StoppingRule& rule, const Labels& labels) const;

@@ -31,7 +31,7 @@ void check_answer(std::initializer_list<double> seconds, bool is_whole = true) {
   }
 }
 
-class ProcessWorker final : public RangeWorker {
+class ProcessWorker final : public LoopWorker {
  public:
   ProcessWorker(std::unique_ptr<Worker> worker, std::size_t track, const msg::Load& load,
                 int inputs_fd, std::uint64_t context_bytes, SweepLog& log)
@@ -77,6 +77,21 @@ class ProcessWorker final : public RangeWorker {
     return outcome;
   }
 
+  void pin_to(const Cpus& cpus) override { pin_threads_of(worker_->pid(), cpus); }
+
+  void begin_loop(const msg::Loop& request, const StageClocks& clocks) override {
+    worker_->post(request, clocks.fd());
+  }
+
+  int fd() const override { return worker_->fd(); }
+
+  std::vector<double> end_loop() override {
+    msg::Laps laps = explained(*worker_, inputs_, [&] { return worker_->collect<msg::Loop>(); });
+    for (const double seconds : laps.seconds) check_answer({seconds});
+    worker_->pause();
+    return std::move(laps.seconds);
+  }
+
   void begin_release() override { worker_->post(msg::Release{}); }
 
   std::optional<msg::Released> release() override {
@@ -119,13 +134,13 @@ msg::Load ProcessExecutor::load_of(const LayerRange& range, const std::vector<Wo
   return {.files = model_.files(range),
           .device = device_,
           .inputs = inputs.layout,
-          .has_neighbours = fills_caches_ && range.size() < model_.size(),
+          .has_neighbours = fills_caches_ && range.size() == 1 && model_.size() > 1,
           .workloads = workloads};
 }
 
-std::unique_ptr<RangeWorker> ProcessExecutor::start(const LayerRange& range,
-                                                    const std::vector<Workload>& workloads,
-                                                    const Bundle& inputs) {
+std::unique_ptr<LoopWorker> ProcessExecutor::start_looping(const LayerRange& range,
+                                                           const std::vector<Workload>& workloads,
+                                                           const Bundle& inputs) {
   Preloaded ready;
   if (auto found = preloaded_.extract(range)) {
     ready = std::move(found.mapped());

@@ -2,12 +2,24 @@
 
 #include <string>
 
+#include "orchestrator/base/machine.hpp"
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/profile/executor.hpp"
 #include "orchestrator/profile/timeline.hpp"
 
 namespace shardprof {
+
+/// A worker that can also run pass after pass, side by side with others; see `msg::Loop`.
+class LoopWorker : public RangeWorker {
+ public:
+  /// After its first pass, so that it has its threads.
+  virtual void pin_to(const Cpus& cpus) = 0;
+  virtual void begin_loop(const msg::Loop& request, const StageClocks& clocks) = 0;
+  /// Readable when the loop has ended, or the worker has.
+  virtual int fd() const = 0;
+  virtual std::vector<double> end_loop() = 0;
+};
 
 /// Runs each range of a folder's layers in a fresh worker process.
 class ProcessExecutor final : public Executor {
@@ -20,7 +32,12 @@ class ProcessExecutor final : public Executor {
   void preload(const std::vector<LayerRange>& ranges) override;
   std::unique_ptr<RangeWorker> start(const LayerRange& range,
                                      const std::vector<Workload>& workloads,
-                                     const Bundle& inputs) override;
+                                     const Bundle& inputs) override {
+    return start_looping(range, workloads, inputs);
+  }
+  std::unique_ptr<LoopWorker> start_looping(const LayerRange& range,
+                                            const std::vector<Workload>& workloads,
+                                            const Bundle& inputs);
   SharedBundle make_up_outputs(int layer, const Workload& workload, const Bundle& inputs) override;
   void evict(std::uint64_t bytes) override;
 

@@ -8,6 +8,7 @@
 #include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/distinct.hpp"
 #include "orchestrator/profile/timeline.hpp"
+#include "orchestrator/profile/trial.hpp"
 
 namespace shardprof {
 namespace {
@@ -29,6 +30,14 @@ struct Run {
   bool outdated = false;  // the file has the rows that --force replaces marked as such
 };
 
+bool wants_trial(const ProfileRequest& request, const ProfileSetup& setup) {
+  constexpr int least_careful = 5;
+  const bool is_quick = request.rule.iterations.value_or(least_careful) < least_careful ||
+                        request.rule.warmup_passes == 0;
+  return request.trial.value_or(!is_quick) && request.modes.individual &&
+         setup.layers.size() == setup.model.size() && !setup.model.manifest.gguf;
+}
+
 /// False if a layer failed.
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
@@ -36,10 +45,11 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (store.saved() != nullptr)
     std::ranges::for_each(store.saved()->unused_keys, warnings_to(console));
   console.take_warnings();
-  const ProfileSetup setup =
+  ProfileSetup setup =
       set_up_profile(request.model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
+  if (wants_trial(request, setup)) setup.description.settings.trial.set(true);
   store.begin(setup.description);
   const std::vector<Workload> workloads = setup.description.measured_workloads();
   const Results* earlier = request.force ? nullptr : store.saved();
@@ -86,8 +96,14 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   }
   watch.finish(store, run.trace);
 
+  // A file that was complete without a trial gets one only on request.
+  const bool has_trial = wants_trial(request, setup) && store.saved() != nullptr &&
+                         (request.trial || store.saved()->settings.trial) &&
+                         lacks_trial(*store.saved());
+  if (has_trial) run_trial(setup, host, store, console);
+
   console.clear_status();
-  if (jobs.empty() && extras.jobs == 0) {
+  if (jobs.empty() && extras.jobs == 0 && !has_trial) {
     store.save_description();
     if (request.timeline) console.warning("nothing ran, so no timeline was taken; add --force");
     console.note(fmt::format("{} is already complete for {}; --force measures again", store.name(),

@@ -19,6 +19,7 @@ struct ProfileRequest {
   Labels labels;
   bool force = false;
   std::optional<bool> distinct;  // empty: only for a model that does not fit
+  std::optional<bool> trial;     // empty: unless the sweep is a quick one
   Extras extras;
   bool timeline = false;
   std::string trace;

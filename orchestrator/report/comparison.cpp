@@ -287,14 +287,16 @@ void add_ranges(Comparison& comparison, const Rows& before, const Rows& after,
   }
 }
 
-void add_runtime(Comparison& comparison, const RuntimeMemory& before, const RuntimeMemory& after) {
-  for_each_field<RuntimeMemory>([&](const auto& field) {
-    const auto& old = before.*field.member;
-    const auto& now = after.*field.member;
-    if (!old || !now) return;
-    comparison.others.push_back(
-        {"the runtime", field.key,
-         memory_change(static_cast<double>(*old), static_cast<double>(*now), process_reading)});
+void add_runtime(Comparison& comparison, const RuntimeCosts& before, const RuntimeCosts& after) {
+  for_each_field<RuntimeCosts>([&]<typename Value>(const Field<RuntimeCosts, Value>& field) {
+    if constexpr (is_a<Value, std::optional>) {
+      const auto& old = before.*field.member;
+      const auto& now = after.*field.member;
+      if (!old || !now) return;
+      comparison.others.push_back(
+          {"the runtime", field.key,
+           memory_change(static_cast<double>(*old), static_cast<double>(*now), process_reading)});
+    }
   });
 }
 

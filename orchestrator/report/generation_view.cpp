@@ -55,7 +55,7 @@ std::string contexts_table(const Results& results, const ModelCurves& model, con
   Table table(columns);
   bool has_beyond = false;
   for (const std::int64_t context : contexts) {
-    std::vector<std::string> cells{(context > generation.context ? "~" : "") +
+    std::vector<std::string> cells{(context > longest_measured_context(results, 1) ? "~" : "") +
                                    std::to_string(context)};
     for (const std::int64_t batch : batches) {
       const bool is_beyond = context > longest_measured_context(results, batch);

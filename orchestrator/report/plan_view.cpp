@@ -8,6 +8,7 @@
 #include "orchestrator/plan/formats.hpp"
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/report/generation_view.hpp"
+#include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
 namespace {
@@ -29,9 +30,9 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
                {"cache", Look::number, Table::unless_empty},
                {"memory", Look::number},
                {"headroom", Look::number}});
-  std::optional<Problem> prefill;
+  std::optional<PipelineCost> prefill;
   if (scenario.generation)
-    prefill = problem_at(scenario.problem, Workload::prefill(scenario.generation->prompt));
+    prefill = cost_of(Serving(scenario.problem, *scenario.generation, 1).prefill(), stages);
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const auto& [type, host, layers] = stages[i];
     const StageCost& stage = cost.stages[i];
@@ -40,7 +41,7 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
         {std::to_string(i + 1), host,
          types.size() > 1 && types[type].name != host ? types[type].name : "", layers_cell(layers),
          scenario.names[layers.first - 1], scenario.names[layers.last - 1],
-         prefill ? format_seconds(model_of(*prefill, stages[i]).compute_s()) : "",
+         prefill ? format_seconds(prefill->stages[i].compute_s) : "",
          format_seconds(stage.compute_s),
          stage.transfer_s > 0 ? format_seconds(stage.transfer_s) : "-", style.bar(load, bar_width),
          prefill ? format_bytes(stage.cache_bytes) : "", format_bytes(stage.memory_bytes),
@@ -101,6 +102,83 @@ std::string rate_text(double per_s, const char* unit) {
   if (!std::isfinite(per_s)) return "unlimited";
   return per_s < 999.5 ? fmt::format("{:.3g} {}/s", per_s, unit)
                        : fmt::format("{:.0f} {}/s", per_s, unit);
+}
+
+/// Empty if the profile has too few samples.
+std::string describe_intervals(const Intervals& intervals,
+                               const std::optional<Generation>& generation) {
+  std::vector<std::string> parts;
+  const auto add = [&](const std::optional<Interval>& interval, const char* what) {
+    if (!interval) return;
+    parts.push_back(fmt::format("{} to {} {}", format_seconds(interval->low),
+                                format_seconds(interval->high), what));
+  };
+  if (!generation) add(intervals.bottleneck, "for the bottleneck");
+  add(intervals.ttft, "for the first token");
+  if (generation && generation->gen > 1) add(intervals.tpot, "per token");
+  if (parts.empty()) return "";
+  return fmt::format("{}, in {:.0f}% of runs", join(parts, " and "), 100 * interval_level);
+}
+
+/// A time that a verdict is about.
+struct MainTime {
+  const char* key;
+  const char* name;
+  double (*of)(const Figures&);
+};
+
+/// The last decides the throughput.
+std::vector<MainTime> main_times(const Verdict& verdict) {
+  const std::optional<Generation>& generation = verdict.scenario.generation;
+  if (!generation)
+    return {
+        {"bottleneck_s", "the bottleneck", [](const Figures& one) { return one.bottleneck_s; }}};
+  std::vector<MainTime> times{
+      {"ttft_s", "the first token", [](const Figures& one) { return one.tokens->ttft_s; }},
+      {"tpot_s", "the time per token", [](const Figures& one) { return one.tokens->tpot_s; }}};
+  if (generation->gen == 1) times.pop_back();
+  return times;
+}
+
+/// Of the interval, the drift and the rivals.
+std::string verdict_lines(const Verdict& verdict) {
+  std::string text = describe_intervals(verdict.predicted.intervals, verdict.scenario.generation);
+  if (!text.empty()) text = "The prediction was " + text + ".\n";
+  const std::vector<MainTime> times = main_times(verdict);
+  for (const auto& [key, name, of] : verdict.after_drift ? times : std::vector<MainTime>()) {
+    text += fmt::format(
+        "Of the error in {}, {} is the machine's drift since the profile, and {} remains.\n", name,
+        format_error(of(verdict.predicted), of(*verdict.after_drift)),
+        format_error(of(*verdict.after_drift), of(verdict.measured)));
+  }
+  const auto [key, name, of] = times.back();
+  for (const Verdict& rival : verdict.rivals) {
+    text += fmt::format("With {}, {} was {}: the plan gains {}, where {} was predicted.\n",
+                        partition_text(rival.stages), name, format_seconds(of(rival.measured)),
+                        format_error(of(rival.measured), of(verdict.measured)),
+                        format_error(of(rival.predicted), of(verdict.predicted)));
+  }
+  return text;
+}
+
+Json errors_json(const Verdict& verdict) {
+  Json errors;
+  for (const auto& [key, name, of] : main_times(verdict)) {
+    const double predicted_s = of(verdict.predicted);
+    const double measured_s = of(verdict.measured);
+    const double after_s = verdict.after_drift ? of(*verdict.after_drift) : std::nan("");
+    errors[key] = {{"total", predicted_s / measured_s - 1},
+                   {"drift", predicted_s / after_s - 1},
+                   {"model", after_s / measured_s - 1}};
+  }
+  return errors;
+}
+
+Json both_figures_json(const Verdict& verdict) {
+  Json predicted = figures_json(verdict, verdict.predicted);
+  predicted.update(
+      intervals_json(verdict.predicted.intervals, verdict.scenario.generation.has_value()));
+  return {{"predicted", predicted}, {"measured", figures_json(verdict, verdict.measured)}};
 }
 
 /// Each is a title and its line.
@@ -171,8 +249,8 @@ std::string describe_speed_under_llama_cpp(const Scenario& scenario, const Stage
   const auto size = [](const Stage& stage) {
     return fmt::format("{} on {}", layers_cell(stage.layers), printable(stage.host));
   };
-  return fmt::format("{}; llama.cpp's own split by memory (layers {}) {}", speed_of(stages),
-                     join(by_memory, ", ", size),
+  return fmt::format("{} for a prompt of {}; llama.cpp's own split by memory (layers {}) {}",
+                     speed_of(stages), scenario.generation->prompt, join(by_memory, ", ", size),
                      cost_of(scenario.problem, by_memory).fits
                          ? "gives " + speed_of(by_memory)
                          : "does not fit, or was not measured");
@@ -197,6 +275,10 @@ std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& 
   if (scenario.generation) text += plan_contexts_table(scenario, plan.stages, style) + "\n";
   SummaryLines lines = scenario.generation ? generation_summary(scenario, plan.stages)
                                            : forward_summary(scenario, cost);
+  if (std::string likely =
+          describe_intervals(intervals_of(scenario, plan.stages), scenario.generation);
+      !likely.empty())
+    lines.emplace(lines.begin() + (scenario.generation ? 2 : 1), "Interval", std::move(likely));
   const Gain gain = gain_of(scenario, plan.stages);
   const bool trades = scenario.objective == Objective::latency && scenario.generation &&
                       scenario.generation->users > 1 && gain.share < 0;
@@ -290,7 +372,7 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
       lacks_context ? "* The driver does not tell a process's memory here, so this is what the "
                       "allocator reserved, plus the profile's context.\n"
                     : "",
-      ending);
+      verdict_lines(verdict) + ending);
 }
 
 std::string verify_json(const Verdict& verdict) {
@@ -300,11 +382,11 @@ std::string verify_json(const Verdict& verdict) {
         {{"device", place.device}, {"threads", place.threads}, {"cpus", cpus_text(place.cpus)}});
     if (!place.host.empty()) places.back()["host"] = place.host;
   }
-  Json json({{"predicted", figures_json(verdict, verdict.predicted)},
-             {"measured", figures_json(verdict, verdict.measured)},
-             {"places", places},
-             {"microbatches", verdict.timed_microbatches},
-             {"outputs_match", verdict.difference.empty()}});
+  Json json = both_figures_json(verdict);
+  json.update({{"errors", errors_json(verdict)},
+               {"places", places},
+               {"microbatches", verdict.timed_microbatches},
+               {"outputs_match", verdict.difference.empty()}});
   if (verdict.scenario.generation) {
     json.update({{"groups", verdict.scenario.groups},
                  {"prompt", verdict.prompts},
@@ -312,6 +394,13 @@ std::string verify_json(const Verdict& verdict) {
   }
   if (!verdict.scenario.llama_hosts.empty())
     json["flags"] = llama_cpp_flags(verdict.scenario, verdict.stages);
+  for (const Verdict& rival : verdict.rivals) {
+    const auto of = main_times(verdict).back().of;
+    Json own{{"partition", partition_text(rival.stages)},
+             {"gain", of(rival.measured) / of(verdict.measured) - 1}};
+    own.update(both_figures_json(rival));
+    json["against"].push_back(own);
+  }
   if (verdict.answer) json["text"] = *verdict.answer;
   return json_text(json);
 }

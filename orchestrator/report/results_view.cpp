@@ -14,7 +14,7 @@
 namespace shardprof {
 namespace {
 
-std::string runtime_note(const RuntimeMemory& runtime) {
+std::string runtime_note(const RuntimeCosts& runtime) {
   if (!runtime.resident_bytes) return "";
   const auto size = [](std::uint64_t bytes) { return format_bytes(static_cast<double>(bytes)); };
   return fmt::format(

@@ -205,6 +205,10 @@ std::vector<Conflict> find_all_differences(const Results& first, const Results& 
         const yaml::Node* value = part.find(item.key);
         return value != nullptr ? yaml::one_line(*value) : "-";
       };
+      // Results from before these keys are of TorchScript, and a trial changes no row's time.
+      const std::set<std::string> both{text(a), text(b)};
+      if (both == std::set<std::string>{"-", torchscript_name} && item.key == "runtime") continue;
+      if (both.contains("-") && item.key == "trial") continue;
       compare(item.key, text(a), text(b));
     }
   };

@@ -7,9 +7,6 @@
 namespace shardprof {
 namespace {
 
-/// By x.
-using Line = std::map<double, double>;
-
 Line averaged(const std::map<double, std::vector<double>>& values) {
   Line line;
   for (const auto& [x, all] : values) {
@@ -22,8 +19,9 @@ double slope(const Line::value_type& a, const Line::value_type& b) {
   return (b.second - a.second) / (b.first - a.first);
 }
 
-/// `bend` is the factor of x squared. Below the first point it is flat.
-double along(const Line& line, double x, double bend = 0) {
+}  // namespace
+
+double along(const Line& line, double x, double bend) {
   const auto above = line.lower_bound(x);
   if (above == line.begin()) return above->second;
   if (above != line.end()) {
@@ -40,6 +38,8 @@ double along(const Line& line, double x, double bend = 0) {
   return last.second +
          (x - last.first) * (std::max(slope(far, last), 0.0) + bend * (x - far.first));
 }
+
+namespace {
 
 using Figure = double (*)(const PassCost&);
 

@@ -10,6 +10,13 @@
 
 namespace shardprof {
 
+/// By x.
+using Line = std::map<double, double>;
+
+/// `bend` is the factor of x squared. Below the first point it is flat, and it never falls beyond
+/// the last.
+double along(const Line& line, double x, double bend = 0);
+
 struct PassCost {
   double time_s = 0;  // within a stage
   double copy_in_s = 0;

@@ -12,13 +12,39 @@ namespace {
 
 using ChosenRows = std::map<LayerRange, const Row*>;
 
-/// Empty if there is none.
-std::string describe_noise(const ChosenRows& rows, bool has_fixed_count) {
+/// By round: how slow the machine was for most of the rows that have so many samples. That moves no
+/// cut. Empty if there are too few such rows to tell it from their own noise.
+std::vector<double> common_swings(const ChosenRows& rows, std::size_t rounds) {
+  constexpr std::size_t least_rows = 5;
+  std::vector<std::vector<double>> by_round(rounds);
+  for (const auto& [range, row] : rows) {
+    const std::vector<double>& samples = row->samples.in_stage_s();
+    if (samples.size() != rounds || row->in_stage_s() <= 0) continue;
+    for (std::size_t i = 0; i < rounds; ++i) by_round[i].push_back(samples[i] / row->in_stage_s());
+  }
+  std::vector<double> swings;
+  for (const std::vector<double>& round : by_round) {
+    if (round.size() >= least_rows) swings.push_back(summarise(round).p50);
+  }
+  return swings;
+}
+
+/// Of the rows whose own noise could change a plan. Empty if there are none.
+std::string describe_noise(const ChosenRows& rows, double model_s, bool has_fixed_count) {
   constexpr std::size_t most_named = 3;
+  constexpr double usual_most_stages = 8;
+  std::map<std::size_t, std::vector<double>> swings;
   std::vector<std::pair<double, LayerRange>> noisy;
   for (const auto& [range, row] : rows) {
-    const double margin = summarise(row->samples.in_stage_s()).margin();
-    if (margin > worrying_share) noisy.emplace_back(margin, range);
+    std::vector<double> samples = row->samples.in_stage_s();
+    const auto [common, is_new] = swings.try_emplace(samples.size());
+    if (is_new) common->second = common_swings(rows, samples.size());
+    for (std::size_t i = 0; i < common->second.size(); ++i) {
+      if (common->second[i] > 0) samples[i] /= common->second[i];
+    }
+    const double margin = summarise(samples).margin();
+    const double stage_s = std::max(row->in_stage_s(), model_s / usual_most_stages);
+    if (margin * row->in_stage_s() > worrying_share * stage_s) noisy.emplace_back(margin, range);
   }
   if (noisy.empty()) return "";
   const std::string count = counted(std::ssize(noisy), "noisy row");
@@ -63,8 +89,9 @@ std::vector<std::string> find_doubts(const Results& results, const std::set<Laye
       if (row.is_finished() && !row.same_as && ranges.contains(range)) chosen.emplace(range, &row);
     }
   }
-  std::vector<std::string> doubts{describe_noise(chosen, has_fixed_count),
-                                  describe_poor_fit(results)};
+  std::vector<std::string> doubts{
+      describe_noise(chosen, sum_layers(results, {1, results.layers}).time_s, has_fixed_count),
+      describe_poor_fit(results)};
   std::erase(doubts, "");
   for (const Drift& drift : find_drifts(results)) {
     if (drift.share() <= worrying_share) continue;

@@ -95,6 +95,7 @@ struct Settings {
   Recorded<int> warmup_passes;
   Recorded<int> iterations;
   Recorded<double> max_time;
+  Recorded<bool> trial;
   Recorded<std::uint64_t> memory_budget_bytes;
   Recorded<std::uint64_t> device_memory_budget_bytes;
   Recorded<std::string> spawn;
@@ -137,6 +138,7 @@ struct Settings {
             .within(1, limits::iterations)
             .one_of("auto"),
         field::optional("max_time", &Settings::max_time).one_of("auto"),
+        field::optional("trial", &Settings::trial),
         field::optional("memory_budget_bytes", &Settings::memory_budget_bytes),
         field::optional("device_memory_budget_bytes", &Settings::device_memory_budget_bytes),
         field::optional("spawn", &Settings::spawn).one_of("fork exec"),
@@ -168,15 +170,17 @@ struct Settings {
 };
 
 /// What a worker takes with no model.
-struct RuntimeMemory {
+struct RuntimeCosts {
   std::optional<std::uint64_t> resident_bytes;
   std::optional<std::uint64_t> device_bytes;
+  std::vector<HandOver> hand_over;
   yaml::Node other;
 
   static constexpr auto fields() {
     return std::tuple{
-        field::optional("resident_bytes", &RuntimeMemory::resident_bytes),
-        field::optional("device_bytes", &RuntimeMemory::device_bytes),
+        field::optional("resident_bytes", &RuntimeCosts::resident_bytes),
+        field::optional("device_bytes", &RuntimeCosts::device_bytes),
+        field::optional("hand_over", &RuntimeCosts::hand_over),
     };
   }
 };
@@ -233,7 +237,7 @@ struct Results {
   System system;
   Settings settings;
   yaml::Node labels = yaml::map();  // the user's own keys
-  RuntimeMemory runtime;
+  RuntimeCosts runtime;
   std::map<int, Inputs> inputs;      // by starting layer
   std::vector<Structure> structure;  // one per layer, or none
   Rows layer_rows;

@@ -227,6 +227,29 @@ struct Group {
   }
 };
 
+/// By how much a layer's time changes in a stage. With one stage it is against the row's own time.
+/// With more, all at work on one machine, it is against one.
+struct Factor {
+  int stages = 1;
+  // In generation:
+  std::string phase;
+  std::int64_t batch = 0;
+
+  double factor = 1;
+  double error = 0;  // the standard error that it shares with the other layers'
+
+  bool operator==(const Factor&) const = default;
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("stages", &Factor::stages).within(1, limits::hosts),
+        field::optional("phase", &Factor::phase).one_of("prefill decode"),
+        field::optional("batch", &Factor::batch).within(1, limits::users),
+        field::required("factor", &Factor::factor).rounded(4),
+        field::always("error", &Factor::error).rounded(4),
+    };
+  }
+};
+
 inline std::string layer_label(const std::string& name, const std::string& heaviest) {
   const bool is_within = heaviest.empty() || heaviest == name || heaviest.starts_with(name + ".");
   return is_within ? name : name + " + " + heaviest;
@@ -248,6 +271,7 @@ struct Row {
   std::optional<double> device_s;
   bool complete = true;
   bool outdated = false;  // a run with --force is to measure it again
+  bool refined = false;   // it is a range that `plan --refine` has measured, later than the layers
   std::optional<std::uint64_t> weights_bytes;
   SharedWeights shared_weights;
   MemoryFigures memory;
@@ -262,6 +286,7 @@ struct Row {
   std::string host;  // in a fleet, the one that measured it
   Samples samples;
   Insight insight;
+  std::vector<Factor> factors;
   // Only in generation:
   std::optional<std::uint64_t> kv_bytes_per_token;
   std::optional<std::int64_t> kv_window;
@@ -308,6 +333,7 @@ struct Row {
           return row.from_pipeedge() && row.complete;
         }),
         field::optional("outdated", &Row::outdated),
+        field::optional("refined", &Row::refined),
         field::optional("weights_bytes", &Row::weights_bytes),
         field::always("shared_weights", &Row::shared_weights).unless([](const Row& row) {
           return !row.weights_bytes && row.shared_weights.empty();
@@ -328,6 +354,7 @@ struct Row {
         field::optional("measured_on", &Row::host),
         field::optional("timing", &Row::samples).spelled(read_timing, write_timing),
         field::optional("points", &Row::points),
+        field::optional("factors", &Row::factors),
         field::inlined(&Row::insight),
     };
   }

@@ -1,6 +1,7 @@
 #include "orchestrator/results/statistics.hpp"
 
 #include <algorithm>
+#include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 
 namespace shardprof {
@@ -52,6 +53,32 @@ Summary summarise(std::vector<double> samples) {
           .p95 = percentile(samples, 0.95),
           .p99 = percentile(samples, 0.99),
           .median = median_interval(samples)};
+}
+
+double Estimate::drawn_to(double prior) const {
+  const double gap = value - prior;
+  return std::abs(gap) <= error ? prior : value - error * error / gap;
+}
+
+Estimate estimate_of(const std::vector<double>& samples) {
+  // For normal samples: their deviation by their median distance, and a median's error by a mean's.
+  constexpr double scale = 1.4826 * 1.2533;
+  const double median = summarise(samples).p50;
+  std::vector<double> distances = samples;
+  for (double& one : distances) one = std::abs(one - median);
+  return {median, scale * summarise(distances).p50 / std::sqrt(std::max(samples.size(), 1UL))};
+}
+
+std::vector<std::vector<double>> blocks_of(const std::vector<double>& samples, std::size_t count) {
+  std::vector<std::vector<double>> blocks(count);
+  for (std::size_t i = 0; i < samples.size(); ++i)
+    blocks[i * count / samples.size()].push_back(samples[i]);
+  return blocks;
+}
+
+double deviations_for(std::size_t values) {
+  return quantile(boost::math::students_t(static_cast<double>(values) - 1),
+                  (1 + interval_level) / 2);
 }
 
 }  // namespace shardprof

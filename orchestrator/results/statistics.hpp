@@ -30,4 +30,25 @@ struct Summary {
 /// All zero if there are no samples.
 Summary summarise(std::vector<double> samples);
 
+/// A median, and its standard error by the scatter of the middle samples.
+struct Estimate {
+  double value = 0;
+  double error = 0;
+
+  /// The nearer to `prior`, the more of their difference the error could explain.
+  double drawn_to(double prior) const;
+};
+
+Estimate estimate_of(const std::vector<double>& samples);
+
+/// So many runs of consecutive samples, of about equal length. There must be as many samples.
+std::vector<std::vector<double>> blocks_of(const std::vector<double>& samples, std::size_t count);
+
+/// How often an interval around a time should hold it.
+constexpr double interval_level = 0.9;
+
+/// By how many of their standard deviations an interval at that level reaches to either side, when
+/// the deviation is known from so many values.
+double deviations_for(std::size_t values);
+
 }  // namespace shardprof

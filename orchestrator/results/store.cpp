@@ -48,6 +48,10 @@ void add_failure(Results& results, const LayerRange& range, const Failure& met,
   if (is_moot && failure.samples.total_s.empty()) results.failures.erase(range);
 }
 
+void drop_refined(Results& results) {
+  std::erase_if(results.range_rows, [](const auto& entry) { return entry.second.refined; });
+}
+
 /// Marks the chosen rows, and returns them.
 Rows mark_outdated(Rows& rows, const std::set<LayerRange>& chosen) {
   Rows marked;
@@ -74,6 +78,8 @@ void ResultsStore::begin(Results description) {
 void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges) {
   if (!saved_) return;
   save_with([&](Results& results) {
+    // They would go on correcting the new rows by how the machine was then.
+    if (!layers.empty()) drop_refined(results);
     outdated_.layer_rows = mark_outdated(results.layer_rows, layers);
     outdated_.range_rows = mark_outdated(results.range_rows, ranges);
     for (auto& [range, failure] : results.failures) {
@@ -92,6 +98,8 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
     });
   });
 }
+
+void ResultsStore::drop_refined_ranges() { save_with(drop_refined); }
 
 void ResultsStore::put(RowUpdates updates) {
   for (auto& [range, as_layer, row] : updates.rows) {
@@ -137,6 +145,7 @@ Results ResultsStore::merged() const {
   if (!own_.has_measurements()) merged.inputs = recorded_inputs;
   merged.settings.model_path = own_.settings.model_path;  // it may have moved
 
+  if (!own_.runtime.hand_over.empty()) merged.runtime.hand_over = own_.runtime.hand_over;
   if (!own_.timeline.empty()) merged.timeline = own_.timeline;
   lay_over(merged.layer_rows, own_.layer_rows);
   lay_over(merged.range_rows, own_.range_rows);

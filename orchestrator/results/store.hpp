@@ -31,7 +31,10 @@ class ResultsStore {
   /// Marks these rows of the file as ones to measure again. Each stays until a new one replaces it.
   void outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges);
 
+  void drop_refined_ranges();
+
   void put(RowUpdates updates);
+  void put_hand_over(std::vector<HandOver> costs) { own_.runtime.hand_over = std::move(costs); }
   void put_timeline(Timeline timeline) { own_.timeline = std::move(timeline); }
 
   void save();

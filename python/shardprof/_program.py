@@ -49,7 +49,9 @@ def flag_words(flags: Mapping[str, object]) -> list[str]:
     words: list[str] = []
     for name, value in flags.items():
         flag = "--" + name.replace("_", "-")
-        if value is True:
+        if name == "flash_attn" and isinstance(value, bool):
+            words.append(f"{flag}={'on' if value else 'off'}")
+        elif value is True:
             words.append(flag)
         elif isinstance(value, Mapping):
             words += (f"{flag}={key}={item}" for key, item in value.items())

@@ -57,6 +57,9 @@ Roots roots_of(const c10::IValue& output) {
 /// A pass that starts in a process just woken takes up to 0.1 ms more. Above this length that is
 /// lost in the noise.
 constexpr double short_pass_s = 0.003;
+/// Several layers stand for a stage, which may find its weights in the cache from its last pass.
+/// Fetching a whole cache's worth takes a few milliseconds.
+constexpr double short_stage_s = 0.05;
 
 /// Fewer weights are fetched in a microsecond or two wherever they are.
 constexpr std::uint64_t least_twin_bytes = 16'000;
@@ -232,7 +235,7 @@ int LeadIn::run(const Workload& workload, double shortest_pass_s) {
     // The device changes over from the previous worker's context with the first kernel.
     at::empty({1}, device_.id()).fill_(1);
   }
-  if (shortest_pass_s >= short_pass_s) return 0;
+  if (shortest_pass_s >= (request_.files.size() > 1 ? short_stage_s : short_pass_s)) return 0;
   if (!runner_) runner_ = choose_runner();
   Shard* runner = runner_for(workload);
   if (runner == nullptr) return 0;

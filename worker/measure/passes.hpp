@@ -66,7 +66,7 @@ class Evictor {
 // A worker is woken for each pass, with its threads asleep and its code out of the caches. A stage
 // pays for that once, and a sum of layers would pay once per layer. So the threads are woken first,
 // and a short shard is run first. Running the shard itself would leave its weights in the cache,
-// where the whole model does not, so a part of a model has a twin with weights of its own.
+// where the whole model does not, so one layer of a model has a twin with weights of its own.
 
 class LeadIn {
  public:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 #include <set>
 
 #include "common/error.hpp"
@@ -59,6 +60,7 @@ RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load&
       loaded_(layers.figures),
       loaded_object_bytes_(layers.object_bytes),
       shortest_pass_s_(workloads_.size()),
+      layers_(request.files.size()),
       is_backward_(workloads_.at(0).kind == Workload::Kind::backward),
       is_first_layer_(request.files.at(0).layer == 1),
       queued_attempts_(request.files.size() == 1 ? queued_attempts : 0),
@@ -143,6 +145,40 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   if (request.timed && reply.time.parts) time_queued(workload, *reply.time.parts);
   reply.memory.footprint.device_bytes = reserved_bytes();
   return std::move(result.output);
+}
+
+msg::Laps RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
+  using Steady = std::chrono::steady_clock;
+  // Many times what it takes to wake the workers one after another.
+  constexpr std::chrono::milliseconds enough(20);
+  if (!shard_) throw Error("the layers have been released");
+  const Workload& workload = workloads_.at(request.workload);
+  PassInputs::seek(*shard_, workload);
+  lead_in_->run(workload, shortest_pass_s_[request.workload].value_or(0));
+
+  msg::Laps laps{std::vector<double>(layers_)};
+  std::size_t done = 0;
+  Steady::time_point last;
+  const auto pass = [&] {
+    const c10::IValue input = inputs_.next(workload);
+    last = Steady::now();
+    timed_pass(*shard_, *device_, input);
+  };
+  shard_->after_each_layer([&] {
+    const Steady::time_point before = std::exchange(last, Steady::now());
+    laps.seconds[done++ % layers_] += std::chrono::duration<double>(last - before).count();
+  });
+  const auto unhook = c10::make_scope_exit([&] { shard_->after_each_layer({}); });
+  int passes = 0;
+  for (const auto end = Steady::now() + enough; passes == 0 || last < end; ++passes) pass();
+  shard_->after_each_layer({});
+  for (double& seconds : laps.seconds) seconds /= passes;
+
+  clocks.tick(request.stage);
+  for (std::size_t other = 0; other < request.stages; ++other) {
+    while (clocks.ticks(other) == 0) pass();
+  }
+  return laps;
 }
 
 void RangeJob::watching_libraries(const std::function<void()>& step) {

@@ -1,6 +1,8 @@
 #include "worker/pipeline/queue.hpp"
 
+#include <ATen/ops/empty.h>
 #include <algorithm>
+#include <chrono>
 
 #include "worker/tensors/bundle_io.hpp"
 
@@ -37,6 +39,33 @@ c10::IValue QueueReceiver::receive() {
 
 void QueueReceiver::release() {
   if (!channel_.send(msg::Done{})) throw CutOff();
+}
+
+msg::HandOvers time_hand_overs(const msg::TimeHandOvers& request) {
+  constexpr std::size_t rounds = 15;
+  const auto now = std::chrono::steady_clock::now;
+  msg::HandOvers found;
+  for (const std::uint64_t bytes : request.bytes) {
+    auto [one, other] = Channel::connected_pair();
+    QueueSender sender(std::move(one));
+    QueueReceiver receiver(std::move(other));
+    const at::Tensor value = at::empty({static_cast<std::int64_t>(bytes)}, at::kByte).fill_(1);
+    std::vector<double> sending_s;
+    std::vector<double> receiving_s;
+    for (std::size_t round = 0; round < rounds; ++round) {
+      const auto start = now();
+      sender.send(value);
+      const auto sent = now();
+      receiver.receive();
+      receiver.release();
+      receiving_s.push_back(std::chrono::duration<double>(now() - sent).count());
+      sending_s.push_back(std::chrono::duration<double>(sent - start).count());
+    }
+    std::ranges::sort(sending_s);
+    std::ranges::sort(receiving_s);
+    found.by_size.push_back({bytes, sending_s[rounds / 2], receiving_s[rounds / 2]});
+  }
+  return found;
 }
 
 }  // namespace shardprof

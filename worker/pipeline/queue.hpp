@@ -50,4 +50,7 @@ class QueueReceiver {
   std::size_t received_ = 0;
 };
 
+/// With both ends of a queue in this process, so that neither waits.
+msg::HandOvers time_hand_overs(const msg::TimeHandOvers& request);
+
 }  // namespace shardprof

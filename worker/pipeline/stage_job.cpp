@@ -30,6 +30,14 @@ void StageJob::connect(msg::Side side, Channel neighbour) {
   }
 }
 
+namespace {
+
+c10::IValue copy_of(const c10::IValue& value) {
+  return map_tensors(value, [](const at::Tensor& tensor) { return tensor.clone(); });
+}
+
+}  // namespace
+
 at::Tensor varied(const at::Tensor& tensor, int number) {
   // So that none equals one that a queue could still hold.
   constexpr int period = 2 * queue_slots + 1;
@@ -49,15 +57,15 @@ at::Tensor varied(const at::Tensor& tensor, int number) {
   return wide.sub(least + number).remainder(count).add(least).to(tensor.scalar_type());
 }
 
-c10::IValue StageJob::microbatch(int number) const {
-  bool is_first = true;
+c10::IValue StageJob::microbatch(std::optional<int> number) const {
   return map_tensors(unpack_bundle(inputs_layout_, inputs_.bytes()), [&](const at::Tensor& tensor) {
-    return tensor.dim() > 0 && std::exchange(is_first, false) ? varied(tensor, number)
-                                                              : tensor.clone();
+    return tensor.dim() > 0 && number ? varied(tensor, *std::exchange(number, {})) : tensor.clone();
   });
 }
 
 msg::Streamed StageJob::stream(const msg::Stream& request, StageClocks clocks) {
+  checked_.clear();
+  outputs_.clear();
   try {
     return request.generate ? run_conversations(request, clocks)
                             : run_microbatches(request, clocks);
@@ -71,7 +79,10 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
   msg::Streamed reply;
   std::chrono::steady_clock::time_point start;
   for (int number = 0; number < first_checked + request.checked; ++number) {
-    const c10::IValue input = before_ ? before_->receive() : microbatch(number);
+    // Varying one takes time, which is no part of the stage.
+    const bool is_timed = number >= request.warmups && number <= first_checked;
+    const std::optional<int> variant = is_timed ? std::nullopt : std::optional(number);
+    const c10::IValue input = before_ ? before_->receive() : microbatch(variant);
     const auto now = std::chrono::steady_clock::now();
     if (number == request.warmups) start = now;
     if (number == first_checked) {
@@ -86,7 +97,8 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
       reply.pass_s.push_back(result.time.total_s);
     }
 
-    if (number >= first_checked) checked_.push_back(number);
+    if (number >= first_checked) checked_.push_back(variant);
+    if (number + 1 == first_checked + request.checked) last_input_ = copy_of(input);
     if (after_) {
       after_->send(result.output);
     } else if (number >= first_checked) {
@@ -106,11 +118,12 @@ Workload room_for(const msg::Generate& schedule) {
 }  // namespace
 
 msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClocks& clocks) {
-  const msg::Generate& schedule = schedule_.emplace(request.generate.value());
   KvCache& cache = *shard_->cache();
-  cache.reserve({room_for(schedule)}, device_->id());
+  if (!schedule_) cache.reserve({room_for(request.generate.value())}, device_->id());
+  const msg::Generate& schedule = schedule_.emplace(request.generate.value());
   msg::Streamed reply;
   const auto pass = [&](const Turn& turn, const c10::IValue& input) {
+    if (last_input_.isNone()) last_input_ = copy_of(input);
     cache.seek(turn.user, turn.position);
     clocks.tick(request.stage);
     PassResult result = timed_pass(*shard_, *device_, input);
@@ -131,6 +144,27 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
   reply.cache_bytes = cache.bytes();
   read_memory(reply);
   return reply;
+}
+
+msg::Laps StageJob::time_alone(const msg::TimeAlone& request) {
+  // Where passes are short, the first few find the caches cold.
+  constexpr std::chrono::milliseconds enough(100);
+  msg::Laps medians;
+  for (const Workload& workload : request.workloads) {
+    std::vector<double> passes_s;
+    const auto end = std::chrono::steady_clock::now() + enough;
+    while (passes_s.empty() || std::chrono::steady_clock::now() < end) {
+      c10::IValue input = last_input_;
+      if (workload.generates()) {
+        input = input.toTensor().narrow(1, 0, workload.tokens);
+        shard_->cache()->seek(0, workload.context - workload.tokens);
+      }
+      passes_s.push_back(timed_pass(*shard_, *device_, copy_of(input)).time.total_s);
+    }
+    std::ranges::sort(passes_s);
+    medians.seconds.push_back(passes_s[(passes_s.size() - 1) / 2]);
+  }
+  return medians;
 }
 
 void StageJob::read_memory(msg::Streamed& reply) {

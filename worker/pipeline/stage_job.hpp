@@ -22,12 +22,14 @@ class StageJob {
   std::string device_uuid() const { return device_->uuid(); }
   void connect(msg::Side side, Channel neighbour);
   msg::Streamed stream(const msg::Stream& request, StageClocks clocks);
+  msg::Laps time_alone(const msg::TimeAlone& request);
   /// Frees the stage first, and holds one layer at a time, so the model need not fit. `segment` has
   /// the request's values, and gets the reply's.
   msg::Chained check_outputs(const msg::CheckOutputs& request, std::optional<Segment>& segment);
 
  private:
-  c10::IValue microbatch(int number) const;
+  /// With no number, it is as it was profiled.
+  c10::IValue microbatch(std::optional<int> number) const;
   msg::Streamed run_microbatches(const msg::Stream& request, StageClocks& clocks);
   msg::Streamed run_conversations(const msg::Stream& request, StageClocks& clocks);
   void read_memory(msg::Streamed& reply);
@@ -48,9 +50,10 @@ class StageJob {
   std::optional<DeviceMemory> device_memory_;
   std::optional<QueueReceiver> before_;
   std::optional<QueueSender> after_;
-  std::vector<int> checked_;     // the numbers of those microbatches
-  std::vector<Digest> outputs_;  // of each of them, in the last stage
+  std::vector<std::optional<int>> checked_;  // the numbers of those microbatches
+  std::vector<Digest> outputs_;              // of each of them, in the last stage
   std::optional<msg::Generate> schedule_;
+  c10::IValue last_input_;  // in generation, that of a prompt
 };
 
 }  // namespace shardprof

@@ -3,6 +3,7 @@
 
 #include <ATen/core/ivalue.h>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -28,6 +29,11 @@ class Shard {
   virtual bool has_side_effects() const = 0;
   /// Null unless the layers are a decoder's. Writing to it counts as no side effect.
   virtual KvCache* cache() { return nullptr; }
+
+  /// From now on a pass calls this after each layer, unless it is empty.
+  virtual void after_each_layer(const std::function<void()>& /*call*/) {
+    throw Error("this runtime cannot time the layers within a pass");
+  }
 
   // For explaining a layer. A format that cannot do these is still measured.
   /// All that it holds at the moment.

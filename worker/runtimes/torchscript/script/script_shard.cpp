@@ -148,6 +148,7 @@ class ScriptShard final : public Shard {
         std::vector<c10::IValue> arguments = arguments_for(i, value);
         value = c10::IValue();  // lets the layer free an input as soon as it is done with it
         value = methods_[i](std::move(arguments));
+        if (after_layer_) after_layer_();
       } catch (const std::exception& error) {
         if (methods_.size() == 1) throw;
         throw Error(c10::str("in layer ", first_layer_ + i, ", ", cause_of(error)));
@@ -166,6 +167,8 @@ class ScriptShard final : public Shard {
     }
     return stored_bytes(own);
   }
+
+  void after_each_layer(const std::function<void()>& call) override { after_layer_ = call; }
 
   KvCache* cache() override { return cache_ ? &*cache_ : nullptr; }
 
@@ -223,6 +226,7 @@ class ScriptShard final : public Shard {
   std::vector<jit::Module> modules_;
   std::vector<jit::Method> methods_;
   std::optional<KvCache> cache_;
+  std::function<void()> after_layer_;
 };
 
 }  // namespace

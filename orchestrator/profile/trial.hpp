@@ -1,0 +1,32 @@
+// The trial: after a sweep, the layers run as a pipeline would run them, to correct its rows.
+//
+// Each figure is a ratio of two ways to run that take turns, so the machine's drift cancels. One
+// ratio sets the whole model against single layers, and the others set stages that work at once
+// against the same stages alone.
+#pragma once
+
+#include "orchestrator/profile/host.hpp"
+#include "orchestrator/results/store.hpp"
+
+namespace shardprof {
+
+/// By layer.
+using LayerTimes = std::vector<double>;
+
+/// For each layer, from the rounds of two ways to run: the factor that the second puts on the
+/// first. As much of it as noise could explain is left out.
+std::vector<Factor> factors_between(const std::vector<std::pair<LayerTimes, LayerTimes>>& rounds);
+
+/// So many ranges, which take about equally long. There must be as many layers.
+std::vector<LayerRange> equal_parts(const LayerTimes& times, int count);
+
+/// At sizes up to that one. Throws `WorkerFailure`.
+std::vector<HandOver> time_hand_overs(std::uint64_t largest_bytes, Spawner& spawner);
+
+/// Whether the file has every layer, and lacks something that a trial would add.
+bool lacks_trial(const Results& results);
+
+/// For a store of which that is true. If a worker fails, it warns and leaves the rows as they are.
+void run_trial(const ProfileSetup& setup, ProfileHost& host, ResultsStore& store, Console& console);
+
+}  // namespace shardprof

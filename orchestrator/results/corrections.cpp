@@ -1,0 +1,124 @@
+#include "orchestrator/results/corrections.hpp"
+
+#include "orchestrator/results/statistics.hpp"
+#include "orchestrator/results/sums.hpp"
+
+namespace shardprof {
+namespace {
+
+/// So that a block has several rounds, and lasts about as long as the machine keeps one speed.
+constexpr std::size_t most_blocks = 8;
+constexpr std::size_t least_blocks = 3;
+
+/// By the number of stages, and between batches as measured.
+Line factors_at(const std::vector<Factor>& factors, const Workload& workload) {
+  std::map<double, Line> by_stages;
+  for (const Factor& one : factors) {
+    if (one.phase == (workload.generates() ? phase_of(workload) : ""))
+      by_stages[one.stages][static_cast<double>(one.batch)] = one.factor;
+  }
+  Line line;
+  for (const auto& [stages, by_batch] : by_stages) {
+    line[stages] =
+        along(by_batch, std::min(static_cast<double>(workload.batch), by_batch.rbegin()->first));
+  }
+  return line;
+}
+
+/// Of a row or a point.
+template <typename Measured>
+void scale(Measured& one, double factor) {
+  one.time_s *= factor;
+  for (std::optional<double>* part : {&one.compute_s, &one.launch_s, &one.device_s}) {
+    if (*part) **part *= factor;
+  }
+}
+
+template <typename FactorAt>
+void scale_row(Row& row, const Workload& main, const FactorAt& factor_at) {
+  scale(row, factor_at(main));
+  for (WorkloadPoint& point : row.points) scale(point, factor_at(point.workload()));
+}
+
+/// The range's time over the sum of its layers'.
+double ratio_to_layers(const Results& results, const LayerRange& range, const Workload& workload) {
+  const Row& row = results.range_rows.at(range);
+  if (!workload.generates()) return row.in_stage_s() / sum_layers(results, range).stage_s;
+  StageTime sum;
+  for (int layer = range.first; layer <= range.last; ++layer) {
+    const PassCost cost = Curves::of(*results.layer_row(layer), results).at(workload);
+    sum.add(cost.time_s, cost.queued);
+  }
+  return Curves::of(row, results).at(workload).time_s / sum.seconds();
+}
+
+/// A refined range was measured when the machine was perhaps faster or slower, and shows how well
+/// its layers add up. Both hold for similar ranges too, which would otherwise win or lose by that.
+void follow_refined_ranges(Results& results) {
+  const std::vector<Workload> workloads = results.workloads();
+  std::map<LayerRange, std::vector<double>> ratios;  // by workload
+  for (const auto& [range, row] : results.range_rows) {
+    if (!row.refined || !row.is_finished() || sum_layers(results, range).stage_s == 0) continue;
+    for (const Workload& workload : workloads)
+      ratios[range].push_back(ratio_to_layers(results, range, workload));
+  }
+  if (ratios.empty()) return;
+  for (auto& [own, row] : results.layer_rows) {
+    scale_row(row, workloads.front(), [&](const Workload& workload) {
+      const auto index = std::ranges::find(workloads, workload) - workloads.begin();
+      if (index == std::ssize(workloads)) return 1.0;
+      std::vector<double> all;
+      std::vector<double> around;
+      for (const auto& [range, ratio] : ratios) {
+        all.push_back(ratio[index]);
+        if (range.first <= own.first && own.last <= range.last) around.push_back(ratio[index]);
+      }
+      return summarise(around.empty() ? all : around).mean;
+    });
+  }
+}
+
+}  // namespace
+
+Results as_in_stages(Results results) {
+  const Workload main = results.workload();
+  for (auto& [range, row] : results.layer_rows) {
+    scale_row(row, main, [&](const Workload& workload) {
+      return factors_at(row.factors, workload).emplace(1, 1).first->second;
+    });
+  }
+  follow_refined_ranges(results);
+  return results;
+}
+
+Line sharing_at(const std::vector<Factor>& factors, const Workload& workload) {
+  Line line = factors_at(factors, workload);
+  line[1] = 1;
+  return line.size() > 1 ? line : Line();
+}
+
+std::vector<double> swings_of(const Samples& samples) {
+  const std::vector<double>& all = samples.in_stage_s();
+  if (all.size() < least_blocks) return {};
+  const double median = summarise(all).p50;
+  std::vector<double> swings;
+  for (const std::vector<double>& block : blocks_of(all, std::min(all.size(), most_blocks)))
+    swings.push_back(median > 0 ? summarise(block).p50 / median : 1);
+  return swings;
+}
+
+double hiccup_factor(const Results& results) {
+  std::size_t blocks = most_blocks;
+  for (const auto& [range, row] : results.layer_rows)
+    blocks = std::min(blocks, row.samples.total_s.size());
+  if (blocks < least_blocks) return 1;
+  std::vector<double> sums_s(blocks);
+  for (const auto& [range, row] : results.layer_rows) {
+    auto sum_s = sums_s.begin();
+    for (const std::vector<double>& block : blocks_of(row.samples.total_s, blocks))
+      *sum_s++ += summarise(block).mean;
+  }
+  return summarise(sums_s).p50 / sum_layers(results, {1, results.layers}).time_s;
+}
+
+}  // namespace shardprof

@@ -1,0 +1,22 @@
+// What a profile knows of its layers' times beyond their medians: how they change in a stage, and
+// how they swing with the machine. docs/accuracy.md has the method.
+#pragma once
+
+#include "orchestrator/results/curves.hpp"
+
+namespace shardprof {
+
+/// Each layer's times become those within a stage, by the trial's factors and by refined ranges.
+Results as_in_stages(Results results);
+
+/// The factor on a layer's time, by how many stages work at once. Empty if that was not measured.
+Line sharing_at(const std::vector<Factor>& factors, const Workload& workload);
+
+/// The samples in a few blocks of rounds: each one's median over that of all. Empty with too few.
+std::vector<double> swings_of(const Samples& samples);
+
+/// How much longer a pass through all the layers usually takes than their medians add up to, since
+/// it meets the hiccups of all of them.
+double hiccup_factor(const Results& results);
+
+}  // namespace shardprof
