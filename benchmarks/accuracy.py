@@ -134,7 +134,7 @@ def report_models(names: Sequence[str], runs: int, flags: Sequence[str], folder:
         ]
     )
     for name in names:
-        model = ["-m", MODELS[name], *flags]
+        model = ["-m", MODELS[name], *flags, "--no-trial"]
         profile(folder / "count.yml", *model, "-L", 1, "-i", 1, "--no-warmup")
         layers = read_yaml(folder / "count.yml")["layers"]
         measured = []
@@ -161,7 +161,7 @@ def report_short_layers(runs: int, folder: Path) -> None:
     results = folder / "short.yml"
     for width in (16, 256, 1536):
         layers = save_linears(folder / f"linear-{width}", 20, width)
-        sweep = ["-M", str(layers), "-s", str(width), "--mode", "individual,range"]
+        sweep = ["-M", str(layers), "-s", str(width), "--mode", "individual,range", "--no-trial"]
         times: list[float] = []
         errors: list[float] = []
         all_errors: list[float] = []

@@ -19,8 +19,10 @@ from gpu import report_gpu
 from harness import PROGRAM, CheckError
 from large_models import report_distinct, report_large_shapes
 from llama_cpp import report_llama_cpp, report_llama_cpp_plans
-from planning import report_pipelines, report_planner
+from pipelines import MADE_UP, report_cuts, report_pipelines
+from planning import report_planner
 from speed import report_speed
+from tally import LEAST_RUNS
 from waiting import report_waiting
 
 _PARTS = (
@@ -29,6 +31,7 @@ _PARTS = (
     "speed",
     "planner",
     "pipelines",
+    "cuts",
     "generation",
     "large",
     "distinct",
@@ -44,7 +47,7 @@ _PARTS = (
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=(*_PARTS, "gpu"), default=_PARTS)
-    parser.add_argument("--runs", type=int, default=3, help="of each measurement (3)")
+    parser.add_argument("--runs", type=int, help=f"of each measurement (3, or {LEAST_RUNS} for plans)")
     parser.add_argument(
         "--peer",
         metavar="COMMAND",
@@ -53,11 +56,12 @@ def _parse() -> argparse.Namespace:
     )
     parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
     accuracy = parser.add_argument_group("accuracy, pipelines and fleet")
-    accuracy.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    names = [*MODELS, *MADE_UP]
+    accuracy.add_argument("--models", nargs="+", choices=names, default=names)
     accuracy.add_argument("-b", "--batch-size", default="1", help="(1)")
     accuracy.add_argument("-d", "--device", default="cpu", help="(cpu)")
     options = parser.parse_args()
-    if options.runs < 2:
+    if options.runs is not None and options.runs < 2:
         parser.error("--runs must be 2 or more, since runs are compared with each other")
     if not PROGRAM.is_file():
         parser.error(f"{PROGRAM} is not built; run `make`")
@@ -71,20 +75,23 @@ def main() -> int:
         folder = (options.keep or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         flags = ["-b", options.batch_size, "-d", options.device]
+        runs, plan_runs = options.runs or 3, options.runs or LEAST_RUNS
+        pretrained = [name for name in options.models if name in MODELS]
         parts = {
-            "accuracy": lambda: report_models(options.models, options.runs, flags, folder),
-            "short": lambda: report_short_layers(options.runs, folder),
-            "speed": lambda: report_speed(options.runs, options.peer, folder),
-            "planner": lambda: report_planner(options.runs, folder),
-            "pipelines": lambda: report_pipelines(options.models, options.runs, flags, folder),
-            "generation": lambda: report_generation(options.runs, folder),
+            "accuracy": lambda: report_models(pretrained, runs, flags, folder),
+            "short": lambda: report_short_layers(runs, folder),
+            "speed": lambda: report_speed(runs, options.peer, folder),
+            "planner": lambda: report_planner(runs, folder),
+            "pipelines": lambda: report_pipelines(options.models, plan_runs, flags, folder),
+            "cuts": lambda: report_cuts(plan_runs, folder),
+            "generation": lambda: report_generation(plan_runs, folder),
             "large": lambda: report_large_shapes(folder),
-            "distinct": lambda: report_distinct(options.runs, folder),
-            "llama": lambda: report_llama_cpp(options.runs, folder),
-            "servers": lambda: report_llama_cpp_plans(options.runs, folder),
-            "fleet": lambda: report_fleet(options.runs, flags, folder),
-            "explaining": lambda: report_explaining(options.runs, folder),
-            "gate": lambda: report_gate(options.runs, folder),
+            "distinct": lambda: report_distinct(runs, folder),
+            "llama": lambda: report_llama_cpp(runs, folder),
+            "servers": lambda: report_llama_cpp_plans(runs, folder),
+            "fleet": lambda: report_fleet(plan_runs, flags, folder),
+            "explaining": lambda: report_explaining(runs, folder),
+            "gate": lambda: report_gate(runs, folder),
             "waiting": lambda: report_waiting(folder),
             "gpu": lambda: report_gpu(folder),
         }

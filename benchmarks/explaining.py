@@ -48,7 +48,7 @@ def _report_timeline(runs: int, folder: Path) -> None:
         plain, watched = (folder / f"vit-{kind}-{number}.yml" for kind in ("plain", "watched"))
         order = [(plain, []), (watched, ["--timeline"])]
         for path, flags in order if number % 2 else reversed(order):
-            profile(path, *model, *flags)
+            profile(path, *model, *flags, "--no-trial")
         files.append(plain)
         ratios.append(_total_s(watched) / _total_s(plain) - 1)
     span = f"{min(ratios):+.1%} to {max(ratios):+.1%}"

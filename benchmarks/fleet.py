@@ -10,7 +10,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,6 @@ from harness import (
     Argument,
     CheckError,
     against,
-    json_of,
     print_heading,
     print_row,
     read_yaml,
@@ -28,6 +27,7 @@ from harness import (
     shardprof,
     stdout_of,
 )
+from tally import COLUMNS, Tally, until_settled
 
 
 class _Host(NamedTuple):
@@ -122,56 +122,79 @@ def _kill_midway(command: Sequence[Argument], output: Path) -> dict[tuple[str, i
     return rows
 
 
-def _report_run(number: int, flags: Sequence[str], login: Path) -> None:
-    output = login.parent / f"fleet-{number}"
-    fleet = _on_hosts(login, "fleet", *flags, "--load-library", _SLICER, "-o", output)
-    gathered = _kill_midway(fleet, output) if number == 0 else {}
-    run(*fleet)
-    kept = sum(_rows(output).get(key) == samples for key, samples in gathered.items())
+class _Run(NamedTuple):
+    verdict: Any
+    types: str
+    mbps: list[float]
+    layers: list[int]  # by host
 
-    cluster = ["--cluster", str(output / "cluster.yml")]
-    plan = json_of("plan", *cluster)
-    verify = _on_hosts(login, "verify", *cluster, "--oversubscribe", "--format", "json")
-    planned = json.loads(stdout_of(verify))
-    even = json.loads(stdout_of([*verify, "--partition", plan["even_split"]["partition"]]))
-    predicted, measured = (planned[key]["samples_per_s"] for key in ("predicted", "measured"))
-    error = predicted / measured - 1
-    layers = {one["host"]: one["layer_end"] - one["layer_start"] + 1 for one in plan["stages"]}
+
+def _run_once(number: int, flags: Sequence[str], login: Path) -> _Run:
+    output = login.parent / f"fleet-{number}"
+    # The time slices keep a and c apart, though they share a CPU.
+    slices = ["--load-library", _SLICER, "--turns", "none"]
+    fleet = _on_hosts(login, "fleet", *flags, *slices, "-o", output)
+    run(*fleet)
+    cluster = ["--cluster", output / "cluster.yml", "--against", "even", "--oversubscribe"]
+    verdict = json.loads(stdout_of(_on_hosts(login, "verify", *cluster, "--format", "json")))
+    (output / "verdict.json").write_text(json.dumps(verdict))
+    layers = {
+        place["host"]: stage["layer_end"] - stage["layer_start"] + 1
+        for place, stage in zip(verdict["places"], verdict["measured"]["stages"], strict=True)
+    }
     census = read_yaml(output / "hosts.yml")
     types = {host["name"]: host["type"] for host in census["hosts"]}
     groups = {"+".join(one for one in types if types[one] == kind): None for kind in types.values()}
-    print_row(
-        [
-            ", ".join(groups),
-            ", ".join(f"{8 * link['bytes_per_s'] / 1e6:.0f}" for link in census["links"]),
-            against(
-                ", ".join(str(layers.get(host, 0)) for host in _HOSTS),
-                layers.get("c", 0) < min(layers["a"], layers["b"]),
-            ),
-            f"{predicted:.2f}",
-            f"{measured:.2f}",
-            against(f"{error:+.1%}", abs(error) <= 0.1),
-            f"{even['measured']['samples_per_s']:.2f}",
-            against(f"{kept} of {len(gathered)}", kept == len(gathered)) if gathered else "",
-        ]
+    return _Run(
+        verdict,
+        ", ".join(groups),
+        [8 * link["bytes_per_s"] / 1e6 for link in census["links"]],
+        [layers.get(host, 0) for host in _HOSTS],
     )
+
+
+def _rows_kept_after_a_kill(flags: Sequence[str], login: Path) -> str:
+    output = login.parent / "fleet-killed"
+    fleet = _on_hosts(login, "fleet", *flags, "-i", 1, "--memory-budget", "300MB", "-o", output)
+    gathered = _kill_midway(fleet, output)
+    run(*fleet)
+    kept = sum(_rows(output).get(key) == samples for key, samples in gathered.items())
+    return against(f"{kept} of {len(gathered)}", kept == len(gathered))
+
+
+def _spans(rows: Iterable[Sequence[float]]) -> str:
+    return ", ".join(f"{min(one):.0f} to {max(one):.0f}" for one in zip(*rows, strict=True))
 
 
 def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
     if os.geteuid() != 0:
         print("The fleet's namespaces need root, so it is left out.")
         return
-    print_heading(
-        [
-            *("Types", "Mbps: a-b, a-c, b-c", "Layers on a, b, c"),
-            *("Predicted samples/s", "Measured", "Error (10%)", "Even split, measured"),
-            "Rows kept after a kill",
-        ]
-    )
     # The hosts cannot reach the hub. Only a's cache gets the model, and the others are sent it.
     model = folder / "vit-b.pt"
     shardprof("export", MODELS["ViT-B"], "-o", model)
+    # Blocks are long against the time slices.
+    flags = ["-M", str(model), "--granularity", "block", *flags]
+    tally = Tally("bottleneck_s", 0.10)
+    done = []
     with _network():
         login = _write_login(folder)
-        for number in range(runs):
-            _report_run(number, ["-M", str(model), *flags], login)
+        for number in until_settled([tally], runs):
+            done.append(_run_once(number, flags, login))
+            tally.verdicts.append(done[-1].verdict)
+        print_heading(COLUMNS)
+        print_row(tally.cells())
+        print()
+        print_heading(["Figure", "Over all runs"])
+        grouped = sum(one.types == "a+b, c" for one in done)
+        gains = [one.verdict["against"][0]["gain"] for one in done]
+        for row in {
+            "Runs with a and b in one type, and c in another": against(
+                f"{grouped} of {len(done)}", grouped == len(done)
+            ),
+            "Mbps: a-b, a-c, b-c": _spans(one.mbps for one in done),
+            "Layers on a, b, c": _spans(one.layers for one in done),
+            "Measured gain over an even split": f"{min(gains):+.0%} to {max(gains):+.0%}",
+        }.items():
+            print_row(row)
+        print_row(["Rows kept after a kill", _rows_kept_after_a_kill(flags, login)])

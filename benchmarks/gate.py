@@ -45,7 +45,7 @@ def _complaint(before: Path, after: Path, flags: list[str]) -> str:
 def _measure(folder: Path, name: str, count: int, *flags: Argument) -> list[Path]:
     files = [folder / f"gate-{name}-{number}.yml" for number in range(count)]
     for file in files:
-        profile(file, *flags)
+        profile(file, *flags, "--no-trial")
     return files
 
 

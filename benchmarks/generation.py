@@ -1,37 +1,22 @@
 """How well plans for generation come true, at points that were not profiled."""
 
+import json
 import statistics
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from harness import against, json_of, print_heading, print_row, profile, read_yaml, stdout_of
+from harness import against, json_of, print_heading, print_row, profile, stdout_of
+from tally import COLUMNS, Tally, interval_cells, until_settled
 
-MODELS = {"SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct", "GPT-2": "openai-community/gpt2"}
-_LENGTHS = ("-p", 512, "-n", 128)
-_GEN = 24
-# Stages, users and the prompt.
-_CASES = ((1, 1, 400), (1, 10, 40), (2, 1, 100), (2, 2, 180), (2, 10, 40))
-_MOST_ERROR = 0.1
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_LENGTHS = ("-p", 128, "-n", 32)
+_PROMPT, _GEN = 100, 16
+_USERS = (1, 4)
+_TIMES = {"ttft_s": "First token", "tpot_s": "Per token"}
 _MEMORY_ERRORS = (-0.02, 0.05)
 _MOST_PROFILE_S = 180
-
-
-def _verify(results: Path, stages: int, users: int, prompt: int) -> Any:
-    """Two stages are cut as for many users, since one user would be given one stage."""
-    last = read_yaml(results)["layers"]
-    cut = json_of("plan", results, "--stages", 2, "--users", 64)["stages"][0]["layer_end"]
-    partition = f"1,{last}" if stages == 1 else f"1,{cut},{cut + 1},{last}"
-    lengths = ("-p", prompt, "-n", _GEN, "--users", users)
-    return json_of("verify", results, "--partition", partition, *lengths)
-
-
-def _errors(verdicts: list[Any], key: str) -> str:
-    errors = sorted(one["predicted"][key] / one["measured"][key] - 1 for one in verdicts)
-    middle = statistics.median(errors)
-    text = f"{middle:+.1%} ({errors[0]:+.1%} to {errors[-1]:+.1%})"
-    return against(text, abs(middle) <= _MOST_ERROR)
 
 
 def _memory_errors(verdicts: list[Any]) -> str:
@@ -65,36 +50,33 @@ def _seconds_in_transformers(source: str, prompt: int) -> float:
 
 
 def report_generation(runs: int, folder: Path) -> None:
-    print_heading(
-        [
-            *("Model", "Stages", "Users", "Batch", "Prompt", "First token (10%)"),
-            *("Per token (10%)", "Peak RSS of every stage (-2% to +5%)"),
-        ]
-    )
-    speeds: list[Any] = []
-    for name, source in MODELS.items():
-        results = folder / f"generation-{name}.yml"
-        profile(results, "-m", source, "-p", 2, "-i", 1, "-L", 1)  # fills the cache
-        verdicts: dict[tuple[int, int, int], list[Any]] = {case: [] for case in _CASES}
-        profile_s, theirs_s = [], []
-        for _ in range(runs):
-            profile_s.append(profile(results, "-m", source, *_LENGTHS, "--threads", 1))
-            for case in _CASES:
-                verdicts[case].append(_verify(results, *case))
-                if case == _CASES[0]:
-                    theirs_s.append(float(stdout_of([sys.executable, __file__, source, case[2]])))
-        for (stages, users, prompt), own in verdicts.items():
-            batches = "/".join(sorted({str(-(-users // one["groups"])) for one in own}))
-            cells = [name, str(stages), str(users), batches, str(prompt)]
-            print_row([*cells, _errors(own, "ttft_s"), _errors(own, "tpot_s"), _memory_errors(own)])
-        ours_s = [one["measured"]["tpot_s"] for one in verdicts[_CASES[0]]]
-        speeds.append([name, *(statistics.median(each) for each in (profile_s, ours_s, theirs_s))])
+    profile(folder / "generation.yml", "-m", MODEL, "-p", 2, "-i", 1, "-L", 1)  # fills the cache
+    tallies = {(users, key): Tally(key, 0.05) for users in _USERS for key in _TIMES}
+    for number in until_settled(list(tallies.values()), runs):
+        results = folder / f"generation-{number}.yml"
+        profile(results, "-m", MODEL, *_LENGTHS, "--threads", 1)
+        for users in _USERS:
+            lengths = ("-p", _PROMPT, "-n", _GEN, "--users", users)
+            verdict = json_of("verify", results, "--stages", 2, *lengths)
+            results.with_suffix(f".{users}.json").write_text(json.dumps(verdict))
+            for key in _TIMES:
+                tallies[users, key].verdicts.append(verdict)
+    print_heading(["Users", "Time", *COLUMNS])
+    for (users, key), tally in tallies.items():
+        print_row([str(users), _TIMES[key], *tally.cells()])
+    print_row(["All", *[""] * 6, *interval_cells(list(tallies.values()))])
 
     print()
-    print_heading(["Model", "Profile on one thread (180 s)", "Token in verify", "In transformers"])
-    for name, seconds, ours, theirs in speeds:
-        taken = against(f"{seconds:.0f} s", seconds < _MOST_PROFILE_S)
-        print_row([name, taken, f"{ours * 1e3:.1f} ms", f"{theirs * 1e3:.1f} ms"])
+    print_heading(["Figure", "Result"])
+    verdicts = [one for tally in tallies.values() for one in tally.verdicts]
+    print_row(["Peak RSS of every stage (-2% to +5%)", _memory_errors(verdicts)])
+    ours_s = json_of("verify", results, "--stages", 1, "-p", _PROMPT, "-n", _GEN)["measured"]
+    theirs_s = float(stdout_of([sys.executable, __file__, MODEL, _PROMPT]))
+    print_row(["A token in one stage", f"{ours_s['tpot_s'] * 1e3:.1f} ms"])
+    print_row(["A token in transformers", f"{theirs_s * 1e3:.1f} ms"])
+    seconds = profile(folder / "generation.yml", "-m", MODEL, "-p", 512, "-n", 128, "--threads", 1)
+    taken = against(f"{seconds:.0f} s", seconds < _MOST_PROFILE_S)
+    print_row(["A profile with `-p 512 -n 128` on one thread (180 s)", taken])
 
 
 if __name__ == "__main__":

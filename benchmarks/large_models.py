@@ -126,7 +126,7 @@ def _report_export(folder: Path) -> None:
 
 
 def _sums(results: Path, *flags: Argument) -> tuple[float, float]:
-    profile(results, *flags)
+    profile(results, *flags, "--no-trial")
     rows = read_yaml(results)["profile_data"]
     return sum(row["time"] for row in rows), sum(row["memory"] for row in rows)
 

@@ -1,15 +1,12 @@
-"""How fast `plan` is on large clusters, and how well `verify` bears its plans out."""
+"""How fast `plan` is on large clusters."""
 
 import random
-import statistics
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
-from accuracy import MODELS
-from harness import Argument, against, json_of, peak_megabytes, print_heading, print_row, profile
+from harness import Argument, against, json_of, peak_megabytes, print_heading, print_row
 
 # Layers, types, hosts of each, and the target in seconds.
 _SIZES = [(128, 4, 8, 1), (128, 12, 1, 1), (512, 3, 8, 1), (512, 20, 10, 10)]
@@ -83,47 +80,3 @@ def report_planner(runs: int, folder: Path) -> None:
                 f"{target_s} s" + (f", {_MOST_MEGABYTES} MB" if must_be_exact else ""),
             ]
         )
-
-
-def _span(values: Sequence[float]) -> str:
-    return f"{min(values):+.1%} to {max(values):+.1%}"
-
-
-def _report_pipeline(name: str, runs: int, flags: Sequence[str], folder: Path) -> None:
-    throughput, memory, predicted_gains, gains = [], [], [], []
-    for number in range(runs):
-        results = folder / f"{name}-pipeline-{number}.yml"
-        profile(results, "-m", MODELS[name], "--threads", 1, *flags)
-        even = json_of("plan", results, "--stages", 2)["even_split"]
-        run = json_of("verify", results, "--stages", 2)
-        even_run = json_of("verify", results, "--partition", even["partition"])
-        predicted, measured = run["predicted"], run["measured"]
-        throughput.append(measured["bottleneck_s"] / predicted["bottleneck_s"] - 1)
-        memory += [
-            ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
-            for ours, real in zip(predicted["stages"], measured["stages"], strict=True)
-        ]
-        predicted_gains.append(even["gain"])
-        gains.append(even_run["measured"]["bottleneck_s"] / measured["bottleneck_s"] - 1)
-    error = statistics.median(throughput)
-    print_row(
-        [
-            name,
-            against(f"{error:+.1%}", abs(error) <= 0.10) + f" ({_span(throughput)})",
-            against(_span(memory), min(memory) >= -0.03 and max(memory) <= 0.10),
-            f"{statistics.median(predicted_gains):+.1%}",
-            f"{statistics.median(gains):+.1%} ({_span(gains)})",
-        ]
-    )
-
-
-def report_pipelines(names: Sequence[str], runs: int, flags: Sequence[str], folder: Path) -> None:
-    print_heading(
-        [
-            *("Model", "Throughput: predicted against measured (10%)"),
-            *("Peak RSS of every stage (-3% to +10%)", "Gain over an even split: predicted"),
-            "Measured",
-        ]
-    )
-    for name in names:
-        _report_pipeline(name, runs, flags, folder)

@@ -135,5 +135,5 @@ def report_speed(runs: int, peer: str | None, folder: Path) -> None:
     for batch in _PEER_TARGETS:
         _report_sweep(batch, runs, peer, folder)
     _report_scaling(_ONE_PASS, runs, folder)
-    _report_scaling(("-i", "30"), runs, folder)
+    _report_scaling(("-i", "30", "--no-trial"), runs, folder)
     _report_orchestrator(runs, folder)

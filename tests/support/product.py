@@ -60,6 +60,7 @@ class Product:
         self.quick = {
             ("-i", 10): {"-i", "--max-time", "--config"},
             ("--warmup-passes", 3): {"--warmup-passes", "--no-warmup", "--config"},
+            ("--no-trial",): {"--trial", "--config"},
         }
         self.wrapper = []  # a command that runs the program
         # The hub's cache would otherwise move with XDG_CACHE_HOME.

@@ -1,0 +1,109 @@
+"""How well `verify` bears out the plans for a forward pass on one machine."""
+
+import itertools
+import json
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from accuracy import MODELS
+from harness import Argument, against, json_of, print_heading, print_row, profile
+from made_up import save_layers, save_linears
+from tally import COLUMNS, Tally, interval_cells, until_settled
+
+# Layers, their width, and the batch.
+MADE_UP = {"tiny": (20, 256, 8), "large": (24, 2048, 1)}
+_UNEVEN_WIDTHS = (256, 2048, 512, 1024, 1024, 256, 256, 3072, 256, 768, 1536, 128)
+_MOST_LOSS = 0.02
+
+
+def _span(values: Sequence[float]) -> str:
+    return f"{min(values):+.1%} to {max(values):+.1%}"
+
+
+def _model_flags(name: str, flags: Sequence[str], folder: Path) -> list[Argument]:
+    if name in MODELS:
+        return ["-m", MODELS[name], *flags]
+    count, width, batch = MADE_UP[name]
+    return ["-M", save_linears(folder / name, count, width), "-s", width, *flags, "-b", batch]
+
+
+def _tally_of(name: str, runs: int, flags: Sequence[str], folder: Path) -> Tally:
+    model = _model_flags(name, flags, folder)
+    tally = Tally("bottleneck_s", 0.05, 0.10)
+    for number in until_settled([tally], runs):
+        results = folder / f"{name}-pipeline-{number}.yml"
+        profile(results, *model, "--threads", 1)
+        tally.verdicts.append(json_of("verify", results, "--stages", 2, "--against", "even"))
+        results.with_suffix(".json").write_text(json.dumps(tally.verdicts[-1]))
+    return tally
+
+
+def _other_cells(tally: Tally) -> list[str]:
+    memory, predicted_gains, gains = [], [], []
+    for run in tally.verdicts:
+        (even,) = run["against"]
+        memory += [
+            ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
+            for ours, real in zip(
+                run["predicted"]["stages"], run["measured"]["stages"], strict=True
+            )
+        ]
+        predicted_gains.append(
+            even["predicted"]["bottleneck_s"] / run["predicted"]["bottleneck_s"] - 1
+        )
+        gains.append(even["gain"])
+    return [
+        against(_span(memory), min(memory) >= -0.03 and max(memory) <= 0.10),
+        f"{statistics.median(predicted_gains):+.1%}",
+        f"{statistics.median(gains):+.1%} ({_span(gains)})",
+    ]
+
+
+def report_pipelines(names: Sequence[str], runs: int, flags: Sequence[str], folder: Path) -> None:
+    print_heading(["Model", *COLUMNS])
+    tallies = {}
+    for name in names:
+        tallies[name] = _tally_of(name, runs, flags, folder)
+        print_row([name, *tallies[name].cells()])
+    print_row(["All", *[""] * 5, *interval_cells(list(tallies.values()))])
+    print()
+    print_heading(
+        ["Model", "Peak RSS (-3% to +10%)", "Gain over an even split: predicted", "Measured"]
+    )
+    for name, tally in tallies.items():
+        print_row([name, *_other_cells(tally)])
+
+
+def report_cuts(runs: int, folder: Path) -> None:
+    """Every two-stage cut runs in turns with the plan."""
+    sizes = itertools.pairwise(_UNEVEN_WIDTHS)
+    layers = save_layers(folder / "uneven", [torch.nn.Linear(*size) for size in sizes])
+    last = len(_UNEVEN_WIDTHS) - 1
+    results = folder / "uneven.yml"
+    cuts, losses, gaps = [], [], []
+    for _ in range(runs):
+        profile(results, "-M", layers, "-s", _UNEVEN_WIDTHS[0], "-b", 32, "--threads", 1)
+        cuts.append(json_of("plan", results, "--stages", 2)["stages"][0]["layer_end"])
+        plan, *others = (
+            f"1,{cut},{cut + 1},{last}" for cut in sorted(range(1, last), key=cuts[-1].__ne__)
+        )
+        rivals = [f"--against={other}" for other in others]
+        run = json_of("verify", results, "--partition", plan, *rivals, "--microbatches", 100)
+        gaps.append(min(rival["gain"] for rival in run["against"]))
+        losses.append(max(1 / (1 + gaps[-1]) - 1, 0))
+    print_heading(
+        ["Runs", "Cuts chosen", "Behind the fastest: median (2%)", "Worst", "The best other cut"]
+    )
+    print_row(
+        [
+            *(str(runs), ", ".join(map(str, sorted(set(cuts))))),
+            *(
+                against(f"{loss:.1%}", loss <= _MOST_LOSS)
+                for loss in (statistics.median(losses), max(losses))
+            ),
+            _span(gaps),
+        ]
+    )
