@@ -14,7 +14,8 @@ TESTS_OF = {
     "orchestrator/fleet/": "cli/test_fleet*",
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
-    "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans",
+    "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans"
+    " cli/test_trial",
     "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
     "orchestrator/plan/formats.": "cli/test_plan* cli/test_convert api/test_*",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",

@@ -15,6 +15,9 @@ types:
     bandwidth: 100Mbps
     latency: 1ms
     runtime_memory: 150MB                     # of a process with no model; by default measured
+    hand_over:                                # seconds of a stage's own time, by size
+      - {bytes: 1000, send_time: 0.0001, receive_time: 0.0001}
+      - {bytes: 1000000, send_time: 0.001, receive_time: 0.002}
     hosts: 4                                  # named board-0 to board-3
   larger-board:
     like: board                               # as fast, and alike in all that is not stated here

@@ -55,6 +55,8 @@ class Plan:
         self._contents: dict[Path, bytes] = {}
         self.data: dict[str, Any] = json.loads(self.format("json"))
         """All that `plan --format json` prints."""
+        # Later commands must plan from the same figures.
+        self._flags = {name: value for name, value in flags.items() if name != "refine"}
         sources = (*self.data["results"].values(), flags.get("cluster"))
         self._contents = {Path(file): _digest(Path(file)) for file in sources if file}
         self.stages = [

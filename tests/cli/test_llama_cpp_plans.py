@@ -212,6 +212,41 @@ def test_flash_attention_is_chosen_by_the_context(shardprof, measured):
     assert "-fa off" in shardprof.run(*plan, "--flash-attn", "off").stdout
 
 
+def test_the_other_attention_is_named_if_it_wins_once_the_context_is_full(shardprof, measured):
+    write_results(
+        shardprof.folder / "r.yml",
+        measured,
+        0.001,
+        without_flash=lambda point: 0.2 if point["context"] > 2000 else 2,
+    )
+    finished = shardprof.run("plan", "r.yml", "--format", "llama.cpp", "-p", 8, "-c", 4000)
+    assert value_of(finished.stdout, "-fa") == "on"
+    assert "with --flash-attn off" in finished.stderr
+
+
+def test_each_host_is_reached_as_its_entry_says_and_doubts_are_named(shardprof, measured):
+    write_results(shardprof.folder / "cpu.yml", measured, 0.01)
+    write_results(shardprof.folder / "gpu.yml", measured, 0.001, "CUDA0")
+    newer = {**measured, "system": {**measured["system"], "llama_cpp": "99999"}}
+    write_results(shardprof.folder / "newer.yml", newer, 0.001)
+
+    def plan(other, **main):
+        types = {"other": {"hosts": 1, **other}, "main": {"results": "cpu.yml", "hosts": 1, **main}}
+        write_yaml(shardprof.folder / "c.yml", {"types": types})
+        return ("plan", "--cluster", "c.yml", "--format", "llama.cpp")
+
+    finished = shardprof.run(*plan({"results": "newer.yml"}, rpc="local"))
+    assert value_of(finished.stdout, "--rpc") == "other-0:50052"
+    assert warning(finished, "is a guess")
+    assert "99999" in warning(finished, "another llama.cpp")
+    finished = shardprof.run(*plan({"results": "newer.yml", "hosts": ["127.0.0.1:7"]}))
+    assert value_of(finished.stdout, "--rpc") == "127.0.0.1:7"
+    assert not warning(finished, "is a guess")
+    assert warning(shardprof.run(*plan({"results": "gpu.yml", "latency": "1ms"})), "no address")
+    both = plan({"results": "cpu.yml", "rpc": "local"}, rpc="local")
+    assert "two CPUs are `local`" in shardprof.error(*both)
+
+
 def test_results_of_other_runtimes_or_settings_do_not_mix(shardprof, measured):
     write_profile(shardprof.folder / "torch.yml", [0.1] * 4)
     write_yaml(shardprof.folder / "a.yml", measured)

@@ -70,6 +70,18 @@ class Nap(nn.Module):
         return torch.ops.probe.nap(x, self.seconds)
 
 
+class CrowdedNap(nn.Module):
+    """Takes twice as long while another runs, as a layer that is bound by memory does."""
+
+    def __init__(self, product, seconds):
+        super().__init__()
+        self.file = str(product.folder / "crowd")
+        self.seconds = seconds
+
+    def forward(self, x):
+        return torch.ops.probe.crowded_nap(x, self.seconds, self.file)
+
+
 class Noise(nn.Module):
     def forward(self, x):
         return x + torch.rand_like(x)

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 #include <csignal>
+#include <fcntl.h>
 #include <fstream>
 #include <map>
 #include <sched.h>
@@ -59,6 +60,19 @@ at::Tensor nap(const at::Tensor& x, double seconds) {
   return x;
 }
 
+/// Twice as long if, halfway through, another process is in such a nap on the same file.
+at::Tensor crowded_nap(const at::Tensor& x, double seconds, const std::string& path) {
+  const int file = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  struct flock lock{.l_type = F_RDLCK};
+  ::fcntl(file, F_SETLK, &lock);
+  nap(x, seconds / 2);
+  lock.l_type = F_WRLCK;
+  ::fcntl(file, F_GETLK, &lock);
+  nap(x, seconds * (lock.l_type == F_UNLCK ? 0.5 : 1.5));
+  ::close(file);
+  return x;
+}
+
 }  // namespace
 
 TORCH_LIBRARY(probe, library) {
@@ -66,4 +80,5 @@ TORCH_LIBRARY(probe, library) {
   library.def("fault", fault);
   library.def("gate", gate);
   library.def("nap", nap);
+  library.def("crowded_nap", crowded_nap);
 }

@@ -27,6 +27,25 @@ HostRecord timed(const std::string& name, double seconds, const std::string& typ
   return {.name = name, .kind = "k", .type = type, .common_s = seconds};
 }
 
+TEST(Types, AreApartOnlyIfOneHostWasTheSlowerInEveryRound) {
+  std::vector<HostRecord> hosts{timed("a", 1), timed("b", 1.3)};
+  hosts[0].rounds_s = {1, 1.4, 1.1};
+  hosts[1].rounds_s = {1.3, 1.5, 1.3};
+  EXPECT_THAT(types_of(hosts), ElementsAre("k", "k-b"));
+  hosts[1].rounds_s[1] = 1.35;
+  EXPECT_THAT(types_of(hosts), ElementsAre("k", "k"));
+}
+
+TEST(Turns, AreTakenByRanksThatAChainOfSharedCpusJoins) {
+  const auto on = [](const std::string& machine, const Cpus& cpus) {
+    return Host{.self = {.machine = machine, .cpus = cpus}};
+  };
+  const Hosts hosts{on("x", {0}), on("x", {1}), on("x", {2}), on("x", {0, 2}), on("y", {0})};
+  EXPECT_THAT(lines_of(hosts, Turns::on_shared_cpus), ElementsAre(0, 1, 0, 0, 4));
+  EXPECT_THAT(lines_of(hosts, Turns::all), ElementsAre(0, 0, 0, 0, 4));
+  EXPECT_THAT(lines_of(hosts, Turns::none), ElementsAre(0, 1, 2, 3, 4));
+}
+
 TEST(Kind, IsNamedAfterTheProcessorAndThreads) {
   EXPECT_THAT(kind_of(host_with("{}", "{}")),
               testing::MatchesRegex("intel-xeon-gold-6248-4t-[0-9a-f]{6}"));

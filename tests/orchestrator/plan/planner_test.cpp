@@ -47,6 +47,11 @@ Problem random_problem(unsigned seed) {
     problem.types.push_back(type);
   }
   if (seed % 5 == 0) problem.most_stages = 1 + up_to(2);
+  for (int left = seed % 7 == 3 && layers > 1 ? 4 : 0; left > 0; --left) {
+    const int first = 1 + up_to(layers - 2);
+    Capacity& host = problem.types[random() % problem.types.size()].capacity;
+    host.ranges[{first, first + 1 + up_to(layers - first - 1)}].time_s = up_to(16) / 4.0;
+  }
   return problem;
 }
 
@@ -95,8 +100,10 @@ Rank rank_of(const Problem& problem, const Stages& stages) {
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const Capacity& host = problem.types[stages[i].type].capacity;
     const auto [first, last] = stages[i].layers;
-    const double compute = host.layers[first - 1].copy_in_s + host.layers[last - 1].copy_out_s +
-                           layers_s(host, first, last);
+    const auto measured = host.ranges.find(stages[i].layers);
+    const double compute =
+        host.layers[first - 1].copy_in_s + host.layers[last - 1].copy_out_s +
+        (measured == host.ranges.end() ? layers_s(host, first, last) : measured->second.time_s);
     double transfer = 0;
     for (std::size_t end = i; end <= i + 1 && i + 1 < stages.size(); ++end) {
       const Capacity& link = problem.types[stages[end].type].capacity;
@@ -250,6 +257,10 @@ Problem random_decoder(unsigned seed, const Generation& generation) {
       }
       add(Workload::prefill(generation.prompt), static_cast<double>(random() % 16) / 4);
     }
+    for (auto& [layers, range] : type.capacity.ranges) {
+      range.curves = type.capacity.layers[layers.first - 1].curves;
+      for (auto& [workload, pass] : range.curves.points) pass.time_s += range.time_s;
+    }
   }
   return problem;
 }
@@ -350,11 +361,8 @@ TEST(LatencyLimit, GivesTheLeastBottleneckOfBruteForce) {
       const Rank own = stages.empty() ? no_plan : rank_of(problem, stages);
       return std::get<2>(own) <= limit_s ? own : no_plan;
     };
-    const Timing bottleneck{{{&problem, 1}},
-                            [](double /*latency*/, double round) { return round; }};
-    const Timing latency{{{&problem, 1}}, [](double all, double /*round*/) { return all; }};
-    const Stages found =
-        find_quickest_plan(problem, bottleneck, TimeLimit{latency, limit_s}).stages;
+    const TimeLimit limit{latency_of(problem), limit_s};
+    const Stages found = find_quickest_plan(problem, bottleneck_of(problem), limit).stages;
     Stages none;
     ASSERT_EQ(rank(found), brute_force(problem, none, rank)) << seed;
     changed += found.empty() ? 0 : 1;

@@ -1,0 +1,133 @@
+"""What is measured to correct a plan: the trial, refined stages, and the machine's drift."""
+
+import os
+
+import pytest
+from torch import nn
+
+from support import decoders
+from support.layers import CrowdedNap, Fault, Nap
+from support.product import warning
+from support.profiles import cuts, write_profile, write_yaml
+
+SMALL = ["-s", 4, "--threads", 1]
+VERIFY = ["verify", "results.yml", "--oversubscribe", "--microbatches", 8]
+
+needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+
+
+def factors(row):
+    return {one["stages"]: one["factor"] for one in row["factors"]}
+
+
+@needs_two_cpus
+@pytest.mark.alone
+def test_layers_that_slow_each_other_are_found_and_cost_more_only_on_one_machine(probed):
+    probed.save_layers(*(CrowdedNap(probed, 0.01) for _ in range(2)))
+    probed.profile(*SMALL, "--trial")
+    assert min(factors(row)[2] for row in probed.rows().values()) > 1.4
+
+    plan = ("plan", "results.yml", "--stages", 2)
+    apart = probed.json(*plan)["bottleneck_s"]
+    assert probed.json(*plan, "--one-machine")["bottleneck_s"] > 1.4 * apart
+    report = probed.json(*VERIFY, "--partition", "1,1,2,2")
+    assert report["predicted"]["bottleneck_s"] > 1.4 * apart
+    assert report["measured"]["bottleneck_s"] > 0.014
+
+
+def test_a_trial_is_added_to_finished_rows_once_and_times_hand_overs_by_size(shardprof):
+    shardprof.save_layers(nn.Linear(4, 100_000), nn.ReLU())
+    shardprof.profile(*SMALL)
+    before = shardprof.rows()
+    assert "factors" not in before[1]
+    assert "profile with --trial" in shardprof.run(*VERIFY, "--partition", "1,1,2,2").stderr
+
+    shardprof.profile(*SMALL, "--trial")
+    assert shardprof.samples() == {layer: row["timing"]["samples"] for layer, row in before.items()}
+    assert all(1 in factors(row) for row in shardprof.rows().values())
+    costs = shardprof.results()["runtime"]["hand_over"]
+    assert [costs[0]["bytes"], costs[-1]["bytes"]] == [1024, before[1]["bytes_out"]]
+    assert costs[-1]["send_time"] > costs[0]["send_time"] > 0
+    assert "already complete" in shardprof.profile(*SMALL, "--trial").stderr
+
+
+@pytest.mark.parametrize(("iterations", "is_tried"), [(4, False), (5, True)])
+def test_a_first_look_has_no_trial(shardprof, iterations, is_tried):
+    shardprof.save_layers(nn.ReLU(), nn.ReLU())
+    shardprof.run("profile", "-M", "layers", "-o", "results.yml", *SMALL, "-i", iterations)
+    assert ("factors" in shardprof.rows()[1]) == is_tried
+
+
+def test_a_trial_that_fails_keeps_the_rows(probed):
+    probed.save_layers(nn.ReLU(), Fault("throw", 500))
+    assert "told to throw" in warning(probed.profile(*SMALL, "--trial"), "the trial failed")
+    assert [row["complete"] for row in probed.rows().values()] == [True, True]
+    assert not probed.processes()
+
+
+@needs_two_cpus
+def test_generation_is_tried_in_both_phases(shardprof):
+    decoders.save(shardprof.folder / "model", "llama")
+    flags = ("-m", "./model", "-p", 8, "-n", 4, "--threads", 1, "-i", 5, "-o", "results.yml")
+    shardprof.run("profile", *flags)
+    tried = {(one["stages"], one["phase"], one["batch"]) for one in shardprof.rows()[2]["factors"]}
+    assert tried >= {(1, "decode", 1), (2, "decode", 1), (2, "decode", 4), (2, "prefill", 1)}
+    refined = shardprof.json("plan", "results.yml", "--stages", 1, "--refine")
+    assert list(shardprof.ranges()) == cuts(refined)
+    report = shardprof.json("verify", "results.yml", "--stages", 2, "--microbatches", 2)
+    assert list(report["errors"]) == ["ttft_s", "tpot_s"]
+    assert all(errors["drift"] is not None for errors in report["errors"].values())
+
+
+def test_refining_measures_stages_until_the_plan_is_that_of_the_true_times(probed):
+    probed.save_layers(*(Nap(seconds) for seconds in (0.03, 0.01, 0.01, 0.01)))
+    probed.profile(*SMALL, "-i", 3)
+    results = probed.results()
+    for row, time in zip(results["profile_data"], (0.03, 0.01, 0.02, 0.025), strict=True):
+        row["time"] = time
+    write_yaml(probed.results_path, results)
+    plan = ("plan", "results.yml", "--stages", 2)
+    assert cuts(probed.json(*plan)) == [(1, 2), (3, 4)]
+
+    assert cuts(probed.json(*plan, "--refine")) == [(1, 1), (2, 4)]
+    assert probed.ranges()[2, 4]["refined"]
+    assert [row["time"] for row in probed.rows().values()] == [0.03, 0.01, 0.02, 0.025]
+    assert cuts(probed.json(*plan)) == [(1, 1), (2, 4)]
+    probed.profile(*SMALL, "-i", 3, "--force")
+    assert not probed.results().get("ranges")
+
+
+def test_results_of_another_machine_or_without_their_model_cannot_be_refined(shardprof):
+    shardprof.save_layers(nn.ReLU(), nn.ReLU())
+    shardprof.profile(*SMALL)
+    results = shardprof.results()
+    results["system"]["cpu"] = "another"
+    write_yaml(shardprof.results_path, results)
+    refine = ("plan", "results.yml", "--stages", 1, "--refine")
+    assert "another machine" in shardprof.error(*refine)
+    write_profile(shardprof.results_path, [1, 1])
+    assert "model is not on this machine" in shardprof.error(*refine)
+
+
+def test_a_machine_that_has_slowed_down_is_told_from_a_wrong_plan(probed):
+    probed.save_layers(Nap(0.01), Nap(0.01))
+    probed.profile(*SMALL)
+    probed.env["PROBE_SLOWDOWN"] = "10"
+    errors = probed.json(*VERIFY, "--partition", "1,1,2,2")["errors"]["bottleneck_s"]
+    assert errors["drift"] < -0.7
+    assert errors["model"] > errors["drift"] + 0.4
+    assert (1 + errors["drift"]) * (1 + errors["model"]) == pytest.approx(1 + errors["total"])
+
+
+def test_other_partitions_take_turns_with_the_plan(probed):
+    probed.save_layers(Nap(0.06), *(Nap(0.02) for _ in range(3)))
+    probed.profile(*SMALL, "-i", 3)
+    flags = [*VERIFY, "--partition", "1,1,2,4", "--against", "even", "--against", "1,4"]
+    report = probed.json(*flags)
+    even, whole = report["against"]
+    assert [even["partition"], whole["partition"]] == ["1,2,3,4", "1,4"]
+    assert even["measured"]["bottleneck_s"] >= 0.08
+    assert whole["measured"]["bottleneck_s"] >= 0.12
+    plan_s = report["measured"]["bottleneck_s"]
+    assert whole["gain"] == pytest.approx(whole["measured"]["bottleneck_s"] / plan_s - 1)
+    assert "--against ends at layer 3" in probed.error(*flags, "--against", "1,3", status=2)

@@ -1,0 +1,46 @@
+#include "orchestrator/profile/trial.hpp"
+
+#include <gmock/gmock.h>
+#include <random>
+
+namespace shardprof {
+namespace {
+
+/// The machine's speed changes by up to three times from round to round.
+std::vector<Factor> found_for(const std::vector<double>& true_factors) {
+  std::mt19937 random(1);
+  const auto around_one = [&](double reach) {
+    return 1 + reach * (static_cast<double>(random() % 201) / 100 - 1);
+  };
+  std::vector<std::pair<LayerTimes, LayerTimes>> rounds(30);
+  for (auto& [first, second] : rounds) {
+    const double speed = around_one(0.5);
+    for (const double factor : true_factors) {
+      first.push_back(speed * around_one(0.05));
+      second.push_back(speed * factor * around_one(0.05));
+    }
+  }
+  return factors_between(rounds);
+}
+
+TEST(TrialFactors, AreEachLayersOwnWhateverTheDrift) {
+  const std::vector<double> truth{1, 1.4, 0.6, 1.05};
+  const std::vector<Factor> found = found_for(truth);
+  for (std::size_t i = 0; i < truth.size(); ++i) EXPECT_NEAR(found.at(i).factor, truth[i], 0.03);
+}
+
+TEST(TrialFactors, LeaveOutMostOfTheNoise) {
+  double off = 0;
+  for (const Factor& one : found_for(std::vector<double>(50, 1))) off += std::abs(one.factor - 1);
+  EXPECT_LT(off / 50, 0.005);
+}
+
+TEST(EqualParts, FollowTheTimesAndLeaveNoPartEmpty) {
+  using Parts = std::vector<LayerRange>;
+  EXPECT_EQ(equal_parts({3, 1, 1, 1}, 2), (Parts{{1, 1}, {2, 4}}));
+  EXPECT_EQ(equal_parts({1, 1, 1, 1, 1, 1}, 3), (Parts{{1, 2}, {3, 4}, {5, 6}}));
+  EXPECT_EQ(equal_parts({1, 1, 1, 100}, 3), (Parts{{1, 2}, {3, 3}, {4, 4}}));
+}
+
+}  // namespace
+}  // namespace shardprof
