@@ -1,5 +1,6 @@
 #include "common/channel.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstring>
@@ -15,10 +16,17 @@ namespace {
 
 using Descriptors = std::array<int, 2>;
 
-/// One byte, with room for the descriptors. It points into itself, so it stays where it is made.
+/// Making, mapping and freeing a segment takes as long as a small layer does.
+constexpr std::size_t most_inline_bytes = 2048;
+
+/// With room for a short message and the descriptors. It points into itself, so it stays where it
+/// is made.
 struct Datagram {
-  char byte = 0;
-  iovec data{&byte, 1};
+  struct {
+    bool has_segment = false;  // which is then the first descriptor
+    std::array<std::byte, most_inline_bytes> message{};
+  } content;
+  iovec data{&content, sizeof(content)};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(Descriptors))> control{};
   msghdr header{.msg_iov = &data,
                 .msg_iovlen = 1,
@@ -44,17 +52,28 @@ std::pair<Channel, Channel> Channel::connected_pair() {
 
 bool Channel::send(const msg::Message& message, int attachment) const {
   const Bytes encoded = msg::encode(message);
-  const Segment body = Segment::publish(encoded.size(), {{0, std::as_bytes(std::span(encoded))}});
-  const Descriptors descriptors{body.fd(), attachment};
-  const std::size_t size = (attachment < 0 ? 1 : 2) * sizeof(int);
-
+  const auto bytes = std::as_bytes(std::span(encoded));
   Datagram datagram;
+  std::optional<Segment> body;
+  std::vector<int> descriptors;
+  datagram.content.has_segment = bytes.size() > most_inline_bytes;
+  datagram.data.iov_len = sizeof(bool);
+  if (datagram.content.has_segment) {
+    descriptors.push_back(body.emplace(Segment::publish(bytes.size(), {{0, bytes}})).fd());
+  } else {
+    std::ranges::copy(bytes, datagram.content.message.begin());
+    datagram.data.iov_len += bytes.size();
+  }
+  if (attachment >= 0) descriptors.push_back(attachment);
+
+  const std::size_t size = descriptors.size() * sizeof(int);
   cmsghdr* control = CMSG_FIRSTHDR(&datagram.header);
   control->cmsg_level = SOL_SOCKET;
   control->cmsg_type = SCM_RIGHTS;
   control->cmsg_len = CMSG_LEN(size);
-  std::memcpy(CMSG_DATA(control), descriptors.data(), size);
-  datagram.header.msg_controllen = CMSG_SPACE(size);
+  std::ranges::copy(std::as_bytes(std::span(descriptors)),
+                    reinterpret_cast<std::byte*>(CMSG_DATA(control)));
+  datagram.header.msg_controllen = size > 0 ? CMSG_SPACE(size) : 0;
   while (::sendmsg(fd(), &datagram.header, MSG_NOSIGNAL) < 0) {
     if (peer_has_gone()) return false;
     if (errno != EINTR) throw os_error("cannot send to the other process");
@@ -75,15 +94,19 @@ std::optional<Packet> Channel::receive() const {
   if (const cmsghdr* control = CMSG_FIRSTHDR(&datagram.header)) {
     std::memcpy(descriptors.data(), CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
   }
-  UniqueFd body(descriptors[0]);
-  UniqueFd attachment(descriptors[1]);
+  UniqueFd first(descriptors[0]);
+  UniqueFd second(descriptors[1]);
   if ((datagram.header.msg_flags & MSG_CTRUNC) != 0) {
     throw Error("too many open files to receive a message; raise `ulimit -n`");
   }
-  const Segment segment = Segment::adopt(std::move(body));
+  if (!datagram.content.has_segment) {
+    const std::span message(datagram.content.message.data(), received - sizeof(bool));
+    return Packet{msg::decode(message), std::move(first)};
+  }
+  const Segment segment = Segment::adopt(std::move(first));
   if (segment.size() > limits::message_bytes) throw Error("a message is past the size limit");
   const Mapping mapping = segment.map_read_only();
-  return Packet{msg::decode(mapping.bytes()), std::move(attachment)};
+  return Packet{msg::decode(mapping.bytes()), std::move(second)};
 }
 
 std::optional<Requests> Requests::of_program(int argc, char** argv) {

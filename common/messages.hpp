@@ -241,6 +241,7 @@ struct HandOvers {
 struct TimeHandOvers {
   using Reply = HandOvers;
   std::vector<std::uint64_t> bytes;
+  std::uint64_t pass_bytes = 0;  // that go through the caches before each step
 };
 
 struct Released {

@@ -119,7 +119,7 @@ int microbatches_to_time(const VerifyRequest& request, const Verdict& verdict) {
         static_cast<int>(std::clamp(std::ceil(enough_s / each_s), least, most)));
   };
   const std::optional<TokenCost>& tokens = verdict.predicted.tokens;
-  if (!tokens) return enough_of(verdict.predicted.bottleneck_s, 10, 500);
+  if (!tokens) return enough_of(verdict.predicted.bottleneck_s, 10, 20'000);
   // The first token comes once in each, so it takes three to have a median.
   constexpr double long_s = 20;
   const double each_s = tokens->ttft_s + tokens->tpot_s * (verdict.scenario.generation->gen - 1);

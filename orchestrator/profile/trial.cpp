@@ -42,6 +42,21 @@ std::vector<Workload> trial_workloads(const Results& results) {
   return chosen;
 }
 
+/// At sizes up to that of the largest cut.
+std::vector<HandOver> time_hand_overs(const Results& results, Spawner& spawner) {
+  // Beyond the caches the time is in proportion to the size.
+  constexpr std::uint64_t most_bytes = 64 << 20;
+  constexpr std::uint64_t least_bytes = 1 << 10;
+  constexpr std::uint64_t step = 16;
+  const std::uint64_t largest_bytes = whole_bytes(
+      std::ranges::max(bytes_at_cuts(results)) * (results.generation ? results.generation->prompt : 1));
+  const std::uint64_t half_bytes = sum_layers(results, {1, results.layers}).memory_bytes / 2;
+  msg::TimeHandOvers request{{least_bytes}, std::min(half_bytes, most_bytes / 4)};
+  while (request.bytes.back() < std::min(largest_bytes, most_bytes))
+    request.bytes.push_back(std::min(step * request.bytes.back(), largest_bytes));
+  return spawner.start()->ask(request).by_size;
+}
+
 class Trial {
  public:
   Trial(const ProfileSetup& setup, const Results& results, ProfileHost& host, Console& console)
@@ -253,17 +268,6 @@ std::vector<LayerRange> equal_parts(const LayerTimes& times, int count) {
   return parts;
 }
 
-std::vector<HandOver> time_hand_overs(std::uint64_t largest_bytes, Spawner& spawner) {
-  // Beyond the caches the time is in proportion to the size.
-  constexpr std::uint64_t most_bytes = 64 << 20;
-  constexpr std::uint64_t least_bytes = 1 << 10;
-  constexpr std::uint64_t step = 16;
-  msg::TimeHandOvers request{{least_bytes}};
-  while (request.bytes.back() < std::min(largest_bytes, most_bytes))
-    request.bytes.push_back(std::min(step * request.bytes.back(), largest_bytes));
-  return spawner.start()->ask(request).by_size;
-}
-
 bool lacks_trial(const Results& results) {
   const auto lacks_row = [](const Row* row) { return row == nullptr || !row->is_finished(); };
   const auto lacks_factors = [](const Row* row) { return row->factors.empty(); };
@@ -275,11 +279,9 @@ bool lacks_trial(const Results& results) {
 void run_trial(const ProfileSetup& setup, ProfileHost& host, ResultsStore& store,
                Console& console) {
   const Results results = *store.saved();
-  const double largest_bytes = std::ranges::max(bytes_at_cuts(results)) *
-                               (results.generation ? results.generation->prompt : 1);
   RowUpdates updates;
   try {
-    store.put_hand_over(time_hand_overs(whole_bytes(largest_bytes), host.spawner()));
+    store.put_hand_over(time_hand_overs(results, host.spawner()));
     if (can_have_factors(results)) {
       console.note("trying the layers in stages; --no-trial leaves this out");
       const std::vector<std::vector<Factor>> factors = Trial(setup, results, host, console).run();

@@ -20,9 +20,6 @@ std::vector<Factor> factors_between(const std::vector<std::pair<LayerTimes, Laye
 /// So many ranges, which take about equally long. There must be as many layers.
 std::vector<LayerRange> equal_parts(const LayerTimes& times, int count);
 
-/// At sizes up to that one. Throws `WorkerFailure`.
-std::vector<HandOver> time_hand_overs(std::uint64_t largest_bytes, Spawner& spawner);
-
 /// Whether the file has every layer, and lacks something that a trial would add.
 bool lacks_trial(const Results& results);
 

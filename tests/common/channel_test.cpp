@@ -28,6 +28,19 @@ TEST(Channel, CarriesAMessageLargerThanAnySocketBufferAndItsAttachment) {
   EXPECT_EQ(Segment::adopt(std::move(packet.attachment)).map_read_only().bytes()[2], std::byte{9});
 }
 
+TEST(Channel, CarriesMessagesOfEverySizeAroundThatOfADatagram) {
+  const auto [left, right] = Channel::connected_pair();
+  const Segment segment = segment_of(3, std::byte{9});
+  for (std::size_t size = 1900; size < 2200; ++size) {
+    const std::string cause(size, 'x');
+    const bool attaches = size % 2 == 0;
+    ASSERT_TRUE(left.send(msg::Failed{cause}, attaches ? segment.fd() : -1));
+    const Packet packet = right.receive().value();
+    EXPECT_TRUE(std::get<msg::Failed>(packet.message).cause == cause) << size;
+    EXPECT_EQ(static_cast<bool>(packet.attachment), attaches) << size;
+  }
+}
+
 TEST(Channel, ReportsThatTheOtherSideHasGone) {
   const Channel lonely = Channel::connected_pair().first;
   EXPECT_FALSE(lonely.send(msg::Done{}));

@@ -44,22 +44,28 @@ void QueueReceiver::release() {
 msg::HandOvers time_hand_overs(const msg::TimeHandOvers& request) {
   constexpr std::size_t rounds = 15;
   const auto now = std::chrono::steady_clock::now;
+  const at::Tensor weights = at::empty({static_cast<std::int64_t>(request.pass_bytes)}, at::kByte);
   msg::HandOvers found;
   for (const std::uint64_t bytes : request.bytes) {
     auto [one, other] = Channel::connected_pair();
     QueueSender sender(std::move(one));
     QueueReceiver receiver(std::move(other));
-    const at::Tensor value = at::empty({static_cast<std::int64_t>(bytes)}, at::kByte).fill_(1);
+    const at::Tensor value = at::empty({static_cast<std::int64_t>(bytes)}, at::kByte);
+    const auto after_a_pass = [&](const auto& step) {
+      weights.add_(1);
+      value.fill_(1);
+      const auto start = now();
+      step();
+      return std::chrono::duration<double>(now() - start).count();
+    };
     std::vector<double> sending_s;
     std::vector<double> receiving_s;
     for (std::size_t round = 0; round < rounds; ++round) {
-      const auto start = now();
-      sender.send(value);
-      const auto sent = now();
-      receiver.receive();
-      receiver.release();
-      receiving_s.push_back(std::chrono::duration<double>(now() - sent).count());
-      sending_s.push_back(std::chrono::duration<double>(sent - start).count());
+      sending_s.push_back(after_a_pass([&] { sender.send(value); }));
+      receiving_s.push_back(after_a_pass([&] {
+        receiver.receive();
+        receiver.release();
+      }));
     }
     std::ranges::sort(sending_s);
     std::ranges::sort(receiving_s);

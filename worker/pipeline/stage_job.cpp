@@ -1,6 +1,7 @@
 #include "worker/pipeline/stage_job.hpp"
 
 #include <ATen/Parallel.h>
+#include <numeric>
 
 #include "worker/device/host_memory.hpp"
 #include "worker/measure/passes.hpp"
@@ -13,8 +14,8 @@ namespace shardprof {
 StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
     : runtime_(runtime),
       is_first_(request.files.at(0).layer == 1),
-      inputs_layout_(request.inputs),
-      inputs_(inputs.map_read_only()),
+      input_memory_(inputs.map_read_only()),
+      inputs_(unpack_bundle(request.inputs, input_memory_.bytes())),
       device_(open_device(request.device)) {
   if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
   shard_ = load_onto(*device_, runtime_, request.files);
@@ -58,7 +59,7 @@ at::Tensor varied(const at::Tensor& tensor, int number) {
 }
 
 c10::IValue StageJob::microbatch(std::optional<int> number) const {
-  return map_tensors(unpack_bundle(inputs_layout_, inputs_.bytes()), [&](const at::Tensor& tensor) {
+  return map_tensors(inputs_, [&](const at::Tensor& tensor) {
     return tensor.dim() > 0 && number ? varied(tensor, *std::exchange(number, {})) : tensor.clone();
   });
 }
@@ -147,9 +148,8 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
 }
 
 msg::Laps StageJob::time_alone(const msg::TimeAlone& request) {
-  // Where passes are short, the first few find the caches cold.
-  constexpr std::chrono::milliseconds enough(100);
-  msg::Laps medians;
+  constexpr std::chrono::milliseconds enough(200);
+  msg::Laps means;
   for (const Workload& workload : request.workloads) {
     std::vector<double> passes_s;
     const auto end = std::chrono::steady_clock::now() + enough;
@@ -161,10 +161,12 @@ msg::Laps StageJob::time_alone(const msg::TimeAlone& request) {
       }
       passes_s.push_back(timed_pass(*shard_, *device_, copy_of(input)).time.total_s);
     }
-    std::ranges::sort(passes_s);
-    medians.seconds.push_back(passes_s[(passes_s.size() - 1) / 2]);
+    // The first finds the caches cold, which matters only where passes are short.
+    if (passes_s.size() > 2) passes_s.erase(passes_s.begin());
+    means.seconds.push_back(std::reduce(passes_s.begin(), passes_s.end()) /
+                            static_cast<double>(passes_s.size()));
   }
-  return medians;
+  return means;
 }
 
 void StageJob::read_memory(msg::Streamed& reply) {

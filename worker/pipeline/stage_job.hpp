@@ -43,8 +43,8 @@ class StageJob {
 
   const Runtime& runtime_;
   bool is_first_;
-  BundleLayout inputs_layout_;
-  Mapping inputs_;
+  Mapping input_memory_;
+  c10::IValue inputs_;  // which cannot be written to
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
   std::optional<DeviceMemory> device_memory_;
