@@ -22,7 +22,7 @@ from llama_cpp import report_llama_cpp, report_llama_cpp_plans
 from pipelines import MADE_UP, report_cuts, report_pipelines
 from planning import report_planner
 from speed import report_speed
-from tally import LEAST_RUNS
+from tally import LEAST_RUNS, Runs
 from waiting import report_waiting
 
 _PARTS = (
@@ -47,7 +47,12 @@ _PARTS = (
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=(*_PARTS, "gpu"), default=_PARTS)
-    parser.add_argument("--runs", type=int, help=f"of each measurement (3, or {LEAST_RUNS} for plans)")
+    parser.add_argument(
+        "--runs", type=int, help=f"of each measurement (3, or {LEAST_RUNS} for plans)"
+    )
+    parser.add_argument(
+        "--most-runs", type=int, default=20, help="of plans, while their error is unsure (20)"
+    )
     parser.add_argument(
         "--peer",
         metavar="COMMAND",
@@ -75,7 +80,7 @@ def main() -> int:
         folder = (options.keep or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         flags = ["-b", options.batch_size, "-d", options.device]
-        runs, plan_runs = options.runs or 3, options.runs or LEAST_RUNS
+        runs, plan_runs = options.runs or 3, Runs(options.runs or LEAST_RUNS, options.most_runs)
         pretrained = [name for name in options.models if name in MODELS]
         parts = {
             "accuracy": lambda: report_models(pretrained, runs, flags, folder),
@@ -83,7 +88,7 @@ def main() -> int:
             "speed": lambda: report_speed(runs, options.peer, folder),
             "planner": lambda: report_planner(runs, folder),
             "pipelines": lambda: report_pipelines(options.models, plan_runs, flags, folder),
-            "cuts": lambda: report_cuts(plan_runs, folder),
+            "cuts": lambda: report_cuts(plan_runs.least, folder),
             "generation": lambda: report_generation(plan_runs, folder),
             "large": lambda: report_large_shapes(folder),
             "distinct": lambda: report_distinct(runs, folder),

@@ -27,7 +27,7 @@ from harness import (
     shardprof,
     stdout_of,
 )
-from tally import COLUMNS, Tally, until_settled
+from tally import COLUMNS, Runs, Tally
 
 
 class _Host(NamedTuple):
@@ -166,7 +166,7 @@ def _spans(rows: Iterable[Sequence[float]]) -> str:
     return ", ".join(f"{min(one):.0f} to {max(one):.0f}" for one in zip(*rows, strict=True))
 
 
-def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
+def report_fleet(runs: Runs, flags: Sequence[str], folder: Path) -> None:
     if os.geteuid() != 0:
         print("The fleet's namespaces need root, so it is left out.")
         return
@@ -179,7 +179,7 @@ def report_fleet(runs: int, flags: Sequence[str], folder: Path) -> None:
     done = []
     with _network():
         login = _write_login(folder)
-        for number in until_settled([tally], runs):
+        for number in runs.until_settled([tally]):
             done.append(_run_once(number, flags, login))
             tally.verdicts.append(done[-1].verdict)
         print_heading(COLUMNS)

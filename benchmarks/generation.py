@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import against, json_of, print_heading, print_row, profile, stdout_of
-from tally import COLUMNS, Tally, interval_cells, until_settled
+from tally import COLUMNS, Runs, Tally, interval_cells
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LENGTHS = ("-p", 128, "-n", 32)
@@ -49,10 +49,10 @@ def _seconds_in_transformers(source: str, prompt: int) -> float:
     return statistics.median(means[1:])
 
 
-def report_generation(runs: int, folder: Path) -> None:
+def report_generation(runs: Runs, folder: Path) -> None:
     profile(folder / "generation.yml", "-m", MODEL, "-p", 2, "-i", 1, "-L", 1)  # fills the cache
     tallies = {(users, key): Tally(key, 0.05) for users in _USERS for key in _TIMES}
-    for number in until_settled(list(tallies.values()), runs):
+    for number in runs.until_settled(list(tallies.values())):
         results = folder / f"generation-{number}.yml"
         profile(results, "-m", MODEL, *_LENGTHS, "--threads", 1)
         for users in _USERS:

@@ -11,12 +11,13 @@ import torch
 from accuracy import MODELS
 from harness import Argument, against, json_of, print_heading, print_row, profile
 from made_up import save_layers, save_linears
-from tally import COLUMNS, Tally, interval_cells, until_settled
+from tally import COLUMNS, Runs, Tally, interval_cells
 
 # Layers, their width, and the batch.
 MADE_UP = {"tiny": (20, 256, 8), "large": (24, 2048, 1)}
 _UNEVEN_WIDTHS = (256, 2048, 512, 1024, 1024, 256, 256, 3072, 256, 768, 1536, 128)
 _MOST_LOSS = 0.02
+_LEAST_GAIN = 0.05  # for which the even split is run too
 
 
 def _span(values: Sequence[float]) -> str:
@@ -30,13 +31,15 @@ def _model_flags(name: str, flags: Sequence[str], folder: Path) -> list[Argument
     return ["-M", save_linears(folder / name, count, width), "-s", width, *flags, "-b", batch]
 
 
-def _tally_of(name: str, runs: int, flags: Sequence[str], folder: Path) -> Tally:
+def _tally_of(name: str, runs: Runs, flags: Sequence[str], folder: Path) -> Tally:
     model = _model_flags(name, flags, folder)
     tally = Tally("bottleneck_s", 0.05, 0.10)
-    for number in until_settled([tally], runs):
+    for number in runs.until_settled([tally]):
         results = folder / f"{name}-pipeline-{number}.yml"
         profile(results, *model, "--threads", 1)
-        tally.verdicts.append(json_of("verify", results, "--stages", 2, "--against", "even"))
+        gain = json_of("plan", results, "--stages", 2, "--one-machine")["even_split"]["gain"]
+        rival = ["--against", "even"] if gain > _LEAST_GAIN else []
+        tally.verdicts.append(json_of("verify", results, "--stages", 2, *rival))
         results.with_suffix(".json").write_text(json.dumps(tally.verdicts[-1]))
     return tally
 
@@ -44,25 +47,26 @@ def _tally_of(name: str, runs: int, flags: Sequence[str], folder: Path) -> Tally
 def _other_cells(tally: Tally) -> list[str]:
     memory, predicted_gains, gains = [], [], []
     for run in tally.verdicts:
-        (even,) = run["against"]
         memory += [
             ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
             for ours, real in zip(
                 run["predicted"]["stages"], run["measured"]["stages"], strict=True
             )
         ]
-        predicted_gains.append(
-            even["predicted"]["bottleneck_s"] / run["predicted"]["bottleneck_s"] - 1
-        )
-        gains.append(even["gain"])
+        for even in run.get("against", []):
+            predicted_s = run["predicted"]["bottleneck_s"]
+            predicted_gains.append(even["predicted"]["bottleneck_s"] / predicted_s - 1)
+            gains.append(even["gain"])
     return [
         against(_span(memory), min(memory) >= -0.03 and max(memory) <= 0.10),
-        f"{statistics.median(predicted_gains):+.1%}",
-        f"{statistics.median(gains):+.1%} ({_span(gains)})",
+        *(
+            f"{statistics.median(own):+.1%} ({_span(own)})" if own else ""
+            for own in (predicted_gains, gains)
+        ),
     ]
 
 
-def report_pipelines(names: Sequence[str], runs: int, flags: Sequence[str], folder: Path) -> None:
+def report_pipelines(names: Sequence[str], runs: Runs, flags: Sequence[str], folder: Path) -> None:
     print_heading(["Model", *COLUMNS])
     tallies = {}
     for name in names:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness import against
 
@@ -71,9 +71,13 @@ def interval_cells(tallies: Sequence[Tally]) -> list[str]:
     ]
 
 
-def until_settled(tallies: Sequence[Tally], runs: int) -> Iterator[int]:
-    """Counts runs until every margin is narrower than its target, or there are twice as many."""
-    for number in range(2 * runs):
-        if number >= runs and all(tally.margin() < tally.target for tally in tallies):
-            return
-        yield number
+class Runs(NamedTuple):
+    least: int
+    most: int
+
+    def until_settled(self, tallies: Sequence[Tally]) -> Iterator[int]:
+        """Counts the runs, until every margin is narrower than its target."""
+        for number in range(max(self)):
+            if number >= self.least and all(tally.margin() < tally.target for tally in tallies):
+                return
+            yield number

@@ -1,8 +1,8 @@
 // Messages between two processes.
 //
-// A short message crosses on the socket, and a long one is published as a segment of its own. Either
-// may have the descriptor of one attachment with it. So the socket wakes the other side and reports
-// its death, while results and tensors of any size cross in shared memory.
+// A short message crosses on the socket, and a long one is published as a segment of its own.
+// Either may have the descriptor of one attachment with it. So the socket wakes the other side and
+// reports its death, while results and tensors of any size cross in shared memory.
 #pragma once
 
 #include <optional>

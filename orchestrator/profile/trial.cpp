@@ -16,11 +16,34 @@ using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
 double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
 
-Estimate overall_ratio(const Rounds& rounds) {
-  std::vector<double> ratios;
-  for (const auto& [first, second] : rounds) ratios.push_back(sum_of(second) / sum_of(first));
-  return estimate_of(ratios);
+/// A machine keeps one speed for several rounds, so only blocks of them are independent.
+template <typename Figure>
+Estimate over_blocks(const Rounds& rounds, const Figure& figure) {
+  constexpr std::size_t most_blocks = 8;
+  std::vector<double> values;
+  for (const auto& [first, second] : rounds)
+    values.push_back(figure(sum_of(first), sum_of(second)));
+  std::vector<double> medians;
+  for (const std::vector<double>& block : blocks_of(values, std::min(values.size(), most_blocks)))
+    medians.push_back(summarise(block).p50);
+  const Summary all = summarise(medians);
+  return {all.mean, all.stddev / std::sqrt(medians.size())};
 }
+
+Estimate overall_ratio(const Rounds& rounds) {
+  return over_blocks(rounds, [](double first, double second) { return second / first; });
+}
+
+bool is_settled(const Rounds& rounds) {
+  const Estimate time = over_blocks(rounds, [](double first, double /*second*/) { return first; });
+  return std::max(overall_ratio(rounds).error, time.error / time.value) <= target_margin / 2;
+}
+
+/// Passes of the whole model that were timed while nothing else ran.
+struct Evidence {
+  double passes = 0;
+  double seconds = 0;
+};
 
 /// The factors are of a CPU's caches and memory, and take every layer's weights.
 bool can_have_factors(const Results& results) {
@@ -48,8 +71,9 @@ std::vector<HandOver> time_hand_overs(const Results& results, Spawner& spawner) 
   constexpr std::uint64_t most_bytes = 64 << 20;
   constexpr std::uint64_t least_bytes = 1 << 10;
   constexpr std::uint64_t step = 16;
-  const std::uint64_t largest_bytes = whole_bytes(
-      std::ranges::max(bytes_at_cuts(results)) * (results.generation ? results.generation->prompt : 1));
+  const std::uint64_t largest_bytes =
+      whole_bytes(std::ranges::max(bytes_at_cuts(results)) *
+                  (results.generation ? results.generation->prompt : 1));
   const std::uint64_t half_bytes = sum_layers(results, {1, results.layers}).memory_bytes / 2;
   msg::TimeHandOvers request{{least_bytes}, std::min(half_bytes, most_bytes / 4)};
   while (request.bytes.back() < std::min(largest_bytes, most_bytes))
@@ -66,18 +90,21 @@ class Trial {
         console_(console),
         executor_(host.executor_for(setup.model, log_)),
         workloads_(trial_workloads(results)),
+        evidence_(workloads_.size()),
         factors_(results.layers) {
     for (const auto& [range, row] : results.layer_rows) times_.push_back(row.time_s);
   }
 
   /// By layer.
   std::vector<std::vector<Factor>> run() {
-    try_in_one_stage();
+    std::map<std::size_t, std::vector<Factor>> alone = try_in_one_stage();
     const int threads = host_.platform().runtime.threads;
     const int most = std::min(default_threads(allowed_cpus()) / threads, results_.layers);
     for (const int stages : std::set{2, static_cast<int>(std::lround(std::sqrt(2 * most))), most}) {
       if (stages >= 2 && stages <= most && has_room(stages, 1)) try_at_once(stages, threads);
     }
+    for (auto& [workload, found] : alone)
+      keep(with_evidence(std::move(found), workload), 1, workload);
     return factors_;
   }
 
@@ -100,32 +127,58 @@ class Trial {
                static_cast<double>(budget.memory.host_bytes);
   }
 
-  void try_in_one_stage() {
+  /// By workload.
+  std::map<std::size_t, std::vector<Factor>> try_in_one_stage() {
     // A cold start takes some 0.2 ms, and a longer layer gains as little from the caches.
-    constexpr double long_layer_s = 0.02;
+    constexpr double long_layer_s = 0.01;
     constexpr int copies = 3;  // the whole model, the layers, and their twins
+    constexpr double most_s = 4;
     const int layers = results_.layers;
-    const double hiccups = hiccup_factor(results_);
-    if (layers == 1 || sum_of(times_) / layers > long_layer_s || !has_room(layers + 1, copies)) {
-      keep(std::vector<Factor>(layers), 1, 0, hiccups);
-      return;
+    std::map<std::size_t, std::vector<Factor>> found;
+    for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
+      if (workloads_[workload].kind != Workload::Kind::prefill) found[workload].resize(layers);
     }
+    if (layers == 1 || sum_of(times_) / layers > long_layer_s || !has_room(layers + 1, copies))
+      return found;
     show("the whole model");
     const Workers singles = start(equal_parts(times_, layers));
     const Workers whole = start({setup_.layers});
-    for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      if (workloads_[workload].kind == Workload::Kind::prefill) continue;
+    for (auto& [workload, factors] : found) {
       const auto one_by_one = [&] {
         LayerTimes times;
         for (const auto& worker : singles)
           times.push_back(worker->pass({true, false, true, workload}).time.total_s);
         return times;
       };
-      keep(compare(one_by_one, [&] { return loop(whole, workload); }), 1, workload, hiccups);
+      factors = compare(one_by_one, [&] { return loop_in_turn(whole, workload); }, most_s);
     }
+    return found;
+  }
+
+  /// The trial's passes show the machine's speed for longer than the rows' alone do, so both count.
+  std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) const {
+    const double hiccups = hiccup_factor(results_);
+    double rows_s = 0;
+    double rounds = 0;
+    for (const auto& [range, row] : results_.layer_rows) {
+      const Workload& workload = workloads_[index];
+      rows_s += hiccups * found[range.first - 1].factor *
+                (index == 0 ? row.time_s : Curves::of(row, results_).at(workload).time_s);
+      rounds += static_cast<double>(row.samples.total_s.size()) / results_.layers;
+    }
+    const auto [passes, seconds] = evidence_[index];
+    const double change = (seconds + rounds * rows_s) / (passes + rounds) / rows_s;
+    const double share = rounds / (passes + rounds);
+    const double gap = passes > 0 ? std::log(seconds / passes / rows_s) : 0;
+    for (Factor& one : found) {
+      one.factor *= hiccups * change;
+      one.error = std::hypot(one.error * share, gap * std::sqrt(share * (1 - share)));
+    }
+    return found;
   }
 
   void try_at_once(int stages, int threads) {
+    const double most_s = stages == 2 ? 12 : 4;
     show(fmt::format("{} stages at once", stages));
     const Workers parts = start(equal_parts(times_, stages));
     const std::vector<Cpus> cores = cores_of(allowed_cpus());
@@ -135,13 +188,10 @@ class Trial {
       parts[stage]->pin_to(own);
     }
     for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      const auto in_turn = [&] {
-        LayerTimes times;
-        for (const auto& part : parts)
-          std::ranges::copy(loop({&part, 1}, workload), std::back_inserter(times));
-        return times;
-      };
-      keep(compare(in_turn, [&] { return loop(parts, workload); }), stages, workload, 1);
+      keep(compare([&] { return loop_in_turn(parts, workload); },
+                   [&] { return loop(parts, workload); },
+                   most_s / static_cast<double>(workloads_.size())),
+           stages, workload);
     }
   }
 
@@ -161,6 +211,21 @@ class Trial {
         worker.pass({.workload = other});
     }
     return workers;
+  }
+
+  LayerTimes loop_in_turn(const Workers& parts, std::size_t workload) {
+    const int resumed = times_resumed();
+    LayerTimes times;
+    for (const auto& part : parts)
+      std::ranges::copy(loop({&part, 1}, workload), std::back_inserter(times));
+    constexpr double least_loop_s = 0.02;  // for which a worker goes on
+    // Smaller parts may fit in a cache that a larger stage does not.
+    if (parts.size() <= 2 && times_resumed() == resumed) {
+      const double passes = std::max(1.0, least_loop_s / sum_of(times));
+      evidence_[workload].passes += passes;
+      evidence_[workload].seconds += passes * sum_of(times);
+    }
+    return times;
   }
 
   /// All at once.
@@ -187,16 +252,17 @@ class Trial {
   }
 
   template <typename First, typename Second>
-  static std::vector<Factor> compare(const First& first, const Second& second) {
+  static std::vector<Factor> compare(const First& first, const Second& second, double most_s) {
     constexpr std::size_t least_rounds = 5;
     constexpr std::size_t least_to_agree = 10;
-    constexpr std::size_t most_rounds = 40;
-    constexpr std::chrono::seconds enough(4);
-    const auto end = std::chrono::steady_clock::now() + enough;
+    const auto start = std::chrono::steady_clock::now();
     Rounds rounds;
-    while (rounds.size() < least_rounds ||
-           (rounds.size() < most_rounds && std::chrono::steady_clock::now() < end &&
-            (rounds.size() < least_to_agree || overall_ratio(rounds).error > target_margin / 2))) {
+    const auto is_enough = [&] {
+      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+      return taken.count() >= most_s ||
+             (taken.count() >= most_s / 4 && rounds.size() >= least_to_agree && is_settled(rounds));
+    };
+    while (rounds.size() < least_rounds || !is_enough()) {
       const int resumed = times_resumed();
       LayerTimes before = first();
       rounds.emplace_back(std::move(before), second());
@@ -205,12 +271,11 @@ class Trial {
     return factors_between(rounds);
   }
 
-  void keep(std::vector<Factor> found, int stages, std::size_t index, double times) {
+  void keep(std::vector<Factor> found, int stages, std::size_t index) {
     const Workload& workload = workloads_[index];
     for (std::size_t layer = 0; layer < found.size(); ++layer) {
       Factor& one = factors_.at(layer).emplace_back(found[layer]);
       one.stages = stages;
-      one.factor *= times;
       if (workload.generates())
         std::tie(one.phase, one.batch) = std::pair(phase_of(workload), workload.batch);
     }
@@ -227,6 +292,7 @@ class Trial {
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
+  std::vector<Evidence> evidence_;  // by workload
   LayerTimes times_;
   std::vector<std::vector<Factor>> factors_;
 };

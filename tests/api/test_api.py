@@ -57,6 +57,12 @@ def test_advice_on_wrong_examples_names_no_flag():
         api.profile(mlp(), torch.randn(2, 7), **QUICK)
 
 
+def test_a_plan_is_refined_once_and_can_then_be_verified():
+    plan = api.plan(api.profile(mlp(), torch.randn(2, 8), **QUICK), stages=1, refine=True)
+    assert [row["refined"] for row in api.load(*plan.data["results"].values()).ranges] == [True]
+    assert api.verify(plan, microbatches=2).outputs_match
+
+
 def test_a_live_module_is_profiled_planned_and_verified():
     results = api.profile(mlp(), (torch.randn(3, 8),), batch_size=4, label={"rev": "b"}, **QUICK)
     assert [row["weights_bytes"] for row in results.rows] == [144 * 4, 0, 544 * 4, 132 * 4]
