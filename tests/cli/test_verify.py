@@ -30,7 +30,7 @@ def test_each_stage_is_a_process_on_its_own_cpu_and_gets_every_microbatch(probed
 
     assert report["outputs_match"]
     assert cuts(report["measured"]) == cuts(report["predicted"]) == [(1, 2), (3, 3)]
-    streamed = probed.passes()[:-9]  # three layers of the chain then run three each
+    streamed = probed.passes()[: 3 * (5 + 4 + 3)]  # the stages then run alone, and in a chain
     by_layer = [[one for one in streamed if one["tag"] == tag] for tag in (1, 2, 3)]
     assert [len(passes) for passes in by_layer] == [5 + 4 + 3] * 3
     first, second, third = ({(one["pid"], one["cpu"]) for one in passes} for passes in by_layer)
