@@ -192,7 +192,7 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
     if not (layers / "manifest.yml").exists():
         with tempfile.TemporaryDirectory(dir=layers.parent) as scratch:
             file = Path(scratch, "model.pt")
-            archive.save(script, metadata, file)
+            archive.save(script, metadata, file, model.weights)
             run(
                 "split",
                 file,
