@@ -197,6 +197,12 @@ int default_threads(const Cpus& cpus, const fs::path& root) {
   return std::max(1, static_cast<int>(std::min(count, cpu_quota(root).value_or(count))));
 }
 
+std::string hostname() {
+  utsname kernel{};
+  ::uname(&kernel);
+  return kernel.nodename;
+}
+
 Machine describe_machine() {
   utsname kernel{};
   ::uname(&kernel);

@@ -51,6 +51,7 @@ struct Machine {
 };
 
 Machine describe_machine();
+std::string hostname();
 
 /// What this process could still use without swapping, within its cgroups' limits. `root` holds
 /// proc/ and sys/.

@@ -202,6 +202,8 @@ struct VerifyCommand {
         app, "--against", "even|A,B,...",
         "Run the even split or that partition too, in turns with the plan; may be repeated",
         [&](const std::string& text) {
+          if (text != "even" && text.find(',') == std::string::npos)
+            throw UsageError("write even, or a partition such as 1,24,25,48, not '" + text + "'");
           request.against.push_back(text == "even" ? std::vector<LayerRange>()
                                                    : parse_partition(text));
         });

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fstream>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "common/os.hpp"
@@ -93,12 +92,6 @@ std::string own_device(const std::string& device, Spawner& spawner) {
   if (local_rank == 0 || device != device_kind(device) || device == "cpu") return device;
   const int count = spawner.start()->ask(msg::DescribeRuntime{device}).accelerator.value().count;
   return fmt::format("{}:{}", device, local_rank % count);
-}
-
-std::string hostname() {
-  utsname kernel{};
-  ::uname(&kernel);
-  return kernel.nodename;
 }
 
 }  // namespace shardprof::fleet

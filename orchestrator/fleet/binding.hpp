@@ -25,6 +25,4 @@ rpc::Introduction bind_rank(const RankOptions& options, const std::optional<Cpus
 /// Where a device such as "cuda" has no number, the ranks of a host get one each, in turn.
 std::string own_device(const std::string& device, Spawner& spawner);
 
-std::string hostname();
-
 }  // namespace shardprof::fleet

@@ -23,10 +23,15 @@ fs::path inventory_path(const fs::path& folder) {
 ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
   ClusterType type{group.type, Folder::results_name(group.type)};
   auto& [memory_bytes, bytes_per_s, latency_s, runtime_bytes] = type.resources;
+  std::map<std::uint64_t, HandOver> worst;
   for (const int rank : group.ranks) {
     const HostRecord& host = inventory.hosts[rank];
     type.hosts.push_back(host.name);
-    if (host.hand_over.size() > type.hand_over.size()) type.hand_over = host.hand_over;
+    for (const HandOver& cost : host.hand_over) {
+      HandOver& known = worst[cost.bytes];
+      known = {cost.bytes, std::max(known.send_s, cost.send_s),
+               std::max(known.receive_s, cost.receive_s)};
+    }
     if (group.description.under_llama_cpp())
       type.rpc.push_back(rank == 0 ? "" : usual_rpc_address(host.name));
     memory_bytes = std::min(host.memory_bytes, memory_bytes.value_or(unlimited));
@@ -35,6 +40,7 @@ ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
       latency_s = std::max(end->latency_s, latency_s.value_or(0));
     }
   }
+  for (const auto& [bytes, cost] : worst) type.hand_over.push_back(cost);
   return type;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/pipeline/verify.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
@@ -29,11 +30,8 @@ class Refiner {
       obstacle_ = error.what();
       return;
     }
-    Results here = profile;
-    here.system = host_->describe({}, {}).system;
-    if (const auto conflicts = find_conflicts(profile, here); !conflicts.empty())
-      obstacle_ =
-          "it is of another machine (" + describe_conflicts(conflicts, "it", "this one") + ")";
+    if (const std::string difference = difference_from_here(); !difference.empty())
+      obstacle_ = "it is of another machine, or of other settings (" + difference + ")";
   }
 
   /// Why it cannot; empty if it can.
@@ -42,7 +40,8 @@ class Refiner {
   /// Whether it is a range that this could measure, but has not been asked for.
   bool lacks(const LayerRange& range) const {
     const auto row = profile_.range_rows.find(range);
-    const bool is_profiled = row != profile_.range_rows.end() && !row->second.refined;
+    const bool is_profiled =
+        row != profile_.range_rows.end() && row->second.is_finished() && !row->second.refined;
     return obstacle_.empty() && range.size() > 1 && !is_profiled && !ranges_.contains(range);
   }
 
@@ -68,10 +67,9 @@ class Refiner {
     const SweepSettings settings{rule_within_limits(jobs, rule, true, setup.description, store),
                                  host_->platform().budget};
     fetch_weights_for(jobs, setup, settings, console_);
-    store.drop_refined_ranges();
+    std::map<LayerRange, Row> rows;
     const auto save = [&](RowUpdates updates) {
-      for (RowUpdates::Measured& one : updates.rows) one.row.refined = true;
-      store.save({std::move(updates.rows)});
+      for (RowUpdates::Measured& one : updates.rows) rows[one.range] = std::move(one.row);
     };
     SweepLog log(false);
     const ProfileHost::Outcome outcome =
@@ -79,9 +77,34 @@ class Refiner {
     console_.clear_status();
     for (const std::string& warning : outcome.disturbances) console_.warning(warning);
     if (outcome.failures > 0) throw Error("a stage could not be measured; plan without --refine");
+    RowUpdates finished;
+    for (auto& [range, row] : rows) {
+      row.refined = true;
+      finished.rows.push_back({range, false, std::move(row)});
+    }
+    store.drop_refined_ranges();
+    store.save(std::move(finished));
   }
 
  private:
+  std::string difference_from_here() const {
+    const Results own = host_->describe({}, {});
+    Results here = profile_;
+    here.system = own.system;
+    here.settings.cpus = own.settings.cpus;
+    here.settings.cpu_quota = own.settings.cpu_quota;
+    here.settings.environment = own.settings.environment;
+    std::vector<Conflict> differences = find_conflicts(profile_, here);
+    if (differences.empty()) differences = find_differences(profile_, here);
+    std::set<std::string> hosts;
+    for (const auto& [range, row] : profile_.layer_rows) {
+      if (!row.host.empty()) hosts.insert(row.host);
+    }
+    if (!hosts.empty() && !hosts.contains(hostname()))
+      differences.push_back({"host", join(hosts, ", "), hostname()});
+    return describe_conflicts(differences, "it", "this one");
+  }
+
   std::string file_;
   Results profile_;
   Console& console_;
@@ -158,7 +181,7 @@ void refine_plan(const PlanRequest& request, Console& console) {
   try {
     refine(request, console);
   } catch (const Interrupted&) {
-    throw Interrupted("interrupted; the layers' rows are unchanged. Run the same command again");
+    throw Interrupted("interrupted; no row is lost. Run the same command again");
   }
 }
 

@@ -301,6 +301,10 @@ std::vector<Verdict> rivals_of(const VerifyRequest& request, const Verdict& plan
                        ? compare_with_even_split(plan.scenario, plan.stages).split.stages
                        : stages_of_partition(plan.scenario.problem, partition, "--against");
     adopt_stages(rival.scenario, rival.stages, console);
+    if (rival.stages == plan.stages) {
+      console.note(partition_text(plan.stages) +
+                   " is the plan itself, so its gain shows only the noise");
+    }
   }
   return rivals;
 }

@@ -148,6 +148,15 @@ Plan settle_ties(const Choice& choice, Plan fastest) {
            choice.is_within_limits(rival);
   };
   const auto seconds = [&](const Stages& stages) { return choice.timings.at(0).seconds(stages); };
+  // The search takes the stages of one machine to be at work all the time, which the shorter are
+  // not.
+  for (bool has_moved = problem.is_one_machine; std::exchange(has_moved, false);) {
+    for (const Stages& rival : neighbours_of(problem, fastest.stages)) {
+      if (seconds(rival) >= seconds(fastest.stages) || !ties(rival)) continue;
+      fastest.stages = rival;
+      has_moved = true;
+    }
+  }
   Stages chosen = fastest.stages;
   // On one machine the search takes every host to be at work, so fewer can be faster.
   for (std::size_t most = chosen.size() - 1; choice.search && !fastest.bound_s && most > 0;

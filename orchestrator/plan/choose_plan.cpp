@@ -211,7 +211,8 @@ Grouped settle_ties(const Scenario& scenario, const Limits& limits, Grouped foun
            ttft.timing.seconds(stages) <= ttft.most_s;
   };
   const auto search = [&](const Problem& step) { return find_quickest_plan(step, objective); };
-  found.plan = settle_ties({serving.step(), {objective, tpot}, is_within, search}, found.plan);
+  found.plan =
+      settle_ties({serving.step(), {objective, tpot, ttft.timing}, is_within, search}, found.plan);
   return found;
 }
 
@@ -429,7 +430,8 @@ void note_unmeasured_sharing(const Problem& problem, const Stages& stages, Conso
   const double at_once = std::min(static_cast<double>(stages.size()), problem.most_at_once);
   for (const Stage& stage : stages) {
     int measured = 1;
-    for (const Factor& one : problem.types[stage.type].capacity.layers.at(0).factors)
+    for (const Factor& one :
+         problem.types[stage.type].capacity.layers.at(stage.layers.first - 1).factors)
       measured = std::max(measured, one.stages);
     if (at_once <= measured) continue;
     console.note(fmt::format(

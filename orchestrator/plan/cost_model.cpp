@@ -49,7 +49,10 @@ StageModel::StageModel(const Problem& problem, const Capacity& capacity, const L
 double StageModel::layers_s() const {
   const auto measured = capacity_.ranges.find({first_, last_});
   if (measured == capacity_.ranges.end()) return summed_s();
-  return measured->second.time_s * (plain_s_ > 0 ? scaled_s_ / plain_s_ : 1);
+  const RangeCost& range = measured->second;
+  if (plain_s_ == 0) return range.time_s;
+  if (!block_ || range.swings.empty()) return range.time_s * scaled_s_ / plain_s_;
+  return range.time_s * shared_s_ / plain_s_ * range.swings[*block_ % range.swings.size()];
 }
 
 double StageModel::cost_at(const Line& by_bytes, int cut) const {
@@ -59,6 +62,7 @@ double StageModel::cost_at(const Line& by_bytes, int cut) const {
 
 void StageModel::add(const LayerCost& layer) {
   double factor = busy_ > 1 && !layer.sharing.empty() ? along(layer.sharing, busy_) : 1;
+  shared_s_ += factor * layer.time_s;
   if (block_ && !layer.swings.empty()) factor *= layer.swings[*block_ % layer.swings.size()];
   std::optional<QueuedTime> queued = layer.queued;
   if (queued) queued = {factor * queued->launch_s, factor * queued->device_s};

@@ -45,6 +45,8 @@ struct LayerCost {
 struct RangeCost {
   double time_s = 0;
   Curves curves;
+  std::vector<double> swings;
+  std::vector<double> prefill_swings;
 
   bool operator==(const RangeCost&) const = default;
 };
@@ -194,7 +196,8 @@ class StageModel {
   double busy_;
   StageTime time_;
   double plain_s_ = 0;   // the layers' times added up, without their factors ...
-  double scaled_s_ = 0;  // ... and with them
+  double shared_s_ = 0;  // ... with those for sharing a machine ...
+  double scaled_s_ = 0;  // ... and with all
   DistinctWeights weights_;
   double cache_bytes_ = 0;
   double largest_pass_bytes_ = 0;

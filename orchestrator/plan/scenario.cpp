@@ -51,6 +51,12 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   return cost;
 }
 
+std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
+  const Workload prompt = Workload::prefill(results.generation->prompt);
+  const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);
+  return point != row.points.end() ? swings_of(point->samples) : std::vector<double>();
+}
+
 /// The row's own figures are of one token. What the allocator reserves beyond the tensors was
 /// measured with the largest pass.
 void add_curves(LayerCost& cost, const Row& row, const Results& results) {
@@ -59,9 +65,7 @@ void add_curves(LayerCost& cost, const Row& row, const Results& results) {
   for (const auto& [workload, pass] : cost.curves.points)
     largest_bytes = std::max(largest_bytes, pass.peak_bytes);
   cost.overhead_bytes += std::max(cost.peak_bytes - largest_bytes, 0.0);
-  const Workload prompt = Workload::prefill(results.generation->prompt);
-  const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);
-  if (point != row.points.end()) cost.prefill_swings = swings_of(point->samples);
+  cost.prefill_swings = prefill_swings_of(row, results);
 }
 
 Capacity capacity_of(const ClusterType& type, const Results& profile,
@@ -79,6 +83,14 @@ Capacity capacity_of(const ClusterType& type, const Results& profile,
                        " does not record the memory of the runtime or of a pass, so a stage's "
                        "memory is only a guess; profile it again for that");
   }
+  const auto untried = std::ranges::count_if(
+      profile.layer_rows, [](const auto& entry) { return entry.second.factors.empty(); });
+  if (untried > 0 && untried < profile.layers) {
+    warnings.push_back(fmt::format(
+        "{} has no trial for {} of its layers, so their times do not compare with the others'; "
+        "profile all layers again with --trial",
+        type.results.string(), untried));
+  }
   Capacity capacity{.memory_bytes = resources.memory_bytes.value_or(unlimited),
                     .bytes_per_s = resources.bytes_per_s.value_or(unlimited),
                     .latency_s = resources.latency_s.value_or(0),
@@ -90,8 +102,11 @@ Capacity capacity_of(const ClusterType& type, const Results& profile,
   for (const auto& [range, row] : results.range_rows) {
     // llama.cpp runs all layers together anyway.
     if (range.size() == 1 || !row.is_finished() || results.under_llama_cpp()) continue;
-    capacity.ranges[range] = {row.in_stage_s(),
-                              results.generation ? Curves::of(row, results) : Curves()};
+    RangeCost& cost =
+        capacity.ranges[range] = {.time_s = row.in_stage_s(), .swings = swings_of(row.samples)};
+    if (!results.generation) continue;
+    cost.curves = Curves::of(row, results);
+    cost.prefill_swings = prefill_swings_of(row, results);
   }
   const std::vector<double> bytes = bytes_at_cuts(results);
   for (const auto& [range, row] : results.layer_rows) {

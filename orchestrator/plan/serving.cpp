@@ -51,8 +51,10 @@ Problem problem_at(Problem problem, const Workload& workload, int span) {
       layer.sharing = sharing_at(layer.factors, workload);
       if (workload.kind == Workload::Kind::prefill) layer.swings = layer.prefill_swings;
     }
-    for (auto& [range, cost] : type.capacity.ranges)
+    for (auto& [range, cost] : type.capacity.ranges) {
       cost.time_s = cost.curves.at(workload, span).time_s;
+      if (workload.kind == Workload::Kind::prefill) cost.swings = cost.prefill_swings;
+    }
   }
   return problem;
 }

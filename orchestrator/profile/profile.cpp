@@ -38,6 +38,16 @@ bool wants_trial(const ProfileRequest& request, const ProfileSetup& setup) {
          setup.layers.size() == setup.model.size() && !setup.model.manifest.gguf;
 }
 
+/// Such a range is measured anew as the user's own, which is never dropped.
+bool asks_for_refined_range(const Modes& modes, const ProfileSetup& setup, const Results& saved) {
+  const auto is_refined = [&](const Job& job) {
+    const auto row = saved.range_rows.find(job.range);
+    return job.as_range && row != saved.range_rows.end() && row->second.refined;
+  };
+  return std::ranges::any_of(
+      plan_jobs(modes, setup.layers, {setup.description.workload()}, nullptr), is_refined);
+}
+
 /// False if a layer failed.
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
@@ -50,8 +60,13 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
   if (wants_trial(request, setup)) setup.description.settings.trial.set(true);
+  if (request.trial.value_or(false) && !wants_trial(request, setup))
+    console.warning(
+        "--trial needs all the single layers of a TorchScript model, so it is left out");
   store.begin(setup.description);
   const std::vector<Workload> workloads = setup.description.measured_workloads();
+  if (store.saved() != nullptr && asks_for_refined_range(request.modes, setup, *store.saved()))
+    store.drop_refined_ranges();
   const Results* earlier = request.force ? nullptr : store.saved();
   const Budget& budget = host.platform().budget;
   std::vector<Job> jobs = plan_jobs(request.modes, setup.layers, workloads, earlier);

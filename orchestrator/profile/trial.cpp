@@ -108,6 +108,9 @@ class Trial {
     return factors_;
   }
 
+  /// After `run`. The part of the layers' factors that holds for ranges of the same rounds too.
+  const std::vector<Factor>& range_factors() const { return range_factors_; }
+
  private:
   /// For so many workers, which hold so many copies of the weights between them.
   bool has_room(int workers, int copies) const {
@@ -156,7 +159,7 @@ class Trial {
   }
 
   /// The trial's passes show the machine's speed for longer than the rows' alone do, so both count.
-  std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) const {
+  std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) {
     const double hiccups = hiccup_factor(results_);
     double rows_s = 0;
     double rounds = 0;
@@ -174,6 +177,7 @@ class Trial {
       one.factor *= hiccups * change;
       one.error = std::hypot(one.error * share, gap * std::sqrt(share * (1 - share)));
     }
+    range_factors_.push_back(labelled({.factor = hiccups * change}, 1, index));
     return found;
   }
 
@@ -271,14 +275,17 @@ class Trial {
     return factors_between(rounds);
   }
 
-  void keep(std::vector<Factor> found, int stages, std::size_t index) {
+  Factor labelled(Factor one, int stages, std::size_t index) const {
     const Workload& workload = workloads_[index];
-    for (std::size_t layer = 0; layer < found.size(); ++layer) {
-      Factor& one = factors_.at(layer).emplace_back(found[layer]);
-      one.stages = stages;
-      if (workload.generates())
-        std::tie(one.phase, one.batch) = std::pair(phase_of(workload), workload.batch);
-    }
+    one.stages = stages;
+    if (workload.generates())
+      std::tie(one.phase, one.batch) = std::pair(phase_of(workload), workload.batch);
+    return one;
+  }
+
+  void keep(const std::vector<Factor>& found, int stages, std::size_t index) {
+    for (std::size_t layer = 0; layer < found.size(); ++layer)
+      factors_.at(layer).push_back(labelled(found[layer], stages, index));
   }
 
   void show(const std::string& what) {
@@ -295,6 +302,7 @@ class Trial {
   std::vector<Evidence> evidence_;  // by workload
   LayerTimes times_;
   std::vector<std::vector<Factor>> factors_;
+  std::vector<Factor> range_factors_;
 };
 
 }  // namespace
@@ -350,10 +358,16 @@ void run_trial(const ProfileSetup& setup, ProfileHost& host, ResultsStore& store
     store.put_hand_over(time_hand_overs(results, host.spawner()));
     if (can_have_factors(results)) {
       console.note("trying the layers in stages; --no-trial leaves this out");
-      const std::vector<std::vector<Factor>> factors = Trial(setup, results, host, console).run();
+      Trial trial(setup, results, host, console);
+      const std::vector<std::vector<Factor>> factors = trial.run();
       for (auto [range, row] : results.layer_rows) {
         row.factors = factors[range.first - 1];
         updates.rows.push_back({range, true, std::move(row)});
+      }
+      for (auto [range, row] : results.range_rows) {
+        if (row.refined || !row.is_finished()) continue;
+        row.factors = trial.range_factors();
+        updates.rows.push_back({range, false, std::move(row)});
       }
     }
   } catch (const WorkerFailure& failure) {

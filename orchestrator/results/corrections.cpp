@@ -1,5 +1,7 @@
 #include "orchestrator/results/corrections.hpp"
 
+#include <cmath>
+
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -40,6 +42,22 @@ void scale_row(Row& row, const Workload& main, const FactorAt& factor_at) {
   for (WorkloadPoint& point : row.points) scale(point, factor_at(point.workload()));
 }
 
+/// The usual mean of a block of rounds, summed over the rows, over the sum of their medians.
+double hiccups_of(const std::vector<const Row*>& rows) {
+  std::size_t blocks = most_blocks;
+  for (const Row* row : rows) blocks = std::min(blocks, row->samples.total_s.size());
+  if (blocks < least_blocks) return 1;
+  std::vector<double> sums_s(blocks);
+  double medians_s = 0;
+  for (const Row* row : rows) {
+    auto sum_s = sums_s.begin();
+    for (const std::vector<double>& block : blocks_of(row->samples.total_s, blocks))
+      *sum_s++ += summarise(block).mean;
+    medians_s += summarise(row->samples.total_s).p50;
+  }
+  return medians_s > 0 ? summarise(sums_s).p50 / medians_s : 1;
+}
+
 /// The range's time over the sum of its layers'.
 double ratio_to_layers(const Results& results, const LayerRange& range, const Workload& workload) {
   const Row& row = results.range_rows.at(range);
@@ -55,26 +73,42 @@ double ratio_to_layers(const Results& results, const LayerRange& range, const Wo
 /// A refined range was measured when the machine was perhaps faster or slower, and shows how well
 /// its layers add up. Both hold for similar ranges too, which would otherwise win or lose by that.
 void follow_refined_ranges(Results& results) {
+  if (std::ranges::none_of(results.range_rows, [](const auto& one) { return one.second.refined; }))
+    return;
   const std::vector<Workload> workloads = results.workloads();
-  std::map<LayerRange, std::vector<double>> ratios;  // by workload
+  const auto index_of = [&](const Workload& workload) {
+    return std::ranges::find(workloads, workload) - workloads.begin();
+  };
+  std::map<LayerRange, std::vector<double>> refined;  // ratios, by workload
+  std::map<LayerRange, std::vector<double>> others;
   for (const auto& [range, row] : results.range_rows) {
-    if (!row.refined || !row.is_finished() || sum_layers(results, range).stage_s == 0) continue;
+    if (!row.is_finished() || row.time_s == 0 || sum_layers(results, range).stage_s == 0) continue;
     for (const Workload& workload : workloads)
-      ratios[range].push_back(ratio_to_layers(results, range, workload));
+      (row.refined ? refined : others)[range].push_back(ratio_to_layers(results, range, workload));
   }
-  if (ratios.empty()) return;
+  if (refined.empty()) return;
   for (auto& [own, row] : results.layer_rows) {
-    scale_row(row, workloads.front(), [&](const Workload& workload) {
-      const auto index = std::ranges::find(workloads, workload) - workloads.begin();
-      if (index == std::ssize(workloads)) return 1.0;
+    const auto change_at = [&](const Workload& workload) {
+      if (index_of(workload) == std::ssize(workloads)) return 1.0;
       std::vector<double> all;
       std::vector<double> around;
-      for (const auto& [range, ratio] : ratios) {
-        all.push_back(ratio[index]);
-        if (range.first <= own.first && own.last <= range.last) around.push_back(ratio[index]);
+      for (const auto& [range, ratio] : refined) {
+        all.push_back(ratio[index_of(workload)]);
+        if (range.first <= own.first && own.last <= range.last) around.push_back(all.back());
       }
       return summarise(around.empty() ? all : around).mean;
+    };
+    scale_row(row, workloads.front(), change_at);
+    // The machine may well go back to its earlier speed.
+    row.factors.push_back({.error = std::abs(std::log(change_at(workloads.front()))) / 2});
+  }
+  for (const auto& [range, ratio] : others) {
+    Row row = results.range_rows.at(range);
+    scale_row(row, workloads.front(), [&](const Workload& workload) {
+      if (index_of(workload) == std::ssize(workloads)) return 1.0;
+      return ratio[index_of(workload)] / ratio_to_layers(results, range, workload);
     });
+    results.range_rows.at(range) = std::move(row);
   }
 }
 
@@ -82,10 +116,13 @@ void follow_refined_ranges(Results& results) {
 
 Results as_in_stages(Results results) {
   const Workload main = results.workload();
-  for (auto& [range, row] : results.layer_rows) {
-    scale_row(row, main, [&](const Workload& workload) {
-      return factors_at(row.factors, workload).emplace(1, 1).first->second;
-    });
+  for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (auto& [range, row] : *rows) {
+      scale_row(row, main, [&](const Workload& workload) {
+        if (row.refined && workload.kind != Workload::Kind::prefill) return hiccups_of({&row});
+        return factors_at(row.factors, workload).emplace(1, 1).first->second;
+      });
+    }
   }
   follow_refined_ranges(results);
   return results;
@@ -108,17 +145,9 @@ std::vector<double> swings_of(const Samples& samples) {
 }
 
 double hiccup_factor(const Results& results) {
-  std::size_t blocks = most_blocks;
-  for (const auto& [range, row] : results.layer_rows)
-    blocks = std::min(blocks, row.samples.total_s.size());
-  if (blocks < least_blocks) return 1;
-  std::vector<double> sums_s(blocks);
-  for (const auto& [range, row] : results.layer_rows) {
-    auto sum_s = sums_s.begin();
-    for (const std::vector<double>& block : blocks_of(row.samples.total_s, blocks))
-      *sum_s++ += summarise(block).mean;
-  }
-  return summarise(sums_s).p50 / sum_layers(results, {1, results.layers}).time_s;
+  std::vector<const Row*> rows;
+  for (const auto& [range, row] : results.layer_rows) rows.push_back(&row);
+  return hiccups_of(rows);
 }
 
 }  // namespace shardprof

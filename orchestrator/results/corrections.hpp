@@ -6,7 +6,7 @@
 
 namespace shardprof {
 
-/// Each layer's times become those within a stage, by the trial's factors and by refined ranges.
+/// Each row's times become those within a stage, by the trial's factors and by refined ranges.
 Results as_in_stages(Results results);
 
 /// The factor on a layer's time, by how many stages work at once. Empty if that was not measured.

@@ -62,7 +62,20 @@ Rows merge_rows(const std::vector<NamedResults>& parts, Rows Results::* list,
   return rows;
 }
 
-Results merge_results(const std::vector<NamedResults>& parts, std::vector<std::string>& notes) {
+/// A refined range corrects the layers of its own file, and no others.
+void drop_foreign_refined(NamedResults& part, const Rows& layers, std::vector<std::string>& notes) {
+  const auto is_own = [&](const auto& entry) {
+    const Row* own = part.results.layer_row(entry.first.first);
+    return own != nullptr && is_part_of(*own, entry.second);
+  };
+  if (std::ranges::all_of(layers, is_own)) return;
+  if (std::erase_if(part.results.range_rows, [](const auto& one) { return one.second.refined; }) >
+      0)
+    notes.push_back("leaving out the refined ranges of " + part.name +
+                    ", as other layers are kept");
+}
+
+Results merge_results(std::vector<NamedResults> parts, std::vector<std::string>& notes) {
   check_pairs(parts);
   Results merged;
   for (const NamedResults& part : parts) {
@@ -75,6 +88,7 @@ Results merge_results(const std::vector<NamedResults>& parts, std::vector<std::s
     merged.failures.insert(part.results.failures.begin(), part.results.failures.end());
   }
   merged.layer_rows = merge_rows(parts, &Results::layer_rows, notes);
+  for (NamedResults& part : parts) drop_foreign_refined(part, merged.layer_rows, notes);
   merged.range_rows = merge_rows(parts, &Results::range_rows, notes);
   std::erase_if(merged.failures,
                 [&](const auto& failure) { return merged.has_row(failure.first); });

@@ -227,6 +227,12 @@ struct Group {
   }
 };
 
+inline double read_factor(const yaml::Node& node) {
+  const double factor = node.as_quantity();
+  if (factor == 0) throw yaml::BadValue(node.line, "a factor must be above 0");
+  return factor;
+}
+
 /// By how much a layer's time changes in a stage. With one stage it is against the row's own time.
 /// With more, all at work on one machine, it is against one.
 struct Factor {
@@ -244,7 +250,7 @@ struct Factor {
         field::required("stages", &Factor::stages).within(1, limits::hosts),
         field::optional("phase", &Factor::phase).one_of("prefill decode"),
         field::optional("batch", &Factor::batch).within(1, limits::users),
-        field::required("factor", &Factor::factor).rounded(4),
+        field::required("factor", &Factor::factor).rounded(4).spelled(read_factor, nullptr),
         field::always("error", &Factor::error).rounded(4),
     };
   }

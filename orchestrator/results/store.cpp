@@ -90,6 +90,8 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
       results.system = filled_from(own_.system, results.system);
       results.settings = filled_from(own_.settings, results.settings);
       results.runtime = filled_from(own_.runtime, results.runtime);
+      results.settings.trial = own_.settings.trial;
+      results.runtime.hand_over.clear();
       results.warnings = own_.warnings;
     }
     // The new rows get real outputs where an earlier run started.

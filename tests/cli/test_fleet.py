@@ -64,7 +64,7 @@ def test_hosts_of_one_type_share_out_the_layers_and_the_files_feed_both_planners
         assert cuts(probed.json("plan", *flags))[-1][1] == 9
 
 
-def test_ranks_on_one_machine_take_turns_and_those_on_two_do_not(ranks, probed):
+def test_ranks_take_turns_only_if_they_share_a_cpu_of_one_machine(ranks, probed):
     # Each host's passes are known by their primed process.
     def changes_of_host():
         parents = [one["parent"] for one in probed.passes()]
@@ -72,13 +72,16 @@ def test_ranks_on_one_machine_take_turns_and_those_on_two_do_not(ranks, probed):
         return sum(first != second for first, second in itertools.pairwise(parents))
 
     probed.save_layers(Probe(probed.log, 1), Nap(0.02))
-    flags = ["--type", "a=one", "--type", "b=two", "-i", 60, "--force"]
+    flags = ["--type", "a=one", "--type", "b=two", "-i", 60, "--force", "--cpus", CPUS[0]]
     # Equal hosts would be compared again whenever other work made one of them look slower.
     ranks.env["b"] = ["OMP_PROC_BIND=false"]
     ranks.fleet(*flags)
     assert changes_of_host() == 3  # both are compared, then both are profiled
     ranks.flags = {name: ["--machine", name] for name in "ab"}
     ranks.fleet(*flags)
+    assert changes_of_host() > 3
+    ranks.flags = {}
+    ranks.fleet(*flags, "--turns", "none")
     assert changes_of_host() > 3
 
 

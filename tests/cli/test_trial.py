@@ -1,13 +1,14 @@
 """What is measured to correct a plan: the trial, refined stages, and the machine's drift."""
 
 import os
+import shutil
 
 import pytest
 from torch import nn
 
 from support import decoders
 from support.layers import CrowdedNap, Fault, Nap
-from support.product import warning
+from support.product import read_yaml, warning
 from support.profiles import cuts, write_profile, write_yaml
 
 SMALL = ["-s", 4, "--threads", 1]
@@ -107,6 +108,54 @@ def test_results_of_another_machine_or_without_their_model_cannot_be_refined(sha
     assert "another machine" in shardprof.error(*refine)
     write_profile(shardprof.results_path, [1, 1])
     assert "model is not on this machine" in shardprof.error(*refine)
+
+
+@pytest.mark.parametrize("part", ["measured_on", "cpu_quota"])
+def test_a_like_host_of_another_name_or_quota_is_not_refined_here(shardprof, part):
+    shardprof.save_layers(nn.ReLU(), nn.ReLU())
+    shardprof.profile(*SMALL)
+    results = shardprof.results()
+    if part == "cpu_quota":
+        results["settings"]["cpu_quota"] = 0.25
+    else:
+        for row in results["profile_data"]:
+            row["measured_on"] = "elsewhere"
+    write_yaml(shardprof.results_path, results)
+    assert "another machine" in shardprof.error("plan", "results.yml", "--stages", 1, "--refine")
+
+
+def test_the_users_ranges_follow_refined_ones_and_outlive_them(probed):
+    probed.save_layers(*(Nap(0.01) for _ in range(6)))
+    probed.profile(*SMALL, "-i", 3, "--ranges", "1-2,1-4")
+    shutil.copy(probed.results_path, probed.folder / "before.yml")
+    probed.env["PROBE_SLOWDOWN"] = "4"
+    plan = probed.json("plan", "results.yml", "--stages", 2, "--refine")
+    assert cuts(plan) == [(1, 3), (4, 6)]
+    low, high = plan["bottleneck_interval_s"]
+    assert high > 2 * low
+    results = probed.results()
+    results["profile_data"][0]["timing"]["samples"][0] *= 2
+    write_yaml(probed.folder / "other.yml", results)
+    probed.run("merge", "before.yml", "other.yml", "-o", "merged.yml")
+    assert len(read_yaml(probed.folder / "merged.yml")["ranges"]) == 2
+
+    probed.profile(*SMALL, "-i", 3, "--ranges", "1-3")
+    probed.profile(*SMALL, "-i", 3, "--force", "-l", 6)
+    assert sorted(probed.ranges()) == [(1, 2), (1, 3), (1, 4)]
+
+
+def test_a_trial_that_covers_only_some_layers_or_cannot_run_is_named(shardprof):
+    shardprof.save_layers(nn.ReLU(), nn.ReLU())
+    shardprof.profile(*SMALL, "--trial")
+    again = shardprof.profile(*SMALL, "--trial", "--force", "-L", 1)
+    assert "--trial needs all the single layers" in again.stderr
+    assert "no trial for 1 of" in shardprof.run("plan", "results.yml", "--stages", 1).stderr
+    results = shardprof.results()
+    results["profile_data"][1]["factors"][0]["factor"] = 0
+    write_yaml(shardprof.folder / "zero.yml", results)
+    assert "above 0" in shardprof.error("plan", "zero.yml", "--stages", 1)
+    shardprof.profile(*SMALL, "--no-trial", "--force")
+    assert "trial" not in shardprof.results()["settings"]
 
 
 def test_a_machine_that_has_slowed_down_is_told_from_a_wrong_plan(probed):

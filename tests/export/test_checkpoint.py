@@ -79,4 +79,7 @@ def test_a_truncated_checkpoint_is_an_error(export, tiny, save_checkpoint, tmp_p
     save_checkpoint(preset, "ViTForImageClassification")
     damaged = tmp_path / "checkpoint" / name
     damaged.write_bytes(damaged.read_bytes()[:100])
-    assert export(preset).error().startswith(f"cannot load {damaged.parent}: ")
+    start = (
+        f"cannot load {damaged.parent}: " if name == "config.json" else f"{damaged} is truncated"
+    )
+    assert export(preset).error().startswith(start)
