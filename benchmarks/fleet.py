@@ -132,10 +132,10 @@ class _Run(NamedTuple):
 def _run_once(number: int, flags: Sequence[str], login: Path) -> _Run:
     output = login.parent / f"fleet-{number}"
     # The time slices keep a and c apart, though they share a CPU.
-    slices = ["--load-library", _SLICER, "--turns", "none"]
+    slices: list[Argument] = ["--load-library", _SLICER, "--turns", "none"]
     fleet = _on_hosts(login, "fleet", *flags, *slices, "-o", output)
     run(*fleet)
-    cluster = ["--cluster", output / "cluster.yml", "--against", "even", "--oversubscribe"]
+    cluster = ["--cluster", str(output / "cluster.yml"), "--against", "even", "--oversubscribe"]
     verdict = json.loads(stdout_of(_on_hosts(login, "verify", *cluster, "--format", "json")))
     (output / "verdict.json").write_text(json.dumps(verdict))
     layers = {

@@ -88,7 +88,7 @@ def _report_shape(name: str, folder: Path) -> None:
     disk = sum(path.lstat().st_size for path in (results, *(folder / "cache").rglob("*")))
     with torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(model)
-        bare: Any = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        bare: Any = transformers.AutoModelForCausalLM.from_config(config)
     summed = sum(row["weights_bytes"] for row in read_yaml(results)["profile_data"])
     gap = summed - 2 * sum(weight.numel() for weight in bare.parameters())
     print_row(
@@ -114,7 +114,7 @@ def _report_export(folder: Path) -> None:
     value: Any = ids
     with torch.no_grad():
         for layer in sorted(layers.glob("*.pt")):
-            module: Any = load(layer)  # type: ignore[no-untyped-call]
+            module: Any = load(layer)
             value = module(*value) if isinstance(value, tuple) else module(value)
         model: Any = transformers.AutoModelForCausalLM.from_pretrained(_SMOL, dtype=torch.float32)
         gap = float((value - model(ids).logits).abs().max())

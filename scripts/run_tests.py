@@ -27,7 +27,8 @@ TESTS_OF = {
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
     "python/shardprof/": "api/test_*",
     "python/shardprof_export/decoder/": "export/test_decoders cli/test_generation",
-    "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets cli/test_large_models",
+    "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets"
+    " cli/test_large_models",
     "examples/": "api/test_* test_docs",
     "README.md": "test_docs",
     "docs/": "test_docs",

@@ -54,7 +54,7 @@ Plan plan_forward(const PlanRequest& request, const Problem& problem, Console& c
     return cost_of(problem, stages).latency_s <= latency_s.value_or(unlimited);
   };
   Choice choice{problem, {bottleneck_of(problem)}, is_within, search};
-  const Plan plan = settle_ties(choice, search(problem));
+  Plan plan = settle_ties(choice, search(problem));
   if (!request.fills_stages || std::ssize(plan.stages) == problem.usable_hosts()) return plan;
   Problem without_cost = problem;
   for (HostType& type : without_cost.types) type.capacity.set_hand_over({});

@@ -26,6 +26,16 @@ const char* verb(SweepAction::Kind kind) {
 using Seconds = SavePacer::Seconds;
 constexpr Seconds save_delay{1};
 
+template <typename Passes>
+int lacking(int wanted, const Passes& done) {
+  return std::max(0, wanted - static_cast<int>(done.size()));
+}
+
+int warmups_left(const Job& job, const StoppingRule& rule) {
+  if (job.state == Job::State::waiting) return expected_warmup_passes(rule);
+  return job.warm ? 0 : lacking(expected_warmup_passes(rule), job.warmups_s);
+}
+
 }  // namespace
 
 std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const StoppingRule& rule,
@@ -54,18 +64,13 @@ std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const Stop
     for (std::size_t i = 0; i < round_s.size(); ++i) round_s[i] += turn_s(job, i);
   }
   const int rounds = expected_samples(std::reduce(round_s.begin(), round_s.end()), rule);
-  const auto lacking = [](int wanted, const auto& done) {
-    return std::max(0, wanted - static_cast<int>(done.size()));
-  };
 
   double seconds = 0;
   for (const Job* job : left) {
     const bool waiting = job->state == Job::State::waiting;
-    const int warmups = waiting     ? expected_warmup_passes(rule)
-                        : job->warm ? 0
-                                    : lacking(expected_warmup_passes(rule), job->warmups_s);
-    seconds += turn_s(*job, 0) * (warmups + lacking(rounds, job->samples.total_s)) +
-               (waiting ? start_s : 0);
+    seconds +=
+        turn_s(*job, 0) * (warmups_left(*job, rule) + lacking(rounds, job->samples.total_s)) +
+        (waiting ? start_s : 0);
     for (std::size_t i = 1; i <= job->others.size() && i < round_s.size(); ++i) {
       const Series& series = job->others[i - 1];
       const int wanted = expected_further_samples(rounds, round_s[i], rule);

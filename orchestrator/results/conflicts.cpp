@@ -1,6 +1,7 @@
 #include "orchestrator/results/conflicts.hpp"
 
 #include <fmt/format.h>
+#include <set>
 
 #include "common/text.hpp"
 

@@ -192,7 +192,7 @@ def skeleton(build: Callable[[], _Module]) -> _Module | None:
     usual_empty: Callable[..., torch.Tensor] = torch.empty
     with (
         mock.patch.object(torch, "empty", empty),
-        register_module_parameter_registration_hook(without_storage),
+        register_module_parameter_registration_hook(without_storage),  # type: ignore[arg-type]
         contextlib.suppress(Exception),
     ):
         return build()

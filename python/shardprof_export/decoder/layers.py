@@ -189,7 +189,7 @@ def _with_weights_of(script: torch.jit.ScriptModule, block: torch.nn.Module) -> 
         for tensor in (*script.parameters(), *script.buffers()):
             stack.callback(setattr, tensor, "data", tensor.data)
             tensor.data = tensor.new_empty(0)  # or it would be copied too
-        twin: torch.nn.Module = wrap_cpp_module(copy.deepcopy(script._c))  # type: ignore[no-untyped-call]
+        twin: torch.nn.Module = wrap_cpp_module(copy.deepcopy(script._c))
     for named in (block.named_parameters, block.named_buffers):
         for path, tensor in named(remove_duplicate=False):
             *parents, name = path.split(".")

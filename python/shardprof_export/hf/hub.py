@@ -86,14 +86,12 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
         )
     if revision is not None:
         repo = f"{repo} at the revision {revision}"
-    for cause in chain:
-        if isinstance(cause, errors.HfHubHTTPError):
-            status = cause.response.status_code
-            if status in {401, 403, 404}:
-                return (
-                    f"{repo} is not on the Hugging Face hub or not open to you (HTTP {status}); "
-                    "check the name and HF_TOKEN"
-                )
+    for status in (c.response.status_code for c in chain if isinstance(c, errors.HfHubHTTPError)):
+        if status in {401, 403, 404}:
+            return (
+                f"{repo} is not on the Hugging Face hub or not open to you (HTTP {status}); "
+                "check the name and HF_TOKEN"
+            )
     if any(isinstance(c, errors.LocalEntryNotFoundError | httpx.TransportError) for c in chain):
         return (
             f"cannot reach the Hugging Face hub, and {repo} is not in its local cache; "

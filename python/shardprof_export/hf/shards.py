@@ -101,7 +101,7 @@ class Shards:
         return rows.float()
 
     def untie_what_differs(self, module: torch.nn.Module, recipes: Mapping[str, Pieces]) -> None:
-        """As transformers does where a config ties weights that the checkpoint has trained apart."""
+        """As transformers does where a config ties weights that were trained apart."""
         firsts: dict[torch.Tensor, Pieces] = {}
         for name, weight in list(module.named_parameters(remove_duplicate=False)):
             if not (pieces := recipes.get(name)) or firsts.setdefault(weight, pieces) == pieces:

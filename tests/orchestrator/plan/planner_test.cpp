@@ -14,6 +14,15 @@ namespace {
 using Rank = std::tuple<double, std::size_t, double>;
 constexpr Rank no_plan{unlimited, 0, 0};
 
+void add_ranges(Problem& problem, std::mt19937& random) {
+  const auto up_to = [&](int most) { return static_cast<int>(random() % (most + 1)); };
+  for (int left = 4; left > 0; --left) {
+    const int first = 1 + up_to(problem.layers() - 2);
+    Capacity& host = problem.types[random() % problem.types.size()].capacity;
+    host.ranges[{first, first + 1 + up_to(problem.layers() - first - 1)}].time_s = up_to(16) / 4.0;
+  }
+}
+
 /// Every figure is a multiple of 1/16, so that sums are exact and ties are common.
 Problem random_problem(unsigned seed) {
   std::mt19937 random(seed);
@@ -47,11 +56,7 @@ Problem random_problem(unsigned seed) {
     problem.types.push_back(type);
   }
   if (seed % 5 == 0) problem.most_stages = 1 + up_to(2);
-  for (int left = seed % 7 == 3 && layers > 1 ? 4 : 0; left > 0; --left) {
-    const int first = 1 + up_to(layers - 2);
-    Capacity& host = problem.types[random() % problem.types.size()].capacity;
-    host.ranges[{first, first + 1 + up_to(layers - first - 1)}].time_s = up_to(16) / 4.0;
-  }
+  if (seed % 7 == 3 && layers > 1) add_ranges(problem, random);
   return problem;
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 /// The machine's speed changes by up to three times from round to round.
 std::vector<Factor> found_for(const std::vector<double>& true_factors) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs must be alike
   const auto around_one = [&](double reach) {
     return 1 + reach * (static_cast<double>(random() % 201) / 100 - 1);
   };

@@ -43,6 +43,7 @@ JointJob::Kind JointJob::kind_of(const Workload& workload) {
   return {settings().flash_attention != "off" && !workload.without_flash, workload.batch > 1};
 }
 
+// NOLINTNEXTLINE(bugprone-random-generator-seed): runs must be alike
 JointJob::JointJob(const msg::LoadTogether& request) : workloads_(request.workloads) {
   const GgufFile file(request.path);
   Device device = find_device(request.device);

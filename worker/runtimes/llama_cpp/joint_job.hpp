@@ -33,7 +33,7 @@ class JointJob {
   msg::LoadedTogether loaded_;
   bool is_on_cpu_ = true;
   double stop_s_ = 0;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): runs must be alike
+  std::minstd_rand random_;
 };
 
 }  // namespace shardprof::llama
