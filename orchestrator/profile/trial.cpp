@@ -14,6 +14,8 @@ namespace {
 using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
+constexpr double least_loop_s = 0.02;  // for which a worker goes on
+
 double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
 
 /// A machine keeps one speed for several rounds, so only blocks of them are independent.
@@ -153,7 +155,8 @@ class Trial {
           times.push_back(worker->pass({true, false, true, workload}).time.total_s);
         return times;
       };
-      factors = compare(one_by_one, [&] { return loop_in_turn(whole, workload); }, most_s);
+      factors = factors_between(
+          take_turns(one_by_one, [&] { return loop_in_turn(whole, workload); }, most_s));
     }
     return found;
   }
@@ -184,7 +187,8 @@ class Trial {
   void try_at_once(int stages, int threads) {
     const double most_s = stages == 2 ? 12 : 4;
     show(fmt::format("{} stages at once", stages));
-    const Workers parts = start(equal_parts(times_, stages));
+    const std::vector<LayerRange> ranges = equal_parts(times_, stages);
+    const Workers parts = start(ranges);
     const std::vector<Cpus> cores = cores_of(allowed_cpus());
     for (int stage = 0; stage < stages; ++stage) {
       Cpus own;
@@ -192,10 +196,16 @@ class Trial {
       parts[stage]->pin_to(own);
     }
     for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      keep(compare([&] { return loop_in_turn(parts, workload); },
-                   [&] { return loop(parts, workload); },
-                   most_s / static_cast<double>(workloads_.size())),
-           stages, workload);
+      const Rounds rounds = take_turns([&] { return loop_in_turn(parts, workload); },
+                                       [&] { return loop(parts, workload); },
+                                       most_s / static_cast<double>(workloads_.size()));
+      // A queue evens out a few passes, but a token has to wait for the one before it.
+      const double passes = std::max(1.0, least_loop_s * stages / sum_of(rounds[0].second));
+      const double slack = results_.generation ? 1 : std::ceil(queue_slots / passes);
+      const double waiting = waiting_factor(rounds, ranges, static_cast<std::size_t>(slack));
+      std::vector<Factor> found = factors_between(rounds);
+      for (Factor& one : found) one.factor *= waiting;
+      keep(found, stages, workload);
     }
   }
 
@@ -222,7 +232,6 @@ class Trial {
     LayerTimes times;
     for (const auto& part : parts)
       std::ranges::copy(loop({&part, 1}, workload), std::back_inserter(times));
-    constexpr double least_loop_s = 0.02;  // for which a worker goes on
     // Smaller parts may fit in a cache that a larger stage does not.
     if (parts.size() <= 2 && times_resumed() == resumed) {
       const double passes = std::max(1.0, least_loop_s / sum_of(times));
@@ -256,7 +265,7 @@ class Trial {
   }
 
   template <typename First, typename Second>
-  static std::vector<Factor> compare(const First& first, const Second& second, double most_s) {
+  static Rounds take_turns(const First& first, const Second& second, double most_s) {
     constexpr std::size_t least_rounds = 5;
     constexpr std::size_t least_to_agree = 10;
     const auto start = std::chrono::steady_clock::now();
@@ -272,7 +281,7 @@ class Trial {
       rounds.emplace_back(std::move(before), second());
       if (times_resumed() != resumed) rounds.pop_back();
     }
-    return factors_between(rounds);
+    return rounds;
   }
 
   Factor labelled(Factor one, int stages, std::size_t index) const {
@@ -325,6 +334,22 @@ std::vector<Factor> factors_between(const Rounds& rounds) {
   }
   for (Factor& one : factors) one.factor *= overall.drawn_to(1) * before_s / after_s;
   return factors;
+}
+
+double waiting_factor(const Rounds& rounds, const std::vector<LayerRange>& parts,
+                      std::size_t slack) {
+  std::vector<double> slowest(rounds.size() - slack + 1);  // by run of rounds
+  for (const LayerRange& part : parts) {
+    std::vector<double> times_s(slowest.size());
+    for (std::size_t run = 0; run < slowest.size(); ++run) {
+      for (const auto& [alone, at_once] : std::span(rounds).subspan(run, slack))
+        times_s[run] += std::reduce(at_once.begin() + part.first - 1, at_once.begin() + part.last);
+    }
+    const double mean_s = summarise(times_s).mean;
+    for (std::size_t run = 0; run < slowest.size(); ++run)
+      slowest[run] = std::max(slowest[run], times_s[run] / mean_s);
+  }
+  return summarise(slowest).mean;
 }
 
 std::vector<LayerRange> equal_parts(const LayerTimes& times, int count) {

@@ -35,6 +35,25 @@ TEST(TrialFactors, LeaveOutMostOfTheNoise) {
   EXPECT_LT(off / 50, 0.005);
 }
 
+double waiting_for(const std::vector<LayerTimes>& at_once, std::size_t slack) {
+  std::vector<std::pair<LayerTimes, LayerTimes>> rounds;
+  rounds.reserve(at_once.size());
+  for (const LayerTimes& times : at_once) rounds.emplace_back(LayerTimes{1, 1, 1}, times);
+  return waiting_factor(rounds, {{1, 2}, {3, 3}}, slack);
+}
+
+TEST(WaitingFactor, IsTheSlowerStagesExcessInEachRound) {
+  EXPECT_NEAR(waiting_for({{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}}, 1), 1.1, 1e-9);
+}
+
+TEST(WaitingFactor, LeavesOutWhatAQueueEvensOut) {
+  EXPECT_NEAR(waiting_for({{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}}, 2), 1, 1e-9);
+}
+
+TEST(WaitingFactor, LeavesOutUnequalPartsAndDriftThatAllShare) {
+  EXPECT_NEAR(waiting_for({{1, 1, 3}, {2, 2, 6}, {5, 5, 15}}, 1), 1, 1e-9);
+}
+
 TEST(EqualParts, FollowTheTimesAndLeaveNoPartEmpty) {
   using Parts = std::vector<LayerRange>;
   EXPECT_EQ(equal_parts({3, 1, 1, 1}, 2), (Parts{{1, 1}, {2, 4}}));
