@@ -40,7 +40,9 @@ Quantisation judge_file(const ResultsFile& file, Generation generation,
       .flash_attention = results.settings.flash_attention.text(),
       .prompt_tokens_per_s = generation.prompt / model.time_s(Workload::prefill(generation.prompt)),
       .tokens_per_s = generation.users / model.time_s(step, generation.gen),
-      .max_context = context_that_fits(results, generation, memory_bytes)};
+      .max_context =
+          std::max(context_that_fits(with_attention(asked, true), generation, memory_bytes),
+                   context_that_fits(with_attention(asked, false), generation, memory_bytes))};
 }
 
 }  // namespace

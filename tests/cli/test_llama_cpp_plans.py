@@ -224,6 +224,18 @@ def test_the_other_attention_is_named_if_it_wins_once_the_context_is_full(shardp
     assert "with --flash-attn off" in finished.stderr
 
 
+def test_the_longest_context_of_a_file_does_not_depend_on_the_quicker_attention(
+    shardprof, measured
+):
+    write_results(shardprof.folder / "on.yml", measured, 0.001)
+    write_results(shardprof.folder / "off.yml", measured, 0.001, without_flash=lambda _: 0.2)
+    one_host = ("--stages", 1, "--flash-attn", "on", "-c", 2048)
+    memory = shardprof.json("plan", "on.yml", *one_host)["stages"][0]["memory_bytes"] + 1000
+    on, off = shardprof.json("compare", "on.yml", "off.yml", "--memory", memory)["files"]
+    assert (on["flash_attention"], off["flash_attention"]) == (True, False)
+    assert on["max_context"] == off["max_context"] == 2048
+
+
 def test_each_host_is_reached_as_its_entry_says_and_doubts_are_named(shardprof, measured):
     write_results(shardprof.folder / "cpu.yml", measured, 0.01)
     write_results(shardprof.folder / "gpu.yml", measured, 0.001, "CUDA0")
