@@ -24,6 +24,10 @@ def _spread(errors: list[float]) -> str:
     return against(f"{middle:+.1%} ({min(errors):+.1%} to {max(errors):+.1%})", abs(middle) <= 0.05)
 
 
+def _spreads(errors: list[tuple[float, float]]) -> list[str]:
+    return [_spread([*own]) for own in zip(*errors, strict=True)]
+
+
 def _bench_speed(model: Path, threads: int, is_flash: bool, *test: object) -> float:
     flags = ("-m", model, "-t", threads, "-fa", int(is_flash), "-r", 3, "-o", "json")
     (found,) = json.loads(run_tool("llama-bench", *flags, *test).stdout)
@@ -43,15 +47,16 @@ def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
 
 def report_llama_cpp(runs: int, folder: Path) -> None:
     print_heading(["Model", "Type", "Threads", "Error in prompt speed", "In generation speed"])
+    pooled = []
     for name, shape in _SHAPES.items():
         whole = write_model(folder / f"{name}.gguf", shape)
         for kind in ("F16", "Q8_0", "Q4_K_M"):
             model = whole if kind == "F16" else quantise(whole, kind)
             for threads in (1, 2):
                 errors = [_errors(model, threads, folder / "llama.yml") for _ in range(runs)]
-                print_row(
-                    [name, kind, str(threads), *(_spread([*e]) for e in zip(*errors, strict=True))]
-                )
+                print_row([name, kind, str(threads), *_spreads(errors)])
+                pooled += errors
+    print_row(["All", "", "", *_spreads(pooled)])
 
 
 def _report_servers(model: Path, runs: int, folder: Path) -> None:

@@ -28,6 +28,8 @@ constexpr const char* cache_types = "f32 f16 bf16 q8_0 q4_0 q4_1 iq4_nl q5_0 q5_
 
 /// llama.cpp sets a cache aside, and reads it, in steps of so many tokens.
 constexpr std::int64_t llama_cache_step = 256;
+/// Its flash attention on a CPU takes a prompt in whole tiles, if the cache is of plain floats.
+constexpr std::int64_t llama_attention_tile = 64;
 /// It takes a longer prompt in batches of so many tokens, unless a micro-batch is larger.
 constexpr int llama_batch_tokens = 2048;
 

@@ -1,5 +1,7 @@
 #include "orchestrator/results/curves.hpp"
 
+#include <cmath>
+#include <ranges>
 #include <set>
 
 #include "orchestrator/results/sums.hpp"
@@ -85,19 +87,36 @@ double decode_at(const Curves& curves, const Workload& workload, Figure figure, 
   return along(line, static_cast<double>(workload.batch));
 }
 
+/// The factor of x squared in the last three points.
+double bend_of(const Line& line) {
+  const auto c = std::prev(line.end());
+  const auto b = std::prev(c);
+  const auto a = std::prev(b);
+  return (slope(*b, *c) - slope(*a, *b)) / (c->first - a->first);
+}
+
+/// Twice the pairs of tokens that attention works on, less their number squared.
+double padding_of(const Curves& curves, double tokens) {
+  if (curves.prompt_tile == 0) return 0;
+  const auto tile = static_cast<double>(curves.prompt_tile);
+  const double whole = std::ceil(tokens / tile) * tile;
+  return whole * (whole + tile) - tokens * tokens;
+}
+
 double prefill_at(const Curves& curves, const Workload& workload, Figure figure) {
   Line line{{1, decode_at(curves, Workload::decode(1, 1), figure)}};
   for (const auto& [at, cost] : curves.points) {
     if (at.kind == Workload::Kind::prefill) line[static_cast<double>(at.tokens)] = figure(cost);
   }
-  double bend = 0;
-  if (line.size() >= 3 && curves.kv_bytes_per_token > 0) {
-    const auto c = std::prev(line.end());
-    const auto b = std::prev(c);
-    const auto a = std::prev(b);
-    bend = std::max((slope(*b, *c) - slope(*a, *b)) / (c->first - a->first), 0.0);
-  }
-  return along(line, static_cast<double>(workload.tokens), bend);
+  const auto tokens = static_cast<double>(workload.tokens);
+  if (line.size() < 3 || curves.kv_bytes_per_token == 0) return along(line, tokens);
+  Line padding;
+  for (const auto& [x, y] : line) padding[x] = padding_of(curves, x);
+  // Padding that hides the bend would magnify the noise in it.
+  const double bend = std::max(bend_of(line), 0.0) / (1 + std::max(bend_of(padding), 0.0));
+  const double least = std::ranges::min(line | std::views::values);
+  for (auto& [x, y] : line) y -= bend * padding[x];
+  return std::max(along(line, tokens, bend) + bend * padding_of(curves, tokens), least);
 }
 
 /// Of a row or a point.
@@ -127,6 +146,9 @@ Curves Curves::of(const Row& row, const Results& results) {
   curves.micro_batch = settings.micro_batch;
   // Only a CPU's flash attention passes over the places that are empty.
   curves.reads_whole_steps = results.is_accelerated() || settings.flash_attention == "off";
+  const bool has_floats = settings.cache_type_k == settings.cache_type_v &&
+                          (settings.cache_type_k == "f16" || settings.cache_type_k == "f32");
+  if (!curves.reads_whole_steps && has_floats) curves.prompt_tile = llama_attention_tile;
   for (const auto& [context, bytes, without_flash] : row.compute_buffers) {
     if (!without_flash)
       curves.buffer_bytes[static_cast<double>(context)] = static_cast<double>(bytes);

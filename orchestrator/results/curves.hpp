@@ -3,7 +3,8 @@
 // Decoding is linear between the nearest points, first in the context and then in the batch, which
 // is exact for a cost that is linear in each and in their product. A batch with one point grows
 // with the context as its neighbours do. Prefill also has the square of the length, whose factor
-// comes from the three longest prompts.
+// comes from the three longest prompts. Where attention works in tiles, their count takes the place
+// of the square.
 #pragma once
 
 #include "orchestrator/results/results.hpp"
@@ -35,6 +36,7 @@ struct Curves {
   std::uint64_t state_bytes = 0;
   std::int64_t micro_batch = 0;           // for which a window has room too
   bool reads_whole_steps = false;         // of the cache, so that time rises in steps
+  std::int64_t prompt_tile = 0;           // to which attention rounds a prompt up
   std::map<double, double> buffer_bytes;  // by context; they take the place of the peaks
 
   /// Of a row of results that have a `generation`.

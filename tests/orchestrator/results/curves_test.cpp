@@ -29,6 +29,22 @@ TEST(Curves, AreExactBetweenAndBeyondThePointsForAttention) {
   }
 }
 
+TEST(Curves, RiseInStepsWhereAttentionTakesAPromptInTiles) {
+  const auto tiled = [](const Workload& workload) {
+    double seconds = 200 + static_cast<double>(workload.tokens);
+    for (int query = 0; query < workload.tokens; query += 64) {
+      for (int key = 0; key <= query; key += 64) seconds += 18;
+    }
+    return seconds;
+  };
+  Curves curves = measured({256, 32, 288}, tiled);
+  curves.prompt_tile = 64;
+  for (const int tokens : {64, 65, 129, 192, 193, 200, 256, 257, 1000}) {
+    const Workload workload = Workload::prefill(tokens);
+    EXPECT_NEAR(curves.at(workload).time_s / tiled(workload), 1, 1e-9) << tokens;
+  }
+}
+
 TEST(Curves, StopGrowingAtTheWindow) {
   const auto windowed = [](const Workload& workload) {
     return 10 + static_cast<double>(workload.batch * std::min<std::int64_t>(workload.context, 100));
