@@ -24,10 +24,10 @@ Quantisation judge_file(const ResultsFile& file, Generation generation,
                         std::optional<double> memory_bytes) {
   const Results& asked = file.results;
   generation.positions = asked.generation->positions;
-  const auto answer_s = [&](bool flash) {
-    return ModelCurves(with_attention(asked, flash)).answer_s(generation);
-  };
-  const Results results = with_attention(asked, answer_s(true) <= answer_s(false));
+  const Results on = with_attention(asked, true);
+  const Results off = with_attention(asked, false);
+  const Results& results =
+      ModelCurves(on).answer_s(generation) <= ModelCurves(off).answer_s(generation) ? on : off;
   const ModelCurves model(results);
   const Workload step = Workload::decode(generation.users, generation.typical_context());
   DistinctWeights weights;
@@ -40,9 +40,8 @@ Quantisation judge_file(const ResultsFile& file, Generation generation,
       .flash_attention = results.settings.flash_attention.text(),
       .prompt_tokens_per_s = generation.prompt / model.time_s(Workload::prefill(generation.prompt)),
       .tokens_per_s = generation.users / model.time_s(step, generation.gen),
-      .max_context =
-          std::max(context_that_fits(with_attention(asked, true), generation, memory_bytes),
-                   context_that_fits(with_attention(asked, false), generation, memory_bytes))};
+      .max_context = std::max(context_that_fits(on, generation, memory_bytes),
+                              context_that_fits(off, generation, memory_bytes))};
 }
 
 }  // namespace
