@@ -54,6 +54,12 @@ bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rul
          std::cmp_greater_equal(samples, rule.long_samples) && spent_s >= rule.long_s;
 }
 
+bool is_far_behind(std::size_t samples, double spent_s, std::size_t rival_samples, double rival_s,
+                   const StoppingRule& rule) {
+  return samples > 0 && rival_s > 0 && has_taken_long(rule.long_samples, spent_s, rule) &&
+         spent_s * static_cast<double>(rival_samples) > 2 * rival_s * static_cast<double>(samples);
+}
+
 int expected_warmup_passes(const StoppingRule& rule) {
   return rule.warmup_passes.value_or(slow_passes + steady_passes);
 }

@@ -163,9 +163,9 @@ class Sweep {
       for (Job* job : jobs) {
         if (job->state != State::running || index >= job->others.size()) continue;
         const Series& series = job->others[index];
-        const std::size_t count = series.samples.total_s.size();
         if (warming ? series.warm
-                    : is_full(count, rule_) || has_taken_long(count, spent_s, rule_)) {
+                    : is_full(series.samples.total_s.size(), rule_) ||
+                          rests(*job, index, spent_s)) {
           continue;
         }
         if (!warming && std::exchange(is_first, false)) evict();
@@ -173,6 +173,19 @@ class Sweep {
         shed_while_over_budget();
       }
     }
+  }
+
+  /// Whether a further workload needs no more passes, when they have taken the group `spent_s`.
+  bool rests(const Job& job, std::size_t index, double spent_s) {
+    const Series& series = job.others[index];
+    const std::size_t count = series.samples.total_s.size();
+    Workload rival = series.workload;
+    rival.without_flash = !rival.without_flash;
+    const auto found = std::ranges::find(job.others, rival, &Series::workload);
+    return has_taken_long(count, spent_s, rule_) ||
+           (found != job.others.end() &&
+            is_far_behind(count, spent_s, found->samples.total_s.size(),
+                          series_s_[found - job.others.begin()], rule_));
   }
 
   /// A job that needs all the memory is far larger than the caches.
@@ -192,9 +205,7 @@ class Sweep {
     const bool all_have_enough = std::ranges::all_of(group_, [&](const LiveJob& live) {
       const std::vector<Series>& others = live.job->others;
       for (std::size_t i = 0; i < others.size(); ++i) {
-        const Samples& samples = others[i].samples;
-        if (!has_enough_of(samples) && !has_taken_long(samples.total_s.size(), series_s_[i], rule_))
-          return false;
+        if (!has_enough_of(others[i].samples) && !rests(*live.job, i, series_s_[i])) return false;
       }
       return is_reference(*live.job) || has_enough_of(live.job->samples);
     });

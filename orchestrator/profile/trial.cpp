@@ -163,7 +163,7 @@ class Trial {
 
   /// The trial's passes show the machine's speed for longer than the rows' alone do, so both count.
   std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) {
-    const double hiccups = hiccup_factor(results_);
+    const double hiccups = hiccup_factor(results_, results_.workload());
     double rows_s = 0;
     double rounds = 0;
     for (const auto& [range, row] : results_.layer_rows) {

@@ -6,6 +6,7 @@
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/plan/serving.hpp"
 #include "orchestrator/report/plan_view.hpp"
+#include "orchestrator/results/corrections.hpp"
 
 namespace shardprof {
 namespace {
@@ -26,8 +27,8 @@ Quantisation judge_file(const ResultsFile& file, Generation generation,
   generation.positions = asked.generation->positions;
   const Results on = with_attention(asked, true);
   const Results off = with_attention(asked, false);
-  const Results& results =
-      ModelCurves(on).answer_s(generation) <= ModelCurves(off).answer_s(generation) ? on : off;
+  const Results results = as_in_stages(
+      ModelCurves(on).answer_s(generation) <= ModelCurves(off).answer_s(generation) ? on : off);
   const ModelCurves model(results);
   const Workload step = Workload::decode(generation.users, generation.typical_context());
   DistinctWeights weights;

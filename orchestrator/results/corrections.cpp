@@ -43,19 +43,33 @@ void scale_row(Row& row, const Workload& main, const FactorAt& factor_at) {
 }
 
 /// The usual mean of a block of rounds, summed over the rows, over the sum of their medians.
-double hiccups_of(const std::vector<const Row*>& rows) {
+double hiccups_of(const std::vector<const Samples*>& rows) {
   std::size_t blocks = most_blocks;
-  for (const Row* row : rows) blocks = std::min(blocks, row->samples.total_s.size());
+  for (const Samples* row : rows) blocks = std::min(blocks, row->total_s.size());
   if (blocks < least_blocks) return 1;
   std::vector<double> sums_s(blocks);
   double medians_s = 0;
-  for (const Row* row : rows) {
+  for (const Samples* row : rows) {
     auto sum_s = sums_s.begin();
-    for (const std::vector<double>& block : blocks_of(row->samples.total_s, blocks))
+    for (const std::vector<double>& block : blocks_of(row->total_s, blocks))
       *sum_s++ += summarise(block).mean;
-    medians_s += summarise(row->samples.total_s).p50;
+    medians_s += summarise(row->total_s).p50;
   }
   return medians_s > 0 ? summarise(sums_s).p50 / medians_s : 1;
+}
+
+/// Layers that were timed within passes of the whole model need no trial to show their hiccups.
+void add_hiccups(Results& results) {
+  std::vector<std::pair<Workload, double>> factors;
+  for (const Workload& workload : results.workloads())
+    factors.emplace_back(workload, hiccup_factor(results, workload));
+  const auto factor_at = [&](const Workload& workload) {
+    const auto found = std::ranges::find(factors, workload, &std::pair<Workload, double>::first);
+    return found != factors.end() ? found->second : 1;
+  };
+  for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (auto& [range, row] : *rows) scale_row(row, factors.front().first, factor_at);
+  }
 }
 
 /// The range's time over the sum of its layers'.
@@ -115,11 +129,13 @@ void follow_refined_ranges(Results& results) {
 }  // namespace
 
 Results as_in_stages(Results results) {
+  if (results.under_llama_cpp()) add_hiccups(results);
   const Workload main = results.workload();
   for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
     for (auto& [range, row] : *rows) {
       scale_row(row, main, [&](const Workload& workload) {
-        if (row.refined && workload.kind != Workload::Kind::prefill) return hiccups_of({&row});
+        if (row.refined && workload.kind != Workload::Kind::prefill && !results.under_llama_cpp())
+          return hiccups_of({&row.samples});
         return factors_at(row.factors, workload).emplace(1, 1).first->second;
       });
     }
@@ -144,9 +160,12 @@ std::vector<double> swings_of(const Samples& samples) {
   return swings;
 }
 
-double hiccup_factor(const Results& results) {
-  std::vector<const Row*> rows;
-  for (const auto& [range, row] : results.layer_rows) rows.push_back(&row);
+double hiccup_factor(const Results& results, const Workload& workload) {
+  std::vector<const Samples*> rows;
+  for (const auto& [range, row] : results.layer_rows) {
+    const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
+    rows.push_back(point != row.points.end() ? &point->samples : &row.samples);
+  }
   return hiccups_of(rows);
 }
 

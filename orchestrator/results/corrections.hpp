@@ -17,6 +17,6 @@ std::vector<double> swings_of(const Samples& samples);
 
 /// How much longer a pass through all the layers usually takes than their medians add up to, since
 /// it meets the hiccups of all of them.
-double hiccup_factor(const Results& results);
+double hiccup_factor(const Results& results, const Workload& workload);
 
 }  // namespace shardprof

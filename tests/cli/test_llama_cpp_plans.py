@@ -287,3 +287,17 @@ def test_a_slip_in_an_address_is_named(shardprof, rpc, advice):
     types = {"t": {"results": "r.yml", "hosts": 2, "rpc": rpc}}
     write_yaml(shardprof.folder / "c.yml", {"types": types})
     assert advice in shardprof.error("plan", "--cluster", "c.yml")
+
+
+def test_a_plan_counts_the_hiccups_that_no_layers_median_shows(shardprof, measured):
+    """In each pass, one more layer takes twice as long as it usually does."""
+    results = copy.deepcopy(measured)
+    for row in results["profile_data"]:
+        samples = [0.002 if row["layer"] == slow else 0.001 for slow in (2, 3, 4)]
+        row["time"], row["timing"]["samples"] = 0.001, samples
+        for point in row["points"]:
+            point["time"], point["samples"] = 0.001, samples
+    (shardprof.folder / "hiccups.yml").write_text(json.dumps(results))
+    plan = shardprof.json("plan", "hiccups.yml", "--stages", 1)
+    assert plan["tpot_s"] == pytest.approx(0.001 * (BLOCKS + 3))
+    assert plan["ttft_s"] == pytest.approx(0.001 * (BLOCKS + 3))

@@ -36,6 +36,7 @@ class Stage final : public Executor, public SweepObserver {
   std::vector<std::string> failures;
   std::vector<LayerRange> too_large;
   std::vector<std::vector<LayerRange>> preloads;
+  std::size_t workload = 0;  // of the pass at hand
   int alive = 0;
   int most_alive = 0;
 
@@ -92,6 +93,7 @@ class Stage final : public Executor, public SweepObserver {
                           .memory = {.footprint = {loaded_.weights_bytes}},
                           .turn_s = 1,
                           .published = request.publish ? input_of(range_.last + 1) : nullptr};
+      stage_.workload = request.workload;
       stage_.script(range_, passes_, outcome);
       stage_.passes.push_back(fmt::format("{}{}{}{}", request.timed ? 't' : 'w', range_.first,
                                           range_.size() > 1 ? fmt::format("-{}", range_.last) : "",
@@ -128,6 +130,24 @@ TEST(Sweep, TakesEachWorkloadThroughAllLayersBeforeTheNextInOneWorkerEach) {
   EXPECT_EQ(stage.run(individual, {1, 2}), "w1 w2 w1' w2' t1' t2' t1 t2 t1' t2' t1 t2");
   EXPECT_THAT(stage.jobs, Each(has_samples(ElementsAre(4, 6))));
   EXPECT_THAT(stage.jobs[1].others.at(0).samples.total_s, ElementsAre(3, 5));
+}
+
+TEST(Sweep, TimesOnlyOnceALongPromptThatTheOtherAttentionReadsFarSooner) {
+  for (const auto& [slow_s, samples] : {std::pair{2.1, 1}, {1.9, 3}}) {
+    Stage stage;
+    stage.settings.rule = StoppingRule{.warmup_passes = 0}.for_joint_passes();
+    stage.workloads = {Workload::decode(1, 9), Workload::prefill(8), Workload::prefill(8)};
+    stage.workloads.back().without_flash = true;
+    stage.script = [&](const LayerRange& /*range*/, int /*pass*/, PassOutcome& outcome) {
+      if (stage.workload == 2) outcome.turn_s = slow_s;
+    };
+    stage.run(individual, {1, 2});
+    for (const Job& job : stage.jobs) {
+      EXPECT_EQ(job.state, State::done);
+      EXPECT_EQ(job.others.at(0).samples.total_s.size(), 3);
+      EXPECT_EQ(std::ssize(job.others.at(1).samples.total_s), samples);
+    }
+  }
 }
 
 TEST(Sweep, RunsNoLayerThatHasAStandInAndClearsTheCachesBeforeEachTimedRound) {
