@@ -17,12 +17,12 @@ from harness import PROGRAM, Argument, CheckError, against, json_of, print_headi
 
 _SMOL = Shape(blocks=30, width=576, inner=1536, heads=9, kv_heads=3, vocabulary=49152, is_tied=True)
 _SHAPES = {
-    "Dense": Shape(blocks=16, width=512, inner=1536, heads=8, vocabulary=8192),
-    "Experts": Shape(blocks=12, width=512, inner=768, heads=8, vocabulary=8192, experts=8),
+    "Dense": Shape(blocks=10, width=512, inner=1536, heads=8, vocabulary=8192),
+    "Experts": Shape(blocks=6, width=512, inner=256, heads=8, vocabulary=8192, experts=8),
 }
 _PROMPT, _DEPTH, _TOKENS = 200, 800, 8
 _BENCH = TOOLCHAIN / "bin/llama-bench"
-_TURN_S, _MOST_TURNS = 2.5, 200
+_PROMPTS_A_TURN, _MOST_TURNS = 5, 200
 
 
 def _spread(errors: list[float]) -> str:
@@ -66,11 +66,11 @@ def _next_test(bench: subprocess.Popen[str]) -> float:
     return float(test["avg_ns"] / 1e9 / (test["n_prompt"] + test["n_gen"]))
 
 
-def _take_turn(sweep: subprocess.Popen[str]) -> bool:
+def _take_turn(sweep: subprocess.Popen[str], seconds: float) -> bool:
     """False if it has ended. A profile drops the pass in which it was stopped."""
     _signal_all(sweep.pid, signal.SIGCONT)
     try:
-        if sweep.wait(_TURN_S) != 0:
+        if sweep.wait(seconds) != 0:
             raise CheckError(f"profile exited with {sweep.returncode}")
     except subprocess.TimeoutExpired:
         _signal_all(sweep.pid, signal.SIGSTOP)
@@ -88,14 +88,15 @@ def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
     flags = ("-M", model, "-p", 256, "-n", 32, "--threads", threads, "--flash-attn", "on", "-i", 7)
     results.unlink(missing_ok=True)
     with contextlib.ExitStack() as stack:
-        peers, turns = [], []
+        peers, first, turns = [], [], []
         for test in tests:
             peers.append(stack.enter_context(_running(*bench, *test)))
-            _next_test(peers[-1])
+            first.append(_next_test(peers[-1]))
+        turn_s = _PROMPTS_A_TURN * _PROMPT * first[0]
         sweep = stack.enter_context(
             _running(*pinned, PROGRAM, "profile", *flags, "-o", results)
         )
-        while _take_turn(sweep):
+        while _take_turn(sweep, turn_s):
             turns.append([_next_test(peer) for peer in peers])
     prompt_s, token_s = map(statistics.mean, zip(*turns, strict=True))
     results.with_suffix(".json").write_text(json.dumps(turns))

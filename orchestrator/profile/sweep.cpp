@@ -163,9 +163,9 @@ class Sweep {
       for (Job* job : jobs) {
         if (job->state != State::running || index >= job->others.size()) continue;
         const Series& series = job->others[index];
-        if (warming ? series.warm
-                    : is_full(series.samples.total_s.size(), rule_) ||
-                          rests(*job, index, spent_s)) {
+        if (warming
+                ? series.warm
+                : is_full(series.samples.total_s.size(), rule_) || rests(*job, index, spent_s)) {
           continue;
         }
         if (!warming && std::exchange(is_first, false)) evict();

@@ -45,15 +45,22 @@ namespace {
 
 using Figure = double (*)(const PassCost&);
 
-/// How many tokens of the cache a decode reads.
-double attended_tokens(const Curves& curves, std::int64_t context, int span = 1) {
+/// How many tokens of the cache a decode takes the time to read.
+double attended_tokens(const Curves& curves, const Workload& decode, int span = 1) {
   if (curves.kv_bytes_per_token == 0) return 0;
-  if (!curves.reads_whole_steps) return static_cast<double>(tokens_kept(context, curves.kv_window));
+  const bool divides = curves.divides_cache && decode.batch == 1;
+  if (!curves.reads_whole_steps && !divides)
+    return static_cast<double>(tokens_kept(decode.context, curves.kv_window));
   const std::int64_t samples = std::min(span, 64);
   std::int64_t total = 0;
   for (std::int64_t i = 0; i < samples; ++i) {
     const std::int64_t offset = (2 * i + 1) * span / (2 * samples) - span / 2;
-    total += curves.tokens_held(std::max<std::int64_t>(context + offset, 1));
+    const std::int64_t context = std::max<std::int64_t>(decode.context + offset, 1);
+    const std::int64_t held = curves.tokens_held(context);
+    // The threads divide a cache of two steps or more, and the first one's share is always full.
+    total += curves.reads_whole_steps || held > llama_cache_step
+                 ? held
+                 : tokens_kept(context, curves.kv_window);
   }
   return static_cast<double>(total) / static_cast<double>(samples);
 }
@@ -62,8 +69,7 @@ double decode_at(const Curves& curves, const Workload& workload, Figure figure, 
   std::map<double, std::map<double, std::vector<double>>> by_batch;
   for (const auto& [at, cost] : curves.points) {
     if (at.kind != Workload::Kind::decode) continue;
-    by_batch[static_cast<double>(at.batch)][attended_tokens(curves, at.context)].push_back(
-        figure(cost));
+    by_batch[static_cast<double>(at.batch)][attended_tokens(curves, at)].push_back(figure(cost));
   }
   const auto has_one_point = [](const auto& entry) {
     return entry.second.size() == 1 && entry.second.begin()->second.size() == 1;
@@ -77,7 +83,7 @@ double decode_at(const Curves& curves, const Workload& workload, Figure figure, 
     }
     return line;
   };
-  const Line between = line_at(attended_tokens(curves, workload.context, span));
+  const Line between = line_at(attended_tokens(curves, workload, span));
   Line line = between;
   for (const auto& [batch, by_context] : by_batch) {
     if (line.contains(batch)) continue;
@@ -97,7 +103,6 @@ double bend_of(const Line& line) {
 
 /// Twice the pairs of tokens that attention works on, less their number squared.
 double padding_of(const Curves& curves, double tokens) {
-  if (curves.prompt_tile == 0) return 0;
   const auto tile = static_cast<double>(curves.prompt_tile);
   const double whole = std::ceil(tokens / tile) * tile;
   return whole * (whole + tile) - tokens * tokens;
@@ -110,6 +115,11 @@ double prefill_at(const Curves& curves, const Workload& workload, Figure figure)
   }
   const auto tokens = static_cast<double>(workload.tokens);
   if (line.size() < 3 || curves.kv_bytes_per_token == 0) return along(line, tokens);
+  if (curves.prompt_tile == 0) return along(line, tokens, std::max(bend_of(line), 0.0));
+  // Another kernel takes a prompt that is shorter than a tile.
+  if (workload.tokens < curves.prompt_tile) return along(line, tokens);
+  const auto first_tiled = line.lower_bound(static_cast<double>(curves.prompt_tile));
+  if (std::distance(first_tiled, line.end()) >= 3) line.erase(line.begin(), first_tiled);
   Line padding;
   for (const auto& [x, y] : line) padding[x] = padding_of(curves, x);
   // Padding that hides the bend would magnify the noise in it.
@@ -148,7 +158,10 @@ Curves Curves::of(const Row& row, const Results& results) {
   curves.reads_whole_steps = results.is_accelerated() || settings.flash_attention == "off";
   const bool has_floats = settings.cache_type_k == settings.cache_type_v &&
                           (settings.cache_type_k == "f16" || settings.cache_type_k == "f32");
-  if (!curves.reads_whole_steps && has_floats) curves.prompt_tile = llama_attention_tile;
+  if (!curves.reads_whole_steps && has_floats) {
+    curves.prompt_tile = llama_attention_tile;
+    curves.divides_cache = results.settings.threads.value_or(1) > 1;
+  }
   for (const auto& [context, bytes, without_flash] : row.compute_buffers) {
     if (!without_flash)
       curves.buffer_bytes[static_cast<double>(context)] = static_cast<double>(bytes);

@@ -36,6 +36,7 @@ struct Curves {
   std::uint64_t state_bytes = 0;
   std::int64_t micro_batch = 0;           // for which a window has room too
   bool reads_whole_steps = false;         // of the cache, so that time rises in steps
+  bool divides_cache = false;             // of one user among threads, with that same effect
   std::int64_t prompt_tile = 0;           // to which attention rounds a prompt up
   std::map<double, double> buffer_bytes;  // by context; they take the place of the peaks
 

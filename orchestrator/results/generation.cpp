@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "common/error.hpp"
+#include "common/runtimes.hpp"
 #include "orchestrator/base/units.hpp"
 
 namespace shardprof {
@@ -94,10 +95,13 @@ std::vector<Workload> joint_workloads_of(const Generation& generation) {
   };
   for (const int context : {typical, shortest, longest}) add(Workload::decode(1, context));
   if (4 * typical < longest) add(Workload::decode(1, longest / 2));
-  // Below 32 tokens llama.cpp multiplies in another way.
-  for (const int tokens : {generation.prompt, generation.prompt / 4, 32}) {
-    if (tokens == generation.prompt || (tokens >= 32 && tokens < generation.prompt))
-      add(Workload::prefill(tokens));
+  add(Workload::prefill(generation.prompt));
+  constexpr int tile = llama_attention_tile;
+  if (generation.prompt >= 3 * tile)
+    add(Workload::prefill(std::max(generation.prompt / 4, 2 * tile)));
+  // Below a tile llama.cpp attends in another way, and below 32 tokens it multiplies in another.
+  for (const int tokens : {tile, 32}) {
+    if (tokens < generation.prompt) add(Workload::prefill(tokens));
   }
   const int largest = std::max(generation.users, small_batch);
   for (int half = 1; half < largest; half *= 2) {

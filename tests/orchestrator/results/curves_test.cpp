@@ -6,9 +6,10 @@ namespace shardprof {
 namespace {
 
 /// A layer that has been measured exactly, at the points that a profile chooses.
-Curves measured(const Generation& generation, double (*seconds)(const Workload&), int window = 0) {
+Curves measured(const Generation& generation, double (*seconds)(const Workload&), int window = 0,
+                decltype(&workloads_of) points = workloads_of) {
   Curves curves{.kv_bytes_per_token = 100, .kv_window = window};
-  for (const Workload& workload : workloads_of(generation)) {
+  for (const Workload& workload : points(generation)) {
     curves.points.emplace_back(workload, PassCost{.time_s = seconds(workload)});
   }
   return curves;
@@ -32,16 +33,34 @@ TEST(Curves, AreExactBetweenAndBeyondThePointsForAttention) {
 TEST(Curves, RiseInStepsWhereAttentionTakesAPromptInTiles) {
   const auto tiled = [](const Workload& workload) {
     double seconds = 200 + static_cast<double>(workload.tokens);
+    if (workload.tokens < 64) return seconds + 3 * static_cast<double>(workload.tokens);
     for (int query = 0; query < workload.tokens; query += 64) {
       for (int key = 0; key <= query; key += 64) seconds += 18;
     }
     return seconds;
   };
-  Curves curves = measured({256, 32, 288}, tiled);
+  Curves curves = measured({256, 32, 288}, tiled, 0, joint_workloads_of);
   curves.prompt_tile = 64;
-  for (const int tokens : {64, 65, 129, 192, 193, 200, 256, 257, 1000}) {
+  for (const int tokens : {20, 64, 65, 129, 192, 193, 200, 256, 257, 1000}) {
     const Workload workload = Workload::prefill(tokens);
     EXPECT_NEAR(curves.at(workload).time_s / tiled(workload), 1, 1e-9) << tokens;
+  }
+}
+
+TEST(Curves, WaitForTheThreadWithTheFullestShareOfOneUsersCache) {
+  const auto on_two_threads = [](const Workload& workload) {
+    const std::int64_t cache = (workload.context + 255) / 256 * 256;
+    const std::int64_t read = workload.batch == 1 && cache >= 512 ? cache : workload.context;
+    return 100 + static_cast<double>(workload.batch * read) / 2;
+  };
+  Curves curves = measured({256, 32, 288, 2}, on_two_threads, 0, joint_workloads_of);
+  curves.micro_batch = 512;
+  curves.divides_cache = true;
+  for (const int batch : {1, 2}) {
+    for (const int context : {100, 256, 257, 800, 1024, 1025, 3000}) {
+      const Workload workload = Workload::decode(batch, context);
+      EXPECT_NEAR(curves.at(workload).time_s / on_two_threads(workload), 1, 1e-9) << context;
+    }
   }
 }
 
