@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/text.hpp"
+#include "orchestrator/results/corrections.hpp"
 
 namespace shardprof {
 namespace {
@@ -87,9 +88,14 @@ std::optional<Scenario> attending(Scenario scenario, bool flash_attention) {
     Results& profile = scenario.profiles[type];
     profile = with_attention(std::move(profile), flash_attention);
     if ((profile.llama_settings().flash_attention == "on") != flash_attention) return std::nullopt;
-    for (const auto& [range, row] : profile.layer_rows) {
-      for (Problem* problem : {&scenario.problem, &scenario.as_profiled})
-        problem->types[type].capacity.layers[range.first - 1].curves = Curves::of(row, profile);
+    const Results corrected = as_in_stages(profile);
+    for (const auto& [range, row] : corrected.layer_rows) {
+      for (Problem* problem : {&scenario.problem, &scenario.as_profiled}) {
+        LayerCost& cost = problem->types[type].capacity.layers[range.first - 1];
+        cost.curves = Curves::of(row, corrected);
+        cost.swings = swings_of(row.samples);
+        cost.prefill_swings = prefill_swings_of(row, corrected);
+      }
     }
   }
   return scenario;

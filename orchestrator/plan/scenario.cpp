@@ -51,12 +51,6 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   return cost;
 }
 
-std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
-  const Workload prompt = Workload::prefill(results.generation->prompt);
-  const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);
-  return point != row.points.end() ? swings_of(point->samples) : std::vector<double>();
-}
-
 /// The row's own figures are of one token. What the allocator reserves beyond the tensors was
 /// measured with the largest pass.
 void add_curves(LayerCost& cost, const Row& row, const Results& results) {

@@ -160,6 +160,12 @@ std::vector<double> swings_of(const Samples& samples) {
   return swings;
 }
 
+std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
+  const Workload prompt = Workload::prefill(results.generation->prompt);
+  const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);
+  return point != row.points.end() ? swings_of(point->samples) : std::vector<double>();
+}
+
 double hiccup_factor(const Results& results, const Workload& workload) {
   std::vector<const Samples*> rows;
   for (const auto& [range, row] : results.layer_rows) {

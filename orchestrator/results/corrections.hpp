@@ -14,6 +14,8 @@ Line sharing_at(const std::vector<Factor>& factors, const Workload& workload);
 
 /// The samples in a few blocks of rounds: each one's median over that of all. Empty with too few.
 std::vector<double> swings_of(const Samples& samples);
+/// Those of the whole prompt.
+std::vector<double> prefill_swings_of(const Row& row, const Results& results);
 
 /// How much longer a pass through all the layers usually takes than their medians add up to, since
 /// it meets the hiccups of all of them.

@@ -120,7 +120,9 @@ def test_llama_cpp_itself_takes_the_flags_and_places_the_layers_so(shardprof, me
             plan["stages"][1:], value_of(plan["flags"], "--rpc").split(","), strict=False
         ):
             sizes = [buffer_bytes(log, kind, address) for kind in ("model", "KV", "compute")]
-            assert stage["memory_bytes"] == pytest.approx(sum(sizes), rel=0.1)
+            # Without the first block, the compute buffer is an upper bound.
+            spare = sizes[-1] if stage["layer_start"] > 2 else 0
+            assert 0.99 * sum(sizes) <= stage["memory_bytes"] <= 1.1 * (sum(sizes) + spare)
 
 
 def test_verify_runs_a_cut_on_servers_of_which_one_was_profiled(shardprof, measured, servers):
@@ -301,3 +303,17 @@ def test_a_plan_counts_the_hiccups_that_no_layers_median_shows(shardprof, measur
     plan = shardprof.json("plan", "hiccups.yml", "--stages", 1)
     assert plan["tpot_s"] == pytest.approx(0.001 * (BLOCKS + 3))
     assert plan["ttft_s"] == pytest.approx(0.001 * (BLOCKS + 3))
+
+
+def test_an_interval_comes_from_the_samples_of_the_attention_that_is_taken(shardprof, measured):
+    results = copy.deepcopy(measured)
+    for row in results["profile_data"]:
+        row["time"], row["timing"]["samples"] = 0.001, [0.001] * 3
+        for point in row["points"]:
+            samples = [0.0009, 0.001, 0.0011] if "without_flash_attention" in point else [0.001] * 3
+            point["time"], point["samples"] = 0.001, samples
+    (shardprof.folder / "swings.yml").write_text(json.dumps(results))
+    for attention, is_wide in (("on", False), ("off", True)):
+        plan = shardprof.json("plan", "swings.yml", "--stages", 1, "--flash-attn", attention)
+        for low, high in (plan["ttft_interval_s"], plan["tpot_interval_s"]):
+            assert (high > 1.2 * low) == is_wide
