@@ -25,10 +25,10 @@ Quantisation judge_file(const ResultsFile& file, Generation generation,
                         std::optional<double> memory_bytes) {
   const Results& asked = file.results;
   generation.positions = asked.generation->positions;
-  const Results on = with_attention(asked, true);
-  const Results off = with_attention(asked, false);
-  const Results results = as_in_stages(
-      ModelCurves(on).answer_s(generation) <= ModelCurves(off).answer_s(generation) ? on : off);
+  const Results on = as_in_stages(with_attention(asked, true));
+  const Results off = as_in_stages(with_attention(asked, false));
+  const Results& results =
+      ModelCurves(on).answer_s(generation) <= ModelCurves(off).answer_s(generation) ? on : off;
   const ModelCurves model(results);
   const Workload step = Workload::decode(generation.users, generation.typical_context());
   DistinctWeights weights;

@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <ranges>
-#include <set>
 
+#include "orchestrator/results/corrections.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
@@ -93,12 +93,17 @@ double decode_at(const Curves& curves, const Workload& workload, Figure figure, 
   return along(line, static_cast<double>(workload.batch));
 }
 
-/// The factor of x squared in the last three points.
+/// The factor of x squared in the last three points that are far enough apart to show it.
 double bend_of(const Line& line) {
+  constexpr double most_share = 0.75;
+  const auto before = [&](Line::const_iterator point) {
+    const auto above = line.upper_bound(most_share * point->first);
+    return above == line.begin() ? above : std::prev(above);
+  };
   const auto c = std::prev(line.end());
-  const auto b = std::prev(c);
-  const auto a = std::prev(b);
-  return (slope(*b, *c) - slope(*a, *b)) / (c->first - a->first);
+  const auto b = before(c);
+  const auto a = before(b);
+  return a == b ? 0 : (slope(*b, *c) - slope(*a, *b)) / (c->first - a->first);
 }
 
 /// Twice the pairs of tokens that attention works on, less their number squared.
@@ -294,7 +299,7 @@ Results with_attention(Results results, bool flash_attention) {
 Results with_quicker_attention(Results results) {
   if (!results.has_both_attentions()) return results;
   const auto answer_s = [&](bool flash_attention) {
-    return ModelCurves(with_attention(results, flash_attention))
+    return ModelCurves(as_in_stages(with_attention(results, flash_attention)))
         .answer_s(results.generation.value());
   };
   const bool is_finished = std::ranges::all_of(

@@ -64,8 +64,11 @@ std::string describe_poor_fit(const Results& results) {
   if (!results.generation) return "";
   const ModelCurves curves(results);
   const Generation& generation = *results.generation;
+  // A curve in tiles needs every one of its prompts.
+  const bool has_tiles = Curves::of({}, results).prompt_tile > 0;
   std::vector<std::string> misses;
   for (const Workload& workload : results.workloads()) {
+    if (has_tiles && workload.kind == Workload::Kind::prefill) continue;
     const std::int64_t end =
         workload.kind == Workload::Kind::prefill ? generation.prompt : generation.context;
     if (workload.batch > 1 || 4 * workload.context < end || 4 * workload.context > 3 * end)

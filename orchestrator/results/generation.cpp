@@ -97,10 +97,13 @@ std::vector<Workload> joint_workloads_of(const Generation& generation) {
   if (4 * typical < longest) add(Workload::decode(1, longest / 2));
   add(Workload::prefill(generation.prompt));
   constexpr int tile = llama_attention_tile;
-  if (generation.prompt >= 3 * tile)
+  // It takes three lengths in whole tiles to show how the time bends.
+  if (generation.prompt > tile && longest >= 3 * tile) {
+    add(Workload::prefill(std::max(generation.prompt, 3 * tile)));
     add(Workload::prefill(std::max(generation.prompt / 4, 2 * tile)));
+  }
   // Below a tile llama.cpp attends in another way, and below 32 tokens it multiplies in another.
-  for (const int tokens : {tile, 32}) {
+  for (const int tokens : {tile, tile - 1, 32}) {
     if (tokens < generation.prompt) add(Workload::prefill(tokens));
   }
   const int largest = std::max(generation.users, small_batch);

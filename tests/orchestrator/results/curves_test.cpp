@@ -39,12 +39,22 @@ TEST(Curves, RiseInStepsWhereAttentionTakesAPromptInTiles) {
     }
     return seconds;
   };
-  Curves curves = measured({256, 32, 288}, tiled, 0, joint_workloads_of);
-  curves.prompt_tile = 64;
-  for (const int tokens : {20, 64, 65, 129, 192, 193, 200, 256, 257, 1000}) {
-    const Workload workload = Workload::prefill(tokens);
-    EXPECT_NEAR(curves.at(workload).time_s / tiled(workload), 1, 1e-9) << tokens;
+  for (const int prompt : {65, 70, 128, 190, 256}) {
+    Curves curves = measured({prompt, 32, prompt + 32}, tiled, 0, joint_workloads_of);
+    curves.prompt_tile = 64;
+    for (const int tokens : {20, 50, 63, 64, 65, 129, 192, 193, 200, 256, 257, 1000}) {
+      const Workload workload = Workload::prefill(tokens);
+      EXPECT_NEAR(curves.at(workload).time_s / tiled(workload), 1, 1e-9) << prompt << " " << tokens;
+    }
   }
+}
+
+TEST(Curves, TakeNoBendFromNoiseBetweenTwoPromptsThatAreClose) {
+  const auto noisy = [](const Workload& workload) {
+    return static_cast<double>(workload.tokens) * (workload.tokens == 190 ? 0.99 : 1);
+  };
+  const Curves curves = measured({190, 32, 222}, noisy, 0, joint_workloads_of);
+  EXPECT_NEAR(curves.at(Workload::prefill(1000)).time_s, 1000, 1e-6);
 }
 
 TEST(Curves, WaitForTheThreadWithTheFullestShareOfOneUsersCache) {
