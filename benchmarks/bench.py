@@ -11,6 +11,7 @@ import warnings
 from pathlib import Path
 
 from accuracy import MODELS, report_models, report_short_layers
+from compiling import report_compiled_generation, report_compiling
 from explaining import report_explaining
 from fleet import report_fleet
 from gate import report_gate
@@ -38,6 +39,8 @@ _PARTS = (
     "llama",
     "servers",
     "fleet",
+    "compiling",
+    "compiled-generation",
     "explaining",
     "gate",
     "waiting",
@@ -95,6 +98,8 @@ def main() -> int:
             "llama": lambda: report_llama_cpp(runs, folder),
             "servers": lambda: report_llama_cpp_plans(runs, folder),
             "fleet": lambda: report_fleet(plan_runs, flags, folder),
+            "compiling": lambda: report_compiling(pretrained, plan_runs, folder),
+            "compiled-generation": lambda: report_compiled_generation(runs, folder),
             "explaining": lambda: report_explaining(runs, folder),
             "gate": lambda: report_gate(runs, folder),
             "waiting": lambda: report_waiting(folder),

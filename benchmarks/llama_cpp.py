@@ -13,7 +13,16 @@ from unittest import mock
 import yaml
 
 from gguf_models import RPC_BACKEND, TOOLCHAIN, Shape, quantise, rpc_server, write_model
-from harness import PROGRAM, Argument, CheckError, against, json_of, print_heading, print_row, profile
+from harness import (
+    PROGRAM,
+    Argument,
+    CheckError,
+    against,
+    json_of,
+    print_heading,
+    print_row,
+    profile,
+)
 
 _SMOL = Shape(blocks=30, width=576, inner=1536, heads=9, kv_heads=3, vocabulary=49152, is_tied=True)
 _SHAPES = {
@@ -47,7 +56,9 @@ def _signal_all(pid: int, number: signal.Signals) -> None:
 @contextlib.contextmanager
 def _running(*command: Argument) -> Iterator[subprocess.Popen[str]]:
     words = [str(word) for word in command]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as one:
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as one:
         try:
             yield one
         finally:
@@ -93,9 +104,7 @@ def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
             peers.append(stack.enter_context(_running(*bench, *test)))
             first.append(_next_test(peers[-1]))
         turn_s = _PROMPTS_A_TURN * _PROMPT * first[0]
-        sweep = stack.enter_context(
-            _running(*pinned, PROGRAM, "profile", *flags, "-o", results)
-        )
+        sweep = stack.enter_context(_running(*pinned, PROGRAM, "profile", *flags, "-o", results))
         while _take_turn(sweep, turn_s):
             turns.append([_next_test(peer) for peer in peers])
     prompt_s, token_s = map(statistics.mean, zip(*turns, strict=True))

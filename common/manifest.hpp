@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/limits.hpp"
+#include "common/runtimes.hpp"
 #include "common/tensors.hpp"
 
 namespace shardprof {
@@ -171,6 +172,7 @@ struct Manifest {
   std::optional<Decoder> decoder;
   std::optional<Gguf> gguf;
 
+  bool is_compiled() const { return !layers.empty() && layers[0].file.ends_with(aoti_extension); }
   bool has_references() const {
     return std::ranges::any_of(layers,
                                [](const auto& layer) { return layer.referenced_bytes > 0; });

@@ -116,6 +116,19 @@ struct EmbedWeights {
   std::string output;
 };
 
+struct Uncompiled {
+  std::string target;  // all that compiled code depends on, in words
+  std::string folder;  // in which a worker looks for the packages for that
+  std::vector<std::string> paths;
+};
+
+/// Those of the layers that must be compiled before this machine can run them on that device.
+struct FindUncompiled {
+  using Reply = Uncompiled;
+  std::vector<std::string> paths;
+  std::string device;
+};
+
 /// Of each kind, the type that most of the weights have; empty if there are none of that kind.
 struct WeightTypes {
   std::string floating;
@@ -171,6 +184,16 @@ struct LayerFile {
   std::string path;
   SharedWeights shared_weights;
   std::optional<LayerCache> cache;
+  // Only where the file is a whole stage, which starts with that layer:
+  bool is_stage = false;
+  std::vector<LayerCache> later_caches;  // of its other layers
+};
+
+/// Writes TorchScript layers as one module.
+struct JoinLayers {
+  using Reply = Done;
+  std::vector<LayerFile> files;
+  std::string output;
 };
 
 struct Loaded {
@@ -228,6 +251,8 @@ struct Laps {
 /// worker that has the same clocks has timed its own. Attached: the `StageClocks`.
 struct Loop {
   using Reply = Laps;  // with the mean of each layer
+  /// Many times what it takes to wake the workers one after another.
+  static constexpr double least_s = 0.02;
   std::size_t workload = 0;
   std::size_t stage = 0;
   std::size_t stages = 1;
@@ -479,7 +504,7 @@ using Message =
                  MakePrompt, Texts, HashComputations, EmbedWeights, MakeUpOutputs, Evict, Chained,
                  Preload, DescribeModel, Ids, EncodeText, DecodeIds, LoadedTogether, LoadTogether,
                  PassedTogether, PassTogether, RanPlan, RunPlan, Laps, Loop, HandOvers,
-                 TimeHandOvers, TimeAlone>;
+                 TimeHandOvers, TimeAlone, Uncompiled, FindUncompiled, JoinLayers>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -58,6 +58,20 @@ std::uint64_t ProcFile::total_bytes(const std::string& path, const std::string& 
   return *total;
 }
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::filesystem::path cache_folder() {
+  // The XDG specification has a relative path ignored.
+  const std::string chosen = variable("XDG_CACHE_HOME");
+  if (chosen.starts_with('/')) return std::filesystem::path(chosen) / "shardprof";
+  const std::string home = variable("HOME");
+  if (home.empty()) throw Error("set XDG_CACHE_HOME or HOME, for the cache");
+  return std::filesystem::path(home) / ".cache" / "shardprof";
+}
+
 ChildState wait_for_child(int pid, Until until) {
   const int options = until == Until::ended ? WEXITED : WEXITED | WSTOPPED | WNOWAIT;
   siginfo_t info{};

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <dlfcn.h>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -76,6 +77,12 @@ class ProcFile {
   std::string path_;
   std::map<std::string, std::string> values_;
 };
+
+/// Empty if it is not set.
+std::string variable(const char* name);
+
+/// Where shardprof keeps what it can make again.
+std::filesystem::path cache_folder();
 
 // Waiting for a child process, and tying its life to its parent's.
 

@@ -1,19 +1,19 @@
 // The runtimes, as far as the orchestrator knows them. worker/runtimes has the rest.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace shardprof {
 
 constexpr const char* torchscript_name = "torchscript";
+constexpr const char* aoti_name = "aoti";
 constexpr const char* llama_cpp_name = "llama.cpp";
 
-/// Of the layer files of those that have such.
-constexpr std::array<std::string_view, 1> layer_extensions{".pt"};
+// Of the layer files of those that have such.
+constexpr const char* torchscript_extension = ".pt";
+constexpr const char* aoti_extension = ".pt2";
 
 /// What changes llama.cpp's figures, beside the threads and the device. The defaults are its own.
 struct LlamaSettings {

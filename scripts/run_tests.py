@@ -23,8 +23,10 @@ TESTS_OF = {
     " cli/test_plan* cli/test_operators cli/test_verify test_docs",
     "worker/runtimes/llama_cpp/": "cli/test_llama_cpp*",
     "worker/pipeline/": "cli/test_*verify cli/test_generation",
-    "worker/runtimes/torchscript/cuts/": "cli/test_split* cli/test_presets",
+    "worker/runtimes/cuts/": "cli/test_split* cli/test_presets export/test_programs_to_compile",
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
+    "worker/runtimes/aoti/": "cli/test_compiling",
+    "python/shardprof_export/aoti/": "export/test_programs_to_compile cli/test_compiling",
     "python/shardprof/": "api/test_*",
     "python/shardprof_export/decoder/": "export/test_decoders cli/test_generation",
     "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets"

@@ -17,6 +17,7 @@ SOURCES = {
     for top in MAY_USE
     for path in (ROOT / top).rglob("*.?pp")
 }
+AOTI = "worker/runtimes/aoti/"
 TORCHSCRIPT = "worker/runtimes/torchscript/"
 
 
@@ -45,6 +46,8 @@ def test_no_folders_depend_on_each_other():
         # Tensors cross between processes in LibTorch's pickle format, whatever the runtime.
         ("<torch/csrc/jit/(?!serialization/(un)?pickle)", (TORCHSCRIPT,)),
         (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/main.cpp")),
+        ("<torch/csrc/inductor/", (AOTI,)),
+        (f'"{AOTI}', (AOTI, "worker/main.cpp")),
         ("<(llama|ggml|gguf)", ("worker/runtimes/llama_cpp/",)),
         ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
         ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),

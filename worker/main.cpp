@@ -4,6 +4,7 @@
 #include <c10/util/Exception.h>
 #include <cstdio>
 #include <exception>
+#include <iostream>
 #include <set>
 #include <string_view>
 #include <torch/version.h>
@@ -16,6 +17,8 @@
 #include "worker/measure/range_job.hpp"
 #include "worker/measure/setup.hpp"
 #include "worker/pipeline/stage_job.hpp"
+#include "worker/runtimes/aoti/aoti.hpp"
+#include "worker/runtimes/cuts/as_json.hpp"
 #include "worker/runtimes/torchscript/torchscript.hpp"
 #include "worker/tensors/error_text.hpp"
 
@@ -40,7 +43,7 @@ namespace {
 namespace shardprof {
 namespace {
 
-std::vector<const Runtime*> runtimes() { return {&torchscript_runtime()}; }
+std::vector<const Runtime*> runtimes() { return {&torchscript_runtime(), &aoti_runtime()}; }
 
 void prime_runtimes() {
   for (const Runtime* runtime : runtimes()) runtime->prime();
@@ -129,6 +132,13 @@ class Server {
 
   void answer(const msg::EmbedWeights& request) {
     runtime_for(request.path).embed_weights(request);
+    reply(msg::Done{});
+  }
+
+  void answer(const msg::FindUncompiled& request) { reply(find_uncompiled(request)); }
+
+  void answer(const msg::JoinLayers& request) {
+    runtime_for(request.files).join(request);
     reply(msg::Done{});
   }
 
@@ -265,6 +275,10 @@ int main(int argc, char** argv) try {
   if (argc == 2 && std::string_view(argv[1]) == "--version") {
     std::puts("LibTorch " TORCH_VERSION);
     return 0;
+  }
+  if (argc == 2 && std::string_view(argv[1]) == "--cuts") {
+    std::cout << answer_on_cuts({std::istreambuf_iterator<char>(std::cin), {}}) << std::flush;
+    ::_exit(0);
   }
   std::optional<Requests> requests = Requests::of_program(argc, argv);
   if (!requests) return 2;

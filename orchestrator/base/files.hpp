@@ -11,12 +11,6 @@
 
 namespace shardprof {
 
-/// Empty if it is not set.
-inline std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 namespace fs = std::filesystem;
 
 void read_in_pieces(const fs::path& path, const std::function<void(std::string_view)>& take);

@@ -10,6 +10,21 @@
 namespace shardprof::cli {
 namespace {
 
+void add_runtime(CLI::App& app, ExportOptions& options, const std::string& help) {
+  app.add_option_function<std::string>(
+         "--runtime", [&](const std::string& name) { options.compiles = name == aoti_name; }, help)
+      ->check(CLI::IsMember({torchscript_name, aoti_name}));
+}
+
+void report_layers(const Manifest& manifest, const std::string& folder, Console& console) {
+  print_result(manifest_table(manifest, stdout_style()));
+  for (const std::string& warning : manifest.warnings) console.warning(warning);
+  console.note(fmt::format(
+      "wrote {} to {}{}", counted(std::ssize(manifest.layers), "layer"), folder,
+      manifest.layers.at(0).inputs.empty() ? "; give -s to have them checked against the model"
+                                           : ", and checked them against the model"));
+}
+
 struct ExportCommand {
   ExportOptions options;
   std::string output;
@@ -20,9 +35,10 @@ struct ExportCommand {
                    "A Hugging Face name or folder, timm:NAME, torchvision:NAME, "
                    "package.module:callable, or a .pt2 file")
         ->required();
-    app.add_option("-o,--output", output, "The TorchScript file, or a decoder's folder")
+    app.add_option("-o,--output", output, "The model's file, or a decoder's folder")
         ->required()
         ->type_name("FILE");
+    add_runtime(app, options, "With aoti it writes a torch.export program, or compiled layers");
     add_export_options(app, options);
     add_inputs(app, options.shapes, options.inputs_file, "the model");
     add_count(app, "-b,--batch-size", options.batch_size, 1, limits::batch_size,
@@ -44,10 +60,8 @@ struct ExportCommand {
       return 0;
     }
     context.console.note("exporting " + options.source);
-    const Manifest manifest = export_decoder_into(output, options, context.console);
-    print_result(manifest_table(manifest, stdout_style()));
-    context.console.note(fmt::format("wrote {} to {}, and checked them against the model",
-                                     counted(std::ssize(manifest.layers), "layer"), output));
+    report_layers(export_layers_into(output, {.exported = options}, context.console), output,
+                  context.console);
     return 0;
   }
 };
@@ -59,9 +73,13 @@ struct SplitCommand {
   bool list = false;
   Texts libraries;
   std::optional<double> timeout_s;
+  ExportOptions exported;
 
   void define(CLI::App& app) {
-    app.add_option("model", model, "A TorchScript file")->required()->type_name("FILE");
+    app.add_option("model", model, "A TorchScript file, or a torch.export program")
+        ->required()
+        ->type_name("FILE");
+    add_runtime(app, exported, "With aoti the layers are compiled, as by default for a .pt2 file");
     app.add_option("-o,--output", folder, "Folder for the layers and manifest.yml")
         ->type_name("DIR");
     app.add_flag("--list", list, "Print the module tree with sizes, and cut nothing");
@@ -72,9 +90,29 @@ struct SplitCommand {
                 "Limit on the split, and on a wait for another into the same folder");
   }
 
-  int run(CLI::App& /*app*/, const Context& context) const {
+  void split_program(Console& console) const {
+    ModelSource source{.exported = {.source = model,
+                                    .shapes = options.inputs,
+                                    .inputs_file = options.inputs_file,
+                                    .timeout_s = timeout_s,
+                                    .compiles = true},
+                       .split = options};
+    if (!fs::is_regular_file(model)) throw Error("there is no file " + model + "; check the path");
+    if (list) {
+      print_result(modules_table(list_exported_modules(source.exported), stdout_style()));
+      return;
+    }
+    console.note("splitting " + model);
+    report_layers(export_layers_into(folder, source, console), folder, console);
+  }
+
+  int run(CLI::App& app, const Context& context) const {
     if (!list && folder.empty()) throw UsageError("split needs -o DIR, or --list");
     catch_signals();
+    if (app.count("--runtime") > 0 ? exported.compiles : is_exported_program(model)) {
+      split_program(context.console);
+      return 0;
+    }
     WorkerOptions workers{.setup = {.libraries = libraries}, .warn = warnings_to(context.console)};
     if (timeout_s) workers.wait_policy.timeout = std::chrono::duration<double>(*timeout_s);
     Spawner spawner(workers);
@@ -85,12 +123,7 @@ struct SplitCommand {
     context.console.note("splitting " + model);
     const Manifest manifest =
         split_into(folder, model, options, spawner, told_wait(folder, timeout_s, context.console));
-    print_result(manifest_table(manifest, stdout_style()));
-    for (const std::string& warning : manifest.warnings) context.console.warning(warning);
-    context.console.note(fmt::format(
-        "wrote {} to {}{}", counted(std::ssize(manifest.layers), "layer"), folder,
-        manifest.layers.at(0).inputs.empty() ? "; give -s to have them checked against the model"
-                                             : ", and checked them against the model"));
+    report_layers(manifest, folder, context.console);
     return 0;
   }
 };
@@ -193,8 +226,9 @@ void add_split_options(CLI::App& app, SplitOptions& options) {
 }
 
 void add_model_commands(Program& program) {
-  program.add<ExportCommand>("export", "Turn a Python model into TorchScript");
-  program.add<SplitCommand>("split", "Cut a TorchScript model into layer files");
+  program.add<ExportCommand>("export",
+                             "Turn a Python model into TorchScript, or a program to compile");
+  program.add<SplitCommand>("split", "Cut an exported model into layer files");
   program.add<CacheCommand>("cache", "List or clear the models that profile has cached");
   program.add<DoctorCommand>("doctor", "Check the installation and the machine");
 }

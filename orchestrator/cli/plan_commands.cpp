@@ -65,6 +65,7 @@ struct PlanCommand {
   PlanRequest options;
   std::string format;
   bool refines = false;
+  std::optional<fs::path> emitted;
 
   void define(CLI::App& app) {
     constexpr int most_buffers = 1000;
@@ -88,6 +89,8 @@ struct PlanCommand {
     app.add_flag(
         "--refine", refines,
         "First measure the stages of the best few plans on this machine, into the results");
+    add_value(app, "--emit", "DIR", emitted,
+              "Write each stage as one module that runs without shardprof, with an example runner");
 
     add_plan_generation(app, options);
     add_value(app, "--max-ttft", "TIME", options.limits.ttft_s,
@@ -118,6 +121,9 @@ struct PlanCommand {
     }
     if (options.reads_pipeedge_files() && !options.added.empty())
       throw UsageError("--add needs a results file, or --cluster");
+    if (options.reads_pipeedge_files() && emitted)
+      throw UsageError("--emit needs a results file, or --cluster");
+    if (emitted) check_stage_folder(*emitted);
     for (const CLI::Option* option : app.get_options()) {
       if (option->get_group() == pipeedge_group && option->count() > 0 &&
           !options.reads_pipeedge_files()) {
@@ -142,6 +148,10 @@ struct PlanCommand {
     if (options.is_one_machine) note_unmeasured_sharing(scenario.problem, plan.stages, console);
     if (!scenario.llama_hosts.empty())
       std::ranges::for_each(llama_cpp_warnings(scenario, plan.stages), warnings_to(console));
+    if (emitted && !scenario.llama_hosts.empty())
+      throw UsageError(
+          "llama.cpp takes the whole file, so there is nothing to emit; use --format llama.cpp");
+    if (emitted) emit_plan(*emitted, scenario, plan.stages, console);
     if (format == "table") {
       print_result(plan_table(scenario, plan, stdout_style()));
       return 0;
@@ -190,6 +200,7 @@ std::vector<LayerRange> parse_partition(const std::string& text) {
 struct VerifyCommand {
   VerifyRequest request;
   fleet::RankOptions rank;
+  std::optional<fs::path> emitted;
   std::string format = "table";
 
   void define(CLI::App& app) {
@@ -198,6 +209,9 @@ struct VerifyCommand {
               "Your own cut in place of the best: each stage's first and last layer",
               parse_partition)
         ->excludes("--cuts-for");
+    add_value(app, "--emitted", "DIR", emitted,
+              "Run the stages that `plan --emit` wrote, in turns with their layers")
+        ->excludes("--partition", "--cuts-for");
     add_repeated(
         app, "--against", "even|A,B,...",
         "Run the even split or that partition too, in turns with the plan; may be repeated",
@@ -237,9 +251,15 @@ struct VerifyCommand {
     PlanRequest& options = request.plan;
     if (options.reads_pipeedge_files())
       throw UsageError("verify needs a results file, or --cluster");
-    if (const auto count = static_cast<int>(request.partition.size()); count > 0) {
+    const Launcher launcher = find_launcher();
+    // Only rank 0 plans.
+    if (emitted && launcher.rank == 0) request.emitted = EmittedStages::read(*emitted);
+    const std::size_t given =
+        request.emitted ? request.emitted->stages.size() : request.partition.size();
+    if (const auto count = static_cast<int>(given); count > 0) {
       if (options.stages.value_or(count) != count) {
-        throw UsageError("--partition has " + counted(count, "stage") + "; leave out --stages");
+        throw UsageError((emitted ? emitted->string() : "--partition") + " has " +
+                         counted(count, "stage") + "; leave out --stages");
       }
       options.stages = count;
       for (const std::vector<LayerRange>& rival : request.against)
@@ -252,7 +272,6 @@ struct VerifyCommand {
                   std::string(" do not match the unsplit chain's: ") + verdict.difference);
     };
     // One task of srun is how a command is run on a node, and may hold a whole pipeline.
-    const Launcher launcher = find_launcher();
     if (launcher.ranks > 1 || !rank.host.empty() ||
         (launcher.is_mpirun && !options.cluster.empty())) {
       return context.verify_on_fleet(request, rank, report, context.console);

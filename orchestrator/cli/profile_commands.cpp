@@ -16,9 +16,11 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
       ->type_name("NAME")
       ->default_str(default_model);
   add_value(app, "-M,--model-file", "PATH", request.model.source.file,
-            "A whole TorchScript model, a folder of layer files, or a GGUF file");
-  app.add_option("--runtime", "What runs it; by default llama.cpp for a GGUF file")
-      ->check(CLI::IsMember({torchscript_name, llama_cpp_name}));
+            "A whole exported model, a folder of layer files, or a GGUF file");
+  app.add_option(
+         "--runtime",
+         "What runs it; by default llama.cpp for a GGUF file, and aoti for a folder of .pt2 files")
+      ->check(CLI::IsMember({torchscript_name, aoti_name, llama_cpp_name}));
   add_export_options(app, request.model.source.exported);
   add_split_options(app, request.model.source.split);
   add_libraries(app, request.host.setup.libraries);
@@ -196,6 +198,30 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
   }
 }
 
+void complete_compiled(const CLI::App& app, const std::string& runtime, ProfileRequest& request) {
+  ModelSource& source = request.model.source;
+  source.device = request.host.device;
+  bool compiles = runtime == aoti_name;
+  if (source.file && fs::is_directory(*source.file)) {
+    const Texts names = layer_file_names(*source.file);
+    const bool are_compiled = names.empty() ? compiles : names[0].ends_with(aoti_extension);
+    if (!runtime.empty() && are_compiled != compiles) {
+      throw UsageError(
+          fmt::format("{} holds layers for {}; leave out --runtime, or give the whole model",
+                      source.file->string(), are_compiled ? aoti_name : torchscript_name));
+    }
+    compiles = are_compiled;
+  } else {
+    source.exported.compiles = compiles;
+  }
+  for (const std::string flag : {"--ops", "--backward"}) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    if (compiles && option != nullptr && option->count() > 0)
+      throw UsageError(flag +
+                       " is for TorchScript; a compiled layer has only one fused forward pass");
+  }
+}
+
 void complete_runtime(const CLI::App& app, ProfileRequest& request) {
   ModelSource& source = request.model.source;
   if (!source.file && looks_like_gguf(request.model.name))
@@ -215,6 +241,7 @@ void complete_runtime(const CLI::App& app, ProfileRequest& request) {
   }
   if (!source.is_gguf) {
     request.host.setup.llama_cpp.reset();
+    complete_compiled(app, runtime, request);
     return;
   }
   request.rule = request.rule.for_joint_passes();

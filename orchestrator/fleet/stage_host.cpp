@@ -9,6 +9,7 @@
 #include "common/shared_memory.hpp"
 #include "orchestrator/base/disturbances.hpp"
 #include "orchestrator/fleet/binding.hpp"
+#include "orchestrator/model/compiler.hpp"
 
 namespace shardprof::fleet {
 namespace {
@@ -182,11 +183,11 @@ rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSet
   Place& place = stage.place;
   spawner_.set_up_with({.libraries = stage.libraries});
   place.device = own_device(place.device, spawner_);
+  compile_layers(setup.model, place.device, spawner_);
   const Bundle& inputs = *setup.inputs.at(1);
   worker->ask(msg::Setup{place.threads, stage.libraries});
-  msg::Text uuid =
-      worker->ask(msg::LoadStage{setup.model.files(stage.layers), place.device, inputs.layout},
-                  inputs.segment.fd());
+  msg::Text uuid = worker->ask(
+      msg::LoadStage{stage.files(setup.model), place.device, inputs.layout}, inputs.segment.fd());
   const bool lacks_number = place.device != "cpu" && place.device == device_kind(place.device);
   return {lacks_number ? place.device + ":0" : place.device, std::move(uuid.text)};
 }

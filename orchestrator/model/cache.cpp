@@ -14,6 +14,7 @@ namespace shardprof {
 namespace {
 
 constexpr const char* origin_name = "origin.yml";
+constexpr const char* compiled_label = "(compiled code)";
 constexpr std::size_t key_digits = 16;
 
 std::string entry_name(const CacheRequest& request) {
@@ -112,6 +113,10 @@ CacheEntry describe_entry(const fs::path& folder) {
     entry.layers = layer_file_names(folder / "layers").size();
     entry.options = origin.text_or("options", "");
     entry.model = origin.text_or("model", "");
+    if (entry.model == compiled_label) {
+      entry.layers = std::ranges::count_if(fs::directory_iterator(folder / "layers", vanished),
+                                           [](const auto& one) { return one.is_directory(); });
+    }
   } catch (const Error&) {
     entry.model.clear();
   }
@@ -119,15 +124,6 @@ CacheEntry describe_entry(const fs::path& folder) {
 }
 
 }  // namespace
-
-fs::path cache_folder() {
-  // The XDG specification has a relative path ignored.
-  const std::string chosen = variable("XDG_CACHE_HOME");
-  if (chosen.starts_with('/')) return fs::path(chosen) / "shardprof";
-  const std::string home = variable("HOME");
-  if (home.empty()) throw Error("set XDG_CACHE_HOME or HOME, for the cache");
-  return fs::path(home) / ".cache" / "shardprof";
-}
 
 LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
                           const LockWait& wait) {
@@ -166,6 +162,14 @@ fs::path received_layers(const std::string& model, const std::string& hash) {
   create_privately(layers);
   OutputFile(layers / origin_name, OutputFile::read_first).replace(origin_text(request, {}));
   return layers;
+}
+
+void open_compiled_entry(const fs::path& layers, const std::string& target) {
+  static std::map<fs::path, std::shared_ptr<UniqueFd>> held;
+  if (held.contains(layers)) return;
+  held[layers] = hold_entry(layers.parent_path(), {});
+  OutputFile(layers / origin_name, OutputFile::read_first)
+      .replace(origin_text({.model = compiled_label, .options = {target}}, {}));
 }
 
 std::vector<CacheEntry> cache_entries(const std::string& matching) {

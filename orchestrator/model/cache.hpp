@@ -33,8 +33,6 @@ struct CacheRequest {
 using BuildLayers =
     std::function<std::vector<fs::path>(const fs::path& layers, const fs::path& scratch)>;
 
-fs::path cache_folder();
-
 /// The entry's layer folder, built first if it is absent or out of date. `wait` is for another run
 /// that is building it.
 LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
@@ -47,6 +45,10 @@ LayerFolder open_and_hold(const fs::path& layers);
 
 /// The folder for the layers of a model that another host sends. Any of them may still be lacking.
 fs::path received_layers(const std::string& model, const std::string& hash);
+
+/// Makes the entry with that folder, for the packages of one target. It cannot be cleared until
+/// this process ends.
+void open_compiled_entry(const fs::path& layers, const std::string& target);
 
 struct CacheEntry {
   fs::path folder;

@@ -11,6 +11,7 @@
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/base/yaml.hpp"
+#include "orchestrator/process/programs.hpp"
 #include "orchestrator/process/worker.hpp"
 
 namespace shardprof {
@@ -73,15 +74,23 @@ constexpr FileKind script_kind{"a TorchScript file",
                                [](const fs::path& path, const std::string& /*start*/) {
                                  return has_entry(path, "/constants.pkl");
                                }};
+constexpr FileKind program_kind{"a torch.export program",
+                                [](const fs::path& path, const std::string& /*start*/) {
+                                  return has_entry(path, "/models/model.json");
+                                }};
 constexpr FileKind arrays_kind{
     "a file of NumPy arrays",
     [](const fs::path& path, const std::string& /*start*/) { return has_entry(path, ".npy"); }};
 
 /// The exporter takes no file but code and programs. A worker can tell what any other is.
-void refuse_other_file(const fs::path& file) {
+void refuse_other_file(const fs::path& file, bool compiles) {
   if (!fs::is_regular_file(file) || file.extension() == ".py" || is_exported_program(file)) return;
   if (file.filename() == "config.json") throw Error("give the folder that holds " + file.string());
   Spawner({}).start()->ask(msg::HashFiles{{file}});
+  if (compiles) {
+    throw UsageError(file.string() + " is TorchScript, which AOTInductor does not take; give the " +
+                     "Python model or a torch.export program, or leave out --runtime");
+  }
   throw Error(file.string() +
               " is TorchScript and needs no export; give it to split, or to profile -M");
 }
@@ -125,6 +134,7 @@ std::string python_path() {
 std::vector<std::string> export_flags(const ExportOptions& options) {
   std::vector<std::string> flags;
   if (options.generation) flags.emplace_back("--generation");
+  if (options.compiles) flags.emplace_back("--runtime=aoti");
   if (options.random_weights) flags.emplace_back("--random-weights");
   if (options.trust_remote_code) flags.emplace_back("--trust-remote-code");
   if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));
@@ -162,7 +172,7 @@ std::optional<std::string> export_state(const std::string& source) {
 
 void export_model(const ExportOptions& options, const fs::path& output,
                   const std::vector<std::string>& more_flags) {
-  if (const auto path = local_path(options.source)) refuse_other_file(*path);
+  if (const auto path = local_path(options.source)) refuse_other_file(*path, options.compiles);
   if (find_program(python_program()).empty()) {
     throw Error("exporting " + options.source + " needs Python, but there is no " +
                 python_program() + "; set SHARDPROF_PYTHON to one with PyTorch, or export and " +
@@ -177,14 +187,17 @@ void export_model(const ExportOptions& options, const fs::path& output,
   if (!options.inputs_file.empty()) arguments.push_back("--inputs=" + options.inputs_file);
   if (options.generation) arguments.push_back("--context=" + std::to_string(options.context));
   try {
-    run_python("shardprof_export", arguments, options.timeout_s);
+    // It has a worker choose the cuts for AOTInductor.
+    run_python("shardprof_export", arguments, options.timeout_s,
+               options.compiles ? worker_launch().environment : Launch().environment);
   } catch (const TimedOut& error) {
     throw Error("exporting " + options.source + " " + error.what());
   }
 }
 
 std::string run_python(const std::string& module, std::vector<std::string> arguments,
-                       std::optional<double> timeout_s) {
+                       std::optional<double> timeout_s,
+                       std::map<std::string, std::string> environment) {
   // Unlike -m, this leaves the working folder off the path, where a profile.py would be imported.
   constexpr const char* start = R"(import sys
 sys.path[:] = filter(None, sys.path)
@@ -192,11 +205,9 @@ import runpy
 runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
   arguments.insert(arguments.begin(), {"-c", start, module});
   const StagingFolder scratch = StagingFolder::temporary();  // for what PyTorch leaves behind
+  environment.insert({{"PYTHONPATH", python_path()}, {"TMPDIR", scratch.path()}});
   const ProgramResult result =
-      run_program({.program = python_program(),
-                   .arguments = std::move(arguments),
-                   .environment = {{"PYTHONPATH", python_path()}, {"TMPDIR", scratch.path()}}},
-                  timeout_s);
+      run_program({python_program(), std::move(arguments), std::move(environment)}, timeout_s);
   std::string output = trim(result.output);
   if (result.has_succeeded()) return output;
   constexpr int wrong_usage = 2;
@@ -214,7 +225,9 @@ void export_to_file(const ExportOptions& options, const std::string& file,
   const std::vector<fs::path> read{options.source, whole, whole.substr(0, whole.rfind(':')),
                                    sentences, options.inputs_file};
   refuse_to_overwrite("-o", file, read);
-  const fs::path output = OutputFile(file, script_kind).path();
+  if (options.compiles && fs::path(file).extension() != aoti_extension)
+    throw UsageError("a program for AOTInductor goes in a .pt2 file; end -o with that");
+  const fs::path output = OutputFile(file, options.compiles ? program_kind : script_kind).path();
   // The exporter cannot tidy up when it is killed, so it works in a folder of ours.
   const StagingFolder staging(staging_path(output.parent_path()));
   // Only it can tell what the model's own code reads.

@@ -1,7 +1,7 @@
-// Runs the Python exporter, which turns a model into one TorchScript file, or a decoder into
-// layers.
+// Runs the Python exporter, which turns a model into one file or into layers.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +25,7 @@ struct ExportOptions {
   std::optional<double> timeout_s;
   bool generation = false;  // it gives a decoder's layers, and not one file
   int context = 0;          // that a decoder must have positions for; it changes no export
+  bool compiles = false;    // it is for AOTInductor, and not TorchScript
 };
 
 /// The options that shape the model, as the exporter takes them. They leave out its inputs file.
@@ -50,6 +51,7 @@ void export_to_file(const ExportOptions& options, const std::string& file,
 
 /// Runs one of the exporter's modules, and returns what it prints. If it fails, that is the cause.
 std::string run_python(const std::string& module, std::vector<std::string> arguments,
-                       std::optional<double> timeout_s = {});
+                       std::optional<double> timeout_s = {},
+                       std::map<std::string, std::string> environment = {});
 
 }  // namespace shardprof

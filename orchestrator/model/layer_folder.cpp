@@ -17,7 +17,8 @@ namespace {
 
 using yaml::Node;
 
-/// Format 2 adds decoders and references. Other manifests are still written in format 1.
+/// Format 2 adds decoders, references and compiled layers. Other manifests are still written in
+/// format 1.
 constexpr int format_version = 2;
 
 /// Sorts as the name would if its numbers were compared by value.
@@ -52,11 +53,9 @@ void check_listed(const LayerFolder& folder, const std::vector<std::string>& nam
   if (!unlisted.empty()) throw mismatch("does not list " + *unlisted.begin());
 }
 
-bool is_layer_name(const std::string& name) {
+bool is_layer_name(const std::string& name, const char* extension) {
   // Hidden files are others' business, such as the "._layer.pt" that macOS leaves in copies.
-  return !name.starts_with('.') && std::ranges::any_of(layer_extensions, [&](std::string_view end) {
-    return name.ends_with(end);
-  });
+  return !name.starts_with('.') && name.ends_with(extension);
 }
 
 /// Without it, every batch size would run the same work and be recorded as another.
@@ -133,9 +132,9 @@ Manifest read_manifest(const fs::path& path) {
 }
 
 std::string manifest_text(const Manifest& manifest) {
+  const bool is_plain = !manifest.decoder && !manifest.has_references() && !manifest.is_compiled();
   Node root;
-  root.set("format_version",
-           yaml::integer(manifest.decoder || manifest.has_references() ? format_version : 1));
+  root.set("format_version", yaml::integer(is_plain ? 1 : format_version));
   root.update(to_yaml(manifest));
   int number = 0;
   root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {
@@ -164,15 +163,16 @@ std::uint64_t LayerFolder::weights_bytes(const LayerRange& range) const {
 }
 
 bool is_model_file_name(const std::string& name) {
-  return name == manifest_name || is_layer_name(name);
+  return name == manifest_name || is_layer_name(name, torchscript_extension) ||
+         is_layer_name(name, aoti_extension);
 }
 
-std::vector<std::string> layer_file_names(const fs::path& folder) {
+std::vector<std::string> layer_file_names(const fs::path& folder, const char* extension) {
   std::error_code error;
   std::vector<std::pair<std::string, std::string>> keyed;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename().string();
-    if (is_layer_name(name)) keyed.emplace_back(natural_key(name), name);
+    if (is_layer_name(name, extension)) keyed.emplace_back(natural_key(name), name);
   }
   if (error) throw Error("cannot read the folder " + folder.string() + ": " + error.message());
   std::ranges::sort(keyed);
@@ -180,6 +180,11 @@ std::vector<std::string> layer_file_names(const fs::path& folder) {
   names.reserve(keyed.size());
   for (auto& [key, name] : keyed) names.push_back(std::move(name));
   return names;
+}
+
+std::vector<std::string> layer_file_names(const fs::path& folder) {
+  std::vector<std::string> names = layer_file_names(folder, torchscript_extension);
+  return names.empty() ? layer_file_names(folder, aoti_extension) : names;
 }
 
 std::vector<std::string> model_file_names(const fs::path& folder) {
@@ -194,8 +199,9 @@ LayerFolder open_layer_folder(const fs::path& path) {
     throw Error(path.string() + " is a Hugging Face model, not TorchScript; give it with -m");
   }
   if (names.empty()) {
-    throw Error(path.string() + " has no *.pt files; give a folder with one TorchScript file per " +
-                "layer, or a whole model's file");
+    throw Error(path.string() +
+                " has no *.pt files, nor *.pt2; give a folder with one TorchScript " +
+                "file or compiled package per layer, or a whole model's file");
   }
   if (std::ssize(names) > limits::layers) {
     throw Error(

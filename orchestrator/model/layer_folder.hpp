@@ -41,7 +41,9 @@ LayerFolder open_layer_folder(const fs::path& path);
 
 /// Whether a layer folder would take a file of that name for a layer or for its manifest.
 bool is_model_file_name(const std::string& name);
-/// The names of a folder's layer files in natural order, so 2 before 10.
+/// The names of a folder's files of that kind in natural order, so 2 before 10.
+std::vector<std::string> layer_file_names(const fs::path& folder, const char* extension);
+/// Its TorchScript files, or if it has none its compiled ones.
 std::vector<std::string> layer_file_names(const fs::path& folder);
 /// Those, and the manifest if there is one.
 std::vector<std::string> model_file_names(const fs::path& folder);

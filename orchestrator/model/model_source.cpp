@@ -7,27 +7,33 @@
 #include "common/hasher.hpp"
 #include "common/text.hpp"
 #include "orchestrator/base/installation.hpp"
+#include "orchestrator/base/json.hpp"
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/cache.hpp"
 #include "orchestrator/model/checkpoint.hpp"
+#include "orchestrator/model/compiler.hpp"
 #include "orchestrator/process/programs.hpp"
 
 namespace shardprof {
 namespace {
 
-/// The folder's *.pt files, all of which must be layers that a split wrote.
-std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::path& model) {
+/// The folder's layer files, all of which must be ones that a split wrote. New TorchScript layers
+/// hide any other .pt2 files.
+std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::path& model,
+                                            bool compiles) {
   std::set<std::string> listed;
   if (fs::exists(folder / manifest_name)) {
     for (const LayerInfo& layer : read_manifest(folder / manifest_name).layers) {
       listed.insert(layer.file);
     }
   }
-  std::vector<std::string> names = layer_file_names(folder);
+  std::vector<std::string> names = layer_file_names(folder, torchscript_extension);
+  std::ranges::copy_if(layer_file_names(folder, aoti_extension), std::back_inserter(names),
+                       [&](const std::string& name) { return compiles || listed.contains(name); });
   for (const std::string& name : names) {
     std::error_code absent;
-    static const std::regex split_name(R"(layer_\d{3,}\.pt)");
+    static const std::regex split_name(R"(layer_\d{3,}\.pt2?)");
     if (!listed.contains(name) || !std::regex_match(name, split_name) ||
         fs::equivalent(folder / name, model, absent)) {
       throw Error(folder.string() + " holds " + name +
@@ -38,17 +44,20 @@ std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::pa
 }
 
 /// Writes layers into the folder that it is given.
-using MakeLayers = std::function<Manifest(const fs::path&)>;
+struct MakeLayers {
+  std::function<Manifest(const fs::path&)> write;
+  bool compiles = false;
+};
 
 Manifest replace_layers(const fs::path& folder, const fs::path& model, const MakeLayers& make,
                         const LockWait& wait) {
   const OutputFile manifest_file(folder / manifest_name, OutputFile::read_first);
   const UniqueFd lock = open_folder(folder);
   wait_for_lock(lock.get(), Lock::exclusive, wait);
-  const std::vector<std::string> old_layers = replaceable_layers(folder, model);
+  const std::vector<std::string> old_layers = replaceable_layers(folder, model, make.compiles);
   const StagingFolder staging(folder / ".shardprof-partial");
 
-  Manifest manifest = make(staging.path());
+  Manifest manifest = make.write(staging.path());
   if (manifest.model_name.empty()) manifest.model_name = valid_utf8(model.filename());
   std::ranges::transform(manifest.warnings, manifest.warnings.begin(), valid_utf8);
 
@@ -106,10 +115,22 @@ Manifest write_layers(const fs::path& folder, const fs::path& model, const MakeL
   }
 }
 
-Manifest export_decoder(const ExportOptions& options, const std::vector<std::string>& flags,
-                        const fs::path& folder) {
-  export_model(options, folder, flags);
-  return read_manifest(folder / "manifest.json");
+std::vector<std::string> cutting_flags(const SplitOptions& split) {
+  std::vector<std::string> flags{"--cut-with=" + worker_launch().program};
+  for (const std::string& module : split.at) flags.push_back("--at=" + module);
+  if (!split.granularity.empty()) flags.push_back("--granularity=" + split.granularity);
+  return flags;
+}
+
+/// For the models that the exporter cuts itself: decoders, and all for AOTInductor.
+LayerFolder export_layers(const ModelSource& source, std::vector<std::string> flags,
+                          const fs::path& folder, Spawner& spawner) {
+  if (!source.exported.generation)
+    std::ranges::copy(cutting_flags(source.split), std::back_inserter(flags));
+  export_model(source.exported, folder, flags);
+  LayerFolder layers{folder, read_manifest(folder / "manifest.json")};
+  compile_into_files(layers, source.device, spawner);
+  return layers;
 }
 
 /// Returns the files that the exporter says it depended on.
@@ -120,9 +141,11 @@ std::vector<fs::path> export_and_split(const ModelSource& source, const fs::path
   const std::vector<std::string> flags{"--dependencies=" + list.string(), "--only-record-warnings",
                                        "--references"};
   console.note("exporting " + source.exported.source);
-  if (source.exported.generation) {
-    write_layers(layers, source.exported.source,
-                 std::bind_front(export_decoder, source.exported, flags), {});
+  if (source.exported.generation || source.exported.compiles) {
+    const auto write = [&](const fs::path& staging) {
+      return export_layers(source, flags, staging, spawner).manifest;
+    };
+    write_layers(layers, source.exported.source, {write, source.exported.compiles}, {});
   } else {
     export_model(source.exported, scratch / "model.pt", flags);
     console.note("splitting " + source.exported.source);
@@ -153,17 +176,33 @@ Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOp
                              .inputs_file = options.inputs_file};
     return spawner.start()->ask(request).manifest;
   };
-  return write_layers(folder, model, make, wait);
+  return write_layers(folder, model, {make}, wait);
 }
 
-Manifest export_decoder_into(const fs::path& folder, const ExportOptions& options,
-                             Console& console) {
-  const auto make = [&](const fs::path& staging) {
-    LayerFolder layers{staging, export_decoder(options, {}, staging)};
+Manifest export_layers_into(const fs::path& folder, const ModelSource& source, Console& console) {
+  const ExportOptions& options = source.exported;
+  const auto write = [&](const fs::path& staging) {
+    Spawner spawner({});
+    LayerFolder layers = export_layers(source, {"--only-record-warnings"}, staging, spawner);
     embed_weights(layers, folder / ".shardprof-written", console);
     return layers.manifest;
   };
-  return write_layers(folder, options.source, make, told_wait(folder, options.timeout_s, console));
+  return write_layers(folder, options.source, {write, options.compiles},
+                      told_wait(folder, options.timeout_s, console));
+}
+
+msg::ModuleTree list_exported_modules(const ExportOptions& options) {
+  const StagingFolder scratch = StagingFolder::temporary();
+  const fs::path list = scratch.path() / "modules.json";
+  std::vector<std::string> flags = cutting_flags({});
+  flags.emplace_back("--list");
+  export_model(options, list, flags);
+  msg::ModuleTree tree;
+  for (const Json& module : Json::parse(read_file(list))) {
+    tree.modules.push_back({module.at("name"), module.at("type"), module.at("weights_bytes"),
+                            module.at("calls"), module.at("obstacle")});
+  }
+  return tree;
 }
 
 LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console) {
@@ -171,7 +210,8 @@ LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Con
 }
 
 bool export_if_program(ModelSource& source) {
-  if (!source.file || !is_exported_program(*source.file)) return false;
+  if (!source.file || fs::is_directory(*source.file)) return false;
+  if (!source.exported.compiles && !is_exported_program(*source.file)) return false;
   source.exported.source = std::exchange(source.file, std::nullopt)->string();
   return true;
 }

@@ -26,10 +26,6 @@ struct SplitOptions {
 Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOptions& options,
                     Spawner& spawner, const LockWait& wait = {});
 
-/// The same for a decoder, which the exporter cuts. The layers hold all their weights.
-Manifest export_decoder_into(const fs::path& folder, const ExportOptions& options,
-                             Console& console);
-
 /// A wait for another run, of which the user is told.
 LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Console& console);
 
@@ -41,13 +37,21 @@ struct ModelSource {
   std::optional<fs::path> file;  // a whole model or a folder of layers; without it, an export
   ExportOptions exported;
   SplitOptions split;
-  bool is_gguf = false;  // the file is
+  bool is_gguf = false;        // the file is
+  std::string device = "cpu";  // that new layers are compiled for
 };
+
+/// As `split_into`, for a model that the exporter cuts: a decoder, or any for AOTInductor. The
+/// layers hold all their weights.
+Manifest export_layers_into(const fs::path& folder, const ModelSource& source, Console& console);
+
+/// Of a model for AOTInductor.
+msg::ModuleTree list_exported_modules(const ExportOptions& options);
 
 /// By its name, or else by how it starts.
 bool looks_like_gguf(const fs::path& path);
 
-/// A .pt2 file is no TorchScript, so it becomes the source of an export. True if it was one.
+/// A .pt2 file becomes the source of an export, as does any file for AOTInductor. True if it has.
 bool export_if_program(ModelSource& source);
 
 /// The model's layers, exported and split into the cache if need be.

@@ -4,6 +4,7 @@
 
 #include "common/shared_memory.hpp"
 #include "orchestrator/base/disturbances.hpp"
+#include "orchestrator/model/compiler.hpp"
 #include "orchestrator/pipeline/transport.hpp"
 
 namespace shardprof {
@@ -73,6 +74,8 @@ class LocalTransport final : public Transport {
 
   std::vector<std::string> load(const ProfileSetup& setup,
                                 std::vector<PlacedStage>& stages) override {
+    for (const PlacedStage& stage : stages)
+      compile_layers(setup.model, stage.place.device, spawner());
     spawner_.reset();
     model_ = setup.model;
     stages_ = stages;
@@ -169,9 +172,8 @@ class LocalTransport final : public Transport {
     workers_.push_back(
         Spawner(options_for(Spawn::exec, {stage.place.threads, stages_.front().libraries}))
             .start());
-    workers_.back()->ask(
-        msg::LoadStage{model_.files(stage.layers), stage.place.device, inputs.layout},
-        inputs.segment.fd());
+    workers_.back()->ask(msg::LoadStage{stage.files(model_), stage.place.device, inputs.layout},
+                         inputs.segment.fd());
   }
 
   void connect(std::size_t from, std::size_t to) {

@@ -19,6 +19,11 @@ struct PlacedStage {
   Place place;
   std::size_t type = 0;  // of its host, in the plan
   std::vector<std::string> libraries;
+  std::optional<msg::LayerFile> emitted;  // which runs in place of the layers
+
+  std::vector<msg::LayerFile> files(const LayerFolder& model) const {
+    return emitted ? std::vector{*emitted} : model.files(layers);
+  }
 };
 
 /// Where stages run, and how microbatches get from one to the next. The driver calls these in

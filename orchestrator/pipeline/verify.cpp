@@ -28,6 +28,7 @@ ModelSource recorded_source(const VerifyRequest& request, const Results& profile
         "; give it with -M, or if it came from -m, repeat that profile command to cache it");
   }
   ModelSource source{.file = path, .is_gguf = profile.under_llama_cpp()};
+  source.exported.compiles = profile.settings.runtime.text() == aoti_name;
   if (!source.is_gguf) export_if_program(source);
   source.split.granularity = profile.settings.granularity.text();
   source.split.at = profile.settings.at.value_or({});
@@ -74,6 +75,17 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
   return setup;
 }
 
+void emit_plan(const fs::path& folder, const Scenario& scenario, const Stages& stages,
+               Console& console) {
+  const Results& profile = scenario.profiles[stages.front().type];
+  catch_signals();
+  Spawner spawner({.spawn = Spawn::fork,
+                   .setup = {.libraries = libraries_for({}, profile)},
+                   .warn = warnings_to(console)});
+  emit_stages(folder, scenario, stages, find_profiled_model({}, profile, spawner, console), spawner,
+              console);
+}
+
 namespace {
 
 /// A user's own cut takes the hosts in the order in which they are listed.
@@ -96,15 +108,32 @@ Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>
   return stages;
 }
 
+/// Each has the host that it was planned for, if there is one of that name.
+Stages stages_as_emitted(const Problem& problem, const EmittedStages& emitted) {
+  std::vector<LayerRange> partition;
+  Stages named;
+  for (const auto& [file, host, layers] : emitted.stages) {
+    partition.push_back(layers);
+    for (std::size_t type = 0; type < problem.types.size(); ++type) {
+      if (std::ranges::count(problem.types[type].hosts, host) > 0)
+        named.push_back({type, host, layers});
+    }
+  }
+  Stages in_order = stages_of_partition(problem, partition, emitted.folder);
+  return named.size() == in_order.size() ? named : in_order;
+}
+
 Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& console) {
-  if (request.partition.empty()) {
+  if (request.partition.empty() && !request.emitted) {
     PlanRequest wanted = request.plan;
     wanted.fills_stages = wanted.stages.has_value();
     const Plan plan = plan_or_explain(wanted, scenario, console);
     if (plan.bound_s) console.note(describe_gap(scenario, plan));
     return plan.stages;
   }
-  Stages stages = stages_of_partition(scenario.problem, request.partition, "--partition");
+  Stages stages = request.emitted
+                      ? stages_as_emitted(scenario.problem, *request.emitted)
+                      : stages_of_partition(scenario.problem, request.partition, "--partition");
   adopt_stages(scenario, stages, console);
   if (!cost_of(scenario.problem, stages).fits) {
     console.warning("a stage of this partition is predicted not to fit in its host's memory");
@@ -231,6 +260,10 @@ class Pipeline {
   }
 
   void load(const ProfileSetup& setup) {
+    if (const auto& emitted = request_.emitted; emitted && verdict_.is_emitted) {
+      for (std::size_t i = 0; i < stages_.size(); ++i)
+        stages_[i].emitted = emitted->file_of(i, setup.model);
+    }
     refuse_shortages(request_, transport_->load(setup, stages_), console_);
     for (const PlacedStage& stage : stages_) verdict_.places.push_back(stage.place);
   }
@@ -306,6 +339,7 @@ std::vector<Verdict> rivals_of(const VerifyRequest& request, const Verdict& plan
                    " is the plan itself, so its gain shows only the noise");
     }
   }
+  if (request.emitted) rivals.push_back(plan);
   return rivals;
 }
 
@@ -330,6 +364,7 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
   take_text(request, verdict, transport.spawner(), console);
   verdict.stages = choose_stages(request, verdict.scenario, console);
   verdict.rivals = rivals_of(request, verdict, console);
+  verdict.is_emitted = request.emitted.has_value();
   note_transfers(verdict, transport.transfers(), console);
   catch_signals();
 
@@ -338,6 +373,11 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
   if (transport.transfers() == Transfers::free && !profile.is_accelerated())
     note_unmeasured_sharing(scenario.problem, verdict.stages, console);
   const ProfileSetup setup = find_profiled_model(request, profile, transport.spawner(), console);
+  if (request.emitted &&
+      request.emitted->model_hash != setup.description.settings.model_hash.text()) {
+    throw Error("the stages in " + request.emitted->folder.string() +
+                " are not of the model that was profiled; write them again with `plan --emit`");
+  }
   const auto every_layer = std::views::iota(1, setup.model.size() + 1);
   fetch_weights(setup.model, {every_layer.begin(), every_layer.end()}, console);
   if (const auto& generation = scenario.generation; generation && !request.text)

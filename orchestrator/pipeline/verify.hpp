@@ -1,6 +1,7 @@
 // The pipeline's driver: runs a plan, and sets what it does beside what was predicted.
 #pragma once
 
+#include "orchestrator/pipeline/emit.hpp"
 #include "orchestrator/pipeline/transport.hpp"
 #include "orchestrator/profile/host.hpp"
 
@@ -10,6 +11,7 @@ struct VerifyRequest {
   PlanRequest plan;
   std::vector<LayerRange> partition;             // in place of the best plan
   std::vector<std::vector<LayerRange>> against;  // to run in turns with it; empty: the even split
+  std::optional<EmittedStages> emitted;          // in place of the best plan
   std::optional<fs::path> model;
   std::string inputs_file;
   std::vector<std::string> libraries;
@@ -29,6 +31,7 @@ struct Verdict {
   Figures measured;
   std::optional<Figures> after_drift;  // the prediction for the machine as it was during the run
   std::vector<Verdict> rivals;         // whose outputs are not checked
+  bool is_emitted = false;             // then the last rival is the same stages, layer by layer
   int timed_microbatches = 0;          // in generation, how often the conversations were timed
   std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
   // In generation:
@@ -41,9 +44,13 @@ struct Verdict {
 ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& profile,
                                  Spawner& spawner, Console& console);
 
+/// For `plan --emit`.
+void emit_plan(const fs::path& folder, const Scenario& scenario, const Stages& stages,
+               Console& console);
+
 /// On this machine, and under llama.cpp on its servers too.
 Verdict verify_here(const VerifyRequest& request, Console& console);
-/// For TorchScript.
+/// Under LibTorch.
 Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console);
 
 }  // namespace shardprof

@@ -8,6 +8,7 @@
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/model/compiler.hpp"
 #include "orchestrator/profile/job.hpp"
 #include "orchestrator/profile/joint_executor.hpp"
 
@@ -63,6 +64,7 @@ std::map<std::string, std::string> describe_environment() {
                                 "GLIBC_TUNABLES=",
                                 "CUBLAS",
                                 "PYTORCH_JIT",
+                                "TORCHINDUCTOR_",
                                 "PYTORCH_TENSOREXPR",
                                 "PYTORCH_ALLOC_CONF=",
                                 "PYTORCH_CUDA_ALLOC_CONF=",
@@ -123,8 +125,8 @@ Settings describe_settings(const Platform& platform, const HostRequest& request,
   settings.spawn.set(request.spawn == Spawn::fork ? "fork" : "exec");
   settings.libraries.set(request.setup.libraries);
   settings.environment.set(describe_environment());
-  settings.runtime.set(request.setup.llama_cpp ? llama_cpp_name : torchscript_name);
   if (const auto& llama = request.setup.llama_cpp) {
+    settings.runtime.set(llama_cpp_name);
     settings.cache_type_k.set(llama->cache_type_k);
     settings.cache_type_v.set(llama->cache_type_v);
     settings.flash_attention.set(llama->flash_attention);
@@ -207,6 +209,7 @@ ProfileHost::ProfileHost(const HostRequest& request, Console& console,
       platform_(find_platform(request, spawner_)) {}
 
 ProcessExecutor ProfileHost::executor_for(const LayerFolder& model, SweepLog& log) {
+  compile_layers(model, platform_.runtime.device, spawner_);
   return {spawner_, model, platform_.runtime.device, platform_.budgeted_context_bytes(), log};
 }
 

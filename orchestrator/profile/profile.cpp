@@ -61,8 +61,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   check_ranges(request.modes, setup.layers);
   if (wants_trial(request, setup)) setup.description.settings.trial.set(true);
   if (request.trial.value_or(false) && !wants_trial(request, setup))
-    console.warning(
-        "--trial needs all the single layers of a TorchScript model, so it is left out");
+    console.warning("--trial needs all the single layers of a PyTorch model, so it is left out");
   store.begin(setup.description);
   const std::vector<Workload> workloads = setup.description.measured_workloads();
   if (store.saved() != nullptr && asks_for_refined_range(request.modes, setup, *store.saved()))

@@ -195,7 +195,11 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
   // A link's name may be what leads to the other files of a split model.
   settings.model_path.set(source.is_gguf ? model.file(1).lexically_normal()
                                          : fs::weakly_canonical(source.file.value_or(model.path)));
-  if (source.is_gguf) settings.quantisation.set(model.manifest.gguf->quantisation);
+  if (source.is_gguf) {
+    settings.quantisation.set(model.manifest.gguf->quantisation);
+  } else {
+    settings.runtime.set(model.manifest.is_compiled() ? aoti_name : torchscript_name);
+  }
   settings.model_hash.set(hash);
   if (!source.exported.revision.empty()) settings.revision.set(source.exported.revision);
   if (!model.manifest.model_commit.empty()) settings.model_commit.set(model.manifest.model_commit);

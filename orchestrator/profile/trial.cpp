@@ -14,8 +14,6 @@ namespace {
 using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
-constexpr double least_loop_s = 0.02;  // for which a worker goes on
-
 double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
 
 /// A machine keeps one speed for several rounds, so only blocks of them are independent.
@@ -200,7 +198,7 @@ class Trial {
                                        [&] { return loop(parts, workload); },
                                        most_s / static_cast<double>(workloads_.size()));
       // A queue evens out a few passes, but a token has to wait for the one before it.
-      const double passes = std::max(1.0, least_loop_s * stages / sum_of(rounds[0].second));
+      const double passes = std::max(1.0, msg::Loop::least_s * stages / sum_of(rounds[0].second));
       const double slack = results_.generation ? 1 : std::ceil(queue_slots / passes);
       const double waiting = waiting_factor(rounds, ranges, static_cast<std::size_t>(slack));
       std::vector<Factor> found = factors_between(rounds);
@@ -234,7 +232,7 @@ class Trial {
       std::ranges::copy(loop({&part, 1}, workload), std::back_inserter(times));
     // Smaller parts may fit in a cache that a larger stage does not.
     if (parts.size() <= 2 && times_resumed() == resumed) {
-      const double passes = std::max(1.0, least_loop_s / sum_of(times));
+      const double passes = std::max(1.0, msg::Loop::least_s / sum_of(times));
       evidence_[workload].passes += passes;
       evidence_[workload].seconds += passes * sum_of(times);
     }

@@ -556,6 +556,30 @@ std::string others_table(const Comparison& comparison, const Style& style) {
   return text.empty() ? "" : text + "\n";
 }
 
+/// Empty unless one side is compiled and the other is not.
+std::string where_compiling_pays(const Comparison& comparison) {
+  const auto runtimes = std::ranges::find(comparison.differences, "runtime", &Conflict::what);
+  if (runtimes == comparison.differences.end() || comparison.layers.empty()) return "";
+  const auto& [what, first, second] = *runtimes;
+  if (first != aoti_name && second != aoti_name) return "";
+  const bool is_after = second == aoti_name;
+  const auto saved_s = [&](const Change& time) {
+    return is_after ? time.before - time.after : time.after - time.before;
+  };
+  const Change& total = comparison.total_time_s;
+  std::string text = fmt::format(
+      "Compiled ({}), the layers take {:.0f}% of their time in {}", is_after ? 'B' : 'A',
+      100 * (is_after ? total.after / total.before : total.before / total.after),
+      is_after ? 'A' : 'B');
+  const LayerChange& best = *std::ranges::max_element(
+      comparison.layers, {}, [&](const LayerChange& layer) { return saved_s(layer.time_s); });
+  if (saved_s(best.time_s) > 0) {
+    text += fmt::format(". Layer {} saves the most, {}", best.layer,
+                        format_seconds(saved_s(best.time_s)));
+  }
+  return text + ".\n";
+}
+
 std::string notes(const Comparison& comparison) {
   constexpr double least_shown = 0.01;
   const auto changed = std::ranges::count_if(comparison.layers, [](const LayerChange& layer) {
@@ -572,6 +596,7 @@ std::string notes(const Comparison& comparison) {
         "is judged apart from that.\n",
         100 * comparison.drift);
   }
+  text += where_compiling_pays(comparison);
   if (!comparison.has_same_layers) text += "The layers differ, so they are matched by name.\n";
   for (const auto& [side, layers] :
        {std::pair{'A', &comparison.only_before}, {'B', &comparison.only_after}}) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <fmt/format.h>
+#include <ranges>
 
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
@@ -153,6 +154,17 @@ std::string verdict_lines(const Verdict& verdict) {
   }
   const auto [key, name, of] = times.back();
   for (const Verdict& rival : verdict.rivals) {
+    if (verdict.is_emitted && &rival == &verdict.rivals.back()) {
+      const auto gain = [&](std::size_t i) {
+        return format_error(rival.measured.stages[i].time_s, verdict.measured.stages[i].time_s);
+      };
+      text += fmt::format(
+          "Layer by layer, {} was {}: the emitted stages gain {}. Stage by stage they gain {}.\n",
+          name, format_seconds(of(rival.measured)),
+          format_error(of(rival.measured), of(verdict.measured)),
+          join(std::views::iota(std::size_t{0}, verdict.stages.size()), ", ", gain));
+      continue;
+    }
     text += fmt::format("With {}, {} was {}: the plan gains {}, where {} was predicted.\n",
                         partition_text(rival.stages), name, format_seconds(of(rival.measured)),
                         format_error(of(rival.measured), of(verdict.measured)),
@@ -399,7 +411,11 @@ std::string verify_json(const Verdict& verdict) {
     Json own{{"partition", partition_text(rival.stages)},
              {"gain", of(rival.measured) / of(verdict.measured) - 1}};
     own.update(both_figures_json(rival));
-    json["against"].push_back(own);
+    if (verdict.is_emitted && &rival == &verdict.rivals.back()) {
+      json["layer_by_layer"] = own;
+    } else {
+      json["against"].push_back(own);
+    }
   }
   if (verdict.answer) json["text"] = *verdict.answer;
   return json_text(json);

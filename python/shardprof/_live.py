@@ -27,7 +27,7 @@ sys.path.append(str(prefix() / "share/shardprof/python"))
 from shardprof_export import archive, binding, compiled, convert, quiet, trace
 from shardprof_export.errors import ExportError, recording_warnings, require
 from shardprof_export.model import Input, Model
-from shardprof_export.options import Shape
+from shardprof_export.options import Options, Shape
 from shardprof_export.sources import python_object
 
 
@@ -42,10 +42,11 @@ def flags_for(
     if module is not None and flags.get("dtype"):
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
     module = compiled.unwrapped(module)
+    compiles = flags.get("runtime") == "aoti"
     try:
         if module is not None and flags.get("prompt"):
             with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
-                return {**flags, "model_file": _save_decoder(module)}
+                return {**flags, "model_file": _save_decoder(module, compiles=compiles)}
         if examples is None:
             raise UsageError("a module needs example inputs, as in profile(model, (x,))")
         tensors = _by_name(module, examples)
@@ -65,6 +66,8 @@ def flags_for(
         words = flag_words({**cutting, "load_library": flags.get("load_library")})
         with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
             model = _model_of(module, tensors)
+            if compiles:
+                return {**flags, **cutting, "model_file": _save_program(model, batch_size)}
             return {**flags, "model_file": _save_layers(model, batch_size, inputs, words)}
     except ExportError as error:
         # The exporter's advice is about the command's flags.
@@ -204,16 +207,33 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
     return layers
 
 
-def _save_decoder(module: torch.nn.Module) -> Path:
+def _save_program(model: Model, batch_size: int) -> Path:
+    """As `_save_layers`, but the program cuts it, and compiles it for its device."""
+    from shardprof_export.aoti import program  # noqa: PLC0415 (it takes seconds)
+
+    with recording_warnings(show=False) as warnings:
+        exported = program.of_model(model, max(batch_size, trace.BATCH_SIZE))
+    model = replace(model, warnings=tuple(warnings))
+    texts = [str(exported), json.dumps(model.metadata()), run("--version")]
+    held = (*exported.state_dict.values(), *exported.constants.values())
+    weights = [weight for weight in held if isinstance(weight, torch.Tensor)]
+    path = _cache_entry(model.name, _digest(texts, weights), "from Python").parent / "model.pt2"
+    if not path.exists():
+        program.save(exported, model, path)
+    return path
+
+
+def _save_decoder(module: torch.nn.Module, *, compiles: bool) -> Path:
     """As `_save_layers`."""
     require("transformers")
     from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
 
     name = str(getattr(module, "name_or_path", "") or type(module).__name__)
     texts = [str(module), str(getattr(module, "config", "")), run("--version")]
+    texts += ["aoti"] * compiles
     digest = _digest(texts, [*module.parameters(), *module.buffers()])
     layers = _cache_entry(name, digest, "--generation, from Python")
     if not (layers / "manifest.yml").exists():
-        export.save(Model(name, module, (), module), layers, [], trust_remote_code=False)
-        (layers / export.MANIFEST_FILE).replace(layers / "manifest.yml")
+        export.save(Model(name, module, (), module), layers, [], Options(compiles=compiles))
+        (layers / archive.MANIFEST_FILE).replace(layers / "manifest.yml")
     return layers

@@ -1,4 +1,4 @@
-"""Writes the TorchScript file and those beside it, each whole or not at all."""
+"""Writes a model's file and those beside it, each whole or not at all."""
 
 import contextlib
 import json
@@ -15,6 +15,7 @@ from shardprof_export import dependencies
 from shardprof_export.errors import ExportError, size_text, summarise
 from shardprof_export.weights import Weights
 
+MANIFEST_FILE = "manifest.json"
 METADATA_FILE = "shardprof.json"
 LIBRARIES_FILE = "shardprof_libraries"
 REFERENCES_FILE = "shardprof_references"
@@ -45,7 +46,11 @@ def _bytes_for(module: torch.nn.Module) -> int:
 
 def check_room(module: torch.nn.Module, path: Path) -> None:
     """For a file with all its weights."""
-    needed, free = _bytes_for(module), shutil.disk_usage(path.parent).free
+    check_room_for(_bytes_for(module), path)
+
+
+def check_room_for(needed: int, path: Path) -> None:
+    free = shutil.disk_usage(path.parent).free
     if needed > free:
         raise ExportError(
             f"the model needs {size_text(needed)} of disk, but {size_text(free)} is free there; "
@@ -95,3 +100,13 @@ def save(
                     "write it with torch's operators, or as a custom operator in C++"
                 ) from error
             raise _unwritable(path, error) from error
+
+
+def layer_name(number: int, extension: str) -> str:
+    return f"layer_{number:03}{extension}"
+
+
+def save_manifest(described: Mapping[str, object], folder: Path) -> None:
+    # A path in it need not be UTF-8.
+    content = os.fsencode(json.dumps(described, ensure_ascii=False)).decode(errors="replace")
+    (folder / MANIFEST_FILE).write_text(content, "utf-8")

@@ -9,7 +9,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,12 +23,17 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(prog="python -m shardprof_export", description="Trace a model to TorchScript.")
+    parser = _Parser(prog="python -m shardprof_export", description="Trace or export a model.")
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--preset", type=Path, help="a file from configs/models")
     model.add_argument("--source", help="any other model; see docs/models.md")
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, help="the file to write")
+    add("--runtime", choices=("torchscript", "aoti"), default="torchscript")
+    add("--cut-with", metavar="WORKER", help="for aoti: write layers into the folder -o")
+    add("--at", action="append", default=[], metavar="MODULE", help="with that, cut before it")
+    add("--granularity", choices=("block", "sublayer"), help="with that, where else to cut")
+    add("--list", action="store_true", help="with that, write only a list of modules to -o")
     add("--generation", action="store_true", help="write a decoder's layers into the folder -o")
     add("--context", type=int, default=0, metavar="N", help="fail early if it has fewer positions")
     add("--random-weights", action="store_true", help="seeded; downloads no weights")
@@ -86,10 +91,17 @@ def _report(line: str) -> None:
 
 def main(argv: Sequence[str]) -> int:
     """Runs one export and returns the exit status."""
+    return reporting(lambda: _parse(argv), _run)
+
+
+def reporting(
+    parse: Callable[[], argparse.Namespace], run: Callable[[argparse.Namespace], None]
+) -> int:
+    """Gives the outcome on stdout, and returns the exit status."""
     try:
-        args = _parse(argv)
+        args = parse()
         with _stdout_to_stderr():
-            _run(args)
+            run(args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except ExportError as error:

@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 
 _T = TypeVar("_T")
+_COMPILE: Callable[..., Any] = torch.compile
 
 
 def unwrapped(model: _T) -> _T:
@@ -19,18 +20,22 @@ def unwrapped(model: _T) -> _T:
 @contextlib.contextmanager
 def never_compiling() -> Iterator[None]:
     """What is given to torch.compile meanwhile runs as it is written."""
-    original: Callable[..., Any] = torch.compile
 
     def eager(model: Any = None, **_options: object) -> Any:
         if not isinstance(model, torch.nn.Module):
             return eager if model is None else model
         # The wrapper stays, since a checkpoint may have its name in its keys.
-        wrapper = original(model, backend="eager")
+        wrapper = _COMPILE(model, backend="eager")
         wrapper.forward = model.__call__
         return wrapper
 
     with mock.patch.object(torch, "compile", eager):
         yield
+
+
+def as_usual() -> contextlib.AbstractContextManager[object]:
+    """Lifts `never_compiling`, as torch.cond needs torch.compile to be exported."""
+    return mock.patch.object(torch, "compile", _COMPILE)
 
 
 def drop_wrappers(root: torch.nn.Module) -> contextlib.ExitStack:

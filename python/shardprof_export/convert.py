@@ -30,8 +30,7 @@ def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, in
         if _agree(model, model.run, size):
             raise ExportError(
                 f"the trace of {model.name} is wrong for inputs other than the traced ones, so its "
-                "Python code depends on their values; give a function that returns "
-                "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
+                f"Python code depends on their values; {_way_out(model)}"
             )
         warn(f"{model.name} gives another output on every call, so its trace cannot be checked")
         if not failure and model.batch_size is None and runs(model, script, size + 1):
@@ -66,15 +65,25 @@ def _first_that_runs(model: Model, wanted: int) -> tuple[torch.jit.ScriptModule,
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
             errors.append(error)
     failure = describe(errors[0])
-    inputs = " and ".join(map(str, model.inputs))
     if runs(model, model.run, model.batch_size or wanted):
-        raise ExportError(
-            f"{model.name} runs but cannot be traced ({failure}); give a function that returns "
-            "torch.jit.script(model), or a part of the model as SOURCE#MODULE"
-        )
-    raise ExportError(
-        f"{model.name} fails on {inputs} ({failure}){_input_advice(model, errors[0])}"
+        raise ExportError(f"{model.name} runs but cannot be traced ({failure}); {_way_out(model)}")
+    raise rejection(model, errors[0])
+
+
+def _way_out(model: Model) -> str:
+    from shardprof_export.aoti import program  # noqa: PLC0415 (it takes seconds)
+
+    exports = "it works with torch.export, so add --runtime aoti, or " * program.would_export(model)
+    return (
+        f"{exports}give a function that returns torch.jit.script(model), or a part of the model "
+        "as SOURCE#MODULE"
     )
+
+
+def rejection(model: Model, error: Exception) -> ExportError:
+    inputs = " and ".join(map(str, model.inputs))
+    advice = _input_advice(model, error)
+    return ExportError(f"{model.name} fails on {inputs} ({describe(error)}){advice}")
 
 
 def _input_advice(model: Model, error: Exception) -> str:

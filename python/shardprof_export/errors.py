@@ -95,18 +95,18 @@ def require(*packages: str) -> None:
 _recorded: ContextVar[list[str]] = ContextVar("warnings")
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
     erase_status = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""
     print(erase_status + line, file=sys.stderr)
 
 
 def note(text: str) -> None:
-    _say(f"note: {text}")
+    say(f"note: {text}")
 
 
 def warn(text: str) -> None:
     if (recorded := _recorded.get(None)) is None:
-        _say(f"warning: {text}")
+        say(f"warning: {text}")
     else:
         recorded.append(text)
 

@@ -37,8 +37,10 @@ def _export(args: argparse.Namespace) -> None:
         padded_text=args.text is not None,
         generation=args.generation,
         context=args.context,
+        compiles=args.runtime == "aoti",
     )
-    first_file = args.output / "layer" if options.generation else args.output
+    is_folder = options.generation or (args.cut_with and not args.list)
+    first_file = args.output / "layer" if is_folder else args.output
     for path in filter(None, (first_file, args.inputs_output, args.dependencies)):
         archive.check_writable(path)
     sentences = _read_sentences(args.text) if args.text else []
@@ -60,7 +62,9 @@ def _export(args: argparse.Namespace) -> None:
             require("transformers")
             from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
 
-            export.save(model, args.output, warnings, trust_remote_code=options.trust_remote_code)
+            export.save(model, args.output, warnings, options)
+        elif options.compiles:
+            _save_for_compiler(model, args, warnings)
         else:
             if model.weights.sources and not args.references:
                 _prepare_to_embed(model, args.output)
@@ -76,6 +80,22 @@ def _export(args: argparse.Namespace) -> None:
     if args.dependencies:
         with archive.replacing(args.dependencies) as draft:
             draft.write_text(dependencies.listing(model), "utf-8", "surrogateescape")
+
+
+def _save_for_compiler(model: Model, args: argparse.Namespace, warnings: list[str]) -> None:
+    from shardprof_export.aoti import program, split  # noqa: PLC0415 (it takes seconds)
+
+    batch_size = args.batch_size or trace.BATCH_SIZE
+    cutting = split.Cutting(args.cut_with, args.at, args.granularity or "")
+    if args.list:
+        split.save_modules(model, cutting, args.output)
+    elif args.cut_with:
+        split.save(model, batch_size, cutting, args.output, warnings)
+    elif model.weights.are_stand_ins:
+        raise NeedsWeightsError("a program's file holds them all")
+    else:
+        exported = program.of_model(model, batch_size)
+        program.save(exported, replace(model, warnings=tuple(warnings)), args.output)
 
 
 def _prepare_to_embed(model: Model, output: Path) -> None:

@@ -102,6 +102,8 @@ class Model:
     commit: str = ""
     warnings: tuple[str, ...] = ()
     weights: Weights = field(default_factory=Weights)
+    program: "torch.export.ExportedProgram | None" = None
+    """Of a source that is one already, if it is to be compiled."""
 
     def examples(self, batch_size: int, seed: int = SEED) -> tuple[torch.Tensor, ...]:
         """New tensors on every call, since a model may write to its inputs."""

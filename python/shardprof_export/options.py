@@ -87,6 +87,8 @@ class Options:
     """The model is to be cut into a decoder's layers, and so needs no inputs."""
     context: int = 0
     """For generation: the tokens that it must have positions for."""
+    compiles: bool = False
+    """The runtime is AOTInductor."""
 
     def __post_init__(self) -> None:
         if self.seq_len is not None and self.seq_len < 1:

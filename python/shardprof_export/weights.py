@@ -10,12 +10,12 @@ import ctypes
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from unittest import mock
 
 import torch
@@ -39,6 +39,13 @@ Pieces = tuple[tuple[str, str], ...]
 
 LOADS_WHOLE = ContextVar("LOADS_WHOLE", default=False)
 """While it is set, no model gets stand-ins."""
+
+
+class Holder(Protocol):
+    """A module, or what holds weights as one does."""
+
+    def parameters(self) -> Iterable[torch.Tensor]: ...
+    def buffers(self) -> Iterable[torch.Tensor]: ...
 
 
 class NeedsWeightsError(Exception):
@@ -80,11 +87,11 @@ class Weights:
     def _seeds(self) -> dict[torch.Tensor, int]:
         return {tensor: seed for seed, tensor in enumerate(self.sources)}
 
-    def files_of(self, script: torch.nn.Module) -> list[str]:
+    def files_of(self, script: Holder) -> list[str]:
         sources = (self.sources[t] for t in _tensors_of(script) if t in self.sources)
         return sorted({file for source in sources for file, _ in source.pieces})
 
-    def bytes_of(self, script: torch.nn.Module) -> int:
+    def bytes_of(self, script: Holder) -> int:
         return sum(tensor.nbytes for tensor in _tensors_of(script) if tensor in self.sources)
 
     def link_into(self, folder: Path) -> None:
@@ -103,6 +110,14 @@ class Weights:
                 stack.callback(setattr, tensor, "data", tensor.data)
                 tensor.requires_grad_(False).data = self._reference(tensor)
             yield
+
+    def reference_to(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """None for a weight that a file must hold."""
+        if tensor in self.sources:
+            return self._reference(tensor)
+        if self.are_stand_ins and _storage_of(tensor) in self._storages:
+            raise NeedsWeightsError("its program takes a weight for a constant")
+        return None
 
     def _reference(self, tensor: torch.Tensor) -> torch.Tensor:
         entry = {"dtype": str(tensor.dtype), "shape": tensor.shape, "seed": self._seeds[tensor]}
@@ -130,7 +145,7 @@ class Weights:
         return _folding_products(self._storages)
 
 
-def _tensors_of(module: torch.nn.Module) -> list[torch.Tensor]:
+def _tensors_of(module: Holder) -> list[torch.Tensor]:
     return [*module.parameters(), *module.buffers()]
 
 
@@ -144,6 +159,19 @@ def _refuse_baked(script: torch.jit.ScriptModule, storages: set[int]) -> None:
         is_tensor = node.hasAttribute("value") and node.kindOf("value") == "t"
         if is_tensor and _storage_of(node.t("value")) in storages:
             raise NeedsWeightsError("its trace takes a weight for a constant")
+
+
+def source_in(stored: torch.Tensor) -> Source | None:
+    """Of bytes that are a reference."""
+    if stored[: len(_MARK)].numpy().tobytes() != _MARK:
+        return None
+    entry = json.loads(stored[len(_MARK) :].numpy().tobytes())
+    return Source(entry["mean"], entry["deviation"])
+
+
+def fill_like(flat: torch.Tensor, source: Source) -> None:
+    """With values of its size, which are not those that a worker gives it."""
+    flat.copy_(_pool(len(flat), flat.dtype, source.deviation)[: len(flat)]).add_(source.mean)
 
 
 def is_large(tensor: torch.Tensor) -> bool:

@@ -85,11 +85,13 @@ def test_an_output_class_need_not_be_importable(export_source):
     torch.testing.assert_close(module(OFFSET), (OFFSET - 1, OFFSET + 1))
 
 
-def test_dynamic_shapes_are_refused(export_source):
+def test_dynamic_shapes_are_left_to_the_compiler(export_source):
     shapes = ({0: torch.export.Dim("batch")},)
     program = torch.export.export(nn.ReLU(), (OFFSET,), dynamic_shapes=shapes)
     torch.export.save(program, "dynamic.pt2")
-    assert "has dynamic shapes (in input)" in export_source("dynamic.pt2").error()
+    error = export_source("dynamic.pt2").error()
+    assert "has dynamic shapes (in input)" in error
+    assert "add --runtime aoti" in error
 
 
 def test_wrong_request(export_source, saved):

@@ -3,8 +3,10 @@
 import torch
 import transformers
 
+from shardprof_export.archive import MANIFEST_FILE
 from shardprof_export.decoder import export as decoder
 from shardprof_export.model import Model
+from shardprof_export.options import Options
 
 WINDOW = 8
 VOCABULARY = 120
@@ -64,12 +66,12 @@ def generate(model, prompt, count):
     return output.sequences[0, len(prompt) :].tolist(), output.past_key_values
 
 
-def export(folder, family, **changes):
+def export(folder, family, *, compiles=False, **changes):
     """The model, and its layers in `folder`. Exporting in this process saves seconds."""
     model = build(family, **changes)
     folder.mkdir()
-    decoder.save(Model(family, model, (), model), folder, [], trust_remote_code=False)
-    (folder / decoder.MANIFEST_FILE).replace(folder / "manifest.yml")
+    decoder.save(Model(family, model, (), model), folder, [], Options(compiles=compiles))
+    (folder / MANIFEST_FILE).replace(folder / "manifest.yml")
     return model
 
 

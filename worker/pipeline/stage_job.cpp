@@ -14,6 +14,7 @@ namespace shardprof {
 StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
     : runtime_(runtime),
       is_first_(request.files.at(0).layer == 1),
+      is_joined_(request.files.at(0).is_stage),
       input_memory_(inputs.map_read_only()),
       inputs_(unpack_bundle(request.inputs, input_memory_.bytes())),
       device_(open_device(request.device)) {
@@ -237,7 +238,7 @@ std::string StageJob::check_microbatches(const msg::CheckOutputs& request,
   });
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     const Digest& digest = outputs_[i];
-    std::string gap = difference(digest, digest_of(values[i]));
+    std::string gap = difference(digest, digest_of(values[i]), is_joined_);
     if (!gap.empty())
       return gap + "; a layer that draws random numbers or keeps state has that effect too";
     const auto is_void = [](const at::Tensor& part) { return part.isnan().all().item<bool>(); };

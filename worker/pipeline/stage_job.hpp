@@ -43,6 +43,7 @@ class StageJob {
 
   const Runtime& runtime_;
   bool is_first_;
+  bool is_joined_;  // its layers are one module
   Mapping input_memory_;
   c10::IValue inputs_;  // which cannot be written to
   std::unique_ptr<Shard> shard_;

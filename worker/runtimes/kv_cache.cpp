@@ -16,9 +16,11 @@ Shape KvCache::Part::sizes_for(const Workload& workload) const {
 KvCache::KvCache(const std::vector<msg::LayerFile>& files) {
   for (const msg::LayerFile& file : files) {
     std::vector<Part>& parts = layers_.emplace_back();
-    for (const TensorSpec& spec : file.cache.value().tensors) {
-      parts.push_back({spec, file.cache->window});
-    }
+    const auto add = [&](const LayerCache& cache) {
+      for (const TensorSpec& spec : cache.tensors) parts.push_back({spec, cache.window});
+    };
+    add(file.cache.value());
+    std::ranges::for_each(file.later_caches, add);
   }
 }
 

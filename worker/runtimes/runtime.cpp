@@ -28,8 +28,8 @@ std::string explain_zip(const std::string& path) {
     return "is a truncated or damaged archive; copy or save it again";
   }
   if (has("archive_format") || has("serialized_exported_program.json")) {
-    return "is a torch.export program; give it a name that ends in .pt2, and convert it with "
-           "`shardprof export FILE.pt2 -o model.pt`";
+    return "is a torch.export program, which is not compiled; under a name that ends in .pt2, give "
+           "the file itself to `shardprof profile -M` or to `shardprof split`";
   }
   if (has(".npy")) return numpy_arrays;
   if (has("/data.pkl")) return saved_with_pickle;

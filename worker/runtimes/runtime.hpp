@@ -69,9 +69,21 @@ class Runtime {
   virtual c10::IValue make_inputs(const msg::MakeInputs& request, msg::MadeInputs& reply) const = 0;
   /// The weights are on the CPU until `move_to`.
   virtual std::unique_ptr<Shard> load(const std::vector<msg::LayerFile>& files) const = 0;
+
+  // Python does these for a format that cannot.
   /// Writes the layers into `request.folder`, which must exist.
-  virtual Manifest split(const msg::Split& request) const = 0;
-  virtual msg::ModuleTree list_modules(const msg::ListModules& request) const = 0;
+  virtual Manifest split(const msg::Split& request) const { throw cannot("cut", request.model); }
+  virtual msg::ModuleTree list_modules(const msg::ListModules& request) const {
+    throw cannot("cut", request.model);
+  }
+  virtual void join(const msg::JoinLayers& request) const {
+    throw cannot("joined with others", request.files.at(0).path);
+  }
+
+ private:
+  static Error cannot(const std::string& what, const std::string& path) {
+    return Error{path + " is compiled, and cannot be " + what + "; give its folder to profile -M"};
+  }
 };
 
 /// For a file that no runtime can open: what it is instead, and what to do about it.

@@ -48,8 +48,14 @@ void add_to_digest(const c10::IValue& value, Digest& digest) {
 }
 
 /// The same operators run in the same order, so only the alignment of weights can change a result.
-bool close(const at::Tensor& actual, const at::Tensor& expected) {
+/// Fused ones round otherwise, which shows in proportion to the largest values.
+bool close(const at::Tensor& actual, const at::Tensor& expected, bool are_fused) {
   if (!expected.is_floating_point() && !expected.is_complex()) return actual.equal(expected);
+  if (are_fused && expected.numel() > 0) {
+    const auto largest = expected.abs().nan_to_num(0, 0).max().item<double>();
+    const double share = expected.element_size() <= 2 ? 5e-2 : 1e-4;
+    return actual.allclose(expected, 0, share * largest, /*equal_nan=*/true);
+  }
   const double tolerance = expected.element_size() <= 2 ? 1e-2 : 1e-5;
   return actual.allclose(expected, tolerance, tolerance, /*equal_nan=*/true);
 }
@@ -62,7 +68,7 @@ Digest digest_of(const c10::IValue& value) {
   return digest;
 }
 
-std::string difference(const Digest& parts, const Digest& whole) {
+std::string difference(const Digest& parts, const Digest& whole, bool are_fused) {
   if (parts.tensors != whole.tensors) {
     return "they give " + to_string(parts.tensors) + " for its " + to_string(whole.tensors);
   }
@@ -70,7 +76,7 @@ std::string difference(const Digest& parts, const Digest& whole) {
     return "they give " + trim(parts.rest) + " for its " + trim(whole.rest);
   }
   for (std::size_t i = 0; i < parts.elements.size(); ++i) {
-    if (close(parts.elements[i], whole.elements[i])) continue;
+    if (close(parts.elements[i], whole.elements[i], are_fused)) continue;
     const at::Tensor gap =
         parts.elements[i].to(at::kComplexDouble).sub(whole.elements[i].to(at::kComplexDouble));
     return c10::str("output ", i + 1, " is off by up to ", gap.abs().max().item<double>());

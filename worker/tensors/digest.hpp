@@ -18,6 +18,6 @@ struct Digest {
 Digest digest_of(const c10::IValue& value);
 
 /// How the parts' output differs from the whole's; empty if it does not.
-std::string difference(const Digest& parts, const Digest& whole);
+std::string difference(const Digest& parts, const Digest& whole, bool are_fused = false);
 
 }  // namespace shardprof

@@ -9,7 +9,7 @@ from transformers import DynamicCache
 from shardprof_export import convert
 from shardprof_export.decoder import scripted
 from shardprof_export.decoder.anatomy import Anatomy, logits_of, positions_of, replacing
-from shardprof_export.decoder.layers import Layer
+from shardprof_export.decoder.parts import Layer, empty_cache
 from shardprof_export.model import SEED
 
 _STEPS = 3
@@ -36,7 +36,7 @@ def _first_difference(
     ids = torch.randint(vocabulary_of(anatomy), (batch, context), generator=generator)
     ids = ids.to(model.device)
     chain = [layers[0], *(layers[1 + index] for index in sorted(blocks)), layers[-1]]
-    caches = [layer.empty_cache(batch, context) for layer in chain]
+    caches = [empty_cache(layer.block, batch, context) for layer in chain]
     own_cache = DynamicCache(config=model.config)
     left_out = {i: lambda _, hidden: hidden for i in range(len(anatomy.blocks)) if i not in blocks}
     for end in range(prompt, context + 1):
@@ -45,7 +45,7 @@ def _first_difference(
             expected = logits_of(model, own_cache, start, input_ids=ids[:, start:end])
         actual = ids[:, start:end]
         for layer, cache in zip(chain, caches, strict=True):
-            actual = layer.script(actual, torch.tensor(start), *cache)
+            actual = layer.captured(actual, torch.tensor(start), *cache)
         if not expected.isfinite().any():
             return f"the model's own logits are not finite in {model.dtype}; try --dtype float32"
         if not convert.is_close(actual, expected, convert.tolerance_for({model.dtype})):

@@ -1,8 +1,7 @@
 """One export of a decoder, from its source to a folder of layers."""
 
 import contextlib
-import json
-import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +10,57 @@ from transformers import PreTrainedModel
 
 from shardprof_export import archive, tokens
 from shardprof_export.decoder import anatomy, check, layers, manifest, scripted
+from shardprof_export.decoder.parts import Layer
 from shardprof_export.errors import ExportError, describe, does_not_generate, warn
 from shardprof_export.hf import text
 from shardprof_export.model import Model
+from shardprof_export.options import Options
+from shardprof_export.weights import Weights
 
-MANIFEST_FILE = "manifest.json"
 
-
-def _checked_layers(name: str, found: anatomy.Anatomy) -> list[layers.Layer]:
+def _checked_layers(
+    name: str, found: anatomy.Anatomy, capture: Callable[..., list[Layer]], weights: Weights
+) -> list[Layer]:
     cause = ""
     for own_masks in (False, True):
         try:
-            traced = layers.trace_layers(found, own_masks=own_masks)
-            cause = check.find_difference(found, traced)
+            captured = capture(found, own_masks=own_masks)
+            with weights.computing():
+                cause = check.find_difference(found, captured)
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
             cause = f"its layers do not run apart ({describe(error)})"
         if not cause:
-            return traced
+            return captured
     raise anatomy.cannot_export(name, cause)
+
+
+def _traced(model: Model, found: anatomy.Anatomy) -> list[Layer]:
+    def trace(*given: Any, **options: Any) -> list[Layer]:
+        with model.weights.computing():
+            return layers.trace_layers(*given, **options)
+
+    return _checked_layers(model.name, found, trace, model.weights)
+
+
+def _save_traced(model: Model, found: anatomy.Anatomy, folder: Path) -> manifest.Entry:
+    traced: list[Any] = _traced(model, found)
+    with model.weights.computing():
+        described = manifest.describe(model.name, found, traced, model.weights, ".pt")
+    for layer, entry in zip(traced, described["layers"], strict=True):
+        archive.save(layer.captured, {}, folder / entry["file"], model.weights)
+    return described
+
+
+def _save_exported(model: Model, found: anatomy.Anatomy, folder: Path) -> manifest.Entry:
+    from shardprof_export.aoti import split  # noqa: PLC0415 (it takes seconds)
+    from shardprof_export.decoder.exported import export_layers  # noqa: PLC0415
+
+    exported: list[Any] = _checked_layers(model.name, found, export_layers, model.weights)
+    with model.weights.computing():
+        described = manifest.describe(model.name, found, exported, model.weights, split.EXTENSION)
+    pieces = [layer.captured.piece for layer in exported]
+    split.write_layers(pieces, described["layers"], model.weights, folder)
+    return described
 
 
 def _save_tokenizer(model: Model, folder: Path, *, trust_remote_code: bool) -> None:
@@ -40,29 +72,25 @@ def _save_tokenizer(model: Model, folder: Path, *, trust_remote_code: bool) -> N
         (folder / tokens.FILE).write_text(tokenizer.backend_tokenizer.to_str(), "utf-8")
 
 
-def save(model: Model, folder: Path, warnings: list[str], *, trust_remote_code: bool) -> None:
+def save(model: Model, folder: Path, warnings: list[str], options: Options) -> None:
     """Writes the layers, their manifest and the model's tokenizer into a folder that exists."""
     module = model.module.eval()
     if not isinstance(module, PreTrainedModel):
         raise does_not_generate(model.name, "no decoder of transformers")
     anatomy.refuse_unsuitable(model.name, type(module), module.config)
     module.requires_grad_(False)
-    with torch.no_grad(), model.weights.computing():
-        found = anatomy.examine(model.name, module)
-        traced = _checked_layers(model.name, found)
-        described = manifest.describe(model.name, found, traced, model.weights)
+    with torch.no_grad():
+        with model.weights.computing():
+            found = anatomy.examine(model.name, module)
+        described = (_save_exported if options.compiles else _save_traced)(model, found, folder)
     if switch := max(map(scripted.short_context_of, module.modules())):
         warn(
             f"{model.name} changes its rotary table beyond {switch} tokens; an answer that crosses "
             "that length keeps its cache here, so its later tokens can differ from those of "
             "transformers, which drops it"
         )
-    for number, layer in enumerate(traced, 1):
-        archive.save(layer.script, {}, folder / manifest.file_name(number), model.weights)
     model.weights.link_into(folder)
     if model.repos:
-        _save_tokenizer(model, folder, trust_remote_code=trust_remote_code)
+        _save_tokenizer(model, folder, trust_remote_code=options.trust_remote_code)
     described |= {"warnings": warnings, **({"model_commit": model.commit} if model.commit else {})}
-    # A path in it need not be UTF-8.
-    content = os.fsencode(json.dumps(described, ensure_ascii=False)).decode(errors="replace")
-    (folder / MANIFEST_FILE).write_text(content, "utf-8")
+    archive.save_manifest(described, folder)

@@ -6,16 +6,13 @@ from typing import Any
 
 import torch
 
+from shardprof_export.archive import layer_name
 from shardprof_export.decoder.anatomy import Anatomy, positions_of
 from shardprof_export.decoder.check import vocabulary_of
-from shardprof_export.decoder.layers import Layer, usual_names
+from shardprof_export.decoder.parts import Layer, usual_names
 from shardprof_export.weights import Weights
 
 Entry = dict[str, Any]
-
-
-def file_name(number: int) -> str:
-    return f"layer_{number:03}.pt"
 
 
 def _spec(name: str, dtype: torch.dtype, *shape: int | str) -> Entry:
@@ -50,7 +47,9 @@ def _cache(layer: Layer) -> Entry:
     return {"tensors": tensors, **({"window": layer.block.window} if layer.block.window else {})}
 
 
-def describe(name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights) -> Entry:
+def describe(
+    name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights, extension: str
+) -> Entry:
     model, hidden = anatomy.model, anatomy.hidden
     names = usual_names(model)
     weights = [{w for part in one.modules.values() for w in part.parameters()} for one in layers]
@@ -58,7 +57,7 @@ def describe(name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights) 
     later = [path for layer in layers[1:] for path in layer.modules]
     ids = _spec("input_ids", torch.int64, "batch", "tokens") | {"limit": vocabulary_of(anatomy)}
     states = _spec("hidden", hidden.dtype, "batch", "tokens", hidden.size(-1))
-    logits = layers[-1].script(hidden, torch.tensor(0))
+    logits = layers[-1].captured(hidden, torch.tensor(0))
 
     entries = []
     for number, (layer, own) in enumerate(zip(layers, weights, strict=True), 1):
@@ -70,10 +69,10 @@ def describe(name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights) 
             for inner, part in module.named_modules()
         }
         holds = [p for p in _parts(model, "", later) if p not in later] if is_first else paths
-        buffers = sum(buffer.nbytes for buffer in layer.script.buffers())
+        buffers = sum(buffer.nbytes for buffer in layer.captured.buffers())
         entries.append(
             {
-                "file": file_name(number),
+                "file": layer_name(number, extension),
                 "name": paths[0],
                 "heaviest_module": max(sizes, key=sizes.__getitem__),
                 "kind": "embedding" if is_first else "head" if is_last else "block",
@@ -84,8 +83,8 @@ def describe(name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights) 
                 ],
                 "weights_bytes": buffers + sum(weight.nbytes for weight in own),
                 "shared_weights": dict(sorted((names[w], w.nbytes) for w in own if holders[w] > 1)),
-                "referenced_bytes": stored.bytes_of(layer.script),
-                "checkpoint_files": stored.files_of(layer.script),
+                "referenced_bytes": stored.bytes_of(layer.captured),
+                "checkpoint_files": stored.files_of(layer.captured),
                 "structure": {"module": paths[0], "blocks": int(bool(layer.block)), "holds": holds},
                 "cache": _cache(layer),
             }

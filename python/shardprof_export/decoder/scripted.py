@@ -61,7 +61,7 @@ def _attend(
 
 
 @torchscript.script
-def _by_expert(rows: torch.Tensor, weight: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
+def by_expert(rows: torch.Tensor, weight: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
     """Multiplies each expert's rows, which end at `offs`. An expert with none is not read."""
     result = rows.new_empty(rows.size(0), weight.size(2))
     ends: list[int] = offs.long().tolist()
@@ -107,21 +107,27 @@ def cache_at(
 
 
 @contextlib.contextmanager
-def attention_without_masks(window: int) -> Iterator[None]:
-    """Under a tracer transformers would make a mask for every pass, which slows attention."""
+def attention_without_masks(attend: Callable[..., torch.Tensor]) -> Iterator[None]:
+    """Under a tracer transformers would make a mask for every pass, which slows attention.
+
+    `attend` takes the query, the keys, the values and the scale, and gives [batch, tokens, ...].
+    """
 
     def attention(_: object, *states: Any, scaling: float | None = None, **__: object) -> Any:
         query, key, value, mask = states
         if mask is not None:
             raise ValueError("the model makes a mask of its own")
-        scale = float(scaling or int(query.shape[-1]) ** -0.5)
-        return _attend(query, key, value, scale, window).transpose(1, 2).contiguous(), None
+        return attend(query, key, value, float(scaling or int(query.shape[-1]) ** -0.5)), None
 
     with (
         mock.patch.dict(ALL_ATTENTION_FUNCTIONS._global_mapping, sdpa=attention),
         mock.patch.dict(ALL_MASK_ATTENTION_FUNCTIONS._global_mapping, sdpa=lambda **_: None),
     ):
         yield
+
+
+def attending(window: int) -> Callable[..., torch.Tensor]:
+    return lambda *given: _attend(*given, window).transpose(1, 2).contiguous()
 
 
 def short_context_of(module: torch.nn.Module) -> int:
@@ -150,10 +156,10 @@ def _choosing_its_table(rotary: Any) -> Callable[..., object]:
 
 
 @contextlib.contextmanager
-def branches_kept(model: PreTrainedModel) -> Iterator[None]:
+def branches_kept(model: PreTrainedModel, experts: Callable[..., torch.Tensor]) -> Iterator[None]:
     """For the experts that a token is routed to, and the rotary table that a length chooses."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(moe, "_grouped_mm", _by_expert))
+        stack.enter_context(mock.patch.object(moe, "_grouped_mm", experts))
         for part in model.modules():
             if short_context_of(part):
                 stack.enter_context(mock.patch.object(part, "forward", _choosing_its_table(part)))

@@ -1,4 +1,4 @@
-#include "worker/runtimes/torchscript/cuts/cuts.hpp"
+#include "worker/runtimes/cuts/cuts.hpp"
 
 #include <functional>
 #include <gmock/gmock.h>

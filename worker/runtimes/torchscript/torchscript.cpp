@@ -6,8 +6,8 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include "worker/runtimes/torchscript/script/arguments.hpp"
 #include "worker/runtimes/torchscript/script/computation.hpp"
-#include "worker/runtimes/torchscript/script/model_inputs.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 #include "worker/runtimes/torchscript/script/script_shard.hpp"
 #include "worker/runtimes/torchscript/split/split.hpp"
@@ -72,18 +72,16 @@ class TorchScript final : public Runtime {
   std::unique_ptr<Shard> load(const std::vector<msg::LayerFile>& files) const override {
     return load_script_shard(files);
   }
+  void join(const msg::JoinLayers& request) const override { join_scripts(request); }
   Manifest split(const msg::Split& request) const override { return split_model(request); }
   msg::ModuleTree list_modules(const msg::ListModules& request) const override {
     return shardprof::list_modules(request);
   }
 
   c10::IValue make_inputs(const msg::MakeInputs& request, msg::MadeInputs& reply) const override {
-    const ModelInputs inputs(load_script(request.layer_path, Weights::unread), request.file,
-                             request.specs, request.declared, request.model_dtype);
-    reply.specs = inputs.specs();
-    reply.batch_size = request.file.empty() ? request.workload.batch : inputs.file_batch_size();
-    reply.notes = inputs.notes();
-    return c10::ivalue::Tuple::create(inputs.at(reply.batch_size));
+    return inputs_of(load_script(request.layer_path, Weights::unread), request.file, request.specs,
+                     request.declared, request.model_dtype)
+        .make(request, reply);
   }
 };
 

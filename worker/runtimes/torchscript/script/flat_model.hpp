@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "worker/runtimes/torchscript/cuts/outline.hpp"
+#include "worker/runtimes/cuts/outline.hpp"
 
 namespace shardprof {
 

@@ -9,8 +9,8 @@
 #include "common/error.hpp"
 #include "common/messages.hpp"
 #include "common/text.hpp"
+#include "worker/runtimes/torchscript/script/arguments.hpp"
 #include "worker/runtimes/torchscript/script/flat_model.hpp"
-#include "worker/runtimes/torchscript/script/model_inputs.hpp"
 #include "worker/runtimes/torchscript/script/retarget.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 #include "worker/tensors/error_text.hpp"
@@ -229,7 +229,64 @@ class ScriptShard final : public Shard {
   std::function<void()> after_layer_;
 };
 
+/// Code that hands `value`, of that type, to those parameters as `bind_arguments` does.
+std::string spread(const std::string& value, const c10::TypePtr& type, Parameters parameters) {
+  if (type->isSubtypeOf(*parameters.at(0).type())) return value;
+  const auto tuple = type->cast<c10::TupleType>();
+  const bool by_name = type->kind() == c10::TypeKind::DictType;
+  std::vector<std::string> items;
+  for (const c10::Argument& parameter : parameters) {
+    if (tuple ? items.size() == tuple->elements().size() : parameter.default_value().has_value())
+      break;
+    items.push_back(by_name ? c10::str(value, "['", parameter.name(), "']")
+                            : c10::str(value, "[", items.size(), "]"));
+  }
+  return join(items, ", ");
+}
+
 }  // namespace
+
+void join_scripts(const msg::JoinLayers& request) {
+  jit::Module stage(c10::QualifiedName("__torch__.Stage"));
+  stage.register_attribute("training", c10::BoolType::get(), false);
+  TiedLoader loader;
+  std::vector<c10::Argument> taken;
+  const auto take = [&](const c10::Argument& parameter, const std::string& suffix) {
+    taken.emplace_back(parameter.name() + suffix, parameter.type(), std::nullopt,
+                       parameter.default_value());
+    return taken.back().name();
+  };
+  std::string body;
+  std::string value;
+  c10::TypePtr type;
+  for (const msg::LayerFile& file : request.files) {
+    const jit::Module layer = loader.load(file, Weights::loaded);
+    set_eval_mode(layer);
+    const std::string name = c10::str("layer_", file.layer);
+    stage.register_module(name, layer);
+    const c10::FunctionSchema& schema = layer.get_method("forward").function().getSchema();
+    const Parameters parameters = Parameters(schema.arguments()).slice(1);
+    std::vector<std::string> given;
+    if (type) given.push_back(spread(value, type, parameters));
+    if (type && file.cache) given.push_back(taken.at(1).name());
+    for (std::size_t i = given.size(); i < parameters.size() && (!type || file.cache); ++i)
+      given.push_back(take(parameters[i], file.cache && i > 1 ? c10::str("_", file.layer) : ""));
+    value = c10::str("out_of_", name);
+    type = schema.returns().at(0).type();
+    body += c10::str("  ", value, " = self.", name, ".forward(", join(given, ", "), ")\n");
+  }
+  const auto declared = [](const c10::Argument& parameter) {
+    const auto& fallback = parameter.default_value();
+    const std::string text = parameter.name() + ": " + parameter.type()->annotation_str();
+    return fallback && (fallback->isScalar() || fallback->isNone())
+               ? c10::str(text, " = ", *fallback)
+               : text;
+  };
+  stage.define(c10::str("def forward(self, ", join(taken, ", ", declared), "):\n", body,
+                        "  return ", value, "\n"));
+  stage.save(request.output,
+             {{libraries_record, read_record(request.files.at(0).path, libraries_record)}});
+}
 
 std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files,
                                          Weights weights) {

@@ -9,4 +9,7 @@ namespace shardprof {
 std::unique_ptr<Shard> load_script_shard(const std::vector<msg::LayerFile>& files,
                                          Weights weights = Weights::loaded);
 
+/// The module takes what the first layer does. A decoder's takes the later layers' caches too.
+void join_scripts(const msg::JoinLayers& request);
+
 }  // namespace shardprof

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "common/manifest.hpp"
-#include "worker/runtimes/torchscript/cuts/cuts.hpp"
+#include "worker/runtimes/cuts/cuts.hpp"
+#include "worker/runtimes/torchscript/script/arguments.hpp"
 #include "worker/runtimes/torchscript/script/flat_model.hpp"
-#include "worker/runtimes/torchscript/script/model_inputs.hpp"
 #include "worker/runtimes/torchscript/script/script_weights.hpp"
 
 namespace shardprof {

@@ -3,9 +3,9 @@
 
 #include <torch/csrc/jit/runtime/interpreter.h>
 
-#include "worker/runtimes/torchscript/cuts/batch_sizes.hpp"
+#include "worker/runtimes/cuts/batch_sizes.hpp"
+#include "worker/runtimes/torchscript/script/arguments.hpp"
 #include "worker/runtimes/torchscript/script/flat_model.hpp"
-#include "worker/runtimes/torchscript/script/model_inputs.hpp"
 
 namespace shardprof {
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <torch/csrc/jit/ir/constants.h>
 
-#include "worker/runtimes/torchscript/cuts/cuts.hpp"
+#include "worker/runtimes/cuts/cuts.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 
 namespace shardprof {

@@ -1,7 +1,7 @@
 // Describes a flat model in the terms that choosing cuts needs.
 #pragma once
 
-#include "worker/runtimes/torchscript/cuts/batch_sizes.hpp"
+#include "worker/runtimes/cuts/batch_sizes.hpp"
 #include "worker/runtimes/torchscript/split/dataflow.hpp"
 
 namespace shardprof {

@@ -9,8 +9,8 @@
 #include "common/error.hpp"
 #include "common/tensors.hpp"
 #include "common/text.hpp"
-#include "worker/runtimes/torchscript/cuts/batch_sizes.hpp"
-#include "worker/runtimes/torchscript/cuts/cuts.hpp"
+#include "worker/runtimes/cuts/batch_sizes.hpp"
+#include "worker/runtimes/cuts/cuts.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 #include "worker/runtimes/torchscript/split/layer_files.hpp"
 #include "worker/runtimes/torchscript/split/observer.hpp"
@@ -77,13 +77,6 @@ auto explaining_errors(const std::string& model_path, const Action& action) {
   } catch (const std::exception& error) {
     throw Error(c10::str("cannot split ", model_path, ": ", cause_of(error)));
   }
-}
-
-Granularity granularity_of(const msg::Split& request, bool has_named_cuts) {
-  if (request.granularity.empty()) return has_named_cuts ? Granularity::none : Granularity::block;
-  if (request.granularity == "block") return Granularity::block;
-  if (request.granularity == "sublayer") return Granularity::sublayer;
-  throw Error("there is no granularity '" + request.granularity + "'; use block or sublayer");
 }
 
 std::string shapes_of(const std::vector<TensorSpec>& specs) {
@@ -173,7 +166,7 @@ BatchSizes reconsider_file(const msg::Split& request, const FlatModel& model,
   if (!as_given.finished()) return sizes;
   // An array may have as many rows as there are samples by chance.
   for (const std::vector<TensorSpec>& specs : with_arrays_left_whole(inputs)) {
-    ModelInputs other(model.module, request.inputs_file, {}, specs, "");
+    ModelInputs other = inputs_of(model.module, request.inputs_file, {}, specs, "");
     if (!Observer(model, other).run(given == 2 ? 3 : 2).finished()) continue;
     BatchSizes found = try_inputs(model, other, notes);
     if (found.usable.size() < 2) continue;
@@ -221,7 +214,7 @@ Survey survey_model(const msg::Split& request, const ExportNotes& notes) {
                    .types = ModelTypes::of(dtype, quantised),
                    .fixed_batch_size = notes.batch_size,
                    .warnings = notes.warnings},
-      .inputs = ModelInputs(module, request.inputs_file, request.inputs, notes.inputs, dtype)};
+      .inputs = inputs_of(module, request.inputs_file, request.inputs, notes.inputs, dtype)};
   const auto warn = [&](const std::vector<std::string>& lines) {
     std::ranges::copy(lines, std::back_inserter(survey.manifest.warnings));
   };
@@ -232,7 +225,7 @@ Survey survey_model(const msg::Split& request, const ExportNotes& notes) {
   Outline outline = outline_of(model, dataflow, nullptr);
   const bool as_exported = request.at.empty() && request.granularity.empty();
   const Starts named = cut_at_names(outline, as_exported ? notes.cuts : request.at);
-  const Granularity granularity = granularity_of(request, !named.empty());
+  const Granularity granularity = granularity_of(request.granularity, !named.empty());
   warn(training_mode_warnings(model));
 
   if (!survey.inputs.specs().empty()) {

@@ -1,4 +1,4 @@
-#include "worker/runtimes/torchscript/cuts/batch_sizes.hpp"
+#include "worker/runtimes/cuts/batch_sizes.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "worker/runtimes/torchscript/cuts/blocks.hpp"
+#include "worker/runtimes/cuts/blocks.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -7,7 +7,7 @@
 
 #include "common/manifest.hpp"
 #include "common/text.hpp"
-#include "worker/runtimes/torchscript/cuts/outline.hpp"
+#include "worker/runtimes/cuts/outline.hpp"
 
 namespace shardprof {
 
@@ -24,6 +24,9 @@ inline std::string name_list(const std::vector<std::string>& names) {
 }
 
 enum class Granularity { none, block, sublayer };
+
+/// As the user names it, or leaves it empty.
+Granularity granularity_of(const std::string& name, bool has_named_cuts);
 
 /// All but `begin` are as in `LayerInfo`.
 struct PlannedLayer {

@@ -1,30 +1,31 @@
-// The arguments of a module's `forward`: from the layer before, from a file, or generated.
+// The arguments of a model's first layer, from a file or generated.
 #pragma once
 
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 #include <string>
-#include <torch/csrc/jit/api/module.h>
 #include <vector>
 
-#include "common/tensors.hpp"
+#include "common/messages.hpp"
 
 namespace shardprof {
 
-/// The arguments of a method, after `self`, for what the layer before returned: its items in
-/// order, or by name from a dict, or the value as a whole where the method takes that.
-std::vector<c10::IValue> bind_arguments(const c10::FunctionSchema& method,
-                                        const c10::IValue& value);
+using Parameters = c10::ArrayRef<c10::Argument>;
 
-/// The arguments of a module's `forward`, from a file or generated. It does not keep the module.
+/// Whether the first is a dict of tensors by their names.
+bool takes_a_dict(Parameters parameters);
+bool takes_tensor(const c10::Argument& parameter);
+
 class ModelInputs {
  public:
-  /// Takes `file` if it is not empty, else `asked`, else `declared`, which is what the exporter or
-  /// a manifest says. What they leave open is taken from `declared`, from how the module uses each
-  /// argument, and from `model_dtype`.
-  ModelInputs(const torch::jit::Module& module, const std::string& file,
-              const std::vector<TensorSpec>& asked, const std::vector<TensorSpec>& declared,
-              const std::string& model_dtype);
+  ModelInputs() = default;
+  /// Takes `file` if it is not empty, else `specs`. What they leave open is taken from `known`,
+  /// which describes the tensors among the parameters, and from `model_dtype`.
+  ModelInputs(Parameters parameters, const std::vector<TensorSpec>& known, const std::string& file,
+              std::vector<TensorSpec> specs, const std::string& model_dtype);
+
+  /// As `Runtime::make_inputs`.
+  c10::IValue make(const msg::MakeInputs& request, msg::MadeInputs& reply) const;
 
   /// The tensors among the arguments; empty if nothing says what they are.
   const std::vector<TensorSpec>& specs() const { return specs_; }

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "worker/runtimes/torchscript/cuts/outline.hpp"
+#include "worker/runtimes/cuts/outline.hpp"
 
 namespace shardprof {
 

@@ -1,4 +1,4 @@
-#include "worker/runtimes/torchscript/cuts/outline.hpp"
+#include "worker/runtimes/cuts/outline.hpp"
 
 #include <algorithm>
 

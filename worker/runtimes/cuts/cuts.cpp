@@ -1,9 +1,9 @@
-#include "worker/runtimes/torchscript/cuts/cuts.hpp"
+#include "worker/runtimes/cuts/cuts.hpp"
 
 #include <set>
 
 #include "common/error.hpp"
-#include "worker/runtimes/torchscript/cuts/blocks.hpp"
+#include "worker/runtimes/cuts/blocks.hpp"
 
 namespace shardprof {
 namespace {
@@ -324,6 +324,13 @@ Starts automatic_cuts(const Outline& outline, const Residuals& residuals, const 
 }
 
 }  // namespace
+
+Granularity granularity_of(const std::string& name, bool has_named_cuts) {
+  if (name.empty()) return has_named_cuts ? Granularity::none : Granularity::block;
+  if (name == "block") return Granularity::block;
+  if (name == "sublayer") return Granularity::sublayer;
+  throw Error("there is no granularity '" + name + "'; use block or sublayer");
+}
 
 CutPlan choose_layers(const Outline& outline, Granularity granularity, const Starts& named) {
   const Residuals residuals = find_residuals(outline);

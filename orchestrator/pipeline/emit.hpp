@@ -1,0 +1,32 @@
+// A plan's stages as modules that run without shardprof. docs/compiling.md describes their folder.
+#pragma once
+
+#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/profile/setup.hpp"
+
+namespace shardprof {
+
+/// Throws if that would replace anything but the stages of an earlier plan.
+void check_stage_folder(const fs::path& folder);
+
+/// `setup` is of the model that was profiled.
+void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages& stages,
+                 const ProfileSetup& setup, Spawner& spawner, Console& console);
+
+struct EmittedStages {
+  struct One {
+    fs::path file;
+    std::string host;
+    LayerRange layers;
+  };
+  fs::path folder;
+  std::string model_hash;
+  std::vector<One> stages;
+
+  static EmittedStages read(const fs::path& folder);
+
+  /// For a worker to load in place of that stage's layers.
+  msg::LayerFile file_of(std::size_t stage, const LayerFolder& model) const;
+};
+
+}  // namespace shardprof
