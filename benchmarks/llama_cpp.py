@@ -89,7 +89,7 @@ def _take_turn(sweep: subprocess.Popen[str], seconds: float) -> bool:
 
 
 def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
-    """In the speed of a prompt and of generation. All three programs take turns on the same CPUs."""
+    """In the speed of a prompt and of generation. The programs take turns on the same CPUs."""
     pinned = ("taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:threads])))
     bench = (*pinned, _BENCH, "-m", model, "-t", threads, "-fa", 1, "-r", 1, "-o", "jsonl")
     tests = (

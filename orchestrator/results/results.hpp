@@ -121,7 +121,7 @@ struct Settings {
   static constexpr auto fields() {
     return std::tuple{
         field::optional("runtime", &Settings::runtime)
-            .one_of("torchscript llama.cpp")
+            .one_of("torchscript aoti llama.cpp")
             .must_match("runtime"),
         field::optional("device", &Settings::device)
             .spelled(read_device, to_yaml<Recorded<std::string>>),

@@ -56,10 +56,8 @@ def flags_for(
             raise UsageError(f"batch_size must be a whole number from 1 on, not {batch_size!r}")
         inputs = _save_inputs(tensors, batch_size)
         # `--inputs` is for the first layer that is measured, but the examples are the model's.
-        if str(flags.get("layer_start") or 1) == "1":
-            flags = {**flags, "inputs": inputs}
-        else:
-            flags = {**flags, "batch_size": batch_size}
+        is_first = str(flags.get("layer_start") or 1) == "1"
+        flags = {**flags, **({"inputs": inputs} if is_first else {"batch_size": batch_size})}
         if module is None:
             return flags
         cutting = {name: flags.pop(name, None) for name in ("granularity", "at")}

@@ -123,7 +123,7 @@ def test_a_graph_break_names_its_module_and_line(tmp_path):
 
 class Baked(nn.Linear):
     def forward(self, x):
-        return super().forward(x.view(len(x), -1))
+        return super().forward(x.view(int(x.shape[0]), -1))
 
 
 def test_a_batch_size_that_is_baked_in_is_recorded(tmp_path):

@@ -1,10 +1,10 @@
 """A program's graph as a line of steps, and the pieces that it can be cut into.
 
-A step is an operation that runs where it stands. Sizes, constants and views of weights are no
-steps: every piece that needs one makes it anew, so that only tensors cross a cut.
+A step is an operation that runs where it stands. Sizes, views of weights and what follows from
+sizes alone, such as a mask, are no steps: every piece that needs one makes it anew.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import floordiv, getitem
 from typing import Any
@@ -44,6 +44,11 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
 
 def expression_of(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def is_free(size: object) -> bool:
+    """One that the code has fixed may still have a symbol's type."""
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_Integer
 
 
 def _mutates(node: Node) -> bool:
@@ -89,6 +94,7 @@ class FlatGraph:
         self.changed = self._write_buffers_back()
         self.nodes = self._live_nodes(results)
         self.steps: list[Node] = []
+        self._sources: dict[Node, list[Node]] = {}
         self.place: dict[Node, int] = dict.fromkeys(self.inputs, -1)
         """For inputs, steps and the items of their results: the step that gives each."""
         for node in self.nodes:
@@ -180,20 +186,24 @@ class FlatGraph:
             return (
                 bool(given) and not _asks_size(node) and node.target is not _aten.sym_numel.default
             )
-        if not given:
+        if not self.sources_of(node):
             return any(map(_mutates, node.users))
         is_view = getattr(node.target, "is_view", False) or node.target is getitem
-        return not is_view or len(node.all_input_nodes) > 1 or given[0] in self.place
+        return bool(given) and (
+            not is_view or len(node.all_input_nodes) > 1 or given[0] in self.place
+        )
 
     def sources_of(self, node: Node) -> list[Node]:
         """The results, inputs and weights whose values it reads, through all that is no step."""
+        if node in self._sources:
+            return self._sources[node]
         found: dict[Node, None] = {}
         for given in node.all_input_nodes:
             if given in self.place or given in self.weights:
                 found[given] = None
             elif not _asks_size(given) or free_unbacked_symbols(value_of(given)):
                 found |= dict.fromkeys(self.sources_of(given))
-        return list(found)
+        return self._sources.setdefault(node, list(found))
 
     def _find_feature_maps(self) -> set[Node]:
         """The compiler keeps these with their channels last. Across a cut they stay so, or every
@@ -217,6 +227,14 @@ class FlatGraph:
         return made[::-1]
 
 
+def _arguments_of(node: Node, copy: Callable[[Node], Node]) -> tuple[Any, Any]:
+    """For a copy of it. An assertion's own message has names that differ from block to block."""
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), copy)
+    if node.target is _aten._assert_scalar.default:
+        return (args[0], "a size that depends on the data is out of its range"), {}
+    return args, kwargs
+
+
 def _renamed(module: GraphModule) -> GraphModule:
     """A branch's graph, with no names that come from the model."""
     graph, parts = Graph(), {}
@@ -228,7 +246,7 @@ def _renamed(module: GraphModule) -> GraphModule:
             parts[name := f"part_{len(copies)}"] = _renamed(getattr(module, str(node.target)))
             copies[node] = graph.get_attr(name)
         elif node.target is not _aten._assert_tensor_metadata.default:
-            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), copies.__getitem__)
+            args, kwargs = _arguments_of(node, copies.__getitem__)
             copies[node] = graph.create_node(node.op, node.target, args, kwargs)
     return GraphModule(parts, graph)
 
@@ -279,11 +297,11 @@ class _Slicer:
 
     @staticmethod
     def _size_from(size: Node, tensors: Iterable[Node]) -> tuple[Node, int, int] | None:
-        """A tensor with a dimension that is a multiple of that size, the dimension, and the factor."""
+        """A tensor, a dimension of it that is a multiple of that size, and the factor."""
         wanted = expression_of(value_of(size))
         for tensor in tensors:
             for dim, other in enumerate(value_of(tensor).shape):
-                if isinstance(other, torch.SymInt):
+                if is_free(other):
                     factor = expression_of(other) / wanted
                     if factor.is_Integer:
                         return tensor, dim, int(factor)
@@ -312,7 +330,7 @@ class _Slicer:
         # What arrives has the strides of its layout, with which a view may be impossible.
         is_view = node.target in {_aten.view.default, _aten._unsafe_view.default}
         target: Any = _aten.reshape.default if is_view else node.target
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._copy)
+        args, kwargs = _arguments_of(node, self._copy)
         return graph.call_function(target, args, kwargs)
 
     def result(self) -> Slice:

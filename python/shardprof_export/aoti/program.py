@@ -61,7 +61,7 @@ def capture(
 
 
 @contextlib.contextmanager
-def _cuttable() -> Iterator[None]:
+def _cuttable(model: Model) -> Iterator[None]:
     """As for a trace: no block becomes one operator, and no mask is made that nobody gave."""
     with contextlib.ExitStack() as stack:
         mha = torch.backends.mha
@@ -70,6 +70,9 @@ def _cuttable() -> Iterator[None]:
         if masking := sys.modules.get("transformers.masking_utils"):
             may_vary = lambda mask=None: mask is not None  # noqa: E731
             stack.enter_context(mock.patch.object(masking, "is_tracing", may_vary))
+            if not any("position" in item.name for item in model.inputs):
+                packing = "find_packed_sequence_indices"
+                stack.enter_context(mock.patch.object(masking, packing, return_value=None))
         yield
 
 
@@ -84,7 +87,7 @@ def _capture_model(model: Model, batch_size: int, *, tokens: bool) -> ExportedPr
 
     batch = model.batch_size is None
     free = [_free_dims(item, batch=batch, tokens=tokens) for item in model.inputs]
-    with _cuttable():
+    with _cuttable(model):
         return capture(model.module, run, model.examples(batch_size), free)
 
 

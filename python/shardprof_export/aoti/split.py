@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from shardprof_export import archive, convert, outputs, trace
 from shardprof_export.aoti import layer_file, outline, program
-from shardprof_export.aoti.flat_graph import FlatGraph, Slice, value_of, without_writes
+from shardprof_export.aoti.flat_graph import FlatGraph, Slice, is_free, value_of, without_writes
 from shardprof_export.aoti.piece import Piece, batch_dims, batch_symbols, strides_of
 from shardprof_export.errors import ExportError, describe, warn
 from shardprof_export.model import SEED, Model
@@ -95,9 +95,9 @@ class _Run:
         batched = [value_of(node) for item, node in pairs if item.batched]
         self.batch = batch_symbols(batched)
         first = batched[0].size(0)
-        self.fixed_batch_size = None
-        if len(self.batch) == 0 or any(isinstance(one.size(0), int) for one in batched):
-            self.fixed_batch_size = next(n for one in batched if isinstance(n := one.size(0), int))
+        fixed = (int(one.size(0)) for one in batched if not is_free(one.size(0)))
+        self.fixed_batch_size = next(fixed, None)
+        if self.fixed_batch_size:
             self.batch_size = self.fixed_batch_size
         else:
             allowed = first.node.shape_env.bound_sympy(first.node.expr)
@@ -175,12 +175,12 @@ def save(
         pieces = run.pieces(slices, [entry["name"] for entry in entries])
     if run.fixed_batch_size and run.fixed_batch_size > 1 and model.batch_size is None:
         warn(
-            f"the batch size {run.fixed_batch_size} is baked into {model.name}, so the export takes "
-            "no other; choose it with -b, or to free it, use x.shape[0] in place of len(x), "
+            f"the batch size {run.fixed_batch_size} is baked into {model.name}, so the export "
+            "takes no other; choose it with -b, or to free it, use x.shape[0] in place of "
             "int(...), a fixed number or a loop over the samples"
         )
     for item, spec in zip(model.inputs, run.specs[0], strict=True):
-        spec |= {"name": item.name} | ({"limit": item.limit} if item.limit else {})
+        spec.update({"name": item.name} | ({"limit": item.limit} if item.limit else {}))
 
     holders = Counter(weight for piece in pieces for weight in piece.weights)
     for index, (entry, piece, part) in enumerate(zip(entries, pieces, slices, strict=True)):

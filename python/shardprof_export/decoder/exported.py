@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -15,7 +16,7 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from shardprof_export.aoti import program
-from shardprof_export.aoti.flat_graph import FlatGraph, Weight, value_of
+from shardprof_export.aoti.flat_graph import FlatGraph, Weight, is_free, value_of
 from shardprof_export.aoti.piece import Piece, batch_symbols
 from shardprof_export.decoder import parts, scripted
 from shardprof_export.decoder.anatomy import Anatomy, Block
@@ -145,32 +146,37 @@ class Exported:
 class _Exporter:
     def __init__(self, anatomy: Anatomy, *, own_masks: bool) -> None:
         self._anatomy, self._own_masks = anatomy, own_masks
-        self._layers: list[_Layer] = []
+        self._layers: dict[int, _Layer] = {}  # by their windows
 
     def _cache_at(
         self, anatomy: Anatomy, start: torch.Tensor, tensors: tuple[torch.Tensor, ...]
     ) -> DynamicCache:
         cache = DynamicCache(config=anatomy.model.config)
-        self._layers = [
-            _Layer(start, block.window, tensors, gathers=self._own_masks)
+        self._layers = {
+            block.window: _Layer(start, block.window, tensors, gathers=self._own_masks)
             for block in anatomy.blocks
-        ]
-        cache.layers = list(self._layers)
+        }
+        cache.layers = [self._layers[block.window] for block in anatomy.blocks]
         return cache
 
     def _attend(self, *given: Any) -> Any:
-        return next(layer for layer in self._layers if layer.returned).attend(*given)
+        return next(layer for layer in self._layers.values() if layer.returned).attend(*given)
 
     def _piece(
         self, forward: Callable[..., torch.Tensor], first: torch.Tensor, block: Block | None = None
     ) -> Piece:
+        def untracked(*tensors: torch.Tensor) -> torch.Tensor:
+            """Export's record of modules would not survive the exception that ends a layer."""
+            with mock.patch.object(torch.nn.Module, "__call__", torch.nn.Module._wrapped_call_impl):
+                return forward(*tensors)
+
         cache = parts.empty_cache(block, parts.BATCH, _CONTEXT)
         examples = (first, torch.tensor(0), *cache)
         free = [(0, 1), (), *[(0, 2)] * len(cache)]
         own = contextlib.nullcontext()
         with own if self._own_masks else scripted.attention_without_masks(self._attend):
-            flat = FlatGraph(program.capture(self._anatomy.model, forward, examples, free))
-        if not all(isinstance(size, torch.SymInt) for size in value_of(flat.inputs[0]).shape[:2]):
+            flat = FlatGraph(program.capture(self._anatomy.model, untracked, examples, free))
+        if not all(map(is_free, value_of(flat.inputs[0]).shape[:2])):
             raise ValueError("its code fixes the batch size or the number of tokens")
         batch = batch_symbols([value_of(node) for node in flat.inputs if value_of(node).dim()])
         piece = Piece.of(flat, flat.slices([0])[0], examples, batch, parts.BATCH)

@@ -63,7 +63,11 @@ def _trace(
 ) -> torch.jit.ScriptModule:
     examples = (first, torch.tensor(0), *parts.empty_cache(block, parts.BATCH, parts.TOKENS))
     names = ("hidden" if first.is_floating_point() else "input_ids", "start", "keys", "values")
-    root.forward = trace.with_arguments(lambda *given: forward(*given), names[: len(examples)])
+
+    def run(*given: torch.Tensor) -> torch.Tensor:
+        return forward(*given)  # which may be a module, and must not be adopted
+
+    root.forward = trace.with_arguments(run, names[: len(examples)])
     script: torch.jit.ScriptModule = torchscript.trace(
         root, examples, check_trace=False, _store_inputs=False
     )

@@ -123,8 +123,8 @@ def _read(path: Path, notes: dict[str, str], *, trusted: bool) -> ExportedProgra
             "/models/" in n for n in names
         ):
             raise ExportError(
-                f"{path} is a compiled package, which cannot be cut; to profile it as a layer, give "
-                "its folder with -M"
+                f"{path} is a compiled package, which cannot be cut; to profile it as a layer, "
+                "give its folder with -M"
             )
         if not trusted and any(re.search(r"/opaque_obj_|/aotinductor/", name) for name in names):
             raise unsafe

@@ -69,7 +69,7 @@ const Runtime& aoti_runtime() {
 }
 
 msg::Uncompiled find_uncompiled(const msg::FindUncompiled& request) {
-  const Target target(*open_device(request.device));
+  const Target target(request.device);
   msg::Uncompiled found{target.text, target.folder()};
   for (const std::string& path : request.paths) {
     // What is wrong with any other file is told once it is loaded.

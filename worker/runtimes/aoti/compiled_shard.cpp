@@ -79,7 +79,7 @@ struct CompiledLayer {
   /// For a package that holds its weights.
   void load_whole(const Target& target) {
     loader = load_package(PackageFile(path).unpacked_for(target), path, target.device);
-    for (const auto& [name, tensor] : loader->get_runner()->extractConstantsMap(false))
+    for (const auto& [name, tensor] : loader->get_runner()->extract_constants_map(false))
       weights.push_back(tensor);
   }
 };
@@ -93,7 +93,7 @@ class CompiledShard final : public Shard {
       const PackageFile package(file.path);
       CompiledLayer& layer = layers_.emplace_back(CompiledLayer{file.path, package.graph()});
       if (!layer.graph) {
-        if (package.is_for_cpu()) layer.load_whole(Target(*open_device("cpu")));
+        if (package.is_for_cpu()) layer.load_whole(Target("cpu"));
         continue;
       }
       layer.weights = package.read_weights([&](const std::string& name) {
@@ -108,7 +108,7 @@ class CompiledShard final : public Shard {
   }
 
   void move_to(c10::Device device) override {
-    const Target target(*open_device(device.str()));
+    const Target target(device.str());
     device_ = device;
     std::map<std::string, std::shared_ptr<Loader>> loaders;
     std::map<const c10::TensorImpl*, at::Tensor> moved;

@@ -9,6 +9,7 @@
 #include "common/hasher.hpp"
 #include "common/os.hpp"
 #include "common/text.hpp"
+#include "worker/device/device.hpp"
 
 namespace shardprof {
 namespace {
@@ -64,12 +65,13 @@ bool has_instructions(const std::string& names) {
 
 }  // namespace
 
-Target::Target(const Device& opened)
-    : device(opened.id()),
-      text(c10::str("PyTorch " TORCH_VERSION " on ", architecture(), " with ",
+Target::Target(const std::string& device_name)
+    : text(c10::str("PyTorch " TORCH_VERSION " on ", architecture(), " with ",
                     at::get_cpu_capability(), " (instructions ",
                     hash_of(join(instruction_sets(), " ")).substr(0, short_hash), ")")) {
-  if (const auto accelerator = opened.describe()) text += " and " + accelerator->name;
+  const std::unique_ptr<Device> opened = open_device(device_name);
+  device = opened->id();
+  if (const auto accelerator = opened->describe()) text += " and " + accelerator->name;
   if (const std::string settings = inductor_settings(); !settings.empty()) text += ", " + settings;
 }
 

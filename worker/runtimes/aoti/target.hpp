@@ -1,19 +1,18 @@
 // What compiled code depends on, and whether this machine can run a package.
 #pragma once
 
+#include <c10/core/Device.h>
 #include <filesystem>
 #include <map>
 #include <string>
-
-#include "worker/device/device.hpp"
 
 namespace shardprof {
 
 /// A device of this machine, under this LibTorch. Code for one is never run on another.
 struct Target {
-  explicit Target(const Device& device);
+  explicit Target(const std::string& device_name);
 
-  c10::Device device;
+  c10::Device device = c10::kCPU;
   std::string text;
 
   /// Of the cache. It has a folder for each package.
