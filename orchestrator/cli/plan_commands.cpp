@@ -66,6 +66,7 @@ struct PlanCommand {
   std::string format;
   bool refines = false;
   std::optional<fs::path> emitted;
+  std::optional<fs::path> model;
 
   void define(CLI::App& app) {
     constexpr int most_buffers = 1000;
@@ -91,6 +92,9 @@ struct PlanCommand {
         "First measure the stages of the best few plans on this machine, into the results");
     add_value(app, "--emit", "DIR", emitted,
               "Write each stage as one module that runs without shardprof, with an example runner");
+    add_value(app, "--emit-from", "PATH", model,
+              "The model or its layers, if they are no longer where the results say")
+        ->needs("--emit");
 
     add_plan_generation(app, options);
     add_value(app, "--max-ttft", "TIME", options.limits.ttft_s,
@@ -151,7 +155,7 @@ struct PlanCommand {
     if (emitted && !scenario.llama_hosts.empty())
       throw UsageError(
           "llama.cpp takes the whole file, so there is nothing to emit; use --format llama.cpp");
-    if (emitted) emit_plan(*emitted, scenario, plan.stages, console);
+    if (emitted) emit_plan(*emitted, model, scenario, plan.stages, console);
     if (format == "table") {
       print_result(plan_table(scenario, plan, stdout_style()));
       return 0;

@@ -82,10 +82,19 @@ std::string write_stage(const LayerFolder& model, const LayerRange& layers,
   return compile_together(files, device, output, name, spawner);
 }
 
+bool has_device(const std::string& device, Spawner& spawner) {
+  try {
+    spawner.start()->ask(msg::DescribeRuntime{device});
+    return true;
+  } catch (const WorkerFailure&) {
+    return false;
+  }
+}
+
 /// Of an earlier plan.
 std::vector<fs::path> emitted_files(const fs::path& folder) {
   if (!fs::exists(folder / description_name)) return {};
-  std::vector<fs::path> files{folder / runner_name};
+  std::vector<fs::path> files;
   for (const EmittedStages::One& stage : EmittedStages::read(folder).stages)
     files.push_back(folder / stage.file.filename());
   return files;
@@ -100,8 +109,7 @@ void check_stage_folder(const fs::path& folder) {
   const std::vector<fs::path> own = emitted_files(folder);
   for (const fs::path& file : fs::directory_iterator(folder)) {
     const std::string name = file.filename();
-    const bool is_in_the_way = name == runner_name || is_model_file_name(name);
-    if (is_in_the_way && std::ranges::count(own, file) == 0) {
+    if (is_model_file_name(name) && std::ranges::count(own, file) == 0) {
       throw UsageError(fmt::format(
           "{} holds {}, which no plan has written; name a new or empty folder with --emit",
           folder.string(), name));
@@ -134,6 +142,11 @@ void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages&
         "stage_{}{}", files.size() + 1, compiles ? aoti_extension : torchscript_extension));
     console.note((compiles ? "compiling " : "writing ") + name);
     Json& entry = plan["stages"].emplace_back(stage_json(stage, file, profile, setup));
+    if (compiles && profile.is_accelerated() && !has_device(profile.kind_of_device(), spawner)) {
+      console.warning(fmt::format("{} is left out, as its device is not here; emit it on {}", file,
+                                  stage.host));
+      continue;
+    }
     const std::string target = write_stage(model, stage.layers, profile.kind_of_device(),
                                            staging.path() / file, name, spawner);
     if (!compiles) continue;
@@ -146,8 +159,10 @@ void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages&
   }
   for (const fs::path& old : emitted_files(folder)) fs::remove(old);
   OutputFile(folder / description_name, OutputFile::read_first).replace(json_text(plan));
-  OutputFile(folder / runner_name, OutputFile::read_first)
-      .replace(read_file(exporter_folder() / "shardprof_export/run_stages.py"));
+  // The user may have made it their own.
+  if (!fs::exists(folder / runner_name))
+    fs::copy_file(exporter_folder() / "shardprof_export/run_stages.py", folder / runner_name);
+  std::erase_if(files, [&](const std::string& file) { return !fs::exists(staging.path() / file); });
   for (const std::string& file : files) fs::rename(staging.path() / file, folder / file);
   console.note(fmt::format("wrote {} to {}, with {} and {}", counted(std::ssize(files), "stage"),
                            folder.string(), description_name, runner_name));

@@ -75,15 +75,17 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
   return setup;
 }
 
-void emit_plan(const fs::path& folder, const Scenario& scenario, const Stages& stages,
-               Console& console) {
+void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
+               const Scenario& scenario, const Stages& stages, Console& console) {
   const Results& profile = scenario.profiles[stages.front().type];
+  if (!model && !fs::exists(profile.settings.model_path.text()))
+    throw Error("the model is not where the results say; give it or its layers with --emit-from");
   catch_signals();
   Spawner spawner({.spawn = Spawn::fork,
                    .setup = {.libraries = libraries_for({}, profile)},
                    .warn = warnings_to(console)});
-  emit_stages(folder, scenario, stages, find_profiled_model({}, profile, spawner, console), spawner,
-              console);
+  emit_stages(folder, scenario, stages,
+              find_profiled_model({.model = model}, profile, spawner, console), spawner, console);
 }
 
 namespace {

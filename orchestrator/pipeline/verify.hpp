@@ -44,9 +44,9 @@ struct Verdict {
 ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& profile,
                                  Spawner& spawner, Console& console);
 
-/// For `plan --emit`.
-void emit_plan(const fs::path& folder, const Scenario& scenario, const Stages& stages,
-               Console& console);
+/// For `plan --emit`. `model` is as in a `VerifyRequest`.
+void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
+               const Scenario& scenario, const Stages& stages, Console& console);
 
 /// On this machine, and under llama.cpp on its servers too.
 Verdict verify_here(const VerifyRequest& request, Console& console);

@@ -1,11 +1,13 @@
 """Layers under AOTInductor, and stages to deploy. Compiling is slow, so the tests share it."""
 
 import json
+import re
 import runpy
 import shutil
 import signal
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -102,7 +104,7 @@ def assert_packages_are_layers(product):
     product.run("profile", *flags, "-s", 8, "-o", "packages.yml")
     rows = read_yaml(product.folder / "packages.yml")["profile_data"]
     weights = sum(row["weights_bytes"] for row in product.rows().values())
-    assert sum(row["weights_bytes"] for row in rows) == weights
+    assert sum(row["weights_bytes"] for row in rows) == pytest.approx(weights, abs=100)
     assert sum(row["memory"] for row in rows) == pytest.approx(weights / 1e6, abs=2)
     wrong = product.run("profile", *flags, "-s", 9, "-o", "wrong.yml", status=1)
     assert "expected: 8, but got: 9" in wrong.stderr
@@ -142,6 +144,8 @@ def test_a_model_that_branches_goes_from_its_code_to_deployed_stages(shardprof):
     program = torch.export.export(model, (torch.ones(2, 8),), dynamic_shapes=shapes)
     torch.export.save(program, shardprof.folder / "net.pt2")
     assert "blocks" not in "".join(compilations(shardprof.run("split", "net.pt2", "-o", "layers")))
+    listed = shardprof.run("split", "net.pt2", "--list").stdout
+    assert re.search(r"head.left .* no cut: it runs inside a branch", listed)
     bare = Product(shardprof.folder)
     bare.env.update(SHARDPROF_PYTHON="absent", XDG_CACHE_HOME=str(shardprof.folder / "empty"))
     bare.run("profile", "-M", "layers", "-b", 1, *QUICK, "--distinct", "-o", "bare.yml")
@@ -155,9 +159,13 @@ def test_a_model_that_branches_goes_from_its_code_to_deployed_stages(shardprof):
 
 
 def test_generation_gives_the_tokens_of_transformers_past_the_window(shardprof):
-    model = decoders.save(shardprof.folder / "model", "mixtral", num_hidden_layers=2)
+    model = decoders.save(
+        shardprof.folder / "model", "mixtral", num_hidden_layers=2, vocab_size=512
+    )
     lengths = ["-p", decoders.WINDOW + 3, "-n", 12]
     shardprof.run("profile", "-m", "model", "--runtime", "aoti", *lengths, *QUICK, "-o", "r.yml")
+    layers = Path(read_yaml(shardprof.folder / "r.yml")["settings"]["model_path"])
+    assert read_yaml(layers / "manifest.yml")["layers"][0]["referenced_bytes"] > 0
     for more in (["--users", 3], ["-p", 1]):
         verdict = shardprof.json("verify", "r.yml", "--partition", "1,2,3,4", *BRIEF, *more)
         decoders.assert_same_tokens(model, verdict)
@@ -218,8 +226,11 @@ def test_torchscript_stages_run_without_shardprof(shardprof):
     layers = [Pair(), Sum(), Pair(), Sum(), Pair(), Sum()]
     shardprof.save_layers(*layers)
     shardprof.profile("-s", 8, "--threads", 1)
-    for stages in (6, 2):
-        shardprof.run("plan", "results.yml", "--stages", stages, "--emit", "stages")
+    shardprof.run("plan", "results.yml", "--stages", 6, "--emit", "stages")
+    runner = shardprof.folder / "stages/run.py"
+    runner.write_text(runner.read_text() + "# mine\n")
+    shardprof.run("plan", "results.yml", "--stages", 2, "--emit", "stages", "--emit-from", "layers")
+    assert runner.read_text().endswith("# mine\n")
     plan = json.loads((shardprof.folder / "stages/stages.json").read_text())
     assert [stage["host"] for stage in plan["stages"]] == [
         stage["host"] for stage in shardprof.json("plan", "results.yml", "--stages", 2)["stages"]

@@ -47,9 +47,9 @@ def model_of(module, *inputs):
     return Model("model", module.eval(), inputs, module)
 
 
-def cut(model, folder, **cutting):
+def cut(model, folder, batch_size=2, **cutting):
     folder.mkdir()
-    split.save(model, 2, split.Cutting(WORKER, **cutting), folder, [])
+    split.save(model, batch_size, split.Cutting(WORKER, **cutting), folder, [])
     return json.loads((folder / archive.MANIFEST_FILE).read_text())
 
 
@@ -129,6 +129,25 @@ class Baked(nn.Linear):
 def test_a_batch_size_that_is_baked_in_is_recorded(tmp_path):
     model = model_of(Baked(4, 4), Input("x", torch.float32, (2, 2)))
     assert cut(model, tmp_path / "layers")["fixed_batch_size"] == 2
+
+
+class Scaled(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (2 if self.doubles(x.shape[0]) else 1)
+
+
+@pytest.mark.parametrize(
+    ("doubles", "exported_at", "least"),
+    [(lambda _: True, 1, 0), (lambda n: n > 4, 8, 5), (lambda n: n == 1, 2, 2)],
+)
+def test_layers_take_the_batch_sizes_for_which_they_are_right(
+    tmp_path, doubles, exported_at, least
+):
+    module = Scaled(4, 4)
+    module.doubles = doubles
+    manifest = cut(model_of(module, Input("x", torch.float32, (4,))), tmp_path / "l", exported_at)
+    assert "fixed_batch_size" not in manifest
+    assert LayerFile(tmp_path / "l/layer_001.pt2").arguments[0].smallest == [least, 0]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,9 @@ def _run(args: argparse.Namespace) -> None:
                 f"{path.name} was compiled by other means and has no graph, so it cannot be joined "
                 "with other layers; deploy the packages as they are"
             ) from error
+    needed = [one for one in layers if args.stage or not (args.packages / one.graph).exists()]
+    if needed:
+        compiler.check_version(args.target, needed[0].label)
     if args.stage:
         metadata = {"shardprof_target": args.target}
         stages.compile_stage(

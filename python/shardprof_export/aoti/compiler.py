@@ -15,15 +15,13 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from shardprof_export import convert, weights
-from shardprof_export.aoti.layer_file import PACKAGE, LayerFile
+from shardprof_export.aoti.layer_file import PACKAGE, Argument, LayerFile
 from shardprof_export.aoti.program import quietly
 from shardprof_export.errors import ExportError, say, summarise
 
 SETTINGS = {
     # One package serves any number of threads.
     "cpp.dynamic_threads": True,
-    # Export takes a free dimension to be at least 2, though its code works for 1.
-    "aot_inductor.check_lowerbound": False,
     "compile_threads": 1,
 }
 
@@ -40,8 +38,23 @@ def _find_compiler(what: str) -> str:
     )
 
 
+def check_version(target: str, what: str) -> None:
+    """The target starts with the worker's version of PyTorch."""
+    wanted = target.split()[1]
+    if wanted.split(".")[:2] != torch.__version__.split(".")[:2]:
+        raise ExportError(
+            f"{what} must be compiled by PyTorch {wanted}, which will run it, but {sys.executable} "
+            f"has {torch.__version__}; set SHARDPROF_PYTHON to a Python with that version"
+        )
+
+
+def _has_lower_limit(arguments: Sequence[Argument]) -> bool:
+    return any(any(argument.smallest) for argument in arguments)
+
+
 def compile_package(
     exported: ExportedProgram,
+    arguments: Sequence[Argument],
     examples: Sequence[torch.Tensor],
     device: str,
     path: Path,
@@ -49,7 +62,13 @@ def compile_package(
     metadata: Mapping[str, str],
 ) -> None:
     """`what` names it in an error."""
-    settings = {"cpp.cxx": (None, _find_compiler(what)), "aot_inductor.metadata": dict(metadata)}
+    cxx = _find_compiler(what)
+    settings = {
+        "cpp.cxx": (None, cxx),
+        "aot_inductor.metadata": dict(metadata),
+        # Export takes any free dimension to be at least 2, though its code works for 1.
+        "aot_inductor.check_lowerbound": _has_lower_limit(arguments),
+    }
     try:
         with torch.no_grad(), quietly():
             if device != "cpu":
@@ -62,7 +81,7 @@ def compile_package(
         said = [line for line in str(error).splitlines() if "error:" in line]
         cause = said[0].strip() if said else summarise(error)
         raise ExportError(
-            f"AOTInductor cannot compile {what} ({cause}); check that {settings['cpp.cxx'][1]} "
+            f"AOTInductor cannot compile {what} ({cause}); check that {cxx} "
             "builds C++20 with OpenMP, or try --runtime torchscript"
         ) from error
 
@@ -89,7 +108,7 @@ def _check(layer: LayerFile, exported: ExportedProgram, package: Path, device: s
     held = weights_of(layer)
     copies = layer.description["changes_weights"]
     torch.manual_seed(weights.SEED)
-    for which in ("example", "per_sample"):
+    for which in ["example"] + ["per_sample"] * (not _has_lower_limit(layer.arguments)):
         given = [one.empty(getattr(one, which)) for one in layer.arguments]
         for tensor in given:
             # Zeros are valid as ids and as positions.
@@ -127,7 +146,7 @@ def _compile_layer(layer: LayerFile, device: str, folder: Path) -> None:
     examples = [*(one.empty(one.example) for one in layer.arguments), *layer.empty_weights()]
     with tempfile.TemporaryDirectory() as scratch:
         package = Path(scratch, "package.pt2")
-        compile_package(exported, examples, device, package, layer.label, {})
+        compile_package(exported, layer.arguments, examples, device, package, layer.label, {})
         with torch.no_grad():
             _check(layer, original, package, device)
         with zipfile.ZipFile(package) as archive, tempfile.TemporaryDirectory(dir=folder) as draft:

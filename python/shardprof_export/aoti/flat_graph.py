@@ -69,7 +69,8 @@ def without_writes(program: ExportedProgram) -> ExportedProgram:
     if not any(_mutates(node) for module in modules for node in module.graph.nodes):
         return program
     with torch.no_grad(), quietly():
-        return program.run_decompositions({})
+        functional: ExportedProgram = program.run_decompositions({})
+    return functional
 
 
 @dataclass(frozen=True)
@@ -346,8 +347,8 @@ class _Slicer:
                 continue
             is_last = self._end == len(self._flat.steps)
             layout = layout_of(node, self._flat, is_models=is_last)
-            arguments = (self._copy(node),), {"memory_format": layout}
-            results.append(self._graph.call_function(_aten.contiguous.default, *arguments))
+            lay_out, options = _aten.contiguous.default, {"memory_format": layout}
+            results.append(self._graph.call_function(lay_out, (self._copy(node),), dict(options)))
         self._graph.output(tuple(results))
         module = GraphModule(self._parts, self._graph)
         return Slice(module, self._inputs, list(self._weights), self._wanted)

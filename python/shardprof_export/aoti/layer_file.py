@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from unittest import mock
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 
 from shardprof_export.aoti.program import quietly
 
@@ -35,8 +35,9 @@ class Argument:
     dtype: str
     shape: list[int | str]
     """A dimension that may vary has a name, and those with one name are equal."""
+    smallest: list[int]
     largest: list[int]
-    """For each dimension that may vary only so far; else 0."""
+    """These two have the limit of each dimension that may vary only so far, and else 0."""
     channels_last: bool
     example: list[int]
     """The sizes that it is compiled at."""
@@ -44,8 +45,13 @@ class Argument:
     """The same at a batch of one, if the batch may vary."""
 
     @property
-    def free_dims(self) -> list[int]:
-        return [dim for dim, size in enumerate(self.shape) if isinstance(size, str)]
+    def free_dims(self) -> dict[int, Any]:
+        """As torch.export takes them."""
+        return {
+            dim: Dim.AUTO(min=self.smallest[dim] or None, max=self.largest[dim] or None)
+            for dim, size in enumerate(self.shape)
+            if isinstance(size, str)
+        }
 
     def laid_out(self, tensor: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
@@ -84,6 +90,8 @@ def write(
 class LayerFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        with zipfile.ZipFile(path) as archive:  # A worker's copy has the name that it was saved as.
+            self._root = archive.namelist()[0].partition("/")[0] + "/"
         self.description: dict[str, Any] = json.loads(self._read(DESCRIPTION))
         self.graph: str = self.description["graph"]
         self.label: str = self.description["label"]
@@ -92,7 +100,7 @@ class LayerFile:
 
     def _read(self, name: str) -> bytes:
         with zipfile.ZipFile(self.path) as archive:
-            return archive.read(ROOT + name)
+            return archive.read(self._root + name)
 
     def program(self) -> ExportedProgram:
         with mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"), quietly():
@@ -114,6 +122,7 @@ class LayerFile:
     def add_package(self, package: Path, target: str) -> None:
         """From its folder in the cache."""
         with zipfile.ZipFile(self.path, "a") as archive:
-            archive.writestr(zipfile.ZipInfo(ROOT + TARGET), target)
+            archive.writestr(zipfile.ZipInfo(self._root + TARGET), target)
             for file in sorted((package / PACKAGE).iterdir()):
-                archive.writestr(zipfile.ZipInfo(f"{ROOT}{PACKAGE}/{file.name}"), file.read_bytes())
+                entry = zipfile.ZipInfo(f"{self._root}{PACKAGE}/{file.name}")
+                archive.writestr(entry, file.read_bytes())

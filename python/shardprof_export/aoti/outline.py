@@ -5,6 +5,7 @@ worker/runtimes/cuts/outline.hpp explains an outline.
 
 import json
 import math
+import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -50,6 +51,23 @@ def _stack(node: Node) -> list[tuple[str, str, str]]:
     return [(key, path, str(kind).rpartition(".")[2]) for key, (path, kind) in calls]
 
 
+def place_in(message: str, program: torch.export.ExportedProgram) -> str:
+    """For an error of torch's about a node, words that name its module."""
+    named = re.findall(r"While executing %(\w+)", message)
+    paths = (
+        path for node in program.graph.nodes if node.name in named for _, path, _ in _stack(node)
+    )
+    return "".join(f" in the module {path}" for path in list(paths)[-1:] if path)
+
+
+def _guarded_by(node: Node, flat: FlatGraph) -> list[str]:
+    """The modules whose weights a branch or loop takes."""
+    if _operator(node) not in _CONTROL_FLOW.values():
+        return []
+    names = (flat.weights[one].name for one in flat.sources_of(node) if one in flat.weights)
+    return list(dict.fromkeys(name.rpartition(".")[0] for name in names))
+
+
 def _calls(flat: FlatGraph, steps: list[Entry]) -> list[Entry]:
     kinds = (kind for node in flat.steps for _, path, kind in _stack(node) if not path)
     whole = {"module": "", "type": next(kinds, "model"), "parent": 0, "begin": 0, "end": len(steps)}
@@ -65,6 +83,12 @@ def _calls(flat: FlatGraph, steps: list[Entry]) -> list[Entry]:
             calls[running[depth][1]]["end"] = place + 1
         del running[len(stack) :]
         steps[place]["module"] = stack[-1][1] if stack else ""
+        after = {"parent": running[-1][1] if running else 0, "begin": place + 1, "end": place + 1}
+        calls += (
+            {"module": path, "type": "", "guarded": True, **after}
+            for path in _guarded_by(node, flat)
+            if path not in {"", steps[place]["module"]}
+        )
     return calls
 
 

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.export import Dim
 from torch.fx import GraphModule
 
 from shardprof_export.aoti import compiler, program
@@ -23,6 +22,13 @@ from shardprof_export.aoti.flat_graph import (
     value_of,
 )
 from shardprof_export.aoti.layer_file import Argument, passing_on
+
+
+def _smallest(size: torch.SymInt) -> int:
+    """0 if it has no limit but the 2 that export takes for granted."""
+    expression, known = size.node.expr, size.node.shape_env
+    has_limit = any(known.bound_sympy(symbol).lower > 2 for symbol in expression.free_symbols)
+    return int(known.bound_sympy(expression).lower) if has_limit else 0
 
 
 def _largest(size: torch.SymInt) -> int:
@@ -86,6 +92,7 @@ class Piece:
                 Argument(
                     dtype=str(example.dtype),
                     shape=[names[s.node.expr] if d in free else int(s) for d, s in sizes.items()],
+                    smallest=[_smallest(free[dim]) if dim in free else 0 for dim in sizes],
                     largest=[_largest(free[dim]) if dim in free else 0 for dim in sizes],
                     channels_last=layout_of(node, flat) == torch.channels_last,
                     example=list(example.shape),
@@ -112,6 +119,16 @@ class Piece:
     def buffers(self) -> Iterator[torch.Tensor]:
         return (w.tensor for w in self.weights if not isinstance(w.tensor, torch.nn.Parameter))
 
+    def for_several_samples(self) -> "Piece":
+        """The same, but it refuses a batch of one."""
+
+        def limited(one: Argument) -> Argument:
+            sizes = zip(one.smallest, one.example, one.per_sample, strict=True)
+            least = [max(limit, 2 * each * (each != size)) for limit, size, each in sizes]
+            return replace(one, smallest=least)
+
+        return replace(self, arguments=list(map(limited, self.arguments)))
+
     def with_weights(self, others: Mapping[str, Weight]) -> "Piece":
         """In place of those with these names."""
         return replace(self, weights=[others.get(weight.name, weight) for weight in self.weights])
@@ -120,9 +137,9 @@ class Piece:
     def key(self) -> str:
         """The same for pieces that one package can run."""
         code = [part.code for part in self.module.modules() if isinstance(part, GraphModule)]
-        taken = [(one.dtype, one.shape, one.largest, one.channels_last) for one in self.arguments]
+        taken = [replace(one, example=[], per_sample=[]) for one in self.arguments]
         held = [(str(w.tensor.dtype), w.tensor.shape, strides_of(w.tensor)) for w in self.weights]
-        text = json.dumps([code, taken, held, compiler.SETTINGS])
+        text = json.dumps([code, repr(taken), held, compiler.SETTINGS])
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def saved_program(self) -> bytes:
@@ -132,10 +149,7 @@ class Piece:
             torch.empty_strided(w.tensor.shape, strides_of(w.tensor), dtype=w.tensor.dtype)
             for w in self.weights
         ]
-        free: list[Any] = [
-            {dim: Dim.AUTO(max=one.largest[dim] or None) for dim in one.free_dims}
-            for one in self.arguments
-        ]
+        free: list[Any] = [one.free_dims for one in self.arguments]
         free += [()] * len(self.weights)
         exported = program.capture(torch.nn.Module(), self.module.forward, examples, free)
         exported.example_inputs = None

@@ -1,6 +1,7 @@
 """Turns a model into a program of `torch.export`, with as many free dimensions as it allows."""
 
 import contextlib
+import functools
 import json
 import logging
 import re
@@ -40,7 +41,7 @@ class _Root(torch.nn.Module):
         super().__init__()
         for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             vars(self)[name] = vars(module)[name]
-        self.run = lambda *tensors: run(*tensors)  # noqa: PLW0108 (a module would be adopted)
+        self.run = functools.partial(run)  # A module would be adopted.
 
     def forward(self, *tensors: torch.Tensor) -> object:
         return self.run(*tensors)
@@ -119,7 +120,22 @@ def of_model(model: Model, batch_size: int) -> ExportedProgram:
             "Python model, or use --runtime torchscript"
         )
     model.module.eval().requires_grad_(False)
-    wanted = model.batch_size or batch_size
+    if batch_size == 1 and model.batch_size is None:
+        # Exported at 1, any model would take no other size.
+        with contextlib.suppress(ExportError):
+            larger = _at_size(model, trace.BATCH_SIZE)
+            if not _has_fixed_batch(larger):
+                return larger
+    return _at_size(model, model.batch_size or batch_size)
+
+
+def _has_fixed_batch(exported: ExportedProgram) -> bool:
+    first = exported.graph_signature.user_inputs[0]
+    size = next(node for node in exported.graph.nodes if node.name == first).meta["val"].size(0)
+    return isinstance(size, int) or bool(size.node.expr.is_Integer)
+
+
+def _at_size(model: Model, wanted: int) -> ExportedProgram:
     has_tokens = any(_free_dims(item, batch=False, tokens=True) for item in model.inputs)
     attempts = [(wanted, True)] * has_tokens + [(wanted, False)]
     errors: list[Exception] = []
@@ -134,7 +150,7 @@ def of_model(model: Model, batch_size: int) -> ExportedProgram:
         if wanted == 1 or model.batch_size or not convert.runs(model, model.run, 1):
             raise convert.rejection(model, errors[-1])
     warn(f"{model.name} fails on more than one sample, so the export takes only the batch size 1")
-    return of_model(model, 1)
+    return _at_size(model, 1)
 
 
 def would_export(model: Model) -> bool:

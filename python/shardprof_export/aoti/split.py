@@ -1,5 +1,6 @@
 """Cuts a model's program into layers, checks them against the model, and writes their folder."""
 
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -83,7 +84,16 @@ def write_layers(
 
 
 def flatten(model: Model, batch_size: int) -> FlatGraph:
-    return FlatGraph(without_writes(program.of_model(model, batch_size)))
+    exported = program.of_model(model, batch_size)
+    try:
+        exported = without_writes(exported)
+    except Exception as error:
+        raise ExportError(
+            f"the graph of {model.name} cannot be freed of its writes to tensors "
+            f"({describe(error)}){outline.place_in(str(error), exported)}; keep in buffers any "
+            "tensors that a branch makes from numbers"
+        ) from error
+    return FlatGraph(exported)
 
 
 class _Run:
@@ -114,11 +124,31 @@ class _Run:
             shape[dim] = "batch" if factor == 1 else f"{factor}*batch"
         return {"dtype": str(tensor.dtype), "shape": shape}
 
-    def _of_model(self) -> list[torch.Tensor]:
+    def _are_the_models(self, values: Sequence[torch.Tensor], batch_size: int) -> bool:
+        """It leaves the model's buffers as they were."""
+        model = self._model
+        changed = [self._flat.weights[node].tensor for node in self._flat.changed]
+        before = [buffer.clone() for buffer in changed]
         torch.manual_seed(SEED)
-        given = self._model.examples(self.batch_size, SEED + 1)
-        result = outputs.plain(self._model.run(*given))
-        return [tensor.clone() for _, tensor in outputs.leaves(result)]
+        result = outputs.plain(model.run(*model.examples(batch_size, SEED + 1)))
+        expected = [tensor.clone() for _, tensor in outputs.leaves(result)]
+        for buffer, value in zip(changed, before, strict=True):
+            buffer.copy_(value)
+        types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}
+        return len(values) == len(expected) and all(
+            convert.is_close(*pair, convert.tolerance_for(types))
+            for pair in zip(values, expected, strict=True)
+        )
+
+    def _take_one_sample(self, pieces: Sequence[Piece]) -> bool:
+        """Export does not look at what the model does for one."""
+        values = list(self._model.examples(1, SEED + 1))
+        torch.manual_seed(SEED)
+        with contextlib.suppress(Exception):
+            for piece in pieces:
+                values = piece(*values)
+            return self._are_the_models(values, 1)
+        return False
 
     def pieces(self, slices: Sequence[Slice], names: Sequence[str]) -> list[Piece]:
         model, made = self._model, []
@@ -135,22 +165,16 @@ class _Run:
                     f"({describe(error)}); cut elsewhere with --at"
                 ) from error
             self.specs.append(list(map(self._spec, part.outputs, values)))
-        changed = [self._flat.weights[node].tensor for node in self._flat.changed]
-        before = [buffer.clone() for buffer in changed]
-        expected = self._of_model()
-        for buffer, value in zip(changed, before, strict=True):
-            buffer.copy_(value)
-        tolerance = convert.tolerance_for(
-            {t.dtype for t in (*expected, *model.module.parameters())}
-        )
-        if len(values) != len(expected) or not all(
-            convert.is_close(*pair, tolerance) for pair in zip(values, expected, strict=True)
-        ):
+        if not self._are_the_models(values, self.batch_size):
             raise ExportError(
                 f"the program of {model.name} is wrong for inputs other than the exported ones, so "
                 "its Python code keeps state or depends on their values; use buffers and torch.cond"
             )
-        return made
+        has_limit = any(one.smallest[:1] > [0] for one in made[0].arguments)
+        if self.fixed_batch_size or has_limit or self._take_one_sample(made):
+            return made
+        warn(f"{model.name} does something else for one sample, so its layers take two or more")
+        return [piece.for_several_samples() for piece in made]
 
 
 def _commonest_type(pieces: Sequence[Piece]) -> str:

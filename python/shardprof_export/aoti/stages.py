@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
-from torch.export import Dim
 from torch.utils import _pytree
 
 from shardprof_export.aoti import compiler, program
@@ -62,6 +61,6 @@ def compile_stage(
         return values[0] if len(values) == 1 else tuple(values)
 
     examples = [one.empty(one.example).contiguous() for one in arguments]
-    free = [{d: Dim.AUTO(max=one.largest[d] or None) for d in one.free_dims} for one in arguments]
+    free = [one.free_dims for one in arguments]
     exported = program.capture(holder, run, examples, free)
-    compiler.compile_package(exported, examples, device, path, what, metadata)
+    compiler.compile_package(exported, arguments, examples, device, path, what, metadata)

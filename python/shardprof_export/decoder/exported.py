@@ -11,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
@@ -24,6 +23,7 @@ from shardprof_export.decoder.parts import Layer
 
 _CONTEXT = 11
 
+_attention: Any = torch.nn.functional.scaled_dot_product_attention
 _cond: Any = torch.ops.higher_order.cond
 _check: Any = torch._check
 
@@ -87,7 +87,7 @@ class _Layer(DynamicLayer):
         window = self.window
 
         def attended(*states: Any, **more: Any) -> tuple[torch.Tensor]:
-            result = scaled_dot_product_attention(*states, **options, **more)
+            result = _attention(*states, **options, **more)
             return (result.transpose(1, 2).contiguous(),)
 
         def to_cache(query: Any, _key: Any, _value: Any, keys: Any, values: Any, start: Any) -> Any:

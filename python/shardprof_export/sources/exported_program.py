@@ -6,7 +6,6 @@ import os
 import re
 import zipfile
 from collections.abc import Iterable
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -77,6 +76,7 @@ def _inputs(
     types: dict[torch.dtype, torch.dtype],
 ) -> tuple[Input, ...]:
     """A dimension that may vary has the size that the user gives, else the exported one."""
+    entries = noted.get("inputs") or [{}] * len(tensors)
     inputs = tuple(
         Input(
             entry.get("name", name),
@@ -84,9 +84,7 @@ def _inputs(
             tuple(map(_as_exported, tensor.shape[1:])),
             entry.get("limit"),
         )
-        for (name, tensor), entry in zip_longest(
-            tensors.items(), noted.get("inputs", ()), fillvalue={}
-        )
+        for (name, tensor), entry in zip(tensors.items(), entries, strict=True)
     )
     _check_batch(path, tensors)
     asked = (
@@ -203,13 +201,16 @@ def _check_batch(path: Path, tensors: dict[str, torch.Tensor]) -> None:
 
 def _retype(program: ExportedProgram, own: torch.dtype, dtype: torch.dtype) -> None:
     """Has its graph compute in `dtype`."""
-    for node in list(program.graph.nodes):
+    parts = [m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
+    for node in [node for part in parts for node in part.graph.nodes]:
         if node.target is torch.ops.aten._assert_tensor_metadata.default:
-            program.graph.erase_node(node)  # It would tie the model to one device and type.
+            node.graph.erase_node(node)  # It would tie the model to one device and type.
         elif dtype != own:
             node.args, node.kwargs = torch.fx.node.map_aggregate(
                 (node.args, node.kwargs), lambda value: dtype if value is own else value
             )
+    for part in parts:
+        part.recompile()
 
 
 def _flat(program: ExportedProgram, own: torch.dtype, dtype: torch.dtype) -> torch.nn.Module:

@@ -102,8 +102,8 @@ class Split : public testing::Test {
   }
 
   void check(Manifest& manifest) const {
-    const ModelInputs inputs(load_script(model_path(), Weights::loaded), "", {row}, {},
-                             manifest.types.dtype);
+    const ModelInputs inputs =
+        inputs_of(load_script(model_path(), Weights::loaded), "", {row}, {}, manifest.types.dtype);
     check_layers(model_path(), folder(), Weights::borrowed, inputs, {2, 3}, manifest);
   }
 

@@ -15,7 +15,8 @@ Outline read_outline(const json& given) {
     outline.calls.push_back({call.at("module"),
                              call.at("type"),
                              call.at("parent"),
-                             {call.at("begin"), call.at("end")}});
+                             {call.at("begin"), call.at("end")},
+                             call.value("guarded", false)});
   }
   outline.calls = with_implied_calls(outline.calls);
   for (const json& barrier : given.at("barriers"))
