@@ -72,7 +72,9 @@ def _beside_the_model(source: str, stages: Path, layers: Path, packages: Path) -
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    model = sources.load(source, Options())
+    presets = (PROGRAM.parents[1] / "share/shardprof/configs/models").glob("*.yml")
+    own = [p for p in presets if source in [(one := read_yaml(p))["name"], *one.get("aliases", ())]]
+    model = sources.load_preset(own[0], Options()) if own else sources.load(source, Options())
     model.module.eval()
     emitted = [torch._inductor.aoti_load_package(str(p)) for p in sorted(stages.glob("*.pt2"))]
     binding: Any = torch._C
