@@ -9,12 +9,11 @@ import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import torch
 from torch import nn
 
-from support.product import Product, wait_until
+from support.product import Product, shared_files, wait_until
 
 SOAK = int(os.environ.get("SHARDPROF_KILLS", "0"))
 LAYERS, ITERATIONS, PASS_S = 4, 30, 0.025
@@ -50,6 +49,7 @@ def kill_and_resume(parent, seed):
     product.profile_flags = [*parent.profile_flags, "-M", parent.folder / "layers", "-s", "64,64"]
     flags = ["-i", ITERATIONS, "--no-warmup"]
     flags += chance.choice([[], [], ["--spawn", "exec"], ["--memory-budget", 1]])
+    before = shared_files()
     with product.start_profile(*flags) as process:
         if seed == 1:  # one kill is sure to come after more passes than may be lost
             wait_until(lambda: len(product.passes()) > MOST_LOST_PASSES or process.poll())
@@ -62,7 +62,7 @@ def kill_and_resume(parent, seed):
 
     saved = product.samples()
     pids += [seen["pid"] for seen in product.passes()]
-    assert not [path for pid in pids for path in Path("/dev/shm").glob(f"*_{pid}_*")]
+    assert not [path for path in shared_files() - before for pid in pids if f"_{pid}_" in path.name]
     lost = [
         end
         for layer, ends in pass_ends(product).items()

@@ -1,14 +1,13 @@
 """Models that are no preset, from source to results."""
 
 import os
-from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from torch import nn
 
-from support.product import error_line, wait_until
+from support.product import error_line, shared_files, wait_until
 
 MINE = """
 import torch
@@ -63,12 +62,13 @@ def test_a_pt2_file_is_profiled_at_its_own_batch_size(shardprof):
 def test_a_killed_export_leaves_no_process_and_nothing_in_dev_shm(shardprof):
     (shardprof.folder / "mine.py").write_text(MINE)
     os.mkfifo(shardprof.folder / "fifo")
+    before = shared_files()
     process = shardprof.start("export", "mine:stall", "-s", 3, "-o", "model.pt")
     with (shardprof.folder / "fifo").open("w"):
         (python,) = set(shardprof.processes()) - {process.pid}
         process.kill()
         wait_until(lambda: not shardprof.processes())
-    assert list(Path("/dev/shm").glob(f"*_{python}_*")) == []
+    assert not [path for path in shared_files() - before if f"_{python}_" in path.name]
 
 
 @pytest.mark.hub

@@ -36,6 +36,11 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+def shared_files():
+    """What /dev/shm holds. A killed program of any kind can leave files there, and ids recur."""
+    return set(Path("/dev/shm").iterdir())
+
+
 def read_yaml(path):
     return yaml.safe_load(Path(path).read_text(encoding="utf-8"))
 
