@@ -16,7 +16,8 @@ using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
 double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
 
-/// A machine keeps one speed for several rounds, so only blocks of them are independent.
+/// A machine keeps one speed for several rounds, so only blocks of them are independent. Their
+/// median leaves out a spell of other work, which most runs will not meet.
 template <typename Figure>
 Estimate over_blocks(const Rounds& rounds, const Figure& figure) {
   constexpr std::size_t most_blocks = 8;
@@ -27,7 +28,7 @@ Estimate over_blocks(const Rounds& rounds, const Figure& figure) {
   for (const std::vector<double>& block : blocks_of(values, std::min(values.size(), most_blocks)))
     medians.push_back(summarise(block).p50);
   const Summary all = summarise(medians);
-  return {all.mean, all.stddev / std::sqrt(medians.size())};
+  return {all.p50, all.stddev / std::sqrt(medians.size())};
 }
 
 Estimate overall_ratio(const Rounds& rounds) {
@@ -120,6 +121,10 @@ class Trial {
       const std::uint64_t bytes = row.memory.peak_bytes.value_or(0) +
                                   row.overhead_bytes.value_or(0) + 2 * row.bytes_in.value_or(0);
       pass_bytes = std::max(pass_bytes, static_cast<double>(bytes));
+      if (row.training) {
+        cache_bytes +=
+            static_cast<double>(row.training->state_bytes() + row.insight.saved_bytes.value_or(0));
+      }
       if (results_.generation)
         cache_bytes += Curves::of(row, results_).cache_bytes(2, results_.generation->context);
     }
@@ -146,16 +151,16 @@ class Trial {
     show("the whole model");
     const Workers singles = start(equal_parts(times_, layers));
     const Workers whole = start({setup_.layers});
-    for (auto& [workload, factors] : found) {
-      const auto one_by_one = [&] {
-        LayerTimes times;
-        for (const auto& worker : singles)
-          times.push_back(worker->pass({true, false, true, workload}).time.total_s);
-        return times;
-      };
-      factors = factors_between(
-          take_turns(one_by_one, [&] { return loop_in_turn(whole, workload); }, most_s));
-    }
+    const auto one_by_one = [&](std::size_t workload) {
+      LayerTimes times;
+      for (const auto& worker : singles)
+        times.push_back(worker->pass({true, false, true, workload}).time.total_s);
+      return times;
+    };
+    const std::vector<Rounds> rounds = take_turns(
+        one_by_one, [&](std::size_t workload) { return loop_in_turn(whole, workload); },
+        found.size(), most_s * static_cast<double>(found.size()));
+    for (auto& [workload, factors] : found) factors = factors_between(rounds[workload]);
     return found;
   }
 
@@ -183,7 +188,7 @@ class Trial {
   }
 
   void try_at_once(int stages, int threads) {
-    const double most_s = stages == 2 ? 12 : 4;
+    const double most_s = (stages == 2 ? 12 : 4) * static_cast<double>(workloads_.size());
     show(fmt::format("{} stages at once", stages));
     const std::vector<LayerRange> ranges = equal_parts(times_, stages);
     const Workers parts = start(ranges);
@@ -193,10 +198,11 @@ class Trial {
       for (int i = 0; i < threads; ++i) own.insert(*cores.at(stage * threads + i).begin());
       parts[stage]->pin_to(own);
     }
+    const std::vector<Rounds> by_workload = take_turns(
+        [&](std::size_t workload) { return loop_in_turn(parts, workload); },
+        [&](std::size_t workload) { return loop(parts, workload); }, workloads_.size(), most_s);
     for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      const Rounds rounds = take_turns([&] { return loop_in_turn(parts, workload); },
-                                       [&] { return loop(parts, workload); },
-                                       most_s / static_cast<double>(workloads_.size()));
+      const Rounds& rounds = by_workload[workload];
       // A queue evens out a few passes, but a token has to wait for the one before it.
       const double passes = std::max(1.0, msg::Loop::least_s * stages / sum_of(rounds[0].second));
       const double slack = results_.generation ? 1 : std::ceil(queue_slots / passes);
@@ -228,8 +234,10 @@ class Trial {
   LayerTimes loop_in_turn(const Workers& parts, std::size_t workload) {
     const int resumed = times_resumed();
     LayerTimes times;
+    // A stage that works while the others do not has slept until the token came.
+    const bool has_slept = results_.generation && parts.size() > 1;
     for (const auto& part : parts)
-      std::ranges::copy(loop({&part, 1}, workload), std::back_inserter(times));
+      std::ranges::copy(loop({&part, 1}, workload, has_slept), std::back_inserter(times));
     // Smaller parts may fit in a cache that a larger stage does not.
     if (parts.size() <= 2 && times_resumed() == resumed) {
       const double passes = std::max(1.0, msg::Loop::least_s / sum_of(times));
@@ -240,11 +248,12 @@ class Trial {
   }
 
   /// All at once.
-  LayerTimes loop(std::span<const std::unique_ptr<LoopWorker>> workers, std::size_t workload) {
+  LayerTimes loop(std::span<const std::unique_ptr<LoopWorker>> workers, std::size_t workload,
+                  bool has_slept = false) {
     const StageClocks clocks(workers.size());
     std::vector<int> running;
     for (const auto& worker : workers) {
-      worker->begin_loop({workload, running.size(), workers.size()}, clocks);
+      worker->begin_loop({workload, running.size(), workers.size(), !has_slept}, clocks);
       running.push_back(worker->fd());
     }
     // In the order in which they end, since the others would wait for ever for one that has failed.
@@ -262,24 +271,30 @@ class Trial {
     return times;
   }
 
+  /// For each of so many workloads. They take turns too, so that a spell of other work cannot fall
+  /// on all the rounds of one.
   template <typename First, typename Second>
-  static Rounds take_turns(const First& first, const Second& second, double most_s) {
+  static std::vector<Rounds> take_turns(const First& first, const Second& second,
+                                        std::size_t workloads, double most_s) {
     constexpr std::size_t least_rounds = 5;
     constexpr std::size_t least_to_agree = 10;
     const auto start = std::chrono::steady_clock::now();
-    Rounds rounds;
-    const auto is_enough = [&] {
+    std::vector<Rounds> all(workloads);
+    const auto is_enough = [&](const Rounds& rounds) {
       const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      return taken.count() >= most_s ||
-             (taken.count() >= most_s / 4 && rounds.size() >= least_to_agree && is_settled(rounds));
+      return rounds.size() >= least_rounds &&
+             (taken.count() >= most_s || (taken.count() >= most_s / 4 &&
+                                          rounds.size() >= least_to_agree && is_settled(rounds)));
     };
-    while (rounds.size() < least_rounds || !is_enough()) {
-      const int resumed = times_resumed();
-      LayerTimes before = first();
-      rounds.emplace_back(std::move(before), second());
-      if (times_resumed() != resumed) rounds.pop_back();
+    while (!std::ranges::all_of(all, is_enough)) {
+      for (std::size_t workload = 0; workload < workloads; ++workload) {
+        const int resumed = times_resumed();
+        LayerTimes before = first(workload);
+        all[workload].emplace_back(std::move(before), second(workload));
+        if (times_resumed() != resumed) all[workload].pop_back();
+      }
     }
-    return rounds;
+    return all;
   }
 
   Factor labelled(Factor one, int stages, std::size_t index) const {
