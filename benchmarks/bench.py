@@ -24,6 +24,7 @@ from pipelines import MADE_UP, report_cuts, report_pipelines
 from planning import report_planner
 from speed import report_speed
 from tally import LEAST_RUNS, Runs
+from training import report_pipelining, report_training, report_training_planner
 from waiting import report_waiting
 
 _PARTS = (
@@ -34,6 +35,9 @@ _PARTS = (
     "pipelines",
     "cuts",
     "generation",
+    "training",
+    "pipelining",
+    "training-planner",
     "large",
     "distinct",
     "llama",
@@ -93,6 +97,9 @@ def main() -> int:
             "pipelines": lambda: report_pipelines(options.models, plan_runs, flags, folder),
             "cuts": lambda: report_cuts(plan_runs.least, folder),
             "generation": lambda: report_generation(plan_runs, folder),
+            "training": lambda: report_training(pretrained, runs, folder),
+            "pipelining": lambda: report_pipelining(runs, folder),
+            "training-planner": lambda: report_training_planner(runs, folder),
             "large": lambda: report_large_shapes(folder),
             "distinct": lambda: report_distinct(runs, folder),
             "llama": lambda: report_llama_cpp(runs, folder),

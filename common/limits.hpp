@@ -22,6 +22,8 @@ constexpr int batch_size = 1'000'000;
 constexpr int tokens = 1 << 24;
 constexpr int users = 4096;
 constexpr int iterations = 1'000'000;
+/// Of one training step.
+constexpr int microbatches = 10'000;
 constexpr std::uint64_t trace_depth = 100'000;
 /// Of a trace's distinct names, and as much again of its threads.
 constexpr std::uint64_t trace_name_bytes = 32'000'000;
@@ -31,6 +33,8 @@ constexpr int hosts = 100'000;
 constexpr std::uint64_t plan_moves = 4'000'000'000;
 /// Stages' times that the planner keeps, where they are no sums of their layers'.
 constexpr std::uint64_t plan_times = 100'000'000;
+/// And those that it keeps for training, each with its memory.
+constexpr std::uint64_t plan_training_stages = 20'000'000;
 constexpr double plan_seconds = 1e15;
 constexpr std::uint64_t tensor_dims = 64;
 constexpr std::int64_t tensor_elements = std::int64_t{1} << 36;

@@ -171,6 +171,7 @@ struct Manifest {
   std::vector<LayerInfo> layers;
   std::optional<Decoder> decoder;
   std::optional<Gguf> gguf;
+  bool trains = false;  // the layers were cut in training mode
 
   bool is_compiled() const { return !layers.empty() && layers[0].file.ends_with(aoti_extension); }
   bool has_references() const {
@@ -188,6 +189,7 @@ struct Manifest {
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),
         field::optional("generation", &Manifest::decoder),
+        field::optional("training", &Manifest::trains),
         field::always("warnings", &Manifest::warnings),
         field::required("layers", &Manifest::layers),
     };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,9 +31,16 @@ struct PassParts {
   std::optional<QueuedTime> queued;
 };
 
+/// In training, where a pass goes forward and backward.
+struct TrainingTime {
+  double forward_s = 0;    // of the pass
+  double optimizer_s = 0;  // after it
+};
+
 struct PassTime {
   double total_s = 0;
   std::optional<PassParts> parts;
+  std::optional<TrainingTime> training;
 };
 
 /// What a stage spends on passing on a value of that size, beside its layers.
@@ -89,12 +97,45 @@ struct MemoryFigures {
   }
 };
 
+/// What training takes beside the weights. docs/formats.md has the meanings.
+struct TrainingMemory {
+  std::uint64_t gradient_bytes = 0;
+  std::uint64_t optimizer_bytes = 0;
+  std::uint64_t master_bytes = 0;
+  std::uint64_t optimizer_peak_bytes = 0;
+  std::uint64_t recomputed_bytes = 0;
+  std::uint64_t gradient_out_bytes = 0;
+  // For each tensor, its bytes if it is among the saved ones, and else 0:
+  std::vector<std::uint64_t> saved_inputs;
+  std::vector<std::uint64_t> saved_outputs;
+  std::map<std::string, std::uint64_t> shared_gradients;
+
+  /// What stays from step to step.
+  std::uint64_t state_bytes() const { return gradient_bytes + optimizer_bytes + master_bytes; }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("gradient_bytes", &TrainingMemory::gradient_bytes),
+        field::required("optimizer_bytes", &TrainingMemory::optimizer_bytes),
+        field::required("master_bytes", &TrainingMemory::master_bytes),
+        field::required("optimizer_peak_bytes", &TrainingMemory::optimizer_peak_bytes),
+        field::required("saved_recomputing_bytes", &TrainingMemory::recomputed_bytes),
+        field::required("gradient_out_bytes", &TrainingMemory::gradient_out_bytes),
+        field::always("saved_inputs", &TrainingMemory::saved_inputs),
+        field::always("saved_outputs", &TrainingMemory::saved_outputs),
+        field::optional("shared_gradients", &TrainingMemory::shared_gradients),
+    };
+  }
+};
+
 struct PassMemory {
   MemoryFigures figures;
   Footprint footprint;
   bool leaves_on_host = false;    // on an accelerator: the layer has put an output on the CPU
   std::uint64_t saved_bytes = 0;  // by the forward pass, where a backward one follows
-  std::uint64_t cache_bytes = 0;  // set aside for the largest workload; only RSS has it in it
+  /// A cache for the largest workload, or the state of training. Only RSS has it in it.
+  std::uint64_t set_aside_bytes = 0;
+  std::optional<TrainingMemory> training;
 };
 
 /// What llama.cpp sets aside for a device's passes, when each user has room for that context.

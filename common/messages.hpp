@@ -17,6 +17,7 @@
 #include "common/measurements.hpp"
 #include "common/os.hpp"
 #include "common/runtimes.hpp"
+#include "common/schedule.hpp"
 #include "common/shared_memory.hpp"
 
 namespace shardprof::msg {
@@ -106,6 +107,8 @@ struct Texts {
 /// empty for one that cannot be loaded.
 struct HashComputations {
   using Reply = Texts;
+  /// Ends the hash of a layer with a weight that wants a gradient.
+  static constexpr char trained_mark = '+';
   std::vector<std::string> paths;
 };
 
@@ -156,7 +159,7 @@ struct MakeInputs {
   std::vector<TensorSpec> specs;
   std::vector<TensorSpec> declared;  // by the manifest
   std::string model_dtype;
-  Workload workload;  // a file has its own batch size
+  Workload workload;  // a file has its own batch size; in training, the inputs want gradients
 };
 
 /// The inputs of a decoder's first layer, for one user.
@@ -223,6 +226,7 @@ struct Load {
   /// In the whole model, other layers push its weights out of the caches.
   bool has_neighbours = false;
   std::vector<Workload> workloads;  // the first is the one that is inspected
+  bool is_last = false;             // it ends the model, and so has the loss in training
 };
 
 /// Attached, if asked for: the segment of the outputs.
@@ -256,6 +260,7 @@ struct Loop {
   std::size_t workload = 0;
   std::size_t stage = 0;
   std::size_t stages = 1;
+  bool lead_in = true;
 };
 
 struct HandOvers {
@@ -307,6 +312,7 @@ struct Split {
   std::vector<std::string> at;
   std::string granularity;  // "block" or "sublayer"
   std::string inputs_file;  // in place of `inputs`
+  bool trains = false;
 };
 
 struct ModuleInfo {
@@ -337,12 +343,11 @@ struct LoadStage {
   BundleLayout inputs;
 };
 
-enum class Side { before, after };
-
-/// Attached: the socket to the stage on that side.
+/// One end of a queue between two stages. Attached: its socket.
 struct Connect {
   using Reply = Done;
-  Side side = Side::before;
+  bool sends = false;
+  std::size_t other_stage = 0;
 };
 
 /// Token ids, a list for each user.
@@ -367,6 +372,43 @@ struct Generated {
   Tokens tokens;  // from the last stage
 };
 
+/// A weight that is trained in several stages.
+struct TiedWeight {
+  std::string name;
+  std::vector<std::size_t> stages;  // in order
+};
+
+/// A schedule in which microbatches go forward, their gradients come back, and the stages then
+/// change their weights.
+struct Train {
+  Schedule schedule = Schedule::one_f_one_b;
+  int microbatches = 0;
+  Optimizer optimizer = Optimizer::adamw;
+  std::vector<int> recomputing;  // those stages
+  std::vector<TiedWeight> tied;
+  std::size_t stages = 0;
+};
+
+/// Sums that take in every element of a weight's gradient. Those of two gradients add up.
+struct GradientDigest {
+  std::string name;
+  std::vector<double> sums;
+  double norm = 0;
+};
+
+/// Of the first step, which starts from the weights in the files.
+struct FirstStep {
+  std::optional<double> loss;  // from the last stage
+  std::vector<GradientDigest> gradients;
+};
+
+struct Trained {
+  std::vector<double> step_s;
+  std::vector<double> forward_s;  // of each pass, whose whole time is in `pass_s`
+  std::vector<double> optimizer_s;
+  FirstStep first;
+};
+
 struct Streamed {
   bool cut_off = false;  // a neighbour has gone, so nothing was measured
   std::vector<double> pass_s;
@@ -380,6 +422,7 @@ struct Streamed {
   // Only from llama.cpp, where the stages share a process:
   std::uint64_t weights_bytes = 0;
   std::uint64_t compute_bytes = 0;
+  Trained trained;
 };
 
 /// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.
@@ -391,6 +434,8 @@ struct Stream {
   int checked = 0;  // the last stage keeps their outputs
   /// With this, each of those is a run of all the conversations, and the last timed one is checked.
   std::optional<Generate> generate;
+  /// With this, each is a step, and the first warm-up is checked.
+  std::optional<Train> train;
 
   /// How many tokens each user gets in that run, counted from 0. A warm-up needs only a few.
   int tokens_in(int run) const {
@@ -430,6 +475,16 @@ struct CheckOutputs {
   bool is_end = true;
   std::optional<BundleLayout> values;  // from the part before, unless this starts at layer 1
   Tokens tokens;                       // that the pipeline has generated
+};
+
+/// To a new worker: the first step of a pipeline, without the pipeline. It holds one of the parts
+/// at a time. Attached: the segment of the model's inputs.
+struct TrainUnsplit {
+  using Reply = FirstStep;
+  std::vector<std::vector<LayerFile>> parts;
+  std::string device;
+  BundleLayout inputs;
+  int microbatches = 0;
 };
 
 // To llama.cpp's worker, which runs a model's layers together
@@ -504,7 +559,8 @@ using Message =
                  MakePrompt, Texts, HashComputations, EmbedWeights, MakeUpOutputs, Evict, Chained,
                  Preload, DescribeModel, Ids, EncodeText, DecodeIds, LoadedTogether, LoadTogether,
                  PassedTogether, PassTogether, RanPlan, RunPlan, Laps, Loop, HandOvers,
-                 TimeHandOvers, TimeAlone, Uncompiled, FindUncompiled, JoinLayers>;
+                 TimeHandOvers, TimeAlone, Uncompiled, FindUncompiled, JoinLayers, FirstStep,
+                 TrainUnsplit>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -97,6 +97,7 @@ struct TensorLayout {
   Shape sizes;
   Shape strides;
   std::int64_t offset_elements = 0;
+  bool wants_gradient = false;
 };
 
 struct BundleLayout {

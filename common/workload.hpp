@@ -9,16 +9,19 @@
 
 namespace shardprof {
 
+enum class Optimizer { adamw, sgd };
+
 struct Workload {
-  enum class Kind { forward, backward, prefill, decode };
+  enum class Kind { forward, backward, prefill, decode, train };
   enum class Axis { batch, tokens, context };
 
   Kind kind = Kind::forward;
   std::int64_t batch = 0;
   // Of each sample, in generation:
-  std::int64_t tokens = 0;     // that enter
-  std::int64_t context = 0;    // that are in the cache once those are
-  bool without_flash = false;  // where flash attention is measured both ways
+  std::int64_t tokens = 0;                 // that enter
+  std::int64_t context = 0;                // that are in the cache once those are
+  bool without_flash = false;              // where flash attention is measured both ways
+  Optimizer optimizer = Optimizer::adamw;  // in training
 
   /// One user's prompt.
   static Workload prefill(std::int64_t tokens) { return {Kind::prefill, 1, tokens, tokens}; }
@@ -28,6 +31,7 @@ struct Workload {
   }
 
   bool generates() const { return kind == Kind::prefill || kind == Kind::decode; }
+  bool trains() const { return kind == Kind::train; }
   std::int64_t on(Axis axis) const;
   bool operator==(const Workload&) const = default;
 };

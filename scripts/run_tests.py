@@ -15,14 +15,14 @@ TESTS_OF = {
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
     "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans"
-    " cli/test_trial",
+    " cli/test_trial cli/test_training",
     "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
     "orchestrator/plan/formats.": "cli/test_plan* cli/test_convert api/test_*",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
     "orchestrator/report/": "cli/test_show cli/test_report cli/test_compare cli/test_trace"
     " cli/test_plan* cli/test_operators cli/test_verify test_docs",
     "worker/runtimes/llama_cpp/": "cli/test_llama_cpp*",
-    "worker/pipeline/": "cli/test_*verify cli/test_generation",
+    "worker/pipeline/": "cli/test_*verify cli/test_generation cli/test_training",
     "worker/runtimes/cuts/": "cli/test_split* cli/test_presets export/test_programs_to_compile",
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
     "worker/runtimes/aoti/": "cli/test_compiling",

@@ -21,6 +21,7 @@
 #include "worker/runtimes/cuts/as_json.hpp"
 #include "worker/runtimes/torchscript/torchscript.hpp"
 #include "worker/tensors/error_text.hpp"
+#include "worker/tensors/values.hpp"
 
 namespace {
 
@@ -156,7 +157,8 @@ class Server {
 
   void answer(const msg::MakeInputs& request) {
     msg::MadeInputs made;
-    Bundle bundle = publish_bundle(runtime_for(request.layer_path).make_inputs(request, made));
+    const c10::IValue inputs = runtime_for(request.layer_path).make_inputs(request, made);
+    Bundle bundle = publish_bundle(request.workload.trains() ? wanting_gradients(inputs) : inputs);
     made.layout = std::move(bundle.layout);
     reply(made, bundle.segment.fd());
   }
@@ -220,7 +222,7 @@ class Server {
   }
 
   void answer(const msg::Connect& request) {
-    stage_.value().connect(request.side, Channel(std::move(attachment_)));
+    stage_.value().connect(request, Channel(std::move(attachment_)));
     reply(msg::Done{});
   }
 
@@ -235,6 +237,13 @@ class Server {
     if (request.values) values = Segment::adopt(std::move(attachment_));
     const msg::Chained chained = stage_.value().check_outputs(request, values);
     reply(chained, chained.values ? values.value().fd() : -1);
+  }
+
+  void answer(const msg::TrainUnsplit& request) {
+    const Mapping memory = Segment::adopt(std::move(attachment_)).map_read_only();
+    const c10::IValue inputs = unpack_bundle(request.inputs, memory.bytes());
+    reply(train_unsplit(runtime_for(request.parts.at(0)), request,
+                        [&](int number) { return microbatch_of(inputs, number); }));
   }
 
   template <typename Reply>

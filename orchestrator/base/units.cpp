@@ -192,7 +192,7 @@ std::string shape_text(const TensorSpec& spec) {
 }
 
 std::string counted(std::int64_t count, const std::string& noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");
 }
 
 std::string format_bytes(double bytes) {

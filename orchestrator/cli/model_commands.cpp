@@ -51,6 +51,9 @@ struct ExportCommand {
     app.add_flag("--generation", options.generation,
                  "Write a decoder's layers with their caches into a folder, for profile -M with -p")
         ->excludes("--seq-len", "--shape-input", "--inputs", "--batch-size", "--text");
+    app.add_flag("--train", options.trains,
+                 "Trace in training mode, and keep which weights are frozen, for profile --train")
+        ->excludes("--generation");
   }
 
   int run(CLI::App& /*app*/, const Context& context) const {
@@ -85,6 +88,8 @@ struct SplitCommand {
     app.add_flag("--list", list, "Print the module tree with sizes, and cut nothing");
     add_inputs(app, options.inputs, options.inputs_file, "the model");
     add_split_options(app, options);
+    app.add_flag("--train", options.trains,
+                 "Cut a scripted model in training mode, for profile --train");
     add_libraries(app, libraries);
     add_timeout(app, timeout_s,
                 "Limit on the split, and on a wait for another into the same folder");
@@ -95,7 +100,8 @@ struct SplitCommand {
                                     .shapes = options.inputs,
                                     .inputs_file = options.inputs_file,
                                     .timeout_s = timeout_s,
-                                    .compiles = true},
+                                    .compiles = true,
+                                    .trains = options.trains},
                        .split = options};
     if (!fs::is_regular_file(model)) throw Error("there is no file " + model + "; check the path");
     if (list) {

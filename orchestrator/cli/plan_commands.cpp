@@ -40,8 +40,8 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
                "The hosts are cores of the profiled machine, so the stages slow each other down");
   app.add_option("--cuts-for", options.cuts_for,
                  "Plan for that format's consumer: its cuts and its memory")
-      ->check(CLI::IsMember(
-          {"split-spec", "device-map", "vllm", "sglang", "balance", "llama.cpp", "layers"}));
+      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "sglang", "balance", "llama.cpp",
+                             "megatron", "torchtitan", "deepspeed", "layers"}));
 }
 
 void add_plan_generation(CLI::App& app, PlanRequest& options) {
@@ -59,6 +59,39 @@ void add_plan_generation(CLI::App& app, PlanRequest& options) {
          "--flash-attn", [&](const std::string& name) { options.flash_attention = name == "on"; },
          "Under llama.cpp; by default whichever gives the whole answer sooner")
       ->check(CLI::IsMember({"on", "off"}));
+}
+
+void add_plan_training(CLI::App& app, TrainingRequest& options) {
+  app.option_defaults()->group("Training");
+  app.add_flag("--train", options.is_wanted,
+               "Plan a step of training, as results of `profile --train` imply");
+  app.add_option_function<std::string>(
+         "--optimizer", [&](const std::string& name) { options.optimizer = name; },
+         "It must be the one that was profiled")
+      ->check(CLI::IsMember({"adamw", "sgd"}));
+  app.add_option_function<std::string>(
+         "--schedule",
+         [&](const std::string& name) {
+           options.schedule = name == "gpipe" ? Schedule::gpipe : Schedule::one_f_one_b;
+         },
+         "The order of the passes")
+      ->check(CLI::IsMember({"1f1b", "gpipe"}))
+      ->default_str("1f1b");
+  add_count(
+      app, "--global-batch", options.global_batch, 1, std::numeric_limits<int>::max(),
+      "Samples in a step. The plan chooses the replicas, and among results at several batch sizes");
+  add_count(app, "--replicas", options.replicas, 1, limits::hosts,
+            "Copies of the pipeline; by default as many as its spare hosts allow");
+  app.add_option_function<std::string>(
+         "--recompute",
+         [&](const std::string& name) {
+           options.recompute = name == "always"  ? Recompute::always
+                               : name == "never" ? Recompute::never
+                                                 : Recompute::where_needed;
+         },
+         "Which stages keep only each layer's input; with auto, those that would not fit otherwise")
+      ->check(CLI::IsMember({"auto", "always", "never"}))
+      ->default_str("auto");
 }
 
 struct PlanCommand {
@@ -82,7 +115,8 @@ struct PlanCommand {
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
     app.add_option("--format", format, "By default table, or with PipeEdge's files pipeedge")
         ->check(CLI::IsMember({"table", "json", "pipeedge", "pt", "split-spec", "device-map",
-                               "vllm", "sglang", "balance", "llama.cpp"}));
+                               "vllm", "sglang", "balance", "llama.cpp", "megatron", "torchtitan",
+                               "deepspeed"}));
     add_value(app, "--max-latency", "TIME", options.limits.latency_s,
               "Of a forward pass. Given results at several batch sizes, it chooses among them",
               parse_duration);
@@ -103,6 +137,11 @@ struct PlanCommand {
               parse_duration);
     add_value(app, "--max-tpot", "TIME", options.limits.tpot_s, "The same for the time per token",
               parse_duration);
+
+    add_plan_training(app, options.training);
+    add_count(app, "--microbatches", options.training.microbatches, 1, limits::microbatches,
+              "In a step, through each replica; by default 4 for each stage")
+        ->each([&](const std::string& /*text*/) { options.training.is_wanted = true; });
 
     app.option_defaults()->group(pipeedge_group);
     PipeEdgeQuestion& question = options.pipeedge;
@@ -136,7 +175,8 @@ struct PlanCommand {
       }
     }
     if (format.empty()) format = options.reads_pipeedge_files() ? "pipeedge" : "table";
-    if (format == "balance" && options.cuts_for.empty()) options.cuts_for = format;
+    if ((format == "balance" || format == "deepspeed") && options.cuts_for.empty())
+      options.cuts_for = format;
     if (!restricts_cuts(format) && format != llama_cpp_name) return;
     if (!options.cuts_for.empty() && options.cuts_for != format) {
       throw UsageError("--format " + format + " contradicts --cuts-for " + options.cuts_for);
@@ -232,14 +272,18 @@ struct VerifyCommand {
               "Every user's prompt, in place of made-up tokens. The answer is printed")
         ->excludes("--prompt");
 
+    add_plan_training(app, request.plan.training);
+    add_count(app, "--steps", request.steps, 1, limits::iterations,
+              "How many to time; by default 5 seconds' worth, and at least 3");
+
     app.option_defaults()->group("Running");
     add_value(app, "-M,--model-file", "PATH", request.model,
               "The model or its layers, if they are no longer where the results say");
     add_value(app, "--inputs", "FILE", request.inputs_file, "The same for a file of inputs");
     add_libraries(app, request.libraries);
-    add_count(
-        app, "--microbatches", request.microbatches, 2, limits::iterations,
-        "How many to time, or how many runs of the conversations; by default 5 seconds' worth");
+    add_count(app, "--microbatches", request.microbatches, 1, limits::iterations,
+              "How many to time, or how many runs of the conversations; by default 5 seconds' "
+              "worth. In training, those of a step");
     with_commas(
         add_repeated(app, "--devices", "DEVICE,...",
                      "One for each stage; by default the profile's kind, from number 0",
@@ -255,6 +299,7 @@ struct VerifyCommand {
     PlanRequest& options = request.plan;
     if (options.reads_pipeedge_files())
       throw UsageError("verify needs a results file, or --cluster");
+    options.training.microbatches = request.microbatches;
     const Launcher launcher = find_launcher();
     // Only rank 0 plans.
     if (emitted && launcher.rank == 0) request.emitted = EmittedStages::read(*emitted);
@@ -272,6 +317,9 @@ struct VerifyCommand {
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
       if (verdict.difference.empty()) return 0;
+      if (verdict.gradients)
+        throw Error("the stages' gradients do not match the unsplit model's: " +
+                    verdict.difference);
       throw Error((verdict.scenario.generation ? "the stages' tokens" : "the stages' outputs") +
                   std::string(" do not match the unsplit chain's: ") + verdict.difference);
     };
@@ -344,6 +392,10 @@ struct ConvertCommand {
                   " is of generation, and these files have no place for a cache; profile without "
                   "-p for them");
     }
+    if (results.training && !app.got_subcommand("pipedream"))
+      throw Error(
+          input +
+          " is of training, and PipeEdge runs only forward passes; profile without --train");
     if (app.got_subcommand("pipedream")) {
       write_pipedream_graph(results, output, context.console);
       return 0;

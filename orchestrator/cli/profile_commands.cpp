@@ -43,6 +43,15 @@ void define_generation(CLI::App& app, ProfileRequest& request) {
                  std::to_string(default_gen));
 }
 
+void define_training(CLI::App& app) {
+  app.option_defaults()->group("Training");
+  app.add_flag("--train",
+               "Profile the forward and backward pass in training mode, and the optimiser");
+  app.add_option("--optimizer", "With --train")
+      ->check(CLI::IsMember({"adamw", "sgd"}))
+      ->default_str("adamw");
+}
+
 void define_layers(CLI::App& app, ProfileRequest& request) {
   app.option_defaults()->group("Sweep");
   add_count(app, "-l,--layer-start", request.model.layer_start, 1, limits::layers, "First layer");
@@ -198,6 +207,24 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
   }
 }
 
+void complete_training(const CLI::App& app, ModelRequest& model) {
+  if (app.count("--train") == 0 || !app["--train"]->as<bool>()) {
+    if (app.count("--optimizer") > 0) throw UsageError("--optimizer is for training; add --train");
+    return;
+  }
+  model.training.emplace();
+  if (app.count("--optimizer") > 0)
+    model.training->optimizer = app["--optimizer"]->as<std::string>();
+  if (model.source.is_gguf) throw UsageError("llama.cpp does not train; leave out --train");
+  if (model.generates())
+    throw UsageError("--train does not go with -p; --seq-len sets the tokens of a sample");
+  for (const std::string flag : {"--ops", "--tensors", "--trace", "--backward"}) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    if (option != nullptr && option->count() > 0)
+      throw UsageError(flag + " explains a pass in eval mode, and does not go with --train");
+  }
+}
+
 void complete_compiled(const CLI::App& app, const std::string& runtime, ProfileRequest& request) {
   ModelSource& source = request.model.source;
   source.device = request.host.device;
@@ -214,7 +241,7 @@ void complete_compiled(const CLI::App& app, const std::string& runtime, ProfileR
   } else {
     source.exported.compiles = compiles;
   }
-  for (const std::string flag : {"--ops", "--backward"}) {
+  for (const std::string flag : {"--ops", "--backward", "--train"}) {
     const CLI::Option* option = app.get_option_no_throw(flag);
     if (compiles && option != nullptr && option->count() > 0)
       throw UsageError(flag +
@@ -264,6 +291,7 @@ void complete(CLI::App& app, ProfileRequest& request) {
     apply_config(app, request.config);
   }
   complete_runtime(app, request);
+  complete_training(app, request.model);
   complete_generation(app, request.model);
   // A download may take longer than the default.
   if (app.count("--timeout") > 0) request.model.source.exported.timeout_s = request.host.timeout_s;
@@ -316,6 +344,7 @@ struct ProfileCommand {
         app, request,
         "Samples per pass. Several, as in 1,4,16, give a file each: NAME-b1.yml and so on");
     define_generation(app, request);
+    define_training(app);
     define_layers(app, request);
     define_passes(app, request);
     define_trial(app, request);
@@ -358,6 +387,7 @@ struct FleetCommand {
     define_model(app, request.profile, "Samples per pass");
     app.get_option("--batch-size")->type_name("N");
     define_generation(app, request.profile);
+    define_training(app);
     define_passes(app, request.profile);
     define_machine(app, request.profile);
     define_llama_cpp(app, request.profile);

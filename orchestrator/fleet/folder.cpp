@@ -83,8 +83,8 @@ void Folder::sum_up(const std::vector<DeviceGroup>& groups, Console& console) {
   yaml::Node devices = yaml::map();
   for (const DeviceGroup& group : groups) {
     const ClusterType& type = cluster.emplace_back(cluster_type(group, inventory));
-    // PipeEdge's files have no place for a cache.
-    if (!is_whole(group) || group.description.generation) continue;
+    // PipeEdge's files have no place for a cache, or for gradients.
+    if (!is_whole(group) || group.description.generation || group.description.training) continue;
     if (models.items.empty()) add_model(models, *group.store.saved(), false);
     add_device_profile(types, pipeedge_type(type), *group.store.saved(), false);
     devices.set(type.name, yaml::list_of(type.hosts, yaml::text));

@@ -105,10 +105,10 @@ class MpiTransport final : public Transport {
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
       requests[ranks_[i]].stream = stream_for(request, i, ranks_.size());
       requests[ranks_[i]].pipeline = pipeline_;
-      const std::optional<std::size_t> next = stage_after(request, i, ranks_.size());
-      if (!next) continue;
-      requests[ranks_[i]].after = ranks_[*next];
-      requests[ranks_[*next]].before = ranks_[i];
+    }
+    for (const auto& [from, to] : queues_of(request, ranks_.size())) {
+      requests[ranks_[from]].to[to] = ranks_[to];
+      requests[ranks_[to]].from[from] = ranks_[from];
     }
     const auto replies = leader_.ask(std::move(requests));
     std::vector<msg::Streamed> stages;

@@ -82,6 +82,7 @@ struct ModelFiles {
   Manifest manifest;
   int batch_size = 0;
   std::optional<Generation> generation;
+  std::optional<Training> training;
 };
 
 /// Of a file that the rank lacks. They come in order. One that refers to a checkpoint comes with
@@ -176,8 +177,9 @@ struct LoadStage {
 struct RunStage {
   using Reply = msg::Streamed;
   msg::Stream stream;
-  std::optional<int> before;  // the neighbours' ranks
-  std::optional<int> after;
+  // The ranks of the stages that it receives from and sends to, by stage:
+  std::map<std::size_t, int> from;
+  std::map<std::size_t, int> to;
   int pipeline = 0;
 };
 

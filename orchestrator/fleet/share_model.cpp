@@ -56,7 +56,8 @@ rpc::ModelFiles LayerSender::offer_to(int rank) {
                         .folder = folder,
                         .manifest = setup_.model.manifest,
                         .batch_size = description.batch_size,
-                        .generation = description.generation};
+                        .generation = description.generation,
+                        .training = description.training};
   const fs::path within =
       fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
   offer.is_in_cache = !within.empty() && *within.begin() != "..";
@@ -136,6 +137,7 @@ rpc::MissingFiles LayerInbox::consider(const rpc::ModelFiles& offer, const std::
   files_ = offer.files;
   setup_.description.batch_size = offer.batch_size;
   setup_.description.generation = offer.generation;
+  setup_.description.training = offer.training;
   fs::path folder = offer.is_in_cache ? cache_folder() / offer.folder : fs::path(offer.folder);
   rpc::MissingFiles missing;
   if (!std::ranges::all_of(files_, [&](const auto& entry) { return is_there(entry, folder); })) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <deque>
+#include <list>
 #include <poll.h>
 #include <unistd.h>
 
@@ -66,7 +67,8 @@ class Outlet {
   /// Readable when the stage has filled a slot; -1 once it has gone.
   int fd() const { return has_stage_ ? stage_.fd() : -1; }
   bool is_sending() const { return !under_way_.empty(); }
-  std::uint64_t delivered() const { return queued_ - under_way_.size(); }
+  /// Once the stage has answered, all that it has sent can be read.
+  bool has_delivered_all() const { return !is_sending() && !is_readable(fd()); }
 
  private:
   void send(Packet packet) {
@@ -144,24 +146,30 @@ class Inlet {
   int new_memory_ = -1;
 };
 
-/// The first stage has no inlet, and the last no outlet, unless tokens go round.
+/// One for each other stage that this one receives from, or sends to.
 struct Relays {
-  std::optional<Inlet> inlet;
-  std::optional<Outlet> outlet;
+  std::list<Inlet> inlets;
+  std::list<Outlet> outlets;
 
-  bool advance() { return (inlet && inlet->advance()) || (outlet && outlet->advance()); }
+  bool advance() {
+    return std::ranges::any_of(inlets, &Inlet::advance) ||
+           std::ranges::any_of(outlets, &Outlet::advance);
+  }
 
   /// Until the network needs a look, or the stage says something to a relay or on `fd`.
   void rest(Backoff& backoff, int fd) const {
-    const bool uses_network = (inlet && inlet->has_free_slot()) || (outlet && outlet->is_sending());
-    backoff.rest(uses_network ? Backoff::brief : Backoff::idle,
-                 {fd, inlet ? inlet->fd() : -1, outlet ? outlet->fd() : -1});
+    const bool uses_network = std::ranges::any_of(inlets, &Inlet::has_free_slot) ||
+                              std::ranges::any_of(outlets, &Outlet::is_sending);
+    std::vector<int> fds{fd};
+    std::ranges::transform(inlets, std::back_inserter(fds), &Inlet::fd);
+    std::ranges::transform(outlets, std::back_inserter(fds), &Outlet::fd);
+    backoff.rest(uses_network ? Backoff::brief : Backoff::idle, fds);
   }
 };
 
-Channel connect(Worker& worker, msg::Side side) {
+Channel connect(Worker& worker, const msg::Connect& request) {
   auto [ours, theirs] = Channel::connected_pair();
-  worker.ask(msg::Connect{side}, theirs.fd());
+  worker.ask(request, theirs.fd());
   return std::move(ours);
 }
 
@@ -195,21 +203,21 @@ rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSet
 msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, Console& console) {
   auto& [worker, stage, stream] = pipelines_.at(request.pipeline);
   stream = request.stream;
-  const std::uint64_t to_send = values_sent(stream);
   Relays relays;
-  auto& [inlet, outlet] = relays;
-  if (request.before) inlet.emplace(world, *request.before, connect(*worker, msg::Side::before));
-  if (request.after) outlet.emplace(world, *request.after, connect(*worker, msg::Side::after));
-  const StageClocks clock(1);
+  for (const auto& [other, rank] : request.from)
+    relays.inlets.emplace_back(world, rank, connect(*worker, {false, other}));
+  for (const auto& [other, rank] : request.to)
+    relays.outlets.emplace_back(world, rank, connect(*worker, {true, other}));
+  const StageClocks clocks(stream.stage + 1);
   const Cpus& cpus = stage.place.cpus;
   const std::vector<int> own{::getpid(), worker->pid()};
   const DisturbanceWatch watch(cpus, own);
-  worker->post(request.stream, clock.fd());
+  worker->post(request.stream, clocks.fd());
 
   std::optional<msg::Streamed> reply;
   StallTimer stall;
   Backoff backoff;
-  while (!reply || (outlet && outlet->delivered() < to_send)) {
+  while (!reply || !std::ranges::all_of(relays.outlets, &Outlet::has_delivered_all)) {
     if (relays.advance()) {
       backoff.reset();
     } else if (!reply && is_readable(worker->fd())) {
@@ -217,7 +225,7 @@ msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, C
     } else {
       hooks_.poll();
       // A stage that waits is held up by another, whose own rank says so.
-      const std::uint64_t ticks = clock.ticks(0);
+      const std::uint64_t ticks = clocks.ticks(stream.stage);
       if (stall.seconds_at(ticks) > timeout_s_ && ticks % 2 == 1)
         throw timed_out("a pass", timeout_s_);
       relays.rest(backoff, reply ? -1 : worker->fd());
@@ -240,6 +248,7 @@ msg::Laps StageHost::time_alone(const rpc::TimeAlone& request) {
 rpc::Chained StageHost::check(const rpc::CheckOutputs& request, const ProfileSetup& setup) {
   const auto [worker, stage, stream] = std::move(pipelines_.at(request.pipeline));
   pipelines_.clear();
+  if (stream.train) return {};
   msg::CheckOutputs own{.tokens = request.tokens};
   UniqueFd segment;
   if (request.values) {

@@ -135,6 +135,7 @@ std::vector<std::string> export_flags(const ExportOptions& options) {
   std::vector<std::string> flags;
   if (options.generation) flags.emplace_back("--generation");
   if (options.compiles) flags.emplace_back("--runtime=aoti");
+  if (options.trains) flags.emplace_back("--train");
   if (options.random_weights) flags.emplace_back("--random-weights");
   if (options.trust_remote_code) flags.emplace_back("--trust-remote-code");
   if (options.seq_len) flags.push_back("--seq-len=" + std::to_string(*options.seq_len));

@@ -26,6 +26,7 @@ struct ExportOptions {
   bool generation = false;  // it gives a decoder's layers, and not one file
   int context = 0;          // that a decoder must have positions for; it changes no export
   bool compiles = false;    // it is for AOTInductor, and not TorchScript
+  bool trains = false;      // it is traced in training mode, and keeps which weights are frozen
 };
 
 /// The options that shape the model, as the exporter takes them. They leave out its inputs file.

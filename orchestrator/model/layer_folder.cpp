@@ -132,7 +132,8 @@ Manifest read_manifest(const fs::path& path) {
 }
 
 std::string manifest_text(const Manifest& manifest) {
-  const bool is_plain = !manifest.decoder && !manifest.has_references() && !manifest.is_compiled();
+  const bool is_plain = !manifest.decoder && !manifest.trains && !manifest.has_references() &&
+                        !manifest.is_compiled();
   Node root;
   root.set("format_version", yaml::integer(is_plain ? 1 : format_version));
   root.update(to_yaml(manifest));

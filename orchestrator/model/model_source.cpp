@@ -90,6 +90,7 @@ CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
   for (const TensorSpec& spec : split.inputs) request.options.push_back("-s " + shape_text(spec));
   if (!split.inputs_file.empty()) request.options.push_back("--inputs=" + split.inputs_file);
   if (!split.granularity.empty()) request.options.push_back("--granularity=" + split.granularity);
+  if (split.trains && source.file) request.options.emplace_back("--train");
   if (!split.at.empty()) request.options.push_back("--at=" + join(split.at, ","));
 
   if (request.state) {
@@ -173,7 +174,8 @@ Manifest split_into(const fs::path& folder, const fs::path& model, const SplitOp
                              .inputs = options.inputs,
                              .at = options.at,
                              .granularity = options.granularity,
-                             .inputs_file = options.inputs_file};
+                             .inputs_file = options.inputs_file,
+                             .trains = options.trains};
     return spawner.start()->ask(request).manifest;
   };
   return write_layers(folder, model, {make}, wait);

@@ -18,6 +18,7 @@ struct SplitOptions {
   std::string inputs_file;
   std::vector<std::string> at;
   std::string granularity;
+  bool trains = false;
 };
 
 /// Has a worker cut the model, and writes the manifest. The layers of an earlier split of that

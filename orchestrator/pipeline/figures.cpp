@@ -5,9 +5,14 @@
 
 namespace shardprof {
 
-Problem problem_as_run(const Scenario& scenario, Transfers transfers, bool is_one_machine) {
+Problem problem_as_run(const Scenario& scenario, const Stages& stages, Transfers transfers,
+                       bool is_one_machine) {
   Problem problem = scenario.as_profiled;
   problem.is_one_machine = is_one_machine;
+  if (problem.step) {
+    problem.step->replicas = 1;
+    problem.step->recomputing = recomputing_stages(scenario.problem, stages);
+  }
   for (std::size_t type = 0; transfers == Transfers::free && type < problem.types.size(); ++type) {
     Capacity& capacity = problem.types[type].capacity;
     capacity.bytes_per_s = unlimited;
@@ -25,7 +30,8 @@ Figures predicted_figures(const Scenario& scenario, const Problem& as_run, const
   const PipelineCost cost = cost_of(problem, stages, block);
   Figures figures{
       .bottleneck_s = cost.bottleneck_s(),
-      .intervals = serving ? intervals_of(*serving, stages) : intervals_of(problem, stages)};
+      .intervals = serving ? intervals_of(*serving, stages) : intervals_of(problem, stages),
+      .step_s = cost.step_s};
   if (serving) {
     const double tpot_s = serving->time_per_token().seconds(stages, block);
     figures.tokens = {serving->time_to_first_token().seconds(stages, block), tpot_s,
@@ -48,6 +54,13 @@ Figures predicted_figures(const Scenario& scenario, const Problem& as_run, const
           model.buffer_bytes() +
           static_cast<double>(profile.runtime.resident_bytes.value_or(0) +
                               sum_layers(profile, stages[i].layers).memory_bytes);
+    }
+    if (const auto& training = cost.stages[i].training) {
+      stage.forward_s = training->work.forward_s - cost.stages[i].hand_over_s / 2;
+      stage.optimizer_s = training->work.optimizer_s;
+      stage.recomputes = training->recomputes;
+      if (stage.peak_device_bytes)
+        stage.peak_device_bytes = cost.stages[i].memory_bytes - model.training_buffer_bytes();
     }
     if (serving) stage.prefill_s = prefills[i].compute_s() - prefills[i].hand_over_s();
     stage.cache_bytes = cost.stages[i].cache_bytes;
@@ -118,11 +131,15 @@ Figures measured_figures(const Scenario& scenario, const Stages& stages,
                        static_cast<double>(run[i].compute_bytes)};
     // While its queue fills or drains, a stage can run faster than the pipeline does.
     figures.bottleneck_s =
-        std::max(figures.bottleneck_s, scenario.generation ? stage.time_s : run[i].period_s);
+        std::max(figures.bottleneck_s,
+                 scenario.generation || scenario.problem.step ? stage.time_s : run[i].period_s);
     stage.prefill_s = summarise(run[i].generated.prefill_s).p50;
     stage.cache_bytes = static_cast<double>(run[i].cache_bytes);
+    stage.forward_s = summarise(run[i].trained.forward_s).p50;
+    stage.optimizer_s = summarise(run[i].trained.optimizer_s).p50;
     figures.stages.push_back(stage);
   }
+  if (scenario.problem.step) figures.step_s = summarise(run.front().trained.step_s).p50;
   if (!scenario.generation) return figures;
   const msg::Generated& times = run.front().generated;
   const double tpot_s = times.tpot_s.empty() ? std::nan("") : summarise(times.tpot_s).p50;

@@ -23,6 +23,10 @@ struct StageFigures {
     double compute_bytes = 0;
   };
   std::optional<Buffers> buffers;
+  // In training, where `time_s` is of both passes of a microbatch:
+  double forward_s = 0;
+  double optimizer_s = 0;
+  bool recomputes = false;
 };
 
 struct Figures {
@@ -30,13 +34,16 @@ struct Figures {
   std::vector<StageFigures> stages;
   std::optional<TokenCost> tokens;  // with one token each, the measured rates are NaN
   Intervals intervals;              // of a prediction
+  std::optional<double> step_s;
 };
 
 /// On one machine they are copies in memory, and count for nothing.
 enum class Transfers { free, as_planned };
 
-/// What our own workers face where the stages run.
-Problem problem_as_run(const Scenario& scenario, Transfers transfers, bool is_one_machine);
+/// What our own workers face where the stages run. In training they are one replica, and recompute
+/// where the plan does.
+Problem problem_as_run(const Scenario& scenario, const Stages& stages, Transfers transfers,
+                       bool is_one_machine);
 
 Figures predicted_figures(const Scenario& scenario, const Problem& as_run, const Stages& stages,
                           Block block = {});

@@ -90,15 +90,13 @@ class LocalTransport final : public Transport {
   std::vector<msg::Streamed> stream(const msg::Stream& request) override {
     stream_ = request;
     const std::size_t count = stages_.size();
-    for (std::size_t i = 0; i < count && !clocks_; ++i) {
-      if (const auto next = stage_after(request, i, count)) connect(i, *next);
+    if (!clocks_) {
+      for (const auto& [from, to] : queues_of(request, count)) connect(from, to);
     }
     clocks_.emplace(count);
     std::vector<int> running;
     for (std::size_t i = 0; i < count; ++i) {
-      msg::Stream own = stream_for(request, i, count);
-      own.stage = i;
-      workers_[i]->post(own, clocks_->fd());
+      workers_[i]->post(stream_for(request, i, count), clocks_->fd());
       running.push_back(workers_[i]->fd());
     }
     stall_ = {};
@@ -132,9 +130,10 @@ class LocalTransport final : public Transport {
     show("checking the outputs");
     workers_.erase(workers_.begin(), workers_.end() - 1);
     UniqueFd none;
-    std::string difference =
-        run_unsplit_chain(*workers_.back(), model_, stages_, stream_, {.tokens = tokens}, none)
-            .difference;
+    std::string difference = stream_.train ? ""
+                                           : run_unsplit_chain(*workers_.back(), model_, stages_,
+                                                               stream_, {.tokens = tokens}, none)
+                                                 .difference;
     workers_.clear();  // their time counts as ours only once they are reaped
     console_.clear_status();
 
@@ -178,8 +177,8 @@ class LocalTransport final : public Transport {
 
   void connect(std::size_t from, std::size_t to) {
     const auto ends = Channel::connected_pair();
-    in_stage(from, [&] { workers_[from]->ask(msg::Connect{msg::Side::after}, ends.first.fd()); });
-    in_stage(to, [&] { workers_[to]->ask(msg::Connect{msg::Side::before}, ends.second.fd()); });
+    in_stage(from, [&] { workers_[from]->ask(msg::Connect{true, to}, ends.first.fd()); });
+    in_stage(to, [&] { workers_[to]->ask(msg::Connect{false, from}, ends.second.fd()); });
   }
 
   void show(const std::string& status) const {
@@ -195,8 +194,9 @@ class LocalTransport final : public Transport {
       if (clocks_->ticks(i) % 2 == 1) stuck = name_of(i);
     }
     if (stall_.seconds_at(ticks) > timeout_s_) throw timed_out(stuck, timeout_s_);
-    show(fmt::format("{} {} of {}", stream_.generate ? "pass" : "microbatch",
-                     clocks_->ticks(stages_.size() - 1) / 2, passes_in(stream_)));
+    show(fmt::format("{} {} of {}", stream_.generate || stream_.train ? "pass" : "microbatch",
+                     std::min(clocks_->ticks(stages_.size() - 1) / 2, passes_in(stream_)),
+                     passes_in(stream_)));
   }
 
   double timeout_s_;

@@ -12,6 +12,8 @@ std::string stage_name(std::size_t stage, const LayerRange& layers) {
 }
 
 std::uint64_t passes_in(const msg::Stream& stream) {
+  if (stream.train)
+    return std::uint64_t{2} * stream.train->microbatches * (stream.warmups + stream.timed);
   if (!stream.generate) return stream.warmups + stream.timed + stream.checked;
   std::uint64_t passes = 0;
   for (int run = 0; run < stream.warmups + stream.timed; ++run) {
@@ -21,24 +23,31 @@ std::uint64_t passes_in(const msg::Stream& stream) {
   return passes;
 }
 
-std::uint64_t values_sent(const msg::Stream& stream) {
-  if (!stream.generate || !stream.generate->is_last) return passes_in(stream);
-  // The first tokens of all users go as one.
-  return passes_in(stream) -
-         (stream.generate->prompts.size() - 1) * (stream.warmups + stream.timed);
-}
-
 msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages) {
+  stream.stage = stage;
   if (!stream.generate) return stream;
   stream.generate->stages = stages;
   stream.generate->is_last = stage + 1 == stages;
   return stream;
 }
 
-std::optional<std::size_t> stage_after(const msg::Stream& stream, std::size_t stage,
-                                       std::size_t stages) {
-  if (stage + 1 < stages) return stage + 1;
-  return stream.generate && stage > 0 ? std::optional<std::size_t>(0) : std::nullopt;
+std::set<std::pair<std::size_t, std::size_t>> queues_of(const msg::Stream& stream,
+                                                        std::size_t stages) {
+  std::set<std::pair<std::size_t, std::size_t>> queues;
+  for (std::size_t stage = 1; stage < stages; ++stage) {
+    queues.emplace(stage - 1, stage);
+    if (stream.train) queues.emplace(stage, stage - 1);
+  }
+  if (stream.generate && stages > 1) queues.emplace(stages - 1, 0);
+  if (!stream.train) return queues;
+  for (const msg::TiedWeight& tied : stream.train->tied) {
+    for (const std::size_t from : tied.stages) {
+      for (const std::size_t to : tied.stages) {
+        if (from != to) queues.emplace(from, to);
+      }
+    }
+  }
+  return queues;
 }
 
 msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,

@@ -52,7 +52,7 @@ class Transport {
   /// With as many at work as a profile has.
   virtual AloneTimes time_alone(const msg::TimeAlone& request) = 0;
   /// How the outputs differ from the unsplit chain's; empty if they do not. `tokens` are those that
-  /// were generated, if any.
+  /// were generated, if any. It ends the stages, and in training does no more.
   virtual std::string check_outputs(const msg::Tokens& tokens) = 0;
 };
 
@@ -64,13 +64,12 @@ std::string stage_name(std::size_t stage, const LayerRange& layers);
 
 /// Of each stage.
 std::uint64_t passes_in(const msg::Stream& stream);
-/// How many values the stage that gets this request sends on, if it has a stage after it.
-std::uint64_t values_sent(const msg::Stream& stream);
 /// The request as that stage of so many gets it.
 msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages);
-/// The stage that it sends to. In generation the last of several sends to the first.
-std::optional<std::size_t> stage_after(const msg::Stream& stream, std::size_t stage,
-                                       std::size_t stages);
+/// Each is a stage and one that it sends to. In generation the last of several sends to the first.
+/// In training gradients come back, and stages that hold a tied weight all send to each other.
+std::set<std::pair<std::size_t, std::size_t>> queues_of(const msg::Stream& stream,
+                                                        std::size_t stages);
 
 /// Has a stage's worker run the layers of those stages, one at a time. `request` has the values and
 /// the tokens. `segment` is that of its values, and then that of the reply's.

@@ -46,7 +46,8 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
                                  Spawner& spawner, Console& console) {
   ModelRequest again{.name = profile.model_name,
                      .source = recorded_source(request, profile),
-                     .keeps_later_inputs = false};
+                     .keeps_later_inputs = false,
+                     .training = profile.training};
   if (const auto& generation = profile.generation) {
     again.generation = {generation->prompt, generation->gen, generation->context,
                         generation->users};
@@ -78,6 +79,8 @@ ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& pr
 void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
                const Scenario& scenario, const Stages& stages, Console& console) {
   const Results& profile = scenario.profiles[stages.front().type];
+  if (profile.training)
+    throw UsageError("--emit writes stages for inference, but these results are of training");
   if (!model && !fs::exists(profile.settings.model_path.text()))
     throw Error("the model is not where the results say; give it or its layers with --emit-from");
   catch_signals();
@@ -145,10 +148,12 @@ Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& 
 
 int microbatches_to_time(const VerifyRequest& request, const Verdict& verdict) {
   constexpr double enough_s = 5;
+  const std::optional<double>& step_s = verdict.predicted.step_s;
   const auto enough_of = [&](double each_s, double least, double most) {
-    return request.microbatches.value_or(
-        static_cast<int>(std::clamp(std::ceil(enough_s / each_s), least, most)));
+    return (step_s ? request.steps : request.microbatches)
+        .value_or(static_cast<int>(std::clamp(std::ceil(enough_s / each_s), least, most)));
   };
+  if (step_s) return enough_of(*step_s, 3, 1000);
   const std::optional<TokenCost>& tokens = verdict.predicted.tokens;
   if (!tokens) return enough_of(verdict.predicted.bottleneck_s, 10, 20'000);
   // The first token comes once in each, so it takes three to have a median.
@@ -162,8 +167,8 @@ void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner,
   Scenario& scenario = verdict.scenario;
   if (!scenario.generation) {
     if (request.text)
-      throw UsageError(
-          "--text is a prompt, but these results are of a forward pass; profile with -p");
+      throw UsageError("--text is a prompt, but these results are of " +
+                       scenario.profiles[0].kind_text() + "; profile with -p");
     return;
   }
   if (!request.inputs_file.empty())
@@ -182,7 +187,12 @@ void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner,
 void note_transfers(const Verdict& verdict, Transfers transfers, Console& console) {
   const Scenario& scenario = verdict.scenario;
   const PipelineCost cost = cost_of(scenario.problem, verdict.stages);
-  if (scenario.generation) {
+  if (const auto& step = scenario.problem.step; step && step->replicas > 1) {
+    console.note(
+        fmt::format("one of the {} replicas is run, so the prediction leaves out their all-reduce",
+                    step->replicas));
+  }
+  if (scenario.generation || scenario.problem.step) {
     const auto takes_time = [](const StageCost& stage) { return stage.transfer_s > 0; };
     if (transfers == Transfers::free && std::ranges::any_of(cost.stages, takes_time))
       console.note("there is no network here, so the prediction leaves out the plan's transfers");
@@ -240,6 +250,11 @@ void add_block(msg::Streamed& all, int timed_before, const msg::Streamed& block,
   append(all.generated.ttft_s, block.generated.ttft_s);
   append(all.generated.tpot_s, block.generated.tpot_s);
   all.generated.tokens = block.generated.tokens;
+  if (block.trained.step_s.empty()) return;
+  append(all.trained.step_s, block.trained.step_s);
+  append(all.trained.forward_s, block.trained.forward_s);
+  append(all.trained.optimizer_s, block.trained.optimizer_s);
+  all.peak_rss_bytes = block.peak_rss_bytes;  // here it takes less than a step
 }
 
 /// One partition, from its places to its figures.
@@ -290,15 +305,33 @@ class Pipeline {
     verdict_.after_drift = figures_after_drift(scenario, as_run_, verdict_.stages, alone_);
   }
 
+  /// The stages have ended afterwards.
+  void check(const ProfileSetup& setup, const NewTransport& new_transport) {
+    verdict_.difference = transport_->check_outputs(verdict_.tokens);
+    if (!as_run_.step) return;
+    if (console_.style().terminal) console_.set_status("checking the gradients");
+    verdict_.gradients =
+        check_first_step(verdict_.scenario, setup, stages_, run_, new_transport()->spawner());
+    verdict_.difference = verdict_.gradients->difference;
+    console_.clear_status();
+  }
+
  private:
   void predict(bool is_one_machine) {
-    as_run_ = problem_as_run(verdict_.scenario, transport_->transfers(), is_one_machine);
+    as_run_ =
+        problem_as_run(verdict_.scenario, verdict_.stages, transport_->transfers(), is_one_machine);
     verdict_.predicted = predicted_figures(verdict_.scenario, as_run_, verdict_.stages);
   }
 
-  /// One microbatch after another, or whole conversations after short ones that warm the stages up.
+  /// One microbatch after another, steps, or whole conversations after short ones that warm the
+  /// stages up.
   msg::Stream schedule(int timed) const {
     const Scenario& scenario = verdict_.scenario;
+    if (as_run_.step) {
+      return {.warmups = run_.empty() ? 1 : 0,
+              .timed = timed,
+              .train = schedule_of(scenario, as_run_, verdict_.stages)};
+    }
     if (const auto& generation = scenario.generation) {
       const Serving serving(scenario.problem, *generation, scenario.groups);
       return {.warmups = run_.empty() || !transport_->can_time_alone() ? 1 : 0,
@@ -351,16 +384,33 @@ int count_blocks(const Verdict& verdict, int timed, bool can_time_alone) {
   // Each block has to fill the pipeline again.
   constexpr int least_microbatches = 8;
   if (verdict.rivals.empty() && !can_time_alone) return 1;
-  const int least = verdict.scenario.generation ? 1
-                    : verdict.rivals.empty()    ? least_microbatches
-                                                : 2;
+  const int least = verdict.scenario.generation || verdict.scenario.problem.step ? 1
+                    : verdict.rivals.empty() ? least_microbatches
+                                             : 2;
   return std::clamp(timed / least, 1, most_blocks);
+}
+
+void check_counts(const VerifyRequest& request, const Scenario& scenario) {
+  if (scenario.problem.step) {
+    if (request.emitted)
+      throw UsageError("emitted stages are for inference, but these results are of training");
+  } else if (request.steps) {
+    throw UsageError("--steps is for training; give --microbatches, or profile with --train");
+  } else if (request.microbatches == 1) {
+    throw UsageError("--microbatches takes a number from 2 on, except in training");
+  }
+}
+
+VerifyRequest at_best_microbatch(VerifyRequest request, Console& console) {
+  request.plan = with_best_microbatch(request.plan, console);
+  return request;
 }
 
 Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTransport& new_transport,
                  Console& console) {
   Verdict verdict{std::move(asked)};
   const Scenario& scenario = verdict.scenario;
+  check_counts(request, scenario);
   Pipeline plan(request, verdict, new_transport(), console);
   Transport& transport = plan.transport();
   take_text(request, verdict, transport.spawner(), console);
@@ -403,7 +453,7 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
     for (Pipeline& rival : rivals) rival.run_block(own);
   }
   rivals.clear();
-  verdict.difference = transport.check_outputs(verdict.tokens);
+  plan.check(setup, new_transport);
   if (request.text) {
     verdict.answer = decode_ids(setup.model, verdict.tokens.at(0), new_transport()->spawner());
   }
@@ -412,7 +462,8 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
 
 }  // namespace
 
-Verdict verify_here(const VerifyRequest& request, Console& console) {
+Verdict verify_here(const VerifyRequest& asked, Console& console) {
+  const VerifyRequest request = at_best_microbatch(asked, console);
   Scenario scenario = read_scenario(request.plan, console);
   if (!scenario.llama_hosts.empty() && !request.devices.empty())
     throw UsageError("under llama.cpp the profiles name the devices; leave out --devices");
@@ -425,7 +476,8 @@ Verdict verify_here(const VerifyRequest& request, Console& console) {
   return run_plan(request, std::move(scenario), new_transport, console);
 }
 
-Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console) {
+Verdict verify(const VerifyRequest& asked, const NewTransport& new_transport, Console& console) {
+  const VerifyRequest request = at_best_microbatch(asked, console);
   Scenario scenario = read_scenario(request.plan, console);
   if (!scenario.llama_hosts.empty()) {
     throw UsageError(

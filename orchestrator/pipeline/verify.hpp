@@ -2,7 +2,7 @@
 #pragma once
 
 #include "orchestrator/pipeline/emit.hpp"
-#include "orchestrator/pipeline/transport.hpp"
+#include "orchestrator/pipeline/training.hpp"
 #include "orchestrator/profile/host.hpp"
 
 namespace shardprof {
@@ -17,7 +17,8 @@ struct VerifyRequest {
   std::vector<std::string> libraries;
   std::vector<std::string> devices;  // by stage
   std::optional<Cpus> cpus;
-  std::optional<int> microbatches;
+  std::optional<int> microbatches;  // to time, except in training
+  std::optional<int> steps;
   std::optional<std::string> text;  // every user's prompt
   bool oversubscribe = false;
   double timeout_s = default_timeout_s;
@@ -32,12 +33,13 @@ struct Verdict {
   std::optional<Figures> after_drift;  // the prediction for the machine as it was during the run
   std::vector<Verdict> rivals;         // whose outputs are not checked
   bool is_emitted = false;             // then the last rival is the same stages, layer by layer
-  int timed_microbatches = 0;          // in generation, how often the conversations were timed
+  int timed_microbatches = 0;          // or runs of the conversations, or steps
   std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
   // In generation:
   msg::Tokens prompts;
   msg::Tokens tokens;
   std::optional<std::string> answer;  // the first user's, where the prompt was a text
+  std::optional<GradientCheck> gradients;
 };
 
 /// The layers and inputs that were profiled. Throws if they are gone or have changed.
@@ -49,8 +51,8 @@ void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
                const Scenario& scenario, const Stages& stages, Console& console);
 
 /// On this machine, and under llama.cpp on its servers too.
-Verdict verify_here(const VerifyRequest& request, Console& console);
+Verdict verify_here(const VerifyRequest& asked, Console& console);
 /// Under LibTorch.
-Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console);
+Verdict verify(const VerifyRequest& asked, const NewTransport& new_transport, Console& console);
 
 }  // namespace shardprof

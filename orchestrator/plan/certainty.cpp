@@ -113,6 +113,8 @@ Intervals intervals_of(const Problem& problem, const Stages& stages) {
     found.stages.push_back(interval_of(
         problem, {stages[i]}, [&](Block block) { return cost_in(block).stages[i].compute_s; }));
   }
+  if (problem.step)
+    found.step = interval_of(problem, stages, [&](Block block) { return *cost_in(block).step_s; });
   return found;
 }
 

@@ -22,6 +22,7 @@ struct Intervals {
   std::optional<Interval> ttft;
   std::optional<Interval> tpot;
   std::vector<std::optional<Interval>> stages;  // of their compute
+  std::optional<Interval> step;
 };
 
 Intervals intervals_of(const Problem& problem, const Stages& stages);

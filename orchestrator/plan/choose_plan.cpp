@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/plan/choose_step.hpp"
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/timing_search.hpp"
@@ -10,12 +11,6 @@
 
 namespace shardprof {
 namespace {
-
-std::string no_plan(const Plan& plan) {
-  return plan.bound_s.value_or(unlimited) == unlimited
-             ? "no plan fits: "
-             : "no plan was found, though the problem is too large to rule one out: ";
-}
 
 void note_ties(const Plan& plan, Console& console) {
   if (plan.ties.empty()) return;
@@ -28,11 +23,6 @@ void note_ties(const Plan& plan, Console& console) {
   console.note(
       fmt::format("the profile cannot tell this plan's speed from that of the partition {}{}{}",
                   partition_text(other), more, reason));
-}
-
-void note_more_stages(const Stages& run, const Stages& planned, Console& console) {
-  console.note(fmt::format("{} are run, though `plan` would take {}, which is no slower",
-                           counted(std::ssize(run), "stage"), planned.size()));
 }
 
 // Forward passes
@@ -60,12 +50,12 @@ Plan plan_forward(const PlanRequest& request, const Problem& problem, Console& c
   for (HostType& type : without_cost.types) type.capacity.set_hand_over({});
   Plan wider = search(without_cost);
   if (wider.stages.size() <= plan.stages.size()) return plan;
-  note_more_stages(wider.stages, plan.stages, console);
+  console.note(describe_more_stages(wider.stages, plan.stages));
   return wider;
 }
 
 std::string explain_no_fit(const Scenario& scenario, const Plan& plan) {
-  return no_plan(plan) + explain_obstacle(scenario.problem, scenario.names) +
+  return describe_no_plan(plan) + explain_obstacle(scenario.problem, scenario.names) +
          describe_fewest_hosts(scenario.problem,
                                [](const Problem& wider) { return fits_with(wider, 0); });
 }
@@ -99,20 +89,30 @@ std::vector<PlanRequest> requests_by_batch(const PlanRequest& request) {
   return requests;
 }
 
+/// Remembers the first scenario's model.
+class SameModel {
+ public:
+  void check(const Scenario& scenario) {
+    const std::pair named(scenario.model_name, scenario.problem.layers());
+    if (std::exchange(model_, named).value_or(named) != named)
+      throw Error("the results at the several batch sizes are not of the same model and layers");
+  }
+
+ private:
+  std::optional<std::pair<std::string, int>> model_;
+};
+
 Planned choose_batch(const std::vector<PlanRequest>& requests, Console& console) {
   const auto rate = [](const Planned& one) {
     return one.scenario.batch_size / cost_of(one.scenario.problem, one.plan.stages).bottleneck_s();
   };
   std::optional<Planned> best;
   std::vector<std::string> obstacles;
-  std::optional<std::pair<std::string, int>> model;
+  SameModel model;
   for (const PlanRequest& request : requests) {
     Planned own{read_scenario(request, console)};
     const Scenario& scenario = own.scenario;
-    const std::pair named(scenario.model_name, scenario.problem.layers());
-    if (std::exchange(model, named).value_or(named) != named) {
-      throw Error("the results at the several batch sizes are not of the same model and layers");
-    }
+    model.check(scenario);
     own.plan = plan_forward(request, scenario.problem, console);
     const std::string batch = fmt::format("at batch {}, ", scenario.batch_size);
     if (own.plan.stages.empty()) {
@@ -340,7 +340,7 @@ Grouped on_every_host(const Scenario& scenario, Grouped best, Console& console) 
     stages = std::move(even);
   }
   if (stages.size() <= best.plan.stages.size()) return best;
-  note_more_stages(stages, best.plan.stages, console);
+  console.note(describe_more_stages(stages, best.plan.stages));
   return {{stages}, best_groups(scenario.problem, generation, stages)};
 }
 
@@ -401,7 +401,7 @@ Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& co
   }
   if (found.plan.stages.empty()) {
     const std::string memory = explain_memory(scenario.problem, generation);
-    if (!memory.empty()) throw Error(no_plan(found.plan) + memory);
+    if (!memory.empty()) throw Error(describe_no_plan(found.plan) + memory);
     if (plan_tokens(scenario, generation, Limits{}).plan.stages.empty()) {
       throw Error("no plan fits: the model needs several hosts, but their links have no bandwidth");
     }
@@ -416,11 +416,13 @@ Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& co
 
 void note_idle_hosts(const Scenario& scenario, const Plan& plan, Console& console) {
   const int hosts = scenario.problem.usable_hosts();
-  if (std::ssize(plan.stages) >= hosts || plan.bound_s || plan.is_preferred) return;
+  const auto used =
+      std::ssize(plan.stages) * (scenario.problem.step ? scenario.problem.step->replicas : 1);
+  if (used >= hosts || plan.bound_s || plan.is_preferred) return;
   const bool takes_turns = scenario.generation && (scenario.objective == Objective::latency ||
                                                    scenario.generation->users == 1);
-  console.note(fmt::format("the plan uses {} of {}, as more would be no faster{}",
-                           plan.stages.size(), counted(hosts, "host"),
+  console.note(fmt::format("the plan uses {} of {}, as more would be no faster{}", used,
+                           counted(hosts, "host"),
                            takes_turns ? ": one user's token passes the stages in turn" : ""));
 }
 
@@ -449,8 +451,9 @@ Intervals intervals_of(const Scenario& scenario, const Stages& stages) {
 }
 
 Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& console) {
-  const Plan plan = scenario.generation ? plan_generation(request, scenario, console)
-                                        : plan_forward(request, scenario.problem, console);
+  const Plan plan = scenario.problem.step ? plan_step(request, scenario, console)
+                    : scenario.generation ? plan_generation(request, scenario, console)
+                                          : plan_forward(request, scenario.problem, console);
   if (plan.stages.empty()) {
     throw Error(request.limits.latency_s ? explain_forward(scenario, plan)
                                          : explain_no_fit(scenario, plan));
@@ -460,7 +463,41 @@ Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& co
   return plan;
 }
 
-Planned choose_plan(const PlanRequest& request, Console& console) {
+PlanRequest with_best_microbatch(const PlanRequest& request, Console& console) {
+  if (!request.training.global_batch) return request;
+  const std::vector<PlanRequest> requests = requests_by_batch(request);
+  if (requests.size() == 1) return request;
+  std::optional<std::pair<double, const PlanRequest*>> best;
+  std::vector<std::string> findings;
+  std::exception_ptr first_obstacle;
+  SameModel model;
+  for (const PlanRequest& own : requests) {
+    PlanRequest open = own;
+    open.training.global_batch.reset();
+    open.training.replicas.reset();
+    console.set_quiet(true);
+    Scenario scenario = read_scenario(open, console);
+    model.check(scenario);
+    const std::string batch = fmt::format("at batch {}, ", scenario.batch_size);
+    try {
+      check_training(own, scenario);
+      choose_first_step(own, scenario);
+      const double step_s = objective_s(scenario, plan_step(own, scenario, console).stages);
+      findings.push_back(batch + "a step takes " + format_seconds(step_s));
+      if (!best || step_s < best->first) best = {step_s, &own};
+    } catch (const Error& error) {
+      findings.push_back(batch + error.what());
+      if (!first_obstacle) first_obstacle = std::current_exception();
+    }
+    console.set_quiet(false);
+  }
+  if (!best) std::rethrow_exception(first_obstacle);
+  for (const std::string& finding : findings) console.note(finding);
+  return *best->second;
+}
+
+Planned choose_plan(const PlanRequest& asked, Console& console) {
+  const PlanRequest request = with_best_microbatch(asked, console);
   if (request.limits.latency_s) {
     const std::vector<PlanRequest> requests = requests_by_batch(request);
     if (requests.size() > 1) return choose_batch(requests, console);
@@ -471,6 +508,8 @@ Planned choose_plan(const PlanRequest& request, Console& console) {
 }
 
 void adopt_stages(Scenario& scenario, const Stages& stages, Console& console) {
+  if (const auto& step = scenario.problem.step)
+    check_microbatches(*step, static_cast<int>(stages.size()));
   settle_attention(scenario, [&](const Scenario& one) { return answer_s(one, 1, stages); });
   if (scenario.generation)
     complete(scenario, best_groups(scenario.problem, *scenario.generation, stages), console);
@@ -482,6 +521,17 @@ TokenCost token_cost(const Scenario& scenario, const Stages& stages) {
 
 EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& plan) {
   const Problem& problem = scenario.problem;
+  if (problem.step) {
+    // A pipeline that is replicated, or short of microbatches, has no use for more hosts.
+    Problem own = problem;
+    if (problem.step->replicas > 1) own.most_stages = static_cast<int>(plan.size());
+    if (problem.step->schedule == Schedule::one_f_one_b)
+      own.most_stages = std::min(own.most_stages, problem.step->microbatches);
+    EvenSplit even = compare_with_even_split(own, plan);
+    const double plan_s = objective_s(scenario, plan);
+    if (plan_s > 0) even.gain = *even.cost.step_s / plan_s - 1;
+    return {even, *even.cost.step_s};
+  }
   if (!scenario.generation) {
     const EvenSplit even = compare_with_even_split(problem, plan);
     return {even, even.cost.bottleneck_s(),
@@ -515,6 +565,7 @@ EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& p
 }
 
 double objective_s(const Scenario& scenario, const Stages& stages) {
+  if (scenario.problem.step) return cost_of(scenario.problem, stages).step_s.value();
   if (!scenario.generation) return cost_of(scenario.problem, stages).bottleneck_s();
   return scenario.objective == Objective::latency
              ? cost_of(one_token(scenario, *scenario.generation), stages).latency_s
@@ -523,7 +574,9 @@ double objective_s(const Scenario& scenario, const Stages& stages) {
 
 std::string describe_gap(const Scenario& scenario, const Plan& plan) {
   const double seconds = objective_s(scenario, plan.stages);
-  const char* figure = scenario.generation ? "time per token" : "bottleneck";
+  const char* figure = scenario.problem.step ? "step"
+                       : scenario.generation ? "time per token"
+                                             : "bottleneck";
   const char* start = "the problem is too large to search exactly, so this is the best plan found";
   if (seconds - *plan.bound_s <= 1e-9 * seconds) {
     return fmt::format("{}; none has a smaller {}, but one may need fewer hosts or less latency",

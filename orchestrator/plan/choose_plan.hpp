@@ -13,9 +13,13 @@ struct Planned {
   Plan plan;
 };
 
+/// For training with a global batch: the request with only the results of the batch size that gives
+/// the shortest step.
+PlanRequest with_best_microbatch(const PlanRequest& request, Console& console);
+
 /// Among results at several batch sizes it chooses one. Throws, naming the obstacle, if there is no
 /// plan.
-Planned choose_plan(const PlanRequest& request, Console& console);
+Planned choose_plan(const PlanRequest& asked, Console& console);
 
 /// The same for the request's scenario, which in generation it completes.
 Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& console);
@@ -36,7 +40,7 @@ TokenCost token_cost(const Scenario& scenario, const Stages& stages);
 /// In generation, its gain is in tokens per second.
 struct EvenComparison {
   EvenSplit split;
-  double time_s = 0;  // its bottleneck, or in generation its time per token
+  double time_s = 0;  // its bottleneck, its time per token, or its step
   bool is_within_limits = true;
 };
 EvenComparison compare_with_even_split(const Scenario& scenario, const Stages& plan);

@@ -42,7 +42,7 @@ std::vector<Structure> structure_by_names(const std::vector<std::string>& names)
   return layers;
 }
 
-int count_blocks(const std::vector<Structure>& layers) {
+int count_blocks(std::span<const Structure> layers) {
   int blocks = 0;
   for (const Structure& layer : layers) blocks += layer.blocks;
   return blocks;
@@ -87,15 +87,23 @@ void warn_of_several_lists(const std::vector<Structure>& layers, const std::stri
     if (layer.blocks > 0 && is_member) lists.insert(layer.module.substr(0, dot));
   }
   if (lists.size() < 2) return;
-  warnings.push_back(server_name(format) + " divides one list of blocks, but these counts cover " +
-                     join(lists, ", "));
+  warnings.push_back((counts_blocks(format) ? server_name(format) : format) +
+                     " divides one list of blocks, but these counts cover " + join(lists, ", "));
 }
 
 bool can_start_stage(const Structure& layer, int blocks_before, const std::string& format) {
+  if (lays_out_blocks(format)) return !layer.mid_block && layer.blocks > 0;
   // They keep the embeddings with the first block, and the head with the last.
   if (counts_blocks(format)) return !layer.mid_block && layer.blocks > 0 && blocks_before > 0;
   // Accelerate moves tensors only on entering a module, so a residual cannot cross devices.
   return !layer.module.empty() && (format == "split-spec" || !layer.mid_block);
+}
+
+/// Whatever follows the last block is one head to the consumer.
+void add_cut_before_head(const std::vector<Structure>& layers, std::vector<int>& ends) {
+  std::size_t end = layers.size();
+  while (layers[end - 1].blocks == 0 && !layers[end - 1].mid_block) --end;
+  if (end < layers.size()) ends.push_back(static_cast<int>(end));
 }
 
 /// Pipelining gives the model's inputs to the first stage alone, and sends only contiguous tensors.
@@ -186,8 +194,13 @@ void gather_tied_weights(Scenario& scenario, std::vector<std::string>& warnings)
 
 }  // namespace
 
+int blocks_in(const Scenario& scenario, const LayerRange& layers) {
+  return count_blocks(std::span(scenario.structure).subspan(layers.first - 1, layers.size()));
+}
+
 bool restricts_cuts(const std::string& format) {
-  return counts_blocks(format) || format == "split-spec" || format == "device-map";
+  return counts_blocks(format) || lays_out_blocks(format) || format == "split-spec" ||
+         format == "device-map";
 }
 
 void restrict_cuts(Scenario& scenario, const std::string& format,
@@ -202,17 +215,19 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
   if (!restricts_cuts(format)) return;
   if (scenario.structure.empty()) guess_structure(scenario, format, warnings);
   const std::vector<Structure>& layers = scenario.structure;
-  if (counts_blocks(format) && count_blocks(layers) == 0) {
+  const bool needs_blocks = counts_blocks(format) || lays_out_blocks(format);
+  if (needs_blocks && count_blocks(layers) == 0) {
     throw Error(format +
                 " counts blocks, but the model has none that repeat; choose another format");
   }
-  if (counts_blocks(format)) warn_of_several_lists(layers, format, warnings);
+  if (needs_blocks) warn_of_several_lists(layers, format, warnings);
   std::vector<int>& ends = scenario.problem.ends;
   int blocks = 0;
   for (std::size_t end = 1; end < layers.size(); ++end) {
     blocks += layers[end - 1].blocks;
     if (can_start_stage(layers[end], blocks, format)) ends.push_back(static_cast<int>(end));
   }
+  if (lays_out_blocks(format)) add_cut_before_head(layers, ends);
   if (format == "split-spec") keep_cuts_that_pipelining_runs(scenario, warnings);
   if (ends.empty() && layers.size() > 1) {
     warnings.push_back("no layer starts where " + format + " can cut, so there is one stage");

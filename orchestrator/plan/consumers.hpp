@@ -13,6 +13,17 @@ inline std::string server_name(const std::string& format) {
   return format == "vllm" ? "vLLM" : "SGLang";
 }
 
+inline bool is_for_training(const std::string& format) {
+  return format == "megatron" || format == "torchtitan" || format == "deepspeed";
+}
+/// Whether the consumer builds a model of its own from an embedding, blocks and a head.
+inline bool lays_out_blocks(const std::string& format) {
+  return format == "megatron" || format == "torchtitan";
+}
+
+/// That start in those layers.
+int blocks_in(const Scenario& scenario, const LayerRange& layers);
+
 bool restricts_cuts(const std::string& format);
 
 /// Allows only the cuts that the consumer of that format can make. For a device map, layers that

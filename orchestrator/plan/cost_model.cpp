@@ -33,6 +33,18 @@ void Capacity::set_hand_over(const std::vector<HandOver>& costs) {
   }
 }
 
+double Capacity::transfer_s(double bytes) const {
+  return bytes_per_s <= 0 ? unlimited : latency_s + bytes / bytes_per_s;
+}
+
+double Capacity::exchange_s(double bytes) const {
+  // A piece is copied, sent, cleared and added to twice, and each moves it as a hand-over does.
+  constexpr double moves = 5;
+  const double piece = std::min<double>(bytes, exchange_piece_bytes);
+  const double own_s = sending_s.empty() || piece == 0 ? 0 : moves * along(sending_s, piece);
+  return transfer_s(bytes) + (own_s > 0 ? own_s * bytes / piece : 0);
+}
+
 StageModel::StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers,
                        Block block, std::optional<double> busy)
     : problem_(problem),
@@ -73,6 +85,7 @@ void StageModel::add(const LayerCost& layer) {
   largest_pass_bytes_ = std::max(largest_pass_bytes_, layer.peak_bytes);
   largest_overhead_bytes_ = std::max(largest_overhead_bytes_, layer.overhead_bytes);
   cache_bytes_ += layer.cache_bytes;
+  if (problem_.step) training_.add(layer.training, factor * layer.time_s, layer.peak_bytes);
 }
 
 void StageModel::add_input_of(const LayerCost& layer) {
@@ -109,11 +122,6 @@ double StageModel::slot_bytes(int cut) const {
   return (problem_.slot_bytes.empty() ? problem_.cut_bytes : problem_.slot_bytes)[cut];
 }
 
-double StageModel::transfer_s(double bytes) const {
-  if (capacity_.bytes_per_s <= 0) return unlimited;
-  return capacity_.latency_s + bytes / capacity_.bytes_per_s;
-}
-
 double StageModel::relay_s(int cut) const {
   if (!problem_.is_relayed || cut == 0) return 0;
   return transfer_s(cut < problem_.layers() ? problem_.cut_bytes[cut]
@@ -128,6 +136,47 @@ double StageModel::in_buffer_bytes() const {
 double StageModel::out_buffer_bytes() const {
   const Buffers& copies = problem_.buffers;
   return slot_bytes(last_) * (last_ == problem_.layers() ? copies.out_of_last : copies.out);
+}
+
+StageWork StageModel::work(bool recomputes) const {
+  const double both_s = layers_s();
+  const double copies_s = copy_in_s() + copy_out_s();
+  const double forward_s = both_s * training_.forward_share();
+  const double again_s = recomputes ? both_s * training_.recomputed_share() : 0;
+  const bool has_gradients =
+      training_.gradient_bytes() > 0 || problem_.gradient_bytes[first_ - 1] > 0;
+  // In a ring, each sends all but its own share twice: to be added up, and to hand the sum round.
+  const int replicas = problem_.step->replicas;
+  const bool reduces = replicas > 1 && training_.gradient_bytes() > 0;
+  return {.forward_s = forward_s + copies_s,
+          .backward_s = both_s - forward_s + again_s + (has_gradients ? copies_s : 0),
+          .reduce_s =
+              reduces ? 2 * (replicas - 1) * transfer_s(training_.gradient_bytes() / replicas) : 0,
+          .optimizer_s = both_s * training_.optimizer_share()};
+}
+
+double StageModel::tied_bytes() const {
+  double bytes = 0;
+  for (const auto& [layers, gradient_bytes] : problem_.tied) {
+    const auto inside =
+        std::ranges::upper_bound(layers, last_) - std::ranges::lower_bound(layers, first_);
+    if (inside > 0 && inside < std::ssize(layers)) bytes += gradient_bytes;
+  }
+  return bytes;
+}
+
+double StageModel::training_buffer_bytes() const {
+  const Buffers& copies = problem_.buffers;
+  return buffer_bytes() + copies.out * problem_.gradient_bytes[first_ - 1] +
+         copies.in * problem_.gradient_bytes[last_] +
+         (copies.in + copies.out) * std::min<double>(tied_bytes(), exchange_piece_bytes);
+}
+
+double StageModel::training_bytes(int held, bool recomputes) const {
+  return capacity_.runtime_bytes + static_cast<double>(weights_.bytes()) +
+         training_.gradient_bytes() + training_.optimizer_bytes() + training_.master_bytes() +
+         training_.working_bytes(held, recomputes, output_bytes()) + largest_overhead_bytes_ +
+         training_buffer_bytes();
 }
 
 StageModel model_of(const Problem& problem, const Stage& stage) {
@@ -153,6 +202,70 @@ std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, 
   return overlapping;
 }
 
+Played play_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work) {
+  const auto capacity = [&](std::size_t i) -> const Capacity& {
+    return problem.types[stages[i].type].capacity;
+  };
+  for (std::size_t i = 0; i + 1 < stages.size(); ++i) {
+    const auto over_link = [&](const std::vector<double>& by_cut) {
+      const double bytes = by_cut[stages[i].layers.last];
+      return std::max(capacity(i).transfer_s(bytes), capacity(i + 1).transfer_s(bytes));
+    };
+    work[i].transfer_s = over_link(problem.cut_bytes);
+    work[i].gradient_transfer_s = over_link(problem.gradient_bytes);
+  }
+  std::vector<Exchange> exchanges;
+  for (const auto& [layers, bytes] : problem.tied) {
+    Exchange exchange;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      const auto held = std::ranges::lower_bound(layers, stages[i].layers.first);
+      if (held == layers.end() || *held > stages[i].layers.last) continue;
+      exchange.stages.push_back(i);
+      exchange.seconds = std::max(exchange.seconds, capacity(i).exchange_s(bytes));
+    }
+    if (exchange.stages.size() < 2) continue;
+    exchange.seconds *= static_cast<double>(exchange.stages.size() - 1);
+    exchanges.push_back(std::move(exchange));
+  }
+  return play(problem.step->schedule, problem.step->microbatches, work, exchanges);
+}
+
+namespace {
+
+TrainingStage training_stage(const Problem& problem, const StageModel& model, double memory_bytes,
+                             int index, int stages) {
+  const Step& step = problem.step.value();
+  const int held = microbatches_held(step.schedule, step.microbatches, stages - index);
+  const bool needs_to = model.training_bytes(held, false) >= memory_bytes &&
+                        model.training_bytes(held, true) < model.training_bytes(held, false);
+  const bool recomputes = step.recomputing
+                              ? step.recomputing->contains(index)
+                              : step.recompute == Recompute::always ||
+                                    (step.recompute == Recompute::where_needed && needs_to);
+  return {.work = model.work(recomputes),
+          .recomputes = recomputes,
+          .held = held,
+          .weights_bytes = static_cast<double>(model.weights_bytes()),
+          .gradient_bytes = model.training().gradient_bytes(),
+          .optimizer_bytes = model.training().optimizer_bytes(),
+          .master_bytes = model.training().master_bytes(),
+          .saved_bytes = held * model.saved_bytes(recomputes)};
+}
+
+void add_step(PipelineCost& total, const Problem& problem, const Stages& stages) {
+  std::vector<StageWork> work;
+  work.reserve(stages.size());
+  for (const StageCost& stage : total.stages) work.push_back(stage.training->work);
+  const Played played = play_step(problem, stages, work);
+  total.step_s = played.step_s;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    total.stages[i].training->work = work[i];
+    total.stages[i].training->optimizer_start_s = played.optimizer_start_s[i];
+  }
+}
+
+}  // namespace
+
 PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block) {
   const std::vector<StageModel> models = models_of(problem, stages, block);
   PipelineCost total;
@@ -164,6 +277,15 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block) 
         .memory_bytes = stage.bytes(),
         .headroom_bytes = problem.types[stages[i].type].capacity.memory_bytes - stage.bytes(),
         .cache_bytes = stage.cache_bytes()};
+    if (problem.step) {
+      const double memory_bytes = problem.types[stages[i].type].capacity.memory_bytes;
+      const TrainingStage& own = cost.training.emplace(training_stage(
+          problem, stage, memory_bytes, static_cast<int>(i), static_cast<int>(stages.size())));
+      cost.compute_s = own.work.forward_s + own.work.backward_s;
+      cost.hand_over_s *= 2;
+      cost.memory_bytes = stage.training_bytes(own.held, own.recomputes);
+      cost.headroom_bytes = memory_bytes - cost.memory_bytes;
+    }
     if (problem.is_relayed) {
       cost.compute_s = stage.layers_s();
       cost.transfer_s = stage.copy_in_s() + stage.copy_out_s();
@@ -177,7 +299,17 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block) 
     total.latency_s += cost.compute_s + cost.transfer_s;
     total.fits = total.fits && cost.headroom_bytes > 0;
   }
+  if (problem.step) add_step(total, problem, stages);
   return total;
+}
+
+std::set<int> recomputing_stages(const Problem& problem, const Stages& stages) {
+  const PipelineCost cost = cost_of(problem, stages);
+  std::set<int> found;
+  for (int i = 0; i < std::ssize(stages); ++i) {
+    if (cost.stages[i].training.value().recomputes) found.insert(i);
+  }
+  return found;
 }
 
 double Timing::seconds(const Stages& stages, Block block) const {

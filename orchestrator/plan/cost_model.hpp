@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "orchestrator/plan/playing.hpp"
+#include "orchestrator/plan/training_cost.hpp"
 #include "orchestrator/results/curves.hpp"
 #include "orchestrator/results/results.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -37,6 +39,7 @@ struct LayerCost {
   // Factors on its time; see results/corrections.hpp.
   Line sharing;
   std::vector<double> swings;
+  TrainingCost training;
 
   bool operator==(const LayerCost&) const = default;
 };
@@ -65,6 +68,10 @@ struct Capacity {
   double drift = 0;  // of the machine's speed, between groups of layers
 
   void set_hand_over(const std::vector<HandOver>& costs);
+  /// This host's end of a transfer, which takes as long as its slower end.
+  double transfer_s(double bytes) const;
+  /// The same for adding up a gradient of that size with one other stage.
+  double exchange_s(double bytes) const;
   bool operator==(const Capacity&) const = default;
 };
 
@@ -80,6 +87,23 @@ struct Buffers {
   int out = 0;
   int in_of_first = 0;
   int out_of_last = 0;
+};
+
+enum class Recompute { where_needed, always, never };
+
+/// A step of training.
+struct Step {
+  Schedule schedule = Schedule::one_f_one_b;
+  int microbatches = 1;  // through each replica
+  int replicas = 1;
+  Recompute recompute = Recompute::where_needed;
+  std::optional<std::set<int>> recomputing;  // in its place, the stages that do, from 0
+};
+
+/// Trained weights that the same layers all hold.
+struct TiedWeights {
+  std::vector<int> layers;
+  double gradient_bytes = 0;
 };
 
 struct Problem {
@@ -99,6 +123,10 @@ struct Problem {
   bool is_relayed = false;
   bool is_one_machine = false;      // the hosts are its cores, and slow each other down
   double most_at_once = unlimited;  // of the stages, as far as the schedule has work for them
+  // In training:
+  std::optional<Step> step;
+  std::vector<double> gradient_bytes;  // as `cut_bytes`, of what comes back
+  std::vector<TiedWeights> tied;
 
   int layers() const { return static_cast<int>(cut_bytes.size()) - 1; }
   /// 0, then the layers after which a stage may end.
@@ -172,11 +200,26 @@ class StageModel {
   /// In our own pipeline, whose queues are on the host: the device has only the input in use.
   double device_bytes() const { return bytes() - buffer_bytes() + slot_bytes(first_ - 1); }
 
+  // In training, where `compute_s` is of both passes and these take the place of `bytes`:
+  /// Without its link.
+  StageWork work(bool recomputes) const;
+  /// With so many microbatches between their two passes.
+  double training_bytes(int held, bool recomputes) const;
+  double saved_bytes(bool recomputes) const {
+    return training_.saved_bytes(recomputes, output_bytes());
+  }
+  const TrainingSum& training() const { return training_; }
+  /// The part of `training_bytes` that its queues take.
+  double training_buffer_bytes() const;
+  /// That it must add up with other stages.
+  double tied_bytes() const;
+
  private:
   void add(const LayerCost& layer);
   /// For a layer that is not the first, and so holds an input outside the buffers.
   void add_input_of(const LayerCost& layer);
-  double transfer_s(double bytes) const;
+  double transfer_s(double bytes) const { return capacity_.transfer_s(bytes); }
+  double output_bytes() const { return last_ < problem_.layers() ? problem_.cut_bytes[last_] : 0; }
   double link_s(int cut) const {
     return problem_.is_relayed ? 0 : transfer_s(problem_.cut_bytes[cut]);
   }
@@ -203,11 +246,25 @@ class StageModel {
   double largest_pass_bytes_ = 0;
   double largest_overhead_bytes_ = 0;
   double largest_gap_bytes_ = 0;
+  TrainingSum training_;
 };
 
 StageModel model_of(const Problem& problem, const Stage& stage);
 /// On one machine, each is slowed by the others for as long as those work.
 std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Block block = {});
+
+struct TrainingStage {
+  StageWork work;
+  bool recomputes = false;
+  int held = 0;  // microbatches
+  double optimizer_start_s = 0;
+  // Parts of its memory:
+  double weights_bytes = 0;
+  double gradient_bytes = 0;
+  double optimizer_bytes = 0;
+  double master_bytes = 0;
+  double saved_bytes = 0;  // of all the microbatches that it holds
+};
 
 struct StageCost {
   double compute_s = 0;
@@ -216,6 +273,7 @@ struct StageCost {
   double memory_bytes = 0;
   double headroom_bytes = 0;
   double cache_bytes = 0;
+  std::optional<TrainingStage> training;
 
   double time_s() const { return std::max(compute_s, transfer_s); }
 };
@@ -225,11 +283,18 @@ struct PipelineCost {
   std::size_t slowest = 0;
   double latency_s = 0;
   bool fits = true;
+  std::optional<double> step_s;  // in training
 
   double bottleneck_s() const { return stages.at(slowest).time_s(); }
 };
 
 PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block = {});
+
+/// Of a problem that has a step. They count from 0.
+std::set<int> recomputing_stages(const Problem& problem, const Stages& stages);
+
+/// Of a problem that has a step. It gives `work` its links.
+Played play_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work);
 
 /// A time that a pipeline takes, where its slowest stage alone does not decide that.
 struct Timing {

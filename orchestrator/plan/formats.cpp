@@ -8,8 +8,10 @@
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
+#include "orchestrator/plan/choose_step.hpp"
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/llama_cpp.hpp"
+#include "orchestrator/plan/training_formats.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
@@ -106,11 +108,7 @@ Json device_map(const Scenario& scenario, const Stages& stages) {
 
 std::string block_counts(const Scenario& scenario, const Stages& stages) {
   return join(stages, ",", [&](const Stage& stage) {
-    int blocks = 0;
-    for (int layer = stage.layers.first; layer <= stage.layers.last; ++layer) {
-      blocks += scenario.structure[layer - 1].blocks;
-    }
-    return std::to_string(blocks);
+    return std::to_string(blocks_in(scenario, stage.layers));
   });
 }
 
@@ -133,6 +131,7 @@ std::string order_advice(const Scenario& scenario, const Stages& stages,
     // PipeEdge refuses to load the data on a rank that has a later stage.
     return order + fmt::format("give PipeEdge -r {} -D {}", fmt::join(ranks, ","), ranks.front());
   }
+  if (is_for_training(format)) return order + "give them the pipeline's ranks in that order";
   if (format == "split-spec") return order + "run stage i on the rank stage_ranks[i]";
   if (format == "balance")
     return order + "give the pipe devices=[" + join(devices, ", ", dump) + "]";
@@ -172,6 +171,7 @@ std::string other_advice(const Scenario& scenario, const Stages& stages,
 
 std::string consumer_text(const Scenario& scenario, const Stages& stages,
                           const std::string& format) {
+  if (is_for_training(format)) return training_layout(scenario, stages, format);
   if (format == "pipeedge") return host_list(stages);
   if (format == "pt") return partition_text(stages) + "\n";
   if (format == "split-spec") return split_spec(scenario, stages);
@@ -198,6 +198,7 @@ Json even_split_json(const Scenario& scenario, const Stages& stages) {
             {"gain", even.gain},
             {"noise", even.noise ? Json(*even.noise) : Json()},
             {"beyond_noise", even.noise ? Json(even.gain > *even.noise) : Json()}};
+  if (scenario.problem.step) json["step_s"] = time_s;
   if (!scenario.generation) return json;
   json["tpot_s"] = time_s;
   json["kv_capacity_tokens"] =
@@ -239,9 +240,10 @@ Json llama_cpp_json(const Scenario& scenario, const Stages& stages) {
 
 }  // namespace
 
-Json intervals_json(const Intervals& intervals, bool generates) {
+Json intervals_json(const Intervals& intervals, const Scenario& scenario) {
   Json json{{"bottleneck_interval_s", interval_json(intervals.bottleneck)}};
-  if (!generates) return json;
+  if (scenario.problem.step) json["step_interval_s"] = interval_json(intervals.step);
+  if (!scenario.generation) return json;
   json["ttft_interval_s"] = interval_json(intervals.ttft);
   json["tpot_interval_s"] = interval_json(intervals.tpot);
   return json;
@@ -271,6 +273,7 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
                       {"memory_bytes", bytes_json(stage.memory_bytes)},
                       {"headroom_bytes", bytes_json(stage.headroom_bytes)}});
     if (scenario.generation) stages.back()["kv_cache_bytes"] = whole_bytes(stage.cache_bytes);
+    if (stage.training) stages.back().update(training_json(*stage.training));
   }
   const double bottleneck_s = cost.bottleneck_s();
   const double least_s = objective_s(scenario, plan.is_preferred ? plan.ties[0] : plan.stages);
@@ -284,7 +287,7 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
              {"lower_bound_s", std::min(least_s, plan.bound_s.value_or(least_s))},
              {"stages", stages},
              {"even_split", even_split_json(scenario, plan.stages)}});
-  json.update(intervals_json(intervals, scenario.generation.has_value()));
+  json.update(intervals_json(intervals, scenario));
   json["latency_interval_s"] = interval_json(intervals.latency);
   json["ties"] = Json::array();
   for (const Stages& tie : plan.ties) {
@@ -293,6 +296,7 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
   }
   if (scenario.generation) json.update(generation_json(scenario, plan.stages));
   if (!scenario.llama_hosts.empty()) json.update(llama_cpp_json(scenario, plan.stages));
+  if (scenario.problem.step) json.update(step_json(scenario, plan.stages, *cost.step_s));
   if (scenario.consumer == "device-map") json["device_map"] = device_map(scenario, plan.stages);
   if (scenario.consumer == "split-spec") json["split_points"] = split_points(scenario, plan.stages);
   for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
@@ -320,6 +324,8 @@ ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
   ConsumerPlan plan{
       consumer_text(scenario, stages, format),
       {order_advice(scenario, stages, format), other_advice(scenario, stages, format)}};
+  if (scenario.problem.step)
+    std::ranges::move(training_advice(scenario, stages, format), std::back_inserter(plan.warnings));
   std::erase(plan.warnings, "");
   return plan;
 }
@@ -350,7 +356,7 @@ std::string pipedream_graph(const Results& whole) {
     const int layer = range.first;
     const double weights =
         row.weights_bytes ? static_cast<double>(*row.weights_bytes) : row.memory_mb * 1e6;
-    nodes += node_line(layer + 1, node_name(layer, row), row.additive_s(),
+    nodes += node_line(layer + 1, node_name(layer, row), row.forward_s.value_or(row.additive_s()),
                        row.insight.backward_s.value_or(0), bytes[layer], weights);
     edges += fmt::format("\tnode{} -- node{}\n", layer, layer + 1);
   }

@@ -11,7 +11,7 @@
 namespace shardprof {
 
 /// Those that a plan and a verdict both have.
-Json intervals_json(const Intervals& intervals, bool generates);
+Json intervals_json(const Intervals& intervals, const Scenario& scenario);
 
 std::string plan_json(const Scenario& scenario, const Plan& plan);
 
@@ -24,7 +24,8 @@ struct ConsumerPlan {
 };
 
 /// For another program: "pipeedge", "pt", "split-spec", "device-map", "vllm", "sglang",
-/// "balance" or "llama.cpp". The cuts must have been restricted to those that it can make.
+/// "balance", "llama.cpp", "megatron", "torchtitan" or "deepspeed". The cuts must have been
+/// restricted to those that it can make.
 ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
                                const std::string& format);
 

@@ -12,6 +12,22 @@
 
 namespace shardprof {
 
+double rounded_up(double bytes) {
+  const double unit = std::max(1.0, std::pow(10, std::floor(std::log10(bytes + 1)) - 2));
+  return (std::floor(bytes / unit) + 1) * unit;
+}
+
+std::string describe_no_plan(const Plan& plan) {
+  return plan.bound_s.value_or(unlimited) == unlimited
+             ? "no plan fits: "
+             : "no plan was found, though the problem is too large to rule one out: ";
+}
+
+std::string describe_more_stages(const Stages& run, const Stages& planned) {
+  return fmt::format("{} are run, though `plan` would take {}, which is no slower",
+                     counted(std::ssize(run), "stage"), planned.size());
+}
+
 Stages split_evenly(const Problem& problem, Stages stages,
                     std::optional<std::size_t> spared_at_end) {
   const std::vector<int> cuts = problem.cuts();
@@ -56,12 +72,6 @@ std::optional<double> noise_between_s(const Problem& problem, const Stage& a, co
     if (count == 1) noise_s += *layer->noise_s;
   }
   return noise_s;
-}
-
-/// The next size above it that prints exactly, so that a user who types it has enough.
-double rounded_up(double bytes) {
-  const double unit = std::max(1.0, std::pow(10, std::floor(std::log10(bytes + 1)) - 2));
-  return (std::floor(bytes / unit) + 1) * unit;
 }
 
 /// The stage that comes nearest to fitting, among those that hold some layers.

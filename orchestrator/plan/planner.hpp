@@ -44,6 +44,15 @@ EvenSplit compare_with_even_split(const Problem& problem, const Stages& plan);
 Stages split_evenly(const Problem& problem, Stages stages,
                     std::optional<std::size_t> spared_at_end = {});
 
+/// For `verify`, which fills the stages that it is given.
+std::string describe_more_stages(const Stages& run, const Stages& planned);
+
+/// How the message about a search that found nothing starts.
+std::string describe_no_plan(const Plan& plan);
+
+/// The next size above it that prints exactly, so that a user who types it has enough.
+double rounded_up(double bytes);
+
 /// For a problem that has no plan: how much more every host needs, rounded up.
 double memory_lacking(const Problem& problem);
 

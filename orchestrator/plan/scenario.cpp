@@ -5,6 +5,7 @@
 #include "common/error.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/exporter.hpp"
+#include "orchestrator/plan/choose_step.hpp"
 #include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
@@ -37,10 +38,15 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   }
   if (row.memory.device_reserved_bytes) {
     // What the allocator takes for a pass is more than the tensors that are alive at one time.
-    cost.peak_bytes =
-        std::max(cost.peak_bytes, static_cast<double>(*row.memory.device_reserved_bytes) -
-                                      static_cast<double>(cost.weights_bytes) - input_bytes);
+    const double reserved = static_cast<double>(*row.memory.device_reserved_bytes) -
+                            static_cast<double>(cost.weights_bytes) - input_bytes;
     cost.overhead_bytes = static_cast<double>(row.memory.device_library_bytes.value_or(0));
+    if (row.training) {
+      const auto optimizer = static_cast<double>(row.training->optimizer_peak_bytes);
+      cost.overhead_bytes += std::max(reserved - std::max(cost.peak_bytes, optimizer), 0.0);
+    } else {
+      cost.peak_bytes = std::max(cost.peak_bytes, reserved);
+    }
   }
   if (const std::vector<double>& samples = row.samples.in_stage_s(); samples.size() > 1) {
     cost.noise_s = row.additive_s() * (summarise(samples).margin() + drift / 2);
@@ -106,13 +112,33 @@ Capacity capacity_of(const ClusterType& type, const Results& profile,
   for (const auto& [range, row] : results.layer_rows) {
     capacity.layers.push_back(cost_of_row(row, bytes[range.first - 1], drift));
     if (results.generation) add_curves(capacity.layers.back(), row, results);
+    if (results.training)
+      capacity.layers.back().training = TrainingCost::of(row, results.layer_row(range.first - 1));
   }
   return capacity;
+}
+
+void add_gradients(Problem& problem, const Results& results) {
+  problem.gradient_bytes = {0};
+  std::map<std::string, TiedWeights> by_name;
+  for (const auto& [range, row] : results.layer_rows) {
+    const bool is_last = range.last == results.layers;
+    problem.gradient_bytes.push_back(
+        is_last ? 0 : static_cast<double>(row.training->gradient_out_bytes));
+    for (const auto& [name, bytes] : row.training->shared_gradients) {
+      by_name[name].layers.push_back(range.first);
+      by_name[name].gradient_bytes = static_cast<double>(bytes);
+    }
+  }
+  std::map<std::vector<int>, double> by_layers;
+  for (const auto& [name, tied] : by_name) by_layers[tied.layers] += tied.gradient_bytes;
+  for (const auto& [layers, bytes] : by_layers) problem.tied.push_back({layers, bytes});
 }
 
 void add_cuts(Problem& problem, const Results& results, const QueueDepths& queues) {
   problem.cut_bytes = bytes_at_cuts(results);
   if (results.generation) problem.token_bytes = problem.cut_bytes;
+  if (results.training) add_gradients(problem, results);
   // A stage computes on its input where that arrives, and the last sends nothing.
   const int in = std::max(1, queues.in);
   problem.is_relayed = results.under_llama_cpp();
@@ -130,7 +156,8 @@ void check_same_model(const ClusterType& first_type, const Results& first, const
     throw Error("the profiles are not of the same layers and batch size (" + describe(conflicts) +
                 "); profile every type of host alike" +
                 (first.batch_size != results.batch_size && !first.generation && !results.generation
-                     ? ", or give --max-latency to choose among batch sizes"
+                     ? fmt::format(", or give {} to choose among batch sizes",
+                                   first.training ? "--global-batch" : "--max-latency")
                      : ""));
   }
   if (first.model_name != results.model_name) {
@@ -343,9 +370,10 @@ void choose_generation(const PlanRequest& request, Scenario& scenario) {
   if (!scenario.generation) {
     if (request.generation.any() || request.objective || request.limits.ttft_s ||
         request.limits.tpot_s) {
-      throw UsageError(
-          "these results are of a forward pass, so flags about tokens and users do not apply; "
-          "profile with -p for generation");
+      throw UsageError(fmt::format(
+          "these results are of {}, so flags about tokens and users do not apply; profile with -p "
+          "for generation",
+          scenario.profiles.empty() ? "a forward pass" : scenario.profiles[0].kind_text()));
     }
     return;
   }
@@ -380,7 +408,9 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   const bool has_added_cpu = !scenario.llama_hosts.empty() && scenario.profiles[0].is_accelerated();
   if (request.stages && (request.added.empty() || !counts_hosts))
     scenario.problem.most_stages = *request.stages + (has_added_cpu ? 1 : 0);
+  check_training(request, scenario);
   restrict_cuts(scenario, request.cuts_for, warnings);
+  choose_first_step(request, scenario);
   refuse_if_unmeasured(scenario.problem);
   apply_llama_cpp_rules(scenario, request);
   if (const std::string note = allow_for_python(scenario, warnings); !note.empty())

@@ -24,6 +24,22 @@ struct Limits {
   std::optional<double> latency_s;  // of a forward pass
 };
 
+/// As the flags give it.
+struct TrainingRequest {
+  bool is_wanted = false;
+  std::optional<std::string> optimizer;
+  std::optional<Schedule> schedule;
+  std::optional<int> microbatches;
+  std::optional<int> global_batch;
+  std::optional<int> replicas;
+  std::optional<Recompute> recompute;
+
+  /// Beside the microbatches, which `verify` has for other workloads too.
+  bool any() const {
+    return is_wanted || optimizer || schedule || global_batch || replicas || recompute;
+  }
+};
+
 /// How llama.cpp's main host reaches another.
 struct LlamaHost {
   std::string device;  // if it is one of its own
@@ -50,6 +66,9 @@ struct Scenario {
   Limits limits;
   /// Under llama.cpp each host is a type of its own, and the first is the main host's CPU.
   std::vector<LlamaHost> llama_hosts;
+
+  /// Of both problems.
+  void set_step(const Step& step) { problem.step = as_profiled.step = step; }
 };
 
 /// What to look up in PipeEdge's three files.
@@ -72,6 +91,7 @@ struct PlanRequest {
   std::string cuts_for;  // a format, whose consumer may allow only some cuts
   PipeEdgeQuestion pipeedge;
   GenerationRequest generation;
+  TrainingRequest training;
   std::optional<Objective> objective;
   Limits limits;
   std::optional<bool> flash_attention;

@@ -31,6 +31,11 @@ class Selections {
     if (selection % strides_[kind + 1] + strides_[kind] >= strides_[kind + 1]) return std::nullopt;
     return selection + strides_[kind];
   }
+  /// Empty if it has no host of the kind.
+  std::optional<std::size_t> without(std::size_t selection, std::size_t kind) const {
+    if (selection % strides_[kind + 1] < strides_[kind]) return std::nullopt;
+    return selection - strides_[kind];
+  }
 
  private:
   std::vector<std::size_t> strides_{1};

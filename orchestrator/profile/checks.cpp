@@ -124,8 +124,11 @@ void fetch_weights_for(const std::vector<Job>& jobs, const ProfileSetup& setup,
 
 StoppingRule rule_within_limits(const std::vector<Job>& jobs, StoppingRule rule, bool force,
                                 const Results& now, const ResultsStore& store) {
-  const std::uint64_t lists_per_row =
-      now.measured_workloads().size() * (now.is_accelerated() ? keys_of<Samples>().size() : 1);
+  constexpr std::size_t of_training = 2;
+  const std::size_t lists_per_workload =
+      (now.is_accelerated() ? keys_of<Samples>().size() - of_training : 1) +
+      (now.training ? of_training : 0);
+  const std::uint64_t lists_per_row = now.measured_workloads().size() * lists_per_workload;
   std::uint64_t lists = 0;
   for (const Job& job : jobs) lists += lists_per_row * (job.as_layer && job.as_range ? 2 : 1);
   std::uint64_t kept = 0;

@@ -100,6 +100,7 @@ LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor&
   std::map<std::string, int> firsts;
   std::map<int, SharedBundle> outputs;
   SharedBundle input;
+  bool follows_trained = first > 1;  // so that it must pass a gradient back
   for (int layer = first; layer <= setup.layers.last; ++layer) {
     if (setup.inputs.contains(layer)) input = setup.inputs.at(layer);
     const std::string& hash = hashes.at(layer - first);
@@ -110,6 +111,11 @@ LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor&
     }
     std::string work =
         hash + (has_shapes ? described_work(setup.model.layer(layer)) : text_of(input->layout));
+    if (setup.description.training) {
+      work += fmt::format(" {} {} {}", follows_trained, layer == setup.model.size(),
+                          yaml::one_line(to_yaml(setup.model.layer(layer).shared_weights)));
+      follows_trained = follows_trained || hash.ends_with(msg::HashComputations::trained_mark);
+    }
     // Numbers may pass beside the tensors. Given inputs have none, but are wrapped differently.
     if (!has_shapes && !setup.inputs.contains(layer) && !firsts.contains(work))
       work.append(input->layout.structure.begin(), input->layout.structure.end());

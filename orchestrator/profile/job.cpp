@@ -8,6 +8,10 @@ namespace {
 
 void add_sample(Samples& samples, const PassTime& time) {
   samples.total_s.push_back(time.total_s);
+  if (time.training) {
+    samples.forward_s.push_back(time.training->forward_s);
+    samples.optimizer_s.push_back(time.training->optimizer_s);
+  }
   if (!time.parts) return;
   samples.compute_s.push_back(time.parts->compute_s);
   samples.copy_in_s.push_back(time.parts->copy_in_s);
@@ -207,14 +211,28 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
   }
 }
 
+void add_training(Row& row, const Job& job) {
+  const Samples& samples = job.samples;
+  std::vector<double> backward_s;
+  for (std::size_t i = 0; i < std::min(samples.forward_s.size(), samples.in_stage_s().size()); ++i)
+    backward_s.push_back(std::max(samples.in_stage_s()[i] - samples.forward_s[i], 0.0));
+  row.forward_s = median_of(samples.forward_s).value_or(0);
+  row.optimizer_s = median_of(samples.optimizer_s).value_or(0);
+  row.insight.backward_s = median_of(backward_s).value_or(0);
+  row.insight.saved_bytes = job.memory.saved_bytes;
+  row.training = job.memory.training;
+}
+
 std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint64_t> idle_bytes) {
   if (!idle_bytes) return std::nullopt;
   std::uint64_t pass_bytes = job.memory.figures.peak_bytes.value_or(0);
   for (const Series& series : job.others) pass_bytes = std::max(pass_bytes, series.peak_bytes);
+  if (job.memory.training)
+    pass_bytes = std::max(pass_bytes, job.memory.training->optimizer_peak_bytes);
   // A worker maps its input twice.
-  const std::uint64_t explained = *idle_bytes + job.loaded.memory_bytes + job.memory.cache_bytes +
-                                  pass_bytes + 2 * total_bytes(job.inputs) +
-                                  (job.released ? job.released->compiled_bytes : 0);
+  const std::uint64_t explained =
+      *idle_bytes + job.loaded.memory_bytes + job.memory.set_aside_bytes + pass_bytes +
+      2 * total_bytes(job.inputs) + (job.released ? job.released->compiled_bytes : 0);
   const std::uint64_t peak = job.memory.figures.peak_rss_bytes.value_or(0);
   return peak - std::min(peak, explained);
 }
@@ -245,6 +263,7 @@ Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
       .insight = job.released ? Insight{job.released->phases, find_growth(job.released->held)}
                               : Insight{}};
   if (job.workload.generates()) add_generation(row, job, model);
+  if (job.workload.trains()) add_training(row, job);
   return with_times(std::move(row), job.samples);
 }
 

@@ -135,7 +135,8 @@ msg::Load ProcessExecutor::load_of(const LayerRange& range, const std::vector<Wo
           .device = device_,
           .inputs = inputs.layout,
           .has_neighbours = fills_caches_ && range.size() == 1 && model_.size() > 1,
-          .workloads = workloads};
+          .workloads = workloads,
+          .is_last = range.last == model_.size()};
 }
 
 std::unique_ptr<LoopWorker> ProcessExecutor::start_looping(const LayerRange& range,

@@ -140,8 +140,9 @@ ModelSource source_with(ModelSource source, const Inputs& inputs) {
 
 /// Makes the inputs, and completes their description in `first`.
 std::pair<SharedBundle, int> make_inputs(FirstInputs& first, std::optional<int> batch_size,
-                                         const LayerFolder& model, const std::string& dtype,
-                                         Spawner& spawner, Console& console) {
+                                         bool trains, const LayerFolder& model,
+                                         const std::string& dtype, Spawner& spawner,
+                                         Console& console) {
   const std::int64_t fixed = model.manifest.fixed_batch_size;
   Inputs& inputs = first.inputs;
   if (first.layer == 1 && fixed == 0 && inputs.file.empty() && !any_has_batch(inputs.tensors)) {
@@ -155,7 +156,9 @@ std::pair<SharedBundle, int> make_inputs(FirstInputs& first, std::optional<int> 
       .specs = inputs.tensors,
       .declared = model.layer(first.layer).inputs,
       .model_dtype = dtype,
-      .workload = {.batch = batch_size.value_or(fixed > 0 ? fixed : default_batch_size)}};
+      .workload = {
+          .kind = trains && first.layer > 1 ? Workload::Kind::train : Workload::Kind::forward,
+          .batch = batch_size.value_or(fixed > 0 ? fixed : default_batch_size)}};
   UniqueFd segment;
   msg::MadeInputs made;
   try {
@@ -219,6 +222,14 @@ std::vector<Structure> structure_of(const LayerFolder& model) {
 
 /// Refuses layers that were not exported for what is asked.
 void check_kind(const ModelRequest& request, const LayerFolder& model) {
+  if (model.manifest.trains && !request.training) {
+    throw UsageError(request.source.file.value_or(model.path).string() +
+                     " was traced in training mode; add --train, or export it again without");
+  }
+  if (model.manifest.decoder && request.training) {
+    throw UsageError(model.path.string() +
+                     " holds a model that generates text; to train it, name it with -m");
+  }
   if (model.manifest.decoder.has_value() == request.generates()) return;
   throw UsageError(
       model.path.string() +
@@ -258,7 +269,10 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
       generates ? request.source
                 : source_with(request.source,
                               model_inputs_given(request.inputs, request.layer_start, earlier));
+  const bool trains = request.training.has_value();
+  source.exported.trains = source.split.trains = trains;
   ProfileSetup setup{.model = prepare_layers(source, spawner, console), .description = platform};
+  setup.description.training = request.training;
   check_kind(request, setup.model);
   if (generates) set_up_generation(request.generation, setup, spawner);
   const std::int64_t fixed = setup.model.manifest.fixed_batch_size;
@@ -288,7 +302,7 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
   int batch_size = 0;
   std::tie(setup.inputs[first.layer], batch_size) =
-      make_inputs(first, asked_batch_size, setup.model, dtype, spawner, console);
+      make_inputs(first, asked_batch_size, trains, setup.model, dtype, spawner, console);
   if (dtype.empty()) description.dtype = dtype_of_inputs(first.inputs.tensors);
   description.batch_size = batch_size;
   description.inputs = {{first.layer, first.inputs}};
@@ -298,7 +312,7 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
       if (layer <= first.layer || layer > setup.layers.last) continue;
       FirstInputs later{layer, inputs};
       setup.inputs[layer] =
-          make_inputs(later, batch_size, setup.model, dtype, spawner, console).first;
+          make_inputs(later, batch_size, trains, setup.model, dtype, spawner, console).first;
       setup.description.inputs[layer] = later.inputs;
     }
   }

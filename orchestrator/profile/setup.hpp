@@ -16,6 +16,7 @@ struct ModelRequest {
   /// may be the way past a layer that fails.
   bool keeps_later_inputs = true;
   GenerationRequest generation;  // its prompt chooses that over a forward pass
+  std::optional<Training> training;
 
   bool generates() const { return generation.prompt || source.is_gguf; }
 };

@@ -54,6 +54,10 @@ std::vector<std::pair<std::string, Change>> other_memory_changes(const Row& befo
   }
   add("overhead_bytes", before.overhead_bytes, after.overhead_bytes);
   add("saved_bytes", before.insight.saved_bytes, after.insight.saved_bytes);
+  if (before.training && after.training) {
+    add("gradient_bytes", before.training->gradient_bytes, after.training->gradient_bytes);
+    add("optimizer_bytes", before.training->optimizer_bytes, after.training->optimizer_bytes);
+  }
   if (before.insight.growth && after.insight.growth) {
     const auto leak = [](const Row& row) {
       return row.insight.leaks() ? row.insight.growth->bytes_per_pass : 0;
@@ -428,10 +432,11 @@ Comparison compare_files(const ResultsFile& first, const ResultsFile& second, bo
                          Console& console) {
   const auto& [before, earlier] = first;
   const auto& [after, later] = second;
-  if (earlier.generation.has_value() != later.generation.has_value()) {
-    throw Error(
-        fmt::format("{} is of generation and {} of a forward pass, so their times do not compare",
-                    earlier.generation ? before : after, earlier.generation ? after : before));
+  if (earlier.kind_text() != later.kind_text()) {
+    const bool swaps = !earlier.generation && !earlier.training;
+    throw Error(fmt::format("{} is of {} and {} of {}, so their times do not compare",
+                            swaps ? after : before, (swaps ? later : earlier).kind_text(),
+                            swaps ? before : after, (swaps ? earlier : later).kind_text()));
   }
   Comparison comparison = compare_results(earlier, later, ignores_drift);
   if (ignores_drift && comparison.layers.size() < layers_for_drift) {

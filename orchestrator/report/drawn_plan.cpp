@@ -19,7 +19,10 @@ Gain read_gain(const yaml::Node& even) {
             .share = unlimited};
   if (const yaml::Node* share = even.find("gain")) {
     gain.share = signed_number(*share);
-    gain.even_s = even.at(even.find("tpot_s") != nullptr ? "tpot_s" : "bottleneck_s").as_quantity();
+    const char* key = even.find("tpot_s") != nullptr   ? "tpot_s"
+                      : even.find("step_s") != nullptr ? "step_s"
+                                                       : "bottleneck_s";
+    gain.even_s = even.at(key).as_quantity();
   }
   if (const yaml::Node* noise = even.find("noise")) gain.noise = signed_number(*noise);
   if (const yaml::Node* within = even.find("within_limits"))
@@ -39,6 +42,24 @@ DrawnTokens read_tokens(const yaml::Node& root) {
   return tokens;
 }
 
+DrawnStep read_step(const yaml::Node& root) {
+  const yaml::Node& schedule = root.at("schedule");
+  const bool is_gpipe = stored::read_text(schedule, Spelling::word, "1f1b gpipe") == "gpipe";
+  DrawnStep drawn{{is_gpipe ? Schedule::gpipe : Schedule::one_f_one_b,
+                   static_cast<int>(root.at("microbatches").as_int(1, limits::microbatches)),
+                   static_cast<int>(root.at("replicas").as_int(1, limits::hosts))},
+                  root.at("step_s").as_quantity()};
+  for (const yaml::Node& stage : root.at("stages").as_list()) {
+    const auto seconds = [&](const char* key) { return stage.at(key).as_quantity(); };
+    drawn.stages.push_back(
+        {.work = {seconds("forward_s"), seconds("backward_s"), seconds("all_reduce_s"),
+                  seconds("optimizer_s"), seconds("transfer_s"), seconds("gradient_transfer_s")},
+         .recomputes = stage.at("recompute").as_bool(),
+         .optimizer_start_s = seconds("optimizer_start_s")});
+  }
+  return drawn;
+}
+
 }  // namespace
 
 DrawnPlan parse_plan(const std::string& text, const Results& results) {
@@ -56,6 +77,9 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
   if ((root.find("tpot_s") != nullptr) != results.generation.has_value()) {
     throw yaml::BadValue(0, "of the plan and the results, only one is for generation");
   }
+  if ((root.find("step_s") != nullptr) != results.training.has_value())
+    throw yaml::BadValue(0, "of the plan and the results, only one is for training");
+  if (results.training) plan.step = read_step(root);
   if (results.generation) plan.tokens = read_tokens(root);
   if (const yaml::Node* batch = root.find("batch_size");
       batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {

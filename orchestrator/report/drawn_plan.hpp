@@ -22,10 +22,17 @@ struct DrawnTokens {
   std::optional<std::int64_t> max_context;
 };
 
+struct DrawnStep {
+  Step step;
+  double step_s = 0;
+  std::vector<TrainingStage> stages;  // with their times, and whether they recompute
+};
+
 struct DrawnPlan {
   std::vector<DrawnStage> stages;
   std::optional<Gain> gain;
   std::optional<DrawnTokens> tokens;
+  std::optional<DrawnStep> step;
 };
 
 /// From the output of `plan --format json`. Throws `BadValue` unless it covers these results'

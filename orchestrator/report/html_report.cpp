@@ -7,6 +7,7 @@
 #include "orchestrator/report/html_curves.hpp"
 #include "orchestrator/report/markup.hpp"
 #include "orchestrator/report/results_view.hpp"
+#include "orchestrator/report/training_view.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/operators.hpp"
@@ -35,6 +36,10 @@ double peak_of(const Row& row) {
   std::uint64_t peak = row.memory.peak_bytes.value_or(0);
   for (const WorkloadPoint& point : row.points) peak = std::max(peak, point.peak_bytes);
   return static_cast<double>(peak);
+}
+
+double state_of(const Row& row) {
+  return row.training ? static_cast<double>(row.training->state_bytes()) : 0;
 }
 
 /// `height_of` gives the top of what will be drawn for a row.
@@ -123,7 +128,8 @@ Markup time_section(const Results& results, const DrawnPlan& plan) {
   const std::string pass = results.generation
                                ? fmt::format("time of one user's token at a context of {},",
                                              results.generation->typical_context())
-                               : "pass";
+                           : results.training ? "forward and backward pass"
+                                              : "pass";
   return section(title,
                  "The median " + pass + " with its confidence interval, and the slowest layers.",
                  plot.svg() + layers_table(results, slowest));
@@ -145,20 +151,27 @@ Markup prefill_section(const Results& results, const DrawnPlan& plan) {
 
 Markup memory_section(const Results& results, const DrawnPlan& plan) {
   if (results.layer_rows.empty()) return {};
-  Plot plot = layers_plot("Memory per layer", results, plan, format_bytes, 190,
-                          [](const Row& row) { return row.memory_mb * 1e6 + peak_of(row); });
+  Plot plot = layers_plot("Memory per layer", results, plan, format_bytes, 190, [](const Row& row) {
+    return row.memory_mb * 1e6 + state_of(row) + peak_of(row);
+  });
   for (const auto& [range, row] : results.layer_rows) {
     const double bytes = row.memory_mb * 1e6;
     const std::string name = name_of(range.first, row);
     plot.bar(range.first, 0, bytes, look_of(row, "first", "first pale"),
              name + ": " + format_bytes(bytes));
+    const double held = bytes + state_of(row);
+    if (row.training) {
+      plot.bar(range.first, bytes, held, "third",
+               name + ": " + format_bytes(state_of(row)) + " of gradients and optimiser state");
+    }
     if (!row.memory.peak_bytes) continue;
-    plot.bar(range.first, bytes, bytes + peak_of(row), "second",
+    plot.bar(range.first, held, held + peak_of(row), "second",
              name + ": " + format_bytes(peak_of(row)) + " in a pass");
   }
-  return section(
-      "Memory per layer", "",
-      legend({{"first", "the layer itself"}, {"second", "peak of a pass"}}) + plot.svg());
+  std::vector<std::pair<const char*, const char*>> parts{{"first", "the layer itself"},
+                                                         {"second", "peak of a pass"}};
+  if (results.training) parts.emplace(parts.begin() + 1, "third", "gradients and optimiser state");
+  return section("Memory per layer", "", legend(parts) + plot.svg());
 }
 
 Markup cuts_section(const Results& results, const DrawnPlan& plan) {
@@ -223,6 +236,52 @@ Markup timeline_plot(const char* title, const Timeline& timeline, std::string (*
     plot.line(points, look);
   }
   return element("h3", title) + plot.svg();
+}
+
+Markup schedule_plot(const DrawnStep& drawn) {
+  constexpr std::size_t most_with_tips = 4000;
+  constexpr std::array looks{"first", "third", "fourth", "second"};  // by kind
+  constexpr std::array names{"forward", "backward", "gradients added up", "optimiser"};
+  const auto stages = static_cast<double>(drawn.stages.size());
+  const auto number = [](double y) { return fmt::format("{:.0f}", -y); };
+  Plot plot("Schedule", {0, drawn.step_s, format_seconds}, {-stages - 0.5, -0.5, number, true},
+            std::min(48 + 28 * stages, 600.0));
+  const std::vector<Stretch> all = stretches_of(drawn.step, drawn.stages);
+  for (const auto& [stage, kind, microbatch, start_s, end_s] : all) {
+    const auto index = static_cast<std::size_t>(kind);
+    const bool is_pass = kind == Stretch::Kind::forward || kind == Stretch::Kind::backward;
+    const std::string tip = fmt::format("stage {}, {}{}: {}", stage + 1, names[index],
+                                        is_pass ? fmt::format(" {}", microbatch + 1) : "",
+                                        format_seconds(end_s - start_s));
+    const double y = -1 - static_cast<double>(stage);
+    plot.box({start_s, y - 0.4}, {end_s, y + 0.4}, looks[index],
+             all.size() <= most_with_tips ? tip : "");
+  }
+  std::vector<std::pair<const char*, const char*>> entries;
+  entries.reserve(looks.size());
+  for (std::size_t i = 0; i < looks.size(); ++i) entries.emplace_back(looks[i], names[i]);
+  return legend(entries) + plot.svg();
+}
+
+Markup step_section(const DrawnPlan& plan, int batch_size) {
+  const DrawnStep& drawn = plan.step.value();
+  Lines lines;
+  for (const DrawnStage& stage : plan.stages) {
+    const TrainingStage& own = drawn.stages[lines.size()];
+    lines.push_back({std::to_string(lines.size() + 1), stage.host, layers_cell(stage.layers),
+                     format_seconds(own.work.forward_s), format_seconds(own.work.backward_s),
+                     format_seconds(own.work.optimizer_s), format_bytes(stage.memory_bytes),
+                     own.recomputes ? "yes" : "no"});
+  }
+  return section(
+      "Plan",
+      fmt::format("{}. A step takes {}.{}", step_text(drawn.step, batch_size),
+                  format_seconds(drawn.step_s),
+                  plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
+      schedule_plot(drawn) + folded_if_long("stage",
+                                            {">Stage", "Host", ">Layers", ">Forward", ">Backward",
+                                             ">Optimiser", ">Memory", "Recomputes"},
+                                            lines));
 }
 
 Markup plan_section(const DrawnPlan& plan, int batch_size) {
@@ -463,10 +522,11 @@ std::string report_page(const Results& results, const DrawnPlan& plan,
   const Markup body =
       element("h1", heading) + tiles(results) + warnings_section(results, warnings) +
       prefill_section(results, plan) + time_section(results, plan) +
-      plan_section(plan, results.batch_size) + context_sections(results, plan) +
-      parts_section(results) + memory_section(results, plan) + cuts_section(results, plan) +
-      ranges_section(results) + operators_section(results) + timeline_section(results.timeline) +
-      notes(results) + system_section(results) + layers_section(results);
+      (plan.step ? step_section : plan_section)(plan, results.batch_size) +
+      context_sections(results, plan) + parts_section(results) + memory_section(results, plan) +
+      cuts_section(results, plan) + ranges_section(results) + operators_section(results) +
+      timeline_section(results.timeline) + notes(results) + system_section(results) +
+      layers_section(results);
   const Markup page =
       element("head", Markup::trusted(head) + element("title", heading)) + element("body", body);
   return "<!doctype html>\n" + element("html", page, {{"lang", "en"}}).source() + "\n";

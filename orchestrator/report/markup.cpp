@@ -157,6 +157,13 @@ void Plot::bar(double x, double from, double to, const char* look, const std::st
   marks_ += rectangle(across(x) - size / 2, down(to), size, down(from) - down(to), look, tip);
 }
 
+void Plot::box(Point low, Point high, const char* look, const std::string& tip) {
+  constexpr double least_for_gap = 4;
+  const double size = across(high.x) - across(low.x);
+  marks_ += rectangle(across(low.x), down(high.y), size < least_for_gap ? size : size - 1,
+                      down(low.y) - down(high.y), look, tip);
+}
+
 void Plot::whisker(double x, double from, double to) {
   const double room = across(x + 0.5) - across(x - 0.5);
   const double cap = room < 6 ? 0 : std::min(room / 5, 6.0);

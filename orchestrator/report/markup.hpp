@@ -58,6 +58,7 @@ class Plot {
 
   /// One unit wide.
   void bar(double x, double from, double to, const char* look, const std::string& tip);
+  void box(Point low, Point high, const char* look, const std::string& tip);
   void whisker(double x, double from, double to);
   void dot(Point at, const std::string& tip);
   void line(const std::vector<Point>& points, const char* look);

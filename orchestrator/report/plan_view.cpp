@@ -6,9 +6,11 @@
 
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/plan/choose_step.hpp"
 #include "orchestrator/plan/formats.hpp"
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/report/generation_view.hpp"
+#include "orchestrator/report/training_view.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -57,6 +59,12 @@ std::string place_cell(const Place& place) {
   return host + (place.cpus.size() == 1 ? "CPU " : "CPUs ") + cpus_text(place.cpus);
 }
 
+/// In a step of the one replica that is run.
+double samples_run(const Verdict& verdict) {
+  return static_cast<double>(verdict.scenario.batch_size) *
+         verdict.scenario.problem.step->microbatches;
+}
+
 Json figures_json(const Verdict& verdict, const Figures& figures) {
   Json stages = Json::array();
   for (const StageFigures& stage : figures.stages) {
@@ -73,6 +81,12 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
       stages.back()["peak_device_bytes"] = whole_bytes(*stage.peak_device_bytes);
     }
     if (!stage.device_source.empty()) stages.back()["device_bytes_from"] = stage.device_source;
+    if (figures.step_s) {
+      stages.back().update({{"forward_s", stage.forward_s},
+                            {"backward_s", stage.time_s - stage.forward_s},
+                            {"optimizer_s", stage.optimizer_s},
+                            {"recompute", verdict.predicted.stages[stages.size() - 1].recomputes}});
+    }
     if (!figures.tokens) continue;
     stages.back()["prefill_s"] = stage.prefill_s;
     stages.back()["kv_cache_bytes"] = whole_bytes(stage.cache_bytes);
@@ -81,6 +95,9 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
             {"samples_per_s", figures.tokens ? figures.tokens->tokens_per_s
                                              : verdict.scenario.batch_size / figures.bottleneck_s},
             {"stages", stages}};
+  if (figures.step_s)
+    json.update(
+        {{"step_s", *figures.step_s}, {"samples_per_s", samples_run(verdict) / *figures.step_s}});
   if (const auto& tokens = figures.tokens) {
     json.update({{"ttft_s", tokens->ttft_s},
                  {"tpot_s", tokens->tpot_s},
@@ -114,7 +131,8 @@ std::string describe_intervals(const Intervals& intervals,
     parts.push_back(fmt::format("{} to {} {}", format_seconds(interval->low),
                                 format_seconds(interval->high), what));
   };
-  if (!generation) add(intervals.bottleneck, "for the bottleneck");
+  if (!generation && !intervals.step) add(intervals.bottleneck, "for the bottleneck");
+  add(intervals.step, "for a step");
   add(intervals.ttft, "for the first token");
   if (generation && generation->gen > 1) add(intervals.tpot, "per token");
   if (parts.empty()) return "";
@@ -131,6 +149,8 @@ struct MainTime {
 /// The last decides the throughput.
 std::vector<MainTime> main_times(const Verdict& verdict) {
   const std::optional<Generation>& generation = verdict.scenario.generation;
+  if (verdict.scenario.problem.step)
+    return {{"step_s", "a step", [](const Figures& one) { return one.step_s.value(); }}};
   if (!generation)
     return {
         {"bottleneck_s", "the bottleneck", [](const Figures& one) { return one.bottleneck_s; }}};
@@ -188,8 +208,7 @@ Json errors_json(const Verdict& verdict) {
 
 Json both_figures_json(const Verdict& verdict) {
   Json predicted = figures_json(verdict, verdict.predicted);
-  predicted.update(
-      intervals_json(verdict.predicted.intervals, verdict.scenario.generation.has_value()));
+  predicted.update(intervals_json(verdict.predicted.intervals, verdict.scenario));
   return {{"predicted", predicted}, {"measured", figures_json(verdict, verdict.measured)}};
 }
 
@@ -204,6 +223,32 @@ SummaryLines forward_summary(const Scenario& scenario, const PipelineCost& cost)
                                  cost.slowest + 1)},
       {"Throughput", throughput_text(scenario.batch_size / cost.bottleneck_s())},
       {"Latency", format_seconds(cost.latency_s)}};
+}
+
+SummaryLines training_summary(const Scenario& scenario, const Plan& plan,
+                              const PipelineCost& cost) {
+  const Step& step = scenario.problem.step.value();
+  const double step_s = cost.step_s.value();
+  double busy_s = 0;
+  for (const StageCost& stage : cost.stages)
+    busy_s += step.microbatches * stage.compute_s + stage.training->work.optimizer_s;
+  const double idle =
+      step_s > 0 ? 1 - busy_s / step_s / static_cast<double>(cost.stages.size()) : 0;
+  SummaryLines lines{
+      {"Step",
+       fmt::format("{} for {}, with the stages idle for {:.0f}% of it", format_seconds(step_s),
+                   counted(samples_in_step(scenario), "sample"), 100 * std::max(idle, 0.0))},
+      {"Throughput", throughput_text(static_cast<double>(samples_in_step(scenario)) / step_s)}};
+  if (step.replicas > 1) {
+    const auto hosts = [](const std::vector<std::string>& replica) {
+      return printable(join(replica, ", "));
+    };
+    lines.emplace_back("Replicas",
+                       "the same stages also run on " +
+                           join(other_replicas(scenario.problem, plan.stages), "; on ", hosts));
+  }
+  if (!plan.bound_s) lines.emplace_back("Search", "exact");
+  return lines;
 }
 
 SummaryLines generation_summary(const Scenario& scenario, const Stages& stages) {
@@ -269,11 +314,12 @@ std::string describe_speed_under_llama_cpp(const Scenario& scenario, const Stage
 }
 
 std::string plan_heading(const Scenario& scenario, const Stages& stages) {
-  return printable(fmt::format("{}: {} in {}, {}", scenario.model_name,
-                               counted(scenario.problem.layers(), "layer"),
-                               counted(std::ssize(stages), "stage"),
-                               scenario.generation ? to_string(*scenario.generation)
-                                                   : fmt::format("batch {}", scenario.batch_size)));
+  return printable(
+      fmt::format("{}: {} in {}, {}", scenario.model_name,
+                  counted(scenario.problem.layers(), "layer"), counted(std::ssize(stages), "stage"),
+                  scenario.generation     ? to_string(*scenario.generation)
+                  : scenario.problem.step ? step_text(*scenario.problem.step, scenario.batch_size)
+                                          : fmt::format("batch {}", scenario.batch_size)));
 }
 
 std::string throughput_text(double samples_per_s) { return rate_text(samples_per_s, "samples"); }
@@ -282,10 +328,14 @@ std::string token_rate_text(double tokens_per_s) { return rate_text(tokens_per_s
 
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style) {
   const PipelineCost cost = cost_of(scenario.problem, plan.stages);
-  std::string text = style.bold(plan_heading(scenario, plan.stages)) + "\n\n" +
-                     stages_table(scenario, plan.stages, cost, style) + "\n";
+  std::string text =
+      style.bold(plan_heading(scenario, plan.stages)) + "\n\n" +
+      (cost.step_s ? training_stages_tables : stages_table)(scenario, plan.stages, cost, style) +
+      "\n";
+  if (cost.step_s) text += schedule_picture(*scenario.problem.step, cost) + "\n";
   if (scenario.generation) text += plan_contexts_table(scenario, plan.stages, style) + "\n";
   SummaryLines lines = scenario.generation ? generation_summary(scenario, plan.stages)
+                       : cost.step_s       ? training_summary(scenario, plan, cost)
                                            : forward_summary(scenario, cost);
   if (std::string likely =
           describe_intervals(intervals_of(scenario, plan.stages), scenario.generation);
@@ -333,6 +383,12 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
       if (scenario.generation->gen > 1)
         add({}, "decode", predicted.time_s, measured.time_s, format_seconds);
       add({}, "cache", predicted.cache_bytes, measured.cache_bytes, format_bytes);
+    } else if (verdict.gradients) {
+      add(stage, "forward", predicted.forward_s, measured.forward_s, format_seconds);
+      add({}, predicted.recomputes ? "backward, recomputing" : "backward",
+          predicted.time_s - predicted.forward_s, measured.time_s - measured.forward_s,
+          format_seconds);
+      add({}, "optimiser", predicted.optimizer_s, measured.optimizer_s, format_seconds);
     } else {
       add(stage, "time", predicted.time_s, measured.time_s, format_seconds);
     }
@@ -367,6 +423,17 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
             : "llama.cpp has put every layer on the planned device, with " +
                   llama_cpp_flags(scenario, verdict.stages) + "\n",
         verdict.answer ? answer_text(*verdict.answer) : "");
+  } else if (const auto& check = verdict.gradients) {
+    const double predicted_s = verdict.predicted.step_s.value();
+    const double measured_s = verdict.measured.step_s.value();
+    add({"all"}, "step", predicted_s, measured_s, format_seconds);
+    add({}, "throughput", samples_run(verdict) / predicted_s, samples_run(verdict) / measured_s,
+        throughput_text);
+    ending = fmt::format(
+        "{} timed. The loss of {:.4g} and the gradients of one more {} the unsplit model's.\n",
+        counted(verdict.timed_microbatches, "step") +
+            (verdict.timed_microbatches > 1 ? " were" : " was"),
+        check->loss, match);
   } else {
     const double predicted_s = verdict.predicted.bottleneck_s;
     const double measured_s = verdict.measured.bottleneck_s;
@@ -403,6 +470,19 @@ std::string verify_json(const Verdict& verdict) {
     json.update({{"groups", verdict.scenario.groups},
                  {"prompt", verdict.prompts},
                  {"tokens", verdict.tokens}});
+  }
+  if (const auto& check = verdict.gradients) {
+    const Step& step = verdict.scenario.problem.step.value();
+    json.update({{"schedule", schedule_name(step.schedule)},
+                 {"microbatches", step.microbatches},
+                 {"batch_size", verdict.scenario.batch_size},
+                 {"steps", verdict.timed_microbatches},
+                 {"step_s", verdict.measured.step_s.value()},
+                 {"gradients_match", verdict.difference.empty()},
+                 {"loss", check->loss},
+                 {"unsplit_loss", check->unsplit_loss},
+                 {"gradient_norm", check->norm},
+                 {"gradient_error", check->most_error}});
   }
   if (!verdict.scenario.llama_hosts.empty())
     json["flags"] = llama_cpp_flags(verdict.scenario, verdict.stages);

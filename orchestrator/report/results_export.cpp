@@ -100,7 +100,8 @@ Cells cells_of(const std::string& layer, const LayerRange& range, const Row& row
   // The first is no figure of the layer, and the others come later in a line.
   std::erase_if(cells, [](const auto& cell) {
     return cell.first == "warmup_passes" || cell.first == "same_as" ||
-           cell.first.starts_with("kv_");
+           cell.first.starts_with("kv_") || cell.first == "forward_time" ||
+           cell.first == "optimizer_time";
   });
   std::ranges::stable_sort(
       cells, {}, [](const auto& cell) { return std::ranges::find(first_columns, cell.first); });
@@ -132,6 +133,16 @@ Cells generation_cells(const Results& results, const Row& row) {
                     workload.without_flash ? "_without_flash" : "");
     cells.emplace_back(name + "_time", has_it ? fmt::to_string(point->time_s) : "");
     cells.emplace_back(name + "_peak_bytes", has_it ? std::to_string(point->peak_bytes) : "");
+  }
+  return cells;
+}
+
+Cells training_cells(const Results& results, const Row& row) {
+  if (!results.training) return {};
+  Cells cells{{"forward_time", fmt::to_string(row.forward_s.value_or(0))},
+              {"optimizer_time", fmt::to_string(row.optimizer_s.value_or(0))}};
+  for (const yaml::Node& item : to_yaml(row.training.value_or(TrainingMemory{})).items) {
+    if (item.is_scalar()) cells.emplace_back(item.key, item.scalar);
   }
   return cells;
 }
@@ -174,7 +185,7 @@ std::vector<Cells> lines_of(const Results& results, const Details& details,
       joined(joined(cells_of(layer, range, row), run_cells(results)),
              {{"heaviest_module", text_field(row.heaviest_module)},
               {"flops_leave_out", operators ? text_field(join(operators->uncounted, " ")) : ""}});
-  cells = joined(cells, generation_cells(results, row));
+  cells = joined(joined(cells, generation_cells(results, row)), training_cells(results, row));
   const auto is_copy = [](const auto& entry) { return entry.second.same_as.has_value(); };
   if (std::ranges::any_of(results.layer_rows, is_copy))
     cells.emplace_back("same_as", row.same_as ? std::to_string(*row.same_as) : "");

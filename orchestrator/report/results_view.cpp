@@ -8,6 +8,7 @@
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/report/generation_view.hpp"
 #include "orchestrator/report/insight_view.hpp"
+#include "orchestrator/report/training_view.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -271,7 +272,9 @@ std::string results_table(const Results& results, const Style& style, const Deta
     return results_table(with_quicker_attention(results), style, details) + attention_note(results);
   std::vector<std::string> parts{style.bold(results_heading(results)) + "\n"};
   if (!results.layer_rows.empty())
-    parts.push_back((results.generation ? generation_layers_table : layers_table)(results, style));
+    parts.push_back((results.generation ? generation_layers_table
+                     : results.training ? training_layers_table
+                                        : layers_table)(results, style));
   if (results.generation && missing_layers(results).empty())
     parts.push_back(generation_curves_tables(results, style));
   if (!results.range_rows.empty()) parts.push_back(ranges_table(results, style));

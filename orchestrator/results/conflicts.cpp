@@ -24,6 +24,7 @@ std::string inputs_text(const Inputs& inputs) {
 }
 
 std::string job_text(const Results& results) {
+  if (results.training) return to_string(*results.training);
   return results.generation ? to_string(*results.generation) : "a forward pass";
 }
 
@@ -96,7 +97,8 @@ void compare_without_hashes(const Results& first, const Results& second, const C
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
-  if (first.generation.has_value() != second.generation.has_value()) {
+  if (first.kind_text() != second.kind_text() ||
+      (first.training && job_text(first) != job_text(second))) {
     return {{"workload", job_text(first), job_text(second)}};
   }
   const auto runtime_of = [](const Results& one) {
@@ -192,7 +194,8 @@ std::vector<Conflict> find_all_differences(const Results& first, const Results& 
   compare("model_name", first.model_name, second.model_name);
   compare("dtype", first.dtype, second.dtype);
   compare("batch_size", first.batch_size, second.batch_size);
-  compare("generation", job_text(first), job_text(second));
+  compare(first.training || second.training ? "training" : "generation", job_text(first),
+          job_text(second));
   compare("layers", first.layers, second.layers);
   const auto inputs = [](const Results& results) {
     return results.inputs.empty() ? "-" : inputs_text(results.inputs.begin()->second);
@@ -242,6 +245,7 @@ void adopt_description(Results& results, const Results& other) {
   results.batch_size = other.batch_size;
   results.layers = other.layers;
   results.generation = other.generation;
+  results.training = other.training;
   results.system = filled_from(results.system, other.system);
   results.settings = filled_from(results.settings, other.settings);
   results.runtime = filled_from(results.runtime, other.runtime);

@@ -6,6 +6,7 @@
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/results/generation.hpp"
 #include "orchestrator/results/row.hpp"
+#include "orchestrator/results/training.hpp"
 
 namespace shardprof {
 
@@ -234,6 +235,7 @@ struct Results {
   int batch_size = 0;
   int layers = 0;
   std::optional<Generation> generation;
+  std::optional<Training> training;
   System system;
   Settings settings;
   yaml::Node labels = yaml::map();  // the user's own keys
@@ -268,6 +270,7 @@ struct Results {
   }
   /// That of the rows' main figures, and then those of their points.
   std::vector<Workload> workloads() const {
+    if (training) return {training->workload(batch_size)};
     if (!generation) return {Workload{.batch = batch_size}};
     return under_llama_cpp() ? joint_workloads_of(*generation) : workloads_of(*generation);
   }
@@ -290,7 +293,12 @@ struct Results {
   Workload workload() const { return workloads().front(); }
   /// For headings.
   std::string workload_text() const {
-    return generation ? to_string(*generation) : "batch " + std::to_string(batch_size);
+    if (generation) return to_string(*generation);
+    return (training ? to_string(*training) + ", " : "") + "batch " + std::to_string(batch_size);
+  }
+  /// For messages.
+  std::string kind_text() const {
+    return generation ? "generation" : training ? "training" : "a forward pass";
   }
   bool is_accelerated() const { return kind_of_device() != "cpu"; }
   bool has_row(const LayerRange& range) const {
@@ -317,6 +325,7 @@ struct Results {
         field::required("batch_size", &Results::batch_size).within(1, limits::batch_size),
         field::required("layers", &Results::layers).within(1, limits::layers),
         field::optional("generation", &Results::generation),
+        field::optional("training", &Results::training),
         field::always("system", &Results::system),
         field::always("settings", &Results::settings),
         field::optional("runtime", &Results::runtime),

@@ -223,6 +223,18 @@ void check_generation(const Results& results, const Node& root, const Node& laye
   }
 }
 
+/// Without these a plan would take a step for a forward pass, or leave out most of its memory.
+void check_training(const Results& results, const Node& root, const Node& layer_rows) {
+  const auto trains = [](const Node& row) { return row.entry("gradient_bytes") != nullptr; };
+  if (!results.training && std::ranges::none_of(layer_rows.as_list(), trains)) return;
+  root.at("training");
+  for (const Node& row : layer_rows.as_list()) {
+    for (const char* key : {"forward_time", "backward_time", "optimizer_time", "gradient_bytes",
+                            "saved_bytes", "peak_bytes"})
+      row.at(key);
+  }
+}
+
 Results parse_results_start(const std::string& text) {
   const Node start = yaml::parse_start(text);
   Results results;
@@ -281,6 +293,7 @@ Results parse_results(const std::string& text) {
   results.layer_rows = read_rows(layer_rows, results.layers, read_layer);
   check_last_time(text, layer_rows, results.layer_rows);
   check_generation(results, root, layer_rows);
+  check_training(results, root, layer_rows);
   results.range_rows = read_rows(range_rows, results.layers, read_range);
   for (const Node& node : failures.as_list()) {
     const LayerRange range = read_range(node, results.layers);
@@ -310,7 +323,8 @@ Results read_results_start(const fs::path& path) {
 
 Node results_to_yaml(const Results& results) {
   Node root;
-  root.set("format_version", yaml::integer(results.generation ? results_format_version : 1));
+  const bool is_plain = !results.generation && !results.training;
+  root.set("format_version", yaml::integer(is_plain ? 1 : results_format_version));
   for_each_field<Results>([&](const auto& field) { stored::put(root, results, field); });
   Node& settings = *std::ranges::find(root.items, "settings", &Node::key);
   if (!results.labels.items.empty()) settings.set("labels", results.labels);

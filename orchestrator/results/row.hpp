@@ -143,6 +143,9 @@ struct Samples {
   // Of the passes that could be queued; see `QueuedTime`.
   std::vector<double> launch_s;
   std::vector<double> device_s;
+  // In training; see `TrainingTime`.
+  std::vector<double> forward_s;
+  std::vector<double> optimizer_s;
 
   /// Of what a stage does for the layer.
   const std::vector<double>& in_stage_s() const { return compute_s.empty() ? total_s : compute_s; }
@@ -157,6 +160,8 @@ struct Samples {
         field::optional("copy_out_samples", &Samples::copy_out_s),
         field::optional("launch_samples", &Samples::launch_s),
         field::optional("device_samples", &Samples::device_s),
+        field::optional("forward_samples", &Samples::forward_s),
+        field::optional("optimizer_samples", &Samples::optimizer_s),
     };
   }
 };
@@ -299,6 +304,10 @@ struct Row {
   std::uint64_t state_bytes = 0;
   std::vector<ComputeBuffer> compute_buffers;
   std::vector<WorkloadPoint> points;
+  // Only in training, where the insight has the backward time and the saved bytes:
+  std::optional<double> forward_s;
+  std::optional<double> optimizer_s;
+  std::optional<TrainingMemory> training;
   yaml::Node other;
 
   /// What a sum over layers takes, since a stage copies nothing between its layers.
@@ -355,6 +364,9 @@ struct Row {
         field::optional("kv_window", &Row::kv_window).within(1, limits::tokens),
         field::optional("state_bytes", &Row::state_bytes),
         field::optional("compute_buffers", &Row::compute_buffers),
+        field::optional("forward_time", &Row::forward_s),
+        field::optional("optimizer_time", &Row::optimizer_s),
+        field::inlined(&Row::training),
         field::optional("warmup_passes", &Row::warmup_passes),
         field::optional("group", &Row::group),
         field::optional("measured_on", &Row::host),

@@ -1,6 +1,7 @@
 """Runs the profiled layer files in this process."""
 
 import contextlib
+import operator
 import re
 import tempfile
 import warnings
@@ -126,10 +127,13 @@ def _tie(scripts: list[torch.jit.ScriptModule], rows: list[Any]) -> None:
     seen: list[torch.Tensor] = []
     for script, row in zip(scripts, rows, strict=True):
         sizes = set(row.get("shared_weights", {}).values())
-        for weight in (one for one in script.parameters() if one.nbytes in sizes):
+        for name, weight in list(script.named_parameters()):
+            if weight.nbytes not in sizes:
+                continue
             twins = (one for one in seen if one.dtype == weight.dtype and one.equal(weight))
-            weight.data = next(twins, weight).data
-            seen.append(weight)
+            holder, _, leaf = name.rpartition(".")
+            seen.append(next(twins, weight))
+            setattr(operator.attrgetter(holder)(script) if holder else script, leaf, seen[-1])
 
 
 def load(
@@ -141,6 +145,8 @@ def load(
         torch.ops.load_library(library)
     with _layer_files(results) as files:
         scripts = [load_script(file, device) for file in files[first - 1 : last]]
+    for script in scripts if "training" in results.data else ():
+        script.train()
     _tie(scripts, results.rows[first - 1 : last])
     if torch.device(device).type != "cpu":
         for script in scripts:
@@ -153,11 +159,18 @@ def load(
     return nn.Sequential(*layers)
 
 
+def _example(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """Pipelining sends back a gradient for each that wants one."""
+    return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+
+
 def pipeline_stage(
     ranks: list[int],
     load_stage: Callable[[int], nn.Sequential],
     microbatch: Examples,
     device: torch.device | str,
+    *,
+    trains: bool,
 ) -> "PipelineStage | None":
     from torch.distributed.pipelining import PipelineStage  # noqa: PLC0415
 
@@ -175,12 +188,14 @@ def pipeline_stage(
     handed: list[Any] = [tree_leaves(microbatch)]
     if index > 0:
         distributed.recv_object_list(handed, ranks[index - 1])
-    inputs = tuple(tensor.to(device) for tensor in handed[0])
-    with torch.no_grad():
+    inputs = tuple(_example(tensor, device) for tensor in handed[0])
+    with torch.set_grad_enabled(trains):
         result = module(*(tensor.clone() for tensor in inputs))
-    outputs = result if isinstance(result, tuple) else (result,)
+    outputs = tuple(
+        _example(one, device) for one in (result if isinstance(result, tuple) else (result,))
+    )
     if index + 1 < len(ranks):
-        distributed.send_object_list([[tensor.cpu() for tensor in outputs]], ranks[index + 1])
+        distributed.send_object_list([[_example(one, "cpu") for one in outputs]], ranks[index + 1])
     stage = PipelineStage(
         module, index, len(ranks), torch.device(device), inputs, outputs, group=group
     )

@@ -43,6 +43,9 @@ def flags_for(
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
     module = compiled.unwrapped(module)
     compiles = flags.get("runtime") == "aoti"
+    trains = bool(flags.get("train"))
+    if trains and (compiles or flags.get("prompt")):
+        raise UsageError("train goes with neither prompt nor the runtime aoti")
     try:
         if module is not None and flags.get("prompt"):
             with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
@@ -63,7 +66,7 @@ def flags_for(
         cutting = {name: flags.pop(name, None) for name in ("granularity", "at")}
         words = flag_words({**cutting, "load_library": flags.get("load_library")})
         with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
-            model = _model_of(module, tensors)
+            model = _model_of(module, tensors, trains=trains)
             if compiles:
                 return {**flags, **cutting, "model_file": _save_program(model, batch_size)}
             return {**flags, "model_file": _save_layers(model, batch_size, inputs, words)}
@@ -108,19 +111,27 @@ def _by_name(module: torch.nn.Module | None, examples: Examples) -> dict[str, to
     return {name: value.detach() for name, value in tensors.items()}
 
 
-def _model_of(module: torch.nn.Module, tensors: dict[str, torch.Tensor]) -> Model:
+def _model_of(module: torch.nn.Module, tensors: dict[str, torch.Tensor], *, trains: bool) -> Model:
     def typed(shape: Shape) -> Input:
         return shape.shaping(Input(shape.name, shape.dtype or torch.float32, ()))
 
     shapes = [Shape.of(name, tensor, len(tensor)) for name, tensor in tensors.items()]
     name = getattr(module, "name_or_path", "") or type(module).__name__
-    bare = Model(str(name), module.eval(), (), module)
+    bare = Model(str(name), module.eval(), (), module, trains=trains)
     return python_object.bound(bare, shapes, typed, keeps_to_cpu=not torch.cuda.is_available())
 
 
 @contextlib.contextmanager
 def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
-    """Tracing sets eval mode, freezes the weights and seeds the random numbers."""
+    """Tracing sets the mode, freezes the weights and seeds the random numbers. In training mode a
+    pass also changes the running statistics."""
+    norms = (part for part in module.modules() if getattr(part, "track_running_stats", False))
+    statistics = [
+        (buffer, buffer.clone())
+        for part in norms
+        for buffer in part.buffers()
+        if not torch.nn.parameter.is_lazy(buffer)
+    ]
     modes = [(part, part.training) for part in module.modules()]
     weights = [(weight, weight.requires_grad) for weight in module.parameters()]
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
@@ -132,6 +143,8 @@ def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
             part.training = training
         for weight, wanted in weights:
             weight.requires_grad = wanted
+        for buffer, before in statistics:
+            buffer.copy_(before)
 
 
 def _digest(texts: list[str], tensors: list[torch.Tensor]) -> str:
@@ -188,6 +201,8 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
     # Each trace numbers its classes anew.
     code = re.sub(r"___torch_mangle_\d+\.", "", str(graph))
     texts = [code, json.dumps(metadata), run("--version"), *split_words]
+    if model.trains:
+        texts.append(str([weight.requires_grad for weight in script.parameters()]))
     weights = [*script.parameters(), *script.buffers(), *constants]
     layers = _cache_entry(model.name, _digest(texts, weights), "from Python")
     if not (layers / "manifest.yml").exists():

@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     import torch
     from torch.distributed.pipelining import PipelineStage, SplitPoint
 
+_CONSUMERS = {
+    "split-spec",
+    "device-map",
+    "vllm",
+    "sglang",
+    "balance",
+    "megatron",
+    "torchtitan",
+    "deepspeed",
+}
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -39,6 +50,8 @@ class Stage:
     headroom_bytes: int | None
     kv_cache_bytes: int | None = None
     """Only in generation."""
+    recompute: bool | None = None
+    """Only in training: whether it keeps only each layer's input."""
 
 
 def _digest(file: Path) -> bytes:
@@ -71,10 +84,14 @@ class Plan:
         self.tpot_s: float | None = self.data.get("tpot_s")
         self.tokens_per_s: float | None = self.data.get("tokens_per_s")
         self.max_context: int | None = self.data.get("max_context")
+        # And these are None except in training.
+        self.step_s: float | None = self.data.get("step_s")
+        self.microbatches: int | None = self.data.get("microbatches")
+        self.replicas: int | None = self.data.get("replicas")
 
     def format(self, name: str) -> str:
         """What `plan --format NAME` prints."""
-        if name in {"split-spec", "device-map", "vllm", "sglang", "balance"}:
+        if name in _CONSUMERS:
             self._made_for(name)
         return self._run("plan", format=name)
 
@@ -125,7 +142,11 @@ class Plan:
 
         ranks = [stage.rank for stage in self.stages]
         return _layers.pipeline_stage(
-            ranks, lambda index: self.sequential(index, device), microbatch, device
+            ranks,
+            lambda index: self.sequential(index, device),
+            microbatch,
+            device,
+            trains=self.step_s is not None,
         )
 
     def _made_for(self, consumer: str) -> dict[str, Any]:
@@ -175,6 +196,8 @@ class Verification:
     measured: dict[str, Any]
     data: dict[str, Any] = field(repr=False)
     """All that `verify --format json` prints."""
+    gradients_match: bool | None = None
+    """Only in training."""
 
 
 def plan(
@@ -215,4 +238,10 @@ def verify(plan: Plan, **flags: object) -> Verification:
         warnings.warn(str(error), stacklevel=2)
         output = error.output
     data = json.loads(output)
-    return Verification(data["outputs_match"], data["predicted"], data["measured"], data)
+    return Verification(
+        data["outputs_match"],
+        data["predicted"],
+        data["measured"],
+        data,
+        data.get("gradients_match"),
+    )

@@ -35,6 +35,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--granularity", choices=("block", "sublayer"), help="with that, where else to cut")
     add("--list", action="store_true", help="with that, write only a list of modules to -o")
     add("--generation", action="store_true", help="write a decoder's layers into the folder -o")
+    add("--train", action="store_true", help="in training mode, with frozen weights kept so")
     add("--context", type=int, default=0, metavar="N", help="fail early if it has fewer positions")
     add("--random-weights", action="store_true", help="seeded; downloads no weights")
     add(

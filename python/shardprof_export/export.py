@@ -38,6 +38,7 @@ def _export(args: argparse.Namespace) -> None:
         generation=args.generation,
         context=args.context,
         compiles=args.runtime == "aoti",
+        trains=args.train,
     )
     is_folder = options.generation or (args.cut_with and not args.list)
     first_file = args.output / "layer" if is_folder else args.output
@@ -57,6 +58,8 @@ def _export(args: argparse.Namespace) -> None:
         model = _with_commit(model, options.revision)
         if not (args.references or model.weights.are_stand_ins):
             model = replace(model, weights=Weights())
+        if options.trains:
+            model = replace(model, trains=True, weights=replace(model.weights, trains=True))
         arrays = _tokenise(model, sentences, options) if sentences else {}
         if options.generation:
             require("transformers")

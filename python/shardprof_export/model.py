@@ -104,6 +104,8 @@ class Model:
     weights: Weights = field(default_factory=Weights)
     program: "torch.export.ExportedProgram | None" = None
     """Of a source that is one already, if it is to be compiled."""
+    trains: bool = False
+    """It is traced in training mode, and its weights go on wanting gradients."""
 
     def examples(self, batch_size: int, seed: int = SEED) -> tuple[torch.Tensor, ...]:
         """New tensors on every call, since a model may write to its inputs."""
@@ -118,6 +120,7 @@ class Model:
             **({} if self.cuts is None else {"cuts": list(self.cuts)}),
             **({} if self.batch_size is None else {"batch_size": self.batch_size}),
             **({"commit": self.commit} if self.commit else {}),
+            **({"training": True} if self.trains else {}),
             **({"stand_ins": True} if self.weights.are_stand_ins else {}),
             **({"repository": origin.repository} if (origin := self.weights.origin) else {}),
             **({"warnings": list(self.warnings)} if self.warnings else {}),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from shardprof_export.errors import ExportError, does_not_generate, summarise
+from shardprof_export.errors import ExportError, UsageError, does_not_generate, summarise
 from shardprof_export.model import Input
 
 
@@ -89,8 +89,11 @@ class Options:
     """For generation: the tokens that it must have positions for."""
     compiles: bool = False
     """The runtime is AOTInductor."""
+    trains: bool = False
 
     def __post_init__(self) -> None:
+        if self.trains and self.compiles:
+            raise UsageError("a compiled layer has no backward pass; leave out --runtime aoti")
         if self.seq_len is not None and self.seq_len < 1:
             raise ExportError(f"--seq-len must be at least 1, not {self.seq_len}")
 

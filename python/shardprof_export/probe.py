@@ -102,6 +102,9 @@ def freeze_strays(model: Model) -> None:
         module.training = False
 
     hook = torch.nn.modules.module.register_module_forward_pre_hook(stop_training)
+    trained = [weight for weight in model.module.parameters() if weight.requires_grad]
     # The tracer will meet the same failure, and explain it.
     with hook, contextlib.suppress(Exception), torch.no_grad(), _Freeze():
         model.run(*model.examples(trace.BATCH_SIZE))
+    for weight in trained if model.trains else ():
+        weight.requires_grad = True

@@ -168,13 +168,13 @@ def _cuttable(module: torch.nn.Module) -> Iterator[None]:
 
 
 def trace(model: Model, batch_size: int = BATCH_SIZE) -> torch.jit.ScriptModule:
-    """Puts the model in eval mode, turns off its gradients and traces it on seeded inputs."""
-    model.module.eval()
-    for parameter in model.module.parameters():
+    """On seeded inputs. Unless the model trains, this sets eval mode and freezes its weights."""
+    model.module.train(model.trains)
+    for parameter in () if model.trains else model.module.parameters():
         parameter.requires_grad_(False)
     original = type(model.module)
     root = named_like(_Exported, f"{original.__module__}.{original.__name__}")(model)
-    root.training = False
+    root.training = model.trains
     with torch.no_grad(), _cuttable(model.module), dataflow.branches_on_inputs() as branches:
         # The tracer's own check costs three more passes and only repeats the same inputs.
         traced: torch.jit.ScriptModule = torchscript.trace(

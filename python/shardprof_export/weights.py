@@ -78,6 +78,8 @@ class Weights:
     sources: Mapping[torch.Tensor, Source] = field(default_factory=dict)
     are_stand_ins: bool = False
     origin: Origin | None = None
+    trains: bool = False
+    """A reference then says whether its weight wants a gradient."""
 
     @cached_property
     def _storages(self) -> set[int]:
@@ -123,6 +125,7 @@ class Weights:
         entry = {"dtype": str(tensor.dtype), "shape": tensor.shape, "seed": self._seeds[tensor]}
         entry |= vars(self.sources[tensor])
         entry |= {"digest": self.origin.digest} if self.origin else {}
+        entry |= {"trained": True} if self.trains and tensor.requires_grad else {}
         return torch.tensor(list(_MARK + json.dumps(entry).encode()), dtype=torch.uint8)
 
     @contextlib.contextmanager
@@ -276,7 +279,7 @@ def give_stand_ins(module: torch.nn.Module) -> dict[torch.Tensor, Source]:
         pool = _pool(longest + step * len(alike), dtype, deviation)
         for index, weight in enumerate(alike):
             view = pool.as_strided(weight.shape, _strides_for(weight), step * index)
-            stand_in = torch.nn.Parameter(view, requires_grad=False)
+            stand_in = torch.nn.Parameter(view, weight.requires_grad)
             # Small embeddings would drown in what the blocks add, and all tokens become alike.
             only_embeds = all(
                 isinstance(holder, torch.nn.Embedding) for holder, _ in places[weight]

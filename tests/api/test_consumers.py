@@ -212,3 +212,33 @@ def test_the_launchers_give_the_partition_and_the_order(tmp_path, monkeypatch):
     words = ["runtime.py", "1", "a.yml", "b.yml", "--", "-b", "8"]
     started = python(ROOT / "examples/pipeedge_rank.py", *words)
     assert started == "1 2 -pt 1,3,4,4 -r 1,0 -D 1 -b 8\n"
+
+
+def test_a_plan_for_training_gives_the_unsplit_losses_in_pipelining(shardprof):
+    torch.manual_seed(0)
+    model, _ = gpt2()
+    model.config.update({"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0})
+    model.save_pretrained("model")
+    model = transformers.AutoModelForCausalLM.from_pretrained("model")
+    results = api.profile(model, torch.randint(40, (2, 6)), train=True, threads=1, **QUICK)
+    assert not model.training
+    plan = api.plan(results, stages=2, microbatches=4, cuts_for="split-spec", runtime_memory="1MB")
+    assert plan.step_s > 0
+    assert api.verify(plan, steps=1, oversubscribe=True).gradients_match
+    (shardprof.folder / "plan.json").write_text(json.dumps(plan.data))
+
+    printed = python(ROOT / "examples/training_rank.py", "model", "6", "3", "plan.json", ranks=2)
+
+    text = torch.randint(40, (8, 7), generator=torch.Generator().manual_seed(0))
+    optimizer = torch.optim.AdamW(model.parameters())
+    losses = []
+    for _ in range(3):
+        logits = model(text[:, :-1]).logits.flatten(0, 1)
+        loss = torch.nn.functional.cross_entropy(logits, text[:, 1:].flatten())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    assert [json.loads(line)["loss"] for line in printed.splitlines()] == pytest.approx(
+        losses, 1e-5
+    )

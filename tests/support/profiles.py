@@ -85,3 +85,28 @@ def write_generation_profile(path, blocks, token_s=0.001, window=None, **keys):
     generation = {"prompt": 100, "gen": 100, "context": 200, "users": 1, "positions": 100_000}
     described = {"format_version": 2, "batch_size": 1, "generation": generation}
     write_profile(path, rows, **{**described, "structure": structure, **keys})
+
+
+def training_row(forward, backward=None, optimizer=0.0, saved=20 * MB, **keys):
+    """A layer of 10 MB, with 30 MB of gradients and state, that keeps 1 MB if it recomputes."""
+    backward = 2 * forward if backward is None else backward
+    figures = {
+        "forward_time": forward,
+        "backward_time": backward,
+        "optimizer_time": optimizer,
+        "saved_bytes": saved,
+        "peak_bytes": saved,
+        "gradient_bytes": 10 * MB,
+        "optimizer_bytes": 20 * MB,
+        "master_bytes": 0,
+        "optimizer_peak_bytes": 0,
+        "saved_recomputing_bytes": MB,
+        "gradient_out_bytes": MB,
+    }
+    return row(forward + backward, **figures | keys)
+
+
+def write_training_profile(path, rows, **keys):
+    """Each of the rows may be just a forward time."""
+    rows = [item if isinstance(item, dict) else training_row(item) for item in rows]
+    write_profile(path, rows, **{"format_version": 2, "training": {"optimizer": "adamw"}, **keys})

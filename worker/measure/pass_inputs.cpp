@@ -46,7 +46,9 @@ c10::IValue made_up_outputs(const msg::MakeUpOutputs& request) {
     at::Tensor tensor = at::zeros(sizes_at(spec, request.workload), parse_dtype(spec.dtype));
     tensors.emplace_back(tensor.is_floating_point() ? tensor.normal_(0, 1, generator) : tensor);
   }
-  return tensors.size() == 1 ? tensors[0] : c10::ivalue::Tuple::create(std::move(tensors));
+  const c10::IValue value =
+      tensors.size() == 1 ? tensors[0] : c10::ivalue::Tuple::create(std::move(tensors));
+  return request.workload.trains() ? wanting_gradients(value) : value;
 }
 
 }  // namespace shardprof

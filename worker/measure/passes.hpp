@@ -38,18 +38,6 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
 std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
                                       const std::function<c10::IValue()>& input, double compute_s);
 
-struct BackwardResult {
-  double seconds = 0;  // 0 if no output depends on anything that has a gradient
-  /// Of the tensors that only the graph keeps alive: inputs and outputs too, but not weights.
-  std::uint64_t saved_bytes = 0;
-};
-
-/// Runs a forward pass untimed, shows its output to `take_output`, and times the gradients of all
-/// its floating-point outputs, from an idle device to an idle device.
-BackwardResult backward_pass(Shard& shard, Device& device, const c10::IValue& input,
-                             bool with_input_gradients,
-                             const std::function<void(const c10::IValue&)>& take_output);
-
 /// Stands for the layers that a sweep leaves out, whose weights would pass through the caches.
 class Evictor {
  public:
@@ -73,6 +61,8 @@ class LeadIn {
   LeadIn(const Runtime& runtime, msg::Load request, Shard& shard, Device& device,
          PassInputs& inputs);
 
+  /// Only the threads and the device.
+  void wake();
   /// Given the workload's shortest pass so far. Returns how often it ran the shard or its twin.
   int run(const Workload& workload, double shortest_pass_s);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
+#include <numeric>
 #include <set>
 
 #include "common/error.hpp"
@@ -89,6 +90,10 @@ RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load&
       memory_.figures.device_packed_bytes = packed_bytes(storage_sizes(shard_->tensors()));
     }
   }
+  if (const Workload& workload = workloads_[0]; workload.trains()) {
+    trainer_.emplace(*shard_, *device_, request.files, request.is_last, workload.optimizer);
+    memory_.set_aside_bytes = trainer_->memory().state_bytes();
+  }
   keep_freed_memory();
   lead_in_.emplace(runtime, request, *shard_, *device_, inputs_);
 }
@@ -108,11 +113,14 @@ msg::Passed RangeJob::pass(const msg::Pass& request, std::optional<Segment>& out
   };
   if (const KvCache* cache = shard_->cache(); cache != nullptr && passes_ == 0) {
     watching_libraries([&] { publish(inputs_.prepare(*shard_, *device_, workloads_)); });
-    memory_.cache_bytes = cache->bytes();
+    memory_.set_aside_bytes = cache->bytes();
   }
   note_held_bytes();
   if (is_backward_) {
     backward(reply, take_output);
+  } else if (trainer_) {
+    if (request.lead_in) lead_in_->wake();
+    train(reply, take_output);
   } else {
     take_output(forward(request, reply));
   }
@@ -153,15 +161,24 @@ msg::Laps RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
   if (!shard_) throw Error("the layers have been released");
   const Workload& workload = workloads_.at(request.workload);
   PassInputs::seek(*shard_, workload);
-  lead_in_->run(workload, shortest_pass_s_[request.workload].value_or(0));
+  if (trainer_) {
+    lead_in_->wake();
+  } else if (request.lead_in) {
+    lead_in_->run(workload, shortest_pass_s_[request.workload].value_or(0));
+  }
 
   msg::Laps laps{std::vector<double>(layers_)};
   std::size_t done = 0;
   Steady::time_point last;
+  double training_s = 0;
   const auto pass = [&] {
     const c10::IValue input = inputs_.next(workload);
     last = Steady::now();
-    timed_pass(*shard_, *device_, input);
+    if (trainer_) {
+      training_s += trainer_->timed_pass(input).time.total_s;
+    } else {
+      timed_pass(*shard_, *device_, input);
+    }
   };
   shard_->after_each_layer([&] {
     const Steady::time_point before = std::exchange(last, Steady::now());
@@ -171,7 +188,10 @@ msg::Laps RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
   int passes = 0;
   for (const auto end = Steady::now() + enough; passes == 0 || last < end; ++passes) pass();
   shard_->after_each_layer({});
-  for (double& seconds : laps.seconds) seconds /= passes;
+  // Autograd runs the backward pass as a whole, so the layers share it as they do the forward one.
+  const double scale =
+      trainer_ ? training_s / std::reduce(laps.seconds.begin(), laps.seconds.end()) : 1;
+  for (double& seconds : laps.seconds) seconds *= scale / passes;
 
   clocks.tick(request.stage);
   for (std::size_t other = 0; other < request.stages; ++other) {
@@ -225,6 +245,22 @@ void RangeJob::backward(msg::Passed& reply,
   reply.memory.footprint = {resident_.read_peak().own_bytes, reserved_bytes()};
 }
 
+void RangeJob::train(msg::Passed& reply,
+                     const std::function<void(const c10::IValue&)>& take_output) {
+  PassResult result;
+  const auto run = [&] { result = trainer_->timed_step(inputs_.next(workloads_[0]), take_output); };
+  if (passes_++ < loading_passes) {
+    watching_libraries(run);
+  } else {
+    run();
+  }
+  reply.time = result.time;
+  reply.memory = memory_after(result);
+  reply.memory.footprint.device_bytes = reserved_bytes();
+  reply.memory.saved_bytes = trainer_->saved_bytes();
+  reply.memory.training = trainer_->memory();
+}
+
 void RangeJob::note_held_bytes() {
   if (held_.size() == most_readings) held_.erase(held_.begin());
   const std::uint64_t inputs = inputs_.reader().retained_bytes();
@@ -240,6 +276,7 @@ msg::Released RangeJob::release() {
   const auto without_twin = [&] { return std::max(anonymous_bytes(), twin) - twin; };
   phases_.after_passes = without_twin();
   lead_in_.reset();
+  trainer_.reset();
   const std::uint64_t objects = object_bytes();
   shard_.reset();
   const std::uint64_t explained = std::min(object_bytes() + loaded_object_bytes_, objects);
@@ -257,12 +294,12 @@ PassMemory RangeJob::memory_after(const PassResult& result) {
   if (!lead_in_->has_twin()) figures.peak_rss_bytes = resident.bytes;
   if (device_memory_) {
     const DeviceUse use = device_memory_->use(result.memory);
-    figures.device_peak_bytes = use.peak_bytes - lead_in_->twin_bytes() - memory_.cache_bytes;
+    figures.device_peak_bytes = use.peak_bytes - lead_in_->twin_bytes() - memory_.set_aside_bytes;
     figures.device_library_bytes = use.library_bytes;
     // The allocator keeps what it has reserved for the twin, and for a queued pass's second input.
     if (!figures.device_reserved_bytes || !(lead_in_->has_twin() || has_queued_))
       figures.device_reserved_bytes =
-          use.reserved_bytes - std::min(use.reserved_bytes, memory_.cache_bytes);
+          use.reserved_bytes - std::min(use.reserved_bytes, memory_.set_aside_bytes);
     memory_.leaves_on_host = result.leaves_on_host;
   }
   return memory_;

@@ -7,7 +7,7 @@
 #include "worker/device/device.hpp"
 #include "worker/device/device_memory.hpp"
 #include "worker/device/host_memory.hpp"
-#include "worker/measure/passes.hpp"
+#include "worker/measure/trainer.hpp"
 
 namespace shardprof {
 
@@ -36,6 +36,7 @@ class RangeJob {
  private:
   c10::IValue forward(const msg::Pass& request, msg::Passed& reply);
   void backward(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
+  void train(msg::Passed& reply, const std::function<void(const c10::IValue&)>& take_output);
   void time_queued(const Workload& workload, PassParts& parts);
   void note_held_bytes();
   void watching_libraries(const std::function<void()>& step);
@@ -48,6 +49,7 @@ class RangeJob {
   std::unique_ptr<Device> device_;
   std::optional<DeviceMemory> device_memory_;
   std::optional<LeadIn> lead_in_;
+  std::optional<Trainer> trainer_;
   msg::Loaded loaded_;
   std::uint64_t loaded_object_bytes_;
   ResidentMemory resident_;

@@ -7,6 +7,7 @@
 
 #include <ATen/core/ivalue.h>
 #include <array>
+#include <map>
 #include <vector>
 
 #include "common/channel.hpp"
@@ -48,6 +49,12 @@ class QueueReceiver {
   Slots slots_;
   std::vector<SharedBuffer> outgrown_;  // a layer may have kept a view of one
   std::size_t received_ = 0;
+};
+
+/// A stage's ends, by the stage at the other.
+struct Queues {
+  std::map<std::size_t, QueueReceiver> from;
+  std::map<std::size_t, QueueSender> to;
 };
 
 /// With both ends of a queue in this process, so that neither waits.

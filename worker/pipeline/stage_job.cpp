@@ -13,6 +13,7 @@ namespace shardprof {
 
 StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
     : runtime_(runtime),
+      files_(request.files),
       is_first_(request.files.at(0).layer == 1),
       is_joined_(request.files.at(0).is_stage),
       input_memory_(inputs.map_read_only()),
@@ -24,11 +25,11 @@ StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const 
   keep_freed_memory();
 }
 
-void StageJob::connect(msg::Side side, Channel neighbour) {
-  if (side == msg::Side::before) {
-    before_.emplace(std::move(neighbour));
+void StageJob::connect(const msg::Connect& request, Channel other) {
+  if (request.sends) {
+    queues_.to.insert_or_assign(request.other_stage, QueueSender(std::move(other)));
   } else {
-    after_.emplace(std::move(neighbour));
+    queues_.from.insert_or_assign(request.other_stage, QueueReceiver(std::move(other)));
   }
 }
 
@@ -59,8 +60,8 @@ at::Tensor varied(const at::Tensor& tensor, int number) {
   return wide.sub(least + number).remainder(count).add(least).to(tensor.scalar_type());
 }
 
-c10::IValue StageJob::microbatch(std::optional<int> number) const {
-  return map_tensors(inputs_, [&](const at::Tensor& tensor) {
+c10::IValue microbatch_of(const c10::IValue& inputs, std::optional<int> number) {
+  return map_tensors(inputs, [&](const at::Tensor& tensor) {
     return tensor.dim() > 0 && number ? varied(tensor, *std::exchange(number, {})) : tensor.clone();
   });
 }
@@ -69,11 +70,26 @@ msg::Streamed StageJob::stream(const msg::Stream& request, StageClocks clocks) {
   checked_.clear();
   outputs_.clear();
   try {
+    if (request.train) return run_steps(request, clocks);
     return request.generate ? run_conversations(request, clocks)
                             : run_microbatches(request, clocks);
   } catch (const CutOff&) {
     return {.cut_off = true};
   }
+}
+
+msg::Streamed StageJob::run_steps(const msg::Stream& request, StageClocks& clocks) {
+  if (!steps_) {
+    steps_.emplace(*shard_, *device_, files_, request, queues_,
+                   [this](int number) { return microbatch_of(inputs_, number); });
+  }
+  msg::Streamed reply;
+  for (int step = 0; step < request.warmups + request.timed; ++step) {
+    if (step == request.warmups) reply = {.trained = {.first = std::move(reply.trained.first)}};
+    steps_->run(clocks, reply);
+  }
+  read_memory(reply);
+  return reply;
 }
 
 msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks& clocks) {
@@ -84,7 +100,8 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
     // Varying one takes time, which is no part of the stage.
     const bool is_timed = number >= request.warmups && number <= first_checked;
     const std::optional<int> variant = is_timed ? std::nullopt : std::optional(number);
-    const c10::IValue input = before_ ? before_->receive() : microbatch(variant);
+    const c10::IValue input =
+        before() != nullptr ? before()->receive() : microbatch_of(inputs_, variant);
     const auto now = std::chrono::steady_clock::now();
     if (number == request.warmups) start = now;
     if (number == first_checked) {
@@ -101,12 +118,13 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
 
     if (number >= first_checked) checked_.push_back(variant);
     if (number + 1 == first_checked + request.checked) last_input_ = copy_of(input);
-    if (after_) {
-      after_->send(result.output);
+    if (after() != nullptr) {
+      after()->send(result.output);
     } else if (number >= first_checked) {
       outputs_.push_back(digest_of(result.output));
     }
-    if (before_) before_->release();  // only now, as the output may be a view of the input
+    // Only now, as the output may be a view of the input.
+    if (before() != nullptr) before()->release();
   }
   return reply;
 }
@@ -137,8 +155,7 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
     }
     return std::move(result.output);
   };
-  Conversations conversations(schedule, is_first_, before_ ? &*before_ : nullptr,
-                              after_ ? &*after_ : nullptr, pass);
+  Conversations conversations(schedule, is_first_, before(), after(), pass);
   for (int run = 0; run < request.warmups + request.timed; ++run) {
     if (run == request.warmups) reply = {};
     conversations.run(request.tokens_in(run), reply.generated);
@@ -160,7 +177,8 @@ msg::Laps StageJob::time_alone(const msg::TimeAlone& request) {
         input = input.toTensor().narrow(1, 0, workload.tokens);
         shard_->cache()->seek(0, workload.context - workload.tokens);
       }
-      passes_s.push_back(timed_pass(*shard_, *device_, copy_of(input)).time.total_s);
+      passes_s.push_back(steps_ ? steps_->time_alone()
+                                : timed_pass(*shard_, *device_, copy_of(input)).time.total_s);
     }
     // The first finds the caches cold, which matters only where passes are short.
     if (passes_s.size() > 2) passes_s.erase(passes_s.begin());
@@ -232,7 +250,8 @@ std::string StageJob::check_tokens(const msg::CheckOutputs& request,
 
 std::string StageJob::check_microbatches(const msg::CheckOutputs& request,
                                          std::vector<c10::IValue>& values) {
-  while (values.size() < checked_.size()) values.push_back(microbatch(checked_[values.size()]));
+  while (values.size() < checked_.size())
+    values.push_back(microbatch_of(inputs_, checked_[values.size()]));
   for_each_layer(request, [&](Shard& layer, Device& device, bool /*is_last*/) {
     for (c10::IValue& value : values) value = timed_pass(layer, device, value).output;
   });

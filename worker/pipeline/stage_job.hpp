@@ -4,7 +4,7 @@
 #include "worker/device/device.hpp"
 #include "worker/device/device_memory.hpp"
 #include "worker/pipeline/conversations.hpp"
-#include "worker/pipeline/queue.hpp"
+#include "worker/pipeline/steps.hpp"
 #include "worker/runtimes/runtime.hpp"
 #include "worker/tensors/digest.hpp"
 
@@ -14,13 +14,16 @@ namespace shardprof {
 /// misplaced one gives another output, and its values stay in their range.
 at::Tensor varied(const at::Tensor& tensor, int number);
 
+/// The same for all the model's inputs. With no number, they are as they were profiled.
+c10::IValue microbatch_of(const c10::IValue& inputs, std::optional<int> number);
+
 /// Runs one stage of a pipeline. The first makes the microbatches itself.
 class StageJob {
  public:
   StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs);
 
   std::string device_uuid() const { return device_->uuid(); }
-  void connect(msg::Side side, Channel neighbour);
+  void connect(const msg::Connect& request, Channel other);
   msg::Streamed stream(const msg::Stream& request, StageClocks clocks);
   msg::Laps time_alone(const msg::TimeAlone& request);
   /// Frees the stage first, and holds one layer at a time, so the model need not fit. `segment` has
@@ -28,8 +31,11 @@ class StageJob {
   msg::Chained check_outputs(const msg::CheckOutputs& request, std::optional<Segment>& segment);
 
  private:
-  /// With no number, it is as it was profiled.
-  c10::IValue microbatch(std::optional<int> number) const;
+  // Outside training a stage has at most one queue each way. Null if it has none.
+  QueueReceiver* before() { return queues_.from.empty() ? nullptr : &queues_.from.begin()->second; }
+  QueueSender* after() { return queues_.to.empty() ? nullptr : &queues_.to.begin()->second; }
+
+  msg::Streamed run_steps(const msg::Stream& request, StageClocks& clocks);
   msg::Streamed run_microbatches(const msg::Stream& request, StageClocks& clocks);
   msg::Streamed run_conversations(const msg::Stream& request, StageClocks& clocks);
   void read_memory(msg::Streamed& reply);
@@ -42,6 +48,7 @@ class StageJob {
   std::string check_tokens(const msg::CheckOutputs& request, std::vector<c10::IValue>& values);
 
   const Runtime& runtime_;
+  std::vector<msg::LayerFile> files_;
   bool is_first_;
   bool is_joined_;  // its layers are one module
   Mapping input_memory_;
@@ -49,8 +56,8 @@ class StageJob {
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<Device> device_;
   std::optional<DeviceMemory> device_memory_;
-  std::optional<QueueReceiver> before_;
-  std::optional<QueueSender> after_;
+  Queues queues_;
+  std::optional<Steps> steps_;
   std::vector<std::optional<int>> checked_;  // the numbers of those microbatches
   std::vector<Digest> outputs_;              // of each of them, in the last stage
   std::optional<msg::Generate> schedule_;

@@ -15,6 +15,12 @@ namespace shardprof {
 
 constexpr std::string_view mark_prefix = "shardprof module ";
 
+struct TrainedWeight {
+  std::string name;  // the same in every shard that holds it, and in no other
+  at::Tensor tensor;
+  bool is_shared = false;  // between layers
+};
+
 /// Consecutive layers of a model.
 class Shard {
  public:
@@ -35,6 +41,14 @@ class Shard {
     throw Error("this runtime cannot time the layers within a pass");
   }
 
+  // For training, after `move_to`.
+  /// Puts the layers in training mode, and returns the weights that are not frozen, each once.
+  virtual std::vector<TrainedWeight> start_training() { throw cannot_train(); }
+  /// One of its layers, counted from 0.
+  virtual c10::IValue forward_layer(std::size_t /*index*/, c10::IValue&& /*input*/) {
+    throw cannot_train();
+  }
+
   // For explaining a layer. A format that cannot do these is still measured.
   /// All that it holds at the moment.
   virtual std::vector<at::Tensor> tensors() const { return {}; }
@@ -43,6 +57,9 @@ class Shard {
   /// From now on a pass tells the profiler which module it is in, by events whose names start with
   /// `mark_prefix`. It must come before `move_to`.
   virtual void mark_modules() {}
+
+ private:
+  static Error cannot_train() { return Error{"this runtime has no backward pass"}; }
 };
 
 class Runtime {

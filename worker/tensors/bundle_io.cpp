@@ -32,6 +32,7 @@ class Packer {
   void add(const at::Tensor& tensor) {
     TensorLayout& entry = layout_.table.emplace_back();
     entry.storage = sources_.size();
+    entry.wants_gradient = tensor.requires_grad();
     if (tensor.is_mkldnn()) {
       entry.mkldnn = true;
       add_strided(held_.emplace_back(tensor.to_dense()), entry);
@@ -122,6 +123,7 @@ at::Tensor wrap(const TensorLayout& layout, const c10::Storage& storage) {
     throw outside_memory();
   }
   tensor.set_(storage, layout.offset_elements, layout.sizes, layout.strides);
+  if (layout.wants_gradient) tensor.set_requires_grad(true);
   return layout.mkldnn ? tensor.to_mkldnn() : tensor;
 }
 

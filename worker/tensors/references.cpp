@@ -134,7 +134,8 @@ std::optional<Reference> reference_in(const at::Tensor& tensor) {
                    .seed = json.at("seed"),
                    .mean = json.at("mean"),
                    .deviation = json.at("deviation"),
-                   .pieces = json.at("pieces")};
+                   .pieces = json.at("pieces"),
+                   .is_trained = json.value("trained", false)};
 }
 
 at::Tensor tensor_for(const Reference& reference) {

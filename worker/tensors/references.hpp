@@ -23,6 +23,7 @@ struct Reference {
   double deviation = 0;
   /// The files and keys of the checkpoint's tensors that make it up. With none it is seeded.
   std::vector<std::pair<std::string, std::string>> pieces;
+  bool is_trained = false;
 
   std::int64_t elements() const;
   std::uint64_t bytes() const { return elements() * at::elementSize(type); }

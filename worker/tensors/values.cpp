@@ -73,6 +73,22 @@ c10::IValue map_tensors(const c10::IValue& value,
   return value;
 }
 
+bool can_have_gradient(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_floating_point() || tensor.is_complex());
+}
+
+c10::IValue detached(const c10::IValue& value) {
+  return map_tensors(value, [](const at::Tensor& tensor) {
+    return tensor.detach().set_requires_grad(tensor.requires_grad());
+  });
+}
+
+c10::IValue wanting_gradients(const c10::IValue& value) {
+  return map_tensors(value, [](const at::Tensor& tensor) {
+    return tensor.detach().set_requires_grad(can_have_gradient(tensor));
+  });
+}
+
 TensorInfo describe(const at::Tensor& tensor) {
   return {.dtype = dtype_name(tensor.scalar_type()),
           .sizes = tensor.sizes().vec(),

@@ -27,6 +27,12 @@ std::vector<at::Tensor> tensors_in(const c10::IValue& value);
 c10::IValue map_tensors(const c10::IValue& value,
                         const std::function<at::Tensor(const at::Tensor&)>& change);
 
+bool can_have_gradient(const at::Tensor& tensor);
+/// The same memory, outside any graph. Each tensor still tells whether it wants a gradient.
+c10::IValue detached(const c10::IValue& value);
+/// For values that stand in for a layer's outputs in training: all that can have one want one.
+c10::IValue wanting_gradients(const c10::IValue& value);
+
 TensorInfo describe(const at::Tensor& tensor);
 std::vector<TensorInfo> describe_tensors(const c10::IValue& value);
 

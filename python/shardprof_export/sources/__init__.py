@@ -8,7 +8,7 @@ Those modules are imported on demand: each library takes seconds, and may not be
 from pathlib import Path
 
 from shardprof_export import submodule
-from shardprof_export.errors import ExportError, require
+from shardprof_export.errors import ExportError, UsageError, require
 from shardprof_export.model import Model
 from shardprof_export.options import Options
 
@@ -50,6 +50,8 @@ def _load_whole(source: str, options: Options) -> Model:
         return torchvision_model.load(name, options)
     if path.suffix == ".pt2" and not path.is_dir():
         options.refuse_revision(source)
+        if options.trains:
+            raise UsageError(f"{source} has its mode fixed; to train, give the Python model")
         from shardprof_export.sources import exported_program
 
         return exported_program.load(path, options)

@@ -81,7 +81,8 @@ def load(source: str, options: Options) -> Model:
         dtype = shape.dtype if keeps_type and shape.dtype else options.dtype or own
         return shape.shaping(Input(shape.name, dtype, ()))
 
-    return bound(Model(source, module, (), run), options.shapes, typed, keeps_to_cpu=True)
+    model = Model(source, module, (), run, trains=options.trains)
+    return bound(model, options.shapes, typed, keeps_to_cpu=True)
 
 
 def bound(

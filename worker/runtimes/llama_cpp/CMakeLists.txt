@@ -28,11 +28,12 @@ if(NOT has_built OR NOT status EQUAL 0)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(shardprof-llama-worker ${sources})
+add_executable(shardprof-llama-worker ${sources} ../../openmp_registration.cpp)
 target_include_directories(shardprof-llama-worker SYSTEM BEFORE PRIVATE "${llama_headers}"
                            "${ggml_headers}")
 target_compile_definitions(shardprof-llama-worker PRIVATE SHARDPROF_GGML_VERSION="${ggml_version}")
 target_link_libraries(shardprof-llama-worker PRIVATE shardprof_common ${libraries})
+target_link_options(shardprof-llama-worker PRIVATE "LINKER:--export-dynamic-symbol=shm_open")
 # With the newer tags, LD_LIBRARY_PATH can name another build of the same version.
 target_link_options(shardprof-llama-worker PRIVATE "LINKER:--enable-new-dtags")
 if(SHARDPROF_LLAMA_CPP)

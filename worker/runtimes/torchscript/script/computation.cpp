@@ -15,7 +15,9 @@ class ComputationHasher {
     add_block(*model.graph->block());
   }
 
-  std::string hex() const { return hasher_.hex(); }
+  std::string hex() const {
+    return hasher_.hex() + std::string(trains_ ? 1 : 0, msg::HashComputations::trained_mark);
+  }
 
  private:
   void add_held(const c10::IValue& value) {
@@ -24,7 +26,8 @@ class ComputationHasher {
     if (parts.empty()) hasher_.add(c10::str(value));
     if (value.isTensor()) hasher_.add(value.toTensor().toString());
     for (const at::Tensor& part : parts) {
-      hasher_.add(c10::str(part.scalar_type(), part.sizes(), part.strides()));
+      hasher_.add(c10::str(part.scalar_type(), part.sizes(), part.strides(), part.requires_grad()));
+      trains_ = trains_ || part.requires_grad();
       // A trace keeps numbers, such as sizes, in these.
       if (part.dim() == 0 && !part.is_floating_point()) hasher_.add(c10::str(part));
     }
@@ -62,6 +65,7 @@ class ComputationHasher {
 
   const FlatModel& model_;
   Hasher hasher_;
+  bool trains_ = false;
   std::unordered_map<const jit::Value*, std::size_t> numbers_;
 };
 

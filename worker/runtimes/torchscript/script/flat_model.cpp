@@ -250,8 +250,8 @@ std::vector<MutatedAttribute> find_accesses(const Inlined& inlined, const Mutati
 
 }  // namespace
 
-FlatModel flatten(const jit::Module& module) {
-  set_eval_mode(module);
+FlatModel flatten(const jit::Module& module, bool trains) {
+  set_mode(module, trains);
   // Starting from "nothing changes" keeps the writes in branches that never run, such as those for
   // training, from counting. A pass that finds no new write has assumed nothing false.
   Mutations mutations;

@@ -42,8 +42,8 @@ struct FlatModel {
   std::unordered_map<const jit::Node*, std::string> owners;
 };
 
-/// Puts the module in eval mode, and turns the tensor constants in its code into buffers.
-FlatModel flatten(const jit::Module& module);
+/// Puts the module in that mode, and turns the tensor constants in its code into buffers.
+FlatModel flatten(const jit::Module& module, bool trains = false);
 
 /// Registers a tensor that the model has no name for, and returns the name that it gets.
 std::string add_made_up_buffer(jit::Module& module, const at::Tensor& tensor);

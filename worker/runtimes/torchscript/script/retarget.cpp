@@ -190,7 +190,9 @@ void retarget(const std::vector<jit::Module>& modules, c10::Device device,
     auto& [original, copy] = moved[tensor.unsafeGetTensorImpl()];
     if (!original.defined()) {
       original = tensor;
-      copy = tensor.to(device);
+      copy = tensor.device() == device
+                 ? tensor
+                 : tensor.detach().to(device).set_requires_grad(tensor.requires_grad());
     }
     return copy;
   };

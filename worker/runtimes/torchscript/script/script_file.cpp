@@ -149,9 +149,9 @@ torch::jit::Module load_script(const std::string& path, Weights weights,
   return module;
 }
 
-void set_eval_mode(const torch::jit::Module& module) {
+void set_mode(const torch::jit::Module& module, bool trains) {
   for (torch::jit::Module part : module.modules()) {
-    if (part.hasattr("training")) part.setattr("training", false);
+    if (part.hasattr("training")) part.setattr("training", trains);
   }
 }
 

@@ -31,8 +31,8 @@ bool is_script(const std::string& path);
 torch::jit::Module load_script(const std::string& path, Weights weights,
                                torch::jit::ExtraFilesMap* extra = nullptr);
 
-/// Unlike `Module::eval`, it also takes frozen modules, which have no mode.
-void set_eval_mode(const torch::jit::Module& module);
+/// Unlike `Module::train`, it also takes frozen modules, which have no mode.
+void set_mode(const torch::jit::Module& module, bool trains);
 
 /// Adds the archive's weights and code, but not what differs between two saves of one model: the
 /// file's own name, and debug records, which hold paths of the machine that traced it.

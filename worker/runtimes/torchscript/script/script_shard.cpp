@@ -2,15 +2,18 @@
 
 #include <ATen/record_function.h>
 #include <map>
+#include <set>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "common/error.hpp"
 #include "common/messages.hpp"
 #include "common/text.hpp"
 #include "worker/runtimes/torchscript/script/arguments.hpp"
 #include "worker/runtimes/torchscript/script/flat_model.hpp"
+#include "worker/runtimes/torchscript/script/modes.hpp"
 #include "worker/runtimes/torchscript/script/retarget.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 #include "worker/tensors/error_text.hpp"
@@ -128,33 +131,64 @@ bool leaves_a_trace(const jit::Node& node) {
          node.hasSideEffects();
 }
 
+/// Its calls must have been inlined.
+void warn_of_eval_mode(const jit::Method& method) {
+  for_each_node(method.graph()->block(), [](const jit::Node* node) {
+    const FixedMode mode = fixed_mode_of(node);
+    if (mode.kind == FixedMode::Kind::none || mode.trains) return;
+    TORCH_WARN(mode.kind == FixedMode::Kind::dropout ? "a dropout" : "a batch norm",
+               " is fixed in eval mode, so its work in training is left out; unless that is meant, "
+               "call train() before tracing, or give the Python model with -m");
+  });
+}
+
 class ScriptShard final : public Shard {
  public:
-  ScriptShard(const std::vector<msg::LayerFile>& files, Weights weights)
-      : first_layer_(files.at(0).layer) {
+  ScriptShard(const std::vector<msg::LayerFile>& files, Weights weights) : files_(files) {
     TiedLoader loader;
     for (const msg::LayerFile& file : files) {
       jit::Module& module = modules_.emplace_back(loader.load(file, weights));
-      paths_.push_back(file.path);
       methods_.push_back(module.get_method("forward"));
-      set_eval_mode(module);
+      set_mode(module, /*trains=*/false);
     }
     if (files[0].cache) cache_.emplace(files);
   }
 
   c10::IValue forward(c10::IValue value) override {
-    for (std::size_t i = 0; i < methods_.size(); ++i) {
-      try {
-        std::vector<c10::IValue> arguments = arguments_for(i, value);
-        value = c10::IValue();  // lets the layer free an input as soon as it is done with it
-        value = methods_[i](std::move(arguments));
-        if (after_layer_) after_layer_();
-      } catch (const std::exception& error) {
-        if (methods_.size() == 1) throw;
-        throw Error(c10::str("in layer ", first_layer_ + i, ", ", cause_of(error)));
+    for (std::size_t i = 0; i < methods_.size(); ++i) value = forward_layer(i, std::move(value));
+    return value;
+  }
+
+  c10::IValue forward_layer(std::size_t index, c10::IValue&& input) override {
+    // The optimiser would put derivatives of its own in place of those that eager PyTorch runs.
+    const jit::GraphOptimizerEnabledGuard optimises(!trains_ && jit::getGraphExecutorOptimize());
+    try {
+      // The layer can free an input as soon as it is done with it.
+      std::vector<c10::IValue> arguments = arguments_for(index, c10::IValue(std::move(input)));
+      c10::IValue output = methods_[index](std::move(arguments));
+      if (after_layer_) after_layer_();
+      return output;
+    } catch (const std::exception& error) {
+      if (methods_.size() == 1) throw;
+      throw Error(c10::str("in layer ", files_[index].layer, ", ", cause_of(error)));
+    }
+  }
+
+  std::vector<TrainedWeight> start_training() override {
+    trains_ = true;
+    std::vector<TrainedWeight> weights;
+    std::set<const c10::TensorImpl*> seen;
+    for (std::size_t i = 0; i < modules_.size(); ++i) {
+      set_mode(modules_[i], /*trains=*/true);
+      warn_of_eval_mode(methods_[i]);
+      for (const auto& [name, weight] : modules_[i].named_parameters()) {
+        if (!weight.requires_grad() || !seen.insert(weight.unsafeGetTensorImpl()).second) continue;
+        const bool is_shared = files_[i].shared_weights.contains(name);
+        weights.push_back(
+            {is_shared ? name : c10::str(name, " of layer ", files_[i].layer), weight, is_shared});
       }
     }
-    return value;
+    return weights;
   }
 
   /// A decoder's code has only small tables, such as the rotary one, which each layer repeats.
@@ -206,7 +240,7 @@ class ScriptShard final : public Shard {
   void mark_modules() override {
     for (std::size_t i = 0; i < modules_.size(); ++i) {
       try {
-        methods_[i] = with_module_marks(modules_[i], read_record(paths_[i], owners_record));
+        methods_[i] = with_module_marks(modules_[i], read_record(files_[i].path, owners_record));
       } catch (const std::exception&) {
         continue;  // its operators then name no module
       }
@@ -221,8 +255,8 @@ class ScriptShard final : public Shard {
     return arguments;
   }
 
-  int first_layer_;
-  std::vector<std::string> paths_;
+  std::vector<msg::LayerFile> files_;
+  bool trains_ = false;
   std::vector<jit::Module> modules_;
   std::vector<jit::Method> methods_;
   std::optional<KvCache> cache_;
@@ -261,7 +295,7 @@ void join_scripts(const msg::JoinLayers& request) {
   c10::TypePtr type;
   for (const msg::LayerFile& file : request.files) {
     const jit::Module layer = loader.load(file, Weights::loaded);
-    set_eval_mode(layer);
+    set_mode(layer, /*trains=*/false);
     const std::string name = c10::str("layer_", file.layer);
     stage.register_module(name, layer);
     const c10::FunctionSchema& schema = layer.get_method("forward").function().getSchema();

@@ -208,7 +208,7 @@ void fill_references(const jit::Module& module, const std::string& path, Weights
     return backed_tensor(memory.get(), {Backing::Kind::own, reference, memory});
   };
   for (const Reference& reference : references) {
-    const at::Tensor weight = make(reference);
+    const at::Tensor weight = make(reference).set_requires_grad(reference.is_trained);
     for (const Slot& slot : slots[reference.text]) slot.set(weight);
   }
 }

@@ -220,9 +220,10 @@ struct Run {
 };
 
 /// Whichever device its code names.
-std::unique_ptr<Shard> load_on_cpu(const std::string& path, Weights weights) {
+std::unique_ptr<Shard> load_on_cpu(const std::string& path, Weights weights, bool trains) {
   std::unique_ptr<Shard> shard = load_script_shard({{.path = path}}, weights);
   shard->move_to(c10::kCPU);
+  if (trains) shard->start_training();
   return shard;
 }
 
@@ -277,10 +278,10 @@ void note_what_enters(Structure& layer, const c10::IValue& value,
   }
 }
 
-std::vector<Digest> run_whole(const std::string& model_path, Weights weights,
+std::vector<Digest> run_whole(const std::string& model_path, Weights weights, bool trains,
                               const ModelInputs& inputs,
                               const std::vector<std::int64_t>& batch_sizes) {
-  const std::unique_ptr<Shard> model = load_on_cpu(model_path, weights);
+  const std::unique_ptr<Shard> model = load_on_cpu(model_path, weights, trains);
   return c10::fmap(batch_sizes, [&](std::int64_t batch_size) {
     Run run = start_run(inputs, batch_size);
     advance(run, *model, model_path);
@@ -296,7 +297,8 @@ void check_layers(const std::string& model_path, const std::string& folder, Weig
   const at::NoGradGuard no_autograd;
   // Each graph runs only twice, so profiling and optimising it would not pay.
   const torch::jit::GraphOptimizerEnabledGuard plain_execution(false);
-  const std::vector<Digest> whole = run_whole(model_path, weights, inputs, batch_sizes);
+  const std::vector<Digest> whole =
+      run_whole(model_path, weights, manifest.trains, inputs, batch_sizes);
 
   const std::string fix = "; cut elsewhere with --at, and report this as a fault in shardprof";
   std::vector<Run> chain =
@@ -308,7 +310,8 @@ void check_layers(const std::string& model_path, const std::string& folder, Weig
       note_what_enters(*layer.structure, chain.back().value, model_inputs);
     }
     try {
-      const auto shard = load_on_cpu(std::filesystem::path(folder) / layer.file, weights);
+      const auto shard =
+          load_on_cpu(std::filesystem::path(folder) / layer.file, weights, manifest.trains);
       for (Run& run : chain) {
         advance(run, *shard, c10::str("the layer ", layer.name, " of ", model_path));
       }

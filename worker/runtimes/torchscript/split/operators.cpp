@@ -1,41 +1,13 @@
 #include "worker/runtimes/torchscript/split/operators.hpp"
 
 #include <set>
-#include <torch/csrc/jit/ir/constants.h>
 
 #include "worker/runtimes/cuts/cuts.hpp"
+#include "worker/runtimes/torchscript/script/modes.hpp"
 #include "worker/runtimes/torchscript/script/script_file.hpp"
 
 namespace shardprof {
 namespace {
-
-/// Null if the operator has no argument of that name.
-const jit::Value* argument(const jit::Node* node, const std::string& name) {
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  const std::optional<int> index = schema ? schema->argumentIndexWithName(name) : std::nullopt;
-  return index ? node->input(*index) : nullptr;
-}
-
-c10::IValue constant_argument(const jit::Node* node, const std::string& name) {
-  const jit::Value* value = argument(node, name);
-  return value != nullptr ? jit::toIValue(value).value_or(c10::IValue()) : c10::IValue();
-}
-
-bool is_true(const c10::IValue& value) { return value.isBool() && value.toBool(); }
-bool is_positive(const c10::IValue& value) { return value.isDouble() && value.toDouble() > 0; }
-
-bool drops_out(const jit::Node* node) {
-  if (is_positive(constant_argument(node, "dropout_p"))) return true;
-  return is_true(constant_argument(node, "train")) &&
-         (is_positive(constant_argument(node, "p")) ||
-          is_positive(constant_argument(node, "dropout")));
-}
-
-/// A batch norm that keeps no running statistics uses the batch's in eval mode too.
-bool ignores_running_statistics(const jit::Node* node) {
-  const jit::Value* mean = argument(node, "running_mean");
-  return mean != nullptr && !mean->mustBeNone() && is_true(constant_argument(node, "training"));
-}
 
 std::string module_of(const FlatModel& model, const jit::Node* node) {
   const auto found = model.owners.find(node);
@@ -84,13 +56,11 @@ std::vector<std::string> training_mode_warnings(const FlatModel& model) {
   std::vector<std::string> dropouts;
   std::vector<std::string> norms;
   for_each_node(model.graph->block(), [&](const jit::Node* node) {
-    if (!node->kind().is_aten()) return;
-    const auto name = [&] {
-      const std::string module = module_of(model, node);
-      return module.empty() ? place_of(model, node) : module;
-    };
-    if (drops_out(node)) dropouts.push_back(name());
-    if (ignores_running_statistics(node)) norms.push_back(name());
+    const FixedMode mode = fixed_mode_of(node);
+    if (!mode.trains) return;
+    const std::string module = module_of(model, node);
+    (mode.kind == FixedMode::Kind::dropout ? dropouts : norms)
+        .push_back(module.empty() ? place_of(model, node) : module);
   });
   std::vector<std::string> warnings;
   const auto warn = [&](const char* what, const std::vector<std::string>& names,

@@ -33,6 +33,7 @@ struct ExportNotes {
   std::string commit;
   std::vector<std::string> warnings;
   std::string repository;
+  bool trains = false;
   Weights weights = Weights::borrowed;  // to run it with
 };
 
@@ -55,7 +56,8 @@ ExportNotes parse_export_notes(const std::string& text, const std::string& model
                       .batch_size = json.value("batch_size", std::int64_t{0}),
                       .commit = json.value("commit", ""),
                       .warnings = json.value("warnings", std::vector<std::string>{}),
-                      .repository = json.value("repository", "")};
+                      .repository = json.value("repository", ""),
+                      .trains = json.value("training", false)};
     if (json.value("stand_ins", false)) notes.weights = Weights::stand_ins;
     for (const nlohmann::json& input : json.value("inputs", nlohmann::json::array())) {
       notes.inputs.push_back(parse_input(input));
@@ -213,20 +215,21 @@ Survey survey_model(const msg::Split& request, const ExportNotes& notes) {
                    .repository = notes.repository,
                    .types = ModelTypes::of(dtype, quantised),
                    .fixed_batch_size = notes.batch_size,
-                   .warnings = notes.warnings},
+                   .warnings = notes.warnings,
+                   .trains = request.trains || notes.trains},
       .inputs = inputs_of(module, request.inputs_file, request.inputs, notes.inputs, dtype)};
   const auto warn = [&](const std::vector<std::string>& lines) {
     std::ranges::copy(lines, std::back_inserter(survey.manifest.warnings));
   };
   warn(survey.inputs.notes());
 
-  const FlatModel model = flatten(module);
+  const FlatModel model = flatten(module, survey.manifest.trains);
   const Dataflow dataflow(model);
   Outline outline = outline_of(model, dataflow, nullptr);
   const bool as_exported = request.at.empty() && request.granularity.empty();
   const Starts named = cut_at_names(outline, as_exported ? notes.cuts : request.at);
   const Granularity granularity = granularity_of(request.granularity, !named.empty());
-  warn(training_mode_warnings(model));
+  if (!survey.manifest.trains) warn(training_mode_warnings(model));
 
   if (!survey.inputs.specs().empty()) {
     const BatchSizes sizes = settle_inputs(request, model, notes, survey.inputs);
@@ -251,8 +254,8 @@ Manifest survey_write_and_check(const msg::Split& request) {
   Survey survey = survey_model(request, notes);
   Manifest& manifest = survey.manifest;
   manifest.layers =
-      write_layers(flatten(load_script(request.model, Weights::unread)), survey.layers,
-                   read_record(request.model, libraries_record), request.folder);
+      write_layers(flatten(load_script(request.model, Weights::unread), manifest.trains),
+                   survey.layers, read_record(request.model, libraries_record), request.folder);
   if (!survey.batch_sizes.empty()) {
     check_layers(request.model, request.folder, notes.weights, survey.inputs, survey.batch_sizes,
                  manifest);
