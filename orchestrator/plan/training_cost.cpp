@@ -58,7 +58,8 @@ double TrainingSum::saved_bytes(bool recomputes, double output_bytes) const {
 double TrainingSum::working_bytes(int held, bool recomputes, double output_bytes) const {
   const double each = saved_bytes(recomputes, output_bytes);
   const double at_work = recomputes ? recomputed_peak_bytes_ : peak_bytes_ + waiting_bytes_;
-  return std::max((held - 1) * each + std::max(each, at_work), optimizer_peak_bytes_);
+  // The optimiser needs whole blocks, which the scattered room of freed activations does not give.
+  return (held - 1) * each + std::max(at_work, each + optimizer_peak_bytes_);
 }
 
 }  // namespace shardprof

@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/full_like.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 #include <cmath>
@@ -85,7 +86,9 @@ Trainer::Trainer(Shard& shard, Device& device, const std::vector<msg::LayerFile>
     }
     if (optimizer != Optimizer::adamw) continue;
     state.mean = at::zeros_like(state.master.defined() ? state.master : weight);
-    state.mean_square = at::zeros_like(state.mean);
+    // As after some steps. The root of an exact zero takes a slow path in some libraries.
+    constexpr double small_square = 1e-12;
+    state.mean_square = at::full_like(state.mean, small_square);
     memory_.optimizer_bytes += 2 * state.mean.nbytes();
   }
 }
