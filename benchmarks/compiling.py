@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -129,6 +130,7 @@ def _other_cells(name: str, results: Path, folder: Path) -> list[str]:
     ]
 
 
+@mock.patch.dict(os.environ)
 def report_compiling(names: Sequence[str], runs: Runs, folder: Path) -> None:
     """With a cache of its own, so that everything is compiled."""
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))

@@ -1,4 +1,4 @@
-"""How well plans for training come true, in `verify` and in PyTorch, and how fast they are found."""
+"""How well plans for training come true, in `verify` and in PyTorch, and how fast they are made."""
 
 import json
 import random
@@ -145,7 +145,7 @@ def report_training_planner(runs: int, folder: Path) -> None:
         for schedule in _SCHEDULES:
             seconds, plans = [], []
             for seed in range(runs):
-                flags = ["--cluster", _write_cluster(folder, 128, types, hosts, seed)]
+                flags = ("--cluster", _write_cluster(folder, 128, types, hosts, seed))
                 start = time.perf_counter()
                 plans.append(json_of("plan", *flags, "--bandwidth=10Gbps", "--schedule", schedule))
                 seconds.append(time.perf_counter() - start)

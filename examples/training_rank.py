@@ -59,7 +59,7 @@ def build(name: str, tokens: int, plan: dict[str, Any]) -> Callable[[], float]:
                 distributed.all_reduce(weight.grad, group=ends)
         optimizer.step()
         optimizer.zero_grad(set_to_none=False)
-        return sum(loss.item() for loss in losses) / count
+        return float(sum(loss.item() for loss in losses) / count)
 
     return step
 

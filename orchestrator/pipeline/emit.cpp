@@ -22,7 +22,8 @@ constexpr const char* runner_name = "run.py";
 Json specs_json(const std::vector<TensorSpec>& specs) {
   Json all = Json::array();
   for (const TensorSpec& spec : specs) {
-    Json& one = all.emplace_back(Json{{"dtype", spec.dtype}, {"shape", Json::array()}});
+    Json& one = all.emplace_back(
+        Json{{"dtype", spec.dtype.empty() ? Json() : Json(spec.dtype)}, {"shape", Json::array()}});
     for (const Dim& dim : spec.dims)
       one["shape"].push_back(dim.axis ? Json(to_string(dim)) : Json(dim.size));
     if (!spec.name.empty()) one["name"] = spec.name;

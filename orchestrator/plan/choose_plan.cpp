@@ -416,13 +416,11 @@ Plan plan_generation(const PlanRequest& request, Scenario& scenario, Console& co
 
 void note_idle_hosts(const Scenario& scenario, const Plan& plan, Console& console) {
   const int hosts = scenario.problem.usable_hosts();
-  const auto used =
-      std::ssize(plan.stages) * (scenario.problem.step ? scenario.problem.step->replicas : 1);
-  if (used >= hosts || plan.bound_s || plan.is_preferred) return;
+  if (std::ssize(plan.stages) >= hosts || plan.bound_s || plan.is_preferred) return;
   const bool takes_turns = scenario.generation && (scenario.objective == Objective::latency ||
                                                    scenario.generation->users == 1);
-  console.note(fmt::format("the plan uses {} of {}, as more would be no faster{}", used,
-                           counted(hosts, "host"),
+  console.note(fmt::format("the plan uses {} of {}, as more would be no faster{}",
+                           plan.stages.size(), counted(hosts, "host"),
                            takes_turns ? ": one user's token passes the stages in turn" : ""));
 }
 
@@ -458,7 +456,7 @@ Plan plan_or_explain(const PlanRequest& request, Scenario& scenario, Console& co
     throw Error(request.limits.latency_s ? explain_forward(scenario, plan)
                                          : explain_no_fit(scenario, plan));
   }
-  if (!request.limits.latency_s) note_idle_hosts(scenario, plan, console);
+  if (!request.limits.latency_s && !scenario.problem.step) note_idle_hosts(scenario, plan, console);
   note_ties(plan, console);
   return plan;
 }

@@ -12,6 +12,12 @@ int most_useful_stages(const Problem& problem) {
   return std::min(problem.usable_hosts(), static_cast<int>(problem.cuts().size()) - 1);
 }
 
+int usual_microbatches(const Problem& problem) {
+  // With so many for each stage, the bubble is under a fifth of the step.
+  constexpr int per_stage = 4;
+  return std::min(per_stage * most_useful_stages(problem), limits::microbatches);
+}
+
 /// With the hosts of one replica.
 Problem replicated(Problem problem, const Step& step) {
   for (HostType& type : problem.types) type.hosts.resize(type.hosts.size() / step.replicas);
@@ -76,7 +82,8 @@ double memory_lacking_in_training(const Problem& problem) {
   return rounded_up(high);
 }
 
-std::string explain_no_step(const Scenario& scenario, const Step& step) {
+std::string explain_no_step(const TrainingRequest& asked, const Scenario& scenario,
+                            const Step& step) {
   const Problem problem = replicated(scenario.problem, step);
   const double lacking = memory_lacking_in_training(problem);
   if (lacking == unlimited) return "the hosts' links have no bandwidth";
@@ -93,17 +100,22 @@ std::string explain_no_step(const Scenario& scenario, const Step& step) {
   if (step.recompute != Recompute::where_needed)
     offer("--recompute auto", [](Step& one) { one.recompute = Recompute::where_needed; });
   const int useful = most_useful_stages(problem);
-  if (step.schedule == Schedule::one_f_one_b && step.microbatches < useful)
-    offer(counted(useful, "microbatch"), [&](Step& one) { one.microbatches = useful; });
+  if (step.schedule == Schedule::one_f_one_b && step.microbatches < useful) {
+    offer(asked.global_batch
+              ? fmt::format("--global-batch {}",
+                            std::int64_t{useful} * scenario.batch_size * step.replicas)
+              : fmt::format("--microbatches {}", useful),
+          [&](Step& one) { one.microbatches = useful; });
+    offer("--schedule gpipe", [](Step& one) { one.schedule = Schedule::gpipe; });
+  }
   Problem stateless = problem;
   for (HostType& type : stateless.types) {
     for (LayerCost& layer : type.capacity.layers) layer.training.optimizer_bytes = 0;
   }
   if (fits_training(stateless)) ways.emplace_back("a profile with --optimizer sgd");
-  const auto fits_wider = [](Problem wider) {
-    Step& own = wider.step.value();
-    if (own.schedule == Schedule::one_f_one_b)
-      own.microbatches = std::max(own.microbatches, most_useful_stages(wider));
+  const auto fits_wider = [&](Problem wider) {
+    if (!asked.microbatches && !asked.global_batch)
+      wider.step->microbatches = usual_microbatches(wider);
     return fits_training(wider);
   };
   return fmt::format(
@@ -157,6 +169,21 @@ StepPlan with_spare_hosts(const Problem& problem, const std::vector<Step>& steps
   return wider.microbatch_s() < single.microbatch_s() ? wider : single;
 }
 
+void note_spare_hosts(const PlanRequest& request, const Problem& problem, const StepPlan& best,
+                      Console& console) {
+  const auto stages = std::ssize(best.plan.stages);
+  if (stages * best.step.replicas >= problem.usable_hosts() || best.plan.bound_s) return;
+  const bool is_short =
+      best.step.schedule == Schedule::one_f_one_b && stages == best.step.microbatches;
+  const bool has_tried_all =
+      request.training.global_batch || request.training.replicas || request.is_one_machine;
+  console.note(fmt::format(
+      "the plan uses {} of {}, as {}{}", stages * best.step.replicas,
+      counted(problem.usable_hosts(), "host"),
+      is_short ? "1F1B needs a microbatch for each stage" : "a longer pipeline would be no faster",
+      has_tried_all ? "" : "; with --global-batch it also tries more replicas of a shorter one"));
+}
+
 }  // namespace
 
 const char* schedule_name(Schedule schedule) {
@@ -193,20 +220,17 @@ void check_training(const PlanRequest& request, const Scenario& scenario) {
 }
 
 void choose_first_step(const PlanRequest& request, Scenario& scenario) {
-  // With so many for each stage, the bubble is under a fifth of the step.
-  constexpr int usual_per_stage = 4;
   if (scenario.profiles.empty() || !scenario.profiles[0].training) return;
   const TrainingRequest& asked = request.training;
-  const int usual =
-      std::min(usual_per_stage * most_useful_stages(scenario.problem), limits::microbatches);
   const Step step{.schedule = asked.schedule.value_or(Schedule::one_f_one_b),
-                  .microbatches = asked.microbatches.value_or(usual),
+                  .microbatches = asked.microbatches.value_or(usual_microbatches(scenario.problem)),
                   .recompute = asked.recompute.value_or(Recompute::where_needed)};
   const std::vector<Step> steps = steps_for(request, scenario, step);
   if (!steps.empty()) return scenario.set_step(steps.front());
   if (with_replicas(asked, step, scenario.batch_size, asked.replicas.value_or(1))) {
-    throw UsageError(fmt::format("{} replicas need as many hosts of one type{}", *asked.replicas,
-                                 request.is_one_machine ? ", and not --one-machine" : ""));
+    throw UsageError(fmt::format(
+        "{} replicas need as many hosts of one type, from --stages or a --cluster file{}",
+        *asked.replicas, request.is_one_machine ? ", and not --one-machine" : ""));
   }
   throw UsageError(fmt::format(
       "a global batch of {} cannot be divided into {} of {}{}; it is the product of the batch "
@@ -236,7 +260,7 @@ Plan plan_step(const PlanRequest& request, Scenario& scenario, Console& console)
 
   StepPlan best = best_of(problem, asked.global_batch ? steps : std::vector{first});
   if (best.plan.stages.empty())
-    throw Error(describe_no_plan(best.plan) + explain_no_step(scenario, first));
+    throw Error(describe_no_plan(best.plan) + explain_no_step(asked, scenario, first));
   if (request.fills_stages && !asked.global_batch && std::ssize(best.plan.stages) < useful) {
     StepPlan wider = search_step(problem, first, {.least_stages = useful});
     if (!wider.plan.stages.empty()) {
@@ -246,6 +270,7 @@ Plan plan_step(const PlanRequest& request, Scenario& scenario, Console& console)
   } else if (!request.fills_stages && !asked.global_batch) {
     best = with_spare_hosts(problem, steps, std::move(best));
   }
+  note_spare_hosts(request, problem, best, console);
   scenario.set_step(best.step);
   return best.plan;
 }

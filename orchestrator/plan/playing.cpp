@@ -15,6 +15,23 @@ void send_over(std::vector<double>& arrivals_s, double ready_s, double transfer_
   arrivals_s.push_back(std::max(ready_s, arrivals_s.empty() ? 0 : arrivals_s.back()) + transfer_s);
 }
 
+// Stage `i` goes on until it lacks something.
+void advance(std::vector<Player>& players, std::size_t i, std::span<const StageWork> stages,
+             int microbatches, int held, const PassWatcher& watch) {
+  for (Player& own = players[i]; own.passes < 2 * microbatches; ++own.passes) {
+    const ScheduledPass pass = scheduled_pass(own.passes, microbatches, held);
+    const std::vector<double>& arrivals_s = pass.is_backward ? own.gradients_s : own.inputs_s;
+    if (pass.microbatch >= std::ssize(arrivals_s)) return;
+    const double start_s = std::max(own.free_s, arrivals_s[pass.microbatch]);
+    own.free_s = start_s + (pass.is_backward ? stages[i].backward_s : stages[i].forward_s);
+    if (watch) watch(i, pass, start_s, own.free_s);
+    if (!pass.is_backward && i + 1 < stages.size())
+      send_over(players[i + 1].inputs_s, own.free_s, stages[i].transfer_s);
+    if (pass.is_backward && i > 0)
+      send_over(players[i - 1].gradients_s, own.free_s, stages[i - 1].gradient_transfer_s);
+  }
+}
+
 }  // namespace
 
 Played play(Schedule schedule, int microbatches, std::span<const StageWork> stages,
@@ -23,22 +40,11 @@ Played play(Schedule schedule, int microbatches, std::span<const StageWork> stag
   std::vector<Player> players(count);
   players.front().inputs_s.resize(microbatches);
   players.back().gradients_s.resize(microbatches);
-  // Each stage goes on until it lacks something. The first is the last to end.
+  // The first stage is the last to end.
   while (players.front().passes < 2 * microbatches) {
     for (std::size_t i = 0; i < count; ++i) {
       const int held = microbatches_held(schedule, microbatches, static_cast<int>(count - i));
-      for (Player& own = players[i]; own.passes < 2 * microbatches; ++own.passes) {
-        const ScheduledPass pass = scheduled_pass(own.passes, microbatches, held);
-        const std::vector<double>& arrivals_s = pass.is_backward ? own.gradients_s : own.inputs_s;
-        if (pass.microbatch >= std::ssize(arrivals_s)) break;
-        const double start_s = std::max(own.free_s, arrivals_s[pass.microbatch]);
-        own.free_s = start_s + (pass.is_backward ? stages[i].backward_s : stages[i].forward_s);
-        if (watch) watch(i, pass, start_s, own.free_s);
-        if (!pass.is_backward && i + 1 < count)
-          send_over(players[i + 1].inputs_s, own.free_s, stages[i].transfer_s);
-        if (pass.is_backward && i > 0)
-          send_over(players[i - 1].gradients_s, own.free_s, stages[i - 1].gradient_transfer_s);
-      }
+      advance(players, i, stages, microbatches, held, watch);
     }
   }
   for (const auto& [holders, seconds] : exchanges) {

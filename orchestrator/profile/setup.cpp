@@ -300,6 +300,12 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   if (generates) return setup;
 
   FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
+  if (trains && first.layer > 1) {
+    console.warning(fmt::format(
+        "layer {} is given its input, which is taken to want a gradient; if all the weights before "
+        "it are frozen, start at layer 1",
+        first.layer));
+  }
   int batch_size = 0;
   std::tie(setup.inputs[first.layer], batch_size) =
       make_inputs(first, asked_batch_size, trains, setup.model, dtype, spawner, console);

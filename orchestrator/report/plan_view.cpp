@@ -356,6 +356,56 @@ std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& 
   return text;
 }
 
+namespace {
+
+void add_comparison(Table& table, std::vector<std::string> cells, const char* what,
+                    double predicted, double measured, const auto& format) {
+  cells.resize(3);
+  cells.insert(cells.end(),
+               {what, format(predicted), format(measured), format_error(predicted, measured)});
+  table.add(std::move(cells));
+}
+
+void add_verified_stage(Table& table, const Verdict& verdict, std::size_t i) {
+  const StageFigures& predicted = verdict.predicted.stages[i];
+  const StageFigures& measured = verdict.measured.stages[i];
+  const std::vector<std::string> stage{std::to_string(i + 1), layers_cell(verdict.stages[i].layers),
+                                       place_cell(verdict.places[i])};
+  if (verdict.scenario.generation) {
+    add_comparison(table, stage, "prefill", predicted.prefill_s, measured.prefill_s,
+                   format_seconds);
+    if (verdict.scenario.generation->gen > 1)
+      add_comparison(table, {}, "decode", predicted.time_s, measured.time_s, format_seconds);
+    add_comparison(table, {}, "cache", predicted.cache_bytes, measured.cache_bytes, format_bytes);
+  } else if (verdict.gradients) {
+    add_comparison(table, stage, "forward", predicted.forward_s, measured.forward_s,
+                   format_seconds);
+    add_comparison(table, {}, predicted.recomputes ? "backward, recomputing" : "backward",
+                   predicted.time_s - predicted.forward_s, measured.time_s - measured.forward_s,
+                   format_seconds);
+    add_comparison(table, {}, "optimiser", predicted.optimizer_s, measured.optimizer_s,
+                   format_seconds);
+  } else {
+    add_comparison(table, stage, "time", predicted.time_s, measured.time_s, format_seconds);
+  }
+  if (predicted.buffers && measured.buffers) {
+    add_comparison(table, {}, "weights", predicted.buffers->weights_bytes,
+                   measured.buffers->weights_bytes, format_bytes);
+    add_comparison(table, {}, "compute buffer", predicted.buffers->compute_bytes,
+                   measured.buffers->compute_bytes, format_bytes);
+  } else {
+    add_comparison(table, {}, "peak RSS", predicted.peak_rss_bytes, measured.peak_rss_bytes,
+                   format_bytes);
+  }
+  if (predicted.peak_device_bytes && measured.peak_device_bytes) {
+    add_comparison(table, {},
+                   measured.device_source == "driver" ? "device memory" : "device memory*",
+                   *predicted.peak_device_bytes, *measured.peak_device_bytes, format_bytes);
+  }
+}
+
+}  // namespace
+
 std::string verify_table(const Verdict& verdict, const Style& style) {
   const Scenario& scenario = verdict.scenario;
   Table table({{"stage", Look::number},
@@ -365,55 +415,18 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
                {"predicted", Look::number},
                {"measured", Look::number},
                {"error", Look::number}});
-  const auto add = [&](std::vector<std::string> cells, const char* what, double predicted,
-                       double measured, const auto& format) {
-    cells.resize(3);
-    cells.insert(cells.end(),
-                 {what, format(predicted), format(measured), format_error(predicted, measured)});
-    table.add(std::move(cells));
-  };
-  for (std::size_t i = 0; i < verdict.stages.size(); ++i) {
-    const StageFigures& predicted = verdict.predicted.stages[i];
-    const StageFigures& measured = verdict.measured.stages[i];
-    const std::vector<std::string> stage{std::to_string(i + 1),
-                                         layers_cell(verdict.stages[i].layers),
-                                         place_cell(verdict.places[i])};
-    if (scenario.generation) {
-      add(stage, "prefill", predicted.prefill_s, measured.prefill_s, format_seconds);
-      if (scenario.generation->gen > 1)
-        add({}, "decode", predicted.time_s, measured.time_s, format_seconds);
-      add({}, "cache", predicted.cache_bytes, measured.cache_bytes, format_bytes);
-    } else if (verdict.gradients) {
-      add(stage, "forward", predicted.forward_s, measured.forward_s, format_seconds);
-      add({}, predicted.recomputes ? "backward, recomputing" : "backward",
-          predicted.time_s - predicted.forward_s, measured.time_s - measured.forward_s,
-          format_seconds);
-      add({}, "optimiser", predicted.optimizer_s, measured.optimizer_s, format_seconds);
-    } else {
-      add(stage, "time", predicted.time_s, measured.time_s, format_seconds);
-    }
-    if (predicted.buffers && measured.buffers) {
-      add({}, "weights", predicted.buffers->weights_bytes, measured.buffers->weights_bytes,
-          format_bytes);
-      add({}, "compute buffer", predicted.buffers->compute_bytes, measured.buffers->compute_bytes,
-          format_bytes);
-    } else {
-      add({}, "peak RSS", predicted.peak_rss_bytes, measured.peak_rss_bytes, format_bytes);
-    }
-    if (predicted.peak_device_bytes && measured.peak_device_bytes) {
-      add({}, measured.device_source == "driver" ? "device memory" : "device memory*",
-          *predicted.peak_device_bytes, *measured.peak_device_bytes, format_bytes);
-    }
-  }
+  for (std::size_t i = 0; i < verdict.stages.size(); ++i) add_verified_stage(table, verdict, i);
   const std::string match = verdict.difference.empty() ? "match" : style.red("do not match");
   std::string ending;
   if (scenario.generation) {
     const TokenCost& predicted = verdict.predicted.tokens.value();
     const TokenCost& measured = verdict.measured.tokens.value();
-    add({"all"}, "first token", predicted.ttft_s, measured.ttft_s, format_seconds);
+    add_comparison(table, {"all"}, "first token", predicted.ttft_s, measured.ttft_s,
+                   format_seconds);
     if (scenario.generation->gen > 1) {
-      add({}, "per token", predicted.tpot_s, measured.tpot_s, format_seconds);
-      add({}, "throughput", predicted.tokens_per_s, measured.tokens_per_s, token_rate_text);
+      add_comparison(table, {}, "per token", predicted.tpot_s, measured.tpot_s, format_seconds);
+      add_comparison(table, {}, "throughput", predicted.tokens_per_s, measured.tokens_per_s,
+                     token_rate_text);
     }
     ending = fmt::format(
         "The conversations were timed in {}. Their tokens {} the unsplit chain's.\n{}{}",
@@ -426,9 +439,9 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
   } else if (const auto& check = verdict.gradients) {
     const double predicted_s = verdict.predicted.step_s.value();
     const double measured_s = verdict.measured.step_s.value();
-    add({"all"}, "step", predicted_s, measured_s, format_seconds);
-    add({}, "throughput", samples_run(verdict) / predicted_s, samples_run(verdict) / measured_s,
-        throughput_text);
+    add_comparison(table, {"all"}, "step", predicted_s, measured_s, format_seconds);
+    add_comparison(table, {}, "throughput", samples_run(verdict) / predicted_s,
+                   samples_run(verdict) / measured_s, throughput_text);
     ending = fmt::format(
         "{} timed. The loss of {:.4g} and the gradients of one more {} the unsplit model's.\n",
         counted(verdict.timed_microbatches, "step") +
@@ -437,9 +450,9 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
   } else {
     const double predicted_s = verdict.predicted.bottleneck_s;
     const double measured_s = verdict.measured.bottleneck_s;
-    add({"all"}, "bottleneck", predicted_s, measured_s, format_seconds);
-    add({}, "throughput", scenario.batch_size / predicted_s, scenario.batch_size / measured_s,
-        throughput_text);
+    add_comparison(table, {"all"}, "bottleneck", predicted_s, measured_s, format_seconds);
+    add_comparison(table, {}, "throughput", scenario.batch_size / predicted_s,
+                   scenario.batch_size / measured_s, throughput_text);
     ending =
         fmt::format("{} microbatches were timed. The outputs of {} more {} the unsplit chain's.\n",
                     verdict.timed_microbatches, checked_microbatches, match);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "orchestrator/results/corrections.hpp"
 #include "orchestrator/results/sums.hpp"

@@ -122,18 +122,22 @@ def _retarget(script: torch.jit.ScriptModule, device: torch.device) -> None:
             node.t_("value", node.t("value").to(device))
 
 
-def _tie(scripts: list[torch.jit.ScriptModule], rows: list[Any]) -> None:
-    """Each file has its own copy of a tied weight, but a plan counts it once."""
-    seen: list[torch.Tensor] = []
+def _tie(scripts: list[torch.jit.ScriptModule], rows: list[Any], *, trains: bool) -> None:
+    """Each file has its own copy of a tied weight, but a plan counts it once.
+
+    Gradients add up only in one parameter, which some pipes refuse to find in two layers.
+    """
+    seen: dict[str, torch.Tensor] = {}
     for script, row in zip(scripts, rows, strict=True):
-        sizes = set(row.get("shared_weights", {}).values())
         for name, weight in list(script.named_parameters()):
-            if weight.nbytes not in sizes:
+            if name not in row.get("shared_weights", {}):
                 continue
-            twins = (one for one in seen if one.dtype == weight.dtype and one.equal(weight))
-            holder, _, leaf = name.rpartition(".")
-            seen.append(next(twins, weight))
-            setattr(operator.attrgetter(holder)(script) if holder else script, leaf, seen[-1])
+            first = seen.setdefault(name, weight)
+            if trains:
+                holder, _, leaf = name.rpartition(".")
+                setattr(operator.attrgetter(holder)(script) if holder else script, leaf, first)
+            else:
+                weight.data = first.data
 
 
 def load(
@@ -145,9 +149,10 @@ def load(
         torch.ops.load_library(library)
     with _layer_files(results) as files:
         scripts = [load_script(file, device) for file in files[first - 1 : last]]
-    for script in scripts if "training" in results.data else ():
+    trains = "training" in results.data
+    for script in scripts if trains else ():
         script.train()
-    _tie(scripts, results.rows[first - 1 : last])
+    _tie(scripts, results.rows[first - 1 : last], trains=trains)
     if torch.device(device).type != "cpu":
         for script in scripts:
             _retarget(script, torch.device(device))

@@ -24,28 +24,32 @@ from shardprof._results import Examples
 
 sys.path.append(str(prefix() / "share/shardprof/python"))
 
-from shardprof_export import archive, binding, compiled, convert, quiet, trace
+from shardprof_export import archive, binding, compiled, convert, quiet, trace, training
 from shardprof_export.errors import ExportError, recording_warnings, require
 from shardprof_export.model import Input, Model
 from shardprof_export.options import Options, Shape
 from shardprof_export.sources import python_object
 
 
-def flags_for(
-    module: torch.nn.Module | None, examples: "Examples | None", flags: Mapping[str, Any]
-) -> dict[str, Any]:
-    """`flags`, with those that give the module, if there is one, and the examples."""
+def _check_arguments(module: object, examples: object, flags: Mapping[str, Any]) -> None:
     if module is not None and not isinstance(module, torch.nn.Module):
         raise UsageError(f"profile takes a torch.nn.Module or a name, not {type(module).__name__}")
     if flags.get("prompt") and examples is not None:
         raise UsageError("in generation the prompts are made up; leave out the example inputs")
     if module is not None and flags.get("dtype"):
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
+    if flags.get("train") and (flags.get("runtime") == "aoti" or flags.get("prompt")):
+        raise UsageError("train goes with neither prompt nor the runtime aoti")
+
+
+def flags_for(
+    module: torch.nn.Module | None, examples: "Examples | None", flags: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`flags`, with those that give the module, if there is one, and the examples."""
+    _check_arguments(module, examples, flags)
     module = compiled.unwrapped(module)
     compiles = flags.get("runtime") == "aoti"
     trains = bool(flags.get("train"))
-    if trains and (compiles or flags.get("prompt")):
-        raise UsageError("train goes with neither prompt nor the runtime aoti")
     try:
         if module is not None and flags.get("prompt"):
             with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
@@ -117,7 +121,8 @@ def _model_of(module: torch.nn.Module, tensors: dict[str, torch.Tensor], *, trai
 
     shapes = [Shape.of(name, tensor, len(tensor)) for name, tensor in tensors.items()]
     name = getattr(module, "name_or_path", "") or type(module).__name__
-    bare = Model(str(name), module.eval(), (), module, trains=trains)
+    in_eval_mode = training.frozen_in_eval_mode(module)
+    bare = Model(str(name), module.eval(), (), module, trains=trains, in_eval_mode=in_eval_mode)
     return python_object.bound(bare, shapes, typed, keeps_to_cpu=not torch.cuda.is_available())
 
 

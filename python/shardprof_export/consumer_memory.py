@@ -20,6 +20,9 @@ _LIBRARIES = {
     "device-map": ("accelerate", *_MODEL_CODE),
     "vllm": ("vllm.engine.arg_utils", *_MODEL_CODE),
     "sglang": ("sglang.srt.server_args", *_MODEL_CODE),
+    "megatron": ("megatron.core", "torch._dynamo"),
+    "torchtitan": ("torchtitan.distributed", *_PIPELINING),
+    "deepspeed": ("deepspeed", "torch._dynamo"),
     "balance": (),
     "layers": _PIPELINING,
 }

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.jit._fuser import optimized_execution
 
-from shardprof_export import devices, outputs, trace
+from shardprof_export import devices, outputs, trace, training
 from shardprof_export.errors import ExportError, describe, may_be_of_inputs, warn
 from shardprof_export.model import SEED, Model
 
@@ -19,10 +19,11 @@ _HALF_TOLERANCE = 5e-2
 
 def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, int | None]:
     """The model traced at that batch size, and the batch size if it takes only one."""
+    model.set_mode()
+    if model.trains:
+        training.freeze_unreached(model)
     if isinstance(model.module, torch.jit.ScriptModule) and devices.script_names_gpu(model.module):
-        return model.module.train(
-            model.trains
-        ), None  # The split runs it, and finds its batch sizes.
+        return model.module, None  # The split runs it, and finds its batch sizes.
     script, size, failure = _first_that_runs(model, batch_size)
     if script is not model.module:
         _warn_of_unread(model, script)
@@ -60,7 +61,7 @@ def _first_that_runs(model: Model, wanted: int) -> tuple[torch.jit.ScriptModule,
         try:
             if not isinstance(model.module, torch.jit.ScriptModule):
                 return trace.trace(model, size), size, failure
-            _outputs(model, model.module.train(model.trains), size)
+            _outputs(model, model.module, size)
             return model.module, size, failure
         except ExportError:
             raise

@@ -106,6 +106,13 @@ class Model:
     """Of a source that is one already, if it is to be compiled."""
     trains: bool = False
     """It is traced in training mode, and its weights go on wanting gradients."""
+    in_eval_mode: tuple[torch.nn.Module, ...] = ()
+    """Parts that stay so even then."""
+
+    def set_mode(self) -> None:
+        self.module.train(self.trains)
+        for part in self.in_eval_mode:
+            part.eval()
 
     def examples(self, batch_size: int, seed: int = SEED) -> tuple[torch.Tensor, ...]:
         """New tensors on every call, since a model may write to its inputs."""

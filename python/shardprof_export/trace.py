@@ -169,7 +169,7 @@ def _cuttable(module: torch.nn.Module) -> Iterator[None]:
 
 def trace(model: Model, batch_size: int = BATCH_SIZE) -> torch.jit.ScriptModule:
     """On seeded inputs. Unless the model trains, this sets eval mode and freezes its weights."""
-    model.module.train(model.trains)
+    model.set_mode()
     for parameter in () if model.trains else model.module.parameters():
         parameter.requires_grad_(False)
     original = type(model.module)

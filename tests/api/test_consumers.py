@@ -242,3 +242,40 @@ def test_a_plan_for_training_gives_the_unsplit_losses_in_pipelining(shardprof):
     assert [json.loads(line)["loss"] for line in printed.splitlines()] == pytest.approx(
         losses, 1e-5
     )
+
+
+class FineTuned(torch.nn.Module):
+    """Two frozen parts, and then norms that start out equal, of which one is used twice."""
+
+    def __init__(self):
+        super().__init__()
+        nn = torch.nn
+        self.unrecorded = nn.Linear(8, 8)
+        self.frozen = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(0.5)).requires_grad_(False).eval()
+        self.shared, self.own = nn.LayerNorm(8), nn.LayerNorm(8)
+        self.first, self.head = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        with torch.no_grad():
+            x = self.unrecorded(x)
+        return self.shared(self.head(self.own(self.shared(self.first(self.frozen(x))))))
+
+
+def test_the_profiled_layers_train_as_the_module_does():
+    torch.manual_seed(0)
+    model, x, target = FineTuned(), torch.randn(2, 8), torch.randn(2, 8)
+    results = api.profile(model, x, train=True, at=["first", "head"], **QUICK)
+    assert [row.gradient_bytes for row in results.rows] == [0, (72 + 32) * 4, (72 + 16) * 4]
+    assert model.unrecorded.weight.requires_grad
+    layers = api.plan(results, stages=1).sequential()
+
+    def losses(module):
+        optimizer = torch.optim.SGD(module.parameters(), 0.5)
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss = (module(x) - target).square().mean()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    assert list(losses(layers)) == pytest.approx(list(losses(model)), 1e-5)

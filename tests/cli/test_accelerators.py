@@ -102,6 +102,21 @@ class Pointwise(nn.Module):
         return ((x * 2 + 1).sin() * x).tanh()
 
 
+def test_training_keeps_its_state_on_the_device_and_gives_the_unsplit_gradients(accelerated):
+    accelerated.save_layers(nn.Linear(64, 256, bias=False), nn.Tanh(), nn.Linear(256, 8))
+    accelerated.profile("-s", 64, "--train", "-i", 1, "--warmup-passes", 1)
+    first, second, _ = accelerated.rows().values()
+    assert first["optimizer_bytes"] == 2 * first["gradient_bytes"] == 2 * 64 * 256 * 4
+    assert second["saved_bytes"] == 8 * 256 * 4
+    assert first["compute_time"] > first["forward_time"] > 0
+
+    flags = ["--partition", "1,1,2,3", "--microbatches", 2, "--steps", 1, "--oversubscribe"]
+    verdict = accelerated.json("verify", "results.yml", *flags)
+    assert verdict["gradients_match"]
+    assert verdict["gradient_norm"] > 0
+    assert verdict["predicted"]["stages"][0]["peak_device_bytes"] > 4 * 64 * 256 * 4
+
+
 def test_a_row_has_compute_each_copy_and_the_allocators_counts(accelerated):
     accelerated.save_layers(nn.Linear(1024, 2048, bias=False), nn.ReLU())
     finished = accelerated.profile("-s", 1024, "-b", 64, "-i", 5, "--mode", "individual,range")

@@ -192,3 +192,11 @@ def test_torchtitan_gets_a_models_own_names_where_it_can_take_them(shardprof):
     plan = write_decoder(shardprof, ["embed", "blocks.0", "blocks.1", "out"], [0.1, 1.0, 1.0, 1.0])
     parts = tomllib.loads(shardprof.run(*plan, "--format", "torchtitan").stdout)
     assert parts["module_fqns_per_model_part"] == [["embed", "blocks.0"], ["blocks.1"], ["out"]]
+
+
+def test_idle_hosts_and_remedies_are_explained_as_they_are(four):
+    flags = ["--stages", 4, "--global-batch", 16, "--replicas", 1]
+    assert "1F1B needs a microbatch" in four.run("plan", "results.yml", *flags).stderr
+    assert "with --global-batch it" in four.run("plan", "results.yml", "--stages", 6).stderr
+    assert "--global-batch 32" in four.error("plan", "results.yml", *flags, "--memory", "180MB")
+    assert plan_of(four, *flags, "--memory", "180MB", "--global-batch", 32)["stages"]

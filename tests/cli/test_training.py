@@ -98,6 +98,12 @@ def test_a_layer_with_no_derivative_is_named(shardprof, layer):
     assert "derivative" in line
 
 
+def test_an_input_in_the_middle_is_said_to_want_a_gradient(shardprof):
+    shardprof.save_layers(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    assert warning(shardprof.profile("-s", 4, *QUICK, "-l", 2), "taken to want a gradient")
+    assert shardprof.rows()[2]["saved_bytes"] == 8 * 4 * 4
+
+
 def test_a_model_with_nothing_to_train_is_refused(shardprof):
     shardprof.save_layers(nn.Linear(4, 4).requires_grad_(False))
     assert "unfreeze a weight" in error_line(shardprof.profile("-s", 4, *QUICK, status=1))
@@ -133,7 +139,8 @@ TIED = """
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
-            self.norm, self.inner, self.outer = nn.BatchNorm1d(9), nn.Linear(16, 32), nn.Linear(32, 16)
+            self.norm = nn.BatchNorm1d(9)
+            self.inner, self.outer = nn.Linear(16, 32), nn.Linear(32, 16)
 
         def forward(self, x):
             return x + self.outer(self.inner(self.norm(x)).relu_())
@@ -154,7 +161,7 @@ TIED = """
 
 
 def first_step_in_python(ids, microbatches):
-    """The loss and the norm of the gradients, on the inputs and labels that the manual describes."""
+    """The loss and the norm of the gradients, with the inputs and labels of the manual."""
     scope = {}
     exec(textwrap.dedent(TIED), scope)
     model, total = scope["Tied"]().train(), 0
@@ -214,6 +221,9 @@ def test_a_hub_model_trains_with_its_dropout_and_its_tied_head(shardprof):
         "verify", "results.yml", "--partition", "1,1,2,2,3,6", "--microbatches", 2, status=2
     )
     shardprof.run("compare", "results.yml", "copy.yml")
+    finished = shardprof.run("plan", "results.yml", "--stages", 2, "--format", "megatron")
+    assert "for Python and its libraries" in finished.stderr
+    assert finished.stdout.startswith("--pipeline-model-parallel-layout 'E")
 
 
 class Counts(nn.Module):

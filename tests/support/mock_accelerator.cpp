@@ -138,6 +138,14 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<mock> {
     std::this_thread::sleep_for(std::exchange(state_of(index).queued, 0ms));
   }
 
+  // Autograd wants each device to have a stream of its own.
+  c10::Stream getStream(c10::Device device) const noexcept override {
+    return c10::Stream(c10::Stream::DEFAULT, {mock, device.has_index() ? device.index() : current});
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override { return stream; }
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+
   // An event is the work that was queued before it.
   void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {

@@ -239,7 +239,7 @@ PassResult Trainer::timed_pass(const c10::IValue& input,
     parts.compute_s = forward_s + seconds_on(device_, [&] { found = graph.backward(given); });
   } catch (const c10::Error& error) {
     if (is_out_of_memory(cause_of(error))) throw;
-    throw Error("it has no backward pass: " + cause_of(error));
+    throw Error("its backward pass failed: " + cause_of(error));
   }
   has_lost_gradient_ = is_asked && count_gradient_writes() == writes &&
                        std::ranges::none_of(found, &at::Tensor::defined);

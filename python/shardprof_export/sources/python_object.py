@@ -17,7 +17,7 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from shardprof_export import binding, compiled, convert, devices, probe, trace
+from shardprof_export import binding, compiled, convert, devices, probe, trace, training
 from shardprof_export.errors import ExportError, describe, nearest, warn
 from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options, Shape
@@ -67,6 +67,7 @@ def load(source: str, options: Options) -> Model:
     if isinstance(module, torch.jit.ScriptModule) and run is not module:
         module = Function(run)
     compiled.drop_wrappers(module)
+    in_eval_mode = training.frozen_in_eval_mode(module)
     module.eval()
     if options.dtype is not None:
         cast(module, options.dtype)
@@ -81,7 +82,7 @@ def load(source: str, options: Options) -> Model:
         dtype = shape.dtype if keeps_type and shape.dtype else options.dtype or own
         return shape.shaping(Input(shape.name, dtype, ()))
 
-    model = Model(source, module, (), run, trains=options.trains)
+    model = Model(source, module, (), run, trains=options.trains, in_eval_mode=in_eval_mode)
     return bound(model, options.shapes, typed, keeps_to_cpu=True)
 
 
