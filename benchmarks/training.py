@@ -26,6 +26,10 @@ _TORCHRUN = (
     *("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"),
     *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
 )
+_ALLOCATORS = {
+    "Keeps freed memory": ("env", "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=-1"),
+    "Default": (),
+}
 _EXAMPLE = Path(__file__).resolve().parents[1] / "examples/training_rank.py"
 
 
@@ -83,31 +87,39 @@ def _even_split(plan: Any, results: Path) -> Any:
     return {**plan, "split_points": [blocks[len(blocks) // 2]]}
 
 
+def _steps_in_pytorch(prefix: Sequence[str], files: Sequence[Path]) -> list[float]:
+    """The median step of each plan, without its first."""
+    printed = stdout_of([*prefix, *_TORCHRUN, _EXAMPLE, MODELS["GPT-2"], _TOKENS, 5, *files])
+    steps = [json.loads(line) for line in printed.splitlines()]
+    return [
+        statistics.median([one["seconds"] for one in steps if one["plan"] == str(file)][1:])
+        for file in files
+    ]
+
+
 def report_pipelining(runs: int, folder: Path) -> None:
     """GPT-2's plan and its even split take turns under Schedule1F1B."""
     results, files = folder / "pipelining.yml", [folder / "plan.json", folder / "even.json"]
-    errors, gains = [], []
+    found: dict[str, list[tuple[float, float]]] = {name: [] for name in _ALLOCATORS}
     for _ in range(runs):
         _profile("GPT-2", results)
         plan = json_of("plan", results, *_STEP, "--one-machine", "--cuts-for", "split-spec")
         for file, own in zip(files, (plan, _even_split(plan, results)), strict=True):
             file.write_text(json.dumps(own), encoding="utf-8")
-        printed = stdout_of([*_TORCHRUN, _EXAMPLE, MODELS["GPT-2"], _TOKENS, 6, *files])
-        steps = [json.loads(line) for line in printed.splitlines()]
-        plan_s, even_s = (
-            statistics.median([one["seconds"] for one in steps if one["plan"] == str(file)][1:])
-            for file in files
+        for name, prefix in _ALLOCATORS.items():
+            plan_s, even_s = _steps_in_pytorch(prefix, files)
+            found[name].append((plan["step_s"] / plan_s - 1, even_s / plan_s - 1))
+    print_heading(["Allocator", "Step (15%): median", "Worst", "Gain over an even split", "Least"])
+    for name, pairs in found.items():
+        errors, gains = zip(*pairs, strict=True)
+        both = statistics.median(gains), min(gains)
+        print_row(
+            [
+                name,
+                *_median_and_worst(errors, _MOST_ERROR_IN_PYTORCH),
+                *(against(f"{gain:+.1%}", gain > 0) for gain in both),
+            ]
         )
-        errors.append(plan["step_s"] / plan_s - 1)
-        gains.append(even_s / plan_s - 1)
-    print_heading(["Step in PyTorch (15%): median", "Worst", "Gain over an even split", "Least"])
-    both = statistics.median(gains), min(gains)
-    print_row(
-        [
-            *_median_and_worst(errors, _MOST_ERROR_IN_PYTORCH),
-            *(against(f"{gain:+.1%}", gain > 0) for gain in both),
-        ]
-    )
 
 
 def _write_cluster(folder: Path, layers: int, types: int, hosts: int, seed: int) -> Path:

@@ -1,6 +1,7 @@
 """One rank that trains a language model of transformers in torch.distributed.pipelining.
 
     shardprof plan RESULTS.yml --stages 2 --cuts-for split-spec --format json > PLAN.json
+    export MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=-1   # keep freed memory, as the profile did
     torchrun --nproc-per-node 2 training_rank.py MODEL TOKENS STEPS PLAN.json...
 
 It takes steps on made-up tokens, and prints the loss and the time of each. Given several plans, it
