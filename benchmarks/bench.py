@@ -8,6 +8,7 @@ import argparse
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from accuracy import MODELS, report_models, report_short_layers
@@ -89,7 +90,7 @@ def main() -> int:
         flags = ["-b", options.batch_size, "-d", options.device]
         runs, plan_runs = options.runs or 3, Runs(options.runs or LEAST_RUNS, options.most_runs)
         pretrained = [name for name in options.models if name in MODELS]
-        parts = {
+        parts: dict[str, Callable[[], object]] = {
             "accuracy": lambda: report_models(pretrained, runs, flags, folder),
             "short": lambda: report_short_layers(runs, folder),
             "speed": lambda: report_speed(runs, options.peer, folder),
