@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import against, json_of, print_heading, print_row, profile, stdout_of
-from tally import COLUMNS, Runs, Tally, interval_cells
+from tally import COLUMNS, Runs, Tally, interval_cells, memory_cell
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LENGTHS = ("-p", 128, "-n", 32)
@@ -17,18 +17,6 @@ _USERS = (1, 4)
 _TIMES = {"ttft_s": "First token", "tpot_s": "Per token"}
 _MEMORY_ERRORS = (-0.02, 0.05)
 _MOST_PROFILE_S = 180
-
-
-def _memory_errors(verdicts: list[Any]) -> str:
-    errors = sorted(
-        predicted["peak_rss_bytes"] / measured["peak_rss_bytes"] - 1
-        for one in verdicts
-        for predicted, measured in zip(
-            one["predicted"]["stages"], one["measured"]["stages"], strict=True
-        )
-    )
-    is_met = _MEMORY_ERRORS[0] <= errors[0] and errors[-1] <= _MEMORY_ERRORS[1]
-    return against(f"{errors[0]:+.1%} to {errors[-1]:+.1%}", is_met)
 
 
 def _seconds_in_transformers(source: str, prompt: int) -> float:
@@ -69,7 +57,7 @@ def report_generation(runs: Runs, folder: Path) -> None:
     print()
     print_heading(["Figure", "Result"])
     verdicts = [one for tally in tallies.values() for one in tally.verdicts]
-    print_row(["Peak RSS of every stage (-2% to +5%)", _memory_errors(verdicts)])
+    print_row(["Peak RSS of every stage (-2% to +5%)", memory_cell(verdicts, *_MEMORY_ERRORS)])
     ours_s = json_of("verify", results, "--stages", 1, "-p", _PROMPT, "-n", _GEN)["measured"]
     theirs_s = float(stdout_of([sys.executable, __file__, MODEL, _PROMPT]))
     print_row(["A token in one stage", f"{ours_s['tpot_s'] * 1e3:.1f} ms"])

@@ -11,7 +11,7 @@ import torch
 from accuracy import MODELS
 from harness import Argument, against, json_of, print_heading, print_row, profile
 from made_up import save_layers, save_linears
-from tally import COLUMNS, Runs, Tally, interval_cells
+from tally import COLUMNS, Runs, Tally, interval_cells, memory_cell
 
 # Layers, their width, and the batch.
 MADE_UP = {"tiny": (20, 256, 8), "large": (24, 2048, 1)}
@@ -45,20 +45,14 @@ def _tally_of(name: str, runs: Runs, flags: Sequence[str], folder: Path) -> Tall
 
 
 def _other_cells(tally: Tally) -> list[str]:
-    memory, predicted_gains, gains = [], [], []
+    predicted_gains, gains = [], []
     for run in tally.verdicts:
-        memory += [
-            ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
-            for ours, real in zip(
-                run["predicted"]["stages"], run["measured"]["stages"], strict=True
-            )
-        ]
         for even in run.get("against", []):
             predicted_s = run["predicted"]["bottleneck_s"]
             predicted_gains.append(even["predicted"]["bottleneck_s"] / predicted_s - 1)
             gains.append(even["gain"])
     return [
-        against(_span(memory), min(memory) >= -0.03 and max(memory) <= 0.10),
+        memory_cell(tally.verdicts, -0.03, 0.10),
         *(
             f"{statistics.median(own):+.1%} ({_span(own)})" if own else ""
             for own in (predicted_gains, gains)

@@ -71,6 +71,17 @@ def interval_cells(tallies: Sequence[Tally]) -> list[str]:
     ]
 
 
+def memory_cell(verdicts: Sequence[Any], least: float, most: float) -> str:
+    """The span of the errors in every stage's peak memory, against those limits."""
+    errors = [
+        ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
+        for one in verdicts
+        for ours, real in zip(one["predicted"]["stages"], one["measured"]["stages"], strict=True)
+    ]
+    low, high = min(errors), max(errors)
+    return against(f"{low:+.1%} to {high:+.1%}", least <= low and high <= most)
+
+
 class Runs(NamedTuple):
     least: int
     most: int

@@ -13,6 +13,7 @@ import yaml
 
 from accuracy import MODELS
 from harness import against, json_of, print_heading, print_row, profile, stdout_of
+from tally import memory_cell
 
 _TOKENS = 128
 _FLAGS = {"GPT-2": ("--seq-len", _TOKENS, "-b", 1), "ViT-B": ("-b", 1), "ResNet-50": ("-b", 2)}
@@ -43,18 +44,10 @@ def _median_and_worst(errors: Sequence[float], target: float) -> list[str]:
 
 
 def _cells(verdicts: list[Any]) -> list[str]:
-    memory = [
-        ours["peak_rss_bytes"] / real["peak_rss_bytes"] - 1
-        for one in verdicts
-        for ours, real in zip(one["predicted"]["stages"], one["measured"]["stages"], strict=True)
-    ]
-    low, high = min(memory), max(memory)
     return [
         *_median_and_worst([one["errors"]["step_s"]["total"] for one in verdicts], _MOST_ERROR),
         f"{statistics.median(one['errors']['step_s']['model'] for one in verdicts):+.1%}",
-        against(
-            f"{low:+.1%} to {high:+.1%}", _MEMORY_ERRORS[0] <= low and high <= _MEMORY_ERRORS[1]
-        ),
+        memory_cell(verdicts, *_MEMORY_ERRORS),
         f"{max(one['gradient_error'] for one in verdicts):.0e}",
     ]
 
