@@ -5,6 +5,7 @@ import json
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -75,6 +76,12 @@ def report_pipelines(names: Sequence[str], runs: Runs, flags: Sequence[str], fol
         print_row([name, *_other_cells(tally)])
 
 
+def _rivals_by_speed(results: Path, ours: str, others: list[str], *flags: Argument) -> list[Any]:
+    rivals = [f"--against={other}" for other in others]
+    run = json_of("verify", results, "--partition", ours, *rivals, *flags)
+    return sorted(run["against"], key=lambda rival: rival["gain"])
+
+
 def report_cuts(runs: int, folder: Path) -> None:
     """Every two-stage cut runs in turns with the plan."""
     sizes = itertools.pairwise(_UNEVEN_WIDTHS)
@@ -84,13 +91,14 @@ def report_cuts(runs: int, folder: Path) -> None:
     cuts, losses, gaps = [], [], []
     for _ in range(runs):
         profile(results, "-M", layers, "-s", _UNEVEN_WIDTHS[0], "-b", 32, "--threads", 1)
-        cuts.append(json_of("plan", results, "--stages", 2)["stages"][0]["layer_end"])
-        plan, *others = (
+        plan = json_of("plan", results, "--stages", 2, "--one-machine")
+        cuts.append(plan["stages"][0]["layer_end"])
+        ours, *others = (
             f"1,{cut},{cut + 1},{last}" for cut in sorted(range(1, last), key=cuts[-1].__ne__)
         )
-        rivals = [f"--against={other}" for other in others]
-        run = json_of("verify", results, "--partition", plan, *rivals, "--microbatches", 100)
-        gaps.append(min(rival["gain"] for rival in run["against"]))
+        best = _rivals_by_speed(results, ours, others, "--microbatches", 100)[:2]
+        # The fastest of many short runs is partly the luckiest, so the best two run again.
+        gaps.append(_rivals_by_speed(results, ours, [one["partition"] for one in best])[0]["gain"])
         losses.append(max(1 / (1 + gaps[-1]) - 1, 0))
     print_heading(
         ["Runs", "Cuts chosen", "Behind the fastest: median (2%)", "Worst", "The best other cut"]

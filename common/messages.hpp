@@ -261,6 +261,7 @@ struct Loop {
   std::size_t stage = 0;
   std::size_t stages = 1;
   bool lead_in = true;
+  double timed_s = least_s;
 };
 
 struct HandOvers {
@@ -445,7 +446,7 @@ struct Stream {
 
 /// To a stage that has streamed: passes of its own, on the last input that it had.
 struct TimeAlone {
-  using Reply = Laps;  // with the median under each workload
+  using Reply = Laps;  // with the mean under each workload
   std::vector<Workload> workloads;
 };
 

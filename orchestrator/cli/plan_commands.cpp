@@ -274,7 +274,7 @@ struct VerifyCommand {
 
     add_plan_training(app, request.plan.training);
     add_count(app, "--steps", request.steps, 1, limits::iterations,
-              "How many to time; by default 5 seconds' worth, and at least 3");
+              "How many to time; by default 5 to 20 seconds' worth, and at least 3");
 
     app.option_defaults()->group("Running");
     add_value(app, "-M,--model-file", "PATH", request.model,
@@ -282,8 +282,8 @@ struct VerifyCommand {
     add_value(app, "--inputs", "FILE", request.inputs_file, "The same for a file of inputs");
     add_libraries(app, request.libraries);
     add_count(app, "--microbatches", request.microbatches, 1, limits::iterations,
-              "How many to time, or how many runs of the conversations; by default 5 seconds' "
-              "worth. In training, those of a step");
+              "How many to time, or how many runs of the conversations; by default 5 to 20 "
+              "seconds' worth. In training, those of a step");
     with_commas(
         add_repeated(app, "--devices", "DEVICE,...",
                      "One for each stage; by default the profile's kind, from number 0",

@@ -4,6 +4,25 @@
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
+namespace {
+
+/// Adds a later block of a run. The memory stays that of the first, as timing alone takes more.
+void add_block(msg::Streamed& all, const msg::Streamed& block) {
+  const auto append = [](std::vector<double>& to, const std::vector<double>& more) {
+    to.insert(to.end(), more.begin(), more.end());
+  };
+  append(all.pass_s, block.pass_s);
+  append(all.generated.prefill_s, block.generated.prefill_s);
+  append(all.generated.ttft_s, block.generated.ttft_s);
+  append(all.generated.tpot_s, block.generated.tpot_s);
+  if (block.trained.step_s.empty()) return;
+  append(all.trained.step_s, block.trained.step_s);
+  append(all.trained.forward_s, block.trained.forward_s);
+  append(all.trained.optimizer_s, block.trained.optimizer_s);
+  all.peak_rss_bytes = block.peak_rss_bytes;  // here it takes less than a step
+}
+
+}  // namespace
 
 Problem problem_as_run(const Scenario& scenario, const Stages& stages, Transfers transfers,
                        bool is_one_machine) {
@@ -99,7 +118,7 @@ Figures figures_after_drift(const Scenario& scenario, Problem as_run, const Stag
       times_s.reserve(blocks.size());
       for (const AloneTimes& block : blocks) times_s.push_back(block.at(i).at(index));
       const StageModel model = model_of(alone, stages[i]);
-      const double drift = summarise(times_s).mean / (model.compute_s() - model.hand_over_s());
+      const double drift = summarise(times_s).p50 / (model.compute_s() - model.hand_over_s());
       for (int layer = stages[i].layers.first; layer <= stages[i].layers.last; ++layer) {
         LayerCost& cost = as_run.types[stages[i].type].capacity.layers[layer - 1];
         (workload.kind == Workload::Kind::prefill ? cost.prefill_swings : cost.swings) = {drift};
@@ -109,8 +128,11 @@ Figures figures_after_drift(const Scenario& scenario, Problem as_run, const Stag
   return predicted_figures(scenario, as_run, stages, 0);
 }
 
-Figures measured_figures(const Scenario& scenario, const Stages& stages,
-                         const std::vector<msg::Streamed>& run) {
+Figures measured_figures(const Scenario& scenario, const Stages& stages, const Streams& blocks) {
+  std::vector<msg::Streamed> run = blocks.front();
+  for (const std::vector<msg::Streamed>& block : std::span(blocks).subspan(1)) {
+    for (std::size_t i = 0; i < run.size(); ++i) add_block(run[i], block[i]);
+  }
   Figures figures;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     StageFigures stage{summarise(run[i].pass_s).p50, static_cast<double>(run[i].peak_rss_bytes)};
@@ -129,21 +151,32 @@ Figures measured_figures(const Scenario& scenario, const Stages& stages,
     if (!scenario.llama_hosts.empty())
       stage.buffers = {static_cast<double>(run[i].weights_bytes),
                        static_cast<double>(run[i].compute_bytes)};
-    // While its queue fills or drains, a stage can run faster than the pipeline does.
-    figures.bottleneck_s =
-        std::max(figures.bottleneck_s,
-                 scenario.generation || scenario.problem.step ? stage.time_s : run[i].period_s);
+    figures.bottleneck_s = std::max(figures.bottleneck_s, stage.time_s);
     stage.prefill_s = summarise(run[i].generated.prefill_s).p50;
     stage.cache_bytes = static_cast<double>(run[i].cache_bytes);
     stage.forward_s = summarise(run[i].trained.forward_s).p50;
     stage.optimizer_s = summarise(run[i].trained.optimizer_s).p50;
     figures.stages.push_back(stage);
   }
-  if (scenario.problem.step) figures.step_s = summarise(run.front().trained.step_s).p50;
-  if (!scenario.generation) return figures;
-  const msg::Generated& times = run.front().generated;
-  const double tpot_s = times.tpot_s.empty() ? std::nan("") : summarise(times.tpot_s).p50;
-  figures.tokens = {summarise(times.ttft_s).p50, tpot_s, scenario.generation->users / tpot_s};
+  const auto median_of = [&](const char* key, const std::vector<double>& samples_s) {
+    if (samples_s.empty()) return std::nan("");
+    return summarise(figures.samples_s[key] = samples_s).p50;
+  };
+  if (scenario.problem.step) {
+    figures.step_s = median_of("step_s", run.front().trained.step_s);
+  } else if (scenario.generation) {
+    const msg::Generated& times = run.front().generated;
+    const double tpot_s = median_of("tpot_s", times.tpot_s);
+    figures.tokens = {median_of("ttft_s", times.ttft_s), tpot_s,
+                      scenario.generation->users / tpot_s};
+  } else {
+    // While its queue fills or drains, a stage can run faster than the pipeline does.
+    std::vector<double> periods_s;
+    periods_s.reserve(blocks.size());
+    for (const std::vector<msg::Streamed>& block : blocks)
+      periods_s.push_back(std::ranges::max(block, {}, &msg::Streamed::period_s).period_s);
+    figures.bottleneck_s = median_of("bottleneck_s", periods_s);
+  }
   return figures;
 }
 

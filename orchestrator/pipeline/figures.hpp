@@ -35,6 +35,8 @@ struct Figures {
   std::optional<TokenCost> tokens;  // with one token each, the measured rates are NaN
   Intervals intervals;              // of a prediction
   std::optional<double> step_s;
+  /// Of a measurement: what each main time is the median of, by its key in the output.
+  std::map<std::string, std::vector<double>> samples_s;
 };
 
 /// On one machine they are copies in memory, and count for nothing.
@@ -58,7 +60,9 @@ using AloneTimes = std::vector<std::vector<double>>;
 Figures figures_after_drift(const Scenario& scenario, Problem as_run, const Stages& stages,
                             const std::vector<AloneTimes>& blocks);
 
-Figures measured_figures(const Scenario& scenario, const Stages& stages,
-                         const std::vector<msg::Streamed>& run);
+/// By block of a run, and then by stage.
+using Streams = std::vector<std::vector<msg::Streamed>>;
+
+Figures measured_figures(const Scenario& scenario, const Stages& stages, const Streams& blocks);
 
 }  // namespace shardprof

@@ -1,6 +1,5 @@
 #include "orchestrator/pipeline/verify.hpp"
 
-#include <cmath>
 #include <fmt/format.h>
 #include <list>
 #include <ranges>
@@ -12,6 +11,7 @@
 #include "orchestrator/model/cache.hpp"
 #include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/model/tokens.hpp"
+#include "orchestrator/pipeline/run_length.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
 #include "orchestrator/profile/setup.hpp"
 #include "orchestrator/results/conflicts.hpp"
@@ -146,22 +146,6 @@ Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& 
   return stages;
 }
 
-int microbatches_to_time(const VerifyRequest& request, const Verdict& verdict) {
-  constexpr double enough_s = 5;
-  const std::optional<double>& step_s = verdict.predicted.step_s;
-  const auto enough_of = [&](double each_s, double least, double most) {
-    return (step_s ? request.steps : request.microbatches)
-        .value_or(static_cast<int>(std::clamp(std::ceil(enough_s / each_s), least, most)));
-  };
-  if (step_s) return enough_of(*step_s, 3, 1000);
-  const std::optional<TokenCost>& tokens = verdict.predicted.tokens;
-  if (!tokens) return enough_of(verdict.predicted.bottleneck_s, 10, 20'000);
-  // The first token comes once in each, so it takes three to have a median.
-  constexpr double long_s = 20;
-  const double each_s = tokens->ttft_s + tokens->tpot_s * (verdict.scenario.generation->gen - 1);
-  return enough_of(each_s, each_s < long_s ? 3 : 1, 20);
-}
-
 /// The text decides the prompt's length, and so comes before the plan.
 void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner, Console& console) {
   Scenario& scenario = verdict.scenario;
@@ -239,24 +223,6 @@ void refuse_shortages(const VerifyRequest& request, const std::vector<std::strin
   }
 }
 
-/// Adds a later block of a run. The memory stays that of the first, as timing alone takes more.
-void add_block(msg::Streamed& all, int timed_before, const msg::Streamed& block, int timed) {
-  const auto append = [](std::vector<double>& to, const std::vector<double>& more) {
-    to.insert(to.end(), more.begin(), more.end());
-  };
-  all.period_s = (timed_before * all.period_s + timed * block.period_s) / (timed_before + timed);
-  append(all.pass_s, block.pass_s);
-  append(all.generated.prefill_s, block.generated.prefill_s);
-  append(all.generated.ttft_s, block.generated.ttft_s);
-  append(all.generated.tpot_s, block.generated.tpot_s);
-  all.generated.tokens = block.generated.tokens;
-  if (block.trained.step_s.empty()) return;
-  append(all.trained.step_s, block.trained.step_s);
-  append(all.trained.forward_s, block.trained.forward_s);
-  append(all.trained.optimizer_s, block.trained.optimizer_s);
-  all.peak_rss_bytes = block.peak_rss_bytes;  // here it takes less than a step
-}
-
 /// One partition, from its places to its figures.
 class Pipeline {
  public:
@@ -286,16 +252,10 @@ class Pipeline {
   }
 
   void run_block(int timed) {
-    const std::vector<msg::Streamed> block = transport_->stream(schedule(timed));
-    if (run_.empty()) {
-      run_ = block;
-    } else {
-      for (std::size_t i = 0; i < run_.size(); ++i)
-        add_block(run_[i], verdict_.timed_microbatches, block[i], timed);
-    }
+    run_.push_back(transport_->stream(schedule(timed)));
     verdict_.timed_microbatches += timed;
     verdict_.measured = measured_figures(verdict_.scenario, verdict_.stages, run_);
-    verdict_.tokens = run_.back().generated.tokens;
+    verdict_.tokens = run_.back().back().generated.tokens;
   }
 
   void measure_drift() {
@@ -310,8 +270,8 @@ class Pipeline {
     verdict_.difference = transport_->check_outputs(verdict_.tokens);
     if (!as_run_.step) return;
     if (console_.style().terminal) console_.set_status("checking the gradients");
-    verdict_.gradients =
-        check_first_step(verdict_.scenario, setup, stages_, run_, new_transport()->spawner());
+    verdict_.gradients = check_first_step(verdict_.scenario, setup, stages_, run_.front(),
+                                          new_transport()->spawner());
     verdict_.difference = verdict_.gradients->difference;
     console_.clear_status();
   }
@@ -356,7 +316,7 @@ class Pipeline {
   Console& console_;
   std::vector<PlacedStage> stages_;
   Problem as_run_;
-  std::vector<msg::Streamed> run_;
+  Streams run_;
   std::vector<AloneTimes> alone_;
 };
 
@@ -376,18 +336,6 @@ std::vector<Verdict> rivals_of(const VerifyRequest& request, const Verdict& plan
   }
   if (request.emitted) rivals.push_back(plan);
   return rivals;
-}
-
-/// What is timed in turns with the plan comes between blocks of its run.
-int count_blocks(const Verdict& verdict, int timed, bool can_time_alone) {
-  constexpr int most_blocks = 5;
-  // Each block has to fill the pipeline again.
-  constexpr int least_microbatches = 8;
-  if (verdict.rivals.empty() && !can_time_alone) return 1;
-  const int least = verdict.scenario.generation || verdict.scenario.problem.step ? 1
-                    : verdict.rivals.empty() ? least_microbatches
-                                             : 2;
-  return std::clamp(timed / least, 1, most_blocks);
 }
 
 void check_counts(const VerifyRequest& request, const Scenario& scenario) {
@@ -444,13 +392,19 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
   if (!rivals.empty()) plan.place();  // in the memory that they leave
   plan.load(setup);
 
-  const int timed = microbatches_to_time(request, verdict);
-  const int blocks = count_blocks(verdict, timed, transport.can_time_alone());
-  for (int block = 0; block < blocks; ++block) {
-    const int own = timed / blocks + (block < timed % blocks ? 1 : 0);
+  const RunLength length({.asked = scenario.problem.step ? request.steps : request.microbatches,
+                          .tokens = scenario.generation ? scenario.generation->gen : 0,
+                          .has_rivals = !rivals.empty(),
+                          .can_time_alone = transport.can_time_alone()},
+                         verdict.predicted);
+  std::vector<Figures> measured;
+  for (int block = 0; !length.is_enough(block, measured); ++block) {
+    const int own = length.size_of(block);
     plan.run_block(own);
     plan.measure_drift();
     for (Pipeline& rival : rivals) rival.run_block(own);
+    measured = {verdict.measured};
+    for (const Verdict& rival : verdict.rivals) measured.push_back(rival.measured);
   }
   rivals.clear();
   plan.check(setup, new_transport);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <numeric>
+#include <ranges>
 
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/results/corrections.hpp"
@@ -14,37 +15,59 @@ namespace {
 using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
+constexpr std::size_t most_blocks = 8;
+
 double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
 
+std::vector<double> sums_of(const std::vector<LayerTimes>& passes) {
+  std::vector<double> sums;
+  std::ranges::transform(passes, std::back_inserter(sums), sum_of);
+  return sums;
+}
+
+template <std::size_t Way>
+std::vector<LayerTimes> way_of(const Rounds& rounds) {
+  const auto passes = rounds | std::views::elements<Way>;
+  return {passes.begin(), passes.end()};
+}
+
 /// A machine keeps one speed for several rounds, so only blocks of them are independent. Their
-/// median leaves out a spell of other work, which most runs will not meet.
-template <typename Figure>
-Estimate over_blocks(const Rounds& rounds, const Figure& figure) {
-  constexpr std::size_t most_blocks = 8;
-  std::vector<double> values;
-  for (const auto& [first, second] : rounds)
-    values.push_back(figure(sum_of(first), sum_of(second)));
-  std::vector<double> medians;
-  for (const std::vector<double>& block : blocks_of(values, std::min(values.size(), most_blocks)))
-    medians.push_back(summarise(block).p50);
-  const Summary all = summarise(medians);
-  return {all.p50, all.stddev / std::sqrt(medians.size())};
+/// median leaves out a spell of other work, as that of `verify` does.
+std::vector<double> by_block(const std::vector<double>& values, double Summary::* figure,
+                             std::size_t most = most_blocks) {
+  std::vector<double> figures;
+  for (const std::vector<double>& block : blocks_of(values, std::min(values.size(), most)))
+    figures.push_back(summarise(block).*figure);
+  return figures;
+}
+
+/// With the hiccups that every block has, and without the spells that only a few have.
+double usual_mean(const std::vector<double>& values) {
+  return summarise(by_block(values, &Summary::mean)).p50;
 }
 
 Estimate overall_ratio(const Rounds& rounds) {
-  return over_blocks(rounds, [](double first, double second) { return second / first; });
+  std::vector<double> ratios;
+  for (const auto& [first, second] : rounds) ratios.push_back(sum_of(second) / sum_of(first));
+  return estimate_of(by_block(ratios, &Summary::p50));
 }
 
-bool is_settled(const Rounds& rounds) {
-  const Estimate time = over_blocks(rounds, [](double first, double /*second*/) { return first; });
-  return std::max(overall_ratio(rounds).error, time.error / time.value) <= target_margin / 2;
+Estimate usual_time(const std::vector<LayerTimes>& passes) {
+  return estimate_of(by_block(sums_of(passes), &Summary::p50));
 }
 
-/// Passes of the whole model that were timed while nothing else ran.
-struct Evidence {
-  double passes = 0;
-  double seconds = 0;
-};
+bool is_known(const Estimate& figure) { return figure.error / figure.value <= target_margin / 2; }
+
+/// Whether so many rounds, which began at `start`, are enough.
+bool is_enough(std::size_t rounds, std::chrono::steady_clock::time_point start, double most_s,
+               const std::function<bool()>& is_settled) {
+  constexpr std::size_t least_rounds = 5;
+  constexpr std::size_t least_to_agree = 10;
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  return rounds >= least_rounds &&
+         (taken.count() >= most_s ||
+          (taken.count() >= most_s / 4 && rounds >= least_to_agree && is_settled()));
+}
 
 /// The factors are of a CPU's caches and memory, and take every layer's weights.
 bool can_have_factors(const Results& results) {
@@ -98,14 +121,14 @@ class Trial {
 
   /// By layer.
   std::vector<std::vector<Factor>> run() {
-    std::map<std::size_t, std::vector<Factor>> alone = try_in_one_stage();
+    const std::vector<std::vector<Factor>> alone = try_in_one_stage();
     const int threads = host_.platform().runtime.threads;
     const int most = std::min(default_threads(allowed_cpus()) / threads, results_.layers);
     for (const int stages : std::set{2, static_cast<int>(std::lround(std::sqrt(2 * most))), most}) {
       if (stages >= 2 && stages <= most && has_room(stages, 1)) try_at_once(stages, threads);
     }
-    for (auto& [workload, found] : alone)
-      keep(with_evidence(std::move(found), workload), 1, workload);
+    for (std::size_t workload = 0; workload < workloads_.size(); ++workload)
+      keep(with_evidence(alone[workload], workload), 1, workload);
     return factors_;
   }
 
@@ -136,16 +159,13 @@ class Trial {
   }
 
   /// By workload.
-  std::map<std::size_t, std::vector<Factor>> try_in_one_stage() {
+  std::vector<std::vector<Factor>> try_in_one_stage() {
     // A cold start takes some 0.2 ms, and a longer layer gains as little from the caches.
     constexpr double long_layer_s = 0.01;
     constexpr int copies = 3;  // the whole model, the layers, and their twins
     constexpr double most_s = 4;
     const int layers = results_.layers;
-    std::map<std::size_t, std::vector<Factor>> found;
-    for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      if (workloads_[workload].kind != Workload::Kind::prefill) found[workload].resize(layers);
-    }
+    std::vector found(workloads_.size(), std::vector<Factor>(layers));
     if (layers == 1 || sum_of(times_) / layers > long_layer_s || !has_room(layers + 1, copies))
       return found;
     show("the whole model");
@@ -157,38 +177,49 @@ class Trial {
         times.push_back(worker->pass({true, false, true, workload}).time.total_s);
       return times;
     };
+    // Prefill, which is the last, gains less from the caches the longer its prompt is.
+    const std::size_t tried = workloads_.size() - (results_.generation ? 1 : 0);
     const std::vector<Rounds> rounds = take_turns(
-        one_by_one, [&](std::size_t workload) { return loop_in_turn(whole, workload); },
-        found.size(), most_s * static_cast<double>(found.size()));
-    for (auto& [workload, factors] : found) factors = factors_between(rounds[workload]);
+        one_by_one, [&](std::size_t workload) { return loop(whole, {workload}); }, tried,
+        most_s * static_cast<double>(tried));
+    for (std::size_t workload = 0; workload < tried; ++workload) {
+      found[workload] = factors_between(rounds[workload]);
+      add_evidence(workload, way_of<1>(rounds[workload]));
+    }
     return found;
+  }
+
+  void add_evidence(std::size_t workload, const std::vector<LayerTimes>& passes) {
+    std::ranges::copy(by_block(sums_of(passes), &Summary::mean),
+                      std::back_inserter(evidence_[workload]));
   }
 
   /// The trial's passes show the machine's speed for longer than the rows' alone do, so both count.
   std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) {
-    const double hiccups = hiccup_factor(results_, results_.workload());
+    const Workload& workload = workloads_[index];
     double rows_s = 0;
-    double rounds = 0;
     for (const auto& [range, row] : results_.layer_rows) {
-      const Workload& workload = workloads_[index];
-      rows_s += hiccups * found[range.first - 1].factor *
+      rows_s += found[range.first - 1].factor *
                 (index == 0 ? row.time_s : Curves::of(row, results_).at(workload).time_s);
-      rounds += static_cast<double>(row.samples.total_s.size()) / results_.layers;
     }
-    const auto [passes, seconds] = evidence_[index];
-    const double change = (seconds + rounds * rows_s) / (passes + rounds) / rows_s;
-    const double share = rounds / (passes + rounds);
-    const double gap = passes > 0 ? std::log(seconds / passes / rows_s) : 0;
+    std::vector<double> blocks = pass_swings_of(results_, workload);
+    const double of_rows = summarise(blocks).p50;
+    const double share = static_cast<double>(blocks.size()) /
+                         static_cast<double>(blocks.size() + evidence_[index].size());
+    for (const double seconds : evidence_[index]) blocks.push_back(seconds / rows_s);
+    const double change = summarise(blocks).p50;
+    const double gap = share < 1 ? std::log(summarise(evidence_[index]).p50 / rows_s / of_rows) : 0;
     for (Factor& one : found) {
-      one.factor *= hiccups * change;
+      one.factor *= change;
       one.error = std::hypot(one.error * share, gap * std::sqrt(share * (1 - share)));
     }
-    range_factors_.push_back(labelled({.factor = hiccups * change}, 1, index));
+    range_factors_.push_back(labelled({.factor = change}, 1, index));
     return found;
   }
 
   void try_at_once(int stages, int threads) {
-    const double most_s = (stages == 2 ? 12 : 4) * static_cast<double>(workloads_.size());
+    // A core that has been idle takes about this long to regain the speed that a busy one has.
+    constexpr double waking_s = 0.1;
     show(fmt::format("{} stages at once", stages));
     const std::vector<LayerRange> ranges = equal_parts(times_, stages);
     const Workers parts = start(ranges);
@@ -198,19 +229,48 @@ class Trial {
       for (int i = 0; i < threads; ++i) own.insert(*cores.at(stage * threads + i).begin());
       parts[stage]->pin_to(own);
     }
-    const std::vector<Rounds> by_workload = take_turns(
-        [&](std::size_t workload) { return loop_in_turn(parts, workload); },
-        [&](std::size_t workload) { return loop(parts, workload); }, workloads_.size(), most_s);
+    // Waking cancels in the ratio of two turns, but not in their speed or in its swings. In
+    // generation the stages do sleep, whenever the tokens are elsewhere.
+    const double pass_s = sum_of(times_) / stages;
+    const bool runs_on = stages == 2 && !results_.generation && pass_s < waking_s;
+    const double most_s = stages == 2 && !runs_on ? 12 : 4;
+    const std::vector<Rounds> by_workload =
+        take_turns([&](std::size_t workload) { return loop_in_turn(parts, workload); },
+                   [&](std::size_t workload) { return loop(parts, {workload}); }, workloads_.size(),
+                   most_s * static_cast<double>(workloads_.size()));
     for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
       const Rounds& rounds = by_workload[workload];
+      const double timed_s =
+          runs_on ? std::max(waking_s, 2 * queue_slots * pass_s) : msg::Loop::least_s;
+      const std::vector<LayerTimes> at_once = runs_on ? run_on(parts, timed_s) : way_of<1>(rounds);
       // A queue evens out a few passes, but a token has to wait for the one before it.
-      const double passes = std::max(1.0, msg::Loop::least_s * stages / sum_of(rounds[0].second));
+      const double passes = std::max(1.0, timed_s * stages / sum_of(at_once[0]));
       const double slack = results_.generation ? 1 : std::ceil(queue_slots / passes);
-      const double waiting = waiting_factor(rounds, ranges, static_cast<std::size_t>(slack));
+      const double waiting = waiting_factor(at_once, ranges, static_cast<std::size_t>(slack));
       std::vector<Factor> found = factors_between(rounds);
       for (Factor& one : found) one.factor *= waiting;
       keep(found, stages, workload);
+      if (runs_on) {
+        // These count twice as much as the rows, and replace passes that began on an idle core.
+        evidence_[workload] = by_block(sums_of(at_once), &Summary::mean, 2 * most_blocks);
+        for (double& seconds : evidence_[workload]) seconds /= overall_ratio(rounds).drawn_to(1);
+      } else if (stages == 2) {  // smaller parts may fit in a cache that a larger stage does not
+        add_evidence(workload, way_of<0>(rounds));
+      }
     }
+  }
+
+  /// All at once and without a break, in rounds of that length, until their speed is known.
+  std::vector<LayerTimes> run_on(const Workers& parts, double timed_s) {
+    constexpr double most_s = 12;
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<LayerTimes> rounds;
+    while (!is_enough(rounds.size(), start, most_s, [&] { return is_known(usual_time(rounds)); })) {
+      const int resumed = times_resumed();
+      rounds.push_back(loop(parts, {.timed_s = timed_s}));
+      if (times_resumed() != resumed) rounds.pop_back();
+    }
+    return rounds;
   }
 
   /// Warmed up. The ranges follow each other from the first layer on.
@@ -232,28 +292,21 @@ class Trial {
   }
 
   LayerTimes loop_in_turn(const Workers& parts, std::size_t workload) {
-    const int resumed = times_resumed();
-    LayerTimes times;
     // A stage that works while the others do not has slept until the token came.
-    const bool has_slept = results_.generation && parts.size() > 1;
+    const msg::Loop request{.workload = workload, .lead_in = !results_.generation};
+    LayerTimes times;
     for (const auto& part : parts)
-      std::ranges::copy(loop({&part, 1}, workload, has_slept), std::back_inserter(times));
-    // Smaller parts may fit in a cache that a larger stage does not.
-    if (parts.size() <= 2 && times_resumed() == resumed) {
-      const double passes = std::max(1.0, msg::Loop::least_s / sum_of(times));
-      evidence_[workload].passes += passes;
-      evidence_[workload].seconds += passes * sum_of(times);
-    }
+      std::ranges::copy(loop({&part, 1}, request), std::back_inserter(times));
     return times;
   }
 
   /// All at once.
-  LayerTimes loop(std::span<const std::unique_ptr<LoopWorker>> workers, std::size_t workload,
-                  bool has_slept = false) {
+  LayerTimes loop(std::span<const std::unique_ptr<LoopWorker>> workers, msg::Loop request) {
     const StageClocks clocks(workers.size());
     std::vector<int> running;
     for (const auto& worker : workers) {
-      worker->begin_loop({workload, running.size(), workers.size(), !has_slept}, clocks);
+      std::tie(request.stage, request.stages) = std::pair(running.size(), workers.size());
+      worker->begin_loop(request, clocks);
       running.push_back(worker->fd());
     }
     // In the order in which they end, since the others would wait for ever for one that has failed.
@@ -276,17 +329,14 @@ class Trial {
   template <typename First, typename Second>
   static std::vector<Rounds> take_turns(const First& first, const Second& second,
                                         std::size_t workloads, double most_s) {
-    constexpr std::size_t least_rounds = 5;
-    constexpr std::size_t least_to_agree = 10;
     const auto start = std::chrono::steady_clock::now();
     std::vector<Rounds> all(workloads);
-    const auto is_enough = [&](const Rounds& rounds) {
-      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      return rounds.size() >= least_rounds &&
-             (taken.count() >= most_s || (taken.count() >= most_s / 4 &&
-                                          rounds.size() >= least_to_agree && is_settled(rounds)));
+    const auto is_done = [&](const Rounds& rounds) {
+      return is_enough(rounds.size(), start, most_s, [&] {
+        return is_known(overall_ratio(rounds)) && is_known(usual_time(way_of<0>(rounds)));
+      });
     };
-    while (!std::ranges::all_of(all, is_enough)) {
+    while (!std::ranges::all_of(all, is_done)) {
       for (std::size_t workload = 0; workload < workloads; ++workload) {
         const int resumed = times_resumed();
         LayerTimes before = first(workload);
@@ -321,7 +371,8 @@ class Trial {
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
-  std::vector<Evidence> evidence_;  // by workload
+  /// By workload: each block's mean pass of the whole model, timed while nothing else ran.
+  std::vector<std::vector<double>> evidence_;
   LayerTimes times_;
   std::vector<std::vector<Factor>> factors_;
   std::vector<Factor> range_factors_;
@@ -349,20 +400,20 @@ std::vector<Factor> factors_between(const Rounds& rounds) {
   return factors;
 }
 
-double waiting_factor(const Rounds& rounds, const std::vector<LayerRange>& parts,
+double waiting_factor(const std::vector<LayerTimes>& rounds, const std::vector<LayerRange>& parts,
                       std::size_t slack) {
   std::vector<double> slowest(rounds.size() - slack + 1);  // by run of rounds
   for (const LayerRange& part : parts) {
     std::vector<double> times_s(slowest.size());
     for (std::size_t run = 0; run < slowest.size(); ++run) {
-      for (const auto& [alone, at_once] : std::span(rounds).subspan(run, slack))
+      for (const LayerTimes& at_once : std::span(rounds).subspan(run, slack))
         times_s[run] += std::reduce(at_once.begin() + part.first - 1, at_once.begin() + part.last);
     }
-    const double mean_s = summarise(times_s).mean;
+    const double mean_s = usual_mean(times_s);
     for (std::size_t run = 0; run < slowest.size(); ++run)
       slowest[run] = std::max(slowest[run], times_s[run] / mean_s);
   }
-  return summarise(slowest).mean;
+  return usual_mean(slowest);
 }
 
 std::vector<LayerRange> equal_parts(const LayerTimes& times, int count) {

@@ -17,11 +17,11 @@ using LayerTimes = std::vector<double>;
 /// first. As much of it as noise could explain is left out.
 std::vector<Factor> factors_between(const std::vector<std::pair<LayerTimes, LayerTimes>>& rounds);
 
-/// How much slower equal stages are for waiting on whichever of them is slowest just then. The
-/// second way of each round has the `parts` at work at once. A stage can make up for a delay within
-/// `slack` rounds, of which there must be as many.
-double waiting_factor(const std::vector<std::pair<LayerTimes, LayerTimes>>& rounds,
-                      const std::vector<LayerRange>& parts, std::size_t slack);
+/// How much slower equal stages usually are for waiting on whichever of them is slowest just then.
+/// In each round the `parts` were at work at once. A stage can make up for a delay within `slack`
+/// rounds, of which there must be as many.
+double waiting_factor(const std::vector<LayerTimes>& rounds, const std::vector<LayerRange>& parts,
+                      std::size_t slack);
 
 /// So many ranges, which take about equally long. There must be as many layers.
 std::vector<LayerRange> equal_parts(const LayerTimes& times, int count);

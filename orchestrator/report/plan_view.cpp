@@ -98,6 +98,7 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
   if (figures.step_s)
     json.update(
         {{"step_s", *figures.step_s}, {"samples_per_s", samples_run(verdict) / *figures.step_s}});
+  if (!figures.samples_s.empty()) json["samples"] = figures.samples_s;
   if (const auto& tokens = figures.tokens) {
     json.update({{"ttft_s", tokens->ttft_s},
                  {"tpot_s", tokens->tpot_s},
@@ -166,6 +167,12 @@ std::string verdict_lines(const Verdict& verdict) {
   std::string text = describe_intervals(verdict.predicted.intervals, verdict.scenario.generation);
   if (!text.empty()) text = "The prediction was " + text + ".\n";
   const std::vector<MainTime> times = main_times(verdict);
+  for (const auto& [key, name, of] : times) {
+    const Summary all = summarise(verdict.measured.samples_s.at(key));
+    if (all.min == all.max) continue;
+    text += fmt::format("During the run, {} was {} to {}, with a mean of {}.\n", name,
+                        format_seconds(all.min), format_seconds(all.max), format_seconds(all.mean));
+  }
   for (const auto& [key, name, of] : verdict.after_drift ? times : std::vector<MainTime>()) {
     text += fmt::format(
         "Of the error in {}, {} is the machine's drift since the profile, and {} remains.\n", name,

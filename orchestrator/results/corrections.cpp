@@ -42,11 +42,11 @@ void scale_row(Row& row, const Workload& main, const FactorAt& factor_at) {
   for (WorkloadPoint& point : row.points) scale(point, factor_at(point.workload()));
 }
 
-/// The usual mean of a block of rounds, summed over the rows, over the sum of their medians.
-double hiccups_of(const std::vector<const Samples*>& rows) {
+/// As `pass_swings_of`, for those rows.
+std::vector<double> swings_of_sum(const std::vector<const Samples*>& rows) {
   std::size_t blocks = most_blocks;
   for (const Samples* row : rows) blocks = std::min(blocks, row->total_s.size());
-  if (blocks < least_blocks) return 1;
+  if (blocks < least_blocks) return {1};
   std::vector<double> sums_s(blocks);
   double medians_s = 0;
   for (const Samples* row : rows) {
@@ -55,14 +55,15 @@ double hiccups_of(const std::vector<const Samples*>& rows) {
       *sum_s++ += summarise(block).mean;
     medians_s += summarise(row->total_s).p50;
   }
-  return medians_s > 0 ? summarise(sums_s).p50 / medians_s : 1;
+  for (double& sum : sums_s) sum = medians_s > 0 ? sum / medians_s : 1;
+  return sums_s;
 }
 
 /// Layers that were timed within passes of the whole model need no trial to show their hiccups.
 void add_hiccups(Results& results) {
   std::vector<std::pair<Workload, double>> factors;
   for (const Workload& workload : results.workloads())
-    factors.emplace_back(workload, hiccup_factor(results, workload));
+    factors.emplace_back(workload, summarise(pass_swings_of(results, workload)).p50);
   const auto factor_at = [&](const Workload& workload) {
     const auto found = std::ranges::find(factors, workload, &std::pair<Workload, double>::first);
     return found != factors.end() ? found->second : 1;
@@ -135,7 +136,7 @@ Results as_in_stages(Results results) {
     for (auto& [range, row] : *rows) {
       scale_row(row, main, [&](const Workload& workload) {
         if (row.refined && workload.kind != Workload::Kind::prefill && !results.under_llama_cpp())
-          return hiccups_of({&row.samples});
+          return summarise(swings_of_sum({&row.samples})).p50;
         return factors_at(row.factors, workload).emplace(1, 1).first->second;
       });
     }
@@ -166,13 +167,13 @@ std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
   return point != row.points.end() ? swings_of(point->samples) : std::vector<double>();
 }
 
-double hiccup_factor(const Results& results, const Workload& workload) {
+std::vector<double> pass_swings_of(const Results& results, const Workload& workload) {
   std::vector<const Samples*> rows;
   for (const auto& [range, row] : results.layer_rows) {
     const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
     rows.push_back(point != row.points.end() ? &point->samples : &row.samples);
   }
-  return hiccups_of(rows);
+  return swings_of_sum(rows);
 }
 
 }  // namespace shardprof

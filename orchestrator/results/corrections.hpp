@@ -17,8 +17,8 @@ std::vector<double> swings_of(const Samples& samples);
 /// Those of the whole prompt.
 std::vector<double> prefill_swings_of(const Row& row, const Results& results);
 
-/// How much longer a pass through all the layers usually takes than their medians add up to, since
-/// it meets the hiccups of all of them.
-double hiccup_factor(const Results& results, const Workload& workload);
+/// For each of a few blocks of rounds: the mean of a pass through all the layers, over the sum of
+/// their medians. It is usually above 1, since a pass meets the hiccups of all of them.
+std::vector<double> pass_swings_of(const Results& results, const Workload& workload);
 
 }  // namespace shardprof

@@ -157,7 +157,7 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
 
 msg::Laps RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
   using Steady = std::chrono::steady_clock;
-  constexpr std::chrono::duration<double> enough(msg::Loop::least_s);
+  const std::chrono::duration<double> enough(request.timed_s);
   if (!shard_) throw Error("the layers have been released");
   const Workload& workload = workloads_.at(request.workload);
   PassInputs::seek(*shard_, workload);

@@ -180,8 +180,8 @@ msg::Laps StageJob::time_alone(const msg::TimeAlone& request) {
       passes_s.push_back(steps_ ? steps_->time_alone()
                                 : timed_pass(*shard_, *device_, copy_of(input)).time.total_s);
     }
-    // The first finds the caches cold, which matters only where passes are short.
-    if (passes_s.size() > 2) passes_s.erase(passes_s.begin());
+    // The earlier half finds the caches cold, and the core just woken.
+    passes_s.erase(passes_s.begin(), passes_s.begin() + std::ssize(passes_s) / 2);
     means.seconds.push_back(std::reduce(passes_s.begin(), passes_s.end()) /
                             static_cast<double>(passes_s.size()));
   }

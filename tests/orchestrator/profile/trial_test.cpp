@@ -36,10 +36,7 @@ TEST(TrialFactors, LeaveOutMostOfTheNoise) {
 }
 
 double waiting_for(const std::vector<LayerTimes>& at_once, std::size_t slack) {
-  std::vector<std::pair<LayerTimes, LayerTimes>> rounds;
-  rounds.reserve(at_once.size());
-  for (const LayerTimes& times : at_once) rounds.emplace_back(LayerTimes{1, 1, 1}, times);
-  return waiting_factor(rounds, {{1, 2}, {3, 3}}, slack);
+  return waiting_factor(at_once, {{1, 2}, {3, 3}}, slack);
 }
 
 TEST(WaitingFactor, IsTheSlowerStagesExcessInEachRound) {
@@ -52,6 +49,12 @@ TEST(WaitingFactor, LeavesOutWhatAQueueEvensOut) {
 
 TEST(WaitingFactor, LeavesOutUnequalPartsAndDriftThatAllShare) {
   EXPECT_NEAR(waiting_for({{1, 1, 3}, {2, 2, 6}, {5, 5, 15}}, 1), 1, 1e-9);
+}
+
+TEST(WaitingFactor, LeavesOutASpellOfOtherWorkOnOneCore) {
+  std::vector<LayerTimes> rounds(40, {1, 1, 2});
+  std::fill_n(rounds.begin() + 10, 10, LayerTimes{1, 1, 6});
+  EXPECT_NEAR(waiting_for(rounds, 1), 1, 1e-9);
 }
 
 TEST(EqualParts, FollowTheTimesAndLeaveNoPartEmpty) {
