@@ -72,7 +72,7 @@ class LlamaTransport final : public Transport {
                                 found, stage.place.device));
       }
     }
-    difference_ = ran.difference;
+    if (difference_.empty()) difference_ = ran.difference;
     return ran.stages;
   }
 

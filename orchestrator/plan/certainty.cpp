@@ -42,12 +42,8 @@ double other_error(const Problem& problem, const Stages& stages) {
   double error_s = 0;
   double time_s = 0;
   for_each_layer(problem, stages, [&](const LayerCost& layer, const Capacity& capacity) {
-    std::array<double, 2> errors{};  // with one stage, and with more
-    for (const Factor& one : layer.factors) {
-      double& error = errors[one.stages > 1 ? 1 : 0];
-      error = std::max(error, one.error);
-    }
-    error_s += layer.time_s * std::hypot(capacity.drift / 2, errors[0], shares ? errors[1] : 0);
+    const auto [alone, shared] = layer.errors;
+    error_s += layer.time_s * std::hypot(capacity.drift / 2, alone, shares ? shared : 0);
     time_s += layer.time_s;
   });
   return error_s / time_s;

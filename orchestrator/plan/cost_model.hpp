@@ -39,6 +39,7 @@ struct LayerCost {
   // Factors on its time; see results/corrections.hpp.
   Line sharing;
   std::vector<double> swings;
+  std::array<double, 2> errors{};
   TrainingCost training;
 
   bool operator==(const LayerCost&) const = default;

@@ -49,11 +49,7 @@ Problem problem_at(Problem problem, const Workload& workload, int span) {
       layer.queued = cost.queued;
       layer.peak_bytes = cost.peak_bytes;
       layer.sharing = sharing_at(layer.factors, workload);
-      // Their errors would widen its interval.
-      std::erase_if(layer.factors, [&](const Factor& one) {
-        return !one.phase.empty() &&
-               (one.phase != phase_of(workload) || (workload.batch == 1 && one.batch > 1));
-      });
+      layer.errors = errors_at(layer.factors, workload);
       if (workload.kind == Workload::Kind::prefill) layer.swings = layer.prefill_swings;
     }
     for (auto& [range, cost] : type.capacity.ranges) {

@@ -85,7 +85,10 @@ std::vector<Workload> trial_workloads(const Results& results) {
   std::vector<Workload> chosen{all.front()};
   if (!results.generation) return chosen;
   chosen.push_back(*std::ranges::find(all, larger_batch, &Workload::batch));
-  chosen.push_back(Workload::prefill(std::min(results.generation->prompt, enough_tokens)));
+  // One that the rows have too, so that the two can be compared.
+  chosen.push_back(std::ranges::min(all, {}, [](const Workload& one) {
+    return std::pair(one.kind != Workload::Kind::prefill, std::abs(one.tokens - enough_tokens));
+  }));
   return chosen;
 }
 

@@ -42,6 +42,11 @@ void scale_row(Row& row, const Workload& main, const FactorAt& factor_at) {
   for (WorkloadPoint& point : row.points) scale(point, factor_at(point.workload()));
 }
 
+const Samples* samples_at(const Row& row, const Workload& workload) {
+  const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
+  return point != row.points.end() ? &point->samples : &row.samples;
+}
+
 /// As `pass_swings_of`, for those rows.
 std::vector<double> swings_of_sum(const std::vector<const Samples*>& rows) {
   std::size_t blocks = most_blocks;
@@ -135,8 +140,8 @@ Results as_in_stages(Results results) {
   for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
     for (auto& [range, row] : *rows) {
       scale_row(row, main, [&](const Workload& workload) {
-        if (row.refined && workload.kind != Workload::Kind::prefill && !results.under_llama_cpp())
-          return summarise(swings_of_sum({&row.samples})).p50;
+        if (row.refined && !results.under_llama_cpp())
+          return summarise(swings_of_sum({samples_at(row, workload)})).p50;
         return factors_at(row.factors, workload).emplace(1, 1).first->second;
       });
     }
@@ -149,6 +154,18 @@ Line sharing_at(const std::vector<Factor>& factors, const Workload& workload) {
   Line line = factors_at(factors, workload);
   line[1] = 1;
   return line.size() > 1 ? line : Line();
+}
+
+std::array<double, 2> errors_at(const std::vector<Factor>& factors, const Workload& workload) {
+  std::array<double, 2> errors{};
+  for (const Factor& one : factors) {
+    const bool applies =
+        one.phase.empty() || (workload.generates() && one.phase == phase_of(workload) &&
+                              (one.batch == 1 || workload.batch > 1));
+    double& error = errors[one.stages > 1 ? 1 : 0];
+    if (applies) error = std::max(error, one.error);
+  }
+  return errors;
 }
 
 std::vector<double> swings_of(const Samples& samples) {
@@ -169,10 +186,7 @@ std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
 
 std::vector<double> pass_swings_of(const Results& results, const Workload& workload) {
   std::vector<const Samples*> rows;
-  for (const auto& [range, row] : results.layer_rows) {
-    const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
-    rows.push_back(point != row.points.end() ? &point->samples : &row.samples);
-  }
+  for (const auto& [range, row] : results.layer_rows) rows.push_back(samples_at(row, workload));
   return swings_of_sum(rows);
 }
 

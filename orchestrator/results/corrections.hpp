@@ -12,6 +12,9 @@ Results as_in_stages(Results results);
 /// The factor on a layer's time, by how many stages work at once. Empty if that was not measured.
 Line sharing_at(const std::vector<Factor>& factors, const Workload& workload);
 
+/// The standard errors of the factors that apply: with one stage, and with more.
+std::array<double, 2> errors_at(const std::vector<Factor>& factors, const Workload& workload);
+
 /// The samples in a few blocks of rounds: each one's median over that of all. Empty with too few.
 std::vector<double> swings_of(const Samples& samples);
 /// Those of the whole prompt.

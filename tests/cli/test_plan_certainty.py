@@ -6,7 +6,7 @@ import statistics
 
 import pytest
 
-from support.profiles import MB, cuts, row, write_profile, write_yaml
+from support.profiles import MB, cuts, row, write_generation_profile, write_profile, write_yaml
 
 PLAN = ("plan", "results.yml", "--stages", 2)
 
@@ -69,6 +69,23 @@ def test_intervals_hold_nine_in_ten_runs_of_a_machine_that_drifts(shardprof):
         later = [3 * math.exp(draw.gauss(0, 0.05)) for _ in range(100)]
         held, runs = held + sum(low <= time <= high for time in later), runs + len(later)
     assert 0.85 < held / runs < 0.95
+
+
+def test_each_phase_has_its_own_factors_and_their_errors(shardprof):
+    write_generation_profile(shardprof.results_path, 4)
+    flags = (*PLAN, "--one-machine", "--users", 4)
+    plain = shardprof.json(*flags)
+    results = shardprof.results()
+    for one in results["profile_data"]:
+        one["timing"] = {"samples": [one["time"]] * 8}
+        for point in one["points"]:
+            point["samples"] = [point["time"]] * 8
+        one["factors"] = [{"stages": 2, "phase": "prefill", "batch": 1, "factor": 2, "error": 0.1}]
+    write_yaml(shardprof.results_path, results)
+    plan = shardprof.json(*flags)
+    assert plan["ttft_s"] > 1.5 * plain["ttft_s"]
+    assert plan["ttft_interval_s"][1] == pytest.approx(plan["ttft_s"] * math.exp(0.1895), 1e-3)
+    assert plan["tpot_interval_s"] == pytest.approx([plain["tpot_s"]] * 2)
 
 
 def test_too_few_samples_give_no_interval(shardprof):

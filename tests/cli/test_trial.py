@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 
 import pytest
 from torch import nn
@@ -72,7 +73,11 @@ def test_generation_is_tried_in_both_phases(shardprof):
     flags = ("-m", "./model", "-p", 8, "-n", 4, "--threads", 1, "-i", 5, "-o", "results.yml")
     shardprof.run("profile", *flags)
     tried = {(one["stages"], one["phase"], one["batch"]) for one in shardprof.rows()[2]["factors"]}
-    assert tried >= {(1, "decode", 1), (2, "decode", 1), (2, "decode", 4), (2, "prefill", 1)}
+    assert tried >= {
+        (stages, *workload)
+        for stages in (1, 2)
+        for workload in [("decode", 1), ("decode", 4), ("prefill", 1)]
+    }
     refined = shardprof.json("plan", "results.yml", "--stages", 1, "--refine")
     assert list(shardprof.ranges()) == cuts(refined)
     report = shardprof.json("verify", "results.yml", "--stages", 2, "--microbatches", 2)
@@ -166,6 +171,17 @@ def test_a_machine_that_has_slowed_down_is_told_from_a_wrong_plan(probed):
     assert errors["drift"] < -0.7
     assert errors["model"] > errors["drift"] + 0.4
     assert (1 + errors["drift"]) * (1 + errors["model"]) == pytest.approx(1 + errors["total"])
+
+
+def test_the_measured_time_is_the_median_of_the_blocks_which_are_shown_too(probed):
+    probed.save_layers(Nap(0.002), Nap(0.002))
+    probed.profile(*SMALL)
+    flags = [*VERIFY[:-1], 40, "--partition", "1,1,2,2"]
+    report = probed.json(*flags)
+    blocks = report["measured"]["samples"]["bottleneck_s"]
+    assert (report["microbatches"], len(blocks)) == (40, 5)
+    assert report["measured"]["bottleneck_s"] == statistics.median(blocks) >= 0.002
+    assert "with a mean of" in probed.run(*flags).stdout
 
 
 def test_other_partitions_take_turns_with_the_plan(probed):

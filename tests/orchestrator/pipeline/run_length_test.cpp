@@ -26,6 +26,18 @@ TEST(RunLength, IsFiveSecondsOnASteadyMachineAndTwentyOnOneThatSwings) {
   EXPECT_EQ(timed_with(length, {{1, 1}}), 320);
 }
 
+TEST(RunLength, HasThreeBlocksForAMedianHoweverSlowTheStages) {
+  const RunLength length({}, {.bottleneck_s = 3});
+  EXPECT_EQ(length.size_of(0), 4);
+  EXPECT_EQ(timed_with(length, {swinging}), 10);
+}
+
+TEST(RunLength, IsOneBlockWhereEachWouldLoadTheModel) {
+  const RunLength length({.tokens = 9, .can_time_alone = false}, {.tokens = TokenCost{1, 0.125}});
+  EXPECT_EQ(length.size_of(0), 3);
+  EXPECT_EQ(timed_with(length, {swinging}), 3);
+}
+
 TEST(RunLength, IsWhatWasAskedForWhateverTheNoise) {
   EXPECT_EQ(timed_with(RunLength({.asked = 43}, {.bottleneck_s = 0.2}), {swinging}), 43);
 }
