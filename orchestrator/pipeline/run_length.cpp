@@ -3,7 +3,6 @@
 #include <cmath>
 #include <ranges>
 
-#include "orchestrator/profile/stopping.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {

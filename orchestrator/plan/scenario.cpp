@@ -54,7 +54,7 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   cost.factors = row.factors;
   cost.sharing = sharing_at(row.factors, {});
   cost.errors = errors_at(row.factors, {});
-  cost.swings = swings_of(row.samples);
+  cost.swings = swings_of(row);
   return cost;
 }
 

@@ -6,8 +6,6 @@
 
 namespace shardprof {
 
-/// The margin to which a median is measured, as a share of it.
-constexpr double target_margin = 0.02;
 /// However long the time limit, the stopping rule takes no more.
 constexpr int most_samples = 1000;
 

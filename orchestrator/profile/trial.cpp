@@ -16,6 +16,10 @@ using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
 constexpr std::size_t most_blocks = 8;
+/// A core that has been idle takes about this long to regain the speed that a busy one has.
+constexpr double waking_s = 0.1;
+/// Two times that differ by more than this factor are not samples of the same thing.
+constexpr double unlike = 1.25;
 
 double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
 
@@ -54,6 +58,41 @@ Estimate overall_ratio(const Rounds& rounds) {
 
 Estimate usual_time(const std::vector<LayerTimes>& passes) {
   return estimate_of(by_block(sums_of(passes), &Summary::p50));
+}
+
+/// By layer, as far as the rounds show it beyond their noise: its own ratio over the overall one.
+std::vector<double> shape_of(const Rounds& rounds) {
+  std::vector<double> shape;
+  for (std::size_t layer = 0; layer < rounds.at(0).first.size(); ++layer) {
+    std::vector<double> beyond_overall;
+    for (const auto& [first, second] : rounds)
+      beyond_overall.push_back(second.at(layer) / first[layer] * sum_of(first) / sum_of(second));
+    shape.push_back(estimate_of(beyond_overall).drawn_to(1));
+  }
+  return shape;
+}
+
+std::vector<double> times_of(std::size_t layer, const std::vector<LayerTimes>& passes) {
+  std::vector<double> times_s;
+  times_s.reserve(passes.size());
+  for (const LayerTimes& pass : passes) times_s.push_back(pass.at(layer));
+  return times_s;
+}
+
+/// Factors of that shape, which together put `overall` on those passes.
+std::vector<Factor> by_layer(const std::vector<double>& shape, const Estimate& overall,
+                             const std::vector<LayerTimes>& passes) {
+  std::vector<Factor> factors;
+  double before_s = 0;
+  double after_s = 0;
+  for (const double own : shape) {
+    const double time_s = summarise(times_of(factors.size(), passes)).p50;
+    before_s += time_s;
+    after_s += time_s * own;
+    factors.push_back({.factor = own, .error = overall.error});
+  }
+  for (Factor& one : factors) one.factor *= overall.value * before_s / after_s;
+  return factors;
 }
 
 bool is_known(const Estimate& figure) { return figure.error / figure.value <= target_margin / 2; }
@@ -120,6 +159,8 @@ class Trial {
         evidence_(workloads_.size()),
         factors_(results.layers) {
     for (const auto& [range, row] : results.layer_rows) times_.push_back(row.time_s);
+    for (const Workload& workload : workloads_)
+      own_blocks_.push_back(pass_swings_of(results, workload));
   }
 
   /// By layer.
@@ -128,7 +169,8 @@ class Trial {
     const int threads = host_.platform().runtime.threads;
     const int most = std::min(default_threads(allowed_cpus()) / threads, results_.layers);
     for (const int stages : std::set{2, static_cast<int>(std::lround(std::sqrt(2 * most))), most}) {
-      if (stages >= 2 && stages <= most && has_room(stages, 1)) try_at_once(stages, threads);
+      if (stages >= 2 && stages <= most && has_room(stages, 1))
+        try_at_once(stages, threads, alone[0]);
     }
     for (std::size_t workload = 0; workload < workloads_.size(); ++workload)
       keep(with_evidence(alone[workload], workload), 1, workload);
@@ -186,9 +228,38 @@ class Trial {
         one_by_one, [&](std::size_t workload) { return loop(whole, {workload}); }, tried,
         most_s * static_cast<double>(tried));
     for (std::size_t workload = 0; workload < tried; ++workload) {
-      found[workload] = factors_between(rounds[workload]);
-      add_evidence(workload, way_of<1>(rounds[workload]));
+      // Rows that are largely cold starts have swings that a stage does not.
+      if (overall_ratio(rounds[workload]).drawn_to(1) < 1 / unlike) {
+        found[workload] = in_place_of_rows(
+            workload, run_on(whole, {.workload = workload, .timed_s = waking_s}, most_s));
+      } else {
+        found[workload] = factors_between(rounds[workload]);
+        add_evidence(workload, way_of<1>(rounds[workload]));
+      }
     }
+    return found;
+  }
+
+  double row_s(std::size_t layer, std::size_t workload) const {
+    const Row& row = *results_.layer_row(static_cast<int>(layer) + 1);
+    return workload == 0 ? row.time_s : Curves::of(row, results_).at(workloads_[workload]).time_s;
+  }
+
+  /// The factors that turn the rows into those passes of the whole model.
+  std::vector<Factor> in_place_of_rows(std::size_t workload,
+                                       const std::vector<LayerTimes>& passes) {
+    std::vector<Factor> found(times_.size());
+    double medians_s = 0;
+    for (std::size_t layer = 0; layer < found.size(); ++layer) {
+      const std::vector<double> times_s = times_of(layer, passes);
+      const double median_s = summarise(times_s).p50;
+      medians_s += median_s;
+      if (const double own_s = row_s(layer, workload); own_s > 0)
+        found[layer].factor = median_s / own_s;
+      if (workload == 0) found[layer].samples_s = by_block(times_s, &Summary::p50);
+    }
+    own_blocks_[workload] = by_block(sums_of(passes), &Summary::mean);
+    for (double& seconds : own_blocks_[workload]) seconds /= medians_s;
     return found;
   }
 
@@ -199,13 +270,10 @@ class Trial {
 
   /// The trial's passes show the machine's speed for longer than the rows' alone do, so both count.
   std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) {
-    const Workload& workload = workloads_[index];
     double rows_s = 0;
-    for (const auto& [range, row] : results_.layer_rows) {
-      rows_s += found[range.first - 1].factor *
-                (index == 0 ? row.time_s : Curves::of(row, results_).at(workload).time_s);
-    }
-    std::vector<double> blocks = pass_swings_of(results_, workload);
+    for (std::size_t layer = 0; layer < found.size(); ++layer)
+      rows_s += found[layer].factor * row_s(layer, index);
+    std::vector<double> blocks = own_blocks_[index];
     const double of_rows = summarise(blocks).p50;
     const double share = static_cast<double>(blocks.size()) /
                          static_cast<double>(blocks.size() + evidence_[index].size());
@@ -220,9 +288,7 @@ class Trial {
     return found;
   }
 
-  void try_at_once(int stages, int threads) {
-    // A core that has been idle takes about this long to regain the speed that a busy one has.
-    constexpr double waking_s = 0.1;
+  void try_at_once(int stages, int threads, const std::vector<Factor>& alone) {
     show(fmt::format("{} stages at once", stages));
     const std::vector<LayerRange> ranges = equal_parts(times_, stages);
     const Workers parts = start(ranges);
@@ -236,7 +302,8 @@ class Trial {
     // generation the stages do sleep, whenever the tokens are elsewhere.
     const double pass_s = sum_of(times_) / stages;
     const bool runs_on = stages == 2 && !results_.generation && pass_s < waking_s;
-    const double most_s = stages == 2 && !runs_on ? 12 : 4;
+    constexpr double longest_s = 12;
+    const double most_s = stages == 2 && !runs_on ? longest_s : 4;
     const std::vector<Rounds> by_workload =
         take_turns([&](std::size_t workload) { return loop_in_turn(parts, workload); },
                    [&](std::size_t workload) { return loop(parts, {workload}); }, workloads_.size(),
@@ -245,32 +312,51 @@ class Trial {
       const Rounds& rounds = by_workload[workload];
       const double timed_s =
           runs_on ? std::max(waking_s, 2 * queue_slots * pass_s) : msg::Loop::least_s;
-      const std::vector<LayerTimes> at_once = runs_on ? run_on(parts, timed_s) : way_of<1>(rounds);
+      const std::vector<LayerTimes> at_once =
+          runs_on ? run_on(parts, {.timed_s = timed_s}, longest_s) : way_of<1>(rounds);
       // A queue evens out a few passes, but a token has to wait for the one before it.
       const double passes = std::max(1.0, timed_s * stages / sum_of(at_once[0]));
       const double slack = results_.generation ? 1 : std::ceil(queue_slots / passes);
       const double waiting = waiting_factor(at_once, ranges, static_cast<std::size_t>(slack));
-      std::vector<Factor> found = factors_between(rounds);
+      std::vector<Factor> found =
+          runs_on ? after_running_on(rounds, at_once, alone) : factors_between(rounds);
       for (Factor& one : found) one.factor *= waiting;
       keep(found, stages, workload);
-      if (runs_on) {
-        // These count twice as much as the rows, and replace passes that began on an idle core.
-        evidence_[workload] = by_block(sums_of(at_once), &Summary::mean, 2 * most_blocks);
-        for (double& seconds : evidence_[workload]) seconds /= overall_ratio(rounds).drawn_to(1);
-      } else if (stages == 2) {  // smaller parts may fit in a cache that a larger stage does not
-        add_evidence(workload, way_of<0>(rounds));
-      }
+      // Smaller parts may fit in a cache that a larger stage does not.
+      if (!runs_on && stages == 2) add_evidence(workload, way_of<0>(rounds));
     }
   }
 
-  /// All at once and without a break, in rounds of that length, until their speed is known.
-  std::vector<LayerTimes> run_on(const Workers& parts, double timed_s) {
-    constexpr double most_s = 12;
+  std::vector<Factor> after_running_on(const Rounds& turns, const std::vector<LayerTimes>& at_once,
+                                       const std::vector<Factor>& alone) {
+    constexpr double instant_s = 1e-9;
+    LayerTimes alone_s;
+    for (const Factor& one : alone)
+      alone_s.push_back(std::max(one.factor * times_[alone_s.size()], instant_s));
+    // These count twice as much as the rows, and replace passes that began on an idle core.
+    evidence_[0] = by_block(sums_of(at_once), &Summary::mean, 2 * most_blocks);
+    const Estimate sharing = sharing_after(
+        overall_ratio(turns), summarise(evidence_[0]).p50,
+        {sum_of(alone_s) * summarise(own_blocks_[0]).p50, usual_time(way_of<0>(turns)).value});
+    for (double& seconds : evidence_[0]) seconds /= sharing.value;
+    Rounds rounds;
+    for (const LayerTimes& pass : at_once) rounds.emplace_back(alone_s, pass);
+    // In turns one core has been idle for longer than the other, and later one may be disturbed.
+    // So layers differ only as far as both agree.
+    std::vector<double> shape = shape_of(turns);
+    const std::vector<double> later = shape_of(rounds);
+    for (std::size_t layer = 0; layer < shape.size(); ++layer)
+      shape[layer] = summarise({1, shape[layer], later[layer]}).p50;
+    return by_layer(shape, sharing, {alone_s});
+  }
+
+  /// All at once and without a break, in such rounds, until their speed is known.
+  std::vector<LayerTimes> run_on(const Workers& parts, const msg::Loop& round, double most_s) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<LayerTimes> rounds;
     while (!is_enough(rounds.size(), start, most_s, [&] { return is_known(usual_time(rounds)); })) {
       const int resumed = times_resumed();
-      rounds.push_back(loop(parts, {.timed_s = timed_s}));
+      rounds.push_back(loop(parts, round));
       if (times_resumed() != resumed) rounds.pop_back();
     }
     return rounds;
@@ -374,6 +460,8 @@ class Trial {
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
+  /// By workload: the `pass_swings_of` the rows, or of what has taken their place.
+  std::vector<std::vector<double>> own_blocks_;
   /// By workload: each block's mean pass of the whole model, timed while nothing else ran.
   std::vector<std::vector<double>> evidence_;
   LayerTimes times_;
@@ -385,22 +473,15 @@ class Trial {
 
 std::vector<Factor> factors_between(const Rounds& rounds) {
   const Estimate overall = overall_ratio(rounds);
-  std::vector<Factor> factors;
-  double before_s = 0;
-  double after_s = 0;
-  for (std::size_t layer = 0; layer < rounds.at(0).first.size(); ++layer) {
-    std::vector<double> times_s;
-    std::vector<double> beyond_overall;
-    for (const auto& [first, second] : rounds) {
-      times_s.push_back(first[layer]);
-      beyond_overall.push_back(second.at(layer) / first[layer] * sum_of(first) / sum_of(second));
-    }
-    factors.push_back({.factor = estimate_of(beyond_overall).drawn_to(1), .error = overall.error});
-    before_s += summarise(times_s).p50;
-    after_s += summarise(times_s).p50 * factors.back().factor;
-  }
-  for (Factor& one : factors) one.factor *= overall.drawn_to(1) * before_s / after_s;
-  return factors;
+  return by_layer(shape_of(rounds), {overall.drawn_to(1), overall.error}, way_of<0>(rounds));
+}
+
+Estimate sharing_after(const Estimate& in_turns, double at_once_s, std::array<double, 2> alone_s) {
+  std::ranges::sort(alone_s);
+  const double factor = in_turns.drawn_to(1);
+  const double later = at_once_s / std::clamp(at_once_s / factor, alone_s[0], alone_s[1]);
+  const double change = std::abs(std::log(later / factor));
+  return change > std::log(unlike) ? Estimate{later, change / 2} : Estimate{factor, in_turns.error};
 }
 
 double waiting_factor(const std::vector<LayerTimes>& rounds, const std::vector<LayerRange>& parts,

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "orchestrator/profile/host.hpp"
+#include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/store.hpp"
 
 namespace shardprof {
@@ -16,6 +17,11 @@ using LayerTimes = std::vector<double>;
 /// For each layer, from the rounds of two ways to run: the factor that the second puts on the
 /// first. As much of it as noise could explain is left out.
 std::vector<Factor> factors_between(const std::vector<std::pair<LayerTimes, LayerTimes>>& rounds);
+
+/// The factor for working at once, from its estimate `in_turns` and a later run at once. A change
+/// between the two is taken to be in the machine's speed, unless the parts' time alone would then
+/// be far from both times at which it was seen. Then it was in what the cores share.
+Estimate sharing_after(const Estimate& in_turns, double at_once_s, std::array<double, 2> alone_s);
 
 /// How much slower equal stages usually are for waiting on whichever of them is slowest just then.
 /// In each round the `parts` were at work at once. A stage can make up for a delay within `slack`

@@ -178,6 +178,13 @@ std::vector<double> swings_of(const Samples& samples) {
   return swings;
 }
 
+std::vector<double> swings_of(const Row& row) {
+  for (const Factor& one : row.factors) {
+    if (!one.samples_s.empty()) return swings_of(Samples{.total_s = one.samples_s});
+  }
+  return swings_of(row.samples);
+}
+
 std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
   const Workload prompt = Workload::prefill(results.generation->prompt);
   const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);

@@ -17,6 +17,8 @@ std::array<double, 2> errors_at(const std::vector<Factor>& factors, const Worklo
 
 /// The samples in a few blocks of rounds: each one's median over that of all. Empty with too few.
 std::vector<double> swings_of(const Samples& samples);
+/// From the trial's samples if the row has any, and else from its own.
+std::vector<double> swings_of(const Row& row);
 /// Those of the whole prompt.
 std::vector<double> prefill_swings_of(const Row& row, const Results& results);
 

@@ -248,6 +248,9 @@ struct Factor {
 
   double factor = 1;
   double error = 0;  // the standard error that it shares with the other layers'
+  /// The layer's time within whole passes, by block, if its row is too unlike those to show the
+  /// swings.
+  std::vector<double> samples_s;
 
   bool operator==(const Factor&) const = default;
   static constexpr auto fields() {
@@ -257,6 +260,7 @@ struct Factor {
         field::optional("batch", &Factor::batch).within(1, limits::users),
         field::required("factor", &Factor::factor).rounded(4).spelled(read_factor, nullptr),
         field::always("error", &Factor::error).rounded(4),
+        field::optional("samples", &Factor::samples_s),
     };
   }
 };

@@ -12,6 +12,9 @@ struct MedianInterval {
   double level = 0;
 };
 
+/// The margin to which a median is measured, as a share of it.
+constexpr double target_margin = 0.02;
+
 struct Summary {
   double mean = 0;
   double stddev = 0;  // of the sample, with n - 1; 0 for one value

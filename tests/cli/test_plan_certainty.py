@@ -84,8 +84,19 @@ def test_each_phase_has_its_own_factors_and_their_errors(shardprof):
     write_yaml(shardprof.results_path, results)
     plan = shardprof.json(*flags)
     assert plan["ttft_s"] > 1.5 * plain["ttft_s"]
-    assert plan["ttft_interval_s"][1] == pytest.approx(plan["ttft_s"] * math.exp(0.1895), 1e-3)
-    assert plan["tpot_interval_s"] == pytest.approx([plain["tpot_s"]] * 2)
+    deviations, least_error = 1.8946, 0.01  # Student's t for eight blocks
+    for key, error in [("ttft", math.hypot(0.1, least_error)), ("tpot", least_error)]:
+        high = plan[f"{key}_s"] * math.exp(deviations * error)
+        assert plan[f"{key}_interval_s"][1] == pytest.approx(high, 1e-5)
+    assert plan["tpot_s"] == pytest.approx(plain["tpot_s"])
+
+
+def test_the_trials_samples_take_the_place_of_a_rows_own_in_the_interval(shardprof):
+    write_profile(shardprof.results_path, [wavering(1)])
+    expected = shardprof.json(*PLAN)["bottleneck_interval_s"]
+    tried = {"stages": 1, "factor": 0.25, "samples": wavering(1)["timing"]["samples"]}
+    write_profile(shardprof.results_path, [sampled([2, 6] * 4, factors=[tried])])
+    assert shardprof.json(*PLAN)["bottleneck_interval_s"] == pytest.approx(expected)
 
 
 def test_too_few_samples_give_no_interval(shardprof):

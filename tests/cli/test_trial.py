@@ -8,7 +8,7 @@ import pytest
 from torch import nn
 
 from support import decoders
-from support.layers import CrowdedNap, Fault, Nap
+from support.layers import CrowdedNap, Fault, LonelyNap, Nap
 from support.product import read_yaml, warning
 from support.profiles import cuts, write_profile, write_yaml
 
@@ -28,6 +28,7 @@ def test_layers_that_slow_each_other_are_found_and_cost_more_only_on_one_machine
     probed.save_layers(*(CrowdedNap(probed, 0.01) for _ in range(2)))
     probed.profile(*SMALL, "--trial")
     assert min(factors(row)[2] for row in probed.rows().values()) > 1.4
+    assert not any("samples" in one for one in probed.rows()[1]["factors"])
 
     plan = ("plan", "results.yml", "--stages", 2)
     apart = probed.json(*plan)["bottleneck_s"]
@@ -35,6 +36,16 @@ def test_layers_that_slow_each_other_are_found_and_cost_more_only_on_one_machine
     report = probed.json(*VERIFY, "--partition", "1,1,2,2")
     assert report["predicted"]["bottleneck_s"] > 1.4 * apart
     assert report["measured"]["bottleneck_s"] > 0.014
+
+
+@pytest.mark.alone
+def test_whole_passes_take_the_place_of_rows_that_are_mostly_cold_starts(probed):
+    probed.save_layers(*(LonelyNap(0.002, tag) for tag in range(4)))
+    probed.profile(*SMALL, "--trial")
+    for row in probed.rows().values():
+        [alone] = (one for one in row["factors"] if one["stages"] == 1)
+        assert alone["factor"] < 0.7
+        assert 0.002 <= statistics.median(alone["samples"]) < 0.7 * row["time"]
 
 
 def test_a_trial_is_added_to_finished_rows_once_and_times_hand_overs_by_size(shardprof):

@@ -82,6 +82,18 @@ class CrowdedNap(nn.Module):
         return torch.ops.probe.crowded_nap(x, self.seconds, self.file)
 
 
+class LonelyNap(nn.Module):
+    """Takes three times as long in a process without another, as a layer with a cold start does."""
+
+    def __init__(self, seconds, tag):
+        super().__init__()
+        self.seconds = seconds
+        self.tag = tag
+
+    def forward(self, x):
+        return torch.ops.probe.lonely_nap(x, self.seconds, self.tag)
+
+
 class Noise(nn.Module):
     def forward(self, x):
         return x + torch.rand_like(x)

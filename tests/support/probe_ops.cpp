@@ -73,6 +73,12 @@ at::Tensor crowded_nap(const at::Tensor& x, double seconds, const std::string& p
   return x;
 }
 
+/// Three times as long if the last such nap in this process had the same tag.
+at::Tensor lonely_nap(const at::Tensor& x, double seconds, std::int64_t tag) {
+  static std::int64_t last = -1;
+  return nap(x, seconds * (std::exchange(last, tag) == tag ? 3 : 1));
+}
+
 }  // namespace
 
 TORCH_LIBRARY(probe, library) {
@@ -81,4 +87,5 @@ TORCH_LIBRARY(probe, library) {
   library.def("gate", gate);
   library.def("nap", nap);
   library.def("crowded_nap", crowded_nap);
+  library.def("lonely_nap", lonely_nap);
 }

@@ -2,7 +2,8 @@
 
 #include <ATen/ops/empty.h>
 #include <algorithm>
-#include <chrono>
+#include <ctime>
+#include <future>
 
 #include "worker/tensors/bundle_io.hpp"
 
@@ -41,35 +42,68 @@ void QueueReceiver::release() {
   if (!channel_.send(msg::Done{})) throw CutOff();
 }
 
+namespace {
+
+constexpr int timed_rounds = 15;
+
+/// So the other end does not count, even where the two share a CPU.
+double seconds_of_this_thread() {
+  timespec now{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
+}
+
+/// The median time of `step` at one end of a queue, each after a `pass`, while the other end is
+/// served in a thread of its own.
+template <typename End, typename OtherEnd>
+double time_end(const std::function<void()>& pass, const std::function<void(End&)>& step,
+                const std::function<void(OtherEnd&)>& serve) {
+  auto [near, far] = Channel::connected_pair();
+  const auto serve_at = [&](Channel channel) {
+    OtherEnd other(std::move(channel));
+    serve(other);
+  };
+  std::future<void> served = std::async(std::launch::async, serve_at, std::move(far));
+  End end(std::move(near));  // which closes first if this fails, and so ends the thread
+  std::vector<double> times_s;
+  for (int round = 0; round < timed_rounds; ++round) {
+    pass();
+    const double start_s = seconds_of_this_thread();
+    step(end);
+    times_s.push_back(seconds_of_this_thread() - start_s);
+  }
+  served.get();
+  std::ranges::sort(times_s);
+  return times_s[timed_rounds / 2];
+}
+
+void take(QueueReceiver& receiver) {
+  receiver.receive();
+  receiver.release();
+}
+
+}  // namespace
+
 msg::HandOvers time_hand_overs(const msg::TimeHandOvers& request) {
-  constexpr std::size_t rounds = 15;
-  const auto now = std::chrono::steady_clock::now;
   const at::Tensor weights = at::empty({static_cast<std::int64_t>(request.pass_bytes)}, at::kByte);
+  const auto pass = [&] { weights.add_(1); };
   msg::HandOvers found;
   for (const std::uint64_t bytes : request.bytes) {
-    auto [one, other] = Channel::connected_pair();
-    QueueSender sender(std::move(one));
-    QueueReceiver receiver(std::move(other));
     const at::Tensor value = at::empty({static_cast<std::int64_t>(bytes)}, at::kByte);
-    const auto after_a_pass = [&](const auto& step) {
-      weights.add_(1);
+    const auto pass_to_value = [&] {
+      pass();
       value.fill_(1);
-      const auto start = now();
-      step();
-      return std::chrono::duration<double>(now() - start).count();
     };
-    std::vector<double> sending_s;
-    std::vector<double> receiving_s;
-    for (std::size_t round = 0; round < rounds; ++round) {
-      sending_s.push_back(after_a_pass([&] { sender.send(value); }));
-      receiving_s.push_back(after_a_pass([&] {
-        receiver.receive();
-        receiver.release();
-      }));
-    }
-    std::ranges::sort(sending_s);
-    std::ranges::sort(receiving_s);
-    found.by_size.push_back({bytes, sending_s[rounds / 2], receiving_s[rounds / 2]});
+    const auto give = [&](QueueSender& sender) { sender.send(value); };
+    const auto keep_empty = [](QueueReceiver& receiver) {
+      for (int round = 0; round < timed_rounds; ++round) take(receiver);
+    };
+    const auto keep_full = [&](QueueSender& sender) {
+      for (int round = 0; round < timed_rounds + queue_slots; ++round) give(sender);
+    };
+    found.by_size.push_back({bytes,
+                             time_end<QueueSender, QueueReceiver>(pass_to_value, give, keep_empty),
+                             time_end<QueueReceiver, QueueSender>(pass, take, keep_full)});
   }
   return found;
 }

@@ -57,7 +57,7 @@ struct Queues {
   std::map<std::size_t, QueueSender> to;
 };
 
-/// With both ends of a queue in this process, so that neither waits.
+/// As the slowest stage meets them: it never waits, and has to wake the neighbour that does.
 msg::HandOvers time_hand_overs(const msg::TimeHandOvers& request);
 
 }  // namespace shardprof

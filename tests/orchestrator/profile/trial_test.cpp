@@ -64,5 +64,22 @@ TEST(EqualParts, FollowTheTimesAndLeaveNoPartEmpty) {
   EXPECT_EQ(equal_parts({1, 1, 1, 100}, 3), (Parts{{1, 2}, {3, 3}, {4, 4}}));
 }
 
+TEST(Trial, TakesASmallChangeOfSpeedForTheMachinesAndKeepsTheSharing) {
+  for (const double at_once_s : {1.3, 1.5, 1.9}) {
+    const Estimate sharing = sharing_after({1.5, 0}, at_once_s, {1.1, 1});
+    EXPECT_DOUBLE_EQ(sharing.value, 1.5);
+    EXPECT_DOUBLE_EQ(sharing.error, 0);
+  }
+  // The turns fell in a spell that slowed both ways to run.
+  EXPECT_DOUBLE_EQ(sharing_after({1.5, 0}, 1.5, {1, 2}).value, 1.5);
+}
+
+TEST(Trial, DoesNotHalveTheTimeAloneWhenTheCoresStopSharing) {
+  const Estimate sharing = sharing_after({2, 0}, 1, {1, 1.1});
+  EXPECT_DOUBLE_EQ(sharing.value, 1);
+  EXPECT_DOUBLE_EQ(sharing.error, std::log(2) / 2);
+  EXPECT_DOUBLE_EQ(sharing_after({1, 0}, 2.2, {1, 1.1}).value, 2);
+}
+
 }  // namespace
 }  // namespace shardprof
