@@ -479,7 +479,9 @@ std::vector<Factor> factors_between(const Rounds& rounds) {
 Estimate sharing_after(const Estimate& in_turns, double at_once_s, std::array<double, 2> alone_s) {
   std::ranges::sort(alone_s);
   const double factor = in_turns.drawn_to(1);
-  const double later = at_once_s / std::clamp(at_once_s / factor, alone_s[0], alone_s[1]);
+  // Sharing less can take a slowdown away, but only a faster machine gains beyond that.
+  const double later = std::max(at_once_s / std::clamp(at_once_s / factor, alone_s[0], alone_s[1]),
+                                std::min(factor, 1.0));
   const double change = std::abs(std::log(later / factor));
   return change > std::log(unlike) ? Estimate{later, change / 2} : Estimate{factor, in_turns.error};
 }

@@ -28,7 +28,6 @@ def test_layers_that_slow_each_other_are_found_and_cost_more_only_on_one_machine
     probed.save_layers(*(CrowdedNap(probed, 0.01) for _ in range(2)))
     probed.profile(*SMALL, "--trial")
     assert min(factors(row)[2] for row in probed.rows().values()) > 1.4
-    assert not any("samples" in one for one in probed.rows()[1]["factors"])
 
     plan = ("plan", "results.yml", "--stages", 2)
     apart = probed.json(*plan)["bottleneck_s"]
@@ -46,6 +45,13 @@ def test_whole_passes_take_the_place_of_rows_that_are_mostly_cold_starts(probed)
         [alone] = (one for one in row["factors"] if one["stages"] == 1)
         assert alone["factor"] < 0.7
         assert 0.002 <= statistics.median(alone["samples"]) < 0.7 * row["time"]
+
+
+@pytest.mark.alone
+def test_rows_that_are_like_whole_passes_keep_their_place(probed):
+    probed.save_layers(Nap(0.005), Nap(0.005))
+    probed.profile(*SMALL, "--trial")
+    assert not any("samples" in one for one in probed.rows()[1]["factors"])
 
 
 def test_a_trial_is_added_to_finished_rows_once_and_times_hand_overs_by_size(shardprof):

@@ -69,7 +69,12 @@ double time_end(const std::function<void()>& pass, const std::function<void(End&
   for (int round = 0; round < timed_rounds; ++round) {
     pass();
     const double start_s = seconds_of_this_thread();
-    step(end);
+    try {
+      step(end);
+    } catch (const CutOff&) {
+      served.get();  // which throws the cause
+      throw;
+    }
     times_s.push_back(seconds_of_this_thread() - start_s);
   }
   served.get();

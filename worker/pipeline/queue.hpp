@@ -57,7 +57,7 @@ struct Queues {
   std::map<std::size_t, QueueSender> to;
 };
 
-/// As the slowest stage meets them: it never waits, and has to wake the neighbour that does.
+/// As the slowest stage meets them: waiting does not count, but waking a neighbour that waits does.
 msg::HandOvers time_hand_overs(const msg::TimeHandOvers& request);
 
 }  // namespace shardprof

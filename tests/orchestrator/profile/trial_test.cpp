@@ -72,6 +72,7 @@ TEST(Trial, TakesASmallChangeOfSpeedForTheMachinesAndKeepsTheSharing) {
   }
   // The turns fell in a spell that slowed both ways to run.
   EXPECT_DOUBLE_EQ(sharing_after({1.5, 0}, 1.5, {1, 2}).value, 1.5);
+  EXPECT_DOUBLE_EQ(sharing_after({1, 0}, 0.7, {1, 1}).value, 1);
 }
 
 TEST(Trial, DoesNotHalveTheTimeAloneWhenTheCoresStopSharing) {
