@@ -112,7 +112,7 @@ def _kill_midway(command: Sequence[Argument], output: Path) -> dict[tuple[str, i
         while not (rows := _rows(output)):
             if job.poll() is not None:
                 raise CheckError(f"fleet exited with {job.returncode} before any row was gathered")
-            time.sleep(2)
+            time.sleep(0.2)
         for pid in stdout_of(["ip", "netns", "pids", _namespace("b")]).split():
             with contextlib.suppress(OSError):
                 if Path(f"/proc/{pid}/comm").read_text() == "shardprof-fleet\n":
@@ -131,10 +131,7 @@ class _Run(NamedTuple):
 
 def _run_once(number: int, flags: Sequence[str], login: Path) -> _Run:
     output = login.parent / f"fleet-{number}"
-    # The time slices keep a and c apart, though they share a CPU.
-    slices: list[Argument] = ["--load-library", _SLICER, "--turns", "none"]
-    fleet = _on_hosts(login, "fleet", *flags, *slices, "-o", output)
-    run(*fleet)
+    run(*_on_hosts(login, "fleet", *flags, "-o", output))
     cluster = ["--cluster", str(output / "cluster.yml"), "--against", "even", "--oversubscribe"]
     verdict = json.loads(stdout_of(_on_hosts(login, "verify", *cluster, "--format", "json")))
     (output / "verdict.json").write_text(json.dumps(verdict))
@@ -175,6 +172,8 @@ def report_fleet(runs: Runs, flags: Sequence[str], folder: Path) -> None:
     shardprof("export", MODELS["ViT-B"], "-o", model)
     # Blocks are long against the time slices.
     flags = ["-M", str(model), "--granularity", "block", *flags]
+    # The time slices keep a and c apart, though they share a CPU.
+    flags += ["--load-library", str(_SLICER), "--turns", "none"]
     tally = Tally("bottleneck_s", 0.10)
     done = []
     with _network():
