@@ -56,9 +56,8 @@ std::optional<Interval> interval_of(const Problem& problem, const Stages& stages
   // A run is one more block, and the prediction has the error of the blocks' mean.
   const double spread = spread_of(blocks, time_in) * std::sqrt(1 + 1 / static_cast<double>(blocks));
   // Timing stops once it is this sure, which is soonest where the machine was briefly quiet.
-  constexpr double least_error = target_margin / 2;
   const double reach = std::exp(deviations_for(blocks) *
-                                std::hypot(spread, other_error(problem, stages), least_error));
+                                std::hypot(spread, other_error(problem, stages), target_error));
   const double time_s = time_in({});
   if (!std::isfinite(time_s * reach)) return std::nullopt;
   return Interval{time_s / reach, time_s * reach};

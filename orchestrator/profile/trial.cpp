@@ -1,101 +1,19 @@
 #include "orchestrator/profile/trial.hpp"
 
 #include <fmt/format.h>
-#include <numeric>
 #include <ranges>
 
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/results/corrections.hpp"
-#include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
 namespace {
 
-using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
-constexpr std::size_t most_blocks = 8;
 /// A core that has been idle takes about this long to regain the speed that a busy one has.
 constexpr double waking_s = 0.1;
-/// Two times that differ by more than this factor are not samples of the same thing.
-constexpr double unlike = 1.25;
-
-double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times.end()); }
-
-std::vector<double> sums_of(const std::vector<LayerTimes>& passes) {
-  std::vector<double> sums;
-  std::ranges::transform(passes, std::back_inserter(sums), sum_of);
-  return sums;
-}
-
-template <std::size_t Way>
-std::vector<LayerTimes> way_of(const Rounds& rounds) {
-  const auto passes = rounds | std::views::elements<Way>;
-  return {passes.begin(), passes.end()};
-}
-
-/// A machine keeps one speed for several rounds, so only blocks of them are independent. Their
-/// median leaves out a spell of other work, as that of `verify` does.
-std::vector<double> by_block(const std::vector<double>& values, double Summary::* figure,
-                             std::size_t most = most_blocks) {
-  std::vector<double> figures;
-  for (const std::vector<double>& block : blocks_of(values, std::min(values.size(), most)))
-    figures.push_back(summarise(block).*figure);
-  return figures;
-}
-
-/// With the hiccups that every block has, and without the spells that only a few have.
-double usual_mean(const std::vector<double>& values) {
-  return summarise(by_block(values, &Summary::mean)).p50;
-}
-
-Estimate overall_ratio(const Rounds& rounds) {
-  std::vector<double> ratios;
-  for (const auto& [first, second] : rounds) ratios.push_back(sum_of(second) / sum_of(first));
-  return estimate_of(by_block(ratios, &Summary::p50));
-}
-
-Estimate usual_time(const std::vector<LayerTimes>& passes) {
-  return estimate_of(by_block(sums_of(passes), &Summary::p50));
-}
-
-/// By layer, as far as the rounds show it beyond their noise: its own ratio over the overall one.
-std::vector<double> shape_of(const Rounds& rounds) {
-  std::vector<double> shape;
-  for (std::size_t layer = 0; layer < rounds.at(0).first.size(); ++layer) {
-    std::vector<double> beyond_overall;
-    for (const auto& [first, second] : rounds)
-      beyond_overall.push_back(second.at(layer) / first[layer] * sum_of(first) / sum_of(second));
-    shape.push_back(estimate_of(beyond_overall).drawn_to(1));
-  }
-  return shape;
-}
-
-std::vector<double> times_of(std::size_t layer, const std::vector<LayerTimes>& passes) {
-  std::vector<double> times_s;
-  times_s.reserve(passes.size());
-  for (const LayerTimes& pass : passes) times_s.push_back(pass.at(layer));
-  return times_s;
-}
-
-/// Factors of that shape, which together put `overall` on those passes.
-std::vector<Factor> by_layer(const std::vector<double>& shape, const Estimate& overall,
-                             const std::vector<LayerTimes>& passes) {
-  std::vector<Factor> factors;
-  double before_s = 0;
-  double after_s = 0;
-  for (const double own : shape) {
-    const double time_s = summarise(times_of(factors.size(), passes)).p50;
-    before_s += time_s;
-    after_s += time_s * own;
-    factors.push_back({.factor = own, .error = overall.error});
-  }
-  for (Factor& one : factors) one.factor *= overall.value * before_s / after_s;
-  return factors;
-}
-
-bool is_known(const Estimate& figure) { return figure.error / figure.value <= target_margin / 2; }
 
 /// Whether so many rounds, which began at `start`, are enough.
 bool is_enough(std::size_t rounds, std::chrono::steady_clock::time_point start, double most_s,
@@ -147,6 +65,14 @@ std::vector<HandOver> time_hand_overs(const Results& results, Spawner& spawner) 
   return spawner.start()->ask(request).by_size;
 }
 
+LayerTimes rows_at(const Results& results, const Workload& workload) {
+  const bool is_main = workload == results.workloads().front();
+  LayerTimes times;
+  for (const auto& [range, row] : results.layer_rows)
+    times.push_back(is_main ? row.time_s : Curves::of(row, results).at(workload).time_s);
+  return times;
+}
+
 class Trial {
  public:
   Trial(const ProfileSetup& setup, const Results& results, ProfileHost& host, Console& console)
@@ -156,24 +82,28 @@ class Trial {
         console_(console),
         executor_(host.executor_for(setup.model, log_)),
         workloads_(trial_workloads(results)),
-        evidence_(workloads_.size()),
-        factors_(results.layers) {
-    for (const auto& [range, row] : results.layer_rows) times_.push_back(row.time_s);
+        factors_(results.layers),
+        times_(rows_at(results, workloads_.front())) {
     for (const Workload& workload : workloads_)
-      own_blocks_.push_back(pass_swings_of(results, workload));
+      alone_.emplace_back(rows_at(results, workload), pass_swings_of(results, workload));
   }
 
   /// By layer.
   std::vector<std::vector<Factor>> run() {
-    const std::vector<std::vector<Factor>> alone = try_in_one_stage();
+    try_in_one_stage();
     const int threads = host_.platform().runtime.threads;
     const int most = std::min(default_threads(allowed_cpus()) / threads, results_.layers);
     for (const int stages : std::set{2, static_cast<int>(std::lround(std::sqrt(2 * most))), most}) {
-      if (stages >= 2 && stages <= most && has_room(stages, 1))
-        try_at_once(stages, threads, alone[0]);
+      if (stages >= 2 && stages <= most && has_room(stages, 1)) try_at_once(stages, threads);
     }
-    for (std::size_t workload = 0; workload < workloads_.size(); ++workload)
-      keep(with_evidence(alone[workload], workload), 1, workload);
+    for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
+      std::vector<Factor> found = alone_[workload].factors();
+      if (workload > 0) {
+        for (Factor& one : found) one.samples_s.clear();  // a row has one set of swings
+      }
+      keep(found, 1, workload);
+      range_factors_.push_back(labelled({.factor = alone_[workload].change()}, 1, workload));
+    }
     return factors_;
   }
 
@@ -203,16 +133,14 @@ class Trial {
                static_cast<double>(budget.memory.host_bytes);
   }
 
-  /// By workload.
-  std::vector<std::vector<Factor>> try_in_one_stage() {
+  void try_in_one_stage() {
     // A cold start takes some 0.2 ms, and a longer layer gains as little from the caches.
     constexpr double long_layer_s = 0.01;
     constexpr int copies = 3;  // the whole model, the layers, and their twins
     constexpr double most_s = 4;
     const int layers = results_.layers;
-    std::vector found(workloads_.size(), std::vector<Factor>(layers));
     if (layers == 1 || sum_of(times_) / layers > long_layer_s || !has_room(layers + 1, copies))
-      return found;
+      return;
     show("the whole model");
     const Workers singles = start(equal_parts(times_, layers));
     const Workers whole = start({setup_.layers});
@@ -229,66 +157,16 @@ class Trial {
         most_s * static_cast<double>(tried));
     for (std::size_t workload = 0; workload < tried; ++workload) {
       // Rows that are largely cold starts have swings that a stage does not.
-      if (overall_ratio(rounds[workload]).drawn_to(1) < 1 / unlike) {
-        found[workload] = in_place_of_rows(
-            workload, run_on(whole, {.workload = workload, .timed_s = waking_s}, most_s));
+      if (is_second_far_faster(rounds[workload])) {
+        alone_[workload].replace_rows(
+            run_on(whole, {.workload = workload, .timed_s = waking_s}, most_s));
       } else {
-        found[workload] = factors_between(rounds[workload]);
-        add_evidence(workload, way_of<1>(rounds[workload]));
+        alone_[workload].correct_rows(rounds[workload]);
       }
     }
-    return found;
   }
 
-  double row_s(std::size_t layer, std::size_t workload) const {
-    const Row& row = *results_.layer_row(static_cast<int>(layer) + 1);
-    return workload == 0 ? row.time_s : Curves::of(row, results_).at(workloads_[workload]).time_s;
-  }
-
-  /// The factors that turn the rows into those passes of the whole model.
-  std::vector<Factor> in_place_of_rows(std::size_t workload,
-                                       const std::vector<LayerTimes>& passes) {
-    std::vector<Factor> found(times_.size());
-    double medians_s = 0;
-    for (std::size_t layer = 0; layer < found.size(); ++layer) {
-      const std::vector<double> times_s = times_of(layer, passes);
-      const double median_s = summarise(times_s).p50;
-      medians_s += median_s;
-      if (const double own_s = row_s(layer, workload); own_s > 0)
-        found[layer].factor = median_s / own_s;
-      if (workload == 0) found[layer].samples_s = by_block(times_s, &Summary::p50);
-    }
-    own_blocks_[workload] = by_block(sums_of(passes), &Summary::mean);
-    for (double& seconds : own_blocks_[workload]) seconds /= medians_s;
-    return found;
-  }
-
-  void add_evidence(std::size_t workload, const std::vector<LayerTimes>& passes) {
-    std::ranges::copy(by_block(sums_of(passes), &Summary::mean),
-                      std::back_inserter(evidence_[workload]));
-  }
-
-  /// The trial's passes show the machine's speed for longer than the rows' alone do, so both count.
-  std::vector<Factor> with_evidence(std::vector<Factor> found, std::size_t index) {
-    double rows_s = 0;
-    for (std::size_t layer = 0; layer < found.size(); ++layer)
-      rows_s += found[layer].factor * row_s(layer, index);
-    std::vector<double> blocks = own_blocks_[index];
-    const double of_rows = summarise(blocks).p50;
-    const double share = static_cast<double>(blocks.size()) /
-                         static_cast<double>(blocks.size() + evidence_[index].size());
-    for (const double seconds : evidence_[index]) blocks.push_back(seconds / rows_s);
-    const double change = summarise(blocks).p50;
-    const double gap = share < 1 ? std::log(summarise(evidence_[index]).p50 / rows_s / of_rows) : 0;
-    for (Factor& one : found) {
-      one.factor *= change;
-      one.error = std::hypot(one.error * share, gap * std::sqrt(share * (1 - share)));
-    }
-    range_factors_.push_back(labelled({.factor = change}, 1, index));
-    return found;
-  }
-
-  void try_at_once(int stages, int threads, const std::vector<Factor>& alone) {
+  void try_at_once(int stages, int threads) {
     show(fmt::format("{} stages at once", stages));
     const std::vector<LayerRange> ranges = equal_parts(times_, stages);
     const Workers parts = start(ranges);
@@ -312,49 +190,29 @@ class Trial {
       const Rounds& rounds = by_workload[workload];
       const double timed_s =
           runs_on ? std::max(waking_s, 2 * queue_slots * pass_s) : msg::Loop::least_s;
-      const std::vector<LayerTimes> at_once =
-          runs_on ? run_on(parts, {.timed_s = timed_s}, longest_s) : way_of<1>(rounds);
-      // A queue evens out a few passes, but a token has to wait for the one before it.
+      const auto in_turns = rounds | std::views::values;
+      const std::vector<LayerTimes> at_once = runs_on
+                                                  ? run_on(parts, {.timed_s = timed_s}, longest_s)
+                                                  : std::vector(in_turns.begin(), in_turns.end());
+      // A queue evens out a few passes or prompts, but a token has to wait for the one before it.
       const double passes = std::max(1.0, timed_s * stages / sum_of(at_once[0]));
-      const double slack = results_.generation ? 1 : std::ceil(queue_slots / passes);
+      const bool decodes = workloads_[workload].kind == Workload::Kind::decode;
+      const double slack = decodes ? 1 : std::ceil(queue_slots / passes);
       const double waiting = waiting_factor(at_once, ranges, static_cast<std::size_t>(slack));
       std::vector<Factor> found =
-          runs_on ? after_running_on(rounds, at_once, alone) : factors_between(rounds);
+          runs_on ? alone_[workload].add_parts(rounds, at_once) : factors_between(rounds);
       for (Factor& one : found) one.factor *= waiting;
       keep(found, stages, workload);
       // Smaller parts may fit in a cache that a larger stage does not.
-      if (!runs_on && stages == 2) add_evidence(workload, way_of<0>(rounds));
+      if (!runs_on && stages == 2) alone_[workload].add_parts(rounds);
     }
-  }
-
-  std::vector<Factor> after_running_on(const Rounds& turns, const std::vector<LayerTimes>& at_once,
-                                       const std::vector<Factor>& alone) {
-    constexpr double instant_s = 1e-9;
-    LayerTimes alone_s;
-    for (const Factor& one : alone)
-      alone_s.push_back(std::max(one.factor * times_[alone_s.size()], instant_s));
-    // These count twice as much as the rows, and replace passes that began on an idle core.
-    evidence_[0] = by_block(sums_of(at_once), &Summary::mean, 2 * most_blocks);
-    const Estimate sharing = sharing_after(
-        overall_ratio(turns), summarise(evidence_[0]).p50,
-        {sum_of(alone_s) * summarise(own_blocks_[0]).p50, usual_time(way_of<0>(turns)).value});
-    for (double& seconds : evidence_[0]) seconds /= sharing.value;
-    Rounds rounds;
-    for (const LayerTimes& pass : at_once) rounds.emplace_back(alone_s, pass);
-    // In turns one core has been idle for longer than the other, and later one may be disturbed.
-    // So layers differ only as far as both agree.
-    std::vector<double> shape = shape_of(turns);
-    const std::vector<double> later = shape_of(rounds);
-    for (std::size_t layer = 0; layer < shape.size(); ++layer)
-      shape[layer] = summarise({1, shape[layer], later[layer]}).p50;
-    return by_layer(shape, sharing, {alone_s});
   }
 
   /// All at once and without a break, in such rounds, until their speed is known.
   std::vector<LayerTimes> run_on(const Workers& parts, const msg::Loop& round, double most_s) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<LayerTimes> rounds;
-    while (!is_enough(rounds.size(), start, most_s, [&] { return is_known(usual_time(rounds)); })) {
+    while (!is_enough(rounds.size(), start, most_s, [&] { return is_known(rounds); })) {
       const int resumed = times_resumed();
       rounds.push_back(loop(parts, round));
       if (times_resumed() != resumed) rounds.pop_back();
@@ -421,9 +279,7 @@ class Trial {
     const auto start = std::chrono::steady_clock::now();
     std::vector<Rounds> all(workloads);
     const auto is_done = [&](const Rounds& rounds) {
-      return is_enough(rounds.size(), start, most_s, [&] {
-        return is_known(overall_ratio(rounds)) && is_known(usual_time(way_of<0>(rounds)));
-      });
+      return is_enough(rounds.size(), start, most_s, [&] { return is_known(rounds); });
     };
     while (!std::ranges::all_of(all, is_done)) {
       for (std::size_t workload = 0; workload < workloads; ++workload) {
@@ -460,47 +316,13 @@ class Trial {
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
-  /// By workload: the `pass_swings_of` the rows, or of what has taken their place.
-  std::vector<std::vector<double>> own_blocks_;
-  /// By workload: each block's mean pass of the whole model, timed while nothing else ran.
-  std::vector<std::vector<double>> evidence_;
-  LayerTimes times_;
+  std::vector<TimeAlone> alone_;  // by workload
   std::vector<std::vector<Factor>> factors_;
+  LayerTimes times_;
   std::vector<Factor> range_factors_;
 };
 
 }  // namespace
-
-std::vector<Factor> factors_between(const Rounds& rounds) {
-  const Estimate overall = overall_ratio(rounds);
-  return by_layer(shape_of(rounds), {overall.drawn_to(1), overall.error}, way_of<0>(rounds));
-}
-
-Estimate sharing_after(const Estimate& in_turns, double at_once_s, std::array<double, 2> alone_s) {
-  std::ranges::sort(alone_s);
-  const double factor = in_turns.drawn_to(1);
-  // Sharing less can take a slowdown away, but only a faster machine gains beyond that.
-  const double later = std::max(at_once_s / std::clamp(at_once_s / factor, alone_s[0], alone_s[1]),
-                                std::min(factor, 1.0));
-  const double change = std::abs(std::log(later / factor));
-  return change > std::log(unlike) ? Estimate{later, change / 2} : Estimate{factor, in_turns.error};
-}
-
-double waiting_factor(const std::vector<LayerTimes>& rounds, const std::vector<LayerRange>& parts,
-                      std::size_t slack) {
-  std::vector<double> slowest(rounds.size() - slack + 1);  // by run of rounds
-  for (const LayerRange& part : parts) {
-    std::vector<double> times_s(slowest.size());
-    for (std::size_t run = 0; run < slowest.size(); ++run) {
-      for (const LayerTimes& at_once : std::span(rounds).subspan(run, slack))
-        times_s[run] += std::reduce(at_once.begin() + part.first - 1, at_once.begin() + part.last);
-    }
-    const double mean_s = usual_mean(times_s);
-    for (std::size_t run = 0; run < slowest.size(); ++run)
-      slowest[run] = std::max(slowest[run], times_s[run] / mean_s);
-  }
-  return usual_mean(slowest);
-}
 
 std::vector<LayerRange> equal_parts(const LayerTimes& times, int count) {
   const int layers = static_cast<int>(times.size());

@@ -14,6 +14,8 @@ struct MedianInterval {
 
 /// The margin to which a median is measured, as a share of it.
 constexpr double target_margin = 0.02;
+/// The standard error that goes with it.
+constexpr double target_error = target_margin / 2;
 
 struct Summary {
   double mean = 0;
