@@ -130,15 +130,20 @@ double waiting_factor(const std::vector<LayerTimes>& rounds, const std::vector<L
   return usual_mean(slowest);
 }
 
-TimeAlone::TimeAlone(LayerTimes rows_s, std::vector<double> swings)
+std::size_t slack_of(const Workload& workload, double passes) {
+  if (workload.kind == Workload::Kind::decode) return 1;
+  return static_cast<std::size_t>(std::ceil(queue_slots / std::max(passes, 1.0)));
+}
+
+OneStageTimes::OneStageTimes(LayerTimes rows_s, std::vector<double> swings)
     : rows_s_(std::move(rows_s)), corrections_(rows_s_.size()), swings_(std::move(swings)) {}
 
-void TimeAlone::correct_rows(const Rounds& turns) {
+void OneStageTimes::correct_rows(const Rounds& turns) {
   corrections_ = factors_between(turns);
   add_passes(way_of<1>(turns));
 }
 
-void TimeAlone::replace_rows(const std::vector<LayerTimes>& passes) {
+void OneStageTimes::replace_rows(const std::vector<LayerTimes>& passes) {
   double medians_s = 0;
   for (std::size_t layer = 0; layer < rows_s_.size(); ++layer) {
     const std::vector<double> times_s = times_of(layer, passes);
@@ -151,10 +156,10 @@ void TimeAlone::replace_rows(const std::vector<LayerTimes>& passes) {
   for (double& swing : swings_) swing /= medians_s;
 }
 
-void TimeAlone::add_parts(const Rounds& turns) { add_passes(way_of<0>(turns)); }
+void OneStageTimes::add_parts(const Rounds& turns) { add_passes(way_of<0>(turns)); }
 
-std::vector<Factor> TimeAlone::add_parts(const Rounds& turns,
-                                         const std::vector<LayerTimes>& at_once) {
+std::vector<Factor> OneStageTimes::add_parts(const Rounds& turns,
+                                             const std::vector<LayerTimes>& at_once) {
   const LayerTimes alone_s = corrected_s();
   // These count twice as much as the rows, and replace passes that began on an idle core.
   passes_s_ = by_block(sums_of(at_once), &Summary::mean, 2 * most_blocks);
@@ -173,14 +178,14 @@ std::vector<Factor> TimeAlone::add_parts(const Rounds& turns,
   return by_layer(shape, sharing, {alone_s});
 }
 
-double TimeAlone::change() const {
+double OneStageTimes::change() const {
   const double rows_s = sum_of(corrected_s());
   std::vector<double> blocks = swings_;
   for (const double seconds : passes_s_) blocks.push_back(seconds / rows_s);
   return summarise(blocks).p50;
 }
 
-std::vector<Factor> TimeAlone::factors() const {
+std::vector<Factor> OneStageTimes::factors() const {
   const double share =
       static_cast<double>(swings_.size()) / static_cast<double>(swings_.size() + passes_s_.size());
   const double rows_s = sum_of(corrected_s()) * summarise(swings_).p50;
@@ -194,7 +199,7 @@ std::vector<Factor> TimeAlone::factors() const {
   return found;
 }
 
-LayerTimes TimeAlone::corrected_s() const {
+LayerTimes OneStageTimes::corrected_s() const {
   constexpr double instant_s = 1e-9;  // which can be divided by
   LayerTimes times;
   for (const Factor& one : corrections_)
@@ -202,7 +207,7 @@ LayerTimes TimeAlone::corrected_s() const {
   return times;
 }
 
-void TimeAlone::add_passes(const std::vector<LayerTimes>& passes) {
+void OneStageTimes::add_passes(const std::vector<LayerTimes>& passes) {
   std::ranges::copy(by_block(sums_of(passes), &Summary::mean), std::back_inserter(passes_s_));
 }
 

@@ -37,12 +37,16 @@ Estimate sharing_after(const Estimate& in_turns, double at_once_s, std::array<do
 double waiting_factor(const std::vector<LayerTimes>& rounds, const std::vector<LayerRange>& parts,
                       std::size_t slack);
 
+/// That slack, if a round has so many passes. A queue evens out a few microbatches or prompts, but
+/// a token has to wait for the one before it.
+std::size_t slack_of(const Workload& workload, double passes);
+
 /// The layers' times at one workload, in a stage that has the machine to itself. It begins with the
 /// rows, and takes in what each part of a trial shows.
-class TimeAlone {
+class OneStageTimes {
  public:
   /// With the `pass_swings_of` those rows.
-  TimeAlone(LayerTimes rows_s, std::vector<double> swings);
+  OneStageTimes(LayerTimes rows_s, std::vector<double> swings);
 
   /// From single layers in turns with the whole model.
   void correct_rows(const Rounds& turns);

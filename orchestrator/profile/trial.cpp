@@ -194,11 +194,9 @@ class Trial {
       const std::vector<LayerTimes> at_once = runs_on
                                                   ? run_on(parts, {.timed_s = timed_s}, longest_s)
                                                   : std::vector(in_turns.begin(), in_turns.end());
-      // A queue evens out a few passes or prompts, but a token has to wait for the one before it.
-      const double passes = std::max(1.0, timed_s * stages / sum_of(at_once[0]));
-      const bool decodes = workloads_[workload].kind == Workload::Kind::decode;
-      const double slack = decodes ? 1 : std::ceil(queue_slots / passes);
-      const double waiting = waiting_factor(at_once, ranges, static_cast<std::size_t>(slack));
+      const double passes = timed_s * stages / sum_of(at_once[0]);
+      const double waiting =
+          waiting_factor(at_once, ranges, slack_of(workloads_[workload], passes));
       std::vector<Factor> found =
           runs_on ? alone_[workload].add_parts(rounds, at_once) : factors_between(rounds);
       for (Factor& one : found) one.factor *= waiting;
@@ -316,7 +314,7 @@ class Trial {
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
-  std::vector<TimeAlone> alone_;  // by workload
+  std::vector<OneStageTimes> alone_;  // by workload
   std::vector<std::vector<Factor>> factors_;
   LayerTimes times_;
   std::vector<Factor> range_factors_;

@@ -47,6 +47,14 @@ TEST(WaitingFactor, LeavesOutWhatAQueueEvensOut) {
   EXPECT_NEAR(waiting_for({{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}}, 2), 1, 1e-9);
 }
 
+TEST(WaitingFactor, CountsForTokensWhatAQueueEvensOutForPrompts) {
+  const std::vector<LayerTimes> rounds{{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}};
+  EXPECT_NEAR(waiting_for(rounds, slack_of(Workload::decode(4, 80), 0.5)), 1.1, 1e-9);
+  EXPECT_NEAR(waiting_for(rounds, slack_of(Workload::prefill(64), 0.5)), 1, 1e-9);
+  // A round of many passes has evened them out already.
+  EXPECT_NEAR(waiting_for(rounds, slack_of(Workload::prefill(64), 10)), 1.1, 1e-9);
+}
+
 TEST(WaitingFactor, LeavesOutUnequalPartsAndDriftThatAllShare) {
   EXPECT_NEAR(waiting_for({{1, 1, 3}, {2, 2, 6}, {5, 5, 15}}, 1), 1, 1e-9);
 }
@@ -82,14 +90,14 @@ void expect_factors(const std::vector<Factor>& found, const std::vector<double>&
   for (std::size_t i = 0; i < truth.size(); ++i) EXPECT_NEAR(found[i].factor, truth[i], 1e-9);
 }
 
-TEST(TimeAlone, HasTheRowsUsualHiccupsWithoutAnyPasses) {
-  const TimeAlone alone({1, 3}, {1.1, 1.1, 2});
+TEST(OneStageTimes, HasTheRowsUsualHiccupsWithoutAnyPasses) {
+  const OneStageTimes alone({1, 3}, {1.1, 1.1, 2});
   expect_factors(alone.factors(), {1.1, 1.1});
   EXPECT_EQ(alone.factors()[0].error, 0);
 }
 
-TEST(TimeAlone, TellsTheGainInAStageFromAChangeOfTheMachine) {
-  TimeAlone alone({1, 3}, steady);
+TEST(OneStageTimes, TellsTheGainInAStageFromAChangeOfTheMachine) {
+  OneStageTimes alone({1, 3}, steady);
   // The machine has become 20% slower, and in a stage the first layer takes half as long.
   alone.correct_rows(Rounds(16, {{1.2, 3.6}, {0.6, 3.6}}));
   EXPECT_NEAR(alone.change(), 1.1, 1e-9);
@@ -97,15 +105,15 @@ TEST(TimeAlone, TellsTheGainInAStageFromAChangeOfTheMachine) {
   EXPECT_NEAR(alone.factors()[0].error, std::log(1.2) / 2, 1e-9);
 }
 
-TEST(TimeAlone, ForgetsTheSwingsOfRowsThatPassesReplace) {
-  TimeAlone alone({4, 4}, {1, 2, 3});
+TEST(OneStageTimes, ForgetsTheSwingsOfRowsThatPassesReplace) {
+  OneStageTimes alone({4, 4}, {1, 2, 3});
   alone.replace_rows(std::vector<LayerTimes>(16, {1, 2}));
   expect_factors(alone.factors(), {0.25, 0.5});
   EXPECT_EQ(alone.factors()[1].samples_s, std::vector<double>(8, 2));
 }
 
-TEST(TimeAlone, TakesItsSpeedFromPartsThatRanOnAndTheirSharingFromTheTurns) {
-  TimeAlone alone({1, 1}, steady);
+TEST(OneStageTimes, TakesItsSpeedFromPartsThatRanOnAndTheirSharingFromTheTurns) {
+  OneStageTimes alone({1, 1}, steady);
   const std::vector<Factor> sharing =
       alone.add_parts(Rounds(16, {{1, 1}, {1.5, 1.5}}), std::vector<LayerTimes>(32, {1.65, 1.65}));
   expect_factors(sharing, {1.5, 1.5});
