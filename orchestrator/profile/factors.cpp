@@ -2,12 +2,10 @@
 
 #include <cmath>
 #include <numeric>
-#include <ranges>
 
 namespace shardprof {
 namespace {
 
-constexpr std::size_t most_blocks = 8;
 /// Two times that differ by more than this factor are not samples of the same thing.
 constexpr double unlike = 1.25;
 
@@ -15,22 +13,6 @@ std::vector<double> sums_of(const std::vector<LayerTimes>& passes) {
   std::vector<double> sums;
   std::ranges::transform(passes, std::back_inserter(sums), sum_of);
   return sums;
-}
-
-template <std::size_t Way>
-std::vector<LayerTimes> way_of(const Rounds& rounds) {
-  const auto passes = rounds | std::views::elements<Way>;
-  return {passes.begin(), passes.end()};
-}
-
-/// A machine keeps one speed for several rounds, so only blocks of them are independent. Their
-/// median leaves out a spell of other work, as that of `verify` does.
-std::vector<double> by_block(const std::vector<double>& values, double Summary::* figure,
-                             std::size_t most = most_blocks) {
-  std::vector<double> figures;
-  for (const std::vector<double>& block : blocks_of(values, std::min(values.size(), most)))
-    figures.push_back(summarise(block).*figure);
-  return figures;
 }
 
 /// With the hiccups that every block has, and without the spells that only a few have.
@@ -162,7 +144,7 @@ std::vector<Factor> OneStageTimes::add_parts(const Rounds& turns,
                                              const std::vector<LayerTimes>& at_once) {
   const LayerTimes alone_s = corrected_s();
   // These count twice as much as the rows, and replace passes that began on an idle core.
-  passes_s_ = by_block(sums_of(at_once), &Summary::mean, 2 * most_blocks);
+  passes_s_ = by_block(sums_of(at_once), &Summary::mean, 2 * profile_blocks);
   const Estimate sharing =
       sharing_after(overall_ratio(turns), summarise(passes_s_).p50,
                     {sum_of(alone_s) * summarise(swings_).p50, usual_time(way_of<0>(turns)).value});

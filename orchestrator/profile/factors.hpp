@@ -3,6 +3,8 @@
 // Most are a ratio of two ways to run that take turns, so the machine's drift cancels.
 #pragma once
 
+#include <ranges>
+
 #include "orchestrator/results/row.hpp"
 #include "orchestrator/results/statistics.hpp"
 
@@ -12,6 +14,12 @@ namespace shardprof {
 using LayerTimes = std::vector<double>;
 /// Of two ways to run, which take turns.
 using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
+
+template <std::size_t Way>
+std::vector<LayerTimes> way_of(const Rounds& rounds) {
+  const auto passes = rounds | std::views::elements<Way>;
+  return {passes.begin(), passes.end()};
+}
 
 double sum_of(const LayerTimes& times);
 

@@ -190,10 +190,8 @@ class Trial {
       const Rounds& rounds = by_workload[workload];
       const double timed_s =
           runs_on ? std::max(waking_s, 2 * queue_slots * pass_s) : msg::Loop::least_s;
-      const auto in_turns = rounds | std::views::values;
-      const std::vector<LayerTimes> at_once = runs_on
-                                                  ? run_on(parts, {.timed_s = timed_s}, longest_s)
-                                                  : std::vector(in_turns.begin(), in_turns.end());
+      const std::vector<LayerTimes> at_once =
+          runs_on ? run_on(parts, {.timed_s = timed_s}, longest_s) : way_of<1>(rounds);
       const double passes = timed_s * stages / sum_of(at_once[0]);
       const double waiting =
           waiting_factor(at_once, ranges, slack_of(workloads_[workload], passes));

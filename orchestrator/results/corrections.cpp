@@ -8,8 +8,6 @@
 namespace shardprof {
 namespace {
 
-/// So that a block has several rounds, and lasts about as long as the machine keeps one speed.
-constexpr std::size_t most_blocks = 8;
 constexpr std::size_t least_blocks = 3;
 
 /// By the number of stages, and between batches as measured.
@@ -49,7 +47,7 @@ const Samples* samples_at(const Row& row, const Workload& workload) {
 
 /// As `pass_swings_of`, for those rows.
 std::vector<double> swings_of_sum(const std::vector<const Samples*>& rows) {
-  std::size_t blocks = most_blocks;
+  std::size_t blocks = profile_blocks;
   for (const Samples* row : rows) blocks = std::min(blocks, row->total_s.size());
   if (blocks < least_blocks) return {1};
   std::vector<double> sums_s(blocks);
@@ -172,9 +170,8 @@ std::vector<double> swings_of(const Samples& samples) {
   const std::vector<double>& all = samples.in_stage_s();
   if (all.size() < least_blocks) return {};
   const double median = summarise(all).p50;
-  std::vector<double> swings;
-  for (const std::vector<double>& block : blocks_of(all, std::min(all.size(), most_blocks)))
-    swings.push_back(median > 0 ? summarise(block).p50 / median : 1);
+  std::vector<double> swings = by_block(all, &Summary::p50);
+  for (double& swing : swings) swing = median > 0 ? swing / median : 1;
   return swings;
 }
 

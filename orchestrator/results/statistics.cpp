@@ -76,6 +76,14 @@ std::vector<std::vector<double>> blocks_of(const std::vector<double>& samples, s
   return blocks;
 }
 
+std::vector<double> by_block(const std::vector<double>& samples, double Summary::* figure,
+                             std::size_t most) {
+  std::vector<double> figures;
+  for (const std::vector<double>& block : blocks_of(samples, std::min(samples.size(), most)))
+    figures.push_back(summarise(block).*figure);
+  return figures;
+}
+
 double deviations_for(std::size_t values) {
   return quantile(boost::math::students_t(static_cast<double>(values) - 1),
                   (1 + interval_level) / 2);
