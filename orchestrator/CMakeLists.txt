@@ -1,7 +1,6 @@
 find_package(CLI11 2.4 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(yaml-cpp 0.8 CONFIG REQUIRED)
 
@@ -14,7 +13,7 @@ target_link_libraries(
   shardprof_orchestrator
   PUBLIC shardprof_common fmt::fmt
   PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto
-          Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB)
+          yaml-cpp::yaml-cpp ZLIB::ZLIB)
 set_property(SOURCE base/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
              SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}")
 target_precompile_headers(shardprof_orchestrator PRIVATE <algorithm> <chrono> <filesystem>
