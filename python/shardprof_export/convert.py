@@ -21,7 +21,7 @@ def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, in
     """The model traced at that batch size, and the batch size if it takes only one."""
     model.set_mode()
     if model.trains:
-        training.freeze_unreached(model)
+        training.prepare(model, batch_size)
     if isinstance(model.module, torch.jit.ScriptModule) and devices.script_names_gpu(model.module):
         return model.module, None  # The split runs it, and finds its batch sizes.
     script, size, failure = _first_that_runs(model, batch_size)

@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 from torch._jit_internal import _qualified_name
+from torch.utils._pytree import tree_map_only
 
 from shardprof_export import dataflow, outputs, torchscript
 from shardprof_export.errors import ExportError, warn
@@ -76,11 +77,12 @@ def _loadable_name(kind: type, *args: Any, **kwargs: Any) -> str:
 
 def _apply_inline(function: Any, /, *args: object, **kwargs: object) -> object:
     """Runs an autograd.Function's forward as plain operators: a call to Python cannot be saved."""
-    if function.setup_context is not torch.autograd.Function.setup_context:
+    if function.setup_context is torch.autograd.Function.setup_context:
+        context: Any = torch.autograd.function.FunctionCtx()
+        context.needs_input_grad = (False,) * len(args)
+        args = (context, *args)
+    with torch.no_grad():
         return function.forward(*args, **kwargs)
-    context: Any = torch.autograd.function.FunctionCtx()
-    context.needs_input_grad = (False,) * len(args)
-    return function.forward(context, *args, **kwargs)
 
 
 def _to_cpu(x: torch.Tensor) -> torch.Tensor:
@@ -108,6 +110,47 @@ class _KeepMovesToCpu(torch.overrides.TorchFunctionMode):
         names_cpu = func is torch.Tensor.to and isinstance(target, str) and target == "cpu"
         result = func(*args, **kwargs)
         return self._to_cpu(result) if func is torch.Tensor.cpu or names_cpu else result
+
+
+class _KeepNoGrad(torch.overrides.TorchFunctionMode):
+    """A trace does not record `torch.no_grad()`, so what is used under it is detached."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        is_attribute = getattr(func, "__name__", "") in {"__get__", "__set__", "requires_grad_"}
+        if torch.is_grad_enabled() or is_attribute:
+            return func(*args, **kwargs)
+        originals: dict[int, torch.Tensor] = {}
+
+        def detached(tensor: torch.Tensor) -> torch.Tensor:
+            alias = tensor.detach() if tensor.requires_grad else tensor
+            originals[id(alias)] = tensor
+            return alias
+
+        args, kwargs = tree_map_only(torch.Tensor, detached, (args, kwargs))
+        result = func(*args, **kwargs)
+        # An operator that returns its argument leaves it in the graph.
+        return originals.get(id(result), result)
+
+
+@contextlib.contextmanager
+def with_empty_graph() -> Iterator[None]:
+    """Meanwhile autograd builds its graph, but saves no tensors in it."""
+    saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda kept: kept)
+    with torch.enable_grad(), saving_nothing:
+        yield
+
+
+@contextlib.contextmanager
+def _as_in_training() -> Iterator[None]:
+    with with_empty_graph(), _KeepNoGrad():
+        yield
 
 
 @contextlib.contextmanager
@@ -139,7 +182,8 @@ def saveable() -> Iterator[None]:
     inline: Any = classmethod(_apply_inline)
     with (
         mock.patch("torch._jit_internal._qualified_name", _loadable_name),
-        mock.patch.object(torch.autograd.Function, "apply", inline),
+        # `Function.apply` calls this one, also through a name that was bound to it earlier.
+        mock.patch.object(torch.autograd.function._SingleLevelFunction, "apply", inline),
     ):
         yield
 
@@ -164,6 +208,9 @@ def _cuttable(module: torch.nn.Module) -> Iterator[None]:
             has_hooks = part._forward_pre_hooks or part._forward_hooks
             if has_hooks and not isinstance(part, torch.jit.ScriptModule):
                 stack.enter_context(_hooks_within(part))
+            # The tracer refuses these, though a forward pass never runs them.
+            for hooks in filter(None, (part._backward_hooks, part._backward_pre_hooks)):
+                stack.enter_context(mock.patch.dict(hooks, clear=True))
         yield
 
 
@@ -175,7 +222,8 @@ def trace(model: Model, batch_size: int = BATCH_SIZE) -> torch.jit.ScriptModule:
     original = type(model.module)
     root = named_like(_Exported, f"{original.__module__}.{original.__name__}")(model)
     root.training = model.trains
-    with torch.no_grad(), _cuttable(model.module), dataflow.branches_on_inputs() as branches:
+    gradients = _as_in_training() if model.trains else torch.no_grad()
+    with gradients, _cuttable(model.module), dataflow.branches_on_inputs() as branches:
         # The tracer's own check costs three more passes and only repeats the same inputs.
         traced: torch.jit.ScriptModule = torchscript.trace(
             root, model.examples(batch_size), check_trace=False, strict=False, _store_inputs=False

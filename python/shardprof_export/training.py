@@ -1,12 +1,27 @@
-"""Finds out which parts of a model its own code leaves out of training."""
+"""Finds out how a model's own code trains it, which a trace does not record."""
 
 import contextlib
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import saved_tensors_hooks
 
 from shardprof_export import outputs, trace
+from shardprof_export.errors import ExportError, is_users_file
 from shardprof_export.model import Model
+
+_CHECKPOINTING = (
+    "recomputes activations with a checkpoint of its own",
+    "turn that off (gradient_checkpointing, in transformers), and let plan --recompute choose",
+)
+_REMOVE = "remove that while you profile"
+
+_Loss = tuple[str, str]
+"""What a model does that a trace would lose, and the fix."""
 
 
 def frozen_in_eval_mode(root: torch.nn.Module) -> tuple[torch.nn.Module, ...]:
@@ -34,17 +49,85 @@ def _nodes_behind(tensors: list[torch.Tensor]) -> set[Any]:
     return found
 
 
-def freeze_unreached(model: Model) -> None:
-    """A trace does not record `torch.no_grad()`, so the weights that run under it are frozen."""
-    saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda kept: kept)
-    # The tracer will meet the same failure, and explain it.
-    with contextlib.suppress(Exception), torch.enable_grad(), saving_nothing:
-        result = outputs.plain(model.run(*model.examples(model.batch_size or trace.BATCH_SIZE)))
-        tensors = [tensor for _, tensor in outputs.leaves(result)]
-        nodes = _nodes_behind(tensors)
-        # A reentrant checkpoint builds its part of the graph only during the backward pass.
-        if any("Checkpoint" in node.name() for node in nodes):
-            return
-        reached = {*tensors, *(node.variable for node in nodes if hasattr(node, "variable"))}
-        for weight in model.module.parameters():
-            weight.requires_grad_(weight.requires_grad and weight in reached)
+def _hooks_on(root: torch.nn.Module) -> Iterator[_Loss]:
+    for name, part in root.named_modules():
+        if part._backward_hooks or part._backward_pre_hooks:
+            yield f"has a backward hook on {name or 'its outermost module'}", _REMOVE
+    for name, weight in root.named_parameters():
+        if weight.requires_grad and (weight._backward_hooks or weight._post_accumulate_grad_hooks):
+            yield f"has a hook on the gradient of {name}", _REMOVE
+
+
+def _functions_among(nodes: set[Any]) -> Iterator[_Loss]:
+    own: list[Any] = [node for node in nodes if isinstance(node, BackwardCFunction)]
+    for name in sorted({node._forward_cls.__name__ for node in own}):
+        if name == "CheckpointFunction":
+            yield _CHECKPOINTING
+        elif name == "BackwardHookFunction":
+            yield "has a backward hook on a module", _REMOVE
+        else:
+            yield (
+                f"computes gradients with {name}.backward, of a torch.autograd.Function",
+                "write that function with plain operators, or profile only the forward pass",
+            )
+
+
+def _users_line() -> str:
+    """The end of a phrase. It is empty if only libraries lead to this call."""
+    frames = [frame for frame in traceback.extract_stack() if is_users_file(frame.filename)]
+    return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+
+
+@contextlib.contextmanager
+def _noting_hooks(lost: list[_Loss]) -> Iterator[None]:
+    """Adds the hooks that are set meanwhile, since autograd's graph does not show them."""
+
+    def noting(register: Callable[..., object]) -> Callable[..., object]:
+        def noted(*args: object, **kwargs: object) -> object:
+            lost.append((f"sets a hook on a gradient{_users_line()}", _REMOVE))
+            return register(*args, **kwargs)
+
+        return noted
+
+    def enter(hooks: saved_tensors_hooks) -> None:
+        loss = (f"packs its saved tensors with hooks{_users_line()}", _REMOVE)
+        if type(hooks).__module__ == "torch.utils.checkpoint":
+            loss = _CHECKPOINTING
+        # Around a frozen part nothing is saved, and so nothing is lost.
+        usual_enter(saved_tensors_hooks(lambda _: lost.append(loss), lambda kept: kept))
+
+    usual_enter = saved_tensors_hooks.__enter__
+    function = torch.autograd.Function
+    with (
+        mock.patch.object(torch.Tensor, "register_hook", noting(torch.Tensor.register_hook)),
+        # Every node of the graph registers its hooks through this one.
+        mock.patch.object(function, "_register_hook", noting(function._register_hook)),
+        mock.patch.object(saved_tensors_hooks, "__enter__", enter),
+    ):
+        yield
+
+
+def _outputs_with_graph(model: Model, batch_size: int, lost: list[_Loss]) -> list[torch.Tensor]:
+    """Empty if the model fails. The tracer will meet the same failure, and explain it."""
+    for size in (model.batch_size,) if model.batch_size else (batch_size, 1):
+        with contextlib.suppress(Exception), trace.with_empty_graph(), _noting_hooks(lost):
+            result = outputs.plain(model.run(*model.examples(size)))
+            return [tensor for _, tensor in outputs.leaves(result)]
+    return []
+
+
+def prepare(model: Model, batch_size: int) -> None:
+    """Refuses a model whose trace would have another backward pass than its own.
+
+    It also freezes the weights that no gradient reaches, such as those under `torch.no_grad()`.
+    """
+    lost = list(_hooks_on(model.module))
+    tensors = _outputs_with_graph(model, batch_size, lost)
+    nodes = _nodes_behind(tensors)
+    for cause, fix in (*lost, *_functions_among(nodes)):
+        raise ExportError(
+            f"{model.name} {cause}, which a trace loses, so its training cannot be measured; {fix}"
+        )
+    reached = {*tensors, *(node.variable for node in nodes if hasattr(node, "variable"))}
+    for weight in model.module.parameters() if tensors else ():
+        weight.requires_grad_(weight.requires_grad and weight in reached)
