@@ -15,7 +15,7 @@ from transformers.core_model_loading import Concatenate, MergeModulelist, Weight
 
 from shardprof_export import quiet, weights
 from shardprof_export.errors import note
-from shardprof_export.hf import shards
+from shardprof_export.hf import shards, wrappers
 from shardprof_export.hf.shards import Gaps
 from shardprof_export.options import Options
 from shardprof_export.weights import SEED, Pieces, Weights
@@ -135,6 +135,8 @@ def pretrained(
     found = shards.find(repo, options.revision) if is_plain else None
     torch.manual_seed(SEED)
     bare = weights.skeleton(partial(_build, model_class, config, options.library_dtype))
+    named = bare or wrappers.outline(model_class, config)
+    key_mapping = key_mapping or wrappers.key_mapping(named, repo, options.revision, found)
     recipes = _recipes(bare, found.files, key_mapping) if found and bare is not None else {}
     if bare is not None and (weights.is_too_large(bare) or (found and found.is_sharded)):
         floating = (name for name, _ in bare.named_parameters() if name in recipes)
