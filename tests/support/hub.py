@@ -1,8 +1,12 @@
-"""A stand-in for the Hugging Face hub, on loopback, that serves one folder."""
+"""A stand-in for the Hugging Face hub, on loopback, that serves one folder.
+
+A repository that is named like a folder within that one gets the inner folder's files.
+"""
 
 import contextlib
 import hashlib
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 REPOSITORY = "someone/model"
@@ -15,11 +19,24 @@ class Hub(ThreadingHTTPServer):
         self.folder = folder
         self.downloaded = []
         self.is_gated = False
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.busy_answers = []
+        """The statuses that each request gets in turn, before it is served once."""
+        self.tries = Counter()
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        path = self.server.folder / self.path.rpartition("/")[2]
+        request, busy = (self.command, self.path), self.server.busy_answers
+        turn = self.server.tries[request] % (len(busy) + 1)
+        self.server.tries[request] += 1
+        if turn < len(busy):
+            self.send_response(busy[turn])
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return None, b""
+        inner = self.server.folder / self.path.split("/")[2]
+        path = (inner if inner.is_dir() else self.server.folder) / self.path.rpartition("/")[2]
         is_file = "/resolve/" in self.path and path.is_file()
         content = path.read_bytes() if is_file and not self.server.is_gated else b""
         if self.server.is_gated:
@@ -44,17 +61,23 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(folder, product):
-    """Meanwhile it is the only hub that the product knows."""
+def running(folder):
     with Hub(folder) as hub:
-        product.env = {name: value for name, value in product.env.items() if name[:3] != "HF_"}
-        product.env.update(
-            HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
-            HF_HOME=str(product.folder / "hub"),
-            no_proxy="127.0.0.1",
-        )
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield hub
         finally:
             hub.shutdown()
+
+
+@contextlib.contextmanager
+def serving(folder, product):
+    """Meanwhile it is the only hub that the product knows."""
+    with running(folder) as hub:
+        product.env = {name: value for name, value in product.env.items() if name[:3] != "HF_"}
+        product.env.update(
+            HF_ENDPOINT=hub.address,
+            HF_HOME=str(product.folder / "hub"),
+            no_proxy="127.0.0.1",
+        )
+        yield hub

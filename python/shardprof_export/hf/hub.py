@@ -19,17 +19,31 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.utils._http import http_stream_backoff
+from huggingface_hub.utils._validators import validate_repo_id
 
 from shardprof_export.errors import ExportError, size_text, summarise
 
 CONFIG_FILE = "config.json"
+ADAPTER_CONFIG_FILE = "adapter_config.json"
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 NO_DOWNLOAD = "use --random-weights, which needs no download"
 NO_WEIGHTS = "use --random-weights, which needs only the configuration"
 
 _CONNECT_TIMEOUT_S = 5
+_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 
 # The hub's client is built on httpx, and from its version 2 on httpx2.
 httpx = importlib.import_module(vars(errors)["HTTPError"].__module__)
+
+
+def is_name(text: str) -> bool:
+    """Whether a repository could have it."""
+    try:
+        validate_repo_id(text)
+    except errors.HFValidationError:
+        return False
+    return True
 
 
 def _is_reachable(repo: str) -> bool:
@@ -42,6 +56,38 @@ def _is_reachable(repo: str) -> bool:
 
 
 @contextlib.contextmanager
+def _retrying() -> Iterator[None]:
+    """Hands each GET that finds the hub busy to its library's backoff, whoever has sent it.
+
+    By itself the library retries no listing, and no download after a 503. It does retry a HEAD,
+    unless the file is in its cache.
+    """
+    usual_send, mark = httpx.Client.send, "shardprof_retry"
+
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        response = usual_send(client, request, **options)
+        is_first_get = request.method == "GET" and mark not in request.extensions
+        if not (is_first_get and response.status_code in _BUSY_STATUSES):
+            return response
+        response.close()
+        retry = http_stream_backoff(
+            "GET",
+            str(request.url),
+            retry_on_status_codes=_BUSY_STATUSES,
+            headers=request.headers,
+            extensions={**request.extensions, mark: True},
+            follow_redirects=options.get("follow_redirects", client.follow_redirects),
+        )
+        response = responses.enter_context(retry)
+        if not options.get("stream"):
+            response.read()
+        return response
+
+    with contextlib.ExitStack() as responses, mock.patch.object(httpx.Client, "send", send):
+        yield
+
+
+@contextlib.contextmanager
 def access(repo: str, way_out: str, revision: str | None = None) -> Iterator[None]:
     """Surrounds whatever reads from `repo`. `way_out` ends the message if that fails.
 
@@ -50,7 +96,7 @@ def access(repo: str, way_out: str, revision: str | None = None) -> Iterator[Non
     """
     try:
         offline = constants.HF_HUB_OFFLINE or not (Path(repo).is_dir() or _is_reachable(repo))
-        with mock.patch.object(constants, "HF_HUB_OFFLINE", offline):
+        with mock.patch.object(constants, "HF_HUB_OFFLINE", offline), _retrying():
             try:
                 yield
             except OSError as error:
@@ -64,11 +110,16 @@ def access(repo: str, way_out: str, revision: str | None = None) -> Iterator[Non
         raise ExportError(f"{_diagnose(repo, revision, error)}, or {way_out}") from error
 
 
-def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
-    """The cause and a fix. The libraries wrap the telling exception in vaguer ones."""
+def _causes_of(error: BaseException) -> list[BaseException]:
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
+    return chain
+
+
+def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
+    """The cause and a fix. The libraries wrap the telling exception in vaguer ones."""
+    chain = _causes_of(error)
     text = " ".join(map(str, chain))
     if "trust_remote_code" in text:
         return f"{repo} needs its own code to be run; read that code and add --trust-remote-code"
@@ -87,6 +138,11 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
     if revision is not None:
         repo = f"{repo} at the revision {revision}"
     for status in (c.response.status_code for c in chain if isinstance(c, errors.HfHubHTTPError)):
+        if status in _BUSY_STATUSES:
+            return (
+                f"the Hugging Face hub keeps answering HTTP {status} for {repo}, as it is busy or "
+                "limits your requests; try again later"
+            )
         if status in {401, 403, 404}:
             return (
                 f"{repo} is not on the Hugging Face hub or not open to you (HTTP {status}); "
@@ -103,11 +159,34 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
 
 def fetch(repo: str, name: str, revision: str | None) -> Path:
     """Where that file of `repo` is on this machine."""
-    return (
-        Path(repo, name)
-        if Path(repo).is_dir()
-        else Path(hf_hub_download(repo, name, revision=revision))
-    )
+    if Path(repo).is_dir():
+        return Path(repo, name)
+    try:
+        return Path(hf_hub_download(repo, name, revision=revision))
+    except errors.LocalEntryNotFoundError as error:
+        # Callers take this error to mean that there is no such file, which a busy hub has not said.
+        if isinstance(error.__cause__, errors.HfHubHTTPError):
+            raise OSError(f"cannot download {name}") from error.__cause__
+        raise
+
+
+def _size_bytes(repo: str, name: str, revision: str | None) -> int:
+    url = hf_hub_url(repo, name, revision=revision)
+    return get_hf_file_metadata(url, retry_on_errors=True).size or 0
+
+
+def has_file(repo: str, name: str, revision: str | None) -> bool:
+    """It downloads nothing."""
+    if Path(repo).is_dir():
+        return Path(repo, name).is_file()
+    is_cached = isinstance(try_to_load_from_cache(repo, name, revision=revision), str)
+    if is_cached or constants.HF_HUB_OFFLINE:
+        return is_cached
+    try:
+        _size_bytes(repo, name, revision)
+    except errors.EntryNotFoundError:
+        return False
+    return True
 
 
 def fetch_weights(repo: str, names: Sequence[str], revision: str | None) -> list[Path]:
@@ -115,8 +194,7 @@ def fetch_weights(repo: str, names: Sequence[str], revision: str | None) -> list
     known = {name: try_to_load_from_cache(repo, name, revision=revision) for name in names}
     lacking = [name for name, path in known.items() if not isinstance(path, str)]
     if lacking and not constants.HF_HUB_OFFLINE:
-        urls = (hf_hub_url(repo, name, revision=revision) for name in lacking)
-        needed = sum(get_hf_file_metadata(url).size or 0 for url in urls)
+        needed = sum(_size_bytes(repo, name, revision) for name in lacking)
         cache = Path(constants.HF_HUB_CACHE)
         cache.mkdir(parents=True, exist_ok=True)
         if needed > (free := shutil.disk_usage(cache).free):
