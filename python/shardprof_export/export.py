@@ -118,6 +118,7 @@ def _with_commit(model: Model, revision: str | None) -> Model:
         return model
     from shardprof_export.hf import hub  # noqa: PLC0415 (other sources do not need it)
 
+    revision = model.revision or revision  # An adapter names that of its base.
     return replace(model, revision=revision, commit=hub.commit_of(model.repos[0], revision))
 
 

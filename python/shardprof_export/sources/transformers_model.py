@@ -2,33 +2,43 @@
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from shardprof_export.decoder.anatomy import vet
-from shardprof_export.errors import ExportError, note
-from shardprof_export.hf import architecture, checkpoint, hub, inputs
+from shardprof_export.errors import ExportError
+from shardprof_export.hf import architecture, checkpoint, hub, inputs, missing
 from shardprof_export.model import Input, Model, Vocabulary
 from shardprof_export.options import Options
 
+if TYPE_CHECKING:
+    from shardprof_export.hf.adapter import Adapter
 
-def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
+
+def load(
+    repo: str, raw_config: Mapping[str, Any], options: Options, adapter: "Adapter | None" = None
+) -> Model:
     way_out = "give a function that builds the model" if options.random_weights else hub.NO_WEIGHTS
     with hub.access(repo, way_out, options.revision), architecture.never_asking():
         model_class, config = architecture.choose(
             repo, raw_config, options.revision, trust_remote_code=options.trust_remote_code
         )
+        if adapter:
+            adapter.size_head(config)
         if options.generation:
             vet(repo, options, model_class, config)
         if options.random_weights:
             loaded = checkpoint.seeded(model_class, config, options.library_dtype)
         else:
-            loaded = _pretrained(model_class, config, repo, options)
+            loaded = _pretrained(
+                model_class, config, repo, options, adapter.names if adapter else set()
+            )
+        loaded = adapter.onto(loaded) if adapter else loaded
         module = loaded.module
         choices = [] if options.generation else inputs.choices(module, options)
         text_only = all(name.endswith("input_ids") for names in choices for name in names)
@@ -70,21 +80,23 @@ def load(repo: str, raw_config: Mapping[str, Any], options: Options) -> Model:
 
 
 def _pretrained(
-    model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, options: Options
+    model_class: type[PreTrainedModel],
+    config: PreTrainedConfig,
+    repo: str,
+    options: Options,
+    adapted: Set[str],
 ) -> checkpoint.Loaded:
+    """An adapter will bring the weights that `adapted` names."""
     loaded = checkpoint.pretrained(model_class, config, repo, options)
-    gaps = loaded.gaps
-    # A few missing weights are common, such as a pooler's, and do not change the timings.
-    foreign = 2 * len(gaps.missing) > len(loaded.module.state_dict())
-    if gaps.mismatched or foreign:
-        problem = "has the wrong shape for" if gaps.mismatched else "lacks"
+    mismatched = loaded.gaps.mismatched - adapted
+    lacking = missing.settle(loaded.module, loaded.gaps.missing - adapted)
+    if mismatched or lacking:
+        problem = "has the wrong shape for" if mismatched else "lacks"
         raise ExportError(
             f"the checkpoint {repo} {problem} "
-            f"{checkpoint.listed(gaps.mismatched or gaps.missing)}; "
+            f"{checkpoint.listed(mismatched or lacking)}; "
             f"correct its {hub.CONFIG_FILE}, or {hub.NO_WEIGHTS}"
         )
-    if gaps.missing:
-        note(f"{repo} lacks {checkpoint.listed(gaps.missing)}; seeded random weights stand in")
     return loaded
 
 

@@ -1,0 +1,76 @@
+"""Repositories on a stand-in for the hub, and folders that hold no model of ours."""
+
+import json
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import peft
+import pytest
+import torch
+from huggingface_hub import constants
+from huggingface_hub.utils import _http
+
+from support import hub
+
+GPT2 = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}
+IDS = torch.arange(12).view(3, 4)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """It serves the folder `saved`, and the hub's library does not wait between its tries."""
+    (tmp_path / "saved").mkdir()
+    with hub.running(tmp_path / "saved") as running:
+        template = running.address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", running.address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(time) | {"sleep": lambda _: 0}))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        _http.close_session()  # It has read the proxy's variables.
+        yield running
+    _http.close_session()
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_every_request_rides_out_a_busy_hub(export_source, save_model, server, status):
+    model = save_model("GPT2LMHeadModel", **GPT2)
+    server.busy_answers = [status] * 2
+    module, _ = export_source(hub.REPOSITORY, "--seq-len=4").load()
+    torch.testing.assert_close(module(IDS), model(IDS).logits)
+
+
+def test_a_hub_that_stays_busy_is_named(export_source, server):
+    server.busy_answers = [503] * 100
+    assert "keeps answering HTTP 503" in export_source(hub.REPOSITORY).error()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_and_its_base_each_have_their_revision(export_source, save_model, server):
+    settings = peft.LoraConfig(init_lora_weights=False)
+    model = peft.get_peft_model(save_model("GPT2LMHeadModel", **GPT2), settings).eval()
+    settings.base_model_name_or_path, settings.revision = hub.REPOSITORY, "old"
+    model.save_pretrained("saved/tuned", save_embedding_layers=False)
+    flags = ("--seq-len=4", "--revision=new", "--dependencies=used")
+    module, metadata = export_source("someone/tuned", *flags).load()
+    torch.testing.assert_close(module(IDS), model(IDS).logits)
+    assert (metadata["name"], metadata["commit"]) == ("someone/tuned", hub.COMMIT)
+    used = Path("used").read_text()
+    assert "--tuned/refs/new\n" in used
+    assert "--model/refs/old\n" in used
+    assert "adapter_model.safetensors" in server.downloaded
+
+
+@pytest.mark.usefixtures("server")
+@pytest.mark.parametrize("source", ["saved", hub.REPOSITORY])
+@pytest.mark.parametrize(
+    ("file", "kind"), [("model_index.json", "a pipeline"), ("config.json", "a model")]
+)
+def test_diffusers_is_named(export_source, source, file, kind):
+    config = {"_class_name": "Flux", "text_encoder": ["transformers", "CLIPTextModel"]}
+    Path("saved", file).write_text(json.dumps(config))
+    line = export_source(source).error()
+    assert f"{source} is {kind} of diffusers (Flux)" in line
+    assert "package.module:function" in line
