@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import gguf
+import numpy as np
 import pytest
 
 from gguf_models import TOOLCHAIN, Shape, quantise, run_tool, write_model
@@ -162,6 +163,41 @@ def test_a_bad_file_is_named_with_its_fault(shardprof, model):
     (shardprof.folder / "m.onnx").write_bytes(b"\x08\x07\x12")
     assert "TorchScript, torch.export programs, GGUF files" in refusal(shardprof, "m.onnx")
     assert not shardprof.results_path.exists()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "tensor", "kind"),
+    [
+        ("llama", {"tokenizer.ggml.model": "llama"}, None, "only a vocabulary"),
+        ("clip", {}, "mm.0.weight", "a projector"),
+        ("llama", {"general.type": "adapter"}, "blk.0.attn_q.weight.lora_a", "a LoRA adapter"),
+        ("controlvector", {}, "direction.1", "a control vector"),
+        ("", {"general.type": "imatrix"}, "output.weight.counts", "an importance matrix"),
+        ("eagle3", {}, "fc.weight", "a draft model"),
+        ("nomic-bert", {}, "token_embd.weight", "an embedding model"),
+        ("qwen3", {"qwen3.pooling_type": 3}, "token_embd.weight", "an embedding model"),
+        ("llama", {"llama.attention.causal": False}, "token_embd.weight", "an embedding model"),
+        ("qwen3", {"qwen3.pooling_type": 4}, "token_embd.weight", "a reranker"),
+        ("llada", {"llada.attention.causal": False}, "token_embd.weight", "a diffusion model"),
+    ],
+)
+def test_a_file_that_does_not_generate_is_named_in_one_error(
+    shardprof, architecture, keys, tensor, kind
+):
+    writer = gguf.GGUFWriter(shardprof.folder / "other.gguf", architecture)
+    for key, value in keys.items():
+        {str: writer.add_string, int: writer.add_uint32, bool: writer.add_bool}[type(value)](
+            key, value
+        )
+    if tensor:
+        writer.add_tensor(tensor, np.ones(8, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    (line,) = profile(shardprof, "other.gguf", status=1).stderr.splitlines()
+    assert f"other.gguf is {kind}" in line
+    assert "; give the GGUF file of" in line
 
 
 def test_a_file_that_makes_llama_cpp_abort_is_an_error(shardprof, model):

@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* embedding_name = "token_embd.weight";
 constexpr const char* drafting_key = "nextn_predict_layers";
+constexpr const char* diffusion_model = "a diffusion model";
 
 std::string without_block(const std::string& name) { return name.substr(name.find('.', 4)); }
 
@@ -73,12 +74,22 @@ std::string quantisation_of(const llama_model& model) {
   return found[1].str() + (found[2].matched ? "_" + found[2].str() : "");
 }
 
+Error does_not_generate(const std::string& path, const std::string& kind) {
+  return Error(path + " is " + kind +
+               ", which does not generate token by token; give the GGUF file of a decoder");
+}
+
 void refuse_unless_decoder(const llama_model& model, const std::string& path) {
   if (llama_model_has_decoder(&model) && !llama_model_has_encoder(&model) &&
       !llama_model_is_diffusion(&model)) {
     return;
   }
-  throw Error(path + " is no decoder that generates token by token, which is all that is measured");
+  throw does_not_generate(
+      path, llama_model_is_diffusion(&model) ? diffusion_model : "a model with an encoder");
+}
+
+bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
 }
 
 }  // namespace
@@ -133,10 +144,49 @@ void GgufFile::open(const fs::path& path) {
 }
 
 std::string GgufFile::key(const std::string& name) const {
-  const std::int64_t id = gguf_find_key(header(), "general.architecture");
-  if (id < 0 || gguf_get_kv_type(header(), id) != GGUF_TYPE_STRING)
-    throw Error(path() + " names no architecture, so it is not a model");
-  return gguf_get_val_str(header(), id) + ("." + name);
+  const std::string architecture = text("general.architecture");
+  if (architecture.empty()) throw Error(path() + " names no architecture, so it is not a model");
+  return architecture + "." + name;
+}
+
+std::string GgufFile::text(const std::string& key) const {
+  const std::int64_t id = gguf_find_key(header(), key.c_str());
+  const bool is_text = id >= 0 && gguf_get_kv_type(header(), id) == GGUF_TYPE_STRING;
+  return is_text ? gguf_get_val_str(header(), id) : "";
+}
+
+void GgufFile::refuse_other_kinds() const {
+  const std::string type = text("general.type");
+  const std::string architecture = text("general.architecture");
+  const auto companion = [&](const std::string& kind) {
+    return Error(path() + " is " + kind + "; give the GGUF file of the model that it belongs to");
+  };
+  if (type == "adapter") throw companion("a LoRA adapter");
+  if (type == "imatrix") throw companion("an importance matrix for quantising");
+  if (type == "mmproj" || architecture == "clip") throw companion("a projector of images or sound");
+  if (architecture == "controlvector") throw companion("a control vector");
+  if (is_among(architecture, {"eagle3", "dflash", "gemma4-assistant"}))
+    throw companion("a draft model that cannot run alone");
+  if (tensors_.empty()) {
+    throw companion(text("tokenizer.ggml.model").empty() ? "only a header, with no weights"
+                                                         : "only a vocabulary, with no weights");
+  }
+
+  if (architecture == "wavtokenizer-dec") throw does_not_generate(path(), "a vocoder");
+  if (is_among(architecture, {"dream", "llada", "llada-moe", "rnd1"}))
+    throw does_not_generate(path(), diffusion_model);
+  const std::int64_t pooling = count(key("pooling_type"));
+  if (pooling == LLAMA_POOLING_TYPE_RANK || tensors_.contains("cls.output.weight"))
+    throw does_not_generate(path(), "a reranker or classifier");
+  const std::int64_t causal = gguf_find_key(header(), key("attention.causal").c_str());
+  const bool looks_ahead = causal >= 0 && gguf_get_kv_type(header(), causal) == GGUF_TYPE_BOOL &&
+                           !gguf_get_val_bool(header(), causal);
+  const bool pools = pooling > LLAMA_POOLING_TYPE_NONE && pooling < LLAMA_POOLING_TYPE_RANK;
+  // Both keys are optional, so the architectures that only ever embed are known by their names.
+  if (pools || looks_ahead || architecture == "t5encoder" ||
+      std::regex_search(architecture, std::regex("bert|embed"))) {
+    throw does_not_generate(path(), "an embedding model");
+  }
 }
 
 std::int64_t GgufFile::count(const std::string& key) const {
@@ -150,6 +200,13 @@ int GgufFile::blocks() const { return static_cast<int>(count(key("block_count"))
 
 int GgufFile::running_blocks() const {
   return blocks() - static_cast<int>(count(key(drafting_key)));
+}
+
+int GgufFile::blocks_with_caches() const {
+  // llama.cpp has this number in its code, and ignores the file's key.
+  constexpr int of_gemma3n = 20;
+  if (text("general.architecture") == "gemma3n") return std::min(blocks(), of_gemma3n);
+  return blocks() - static_cast<int>(count(key("attention.shared_kv_layers")));
 }
 
 void GgufFile::read(const Tensor& tensor, std::uint64_t from_bytes, std::span<char> into) const {
@@ -203,6 +260,7 @@ void GgufFile::describe_block(int index, const llama_model& model, LayerInfo& la
 }
 
 Manifest GgufFile::describe() const {
+  refuse_other_kinds();
   const Log log;
   llama_model_ptr model;
   try {
@@ -263,7 +321,7 @@ gguf_context_ptr GgufFile::header_for_one_file() const {
 }
 
 ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::path& folder) const {
-  if (count(key("attention.shared_kv_layers")) > 0) {
+  if (blocks_with_caches() < blocks()) {
     throw Error(
         "the model's blocks share their caches, so it can only be measured whole; give "
         "--no-distinct, and a --memory-budget that holds it");

@@ -51,6 +51,12 @@ class GgufFile {
   /// Of one of the architecture's own keys.
   std::string key(const std::string& name) const;
   std::int64_t count(const std::string& key) const;
+  /// Empty if the file has no such text.
+  std::string text(const std::string& key) const;
+  /// Judges by the header, since llama.cpp fails on most such files, and blames something else.
+  void refuse_other_kinds() const;
+  /// The blocks before the first that reads another one's KV cache.
+  int blocks_with_caches() const;
   std::string hash() const;
   void describe_block(int index, const llama_model& model, LayerInfo& layer) const;
   gguf_context_ptr header_for_one_file() const;
