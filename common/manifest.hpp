@@ -38,7 +38,10 @@ struct Structure {
   bool takes_several = false;      // it is more than one value, numbers included
   bool takes_model_input = false;  // a tensor is an input of the model that no layer has changed
   bool takes_strided = false;      // a tensor is not contiguous
+  /// The earlier layer whose keys and values its block reads, in place of keeping its own.
+  std::optional<int> cache_of;
 
+  bool operator==(const Structure&) const = default;
   static constexpr auto fields() {
     return std::tuple{
         field::optional("module", &Structure::module),
@@ -47,6 +50,7 @@ struct Structure {
         field::optional("takes_several", &Structure::takes_several),
         field::optional("takes_model_input", &Structure::takes_model_input),
         field::optional("takes_strided", &Structure::takes_strided),
+        field::optional("cache_of", &Structure::cache_of).within(1, limits::layers),
         field::optional("holds", &Structure::holds),
     };
   }
@@ -94,6 +98,22 @@ struct Decoder {
   }
 };
 
+/// A layer's weights as the user's model has them, where that is not as the layer's file does: some
+/// are quantised, or belong to modules that the pass never runs.
+struct ModelWeights {
+  std::uint64_t bytes = 0;
+  std::uint64_t unused_bytes = 0;  // the part that the pass never reads
+  SharedWeights shared;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("bytes", &ModelWeights::bytes),
+        field::optional("unused_bytes", &ModelWeights::unused_bytes),
+        field::optional("shared", &ModelWeights::shared),
+    };
+  }
+};
+
 struct LayerInfo {
   std::string file;  // within the folder
   std::string name;
@@ -104,6 +124,7 @@ struct LayerInfo {
   std::vector<TensorSpec> outputs;
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
+  std::optional<ModelWeights> model_weights;
   std::uint64_t referenced_bytes = 0;         // of the weights that its file does not hold
   std::vector<std::string> checkpoint_files;  // that hold those which are not seeded
   std::optional<Structure> structure;
@@ -124,6 +145,7 @@ struct LayerInfo {
         field::always("outputs", &LayerInfo::outputs),
         field::always("weights_bytes", &LayerInfo::weights_bytes),
         field::always("shared_weights", &LayerInfo::shared_weights),
+        field::optional("model_weights", &LayerInfo::model_weights),
         field::optional("referenced_bytes", &LayerInfo::referenced_bytes),
         field::optional("checkpoint_files", &LayerInfo::checkpoint_files),
         field::optional("structure", &LayerInfo::structure),
@@ -165,7 +187,13 @@ struct Manifest {
   std::string model_name;
   std::string model_commit;  // on the Hugging Face hub
   std::string repository;    // there, for the checkpoint's files that have yet to be fetched
+  /// Of the model's config.json, or of a GGUF file's metadata.
+  std::string config_hash;
   ModelTypes types;
+  /// Of a checkpoint whose kernels are not run. The layers then stand in for the model's.
+  std::string quantisation;
+  /// For each block that reads the keys and values of another, that block. Both are module names.
+  std::map<std::string, std::string> shared_caches;
   std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
   std::vector<std::string> warnings;  // what would make its figures mislead
   std::vector<LayerInfo> layers;
@@ -185,7 +213,10 @@ struct Manifest {
         field::always("model_name", &Manifest::model_name),
         field::optional("model_commit", &Manifest::model_commit),
         field::optional("repository", &Manifest::repository),
+        field::optional("config_hash", &Manifest::config_hash),
         field::inlined(&Manifest::types),
+        field::optional("quantisation", &Manifest::quantisation),
+        field::optional("shared_caches", &Manifest::shared_caches),
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),
         field::optional("generation", &Manifest::decoder),

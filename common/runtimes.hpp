@@ -32,6 +32,8 @@ constexpr std::int64_t llama_cache_step = 256;
 constexpr std::int64_t llama_attention_tile = 64;
 /// It takes a longer prompt in batches of so many tokens, unless a micro-batch is larger.
 constexpr int llama_batch_tokens = 2048;
+/// It serves no more conversations than this at once.
+constexpr int llama_most_users = 256;
 
 inline std::int64_t in_whole_steps(std::int64_t tokens) {
   return (tokens + llama_cache_step - 1) / llama_cache_step * llama_cache_step;
