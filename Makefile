@@ -89,11 +89,12 @@ check: build-tests
 
 # Downloads pretrained models from huggingface.co.
 test-hub: build-tests
-	$(RUN) pytest -m hub
+	$(RUN) pytest -m "hub and not wheel"
 
 # The wheel in a virtual environment, beside pip's PyTorch of that minor version.
 TESTED_TORCH ?= 2.16
-VENV := build/venv-$(TESTED_TORCH)
+WHEEL_TESTS ?= tests/wheel tests/api
+VENV ?= build/venv-$(TESTED_TORCH)
 venv: TORCH = $(TESTED_TORCH)
 venv: wheel
 	$(RUN) python -m venv $(VENV)
@@ -101,9 +102,9 @@ venv: wheel
 		accelerate pandas pytest timm torchgpipe
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
 
-WHEEL_TEST := SHARDPROF_PROGRAM="$(CURDIR)/$(VENV)/bin/shardprof" $(VENV)/bin/pytest -o pythonpath=tests
+WHEEL_TEST := SHARDPROF_PROGRAM="$(abspath $(VENV))/bin/shardprof" $(VENV)/bin/pytest -o pythonpath=tests
 test-wheel: venv
-	$(WHEEL_TEST) -m "not gpu" tests/wheel tests/api
+	$(WHEEL_TEST) -m "not gpu" $(WHEEL_TESTS)
 
 # Needs an NVIDIA GPU.
 test-gpu: venv

@@ -145,11 +145,11 @@ def _report_servers(model: Path, runs: int, folder: Path) -> None:
             types[name] = {"results": f"{name}.yml", "hosts": 1, "memory": f"{memory}MB"}
         cluster = folder / "servers.yml"
         cluster.write_text(yaml.safe_dump({"types": types}, sort_keys=False))
-        own = json_of("plan", "--cluster", cluster)["split_by_memory"]["partition"]
+        own = json_of("plan", "--cluster", cluster, "-c", 64)["split_by_memory"]["partition"]
         cuts = {"The plan": (), "llama.cpp's split by memory": ("--partition", own)}
         verdicts = [
             [
-                json_of("verify", "--cluster", cluster, "--microbatches", 2, *cut)
+                json_of("verify", "--cluster", cluster, "-c", 64, "--microbatches", 2, *cut)
                 for cut in cuts.values()
             ]
             for _ in range(runs)

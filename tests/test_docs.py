@@ -25,7 +25,12 @@ from support.product import FIXTURES, PROGRAM, ROOT, read_yaml
 from support.profiles import write_yaml
 from support.ranks import LOOPBACK
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "configs/models/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "configs/models/README.md",
+]
 BLOCK = re.compile(r"(<!-- Not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```", re.MULTILINE)
 LANGUAGES = {"", "console", "python", "sh", "yaml"}
 LINK = re.compile(r"\]\((?!https:)([^)#]*)#?([^)]*)\)")

@@ -49,6 +49,7 @@ class Console {
 
   /// While it is quiet, it prints no notes.
   void set_quiet(bool is_quiet) { is_quiet_ = is_quiet; }
+  bool is_quiet() const { return is_quiet_; }
 
   void note(const std::string& text);
   void warning(const std::string& text);

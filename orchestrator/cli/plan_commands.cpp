@@ -1,9 +1,10 @@
-// `plan`, `verify` and `convert`.
+// `plan`, `verify`, `layers` and `convert`.
 
 #include <fmt/format.h>
 
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/pipeline/profiled_model.hpp"
 #include "orchestrator/pipeline/refine.hpp"
 #include "orchestrator/pipeline/transport.hpp"
 #include "orchestrator/plan/consumers.hpp"
@@ -11,6 +12,7 @@
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
 #include "orchestrator/report/plan_view.hpp"
+#include "orchestrator/results/results_file.hpp"
 
 namespace shardprof::cli {
 namespace {
@@ -29,6 +31,8 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
   add_value(app, "--memory", "SIZE", resources.memory_bytes,
             "Of each host, such as 2GB; by default that of the profiled machine or GPU",
             parse_size);
+  add_value(app, "--reserve", "SIZE", options.reserve_bytes,
+            "To leave free on each device whose memory was detected; by default 1GiB", parse_size);
   add_value(app, "--bandwidth", "RATE", resources.bytes_per_s,
             "Of each host, such as 1Gbps or 125MB/s; by default transfers are free",
             parse_bandwidth);
@@ -36,6 +40,10 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
             parse_duration);
   add_value(app, "--runtime-memory", "SIZE", resources.runtime_bytes,
             "That a stage's process takes with no model; by default measured", parse_size);
+  add_repeated(app, "--add", "N:TYPE,...",
+               "Hosts that you do not have yet: so many more of a type, perhaps with other "
+               "resources, as in 2:board,memory=8GB,bandwidth=10Gbps; may be repeated",
+               [&](const std::string& text) { options.added.push_back(parse_added_hosts(text)); });
   app.add_flag("--one-machine", options.is_one_machine,
                "The hosts are cores of the profiled machine, so the stages slow each other down");
   app.add_option("--cuts-for", options.cuts_for,
@@ -105,11 +113,6 @@ struct PlanCommand {
     constexpr int most_buffers = 1000;
 
     add_plan_options(app, options);
-    add_repeated(
-        app, "--add", "N:TYPE,...",
-        "Hosts that you do not have yet: so many more of a type, perhaps with other "
-        "resources, as in 2:board,memory=8GB,bandwidth=10Gbps; may be repeated",
-        [&](const std::string& text) { options.added.push_back(parse_added_hosts(text)); });
     add_count(app, "-i,--buffers-in", options.queues.in, 0, most_buffers,
               "Batches that a stage holds on their way in");
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
@@ -127,7 +130,7 @@ struct PlanCommand {
     add_value(app, "--emit", "DIR", emitted,
               "Write each stage as one module that runs without shardprof, with an example runner");
     add_value(app, "--emit-from", "PATH", model,
-              "The model or its layers, if they are no longer where the results say")
+              "The model, its checkpoint or its layers, if they have moved")
         ->needs("--emit");
 
     add_plan_generation(app, options);
@@ -135,7 +138,9 @@ struct PlanCommand {
               "Limit on the time to the first token. Without --users, plan for the most that the "
               "limits allow",
               parse_duration);
-    add_value(app, "--max-tpot", "TIME", options.limits.tpot_s, "The same for the time per token",
+    add_value(app, "--max-tpot", "TIME", options.limits.tpot_s,
+              "The same for the time per token, at the full context and with the other users' "
+              "prompts in between",
               parse_duration);
 
     add_plan_training(app, options.training);
@@ -159,8 +164,9 @@ struct PlanCommand {
   }
 
   void complete(const CLI::App& app) {
-    if (options.reads_pipeedge_files() && options.resources.any()) {
-      throw UsageError("--memory, --bandwidth, --latency and --runtime-memory need a results file");
+    if (options.reads_pipeedge_files() && (options.resources.any() || options.reserve_bytes)) {
+      throw UsageError(
+          "--memory, --reserve, --bandwidth, --latency and --runtime-memory need a results file");
     }
     if (options.reads_pipeedge_files() && !options.added.empty())
       throw UsageError("--add needs a results file, or --cluster");
@@ -213,12 +219,8 @@ struct PlanCommand {
         !room.empty()) {
       console.note(room);
     }
-    if (format == llama_cpp_name) {
+    if (format == llama_cpp_name)
       console.note(describe_speed_under_llama_cpp(scenario, plan.stages));
-      if (!options.generation.context)
-        console.note(
-            "-c has room for only the prompt and the answer; give -c for longer conversations");
-    }
     if (counts_blocks(format) && std::ssize(plan.stages) < scenario.problem.usable_hosts())
       console.note(fmt::format("start the server with a pipeline size of {}", plan.stages.size()));
     print_result(is_json ? plan_json(scenario, plan) : given.text);
@@ -278,7 +280,7 @@ struct VerifyCommand {
 
     app.option_defaults()->group("Running");
     add_value(app, "-M,--model-file", "PATH", request.model,
-              "The model or its layers, if they are no longer where the results say");
+              "The model, its checkpoint or its layers, if they have moved");
     add_value(app, "--inputs", "FILE", request.inputs_file, "The same for a file of inputs");
     add_libraries(app, request.libraries);
     add_count(app, "--microbatches", request.microbatches, 1, limits::iterations,
@@ -291,6 +293,8 @@ struct VerifyCommand {
     add_cpus(app, request.cpus);
     app.add_flag("--oversubscribe", request.oversubscribe,
                  "Run even if stages must share cores or devices, or memory looks short");
+    app.add_flag("--original,!--no-original", request.checks_original,
+                 "Load the model that was exported, and compare with it (the default), or do not");
     add_timeout(app, request.timeout_s);
     add_rank_options(app, rank);
   }
@@ -316,7 +320,11 @@ struct VerifyCommand {
     }
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
-      if (verdict.difference.empty()) return 0;
+      if (verdict.matches()) return 0;
+      if (verdict.difference.empty()) {
+        throw Error("the layers do not match the original model: " + verdict.original->difference +
+                    "; if the model has changed since, profile it again");
+      }
       if (verdict.gradients)
         throw Error("the stages' gradients do not match the unsplit model's: " +
                     verdict.difference);
@@ -329,6 +337,31 @@ struct VerifyCommand {
       return context.verify_on_fleet(request, rank, report, context.console);
     }
     return report(verify_here(request, context.console));
+  }
+};
+
+struct LayersCommand {
+  std::string results;
+  fs::path folder;
+  ModelPlace place{.needs_inputs = false};
+  int first = 1;
+  std::optional<int> last;
+
+  void define(CLI::App& app) {
+    app.add_option("results", results, "A results file")->required()->type_name("FILE");
+    add_value(app, "-o,--output", "DIR", folder, "A new or empty folder")->required();
+    add_count(app, "-l,--layer-start", first, 1, limits::layers, "First layer");
+    add_count(app, "-L,--layer-end", last, 1, limits::layers, "Last layer, included");
+    add_value(app, "-M,--model-file", "PATH", place.model,
+              "The model, its checkpoint or its layers, if they have moved");
+  }
+
+  int run(CLI::App& /*app*/, const Context& context) const {
+    const Results profile = read_results(results);
+    const LayerRange layers{first, last.value_or(profile.layers)};
+    write_profiled_layers(place, profile, layers, folder, context.console);
+    context.console.note("wrote " + to_string(layers) + " to " + folder.string());
+    return 0;
   }
 };
 
@@ -416,6 +449,7 @@ struct ConvertCommand {
 void add_plan_commands(Program& program) {
   program.add<PlanCommand>("plan", "Find the fastest partition");
   program.add<VerifyCommand>("verify", "Run a plan as a pipeline, here or under mpirun");
+  program.add<LayersCommand>("layers", "Write the profiled layers as files that PyTorch loads");
   program.add<ConvertCommand>("convert", "Write the input of another scheduler");
 }
 

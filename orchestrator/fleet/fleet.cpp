@@ -138,6 +138,15 @@ bool can_be_planned(const std::vector<DeviceGroup>& groups, int layers, Console&
   return std::ssize(held) == layers;
 }
 
+/// A folder that is resumed keeps the type that its results are in.
+ModelRequest resumed_model(const ModelRequest& model, const Folder& folder) {
+  for (const HostRecord& host : folder.inventory.hosts) {
+    const ResultsStore store(folder.results_path(host.type.empty() ? host.kind : host.type));
+    if (store.saved() != nullptr) return in_type_of(*store.saved(), model);
+  }
+  return model;
+}
+
 int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool& has_outdated,
            Console& console) {
   const ProfileRequest& profile = request.profile;
@@ -149,8 +158,8 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
                                profile.force ? std::vector<HostRecord>() : inventory.hosts);
   const auto batch_size =
       profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
-  const ProfileSetup setup = set_up_profile(profile.model, batch_size, server.describe(), nullptr,
-                                            server.spawner(), console);
+  const ProfileSetup setup = set_up_profile(resumed_model(profile.model, folder), batch_size,
+                                            server.describe(), nullptr, server.spawner(), console);
   // So that what is wrong with the folder or the types is found before anything is measured.
   const std::vector<DeviceGroup> kinds = open_groups(folder, descriptions, setup.description);
   for (const DeviceGroup& group : kinds) check_alike(group, descriptions, leader.hosts(), console);

@@ -22,7 +22,7 @@ fs::path inventory_path(const fs::path& folder) {
 /// A type has what the least of its hosts has.
 ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
   ClusterType type{group.type, Folder::results_name(group.type)};
-  auto& [memory_bytes, bytes_per_s, latency_s, runtime_bytes] = type.resources;
+  auto& [memory_bytes, bytes_per_s, latency_s, runtime_bytes, detected_bytes] = type.resources;
   std::map<std::uint64_t, HandOver> worst;
   for (const int rank : group.ranks) {
     const HostRecord& host = inventory.hosts[rank];
@@ -32,14 +32,16 @@ ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
       known = {cost.bytes, std::max(known.send_s, cost.send_s),
                std::max(known.receive_s, cost.receive_s)};
     }
+    // Only the user knows where the other hosts' servers will listen.
     if (group.description.under_llama_cpp())
-      type.rpc.push_back(rank == 0 ? "" : usual_rpc_address(host.name));
+      type.rpc.emplace_back(rank == 0 ? "" : unknown_rpc_address);
     memory_bytes = std::min(host.memory_bytes, memory_bytes.value_or(unlimited));
     if (const auto end = own_end(host.name, inventory.links)) {
       bytes_per_s = std::min(end->bytes_per_s, bytes_per_s.value_or(unlimited));
       latency_s = std::max(end->latency_s, latency_s.value_or(0));
     }
   }
+  detected_bytes = memory_bytes;
   for (const auto& [bytes, cost] : worst) type.hand_over.push_back(cost);
   return type;
 }

@@ -61,9 +61,8 @@ struct Name {
 struct FileEntry {
   std::string name;
   std::string sha256;
-  std::uint64_t bytes = 0;                          // as it would be sent
-  std::map<std::string, std::uint64_t> checkpoint;  // the files that it refers to, and their sizes
-  std::string stamp;                                // of those files
+  std::uint64_t bytes = 0;                        // as it would be sent
+  std::map<std::string, std::string> checkpoint;  // the files that it refers to, and their digests
 };
 
 struct MissingFiles {

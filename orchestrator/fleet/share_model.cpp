@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "common/hasher.hpp"
+#include "common/text.hpp"
 #include "orchestrator/base/files.hpp"
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/units.hpp"
@@ -19,16 +20,22 @@ fs::path receipt_of(const fs::path& file) {
   return file.parent_path() / ("." + file.filename().string() + ".sha256");
 }
 
+/// `sha256` is that of the file as it has arrived.
+std::string receipt_for(const rpc::FileEntry& entry, const std::string& sha256) {
+  return sha256 + entry.sha256 +
+         join(entry.checkpoint, "", [](const auto& one) { return one.second; });
+}
+
 bool is_there(const rpc::FileEntry& entry, const fs::path& folder) {
   const fs::path path = folder / entry.name;
   if (::access(path.c_str(), R_OK) != 0) return false;
   const std::string sha256 = sha256_of(path);
   if (sha256 != entry.sha256)
     return fs::exists(receipt_of(path)) &&
-           read_file(receipt_of(path)) == sha256 + entry.sha256 + entry.stamp;
+           read_file(receipt_of(path)) == receipt_for(entry, sha256);
   return std::ranges::all_of(entry.checkpoint, [&](const auto& file) {
-    std::error_code absent;
-    return fs::file_size(folder / checkpoint_link_name / file.first, absent) == file.second;
+    const fs::path weights = folder / checkpoint_link_name / file.first;
+    return ::access(weights.c_str(), R_OK) == 0 && digest_of_weights(weights) == file.second;
   });
 }
 
@@ -41,9 +48,7 @@ const rpc::FileEntry& LayerSender::entry_of(const std::string& name) {
   const auto layer = std::ranges::find(model.manifest.layers, name, &LayerInfo::file);
   if (layer != model.manifest.layers.end() && !layer->checkpoint_files.empty()) {
     entry.bytes += layer->referenced_bytes;
-    entry.stamp = checkpoint_stamp(model, *layer);
-    for (const std::string& file : layer->checkpoint_files)
-      entry.checkpoint[file] = fs::file_size(model.checkpoint() / file);
+    entry.checkpoint = checkpoint_digests(model, *layer);
   }
   return entries_[name] = std::move(entry);
 }
@@ -177,7 +182,7 @@ void LayerInbox::take(const rpc::FileChunk& chunk) {
     }
     if (chunk.sha256 != entry->sha256)
       OutputFile(receipt_of(path), OutputFile::read_first)
-          .replace(chunk.sha256 + entry->sha256 + entry->stamp);
+          .replace(receipt_for(*entry, chunk.sha256));
     fs::rename(unfinished_, path);
   } catch (...) {
     ::unlink(unfinished_.c_str());

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cstdio>
 #include <fcntl.h>
+#include <regex>
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
@@ -141,6 +142,22 @@ LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
   LayerFolder folder = open_layer_folder(layers);
   folder.lock = std::move(held);
   return folder;
+}
+
+std::optional<fs::path> changed_source_of(const fs::path& layers) {
+  // A model's folder may also hold logs or results, and the libraries' files are listed too.
+  static const std::regex of_model(
+      R"(.*(config\.json|\.index\.json|\.safetensors|model.*\.bin|\.pt2))");
+  if (!fs::exists(layers / origin_name)) return std::nullopt;
+  const yaml::Node origin =
+      yaml::in_file(layers / origin_name, [&] { return read_origin(layers); });
+  const yaml::Node* files = origin.find("files");
+  for (const yaml::Node& file : files != nullptr ? files->items : std::vector<yaml::Node>()) {
+    const std::string name = fs::path(file.key).filename();
+    const std::string stamp = file_stamp(file.key);
+    if (std::regex_match(name, of_model) && !stamp.empty() && stamp != file.scalar) return file.key;
+  }
+  return std::nullopt;
 }
 
 std::shared_ptr<UniqueFd> hold_folder(const fs::path& layers) {

@@ -38,6 +38,10 @@ using BuildLayers =
 LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
                           const LockWait& wait);
 
+/// A file of the model that has been written to since these cached layers were made from it. Empty
+/// if there is none, and for a folder that is not the cache's.
+std::optional<fs::path> changed_source_of(const fs::path& layers);
+
 /// A layer folder in the cache cannot be cleared while the result lives.
 std::shared_ptr<UniqueFd> hold_folder(const fs::path& layers);
 /// As `open_layer_folder`, and it holds the folder.

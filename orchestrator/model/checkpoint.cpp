@@ -1,6 +1,7 @@
 #include "orchestrator/model/checkpoint.hpp"
 
 #include <fmt/format.h>
+#include <fstream>
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
@@ -33,13 +34,42 @@ void fetch_weights(const LayerFolder& model, const std::set<int>& layers, Consol
   run_python("shardprof_export.hf.fetch", std::move(arguments));
 }
 
-std::string checkpoint_stamp(const LayerFolder& model, const LayerInfo& layer) {
-  if (!model.manifest.repository.empty()) return "";
-  return hash_of(join(layer.checkpoint_files, " ", [&](const std::string& name) {
-    std::error_code absent;
-    return fmt::to_string(
-        fs::last_write_time(model.checkpoint() / name, absent).time_since_epoch().count());
-  }));
+std::string digest_of_weights(const fs::path& file) {
+  constexpr std::uint64_t whole_up_to_bytes = 1'000'000'000;
+  constexpr std::uint64_t header_bytes = 1 << 20;
+  constexpr std::uint64_t samples = 4096;
+  constexpr std::uint64_t sample_bytes = 4096;
+  // Many layers read one file.
+  static std::map<std::pair<fs::path, std::string>, std::string> known;
+  std::string& digest = known[{file, file_stamp(file)}];
+  if (!digest.empty()) return digest;
+
+  const std::uint64_t size = fs::file_size(file);
+  std::ifstream stream(file, std::ios::binary);
+  Hasher hasher;
+  std::string piece;
+  const auto add = [&](std::uint64_t offset, std::uint64_t bytes) {
+    piece.resize(std::min(bytes, size - offset));
+    if (!stream.seekg(static_cast<std::streamoff>(offset)).read(piece.data(), std::ssize(piece)))
+      throw os_error("cannot read the weights in " + file.string());
+    hasher.add(piece);
+  };
+  const bool is_sampled = size > whole_up_to_bytes;
+  for (std::uint64_t offset = 0; offset < (is_sampled ? 1 : size); offset += header_bytes)
+    add(offset, header_bytes);
+  for (std::uint64_t sample = 1; is_sampled && sample <= samples; ++sample)
+    add((size - sample_bytes) * sample / samples, sample_bytes);
+  return digest = hasher.hex();
+}
+
+std::map<std::string, std::string> checkpoint_digests(const LayerFolder& model,
+                                                      const LayerInfo& layer) {
+  std::map<std::string, std::string> digests;
+  for (const std::string& name : layer.checkpoint_files) {
+    if (fs::exists(model.checkpoint() / name))
+      digests[name] = digest_of_weights(model.checkpoint() / name);
+  }
+  return digests;
 }
 
 void embed_weights(LayerFolder& model, const fs::path& progress, Console& console) {
@@ -49,9 +79,14 @@ void embed_weights(LayerFolder& model, const fs::path& progress, Console& consol
   std::set<int> left;
   std::uint64_t left_bytes = 0;
   for (int layer = 1; layer <= model.size(); ++layer) {
-    finished[layer] = progress / fmt::format("{}-{}{}", layer,
-                                             worker->ask(msg::HashFiles{{model.file(layer)}}).text,
-                                             checkpoint_stamp(model, model.layer(layer)));
+    Hasher contents;
+    contents.add(worker->ask(msg::HashFiles{{model.file(layer)}}).text);
+    // On the hub, the commit is part of that hash.
+    if (model.manifest.repository.empty()) {
+      for (const auto& [name, digest] : checkpoint_digests(model, model.layer(layer)))
+        contents.add(digest);
+    }
+    finished[layer] = progress / fmt::format("{}-{}", layer, contents.hex());
     if (fs::exists(finished[layer])) continue;
     left.insert(layer);
     left_bytes += model.layer(layer).referenced_bytes;

@@ -13,9 +13,13 @@ namespace shardprof {
 /// is nowhere to get one.
 void fetch_weights(const LayerFolder& model, const std::set<int>& layers, Console& console);
 
-/// Changes when a file that the layer's weights are in does. On the hub, the layer's hash tells
-/// that.
-std::string checkpoint_stamp(const LayerFolder& model, const LayerInfo& layer);
+/// Tells the contents of a checkpoint's file from other contents, wherever and whenever it was
+/// saved. A large file is sampled, as reading a large model whole would take minutes.
+std::string digest_of_weights(const fs::path& file);
+
+/// Of the files that the layer reads its weights from and that are on this machine, by their names.
+std::map<std::string, std::string> checkpoint_digests(const LayerFolder& model,
+                                                      const LayerInfo& layer);
 
 /// Gives each layer's file the weights that it refers to. The files that are finished wait in
 /// `progress` until all are, where a later call finds them.

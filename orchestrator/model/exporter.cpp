@@ -1,7 +1,9 @@
 #include "orchestrator/model/exporter.hpp"
 
 #include <algorithm>
+#include <fmt/format.h>
 #include <set>
+#include <sys/stat.h>
 
 #include "common/array_file.hpp"
 #include "common/error.hpp"
@@ -146,10 +148,21 @@ std::vector<std::string> export_flags(const ExportOptions& options) {
   return flags;
 }
 
+std::optional<fs::path> source_path(const std::string& source) {
+  if (!is_callable(source)) return local_path(source);
+  const std::string whole = whole_model(source);
+  const std::string file = whole.substr(0, whole.rfind(':'));
+  return file.ends_with(".py") ? local_path(file) : std::nullopt;
+}
+
 std::string canonical_source(const std::string& source) {
   if (const auto preset = find_preset(source)) return preset->names.front();
-  const std::optional<fs::path> path = local_path(source);
+  const std::optional<fs::path> path = source_path(source);
   return path ? fs::canonical(*path).string() + source.substr(path->string().size()) : source;
+}
+
+bool keeps_own_type(const std::string& source) {
+  return is_callable(source) || whole_model(source).ends_with(aoti_extension);
 }
 
 bool is_exported_program(const fs::path& file) {
@@ -166,6 +179,10 @@ std::optional<std::string> export_state(const std::string& source) {
     for (const fs::path& file : files_under(fs::canonical(*path))) {
       state.add(file.string());
       state.add(file_stamp(file));
+      // A copy can keep another file's size and time, but not the time at which it was made.
+      struct stat status{};
+      ::stat(file.c_str(), &status);
+      state.add(fmt::format("{}.{}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
     }
   }
   return state.hex();

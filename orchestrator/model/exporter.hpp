@@ -32,8 +32,14 @@ struct ExportOptions {
 /// The options that shape the model, as the exporter takes them. They leave out its inputs file.
 std::vector<std::string> export_flags(const ExportOptions& options);
 
+/// The folder or file on this machine that the source names, such as net.py of net.py:Net.
+std::optional<fs::path> source_path(const std::string& source);
+
 /// The source as it reads from any working folder, and under a preset's usual name.
 std::string canonical_source(const std::string& source);
+
+/// Whether it is the user's own code or program, and not a library's checkpoint.
+bool keeps_own_type(const std::string& source);
 
 /// Whether it is a file that `torch.export` wrote, by its name and for all that its contents show.
 bool is_exported_program(const fs::path& file);

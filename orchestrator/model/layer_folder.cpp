@@ -163,6 +163,24 @@ std::uint64_t LayerFolder::weights_bytes(const LayerRange& range) const {
   return weights.bytes();
 }
 
+std::optional<ModelWeights> LayerFolder::model_weights(const LayerRange& range) const {
+  ModelWeights all;
+  DistinctWeights weights;
+  bool differs = false;
+  for (int number = range.first; number <= range.last; ++number) {
+    const LayerInfo& info = layer(number);
+    const ModelWeights own = info.model_weights.value_or(ModelWeights{info.weights_bytes});
+    SharedWeights shared = own.shared;
+    shared.insert(info.shared_weights.begin(), info.shared_weights.end());
+    weights.add(own.bytes, shared);
+    all.unused_bytes += own.unused_bytes;
+    all.shared.insert(own.shared.begin(), own.shared.end());
+    differs = differs || info.model_weights;
+  }
+  all.bytes = weights.bytes();
+  return differs ? std::optional(all) : std::nullopt;
+}
+
 bool is_model_file_name(const std::string& name) {
   return name == manifest_name || is_layer_name(name, torchscript_extension) ||
          is_layer_name(name, aoti_extension);

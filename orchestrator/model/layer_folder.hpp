@@ -32,6 +32,8 @@ struct LayerFolder {
   fs::path checkpoint() const { return path / checkpoint_link_name; }
   /// Those that several of the layers hold count once.
   std::uint64_t weights_bytes(const LayerRange& range) const;
+  /// Empty where the layers' files hold just the weights that the model has there.
+  std::optional<ModelWeights> model_weights(const LayerRange& range) const;
   /// For a worker to load.
   std::vector<msg::LayerFile> files(const LayerRange& range) const;
 };

@@ -1,5 +1,6 @@
 #include "orchestrator/model/model_source.hpp"
 
+#include <fmt/format.h>
 #include <fstream>
 #include <regex>
 #include <set>
@@ -231,7 +232,15 @@ LayerFolder prepare_layers(const ModelSource& source, Spawner& spawner, Console&
     const fs::path path = fs::absolute(source.file.value());
     return {path.parent_path(), spawner.start()->ask(msg::DescribeModel{path}).manifest};
   }
-  if (source.file && fs::is_directory(*source.file)) return open_and_hold(*source.file);
+  if (source.file && fs::is_directory(*source.file)) {
+    if (const auto changed = changed_source_of(*source.file)) {
+      throw Error(fmt::format(
+          "{} has changed since the layers in {} were made from it; repeat the profile command, "
+          "which tells whether the model is still the same",
+          changed->string(), source.file->string()));
+    }
+    return open_and_hold(*source.file);
+  }
   const std::string label = source.file ? source.file->string() : source.exported.source;
   const auto build = [&](const fs::path& layers, const fs::path& scratch) {
     if (!source.file) return export_and_split(source, layers, scratch, spawner, console);

@@ -133,9 +133,12 @@ void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages&
             {"model_hash", setup.description.settings.model_hash.text()},
             {"runtime", setup.description.settings.runtime.text()},
             {"batch_size", scenario.generation ? scenario.generation->users : scenario.batch_size}};
+  if (const auto& digests = setup.description.settings.checkpoint)
+    plan["checkpoint"] = digests.value_or({});
   if (const auto& generation = scenario.generation)
     plan.update({{"prompt", generation->prompt}, {"gen", generation->gen}});
   std::vector<std::string> files;
+  std::vector<std::string> left_out;
   for (const Stage& stage : stages) {
     const Results& profile = scenario.profiles[stage.type];
     const std::string name = stage_name(files.size(), stage.layers);
@@ -144,8 +147,8 @@ void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages&
     console.note((compiles ? "compiling " : "writing ") + name);
     Json& entry = plan["stages"].emplace_back(stage_json(stage, file, profile, setup));
     if (compiles && profile.is_accelerated() && !has_device(profile.kind_of_device(), spawner)) {
-      console.warning(fmt::format("{} is left out, as its device is not here; emit it on {}", file,
-                                  stage.host));
+      left_out.push_back(fmt::format("{} is left out, as its device is not here; emit it on {}",
+                                     file, stage.host));
       continue;
     }
     const std::string target = write_stage(model, stage.layers, profile.kind_of_device(),
@@ -167,6 +170,7 @@ void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages&
   for (const std::string& file : files) fs::rename(staging.path() / file, folder / file);
   console.note(fmt::format("wrote {} to {}, with {} and {}", counted(std::ssize(files), "stage"),
                            folder.string(), description_name, runner_name));
+  if (!left_out.empty()) throw Error(join(left_out, ". "));
 }
 
 EmittedStages EmittedStages::read(const fs::path& folder) {
@@ -176,6 +180,8 @@ EmittedStages EmittedStages::read(const fs::path& folder) {
   return yaml::in_file(path, [&] {
     const yaml::Node root = yaml::parse(read_file(path));
     EmittedStages emitted{folder, root.at("model_hash").as_text()};
+    if (const yaml::Node* digests = root.find("checkpoint"))
+      emitted.checkpoint = from_yaml<decltype(emitted.checkpoint)>(*digests);
     int last = 0;
     for (const yaml::Node& stage : root.at("stages").as_list()) {
       const auto first = static_cast<int>(stage.at("layer_start").as_int(last + 1, last + 1));
@@ -187,6 +193,12 @@ EmittedStages EmittedStages::read(const fs::path& folder) {
     if (last == 0) root.at("stages").reject("a list of stages");
     return emitted;
   });
+}
+
+bool EmittedStages::are_of(const Results& description) const {
+  const Settings& settings = description.settings;
+  return model_hash == settings.model_hash.text() &&
+         (checkpoint.empty() || checkpoint == settings.checkpoint.value_or({}));
 }
 
 msg::LayerFile EmittedStages::file_of(std::size_t stage, const LayerFolder& model) const {

@@ -21,10 +21,13 @@ struct EmittedStages {
   };
   fs::path folder;
   std::string model_hash;
+  std::map<std::string, std::string> checkpoint;  // as in the settings of results
   std::vector<One> stages;
 
   static EmittedStages read(const fs::path& folder);
 
+  /// Whether they were written from the model that has this description.
+  bool are_of(const Results& description) const;
   /// For a worker to load in place of that stage's layers.
   msg::LayerFile file_of(std::size_t stage, const LayerFolder& model) const;
 };

@@ -72,7 +72,7 @@ Figures predicted_figures(const Scenario& scenario, const Problem& as_run, const
       stage.peak_rss_bytes =
           model.buffer_bytes() +
           static_cast<double>(profile.runtime.resident_bytes.value_or(0) +
-                              sum_layers(profile, stages[i].layers).memory_bytes);
+                              sum_layers(as_measured(profile), stages[i].layers).memory_bytes);
     }
     if (const auto& training = cost.stages[i].training) {
       stage.forward_s = training->work.forward_s - cost.stages[i].hand_over_s / 2;

@@ -26,10 +26,8 @@ class LlamaTransport final : public Transport {
     for (const PlacedStage& stage : stages)
       planned.push_back({stage.type, stage.place.host, stage.layers});
     offloaded_ = offloaded(scenario, planned);
-    if (!offloaded_.guessed_hosts.empty()) {
-      throw UsageError("llama.cpp reaches " + offloaded_.guessed_hosts.front() +
-                       " through an rpc-server; give its address with the key `rpc` in --cluster");
-    }
+    if (const std::string obstacle = obstacle_to_flags(scenario, planned); !obstacle.empty())
+      throw UsageError(obstacle);
     const Results& main = scenario.profiles[0];
     setup_ = setup_for(main, offloaded_.servers);
     warn_of_other_cpu(main, describe_machine().cpu, "here", console_);

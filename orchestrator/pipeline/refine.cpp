@@ -4,9 +4,10 @@
 
 #include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/signals.hpp"
-#include "orchestrator/pipeline/verify.hpp"
+#include "orchestrator/pipeline/profiled_model.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
 #include "orchestrator/profile/checks.hpp"
+#include "orchestrator/profile/host.hpp"
 #include "orchestrator/results/conflicts.hpp"
 
 namespace shardprof {
@@ -17,7 +18,7 @@ class Refiner {
  public:
   Refiner(std::string file, const Results& profile, Console& console)
       : file_(std::move(file)), profile_(profile), console_(console) {
-    if (!fs::exists(profile.settings.model_path.text())) {
+    if (!can_find_model(profile)) {
       obstacle_ = "its model is not on this machine, or not where it says";
       return;
     }
@@ -56,7 +57,8 @@ class Refiner {
     if (!std::exchange(has_new_, false)) return;
     console_.note(
         fmt::format("measuring {} into {}", counted(std::ssize(ranges_), "stage"), file_));
-    const ProfileSetup setup = find_profiled_model({}, profile_, host_->spawner(), console_);
+    const ProfileSetup setup =
+        find_profiled_model({.flag = ""}, profile_, host_->spawner(), console_);
     ResultsStore store(file_);
     store.begin(setup.description);
     std::vector<Job> jobs = plan_jobs({.more_ranges = {ranges_.begin(), ranges_.end()}},

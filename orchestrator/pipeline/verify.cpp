@@ -8,90 +8,38 @@
 #include "common/limits.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/base/units.hpp"
-#include "orchestrator/model/cache.hpp"
 #include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/model/tokens.hpp"
+#include "orchestrator/pipeline/profiled_model.hpp"
 #include "orchestrator/pipeline/run_length.hpp"
 #include "orchestrator/plan/choose_plan.hpp"
 #include "orchestrator/profile/setup.hpp"
-#include "orchestrator/results/conflicts.hpp"
 
 namespace shardprof {
+void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
+               const Scenario& scenario, const Stages& stages, Console& console) {
+  const Results& profile = scenario.profiles[stages.front().type];
+  if (profile.training)
+    throw UsageError("--emit writes stages for inference, but these results are of training");
+  refuse_stand_in(profile, "--emit");
+  catch_signals();
+  Spawner spawner = spawner_for(profile, console);
+  emit_stages(
+      folder, scenario, stages,
+      find_profiled_model({.model = model, .flag = "--emit-from"}, profile, spawner, console),
+      spawner, console);
+}
+
 namespace {
 
-ModelSource recorded_source(const VerifyRequest& request, const Results& profile) {
-  const fs::path path = request.model.value_or(profile.settings.model_path.text());
-  if (path.empty()) throw UsageError("the results do not say where the model is; give it with -M");
-  if (!request.model && !fs::exists(path)) {
-    throw Error(
-        "the model is no longer at " + path.string() +
-        "; give it with -M, or if it came from -m, repeat that profile command to cache it");
-  }
-  ModelSource source{.file = path, .is_gguf = profile.under_llama_cpp()};
-  source.exported.compiles = profile.settings.runtime.text() == aoti_name;
-  if (!source.is_gguf) export_if_program(source);
-  source.split.granularity = profile.settings.granularity.text();
-  source.split.at = profile.settings.at.value_or({});
-  return source;
+ModelPlace model_place(const VerifyRequest& request) {
+  return {.model = request.model, .inputs_file = request.inputs_file};
 }
 
 /// The libraries that the request names, else those that the profile was taken with.
 std::vector<std::string> libraries_for(const VerifyRequest& request, const Results& profile) {
   return request.libraries.empty() ? profile.settings.libraries.value_or({}) : request.libraries;
 }
-
-}  // namespace
-
-ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& profile,
-                                 Spawner& spawner, Console& console) {
-  ModelRequest again{.name = profile.model_name,
-                     .source = recorded_source(request, profile),
-                     .keeps_later_inputs = false,
-                     .training = profile.training};
-  if (const auto& generation = profile.generation) {
-    again.generation = {generation->prompt, generation->gen, generation->context,
-                        generation->users};
-  }
-  if (!request.inputs_file.empty()) {
-    again.inputs.file = fs::absolute(request.inputs_file).lexically_normal();
-  } else if (const auto first = profile.inputs.find(1); first != profile.inputs.end()) {
-    const std::string& file = first->second.file;
-    if (!file.empty() && !fs::exists(file)) {
-      throw Error("the inputs are no longer at " + file + "; give them with --inputs");
-    }
-  }
-  const Results platform{.settings = profile.under_llama_cpp() ? profile.settings : Settings{}};
-  ProfileSetup setup =
-      set_up_profile(again, profile.batch_size, platform, &profile, spawner, console);
-  // Random weights only stand in for others.
-  if (request.model && profile.settings.random_weights) {
-    setup.description.settings.model_hash = {};
-  }
-  if (const auto conflicts = find_conflicts(profile, setup.description); !conflicts.empty()) {
-    throw Error(
-        "this is not what was profiled (" +
-        describe_conflicts(conflicts, "the results", setup.description.settings.model_path.text()) +
-        "); give the profiled model with -M, or profile this one");
-  }
-  return setup;
-}
-
-void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
-               const Scenario& scenario, const Stages& stages, Console& console) {
-  const Results& profile = scenario.profiles[stages.front().type];
-  if (profile.training)
-    throw UsageError("--emit writes stages for inference, but these results are of training");
-  if (!model && !fs::exists(profile.settings.model_path.text()))
-    throw Error("the model is not where the results say; give it or its layers with --emit-from");
-  catch_signals();
-  Spawner spawner({.spawn = Spawn::fork,
-                   .setup = {.libraries = libraries_for({}, profile)},
-                   .warn = warnings_to(console)});
-  emit_stages(folder, scenario, stages,
-              find_profiled_model({.model = model}, profile, spawner, console), spawner, console);
-}
-
-namespace {
 
 /// A user's own cut takes the hosts in the order in which they are listed.
 Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition,
@@ -132,6 +80,8 @@ Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& 
   if (request.partition.empty() && !request.emitted) {
     PlanRequest wanted = request.plan;
     wanted.fills_stages = wanted.stages.has_value();
+    // The run loads the model a second time to check it.
+    wanted.most_main_bytes = static_cast<double>(available_memory_bytes()) / 2;
     const Plan plan = plan_or_explain(wanted, scenario, console);
     if (plan.bound_s) console.note(describe_gap(scenario, plan));
     return plan.stages;
@@ -159,8 +109,10 @@ void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner,
     throw UsageError("--inputs is for a forward pass; give a prompt with --text");
   if (!request.text) return;
   const Results& profile = scenario.profiles.front();
-  const std::vector<std::int64_t> ids = encode_text(
-      prepare_layers(recorded_source(request, profile), spawner, console), *request.text, spawner);
+  refuse_stand_in(profile, "--text");
+  const std::vector<std::int64_t> ids =
+      encode_text(find_profiled_model(model_place(request), profile, spawner, console).model,
+                  *request.text, spawner);
   GenerationRequest asked = request.plan.generation;
   asked.prompt = static_cast<int>(ids.size());
   scenario.generation = settle(asked, *profile.generation);
@@ -372,9 +324,9 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
   const Results& profile = scenario.profiles[verdict.stages.front().type];
   if (transport.transfers() == Transfers::free && !profile.is_accelerated())
     note_unmeasured_sharing(scenario.problem, verdict.stages, console);
-  const ProfileSetup setup = find_profiled_model(request, profile, transport.spawner(), console);
-  if (request.emitted &&
-      request.emitted->model_hash != setup.description.settings.model_hash.text()) {
+  const ProfileSetup setup =
+      find_profiled_model(model_place(request), profile, transport.spawner(), console);
+  if (request.emitted && !request.emitted->are_of(setup.description)) {
     throw Error("the stages in " + request.emitted->folder.string() +
                 " are not of the model that was profiled; write them again with `plan --emit`");
   }
@@ -408,6 +360,14 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
   }
   rivals.clear();
   plan.check(setup, new_transport);
+  if (const auto original = original_of(model_place(request), profile);
+      original && request.checks_original && verdict.difference.empty()) {
+    const std::unique_ptr<Transport> here = new_transport();
+    here->spawner().set_up_with({.libraries = libraries_for(request, profile)});
+    verdict.original = check_against_original(
+        *original, setup, {verdict.prompts, verdict.tokens, verdict.places.front().device},
+        request.timeout_s, here->spawner(), console);
+  }
   if (request.text) {
     verdict.answer = decode_ids(setup.model, verdict.tokens.at(0), new_transport()->spawner());
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "orchestrator/pipeline/emit.hpp"
+#include "orchestrator/pipeline/original.hpp"
 #include "orchestrator/pipeline/training.hpp"
 #include "orchestrator/profile/host.hpp"
 
@@ -21,6 +22,7 @@ struct VerifyRequest {
   std::optional<int> steps;
   std::optional<std::string> text;  // every user's prompt
   bool oversubscribe = false;
+  bool checks_original = true;
   double timeout_s = default_timeout_s;
 };
 
@@ -40,11 +42,10 @@ struct Verdict {
   msg::Tokens tokens;
   std::optional<std::string> answer;  // the first user's, where the prompt was a text
   std::optional<GradientCheck> gradients;
-};
+  std::optional<OriginalCheck> original;  // only for a model that was exported
 
-/// The layers and inputs that were profiled. Throws if they are gone or have changed.
-ProfileSetup find_profiled_model(const VerifyRequest& request, const Results& profile,
-                                 Spawner& spawner, Console& console);
+  bool matches() const { return difference.empty() && (!original || original->difference.empty()); }
+};
 
 /// For `plan --emit`. `model` is as in a `VerifyRequest`.
 void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,

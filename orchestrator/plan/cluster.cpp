@@ -40,7 +40,9 @@ constexpr const char* no_server = "local";
 
 std::vector<std::string> read_rpc_addresses(const Node& node, std::size_t hosts) {
   const auto address = [](const Node& item) {
-    return lower_case(item.as_text()) == no_server ? "" : yaml::read_typed(item, parse_rpc_address);
+    const std::string word = lower_case(item.as_text());
+    if (word == no_server) return std::string();
+    return word == unknown_rpc_address ? word : yaml::read_typed(item, parse_rpc_address);
   };
   std::vector<std::string> addresses;
   if (!node.is_scalar()) addresses = yaml::read_list(node, address);
@@ -123,11 +125,6 @@ std::string parse_rpc_address(const std::string& text) {
   return text;
 }
 
-std::string usual_rpc_address(const std::string& host) {
-  const bool is_plain = host.size() < 256 && std::regex_match(host, std::regex(R"(\w[\w.-]*)"));
-  return (is_plain ? host : "HOST") + ":50052";
-}
-
 void Resources::fill_from(const Resources& defaults) {
   for_each_field<Resources>([&](const auto& field) {
     if (!(this->*field.member)) this->*field.member = defaults.*field.member;
@@ -200,7 +197,7 @@ Cluster parse_cluster(const std::string& text, const fs::path& folder) {
                            "the host " + host + " is listed twice; give each device a name");
     }
     for (const std::string& server : cluster.back().rpc) {
-      if (server.empty() || servers.insert(server).second) continue;
+      if (!is_rpc_address(server) || servers.insert(server).second) continue;
       throw yaml::BadValue(node.at("rpc").line,
                            server + " is listed twice; give each device a server of its own");
     }

@@ -30,8 +30,11 @@ struct Resources {
   std::optional<double> memory_bytes;
   std::optional<double> bytes_per_s;
   std::optional<double> latency_s;
-  std::optional<double> runtime_bytes;  // that a stage's process takes with no model
+  std::optional<double> runtime_bytes;   // that a stage's process takes with no model
+  std::optional<double> detected_bytes;  // the memory that a fleet has found
 
+  /// Whether the user has chosen the memory, so that all of it may be used.
+  bool states_memory() const { return memory_bytes && memory_bytes != detected_bytes; }
   void fill_from(const Resources& defaults);
   bool operator==(const Resources&) const = default;
   bool any() const { return memory_bytes || bytes_per_s || latency_s || runtime_bytes; }
@@ -40,6 +43,7 @@ struct Resources {
   static constexpr auto fields() {
     return std::tuple{
         amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
+        amount<parse_size, format_bytes>("detected_memory", &Resources::detected_bytes),
         amount<parse_bandwidth, format_bandwidth>("bandwidth", &Resources::bytes_per_s),
         amount<parse_duration, format_seconds>("latency", &Resources::latency_s),
         amount<parse_memory, format_bytes>("runtime_memory", &Resources::runtime_bytes),
@@ -62,8 +66,8 @@ struct ClusterType {
 bool is_rpc_address(const std::string& text);
 /// Throws unless it is one.
 std::string parse_rpc_address(const std::string& text);
-/// With rpc-server's own port.
-std::string usual_rpc_address(const std::string& host);
+/// Stands for the address of a host's server until the user gives it.
+constexpr const char* unknown_rpc_address = "unknown";
 
 using Cluster = std::vector<ClusterType>;
 

@@ -78,8 +78,7 @@ void guess_structure(Scenario& scenario, const std::string& format,
                      std::to_string(count_blocks(layers)));
 }
 
-void warn_of_several_lists(const std::vector<Structure>& layers, const std::string& format,
-                           std::vector<std::string>& warnings) {
+void refuse_several_lists(const std::vector<Structure>& layers, const std::string& format) {
   std::set<std::string> lists;
   for (const Structure& layer : layers) {
     const std::size_t dot = layer.module.rfind('.');
@@ -87,8 +86,9 @@ void warn_of_several_lists(const std::vector<Structure>& layers, const std::stri
     if (layer.blocks > 0 && is_member) lists.insert(layer.module.substr(0, dot));
   }
   if (lists.size() < 2) return;
-  warnings.push_back((counts_blocks(format) ? server_name(format) : format) +
-                     " divides one list of blocks, but these counts cover " + join(lists, ", "));
+  throw Error((counts_blocks(format) ? server_name(format) : format) +
+              " divides one list of blocks, but the profile has " + join(lists, ", ") +
+              "; profile only the list to divide, as SOURCE#MODULE, or choose another format");
 }
 
 bool can_start_stage(const Structure& layer, int blocks_before, const std::string& format) {
@@ -192,7 +192,50 @@ void gather_tied_weights(Scenario& scenario, std::vector<std::string>& warnings)
   }
 }
 
+/// The layer before each place to cut, unless that cut would part a block from the cache it reads.
+std::vector<int> ends_that_keep_caches(const Scenario& scenario) {
+  const std::vector<int> cuts = scenario.problem.cuts();
+  std::vector<int> ends(cuts.begin() + 1, cuts.end());
+  std::erase_if(ends, [&](int end) { return parts_shared_cache(scenario, end); });
+  return ends;
+}
+
+void refuse_tied_weights(const Scenario& scenario) {
+  if (scenario.problem.usable_hosts() < 2) return;
+  for (const auto& [range, row] : scenario.profiles[0].layer_rows) {
+    if (!row.training || row.training->shared_gradients.empty()) continue;
+    throw Error("torchtitan refuses a pipeline for a model with tied weights, such as " +
+                row.training->shared_gradients.begin()->first +
+                "; untie them and profile again, or choose another format");
+  }
+}
+
+/// The weights that no pass reads, such as a vision tower's, are where the consumer has them.
+void place_unused_weights(Scenario& scenario, const std::string& format) {
+  const bool runs_our_layers = format == "layers" || format == "balance" || format == "deepspeed";
+  for (HostType& type : scenario.problem.types) {
+    std::vector<LayerCost>& layers = type.capacity.layers;
+    const std::uint64_t first_bytes = layers.front().unused_bytes;
+    for (LayerCost& layer : layers) {
+      if (runs_our_layers)
+        layer.weights_bytes -= std::min(layer.weights_bytes, std::exchange(layer.unused_bytes, 0));
+      // SGLang builds a tower on every rank, and vLLM only on the first.
+      if (format != "sglang" || first_bytes == 0) continue;
+      layer.shared_weights["(unused)"] = first_bytes;
+      if (&layer != &layers.front()) layer.weights_bytes += first_bytes;
+    }
+  }
+}
+
 }  // namespace
+
+bool parts_shared_cache(const Scenario& scenario, int end) {
+  const std::vector<Structure>& layers = scenario.structure;
+  const auto reads_across = [&](const Structure& later) {
+    return later.cache_of.value_or(end + 1) <= end;
+  };
+  return std::ssize(layers) > end && std::any_of(layers.begin() + end, layers.end(), reads_across);
+}
 
 int blocks_in(const Scenario& scenario, const LayerRange& layers) {
   return count_blocks(std::span(scenario.structure).subspan(layers.first - 1, layers.size()));
@@ -210,9 +253,16 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
     throw UsageError("these results are of llama.cpp, so they say nothing of " + format);
   if (!is_gguf && format == llama_cpp_name)
     throw UsageError("these results are not of llama.cpp; profile the model's GGUF file with -M");
-  if (is_gguf) return;
+  const auto reads_another = [](const Structure& layer) { return layer.cache_of.has_value(); };
+  const bool shares_caches = std::ranges::any_of(scenario.structure, reads_another);
+  if (is_gguf) {
+    if (shares_caches) scenario.problem.ends = ends_that_keep_caches(scenario);
+    return;
+  }
   scenario.consumer = format;
+  place_unused_weights(scenario, format);
   if (!restricts_cuts(format)) return;
+  if (format == "torchtitan") refuse_tied_weights(scenario);
   if (scenario.structure.empty()) guess_structure(scenario, format, warnings);
   const std::vector<Structure>& layers = scenario.structure;
   const bool needs_blocks = counts_blocks(format) || lays_out_blocks(format);
@@ -220,7 +270,7 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
     throw Error(format +
                 " counts blocks, but the model has none that repeat; choose another format");
   }
-  if (needs_blocks) warn_of_several_lists(layers, format, warnings);
+  if (needs_blocks) refuse_several_lists(layers, format);
   std::vector<int>& ends = scenario.problem.ends;
   int blocks = 0;
   for (std::size_t end = 1; end < layers.size(); ++end) {
@@ -233,6 +283,8 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
     warnings.push_back("no layer starts where " + format + " can cut, so there is one stage");
   }
   ends.push_back(static_cast<int>(layers.size()));
+  // Pipelining sends the keys and values on with the hidden state, and the profile counts them.
+  if (shares_caches && format != "split-spec") ends = ends_that_keep_caches(scenario);
   if (format == "device-map") gather_tied_weights(scenario, warnings);
 }
 

@@ -24,6 +24,9 @@ inline bool lays_out_blocks(const std::string& format) {
 /// That start in those layers.
 int blocks_in(const Scenario& scenario, const LayerRange& layers);
 
+/// Whether a cut after that layer leaves a block without the cache that it reads.
+bool parts_shared_cache(const Scenario& scenario, int end);
+
 bool restricts_cuts(const std::string& format);
 
 /// Allows only the cuts that the consumer of that format can make. For a device map, layers that

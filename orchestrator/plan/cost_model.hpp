@@ -26,8 +26,9 @@ struct LayerCost {
   std::optional<QueuedTime> queued;
   std::uint64_t weights_bytes = 0;
   SharedWeights shared_weights;
-  double peak_bytes = 0;   // beyond weights and inputs
-  double input_bytes = 0;  // held during its pass, unless they lie in the stage's buffers
+  std::uint64_t unused_bytes = 0;  // the part of the weights that no pass reads
+  double peak_bytes = 0;           // beyond weights and inputs
+  double input_bytes = 0;          // held during its pass, unless they lie in the stage's buffers
   // A process keeps these after the pass, and the next layer uses them again:
   double overhead_bytes = 0;
   double gap_bytes = 0;  // that its freed input leaves in the heap
@@ -66,7 +67,8 @@ struct Capacity {
   // What a stage spends on handing a value over, by its bytes:
   Line sending_s;
   Line receiving_s;
-  double drift = 0;  // of the machine's speed, between groups of layers
+  double drift = 0;          // of the machine's speed, between groups of layers
+  double reserve_bytes = 0;  // that the device has beyond `memory_bytes`
 
   void set_hand_over(const std::vector<HandOver>& costs);
   /// This host's end of a transfer, which takes as long as its slower end.
@@ -287,6 +289,10 @@ struct PipelineCost {
   std::optional<double> step_s;  // in training
 
   double bottleneck_s() const { return stages.at(slowest).time_s(); }
+  /// Its time as a share of the slowest stage's.
+  double load_of(const StageCost& stage) const {
+    return bottleneck_s() > 0 ? stage.time_s() / bottleneck_s() : 0;
+  }
 };
 
 PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block = {});

@@ -219,21 +219,29 @@ Json generation_json(const Scenario& scenario, const Stages& stages) {
           {"ttft_s", cost.ttft_s},
           {"tpot_s", cost.tpot_s},
           {"tokens_per_s", cost.tokens_per_s},
+          {"sustained_tokens_per_s", cost.sustained_tokens_per_s(generation)},
+          {"requests_per_s", cost.requests_per_s(generation)},
+          {"loaded_tpot_s", loaded_tpot_s(scenario.problem, generation, scenario.groups, stages)},
           {"max_context", longest ? Json(*longest) : Json()},
           {"kv_capacity_tokens", bytes_json(cache_capacity(scenario.problem, generation, stages))}};
 }
 
 Json llama_cpp_json(const Scenario& scenario, const Stages& stages) {
+  const auto flags_of = [&](const Stages& those) {
+    return obstacle_to_flags(scenario, those).empty() ? Json(llama_cpp_flags(scenario, those))
+                                                      : Json();
+  };
   const Stages own = split_by_memory(scenario);
   Json split{{"partition", partition_text(own)},
-             {"flags", llama_cpp_flags(scenario, own)},
+             {"flags", flags_of(own)},
              {"fits", cost_of(scenario.problem, own).fits}};
-  if (split["fits"]) {
+  if (can_be_predicted(scenario, own)) {
     const TokenCost cost = token_cost(scenario, own);
     split.update(
         {{"ttft_s", cost.ttft_s}, {"tpot_s", cost.tpot_s}, {"tokens_per_s", cost.tokens_per_s}});
   }
-  return {{"flags", llama_cpp_flags(scenario, stages)},
+  return {{"flags", flags_of(stages)},
+          {"prompt_cache_bytes", prompt_cache_bytes(scenario, stages)},
           {"flash_attention", scenario.profiles[0].llama_settings().flash_attention == "on"},
           {"split_by_memory", split}};
 }
@@ -257,21 +265,24 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
   Json stages = Json::array();
   for (const auto& [type, host, layers] : plan.stages) {
     const StageCost& stage = cost.stages[stages.size()];
-    stages.push_back({{"host", host},
-                      {"type", scenario.problem.types[type].name},
-                      {"rank", ranks[stages.size()]},
-                      {"device", devices[stages.size()]},
-                      {"layer_start", layers.first},
-                      {"layer_end", layers.last},
-                      {"name_start", scenario.names[layers.first - 1]},
-                      {"name_end", scenario.names[layers.last - 1]},
-                      {"time_s", stage.time_s()},
-                      {"compute_s", stage.compute_s},
-                      {"compute_interval_s", interval_json(intervals.stages[stages.size()])},
-                      {"hand_over_s", stage.hand_over_s},
-                      {"transfer_s", stage.transfer_s},
-                      {"memory_bytes", bytes_json(stage.memory_bytes)},
-                      {"headroom_bytes", bytes_json(stage.headroom_bytes)}});
+    stages.push_back(
+        {{"host", host},
+         {"type", scenario.problem.types[type].name},
+         {"rank", ranks[stages.size()]},
+         {"device", devices[stages.size()]},
+         {"layer_start", layers.first},
+         {"layer_end", layers.last},
+         {"name_start", scenario.names[layers.first - 1]},
+         {"name_end", scenario.names[layers.last - 1]},
+         {"time_s", stage.time_s()},
+         {"compute_s", stage.compute_s},
+         {"compute_interval_s", interval_json(intervals.stages[stages.size()])},
+         {"hand_over_s", stage.hand_over_s},
+         {"transfer_s", stage.transfer_s},
+         {"memory_bytes", bytes_json(stage.memory_bytes)},
+         {"headroom_bytes", bytes_json(stage.headroom_bytes)},
+         {"reserve_bytes", whole_bytes(scenario.problem.types[type].capacity.reserve_bytes)},
+         {"load", cost.load_of(stage)}});
     if (scenario.generation) stages.back()["kv_cache_bytes"] = whole_bytes(stage.cache_bytes);
     if (stage.training) stages.back().update(training_json(*stage.training));
   }
@@ -302,7 +313,22 @@ std::string plan_json(const Scenario& scenario, const Plan& plan) {
   for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
     json["results"][scenario.problem.types[type].name] = scenario.profile_files[type];
   }
-  return json_text(json);
+  return json_text(scenario.is_of_stand_in() ? without_speeds(std::move(json)) : json);
+}
+
+Json without_speeds(Json json) {
+  const std::function<void(Json&)> clear = [&](Json& part) {
+    for (const auto& [key, value] : part.items()) {
+      if (key == "samples" || (key.ends_with("_s") && !key.ends_with("transfer_s"))) {
+        if (key == "samples" || !value.is_object()) value = nullptr;
+      } else if (value.is_structured() && key != "results" && key != "device_map") {
+        clear(value);
+      }
+    }
+  };
+  clear(json);
+  json["stand_in"] = true;
+  return json;
 }
 
 std::string describe_capacity(const Scenario& scenario, const Stages& stages) {

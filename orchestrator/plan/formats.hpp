@@ -15,6 +15,10 @@ Json intervals_json(const Intervals& intervals, const Scenario& scenario);
 
 std::string plan_json(const Scenario& scenario, const Plan& plan);
 
+/// Of a plan or a verdict for a stand-in: the same, but with null for every time and rate that
+/// would be taken for the model's.
+Json without_speeds(Json json);
+
 /// For generation on hosts with a limit on memory; else empty.
 std::string describe_capacity(const Scenario& scenario, const Stages& stages);
 

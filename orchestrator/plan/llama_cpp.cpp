@@ -5,13 +5,16 @@
 #include <numeric>
 
 #include "common/text.hpp"
+#include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/results/corrections.hpp"
 
 namespace shardprof {
 namespace {
 
-/// Beside the CPU.
-constexpr int most_llama_devices = 16;
+/// Its scheduler takes 16 backends, of which the CPU is one and a BLAS may be another.
+constexpr int most_llama_devices = 14;
+
+constexpr std::uint64_t mib = 1 << 20;
 
 struct ArrangedHost {
   HostType type;
@@ -45,24 +48,25 @@ LlamaHost reach_of(const ClusterType& type, std::size_t index, const Results& pr
                 " is `local`, but was profiled on a server; give its address, or profile it here");
   if (is_stated && has_main && !profile.is_accelerated())
     throw Error("two CPUs are `local`, but the main host has one; give " + name + " an address");
-  const LlamaHost guess{.rpc = usual_rpc_address(name), .is_guessed = true};
+  const LlamaHost unknown{.rpc = unknown_rpc_address};
   if (profile.settings.rpc) {
     const std::string address = parse_rpc_address(profile.settings.rpc.text());
     const auto server = [](const ArrangedHost& host) { return host.reach.rpc; };
-    return std::ranges::count(earlier, address, server) == 0 ? LlamaHost{.rpc = address} : guess;
+    return std::ranges::count(earlier, address, server) == 0 ? LlamaHost{.rpc = address} : unknown;
   }
   if (profile.is_accelerated()) {
     return {.device = free_device(profile.settings.device.text(), earlier),
             .is_guessed = !is_stated && (type.resources.bytes_per_s || type.resources.latency_s)};
   }
-  return is_stated || (!has_main && !has_local_cpu) ? LlamaHost{} : guess;
+  return is_stated || (!has_main && !has_local_cpu) ? LlamaHost{} : unknown;
 }
 
 /// A device's profile has the embedding's time on that host's CPU, but no other layer's.
-ArrangedHost cpu_beside(const ArrangedHost& host, const Results& profile) {
+ArrangedHost cpu_beside(const ArrangedHost& host, const Results& profile, const Reserve& reserve) {
   ArrangedHost cpu{{"cpu", {"cpu"}, host.type.capacity}, host.profile};
   Capacity& capacity = cpu.type.capacity;
   capacity.memory_bytes = profile.system.memory_bytes.quantity().value_or(unlimited);
+  reserve.keep_in(capacity, true, {});
   capacity.runtime_bytes = static_cast<double>(profile.runtime.resident_bytes.value_or(0));
   for (LayerCost& layer : std::span(capacity.layers).subspan(1)) layer.overhead_bytes = unlimited;
   return cpu;
@@ -120,7 +124,7 @@ Stages placed_by_shares(const Scenario& scenario, const std::vector<std::size_t>
 
 }  // namespace
 
-void arrange_for_llama_cpp(Scenario& scenario, const Cluster& cluster) {
+void arrange_for_llama_cpp(Scenario& scenario, const Cluster& cluster, const Reserve& reserve) {
   bool has_local_cpu = false;
   for (std::size_t index = 0; index < cluster.size(); ++index) {
     has_local_cpu = has_local_cpu || (!scenario.profiles[index].is_accelerated() &&
@@ -138,7 +142,7 @@ void arrange_for_llama_cpp(Scenario& scenario, const Cluster& cluster) {
   if (std::ranges::none_of(hosts, &ArrangedHost::is_main)) {
     const ArrangedHost& nearest = *std::ranges::min_element(
         hosts, {}, [](const auto& host) { return host.reach.device.empty(); });
-    hosts.push_back(cpu_beside(nearest, scenario.profiles[nearest.profile]));
+    hosts.push_back(cpu_beside(nearest, scenario.profiles[nearest.profile], reserve));
   }
   std::ranges::stable_partition(hosts, &ArrangedHost::is_main);
   give_links_to_servers(hosts);
@@ -160,6 +164,7 @@ void apply_llama_cpp_rules(Scenario& scenario, const PlanRequest& request) {
     if (request.flash_attention) throw UsageError("--flash-attn is for results of llama.cpp");
     return;
   }
+  check_users_of_llama_cpp(scenario.generation.value());
   Problem& problem = scenario.problem;
   problem.most_stages = std::min(problem.most_stages, most_llama_devices + 1);
   for (HostType& type : std::span(problem.types).subspan(1))
@@ -197,13 +202,43 @@ Offloaded offloaded(const Scenario& scenario, const Stages& stages) {
                                            : fmt::format("RPC{}", all.servers.size()));
     all.layers.push_back(stage.layers.size());
     if (!host.rpc.empty()) all.servers.push_back(host.rpc);
-    if (host.is_guessed && !host.rpc.empty()) all.guessed_hosts.push_back(stage.host);
   }
   return all;
 }
 
+std::string obstacle_to_flags(const Scenario& scenario, const Stages& stages) {
+  std::vector<std::string> unknown;
+  for (const Stage& stage : stages) {
+    const LlamaHost& host = scenario.llama_hosts[stage.type];
+    if (host.rpc == unknown_rpc_address) unknown.push_back(stage.host);
+    if (host.is_guessed) {
+      return stage.host +
+             " has a link but no address, so it may or may not be a GPU of the main host; give "
+             "the key `rpc` in a cluster file its address, or `local`";
+    }
+  }
+  if (unknown.empty()) return "";
+  return "llama.cpp reaches " + join(unknown, ", ") +
+         " through an rpc-server; give its address with the key `rpc` in a cluster file";
+}
+
+std::uint64_t prompt_cache_bytes(const Scenario& scenario, const Stages& stages) {
+  constexpr double servers_default_mib = 8192;
+  const double free_bytes = cost_of(scenario.problem, stages).stages.at(0).headroom_bytes;
+  return whole_bytes(std::clamp(std::floor(free_bytes / mib), 0.0, servers_default_mib) * mib);
+}
+
+bool can_be_predicted(const Scenario& scenario, const Stages& stages) {
+  const auto parts_cache = [&](const Stage& one) {
+    return parts_shared_cache(scenario, one.layers.last);
+  };
+  return cost_of(scenario.problem, stages).fits && std::ranges::none_of(stages, parts_cache);
+}
+
 std::string llama_cpp_flags(const Scenario& scenario, const Stages& stages) {
-  const auto [servers, devices, layers, guessed] = offloaded(scenario, stages);
+  if (const std::string obstacle = obstacle_to_flags(scenario, stages); !obstacle.empty())
+    throw UsageError(obstacle);
+  const auto [servers, devices, layers] = offloaded(scenario, stages);
   const Results& main = scenario.profiles[0];
   const LlamaSettings settings = main.llama_settings();
   const LlamaSettings usual;
@@ -222,24 +257,14 @@ std::string llama_cpp_flags(const Scenario& scenario, const Stages& stages) {
     flags += fmt::format(" -ub {}", settings.micro_batch);
   if (settings.cache_type_k != usual.cache_type_k) flags += " -ctk " + settings.cache_type_k;
   if (settings.cache_type_v != usual.cache_type_v) flags += " -ctv " + settings.cache_type_v;
-  return flags;
+  return flags + fmt::format(" --cache-ram {}", prompt_cache_bytes(scenario, stages) / mib);
 }
 
 std::vector<std::string> llama_cpp_warnings(const Scenario& scenario, const Stages& stages) {
   std::vector<std::string> warnings;
   const Offloaded others = offloaded(scenario, stages);
-  if (!others.guessed_hosts.empty()) {
-    warnings.push_back("the address of " + join(others.guessed_hosts, ", ") +
-                       " is a guess; give it with the key `rpc` in a cluster file");
-  }
   const Recorded<std::string>& build = scenario.profiles[0].system.llama_cpp;
   for (const Stage& stage : stages) {
-    const LlamaHost& host = scenario.llama_hosts[stage.type];
-    if (host.is_guessed && host.rpc.empty()) {
-      warnings.push_back(stage.host +
-                         " has a link but no address, so it is taken for a GPU of the "
-                         "main host; give the key `rpc` its address, or `local`");
-    }
     if (const auto& own = scenario.profiles[stage.type].system.llama_cpp;
         own.text() != build.text()) {
       warnings.push_back(
@@ -262,6 +287,7 @@ Stages split_by_memory(const Scenario& scenario) {
   std::iota(types.begin(), types.end(), 1);
   std::ranges::stable_partition(
       types, [&](std::size_t type) { return !scenario.llama_hosts[type].rpc.empty(); });
+  types.resize(std::min<std::size_t>(types.size(), most_llama_devices));
   std::vector<float> shares;
   for (const std::size_t type : types) {
     const Capacity& capacity = problem.types[type].capacity;

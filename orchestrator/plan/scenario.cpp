@@ -10,6 +10,7 @@
 #include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
 #include "orchestrator/plan/planner.hpp"
+#include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/plan/stage_table.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/corrections.hpp"
@@ -29,6 +30,7 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
                  .weights_bytes = row.memory.device_packed_bytes.value_or(
                      row.memory.device_weights_bytes.value_or(whole_bytes(row.memory_mb * 1e6))),
                  .shared_weights = row.shared_weights,
+                 .unused_bytes = row.unused_bytes,
                  .peak_bytes = static_cast<double>(row.memory.peak_bytes.value_or(0)),
                  .input_bytes = input_bytes};
   if (row.overhead_bytes) {
@@ -69,9 +71,17 @@ void add_curves(LayerCost& cost, const Row& row, const Results& results) {
   cost.prefill_swings = prefill_swings_of(row, results);
 }
 
+/// Times with the trial's factors would not compare with those of rows that have none.
+Results without_partial_trial(Results profile) {
+  const auto is_untried = [](const auto& entry) { return entry.second.factors.empty(); };
+  if (std::ranges::none_of(profile.layer_rows, is_untried)) return profile;
+  for (auto& [range, row] : profile.layer_rows) row.factors.clear();
+  return profile;
+}
+
 Capacity capacity_of(const ClusterType& type, const Results& profile,
                      std::vector<std::string>& warnings) {
-  const Results results = as_in_stages(profile);
+  const Results results = as_in_stages(without_partial_trial(profile));
   const bool on_device = results.is_accelerated();
   Resources resources = type.resources;
   resources.fill_from(
@@ -88,8 +98,8 @@ Capacity capacity_of(const ClusterType& type, const Results& profile,
       profile.layer_rows, [](const auto& entry) { return entry.second.factors.empty(); });
   if (untried > 0 && untried < profile.layers) {
     warnings.push_back(fmt::format(
-        "{} has no trial for {} of its layers, so their times do not compare with the others'; "
-        "profile all layers again with --trial",
+        "{} has no trial for {} of its layers, so no layer's time is corrected by it; profile all "
+        "layers again with --trial",
         type.results.string(), untried));
   }
   Capacity capacity{.memory_bytes = resources.memory_bytes.value_or(unlimited),
@@ -147,21 +157,20 @@ void add_cuts(Problem& problem, const Results& results, const QueueDepths& queue
     problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
 }
 
-/// Weights may differ, as they change no cost.
 void check_same_model(const ClusterType& first_type, const Results& first, const ClusterType& type,
                       const Results& results, std::vector<std::string>& warnings) {
   const auto describe = [&](const std::vector<Conflict>& conflicts) {
     return describe_conflicts(conflicts, first_type.results.string(), type.results.string());
   };
   if (const auto conflicts = find_layer_conflicts(first, results); !conflicts.empty()) {
-    throw Error("the profiles are not of the same layers and batch size (" + describe(conflicts) +
-                "); profile every type of host alike" +
+    throw Error("the profiles are not of the same model, layers and batch size (" +
+                describe(conflicts) + "); profile every type of host alike" +
                 (first.batch_size != results.batch_size && !first.generation && !results.generation
                      ? fmt::format(", or give {} to choose among batch sizes",
                                    first.training ? "--global-batch" : "--max-latency")
                      : ""));
   }
-  if (first.model_name != results.model_name) {
+  if (!are_known_alike(first, results)) {
     warnings.push_back("the profiles may be of different models: " +
                        describe({{"model name", first.model_name, results.model_name}}));
   }
@@ -189,10 +198,22 @@ std::vector<std::set<int>> borrow_rows(std::vector<Results>& profiles) {
   return too_large;
 }
 
+/// Our own workers hold only what the layers' files have.
+void hold_measured_weights(Capacity& capacity, const Results& profile) {
+  for (const auto& [range, row] : profile.layer_rows) {
+    if (!row.measured_weights_bytes || !row.weights_bytes) continue;
+    LayerCost& cost = capacity.layers[range.first - 1];
+    const std::uint64_t both_bytes = cost.weights_bytes + *row.measured_weights_bytes;
+    cost.weights_bytes = both_bytes - std::min(both_bytes, *row.weights_bytes);
+    cost.unused_bytes = 0;
+  }
+}
+
 /// Reads each type's results, which must be whole and of one model and batch size. A type that
 /// states no memory has that of the machine or accelerator that was profiled.
-Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues,
+Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& request,
                                std::vector<std::string>& warnings) {
+  const Reserve reserve{request.reserve_bytes, request.cuts_for};
   Scenario scenario;
   for (const ClusterType& type : cluster) {
     const auto first_with_file = static_cast<std::size_t>(
@@ -213,6 +234,8 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
         {type.name, type.hosts, yaml::in_file(type.results.string(), [&] {
            return capacity_of(type, results, warnings);
          })});
+    reserve.keep_in(scenario.problem.types[index].capacity, !type.resources.states_memory(),
+                    results);
     for (const int layer : too_large[index])
       scenario.problem.types[index].capacity.layers[layer - 1].overhead_bytes = unlimited;
     if (scenario.structure.empty()) scenario.structure = results.structure;
@@ -223,14 +246,16 @@ Scenario scenario_from_results(const Cluster& cluster, const QueueDepths& queues
   for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
   scenario.has_pipeedge_layers = first.layer_row(1)->from_pipeedge() && scenario.names[0].empty();
   scenario.generation = first.generation;
-  add_cuts(scenario.problem, first, queues);
+  add_cuts(scenario.problem, first, request.queues);
   scenario.as_profiled = scenario.problem;
+  for (std::size_t type = 0; type < cluster.size(); ++type)
+    hold_measured_weights(scenario.as_profiled.types[type].capacity, scenario.profiles[type]);
   for (const ClusterType& type : cluster) {
     double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
     bytes = type.resources.runtime_bytes.value_or(bytes);
     scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
   }
-  if (first.under_llama_cpp()) arrange_for_llama_cpp(scenario, cluster);
+  if (first.under_llama_cpp()) arrange_for_llama_cpp(scenario, cluster, reserve);
   return scenario;
 }
 
@@ -245,7 +270,7 @@ double measure(const std::string& consumer) {
 
 /// Measures the scenario's consumer on this machine, and makes that the runtime's memory on the CPU
 /// hosts that state none. Returns a note that says so; empty if it changed nothing.
-std::string allow_for_python(Scenario& scenario, std::vector<std::string>& warnings) {
+std::string allow_for_python(Scenario& scenario) {
   std::vector<Capacity*> hosts;
   for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
     Capacity& capacity = scenario.problem.types[type].capacity;
@@ -262,11 +287,10 @@ std::string allow_for_python(Scenario& scenario, std::vector<std::string>& warni
         "--runtime-memory sets another figure",
         format_bytes(bytes));
   } catch (const Error& error) {
-    warnings.push_back(
-        fmt::format("the stages' memory leaves out Python's, which cannot be measured here ({}); "
-                    "give it with --runtime-memory",
+    throw Error(
+        fmt::format("each stage needs memory for Python, which cannot be measured here ({}); give "
+                    "it with --runtime-memory, such as 500MB",
                     error.what()));
-    return "";
   }
 }
 
@@ -361,9 +385,14 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
   for (const AddedHosts& added : request.added) add_hosts(cluster, added);
   std::erase_if(cluster, [](const ClusterType& type) { return type.hosts.empty(); });
   for (ClusterType& type : cluster) type.resources.fill_from(request.resources);
+  const auto states_memory = [](const ClusterType& type) { return type.resources.states_memory(); };
+  if (request.reserve_bytes && std::ranges::all_of(cluster, states_memory)) {
+    throw UsageError(
+        "--reserve is for memory that was detected, but every host's is stated; state less");
+  }
   // A consumer may allow far fewer cuts than there are layers.
   if (request.cuts_for.empty()) refuse_if_too_large(cluster);
-  return scenario_from_results(cluster, request.queues, warnings);
+  return scenario_from_results(cluster, request, warnings);
 }
 
 /// The profile's stands in for what the request leaves open.
@@ -383,8 +412,9 @@ void choose_generation(const PlanRequest& request, Scenario& scenario) {
         "--max-latency is for forward passes; for generation give --max-ttft or --max-tpot");
   }
   scenario.generation = settle(request.generation, *scenario.generation);
+  const bool is_server = counts_blocks(request.cuts_for) && !request.generation.users;
   const bool is_one_user =
-      scenario.generation->users == 1 && !request.limits.ttft_s && !request.limits.tpot_s;
+      scenario.generation->users == 1 && !request.limits.are_on_tokens() && !is_server;
   scenario.objective =
       request.objective.value_or(is_one_user ? Objective::latency : Objective::throughput);
 }
@@ -403,6 +433,12 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   Scenario scenario = read_sources(request, warnings);
   choose_generation(request, scenario);
   scenario.limits = request.limits;
+  if (scenario.is_of_stand_in() && (request.limits.are_on_tokens() || request.limits.latency_s)) {
+    throw UsageError(fmt::format(
+        "the kernels for {} were not run, so the model's speed is not known; leave out the limits "
+        "on time",
+        scenario.profiles[0].settings.quantisation.text()));
+  }
   scenario.problem.is_one_machine = scenario.as_profiled.is_one_machine = request.is_one_machine;
   // With one results file it counts the hosts that there are, to which others may be added.
   const bool counts_hosts = request.cluster.empty() && request.results.size() == 1;
@@ -414,8 +450,7 @@ Scenario read_scenario(const PlanRequest& request, Console& console) {
   choose_first_step(request, scenario);
   refuse_if_unmeasured(scenario.problem);
   apply_llama_cpp_rules(scenario, request);
-  if (const std::string note = allow_for_python(scenario, warnings); !note.empty())
-    console.note(note);
+  if (const std::string note = allow_for_python(scenario); !note.empty()) console.note(note);
   for (const std::string& warning : warnings) console.warning(warning);
   return scenario;
 }

@@ -22,6 +22,8 @@ struct Limits {
   std::optional<double> ttft_s;
   std::optional<double> tpot_s;
   std::optional<double> latency_s;  // of a forward pass
+
+  bool are_on_tokens() const { return ttft_s || tpot_s; }
 };
 
 /// As the flags give it.
@@ -42,9 +44,9 @@ struct TrainingRequest {
 
 /// How llama.cpp's main host reaches another.
 struct LlamaHost {
-  std::string device;  // if it is one of its own
-  std::string rpc;
-  bool is_guessed = false;  // the address is, or that it is one of its own
+  std::string device;       // if it is one of its own
+  std::string rpc;          // may be `unknown_rpc_address`
+  bool is_guessed = false;  // that it is one of its own, though the user has given it a link
 };
 
 struct Scenario {
@@ -67,6 +69,7 @@ struct Scenario {
   /// Under llama.cpp each host is a type of its own, and the first is the main host's CPU.
   std::vector<LlamaHost> llama_hosts;
 
+  bool is_of_stand_in() const { return !profiles.empty() && profiles[0].is_of_stand_in(); }
   /// Of both problems.
   void set_step(const Step& step) { problem.step = as_profiled.step = step; }
 };
@@ -87,6 +90,7 @@ struct PlanRequest {
   std::optional<int> stages;  // at most
   std::vector<AddedHosts> added;
   Resources resources;  // of hosts whose type does not state its own
+  std::optional<double> reserve_bytes;
   QueueDepths queues;
   std::string cuts_for;  // a format, whose consumer may allow only some cuts
   PipeEdgeQuestion pipeedge;
@@ -97,6 +101,8 @@ struct PlanRequest {
   std::optional<bool> flash_attention;
   bool is_one_machine = false;
   bool fills_stages = false;  // `stages` is not only the most
+  /// Of llama.cpp's main host, a context that the plan chooses takes no more memory than this.
+  double most_main_bytes = unlimited;
 
   bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
 };

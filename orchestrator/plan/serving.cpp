@@ -1,5 +1,7 @@
 #include "orchestrator/plan/serving.hpp"
 
+#include <bit>
+
 #include "orchestrator/results/corrections.hpp"
 
 namespace shardprof {
@@ -93,6 +95,10 @@ Timing Serving::time_per_token() const {
   return timing;
 }
 
+Timing Serving::time_per_prompt() const {
+  return prefill_.is_relayed ? latency_of(prefill_) : bottleneck_of(prefill_);
+}
+
 Timing Serving::time_to_first_token() const {
   if (prefill_.is_relayed) {
     return {{{&prefill_, 1}},
@@ -140,6 +146,15 @@ int largest_where(int least, int most, const std::function<bool(int)>& passes) {
   return least;
 }
 
+int longest_where(int most, const std::function<bool(int)>& passes) {
+  for (int length = most, above = most + 1; length >= 2;) {
+    if (passes(length)) return largest_where(length, above - 1, passes);
+    above =
+        std::exchange(length, static_cast<int>(std::bit_floor(static_cast<unsigned>(length - 1))));
+  }
+  return 0;
+}
+
 TokenCost token_cost(const Problem& problem, const Generation& generation, int groups,
                      const Stages& stages) {
   const Serving serving(problem, generation, groups);
@@ -147,10 +162,27 @@ TokenCost token_cost(const Problem& problem, const Generation& generation, int g
   return {serving.time_to_first_token().seconds(stages), tpot_s, generation.users / tpot_s};
 }
 
+Generation at_full_context(const Generation& generation) {
+  return {generation.context - 1, 1, generation.context, generation.users};
+}
+
+double prompts_per_token(const Generation& generation) {
+  return (generation.users - 1.0) / std::max(generation.gen - 1, 1);
+}
+
+double loaded_tpot_s(const Problem& problem, const Generation& generation, int groups,
+                     const Stages& stages) {
+  const double token_s =
+      Serving(problem, at_full_context(generation), groups).time_per_token().seconds(stages);
+  if (generation.users == 1) return token_s;
+  return token_s + prompts_per_token(generation) *
+                       Serving(problem, generation, groups).time_per_prompt().seconds(stages);
+}
+
 std::optional<int> longest_context(const Problem& problem, const Generation& generation, int groups,
                                    const Stages& stages) {
   const auto most = static_cast<int>(tokens_kept(limits::tokens, generation.positions));
-  const int longest = largest_where(2, most, [&](int context) {
+  const int longest = longest_where(most, [&](int context) {
     return cost_of(Serving(problem, with_context(generation, context), groups).step(), stages).fits;
   });
   return longest == limits::tokens ? std::nullopt : std::optional(longest);

@@ -22,6 +22,8 @@ class Serving {
   // These are valid while this object is.
   /// From one of a user's tokens to the next.
   Timing time_per_token() const;
+  /// How long one more prompt holds up the pipeline.
+  Timing time_per_prompt() const;
   /// Until the last of the users has a first token.
   Timing time_to_first_token() const;
 
@@ -49,13 +51,39 @@ Generation with_context(Generation generation, int context);
 /// from `least` on does.
 int largest_where(int least, int most, const std::function<bool(int)>& passes);
 
+/// The same for a context up to `most`, from 2 on. A shorter one need not pass, since llama.cpp's
+/// buffers can shrink from one power of two to the next.
+int longest_where(int most, const std::function<bool(int)>& passes);
+
 struct TokenCost {
   double ttft_s = 0;
   double tpot_s = 0;
-  double tokens_per_s = 0;
+  double tokens_per_s = 0;  // while all the users are being answered
+
+  /// Until all the users have their whole answers.
+  double answer_s(const Generation& generation) const {
+    return ttft_s + (generation.gen > 1 ? (generation.gen - 1) * tpot_s : 0);
+  }
+  // What can be kept up if each user sends a new prompt after each answer:
+  double requests_per_s(const Generation& generation) const {
+    return generation.users / answer_s(generation);
+  }
+  double sustained_tokens_per_s(const Generation& generation) const {
+    return generation.gen * requests_per_s(generation);
+  }
 };
 
 TokenCost token_cost(const Problem& problem, const Generation& generation, int groups,
+                     const Stages& stages);
+
+/// The users at their last token, when each one's context is full.
+Generation at_full_context(const Generation& generation);
+
+/// How many prompts of other users arrive, on average, from one of a user's tokens to the next.
+double prompts_per_token(const Generation& generation);
+
+/// The time per token that a limit is on: at the full context, and with those prompts in between.
+double loaded_tpot_s(const Problem& problem, const Generation& generation, int groups,
                      const Stages& stages);
 
 /// The longest context for which those stages have room. Empty if nothing limits it.

@@ -38,7 +38,7 @@ bool has_titan_names(const std::vector<Structure>& layers) {
 std::string torchtitan_parts(const Scenario& scenario, const Stages& stages) {
   const bool keeps_names = has_titan_names(scenario.structure);
   int block = 0;
-  std::string text = "module_fqns_per_model_part = [\n";
+  std::string text = "pipeline_parallel_module_fqns_per_model_part = [\n";
   for (const Stage& stage : stages) {
     std::vector<std::string> names;
     if (keeps_names) {
@@ -75,13 +75,10 @@ std::vector<std::string> training_advice(const Scenario& scenario, const Stages&
   std::vector<std::string> advice;
   const std::set<int> recomputing = recomputing_stages(scenario.problem, stages);
   if (!recomputing.empty() && (format != "megatron" || step.recompute != Recompute::always)) {
-    const bool is_for_all = is_for_training(format) && recomputing.size() < stages.size();
     advice.push_back(fmt::format(
-        "the plan has stage{} {} recompute each layer's activations, so turn checkpointing on{}",
+        "the plan has stage{} {} recompute each layer's activations, so turn checkpointing on",
         recomputing.size() > 1 ? "s" : "",
-        join(recomputing, ", ", [](int stage) { return std::to_string(stage + 1); }),
-        is_for_all ? "; where that is one setting for all stages, plan with --recompute always"
-                   : ""));
+        join(recomputing, ", ", [](int stage) { return std::to_string(stage + 1); })));
   }
   if (step.replicas > 1) {
     advice.push_back(fmt::format("the plan is for {} replicas of these stages, with {} each",

@@ -55,7 +55,7 @@ bool is_measured(int layer, const Results* results) {
 
 Row row_like(int source, int layer, const LayerFolder& model, const Results& results) {
   const LayerInfo& own = model.layer(layer);
-  Row row = *results.layer_row(source);
+  Row row = as_measured(*results.layer_row(source));
   if (auto& operators = row.insight.operators) {
     for (Operator& op : operators->top) {
       op.module =
@@ -68,7 +68,7 @@ Row row_like(int source, int layer, const LayerFolder& model, const Results& res
   row.shared_weights = own.shared_weights;
   row.host.clear();
   row.other = {};
-  return row;
+  return own.model_weights ? with_model_weights(std::move(row), *own.model_weights) : row;
 }
 
 }  // namespace

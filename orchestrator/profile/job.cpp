@@ -264,6 +264,8 @@ Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
                               : Insight{}};
   if (job.workload.generates()) add_generation(row, job, model);
   if (job.workload.trains()) add_training(row, job);
+  if (const auto weights = model.model_weights(job.range))
+    row = with_model_weights(std::move(row), *weights);
   return with_times(std::move(row), job.samples);
 }
 

@@ -55,8 +55,10 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (store.saved() != nullptr)
     std::ranges::for_each(store.saved()->unused_keys, warnings_to(console));
   console.take_warnings();
+  const ModelRequest model =
+      store.saved() != nullptr ? in_type_of(*store.saved(), request.model) : request.model;
   ProfileSetup setup =
-      set_up_profile(request.model, run.batch_size, host.describe(request.rule, request.labels),
+      set_up_profile(model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
   if (wants_trial(request, setup)) setup.description.settings.trial.set(true);

@@ -8,6 +8,7 @@
 #include "common/limits.hpp"
 #include "orchestrator/base/files.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/model/tokens.hpp"
 #include "orchestrator/profile/joint_executor.hpp"
@@ -101,10 +102,11 @@ std::string hash_of_layers(const LayerFolder& model, Spawner& spawner) {
 void check_sizes(const Results& earlier, const LayerFolder& model) {
   for (const auto& [range, row] : earlier.layer_rows) {
     const std::uint64_t bytes = range.last <= model.size() ? model.weights_bytes(range) : 0;
-    if (row.weights_bytes.value_or(bytes) == bytes) continue;
+    const std::uint64_t measured = as_measured(row).weights_bytes.value_or(bytes);
+    if (measured == bytes) continue;
     throw Error(fmt::format(
         "the results are of another model: {} has {} bytes of weights there, but {} here",
-        to_string(range), *row.weights_bytes, bytes));
+        to_string(range), measured, bytes));
   }
 }
 
@@ -125,17 +127,6 @@ ModelTypes types_of_layers(const LayerFolder& model, Spawner& spawner) {
     }
   }
   return ModelTypes::of(floating, quantised);
-}
-
-/// The source with the model's inputs, which shape its export and let its split be checked.
-ModelSource source_with(ModelSource source, const Inputs& inputs) {
-  source.split.inputs_file = inputs.file;
-  (source.file ? source.split.inputs : source.exported.shapes) = inputs.shapes;
-  if (source.file || inputs.file.empty()) return source;
-  // A file that cannot be read is refused here, without a wait for Python.
-  read_arrays(inputs.file, [](const auto&...) { return std::span<char>(); });
-  source.exported.inputs_file = inputs.file;
-  return source;
 }
 
 /// Makes the inputs, and completes their description in `first`.
@@ -193,6 +184,22 @@ std::string dtype_of_inputs(const std::vector<TensorSpec>& specs) {
   return found != specs.end() ? found->dtype : "torch.float32";
 }
 
+void describe_source(Settings& settings, const ExportOptions& exported) {
+  settings.model_source.set(canonical_source(exported.source));
+  if (!exported.dtype.empty()) settings.export_dtype.set(exported.dtype);
+  if (exported.seq_len) settings.seq_len.set(*exported.seq_len);
+  if (exported.trust_remote_code) settings.trust_remote_code.set(true);
+}
+
+/// On the hub, the commit tells one checkpoint from another.
+void describe_checkpoint(Settings& settings, const LayerFolder& model) {
+  if (!model.manifest.repository.empty()) return;
+  std::map<std::string, std::string> digests;
+  for (const LayerInfo& layer : model.manifest.layers)
+    digests.merge(checkpoint_digests(model, layer));
+  if (!digests.empty()) settings.checkpoint.set(digests);
+}
+
 void describe_model(Settings& settings, const ModelSource& source, const LayerFolder& model,
                     const std::string& hash) {
   // A link's name may be what leads to the other files of a split model.
@@ -204,6 +211,13 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
     settings.runtime.set(model.manifest.is_compiled() ? aoti_name : torchscript_name);
   }
   settings.model_hash.set(hash);
+  if (!model.manifest.config_hash.empty()) settings.config_hash.set(model.manifest.config_hash);
+  describe_checkpoint(settings, model);
+  if (!source.file) describe_source(settings, source.exported);
+  if (!model.manifest.quantisation.empty()) {
+    settings.quantisation.set(model.manifest.quantisation);
+    settings.stand_in.set(true);
+  }
   if (!source.exported.revision.empty()) settings.revision.set(source.exported.revision);
   if (!model.manifest.model_commit.empty()) settings.model_commit.set(model.manifest.model_commit);
   if (source.exported.random_weights) settings.random_weights.set(true);
@@ -216,6 +230,21 @@ std::vector<Structure> structure_of(const LayerFolder& model) {
   for (const LayerInfo& layer : model.manifest.layers) {
     if (!layer.structure) return {};
     structure.push_back(*layer.structure);
+  }
+  const auto holder_of = [&](const std::string& module) {
+    const auto is_or_has_it = [&](const std::string& held) {
+      return (module + ".").starts_with(held + ".");
+    };
+    return std::ranges::find_if(structure, [&](const Structure& layer) {
+      return std::ranges::any_of(layer.holds, is_or_has_it);
+    });
+  };
+  for (const auto& [reader, owner] : model.manifest.shared_caches) {
+    const auto reading = holder_of(reader);
+    const auto owning = holder_of(owner);
+    if (reading == structure.end() || owning >= reading) continue;
+    const int number = static_cast<int>(owning - structure.begin()) + 1;
+    reading->cache_of = std::min(number, reading->cache_of.value_or(number));
   }
   return structure;
 }
@@ -249,6 +278,7 @@ void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Sp
   setup.description.batch_size = 1;
   setup.description.inputs = {{1, {manifest.layers.at(0).inputs}}};
   if (manifest.gguf) {
+    check_users_of_llama_cpp(generation);
     setup.inputs = no_inputs(setup.model);
     return;
   }
@@ -260,6 +290,29 @@ void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Sp
 }
 
 }  // namespace
+
+ModelSource source_with(ModelSource source, const Inputs& inputs) {
+  source.split.inputs_file = inputs.file;
+  (source.file ? source.split.inputs : source.exported.shapes) = inputs.shapes;
+  if (source.file || inputs.file.empty()) return source;
+  // A file that cannot be read is refused here, without a wait for Python.
+  read_arrays(inputs.file, [](const auto&...) { return std::span<char>(); });
+  source.exported.inputs_file = inputs.file;
+  return source;
+}
+
+ModelRequest in_type_of(const Results& earlier, ModelRequest request) {
+  ExportOptions& exported = request.source.exported;
+  if (request.source.file || !exported.dtype.empty() || !earlier.has_measurements()) return request;
+  exported.dtype = earlier.settings.export_dtype.text();
+  // Results that do not record their source are from before a checkpoint kept its stored type. They
+  // are in float32 unless a type was asked for, and the user's own code and programs keep theirs.
+  const std::string stored = earlier.activation_dtype().substr(std::string_view("torch.").size());
+  if (!earlier.settings.model_source && !keeps_own_type(exported.source) &&
+      (stored == "float32" || stored == "float16" || stored == "bfloat16"))
+    exported.dtype = stored;
+  return request;
+}
 
 ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,
                             const Results& platform, const Results* earlier, Spawner& spawner,
@@ -297,7 +350,7 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   describe_model(description.settings, request.source, setup.model, hash);
   if (earlier != nullptr && !has_like_hashes(*earlier, description))
     check_sizes(*earlier, setup.model);
-  if (generates) return setup;
+  if (generates || !request.makes_inputs) return setup;
 
   FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
   if (trains && first.layer > 1) {

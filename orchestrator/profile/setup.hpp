@@ -17,6 +17,7 @@ struct ModelRequest {
   bool keeps_later_inputs = true;
   GenerationRequest generation;  // its prompt chooses that over a forward pass
   std::optional<Training> training;
+  bool makes_inputs = true;  // or only opens and describes the model
 
   bool generates() const { return generation.prompt || source.is_gguf; }
 };
@@ -27,6 +28,12 @@ struct ProfileSetup {
   std::map<int, SharedBundle> inputs;  // by the layer that they enter
   Results description;                 // of this run: all but its rows
 };
+
+/// The source with the model's inputs, which shape its export and let its split be checked.
+ModelSource source_with(ModelSource source, const Inputs& inputs);
+
+/// The request, with the type that `earlier` was measured in if it leaves the type open.
+ModelRequest in_type_of(const Results& earlier, ModelRequest request);
 
 /// `platform` is the part of the description that does not depend on the model.
 ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,

@@ -336,7 +336,9 @@ Comparison compare_main_figures(const Results& before, const Results& after, boo
     later.insert(layer);
   }
   const std::vector<Conflict> differences = find_all_differences(before, after);
-  const auto is_a_move = [](const Conflict& one) { return one.what == "model_path"; };
+  const auto is_a_move = [](const Conflict& one) {
+    return one.what == "model_path" || one.what == "model_source";
+  };
   const RunNoise noise(without_copies(pairs, pairs), without_copies(steady, pairs),
                        before.settings.model_hash && std::ranges::all_of(differences, is_a_move),
                        ignores_drift);
@@ -437,6 +439,13 @@ Comparison compare_files(const ResultsFile& first, const ResultsFile& second, bo
     throw Error(fmt::format("{} is of {} and {} of {}, so their times do not compare",
                             swaps ? after : before, (swaps ? later : earlier).kind_text(),
                             swaps ? before : after, (swaps ? earlier : later).kind_text()));
+  }
+  if ((earlier.is_of_stand_in() || later.is_of_stand_in()) &&
+      earlier.settings.quantisation.text() != later.settings.quantisation.text()) {
+    throw Error(fmt::format(
+        "the times in {} are of a stand-in for a quantised model, so they do not compare with "
+        "those of another type",
+        earlier.is_of_stand_in() ? before : after));
   }
   Comparison comparison = compare_results(earlier, later, ignores_drift);
   if (ignores_drift && comparison.layers.size() < layers_for_drift) {

@@ -30,14 +30,16 @@ Gain read_gain(const yaml::Node& even) {
   return gain;
 }
 
-DrawnTokens read_tokens(const yaml::Node& root) {
+DrawnTokens read_tokens(const yaml::Node& root, bool has_speed) {
   const auto count = [&](const char* key) {
     return static_cast<int>(root.at(key).as_int(1, limits::tokens));
   };
   const Generation generation{count("prompt"), count("gen"), count("context"), count("users")};
-  const double tpot_s = root.at("tpot_s").as_quantity();
-  DrawnTokens tokens{generation,
-                     {root.at("ttft_s").as_quantity(), tpot_s, generation.users / tpot_s}};
+  DrawnTokens tokens{generation};
+  if (has_speed) {
+    const double tpot_s = root.at("tpot_s").as_quantity();
+    tokens.cost = {root.at("ttft_s").as_quantity(), tpot_s, generation.users / tpot_s};
+  }
   if (const yaml::Node* longest = root.find("max_context")) tokens.max_context = longest->as_int(0);
   return tokens;
 }
@@ -73,14 +75,18 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
   };
   DrawnPlan plan;
   refuse_misspelt_keys(root, {"even_split", "batch_size"});
-  if (const yaml::Node* even = root.find("even_split")) plan.gain = read_gain(*even);
-  if ((root.find("tpot_s") != nullptr) != results.generation.has_value()) {
+  const bool has_speed = !results.is_of_stand_in();
+  if (has_speed != (root.find("stand_in") == nullptr))
+    throw yaml::BadValue(0, "of the plan and the results, only one is of a quantised model");
+  if (const yaml::Node* even = root.find("even_split"); even != nullptr && has_speed)
+    plan.gain = read_gain(*even);
+  if ((root.entry("tpot_s") != nullptr) != results.generation.has_value()) {
     throw yaml::BadValue(0, "of the plan and the results, only one is for generation");
   }
-  if ((root.find("step_s") != nullptr) != results.training.has_value())
+  if ((root.entry("step_s") != nullptr) != results.training.has_value())
     throw yaml::BadValue(0, "of the plan and the results, only one is for training");
-  if (results.training) plan.step = read_step(root);
-  if (results.generation) plan.tokens = read_tokens(root);
+  if (results.training && has_speed) plan.step = read_step(root);
+  if (results.generation) plan.tokens = read_tokens(root, has_speed);
   if (const yaml::Node* batch = root.find("batch_size");
       batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {
     batch->reject(fmt::format("{}, as in the results", results.batch_size));
@@ -92,7 +98,7 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
       throw mismatch();
     plan.stages.push_back({stage.at("host").as_text(),
                            {next, static_cast<int>(last)},
-                           stage.at("compute_s").as_quantity(),
+                           stage.at(has_speed ? "compute_s" : "load").as_quantity(),
                            stage.at("transfer_s").as_quantity(),
                            stage.at("memory_bytes").as_quantity()});
     DrawnStage& drawn = plan.stages.back();

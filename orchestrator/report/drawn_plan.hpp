@@ -8,7 +8,7 @@ namespace shardprof::html {
 struct DrawnStage {
   std::string host;
   LayerRange layers;
-  double compute_s = 0;
+  double compute_s = 0;  // for a stand-in, a share of the slowest stage's
   double transfer_s = 0;
   double memory_bytes = 0;
   // Only in generation:

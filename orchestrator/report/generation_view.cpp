@@ -130,10 +130,10 @@ std::string generation_layers_table(const Results& results, const Style& style) 
   }
   const ModelCurves model(results);
   const LayerSum total = sum_layers(results, {1, results.layers});
-  table.add({"",
-             total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
-             "", format_seconds(model.time_s(prefill)), "", format_seconds(total.stage_s), "", "",
-             format_bytes(static_cast<double>(total.memory_bytes)), format_bytes(token_bytes)});
+  table.add(
+      {"", total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers), "",
+       total_time_cell(results, model.time_s(prefill)), "", total_time_cell(results, total.stage_s),
+       "", "", format_bytes(static_cast<double>(total.memory_bytes)), format_bytes(token_bytes)});
   return table.render(style) + fmt::format(
                                    "Prefill and its peak are of a prompt of {}. Decode is one "
                                    "user's token at a context of {}.\n",
@@ -164,7 +164,7 @@ std::string plan_contexts_table(const Scenario& scenario, const Stages& stages,
   for (const Stage& stage : stages) lines.push_back({"memory of " + stage.host});
   for (const int context : contexts) {
     columns.push_back({(context > measured ? "~" : "") + std::to_string(context), Look::number});
-    const Generation at_its_end{context - 1, 1, context, generation.users};
+    const Generation at_its_end = at_full_context(with_context(generation, context));
     lines[0].push_back(
         format_seconds(token_cost(problem, at_its_end, scenario.groups, stages).tpot_s));
     const PipelineCost cost = cost_of(
@@ -177,6 +177,7 @@ std::string plan_contexts_table(const Scenario& scenario, const Stages& stages,
     const double limit = problem.types[stages[i].type].capacity.memory_bytes;
     lines[i + 1].push_back(limit == unlimited ? "" : format_bytes(limit));
   }
+  if (scenario.is_of_stand_in()) lines.erase(lines.begin());
   Table table(columns);
   for (std::vector<std::string>& line : lines) table.add(std::move(line));
   return table.render(style) + (*contexts.rbegin() > measured ? beyond_note : "");

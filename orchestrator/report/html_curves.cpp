@@ -138,7 +138,8 @@ Markup memories_section(const Results& results, const DrawnPlan& plan) {
 
 Markup context_sections(const Results& results, const DrawnPlan& plan) {
   if (!results.generation || !missing_layers(results).empty()) return {};
-  return times_section(results, ModelCurves(results)) + memories_section(results, plan);
+  return (results.is_of_stand_in() ? Markup() : times_section(results, ModelCurves(results))) +
+         memories_section(results, plan);
 }
 
 }  // namespace shardprof::html

@@ -260,7 +260,8 @@ Markup step_section(const DrawnPlan& plan, int batch_size) {
                                             lines));
 }
 
-Markup plan_section(const DrawnPlan& plan, int batch_size) {
+Markup plan_section(const DrawnPlan& plan, const Results& results) {
+  const bool has_speed = !results.is_of_stand_in();
   double slowest_s = 0;
   double latency_s = 0;
   for (const DrawnStage& stage : plan.stages) {
@@ -268,32 +269,35 @@ Markup plan_section(const DrawnPlan& plan, int batch_size) {
     latency_s += stage.compute_s + stage.transfer_s;
   }
   std::vector<std::string> titles{
-      ">Stage",    "Host", ">Layers", plan.tokens ? ">Decode" : ">Compute",
+      ">Stage",    "Host", ">Layers", !has_speed ? ">Load" : plan.tokens ? ">Decode" : ">Compute",
       ">Transfer", "",     ">Memory"};
   if (plan.tokens) titles.insert(titles.end(), {">Cache", ">Limit"});
   Lines lines;
   for (const auto& [host, layers, compute_s, transfer_s, memory_bytes, cache_bytes, limit_bytes] :
        plan.stages) {
-    lines.push_back({std::to_string(lines.size() + 1), host, layers_cell(layers),
-                     format_seconds(compute_s), transfer_s > 0 ? format_seconds(transfer_s) : "-",
-                     share_bar(slowest_s > 0 ? std::max(compute_s, transfer_s) / slowest_s : 0),
-                     format_bytes(memory_bytes)});
+    lines.push_back(
+        {std::to_string(lines.size() + 1), host, layers_cell(layers),
+         has_speed ? format_seconds(compute_s) : fmt::format("{:.0f}%", 100 * compute_s),
+         transfer_s > 0 ? format_seconds(transfer_s) : "-",
+         share_bar(slowest_s > 0 ? std::max(compute_s, transfer_s) / slowest_s : 0),
+         format_bytes(memory_bytes)});
     if (!plan.tokens) continue;
     lines.back().insert(lines.back().end(), {format_bytes(cache_bytes),
                                              limit_bytes ? format_bytes(*limit_bytes) : "-"});
   }
   const std::string figures =
-      plan.tokens
+      !has_speed ? "The model's speed is " + describe_stand_in(results) + "."
+      : plan.tokens
           ? fmt::format("For {}. First token: {}. Per token: {}. Throughput: {}.{}",
                         to_string(plan.tokens->generation),
                         format_seconds(plan.tokens->cost.ttft_s),
                         format_seconds(plan.tokens->cost.tpot_s),
-                        token_rate_text(plan.tokens->cost.tokens_per_s),
+                        describe_throughput(plan.tokens->cost, plan.tokens->generation),
                         plan.tokens->max_context
                             ? fmt::format(" Longest context: {}.", *plan.tokens->max_context)
                             : "")
           : fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.",
-                        format_seconds(slowest_s), throughput_text(batch_size / slowest_s),
+                        format_seconds(slowest_s), throughput_text(results.batch_size / slowest_s),
                         format_seconds(latency_s));
   return section("Plan", figures + (plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
                  folded_if_long("stage", titles, lines));
@@ -458,6 +462,9 @@ Markup tiles(const Results& results) {
     return element("div", element("b", figure) + meaning);
   };
   const std::string layers = counted(sum.layers, "layer");
+  const Markup memory =
+      tile(format_bytes(static_cast<double>(sum.memory_bytes)), "memory of " + layers);
+  if (results.is_of_stand_in()) return element("div", memory, {{"class", "tiles"}});
   Markup prefill;
   if (const auto& generation = results.generation) {
     prefill =
@@ -469,7 +476,7 @@ Markup tiles(const Results& results) {
       prefill +
           tile(format_seconds(sum.stage_s),
                (results.generation ? "a token" : "a batch") + (", summed over " + layers)) +
-          tile(format_bytes(static_cast<double>(sum.memory_bytes)), "memory of " + layers) +
+          memory +
           tile(format_seconds(slowest->second.in_stage_s()),
                "the slowest, " + to_string(slowest->first)),
       {{"class", "tiles"}});
@@ -498,7 +505,7 @@ std::string report_page(const Results& results, const DrawnPlan& plan,
   const Markup body =
       element("h1", heading) + tiles(results) + warnings_section(results, warnings) +
       prefill_section(results, plan) + time_section(results, plan) +
-      (plan.step ? step_section : plan_section)(plan, results.batch_size) +
+      (plan.step ? step_section(plan, results.batch_size) : plan_section(plan, results)) +
       context_sections(results, plan) + parts_section(results) + memory_section(results, plan) +
       cuts_section(results, plan) + ranges_section(results) + operators_section(results) +
       timeline_section(results.timeline) + notes(results) + system_section(results) +

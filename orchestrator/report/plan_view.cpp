@@ -20,6 +20,7 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
                          const Style& style) {
   constexpr int bar_width = 12;
   const std::vector<HostType>& types = scenario.problem.types;
+  const bool has_speed = !scenario.is_of_stand_in();
   Table table({{"stage", Look::number},
                {"host"},
                {"type", Look::text, Table::unless_empty},
@@ -27,7 +28,7 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
                {"first", Look::text, Table::unless_empty},
                {"last", Look::text, Table::unless_empty},
                {"prefill", Look::number, Table::unless_empty},
-               {scenario.generation ? "decode" : "compute", Look::number},
+               {has_speed ? scenario.generation ? "decode" : "compute" : "load", Look::number},
                {"transfer", Look::number},
                {"", Look::bar},
                {"cache", Look::number, Table::unless_empty},
@@ -39,13 +40,13 @@ std::string stages_table(const Scenario& scenario, const Stages& stages, const P
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const auto& [type, host, layers] = stages[i];
     const StageCost& stage = cost.stages[i];
-    const double load = cost.bottleneck_s() > 0 ? stage.time_s() / cost.bottleneck_s() : 0;
+    const double load = cost.load_of(stage);
     table.add(
         {std::to_string(i + 1), host,
          types.size() > 1 && types[type].name != host ? types[type].name : "", layers_cell(layers),
          scenario.names[layers.first - 1], scenario.names[layers.last - 1],
-         prefill ? format_seconds(prefill->stages[i].compute_s) : "",
-         format_seconds(stage.compute_s),
+         prefill && has_speed ? format_seconds(prefill->stages[i].compute_s) : "",
+         has_speed ? format_seconds(stage.compute_s) : fmt::format("{:.0f}%", 100 * load),
          stage.transfer_s > 0 ? format_seconds(stage.transfer_s) : "-", style.bar(load, bar_width),
          prefill ? format_bytes(stage.cache_bytes) : "", format_bytes(stage.memory_bytes),
          std::isfinite(stage.headroom_bytes) ? format_bytes(stage.headroom_bytes) : "-"});
@@ -100,9 +101,12 @@ Json figures_json(const Verdict& verdict, const Figures& figures) {
         {{"step_s", *figures.step_s}, {"samples_per_s", samples_run(verdict) / *figures.step_s}});
   if (!figures.samples_s.empty()) json["samples"] = figures.samples_s;
   if (const auto& tokens = figures.tokens) {
+    const Generation& generation = verdict.scenario.generation.value();
     json.update({{"ttft_s", tokens->ttft_s},
                  {"tpot_s", tokens->tpot_s},
-                 {"tokens_per_s", tokens->tokens_per_s}});
+                 {"tokens_per_s", tokens->tokens_per_s},
+                 {"sustained_tokens_per_s", tokens->sustained_tokens_per_s(generation)},
+                 {"requests_per_s", tokens->requests_per_s(generation)}});
   }
   return json;
 }
@@ -268,7 +272,28 @@ SummaryLines generation_summary(const Scenario& scenario, const Stages& stages) 
       {"Per token",
        format_seconds(cost.tpot_s) +
            (is_alone ? "" : ", with the users in " + counted(scenario.groups, "group"))},
-      {"Throughput", token_rate_text(cost.tokens_per_s)}};
+      {"Throughput", describe_throughput(cost, generation)}};
+  if (is_alone && generation.context == generation.prompt + generation.gen) return lines;
+  lines.emplace(
+      lines.begin() + 2, "Under load",
+      fmt::format(
+          "{} per token at a context of {}{}",
+          format_seconds(loaded_tpot_s(scenario.problem, generation, scenario.groups, stages)),
+          generation.context, is_alone ? "" : ", with the other users' prompts in between"));
+  return lines;
+}
+
+SummaryLines memory_summary(const Scenario& scenario, const Stages& stages) {
+  SummaryLines lines;
+  std::set<double> reserves;
+  for (const Stage& stage : stages)
+    reserves.insert(scenario.problem.types[stage.type].capacity.reserve_bytes);
+  if (const double most_bytes = *reserves.rbegin(); most_bytes > 0) {
+    lines.emplace_back("Reserve", (reserves.size() > 1 ? "up to " : "") + format_bytes(most_bytes) +
+                                      " of each device is left free, beyond the headroom");
+  }
+  if (!scenario.generation) return lines;
+  const Generation& generation = *scenario.generation;
   if (const auto longest = longest_context(scenario.problem, generation, scenario.groups, stages)) {
     lines.emplace_back(
         "Context",
@@ -279,6 +304,44 @@ SummaryLines generation_summary(const Scenario& scenario, const Stages& stages) 
   if (std::string room = describe_capacity(scenario, stages); !room.empty())
     lines.emplace_back("Capacity", std::move(room));
   return lines;
+}
+
+SummaryLines speed_summary(const Scenario& scenario, const Plan& plan, const PipelineCost& cost) {
+  SummaryLines lines = scenario.generation ? generation_summary(scenario, plan.stages)
+                       : cost.step_s       ? training_summary(scenario, plan, cost)
+                                           : forward_summary(scenario, cost);
+  if (std::string likely =
+          describe_intervals(intervals_of(scenario, plan.stages), scenario.generation);
+      !likely.empty())
+    lines.emplace(lines.begin() + (scenario.generation ? 2 : 1), "Interval", std::move(likely));
+  return lines;
+}
+
+SummaryLines gain_summary(const Scenario& scenario, const Plan& plan) {
+  SummaryLines lines;
+  if (scenario.llama_hosts.empty()) {
+    const Gain gain = gain_of(scenario, plan.stages);
+    const bool trades = scenario.objective == Objective::latency && scenario.generation &&
+                        scenario.generation->users > 1 && gain.share < 0;
+    lines.emplace_back(
+        "Gain", describe_gain(gain) + (trades ? "; this plan is for a lone user's latency" : ""));
+  } else {
+    const std::string obstacle = obstacle_to_flags(scenario, plan.stages);
+    lines.emplace_back("Gain", describe_speed_under_llama_cpp(scenario, plan.stages));
+    lines.emplace_back("Flags", obstacle.empty() ? llama_cpp_flags(scenario, plan.stages)
+                                                 : "none yet: " + printable(obstacle));
+  }
+  if (plan.bound_s) lines.emplace_back("Search", describe_gap(scenario, plan));
+  return lines;
+}
+
+/// Empty for layers that were given as files.
+std::string original_line(const Verdict& verdict, const Style& style) {
+  if (!verdict.original) return "";
+  if (!verdict.original->obstacle.empty())
+    return "The original model was not compared: " + printable(verdict.original->obstacle) + ".\n";
+  return fmt::format("The layers {} the original model.\n",
+                     verdict.matches() ? "match" : style.red("do not match"));
 }
 
 /// It keeps its lines, but cannot drive the terminal.
@@ -315,8 +378,9 @@ std::string describe_speed_under_llama_cpp(const Scenario& scenario, const Stage
   };
   return fmt::format("{} for a prompt of {}; llama.cpp's own split by memory (layers {}) {}",
                      speed_of(stages), scenario.generation->prompt, join(by_memory, ", ", size),
-                     cost_of(scenario.problem, by_memory).fits
-                         ? "gives " + speed_of(by_memory)
+                     can_be_predicted(scenario, by_memory) ? "gives " + speed_of(by_memory)
+                     : cost_of(scenario.problem, by_memory).fits
+                         ? "would send a cache between devices for every token"
                          : "does not fit, or was not measured");
 }
 
@@ -333,32 +397,33 @@ std::string throughput_text(double samples_per_s) { return rate_text(samples_per
 
 std::string token_rate_text(double tokens_per_s) { return rate_text(tokens_per_s, "tokens"); }
 
+std::string describe_throughput(const TokenCost& cost, const Generation& generation) {
+  return fmt::format("{} ({}) with a new prompt after each answer, and {} between prompts",
+                     token_rate_text(cost.sustained_tokens_per_s(generation)),
+                     rate_text(cost.requests_per_s(generation), "requests"),
+                     token_rate_text(cost.tokens_per_s));
+}
+
+std::string describe_stand_in(const Results& profile) {
+  return printable(fmt::format(
+      "not known, as the kernels for {} were not run; the stages are balanced by layers in {}",
+      profile.settings.quantisation.text(), profile.dtype));
+}
+
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style) {
   const PipelineCost cost = cost_of(scenario.problem, plan.stages);
+  const bool has_speed = !scenario.is_of_stand_in();
+  const bool draws_step = cost.step_s && has_speed;
   std::string text =
       style.bold(plan_heading(scenario, plan.stages)) + "\n\n" +
-      (cost.step_s ? training_stages_tables : stages_table)(scenario, plan.stages, cost, style) +
+      (draws_step ? training_stages_tables : stages_table)(scenario, plan.stages, cost, style) +
       "\n";
-  if (cost.step_s) text += schedule_picture(*scenario.problem.step, cost) + "\n";
+  if (draws_step) text += schedule_picture(*scenario.problem.step, cost) + "\n";
   if (scenario.generation) text += plan_contexts_table(scenario, plan.stages, style) + "\n";
-  SummaryLines lines = scenario.generation ? generation_summary(scenario, plan.stages)
-                       : cost.step_s       ? training_summary(scenario, plan, cost)
-                                           : forward_summary(scenario, cost);
-  if (std::string likely =
-          describe_intervals(intervals_of(scenario, plan.stages), scenario.generation);
-      !likely.empty())
-    lines.emplace(lines.begin() + (scenario.generation ? 2 : 1), "Interval", std::move(likely));
-  const Gain gain = gain_of(scenario, plan.stages);
-  const bool trades = scenario.objective == Objective::latency && scenario.generation &&
-                      scenario.generation->users > 1 && gain.share < 0;
-  if (scenario.llama_hosts.empty()) {
-    lines.emplace_back(
-        "Gain", describe_gain(gain) + (trades ? "; this plan is for a lone user's latency" : ""));
-  } else {
-    lines.emplace_back("Gain", describe_speed_under_llama_cpp(scenario, plan.stages));
-    lines.emplace_back("Flags", llama_cpp_flags(scenario, plan.stages));
-  }
-  if (plan.bound_s) lines.emplace_back("Search", describe_gap(scenario, plan));
+  SummaryLines lines = has_speed ? speed_summary(scenario, plan, cost)
+                                 : SummaryLines{{"Speed", describe_stand_in(scenario.profiles[0])}};
+  std::ranges::move(memory_summary(scenario, plan.stages), std::back_inserter(lines));
+  if (has_speed) std::ranges::move(gain_summary(scenario, plan), std::back_inserter(lines));
   for (const auto& [title, line] : lines) text += fmt::format("{:<12}{}\n", title, line);
   return text;
 }
@@ -428,21 +493,21 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
   if (scenario.generation) {
     const TokenCost& predicted = verdict.predicted.tokens.value();
     const TokenCost& measured = verdict.measured.tokens.value();
+    const Generation& generation = *scenario.generation;
     add_comparison(table, {"all"}, "first token", predicted.ttft_s, measured.ttft_s,
                    format_seconds);
-    if (scenario.generation->gen > 1) {
+    if (generation.gen > 1) {
       add_comparison(table, {}, "per token", predicted.tpot_s, measured.tpot_s, format_seconds);
-      add_comparison(table, {}, "throughput", predicted.tokens_per_s, measured.tokens_per_s,
-                     token_rate_text);
+      add_comparison(table, {}, "throughput", predicted.sustained_tokens_per_s(generation),
+                     measured.sustained_tokens_per_s(generation), token_rate_text);
     }
-    ending = fmt::format(
-        "The conversations were timed in {}. Their tokens {} the unsplit chain's.\n{}{}",
-        counted(verdict.timed_microbatches, "run"), match,
-        scenario.llama_hosts.empty()
-            ? ""
-            : "llama.cpp has put every layer on the planned device, with " +
-                  llama_cpp_flags(scenario, verdict.stages) + "\n",
-        verdict.answer ? answer_text(*verdict.answer) : "");
+    ending =
+        fmt::format("The conversations were timed in {}. Their tokens {} the unsplit chain's.\n{}",
+                    counted(verdict.timed_microbatches, "run"), match,
+                    scenario.llama_hosts.empty()
+                        ? ""
+                        : "llama.cpp has put every layer on the planned device, with " +
+                              llama_cpp_flags(scenario, verdict.stages) + "\n");
   } else if (const auto& check = verdict.gradients) {
     const double predicted_s = verdict.predicted.step_s.value();
     const double measured_s = verdict.measured.step_s.value();
@@ -463,6 +528,12 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
     ending =
         fmt::format("{} microbatches were timed. The outputs of {} more {} the unsplit chain's.\n",
                     verdict.timed_microbatches, checked_microbatches, match);
+  }
+  ending += original_line(verdict, style) + (verdict.answer ? answer_text(*verdict.answer) : "");
+  if (scenario.is_of_stand_in()) {
+    return fmt::format("{}\n\nOnly a stand-in has run. The model's speed is {}.\n{}",
+                       style.bold(plan_heading(scenario, verdict.stages)),
+                       describe_stand_in(scenario.profiles[0]), ending);
   }
   const bool lacks_context =
       std::ranges::count(verdict.measured.stages, "allocator", &StageFigures::device_source) > 0;
@@ -485,7 +556,10 @@ std::string verify_json(const Verdict& verdict) {
   json.update({{"errors", errors_json(verdict)},
                {"places", places},
                {"microbatches", verdict.timed_microbatches},
-               {"outputs_match", verdict.difference.empty()}});
+               {"outputs_match", verdict.matches()},
+               {"original_matches", verdict.original && verdict.original->obstacle.empty()
+                                        ? Json(verdict.original->difference.empty())
+                                        : Json()}});
   if (verdict.scenario.generation) {
     json.update({{"groups", verdict.scenario.groups},
                  {"prompt", verdict.prompts},
@@ -498,7 +572,7 @@ std::string verify_json(const Verdict& verdict) {
                  {"batch_size", verdict.scenario.batch_size},
                  {"steps", verdict.timed_microbatches},
                  {"step_s", verdict.measured.step_s.value()},
-                 {"gradients_match", verdict.difference.empty()},
+                 {"gradients_match", verdict.matches()},
                  {"loss", check->loss},
                  {"unsplit_loss", check->unsplit_loss},
                  {"gradient_norm", check->norm},
@@ -518,7 +592,7 @@ std::string verify_json(const Verdict& verdict) {
     }
   }
   if (verdict.answer) json["text"] = *verdict.answer;
-  return json_text(json);
+  return json_text(verdict.scenario.is_of_stand_in() ? without_speeds(std::move(json)) : json);
 }
 
 }  // namespace shardprof

@@ -23,6 +23,11 @@ std::string describe_gain(const Gain& gain);
 /// Beside that of llama.cpp's own split.
 std::string describe_speed_under_llama_cpp(const Scenario& scenario, const Stages& stages);
 
+/// Both what can be kept up, and the rate while no prompt is in the way.
+std::string describe_throughput(const TokenCost& cost, const Generation& generation);
+/// Stands in place of a speed, for results of a stand-in.
+std::string describe_stand_in(const Results& profile);
+
 std::string plan_table(const Scenario& scenario, const Plan& plan, const Style& style);
 /// The model, the batch size and the number of stages.
 std::string plan_heading(const Scenario& scenario, const Stages& stages);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/base/json.hpp"
+#include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/plan/serving.hpp"
 #include "orchestrator/report/plan_view.hpp"
@@ -15,7 +16,7 @@ int context_that_fits(const Results& results, const Generation& generation,
                       std::optional<double> memory_bytes) {
   Problem problem = problem_on_one_host(results);
   double& memory = problem.types[0].capacity.memory_bytes;
-  memory = memory_bytes.value_or(memory);
+  memory = memory_bytes.value_or(memory - Reserve().bytes_of(memory, true, results));
   const int first = results.under_llama_cpp() && results.is_accelerated() ? 2 : 1;
   return longest_context(problem, generation, 1, {{.layers = {first, results.layers}}})
       .value_or(limits::tokens);
@@ -62,6 +63,10 @@ SideBySide set_side_by_side(const std::vector<ResultsFile>& files,
       throw UsageError(file.path +
                        " is of a forward pass; only results of generation can be set "
                        "side by side, so give two files and no --memory");
+    }
+    if (file.results.is_of_stand_in()) {
+      throw Error("the times in " + file.path +
+                  " are of a stand-in for a quantised model, so they give no speed to compare");
     }
     check_whole(file.results, file.path);
     all.generation = *first.results.generation;

@@ -110,7 +110,7 @@ std::string layers_table(const Results& results, const Style& style) {
                output_cell(row, results.batch_size), rate_cell(row),
                seconds_cell(row.insight.backward_s), bytes_cell(row.insight.saved_bytes)});
   }
-  const std::string time = format_seconds(total.stage_s);
+  const std::string time = total_time_cell(results, total.stage_s);
   table.add({"",
              total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
              "", has_copies ? "" : time, has_copies ? time : "", "", "", "", "", "",
@@ -182,6 +182,10 @@ std::string uncounted_note(const Results& results) {
 
 std::string same_as_cell(const Row& row) { return row.same_as ? std::to_string(*row.same_as) : ""; }
 
+std::string total_time_cell(const Results& results, double seconds) {
+  return results.is_of_stand_in() ? "" : format_seconds(seconds);
+}
+
 std::string margin_cell(const Row& row) {
   const std::vector<double>& samples = row.samples.in_stage_s();
   return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
@@ -198,6 +202,19 @@ std::string results_notes(const Results& results, const Style& style) {
            std::ranges::any_of(results.range_rows, passes);
   };
   std::string text;
+  if (results.is_of_stand_in()) {
+    text += printable(fmt::format("Memory is that of the checkpoint in {}. Times are those of a "
+                                  "stand-in in {}: they show "
+                                  "how the layers compare, and not the model's speed.",
+                                  results.settings.quantisation.text(), results.dtype)) +
+            "\n";
+  }
+  for (const auto& [range, row] : results.layer_rows) {
+    constexpr double worth_a_line = 0.01;
+    if (static_cast<double>(row.unused_bytes) <= worth_a_line * row.memory_mb * 1e6) continue;
+    text += fmt::format("The memory of {} includes {} of weights that this pass never reads.\n",
+                        to_string(range), format_bytes(static_cast<double>(row.unused_bytes)));
+  }
   if (any_row([](const Row& row) { return !row.is_finished(); })) {
     text += "* Unfinished: run profile again, without --force, to finish it.\n";
   }
@@ -255,6 +272,7 @@ std::string results_heading(const Results& results) {
   std::string text =
       fmt::format("{}: {}, {}, {}", results.model_name, counted(results.layers, "layer"),
                   results.workload_text(), results.settings.quantisation.value_or(results.dtype));
+  if (results.is_of_stand_in()) text += " timed as a stand-in in " + results.dtype;
   if (!results.float_dtype.empty()) text += " with " + results.float_dtype;
   if (results.settings.device) text += ", " + results.settings.device.text();
   if (const std::string threads = results.settings.threads.text(); !threads.empty()) {
@@ -275,7 +293,7 @@ std::string results_table(const Results& results, const Style& style, const Deta
     parts.push_back((results.generation ? generation_layers_table
                      : results.training ? training_layers_table
                                         : layers_table)(results, style));
-  if (results.generation && missing_layers(results).empty())
+  if (results.generation && missing_layers(results).empty() && !results.is_of_stand_in())
     parts.push_back(generation_curves_tables(results, style));
   if (!results.range_rows.empty()) parts.push_back(ranges_table(results, style));
   if (details.parts) parts.push_back(parts_table(results, style));

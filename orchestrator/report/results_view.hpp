@@ -26,6 +26,8 @@ std::string results_notes(const Results& results, const Style& style);
 std::string margin_cell(const Row& row);
 /// Empty for a row that was measured.
 std::string same_as_cell(const Row& row);
+/// Empty for a stand-in, whose total would be taken for the model's time.
+std::string total_time_cell(const Results& results, double seconds);
 /// "1-4, 9".
 std::string layers_cell(const std::set<int>& layers);
 /// The whole file, under the same keys, and the parts if they are asked for.

@@ -48,9 +48,9 @@ std::string training_layers_table(const Results& results, const Style& style) {
   const LayerSum total = sum_layers(results, {1, results.layers});
   table.add({"",
              total.layers == results.layers ? "total" : fmt::format("total of {}", total.layers),
-             "", format_seconds(time_s * sum.forward_share()),
-             format_seconds(time_s * (1 - sum.forward_share())), "",
-             format_seconds(time_s * sum.optimizer_share()), size(total.memory_bytes),
+             "", total_time_cell(results, time_s * sum.forward_share()),
+             total_time_cell(results, time_s * (1 - sum.forward_share())), "",
+             total_time_cell(results, time_s * sum.optimizer_share()), size(total.memory_bytes),
              format_bytes(sum.gradient_bytes()), size_if_any(sum.optimizer_bytes()),
              size_if_any(sum.master_bytes()), format_bytes(sum.saved_bytes(false, 0)),
              format_bytes(sum.saved_bytes(true, 0))});

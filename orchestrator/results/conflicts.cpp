@@ -92,7 +92,69 @@ void compare_without_hashes(const Results& first, const Results& second, const C
   }
 }
 
+bool have_same_hash(const Results& first, const Results& second) {
+  return first.settings.model_hash &&
+         first.settings.model_hash.text() == second.settings.model_hash.text();
+}
+
+/// Whether it is a setting that only tells which model was meant, which older results lack.
+bool names_the_model(const std::string& key) {
+  static const std::set<std::string> keys{"config_hash",  "checkpoint", "model_source",
+                                          "export_dtype", "seq_len",    "trust_remote_code"};
+  return keys.contains(key);
+}
+
+using Digests = std::map<std::string, std::string>;
+
+/// A file that was missing in one of the runs cannot conflict.
+void compare_checkpoints(const Results& first, const Results& second, const Comparer& compare) {
+  const Digests others = second.settings.checkpoint.value_or({});
+  for (const auto& [file, digest] : first.settings.checkpoint.value_or({})) {
+    if (others.contains(file) && compare.conflicts.empty())
+      compare("the weights in " + file, digest, others.at(file));
+  }
+}
+
 }  // namespace
+
+std::vector<Conflict> find_model_conflicts(const Results& first, const Results& second) {
+  // Tracing may add small constants, which vary with the batch size and with PyTorch's version.
+  constexpr double constants_share = 0.01;
+  constexpr double constants_bytes = 4096;
+  std::vector<Conflict> conflicts;
+  const Comparer compare{conflicts};
+  const Settings& a = first.settings;
+  const Settings& b = second.settings;
+  compare("layer count", first.layers, second.layers);
+  const bool are_gguf = first.under_llama_cpp() && second.under_llama_cpp();
+  if (are_gguf) compare("model hash", a.model_hash.text(), b.model_hash.text());
+  if (first.is_of_stand_in() || second.is_of_stand_in())
+    compare("quantisation", a.quantisation.value_or("none"), b.quantisation.value_or("none"));
+  for (const auto& [range, row] : first.layer_rows) {
+    const Row* other = second.layer_row(range.first);
+    if (are_gguf || !conflicts.empty()) break;
+    if (other == nullptr || !row.weights_bytes || !other->weights_bytes) continue;
+    const std::uint64_t one = row.measured_weights_bytes.value_or(*row.weights_bytes);
+    const std::uint64_t two = other->measured_weights_bytes.value_or(*other->weights_bytes);
+    const auto [less, more] = std::minmax(one, two);
+    if (static_cast<double>(more - less) >
+        constants_share * static_cast<double>(more) + constants_bytes)
+      compare("bytes of weights in " + to_string(range), one, two);
+  }
+  // The hash of a PyTorch model covers its code, and so all of its configuration that matters.
+  if (conflicts.empty() && a.config_hash && b.config_hash &&
+      (are_gguf || !have_same_hash(first, second))) {
+    compare(are_gguf ? "hash of the metadata" : "hash of config.json", a.config_hash.text(),
+            b.config_hash.text());
+  }
+  return conflicts;
+}
+
+bool are_known_alike(const Results& first, const Results& second) {
+  return first.model_name == second.model_name || have_same_hash(first, second) ||
+         (first.settings.config_hash &&
+          first.settings.config_hash.text() == second.settings.config_hash.text());
+}
 
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
@@ -108,7 +170,6 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
   if (first.under_llama_cpp() && second.under_llama_cpp()) {
     const LlamaSettings a = first.llama_settings();
     const LlamaSettings b = second.llama_settings();
-    compare("model hash", first.settings.model_hash.text(), second.settings.model_hash.text());
     compare("--cache-type-k", a.cache_type_k, b.cache_type_k);
     compare("--cache-type-v", a.cache_type_v, b.cache_type_v);
     compare("--ubatch-size", a.micro_batch, b.micro_batch);
@@ -132,7 +193,7 @@ std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& 
     compare("cache per token of " + to_string(range), row.kv_bytes_per_token.value_or(0),
             other->kv_bytes_per_token.value_or(0));
   }
-  return conflicts;
+  return conflicts.empty() ? find_model_conflicts(first, second) : conflicts;
 }
 
 bool has_like_hashes(const Results& first, const Results& second) {
@@ -145,7 +206,8 @@ bool has_like_hashes(const Results& first, const Results& second) {
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
-  compare("model name", first.model_name, second.model_name);
+  // A model that has been moved or renamed is still the same.
+  if (!have_same_hash(first, second)) compare("model name", first.model_name, second.model_name);
   compare("workload", job_text(first), job_text(second));
   // Format 1 allows a quantised model to have just its floating-point type; the hashes tell.
   if (knows_dtype(first) && knows_dtype(second)) {
@@ -164,6 +226,7 @@ std::vector<Conflict> find_conflicts(const Results& first, const Results& second
     if (field.conflict_name != nullptr && !is_moot) compare(field.conflict_name, trim(a), trim(b));
   });
   if (!has_like_hashes(first, second)) compare_without_hashes(first, second, compare);
+  compare_checkpoints(first, second, compare);
   for (const yaml::Node& label : first.labels.items) {
     const yaml::Node* other = second.labels.find(label.key);
     if (other == nullptr) continue;
@@ -212,7 +275,7 @@ std::vector<Conflict> find_all_differences(const Results& first, const Results& 
       // Results from before these keys are of TorchScript, and a trial changes no row's time.
       const std::set<std::string> both{text(a), text(b)};
       if (both == std::set<std::string>{"-", torchscript_name} && item.key == "runtime") continue;
-      if (both.contains("-") && item.key == "trial") continue;
+      if (both.contains("-") && (item.key == "trial" || names_the_model(item.key))) continue;
       compare(item.key, text(a), text(b));
     }
   };
@@ -244,10 +307,15 @@ void adopt_description(Results& results, const Results& other) {
   results.model_name = other.model_name;
   results.batch_size = other.batch_size;
   results.layers = other.layers;
+  const bool was_given = results.generation && results.generation->is_context_given;
   results.generation = other.generation;
+  if (results.generation && was_given) results.generation->is_context_given = true;
   results.training = other.training;
   results.system = filled_from(results.system, other.system);
   results.settings = filled_from(results.settings, other.settings);
+  Digests digests = results.settings.checkpoint.value_or({});
+  digests.merge(other.settings.checkpoint.value_or({}));
+  if (!digests.empty()) results.settings.checkpoint.set(digests);
   results.runtime = filled_from(results.runtime, other.runtime);
   results.labels.fill_from(other.labels);
   results.other.fill_from(other.other);

@@ -18,8 +18,15 @@ struct Conflict {
 /// What either does not record, as PipeEdge does not record the machine, cannot conflict.
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
 
-/// Those that would show even between machines: in the batch size, the layers and what they pass
-/// on.
+/// Those that show the results to be of two models, on any machines and at any batch sizes. The
+/// values of the weights may differ, as they change no cost.
+std::vector<Conflict> find_model_conflicts(const Results& first, const Results& second);
+
+/// Whether a name or a hash shows them to be of one model.
+bool are_known_alike(const Results& first, const Results& second);
+
+/// Those that would show even between machines: in the model, the batch size, and what the layers
+/// pass on.
 std::vector<Conflict> find_layer_conflicts(const Results& first, const Results& second);
 
 /// What may change times, yet does not bar results from sharing a file.

@@ -26,13 +26,16 @@ Generation settle(const GenerationRequest& request, const Generation& defaults) 
   const int most = static_cast<int>(
       std::min<std::int64_t>(positions > 0 ? positions : limits::tokens, limits::tokens));
   const int room = request.context.value_or(most);
-  Generation settled{.users = request.users.value_or(1), .positions = positions};
+  Generation settled{.users = request.users.value_or(defaults.users),
+                     .positions = positions,
+                     .is_context_given = request.context || defaults.has_own_context()};
   const int usual_gen = request.gen.value_or(std::min(defaults.gen, room / 2));
   settled.prompt =
       request.prompt.value_or(std::max(std::min(defaults.prompt, room - usual_gen), 1));
   settled.gen = request.gen.value_or(std::max(std::min(defaults.gen, room - settled.prompt), 1));
   const int needed = settled.prompt + settled.gen;
-  settled.context = request.context.value_or(needed);
+  settled.context =
+      request.context.value_or(std::max(needed, defaults.has_own_context() ? defaults.context : 0));
   if (settled.context < needed) {
     throw UsageError(fmt::format(
         "a prompt of {} and an answer of {} need a context of {}, but -c is {}; raise it, or lower "
@@ -45,6 +48,12 @@ Generation settle(const GenerationRequest& request, const Generation& defaults) 
         most == positions ? "positions of the model" : "that are allowed"));
   }
   return settled;
+}
+
+void check_users_of_llama_cpp(const Generation& generation) {
+  if (generation.users <= llama_most_users) return;
+  throw UsageError(fmt::format("llama.cpp serves at most {} users at once, not {}; lower --users",
+                               llama_most_users, generation.users));
 }
 
 std::vector<Workload> workloads_of(const Generation& generation) {

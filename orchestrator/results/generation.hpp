@@ -21,7 +21,10 @@ struct Generation {
   int context = 0;  // that each user's cache has room for
   int users = 1;
   std::int64_t positions = 0;  // of the model; 0 if it names none
+  bool is_context_given = false;
 
+  /// Whether the context is the user's choice, and not just the prompt and the answer.
+  bool has_own_context() const { return is_context_given || context > prompt + gen; }
   /// That of a token in the middle of the answer.
   int typical_context() const { return prompt + std::max(gen / 2, 1); }
   bool operator==(const Generation&) const = default;
@@ -34,6 +37,8 @@ struct Generation {
         field::required("users", &Generation::users).within(1, limits::users),
         field::optional("positions", &Generation::positions)
             .within(1, std::numeric_limits<int>::max()),
+        field::optional("context_given", &Generation::is_context_given)
+            .unless([](const Generation& one) { return one.context > one.prompt + one.gen; }),
     };
   }
 };
@@ -57,9 +62,12 @@ struct GenerationRequest {
   }
 };
 
-/// `defaults` has the model's positions. Its prompt and answer stand in for those that are not
-/// given, and are shortened if they would not fit. Throws `UsageError`.
+/// `defaults` has the model's positions, and stands in for what is not given. Its prompt and answer
+/// are shortened if they would not fit, and its context grows if it must. Throws `UsageError`.
 Generation settle(const GenerationRequest& request, const Generation& defaults);
+
+/// Throws `UsageError` if llama.cpp cannot serve that many.
+void check_users_of_llama_cpp(const Generation& generation);
 
 /// The first is that of a row's main figures: one user's token in the middle of the answer.
 std::vector<Workload> workloads_of(const Generation& generation);

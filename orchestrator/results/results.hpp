@@ -104,13 +104,22 @@ struct Settings {
   Recorded<std::map<std::string, std::string>> environment;
   Recorded<std::string> model_path;
   Recorded<std::string> model_hash;
+  Recorded<std::string> config_hash;
+  /// A digest of each file of the user's own that the layers read their weights from.
+  Recorded<std::map<std::string, std::string>> checkpoint;
+  // These and the revision say how to export the model again.
+  Recorded<std::string> model_source;
+  Recorded<std::string> export_dtype;
+  Recorded<int> seq_len;
+  Recorded<bool> trust_remote_code;
   Recorded<std::string> revision;
   Recorded<std::string> model_commit;
   Recorded<bool> random_weights;
   Recorded<std::string> granularity;
   Recorded<std::vector<std::string>> at;
-  // Only under llama.cpp:
   Recorded<std::string> quantisation;
+  Recorded<bool> stand_in;  // the times are not of the quantised model's own kernels
+  // Only under llama.cpp:
   Recorded<std::string> cache_type_k;
   Recorded<std::string> cache_type_v;
   Recorded<std::string> flash_attention;
@@ -147,12 +156,19 @@ struct Settings {
         field::optional("environment", &Settings::environment).may_change_times(),
         field::optional("model_path", &Settings::model_path).path(),
         field::optional("model_hash", &Settings::model_hash).must_match("model hash"),
+        field::optional("config_hash", &Settings::config_hash),
+        field::optional("checkpoint", &Settings::checkpoint),
+        field::optional("model_source", &Settings::model_source).path(),
+        field::optional("export_dtype", &Settings::export_dtype).one_of("float32 float16 bfloat16"),
+        field::optional("seq_len", &Settings::seq_len).within(1, limits::tokens),
+        field::optional("trust_remote_code", &Settings::trust_remote_code),
         field::optional("revision", &Settings::revision),
         field::optional("model_commit", &Settings::model_commit),
         field::optional("random_weights", &Settings::random_weights),
         field::optional("granularity", &Settings::granularity).one_of("block sublayer"),
         field::optional("at", &Settings::at),
         field::optional("quantisation", &Settings::quantisation),
+        field::optional("stand_in", &Settings::stand_in),
         field::optional("cache_type_k", &Settings::cache_type_k)
             .one_of(cache_types)
             .must_match("--cache-type-k"),
@@ -282,6 +298,9 @@ struct Results {
     return all;
   }
   bool under_llama_cpp() const { return settings.runtime.text() == llama_cpp_name; }
+  /// Whether the times are of unquantised layers that stand in for the model's. They show how the
+  /// layers compare, but not how fast the model is.
+  bool is_of_stand_in() const { return settings.stand_in.value_or(false); }
   bool has_both_attentions() const { return settings.flash_attention.text() == "both"; }
   LlamaSettings llama_settings() const {
     const LlamaSettings usual{.flash_attention = "on"};

@@ -1,6 +1,7 @@
 #include "orchestrator/results/row.hpp"
 
 #include "orchestrator/base/stored.hpp"
+#include "orchestrator/base/units.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -90,6 +91,38 @@ yaml::Node write_timing(const Samples& samples) {
     node.set(key, yaml::number(value));
   }
   return node;
+}
+
+namespace {
+
+Row with_weights_of(Row row, std::uint64_t bytes) {
+  const double change =
+      static_cast<double>(bytes) - static_cast<double>(row.weights_bytes.value_or(bytes));
+  row.weights_bytes = bytes;
+  row.memory_mb = std::max(std::round(row.memory_mb * 1e6 + change), 0.0) / 1e6;
+  MemoryFigures& memory = row.memory;
+  for (auto* figure : {&memory.device_weights_bytes, &memory.device_peak_bytes,
+                       &memory.device_packed_bytes, &memory.device_reserved_bytes}) {
+    if (*figure) *figure = whole_bytes(std::max(static_cast<double>(**figure) + change, 0.0));
+  }
+  return row;
+}
+
+}  // namespace
+
+Row with_model_weights(Row row, const ModelWeights& weights) {
+  row.measured_weights_bytes = row.weights_bytes;
+  row.unused_bytes = weights.unused_bytes;
+  for (const auto& [name, bytes] : weights.shared) {
+    if (row.shared_weights.contains(name)) row.shared_weights[name] = bytes;
+  }
+  return with_weights_of(std::move(row), weights.bytes);
+}
+
+Row as_measured(Row row) {
+  const std::optional<std::uint64_t> bytes = std::exchange(row.measured_weights_bytes, {});
+  row.unused_bytes = 0;
+  return bytes ? with_weights_of(std::move(row), *bytes) : row;
 }
 
 }  // namespace shardprof

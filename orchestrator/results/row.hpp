@@ -289,6 +289,9 @@ struct Row {
   bool refined = false;   // it is a range that `plan --refine` has measured, later than the layers
   std::optional<std::uint64_t> weights_bytes;
   SharedWeights shared_weights;
+  std::uint64_t unused_bytes = 0;  // the part of the weights that the pass never reads
+  /// What the worker held in place of `weights_bytes`, where that differs.
+  std::optional<std::uint64_t> measured_weights_bytes;
   MemoryFigures memory;
   std::optional<std::uint64_t> overhead_bytes;
   std::optional<std::uint64_t> compiled_bytes;
@@ -357,6 +360,8 @@ struct Row {
         field::always("shared_weights", &Row::shared_weights).unless([](const Row& row) {
           return !row.weights_bytes && row.shared_weights.empty();
         }),
+        field::optional("unused_bytes", &Row::unused_bytes),
+        field::optional("measured_weights_bytes", &Row::measured_weights_bytes),
         field::inlined(&Row::memory),
         field::optional("overhead_bytes", &Row::overhead_bytes),
         field::optional("bytes_in", &Row::bytes_in),
@@ -381,5 +386,10 @@ struct Row {
     };
   }
 };
+
+/// Gives a measured row the model's own weights, and changes its memory by the difference.
+Row with_model_weights(Row row, const ModelWeights& weights);
+/// Undoes that.
+Row as_measured(Row row);
 
 }  // namespace shardprof

@@ -120,8 +120,16 @@ void ResultsStore::save_description() {
   const auto is_new = [&](const yaml::Node& label) {
     return saved_ && saved_->labels.find(label.key) == nullptr;
   };
-  const bool lacks_structure = saved_ && saved_->structure.size() < own_.structure.size();
-  if (lacks_structure || std::ranges::any_of(own_.labels.items, is_new)) save();
+  if (!saved_) return;
+  const Results next = merged();
+  const auto model_text = [](const Settings& all) {
+    return all.model_path.text() + all.model_source.text() + all.config_hash.text() +
+           all.checkpoint.text();
+  };
+  if (next.structure != saved_->structure ||
+      model_text(next.settings) != model_text(saved_->settings) ||
+      std::ranges::any_of(own_.labels.items, is_new))
+    save();
 }
 
 void ResultsStore::save_with(const std::function<void(Results&)>& change) {
@@ -145,8 +153,10 @@ Results ResultsStore::merged() const {
   const std::map<int, Inputs> recorded_inputs = merged.inputs;
   adopt_description(merged, own_);
   if (!own_.has_measurements()) merged.inputs = recorded_inputs;
-  merged.settings.model_path = own_.settings.model_path;  // it may have moved
-
+  // The model may have moved.
+  merged.settings.model_path = own_.settings.model_path;
+  if (own_.settings.model_source) merged.settings.model_source = own_.settings.model_source;
+  if (!own_.structure.empty()) merged.structure = own_.structure;
   if (!own_.runtime.hand_over.empty()) merged.runtime.hand_over = own_.runtime.hand_over;
   if (!own_.timeline.empty()) merged.timeline = own_.timeline;
   lay_over(merged.layer_rows, own_.layer_rows);

@@ -42,6 +42,13 @@ LayerSum sum_chosen_layers(const Results& results, const std::set<int>& layers) 
   return sum_over(results, layers);
 }
 
+Results as_measured(Results results) {
+  for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
+    for (auto& [range, row] : *rows) row = as_measured(std::move(row));
+  }
+  return results;
+}
+
 std::vector<ModelPart> find_parts(const Results& results) {
   std::vector<ModelPart> parts;
   std::map<std::string, std::size_t> places;

@@ -66,6 +66,9 @@ struct LayerSum {
 LayerSum sum_layers(const Results& results, const LayerRange& range);
 LayerSum sum_chosen_layers(const Results& results, const std::set<int>& layers);
 
+/// With the weights that the workers held in each row, and not the model's own.
+Results as_measured(Results results);
+
 /// A module at which several layers start, but not all, such as the encoder.
 struct ModelPart {
   std::string name;

@@ -1,19 +1,18 @@
 """Runs the profiled layer files in this process."""
 
-import contextlib
 import operator
-import re
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import distributed, nn
 from torch.jit._serialization import load as load_script  # 2.16 has no torch.jit.load
+from torch.utils import checkpoint
 from torch.utils._pytree import tree_leaves
 
+from shardprof._plan import ModelPlace, Stage
 from shardprof._program import Error, flag_words, run
 from shardprof._results import Examples, Results
 
@@ -37,12 +36,18 @@ class Layer(nn.Module):
     """
 
     def __init__(
-        self, script: torch.jit.ScriptModule, *, sends_from: torch.device | None, is_last: bool
+        self,
+        script: torch.jit.ScriptModule,
+        *,
+        sends_from: torch.device | None,
+        is_last: bool,
+        recomputes: bool,
     ) -> None:
         super().__init__()
         self.script = script
         self.sends_from = sends_from
         self.is_last = is_last
+        self.recomputes = recomputes
         arguments = script.forward.schema.arguments[1:]  # type: ignore[attr-defined]
         self.numbers = {i for i, item in enumerate(arguments) if str(item.type) in _NUMBERS}
 
@@ -51,12 +56,20 @@ class Layer(nn.Module):
             value.tolist() if i in self.numbers and isinstance(value, torch.Tensor) else value
             for i, value in enumerate(given if isinstance(given, tuple) else (given,))
         ]
-        # Unoptimised, it runs the operators that were profiled.
-        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            result = self.script(*values)
+        if self.recomputes and torch.is_grad_enabled():
+            # Stopping early raises an exception, which cannot pass through TorchScript.
+            with checkpoint.set_checkpoint_early_stop(False):
+                result = checkpoint.checkpoint(self._run, *values, use_reentrant=False)
+        else:
+            result = self._run(*values)
         if self.sends_from is None:
             return _tensors_of(result) if self.is_last else result
         return tuple(map(self._sent, result)) if isinstance(result, tuple) else self._sent(result)
+
+    def _run(self, *values: Any) -> Any:
+        # Unoptimised, it runs the operators that were profiled.
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            return self.script(*values)
 
     def _sent(self, value: object) -> torch.Tensor:
         if isinstance(value, torch.Tensor):
@@ -79,35 +92,15 @@ class _Stage(nn.Module):
         return self.layers(values)
 
 
-@contextlib.contextmanager
-def _layer_files(results: Results) -> Iterator[list[Path]]:
-    settings = results.data["settings"]
-    model = Path(settings.get("model_path", ""))
-    if "model_path" not in settings or not model.exists():
-        raise Error(
-            f"the model of {results.path} is not at {model}; copy it there, or profile again"
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-        if model.is_file():
-            warnings.warn(
-                f"all of {model} is loaded to cut it, which the plan has no room for; to load only "
-                "a stage, profile the folder that `shardprof split` writes",
-                stacklevel=5,
-            )
-            given = settings.get("inputs", {}).get("1", {})
-            flags = {
-                "granularity": settings.get("granularity"),
-                "at": settings.get("at"),
-                "load_library": settings.get("libraries"),
-                "inputs": given.get("file"),
-                "shape_input": given.get("shapes"),
-            }
-            run("split", model, f"--output={scratch}", *flag_words(flags))
-            model = Path(scratch)
-        files = [file for file in model.glob("*.pt") if not file.name.startswith(".")]
-        if len(files) != results.data["layers"]:
-            raise Error(f"{model} no longer has the layers of {results.path}; profile it again")
-        yield sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.stem))
+def _load_scripts(
+    results: Results, first: int, last: int, device: torch.device | str, model: ModelPlace
+) -> list[torch.jit.ScriptModule]:
+    """The program checks that the model is the profiled one, and fills in the layers' weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {"output": folder, "layer_start": first, "layer_end": last, "model_file": model}
+        run("layers", results.path, *flag_words(flags), quietly=True)
+        numbers = range(first, last + 1)
+        return [load_script(Path(folder, f"layer_{number:03}.pt"), device) for number in numbers]
 
 
 def _retarget(script: torch.jit.ScriptModule, device: torch.device) -> None:
@@ -141,14 +134,13 @@ def _tie(scripts: list[torch.jit.ScriptModule], rows: list[Any], *, trains: bool
 
 
 def load(
-    results: Results, first: int, ends: list[int], device: torch.device | str
+    results: Results, stages: Sequence[Stage], device: torch.device | str, model: ModelPlace
 ) -> nn.Sequential:
-    """The layers from `first` on, as far as the last of `ends`, after which stages end."""
-    last = ends[-1]
+    """The layers of those stages, which follow one another."""
+    first, last = stages[0].layer_start, stages[-1].layer_end
     for library in results.data["settings"].get("libraries", []):
         torch.ops.load_library(library)
-    with _layer_files(results) as files:
-        scripts = [load_script(file, device) for file in files[first - 1 : last]]
+    scripts = _load_scripts(results, first, last, device, model)
     trains = "training" in results.data
     for script in scripts if trains else ():
         script.train()
@@ -156,10 +148,16 @@ def load(
     if torch.device(device).type != "cpu":
         for script in scripts:
             _retarget(script, torch.device(device))
-    senders = dict.fromkeys(set(ends) - {results.data["layers"]}, torch.device(device))
+    count = results.data["layers"]
     layers = (
-        Layer(one, sends_from=senders.get(number), is_last=number == results.data["layers"])
-        for number, one in enumerate(scripts, first)
+        Layer(
+            scripts[number - first],
+            sends_from=torch.device(device) if number == stage.layer_end != count else None,
+            is_last=number == count,
+            recomputes=bool(stage.recompute),
+        )
+        for stage in stages
+        for number in range(stage.layer_start, stage.layer_end + 1)
     )
     return nn.Sequential(*layers)
 

@@ -189,6 +189,18 @@ def _save_inputs(tensors: dict[str, torch.Tensor], batch_size: int) -> Path:
     return path
 
 
+def _code_of(script: torch.jit.ScriptModule) -> tuple[str, list[torch.Tensor]]:
+    """Its text, and the tensors that are constants in it."""
+    graph: Any = script.inlined_graph
+    constants = [
+        node.t("value")
+        for node in graph.findAllNodes("prim::Constant")
+        if node.hasAttribute("value") and node.kindOf("value") == "t"
+    ]
+    # Each trace numbers its classes anew.
+    return re.sub(r"___torch_mangle_\d+\.", "", str(graph)), constants
+
+
 def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[str]) -> Path:
     """The same model gets the same folder, so that its results can be resumed."""
     with recording_warnings(show=False) as warnings:
@@ -197,14 +209,7 @@ def _save_layers(model: Model, batch_size: int, inputs: Path, split_words: list[
             warnings.clear()
             script, fixed = convert.to_script(model, batch_size)
     metadata = replace(model, batch_size=fixed, warnings=tuple(warnings)).metadata()
-    graph: Any = script.inlined_graph
-    constants = [
-        node.t("value")
-        for node in graph.findAllNodes("prim::Constant")
-        if node.hasAttribute("value") and node.kindOf("value") == "t"
-    ]
-    # Each trace numbers its classes anew.
-    code = re.sub(r"___torch_mangle_\d+\.", "", str(graph))
+    code, constants = _code_of(script)
     texts = [code, json.dumps(metadata), run("--version"), *split_words]
     if model.trains:
         texts.append(str([weight.requires_grad for weight in script.parameters()]))
@@ -247,11 +252,15 @@ def _save_decoder(module: torch.nn.Module, *, compiles: bool) -> Path:
     from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
 
     name = str(getattr(module, "name_or_path", "") or type(module).__name__)
-    texts = [str(module), str(getattr(module, "config", "")), run("--version")]
-    texts += ["aoti"] * compiles
-    digest = _digest(texts, [*module.parameters(), *module.buffers()])
-    layers = _cache_entry(name, digest, "--generation, from Python")
+    capture = export.capture_layers(Model(name, module, (), module), Options(compiles=compiles))
+    texts = [str(getattr(module, "config", "")), run("--version")]
+    tensors = [*module.parameters(), *module.buffers()]
+    for layer in (one.captured for one in capture.layers):
+        code, constants = (layer.piece.key, [*layer.buffers()]) if compiles else _code_of(layer)
+        texts.append(code)
+        tensors += constants
+    layers = _cache_entry(name, _digest(texts, tensors), "--generation, from Python")
     if not (layers / "manifest.yml").exists():
-        export.save(Model(name, module, (), module), layers, [], Options(compiles=compiles))
+        export.save(capture, layers, [])
         (layers / archive.MANIFEST_FILE).replace(layers / "manifest.yml")
     return layers

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from shardprof._program import Error, UsageError, flag_words, run
 from shardprof._results import Examples, Results
@@ -16,6 +16,8 @@ from shardprof._results import Examples, Results
 if TYPE_CHECKING:
     import torch
     from torch.distributed.pipelining import PipelineStage, SplitPoint
+
+ModelPlace: TypeAlias = str | os.PathLike[str] | None
 
 _CONSUMERS = {
     "split-spec",
@@ -68,8 +70,9 @@ class Plan:
         self._contents: dict[Path, bytes] = {}
         self.data: dict[str, Any] = json.loads(self.format("json"))
         """All that `plan --format json` prints."""
-        # Later commands must plan from the same figures.
-        self._flags = {name: value for name, value in flags.items() if name != "refine"}
+        # Later commands must plan from the same figures, and write nothing again.
+        once = {"refine", "emit", "emit_from"}
+        self._flags = {name: value for name, value in flags.items() if name not in once}
         sources = (*self.data["results"].values(), flags.get("cluster"))
         self._contents = {Path(file): _digest(Path(file)) for file in sources if file}
         self.stages = [
@@ -83,6 +86,8 @@ class Plan:
         self.ttft_s: float | None = self.data.get("ttft_s")
         self.tpot_s: float | None = self.data.get("tpot_s")
         self.tokens_per_s: float | None = self.data.get("tokens_per_s")
+        self.sustained_tokens_per_s: float | None = self.data.get("sustained_tokens_per_s")
+        self.requests_per_s: float | None = self.data.get("requests_per_s")
         self.max_context: int | None = self.data.get("max_context")
         # And these are None except in training.
         self.step_s: float | None = self.data.get("step_s")
@@ -114,24 +119,31 @@ class Plan:
         return [stage["rank"] for stage in self._made_for("split-spec")["stages"]]
 
     def sequential(
-        self, stage: int | None = None, device: "torch.device | str" = "cpu"
+        self,
+        stage: int | None = None,
+        device: "torch.device | str" = "cpu",
+        *,
+        model_file: ModelPlace = None,
     ) -> "torch.nn.Sequential":
         """The profiled layers of a stage, counted from 0, or of all. No others are loaded.
 
         Each layer takes a tensor or a tuple, so pipes that divide a `Sequential` can run them.
+        `model_file` names the model or its layers if they have moved.
         """
         from shardprof import _layers  # noqa: PLC0415 (it imports torch, which takes seconds)
 
-        if self.tpot_s is not None:
+        if "tpot_s" in self.data:
             raise UsageError("a decoder's layers each need a cache, so no Sequential can run them")
         chosen = self.stages if stage is None else [self.stages[stage]]
         results = Results(self.data["results"][chosen[0].type])
-        return _layers.load(
-            results, chosen[0].layer_start, [one.layer_end for one in chosen], device
-        )
+        return _layers.load(results, chosen, device, model_file)
 
     def pipeline_stage(
-        self, microbatch: Examples, device: "torch.device | str" = "cpu"
+        self,
+        microbatch: Examples,
+        device: "torch.device | str" = "cpu",
+        *,
+        model_file: ModelPlace = None,
     ) -> "PipelineStage | None":
         """This rank's stage, for a schedule of `torch.distributed.pipelining`.
 
@@ -143,10 +155,10 @@ class Plan:
         ranks = [stage.rank for stage in self.stages]
         return _layers.pipeline_stage(
             ranks,
-            lambda index: self.sequential(index, device),
+            lambda index: self.sequential(index, device, model_file=model_file),
             microbatch,
             device,
-            trains=self.step_s is not None,
+            trains="step_s" in self.data,
         )
 
     def _made_for(self, consumer: str) -> dict[str, Any]:
@@ -198,6 +210,8 @@ class Verification:
     """All that `verify --format json` prints."""
     gradients_match: bool | None = None
     """Only in training."""
+    original_matches: bool | None = None
+    """None if the model that the layers were made from was not compared with them."""
 
 
 def plan(
@@ -220,7 +234,7 @@ def _unlimited(plan: Plan) -> dict[str, object]:
     if len(plan.data["results"]) > 1 or len(plan._files) > 1:
         raise UsageError("to verify a plan of several results files, plan without limits")
     partition = tuple(layer for one in plan.stages for layer in (one.layer_start, one.layer_end))
-    chosen = {"partition": partition, "users": plan.data.get("users")}
+    chosen = {"partition": partition, **{key: plan.data.get(key) for key in ("users", "context")}}
     return dict.fromkeys([*limits, "stages", "cuts_for"]) | chosen
 
 
@@ -244,4 +258,5 @@ def verify(plan: Plan, **flags: object) -> Verification:
         data["measured"],
         data,
         data.get("gradients_match"),
+        data["original_matches"],
     )

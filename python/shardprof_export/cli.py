@@ -51,6 +51,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--text", type=Path, metavar="FILE", help="sentences to tokenise, one a line")
     add("--inputs-output", type=Path, metavar="FILE", help="the .npz to write their tokens to")
     add("--dependencies", type=Path, metavar="FILE", help="receives the paths that were used")
+    add("--compare", type=Path, metavar="DIR", help="with a pipeline's outputs; exports nothing")
     add("--only-record-warnings", action="store_true", help="in the file; do not print them")
     add("--will-replace", action="append", default=[], type=Path, help="fail if it is read")
     args = parser.parse_args(argv)

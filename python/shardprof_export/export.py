@@ -1,13 +1,14 @@
 """One export, from the command's arguments to its files."""
 
 import argparse
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from shardprof_export import archive, convert, dependencies, quiet, sources, trace
+from shardprof_export import archive, convert, dependencies, original, quiet, sources, trace
 from shardprof_export.errors import ExportError, note, recording_warnings, require
 from shardprof_export.model import Model
 from shardprof_export.options import Options, Shape, read_shapes
@@ -15,6 +16,8 @@ from shardprof_export.weights import LOADS_WHOLE, NeedsWeightsError, Weights
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.compare:
+        return _compare(args)
     try:
         return _export(args)
     except NeedsWeightsError as error:
@@ -26,8 +29,8 @@ def run(args: argparse.Namespace) -> None:
         LOADS_WHOLE.reset(token)
 
 
-def _export(args: argparse.Namespace) -> None:
-    options = Options(
+def _options_of(args: argparse.Namespace) -> Options:
+    return Options(
         random_weights=args.random_weights,
         seq_len=args.seq_len,
         dtype=getattr(torch, args.dtype) if args.dtype else None,
@@ -40,6 +43,26 @@ def _export(args: argparse.Namespace) -> None:
         compiles=args.runtime == "aoti",
         trains=args.train,
     )
+
+
+def _load(args: argparse.Namespace, options: Options) -> Model:
+    if args.preset:
+        return sources.load_preset(args.preset, options)
+    return sources.load(args.source, options)
+
+
+def _compare(args: argparse.Namespace) -> None:
+    options = _options_of(args)
+    LOADS_WHOLE.set(True)
+    with quiet.libraries(), recording_warnings(show=False):
+        answer = original.compare(
+            lambda: replace(_load(args, options), trains=options.trains), args.compare
+        )
+    args.output.write_text(json.dumps(answer), "utf-8")
+
+
+def _export(args: argparse.Namespace) -> None:
+    options = _options_of(args)
     is_folder = options.generation or (args.cut_with and not args.list)
     first_file = args.output / "layer" if is_folder else args.output
     for path in filter(None, (first_file, args.inputs_output, args.dependencies)):
@@ -51,11 +74,7 @@ def _export(args: argparse.Namespace) -> None:
         recording_warnings(show=not args.only_record_warnings) as warnings,
         dependencies.never_reading(args.will_replace),
     ):
-        if args.preset:
-            model = sources.load_preset(args.preset, options)
-        else:
-            model = sources.load(args.source, options)
-        model = _with_commit(model, options.revision)
+        model = _with_commit(_load(args, options), options.revision)
         if not (args.references or model.weights.are_stand_ins):
             model = replace(model, weights=Weights())
         if options.trains:
@@ -65,7 +84,7 @@ def _export(args: argparse.Namespace) -> None:
             require("transformers")
             from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
 
-            export.save(model, args.output, warnings, options)
+            export.save(export.capture_layers(model, options), args.output, warnings)
         elif options.compiles:
             _save_for_compiler(model, args, warnings)
         else:

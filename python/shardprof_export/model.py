@@ -1,6 +1,6 @@
 """What every source of models hands to the tracer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import torch
 
 from shardprof_export.weights import SEED, Weights
 
-__all__ = ["SEED", "Input", "Model", "Vocabulary", "cast"]
+__all__ = ["SEED", "Input", "Model", "Quantised", "Vocabulary", "cast"]
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,14 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
+class Quantised:
+    """How the checkpoint stores the weights that a model only stands in for."""
+
+    method: str
+    bytes_by_weight: Mapping[torch.Tensor, int]
+
+
+@dataclass(frozen=True)
 class Model:
     """A module, how to call it and what is known about it."""
 
@@ -100,6 +108,8 @@ class Model:
     revision: str | None = None
     """Of the first of `repos`, where that is on the hub."""
     commit: str = ""
+    config_hash: str = ""
+    quantised: Quantised | None = None
     warnings: tuple[str, ...] = ()
     weights: Weights = field(default_factory=Weights)
     program: "torch.export.ExportedProgram | None" = None
@@ -119,9 +129,24 @@ class Model:
         generator = torch.Generator().manual_seed(seed)
         return tuple(item.example(batch_size, generator) for item in self.inputs)
 
+    def description(self) -> dict[str, object]:
+        """The keys that a manifest and `shardprof.json` both have."""
+        keys = {
+            "repository": self.weights.origin and self.weights.origin.repository,
+            "config_hash": self.config_hash,
+            "quantisation": self.quantised and self.quantised.method,
+            "shared_caches": _shared_caches(self.module),
+        }
+        return {key: value for key, value in keys.items() if value}
+
     def metadata(self) -> dict[str, object]:
         """The content of `shardprof.json`."""
+        sizes = self.quantised.bytes_by_weight if self.quantised else {}
+        weights = self.module.named_parameters(remove_duplicate=False) if sizes else ()
+        quantised = {name: sizes[weight] for name, weight in weights if weight in sizes}
         return {
+            **self.description(),
+            **({"quantised_bytes": quantised} if quantised else {}),
             "name": self.name,
             "inputs": [item.metadata() for item in self.inputs],
             **({} if self.cuts is None else {"cuts": list(self.cuts)}),
@@ -129,9 +154,25 @@ class Model:
             **({"commit": self.commit} if self.commit else {}),
             **({"training": True} if self.trains else {}),
             **({"stand_ins": True} if self.weights.are_stand_ins else {}),
-            **({"repository": origin.repository} if (origin := self.weights.origin) else {}),
             **({"warnings": list(self.warnings)} if self.warnings else {}),
         }
+
+
+def _shared_caches(root: torch.nn.Module) -> dict[str, str]:
+    """For each attention that reads the keys and values of an earlier one, that one's path.
+
+    transformers marks those. Each reads the last of its kind that computes its own.
+    """
+    owners: dict[object, str] = {}
+    shared = {}
+    for path, part in root.named_modules():
+        reads_another = getattr(part, "is_kv_shared_layer", None)
+        kind = getattr(part, "is_sliding", None)
+        if reads_another is False:
+            owners[kind] = path
+        elif reads_another is True and kind in owners:
+            shared[path] = owners[kind]
+    return shared
 
 
 def cast(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:

@@ -99,7 +99,7 @@ class Options:
 
     @property
     def library_dtype(self) -> torch.dtype:
-        """For a library's models, whose type would otherwise vary with how they were stored."""
+        """For a library's models. Where a checkpoint says its type, its source has set `dtype`."""
         return self.dtype or torch.float32
 
     def refuse_seq_len(self, name: str) -> None:

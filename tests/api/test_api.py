@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.jit._trace import trace
 
@@ -216,3 +217,56 @@ def test_a_live_decoder_is_planned_within_limits_and_generates():
     verdict = api.verify(plan, microbatches=2)
     assert len(verdict.data["tokens"]) == 2
     decoders.assert_same_tokens(model.eval(), verdict.data)
+
+
+def test_the_layers_of_a_named_model_run_with_its_weights(tmp_path):
+    config = transformers.ViTConfig(
+        hidden_size=128,
+        num_attention_heads=1,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        image_size=16,
+    )
+    model = transformers.ViTForImageClassification(config).eval()
+    model.save_pretrained(tmp_path / "vit")
+    results = api.profile("./vit", batch_size=2, iterations=1, threads=1)
+    plan = api.plan(results, stages=1, add="1")
+    image = torch.randn(2, 3, 16, 16)
+    torch.testing.assert_close(plan.sequential()(image), model(image).logits)
+    assert api.verify(plan, microbatches=2, oversubscribe=True).original_matches
+
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "vit")
+    with pytest.raises(api.Error, match="this is not what was profiled"):
+        plan.sequential()
+
+
+def test_a_decoder_whose_code_has_changed_is_traced_again(monkeypatch):
+    model = decoders.build("llama", num_hidden_layers=2)
+    flags = {"prompt": 4, "gen": 4, "threads": 1, "iterations": 1}
+    first, again = (api.profile(model, **flags).data["settings"] for _ in range(2))
+    assert first["model_path"] == again["model_path"]
+    monkeypatch.setattr(
+        type(model.model.layers[0].mlp), "forward", lambda s, x: s.down_proj(s.up_proj(x))
+    )
+    plan = api.plan(api.profile(model, **flags), stages=1)
+    decoders.assert_same_tokens(model, api.verify(plan, microbatches=2).data)
+
+
+def test_the_layers_of_a_stage_that_recomputes_keep_only_their_inputs():
+    model = nn.Sequential(
+        *(nn.Sequential(nn.Linear(4, 64), nn.GELU(), nn.Linear(64, 4)) for _ in range(3))
+    )
+    batch = torch.randn(2, 4)
+    results = api.profile(model, (batch,), train=True, iterations=1, at=["1", "2"])
+    model(batch).sum().backward()
+    for recompute, widest in (("never", 64), ("always", 4)):
+        layers = api.plan(results, stages=1, recompute=recompute).sequential()
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t, s=saved: s.append(t) or t, lambda t: t
+        ):
+            output = layers(batch)
+        output.sum().backward()
+        assert max(tensor.size(-1) for tensor in saved if tensor.dim()) == widest
+        for ours, theirs in zip(layers.parameters(), model.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad)

@@ -7,12 +7,13 @@ import os
 import random
 import re
 
+import gguf
 import numpy as np
 import pytest
 
 from gguf_models import RPC_BACKEND, RPC_SERVER, Shape, rpc_server, write_model
-from support.llama import buffer_bytes, log_of_run, profile
-from support.product import Product, read_yaml, warning
+from support.llama import MEBIBYTE, buffer_bytes, log_of_run, profile
+from support.product import Product, error_line, read_yaml, warning
 from support.profiles import write_profile, write_yaml
 
 BLOCKS = 12
@@ -40,6 +41,7 @@ def write_results(path, measured, token_s, device="cpu", without_flash=lambda _:
     """Every layer takes that long for each token, or so many times that without flash attention."""
     results = copy.deepcopy(measured)
     results["settings"]["device"] = device
+    results["system"]["memory_bytes"] = 64 << 30
     results["runtime"] = {"resident_bytes": 0, "device_bytes": 0}
     for row in results["profile_data"]:
         row["time"] = token_s
@@ -166,12 +168,13 @@ def test_a_small_gpu_gets_the_last_layers_that_fit_and_the_cpu_the_first(shardpr
         "cpu": {"results": "cpu.yml", "hosts": 1},
     }
     write_yaml(shardprof.folder / "c.yml", {"types": types})
-    plan = shardprof.json("plan", "--cluster", "c.yml")
+    plan = shardprof.json("plan", "--cluster", "c.yml", "-c", 32)
     count = int(value_of(plan["flags"], "-ngl"))
     assert 0 < plan["stages"][1]["headroom_bytes"] < 1.1e6  # less than a block
     assert plan["tpot_s"] == pytest.approx(0.001 * count + 0.01 * (14 - count))
-    finished = shardprof.run("plan", "--cluster", "c.yml", "--format", "llama.cpp")
-    assert finished.stdout == f"-ngl {count} -ts {count} --device CUDA1 -c 32 -np 1 -fa on -t 1\n"
+    finished = shardprof.run("plan", "--cluster", "c.yml", "-c", 32, "--format", "llama.cpp")
+    expected = f"-ngl {count} -ts {count} --device CUDA1 -c 32 -np 1 -fa on -t 1 --cache-ram 8192\n"
+    assert finished.stdout == expected
     assert "llama.cpp's own split by memory" in finished.stderr
     assert warning(finished, "lends a GPU")
 
@@ -190,7 +193,7 @@ def test_a_server_pays_for_its_input_and_its_output_and_the_best_cut_is_found(sh
         "small": {"results": "fast.yml", "rpc": "127.0.0.1:2", "memory": "12MB", **link},
     }
     write_yaml(shardprof.folder / "c.yml", {"types": types})
-    plan = shardprof.json("plan", "--cluster", "c.yml", "--users", 2)
+    plan = shardprof.json("plan", "--cluster", "c.yml", "--users", 2, "-c", 32)
     count = int(value_of(plan["flags"], "-ngl"))
     assert value_of(plan["flags"], "--rpc") == "127.0.0.1:2"
     assert value_of(plan["flags"], "-c") == "64"
@@ -209,21 +212,76 @@ def test_flash_attention_is_chosen_by_the_context(shardprof, measured):
         without_flash=lambda point: 0.2 if point["context"] > 2000 else 2,
     )
     plan = ("plan", "r.yml", "--format", "llama.cpp")
-    for lengths, best in ((("-p", 8), "on"), (("-p", 2, "-n", 4000), "off")):
+    for lengths, best in (
+        (("-p", 8, "-c", 32), "on"),
+        (("-p", 2, "-n", 4000), "off"),
+        (("-p", 2, "-c", 4000), "off"),
+    ):
         assert value_of(shardprof.run(*plan, *lengths).stdout, "-fa") == best
     assert "-fa off" in shardprof.run(*plan, "--flash-attn", "off").stdout
 
 
-def test_the_other_attention_is_named_if_it_wins_once_the_context_is_full(shardprof, measured):
-    write_results(
-        shardprof.folder / "r.yml",
-        measured,
-        0.001,
-        without_flash=lambda point: 0.2 if point["context"] > 2000 else 2,
-    )
-    finished = shardprof.run("plan", "r.yml", "--format", "llama.cpp", "-p", 8, "-c", 4000)
-    assert value_of(finished.stdout, "-fa") == "on"
-    assert "with --flash-attn off" in finished.stderr
+def test_without_a_context_the_flags_have_the_longest_that_fits(shardprof, measured):
+    write_results(shardprof.folder / "r.yml", measured, 0.001)
+    flags = ("plan", "r.yml", "--stages", 1, "--flash-attn", "on")
+    assert value_of(shardprof.json(*flags, "--users", 2)["flags"], "-c") == str(2 * Shape.positions)
+    memory = shardprof.json(*flags, "-c", 2048)["stages"][0]["memory_bytes"] + 1000
+    tight = shardprof.json(*flags, "--memory", memory)["flags"]
+    assert (value_of(tight, "-c"), value_of(tight, "--cache-ram")) == ("2048", "0")
+    roomy = shardprof.json(*flags, "-c", 2048, "--memory", memory + 100 * MEBIBYTE)["flags"]
+    assert value_of(roomy, "--cache-ram") == "100"
+
+
+def test_a_longer_context_is_found_where_a_shorter_one_takes_more_memory(shardprof, measured):
+    results = copy.deepcopy(measured)
+    for buffer in results["profile_data"][1]["compute_buffers"]:
+        buffer["bytes"] += 10**9 * (buffer["context"] == 512)
+    write_results(shardprof.folder / "r.yml", results, 0.001)
+    plan = shardprof.json("plan", "r.yml", "--stages", 1, "-c", 1024, "--memory", "500MB")
+    assert plan["max_context"] == Shape.positions
+
+
+def test_a_plan_keeps_to_the_devices_and_users_that_llama_cpp_takes(shardprof, measured):
+    write_results(shardprof.folder / "r.yml", measured, 0.001)
+    flags = ("plan", "r.yml", "--stages", 1, "-c", 32)
+    assert "at most 256 users" in shardprof.error(*flags, "--users", 257, status=2)
+    assert shardprof.json(*flags, "--max-tpot", "1000s")["users"] == 256
+
+    deep = copy.deepcopy(measured)
+    first, block, *_, head = deep["profile_data"]
+    rows = [first, *[block | {"memory": 1000.0}] * 15, head]
+    deep["profile_data"] = [copy.deepcopy(row) | {"layer": n} for n, row in enumerate(rows, 1)]
+    write_results(shardprof.folder / "r.yml", deep | {"layers": len(rows)}, 0.001)
+    servers = {"hosts": [f"127.0.0.1:{port}" for port in range(1, 16)], "memory": "1.5GB"}
+    for memory, status in (("1.5GB", 0), ("500MB", 1)):
+        types = {"main": {"hosts": 1, "memory": memory}, "far": servers}
+        write_yaml(shardprof.folder / "c.yml", {"types": types})
+        shardprof.run("plan", "r.yml", "--cluster", "c.yml", "-c", 32, status=status)
+
+
+def test_blocks_that_share_a_cache_stay_on_one_device(shardprof, measured):
+    structure = [{"blocks": 1} | ({"cache_of": 6} if 8 <= n < 14 else {}) for n in range(1, 15)]
+    write_results(shardprof.folder / "cpu.yml", measured | {"structure": structure}, 0.01)
+    write_results(shardprof.folder / "gpu.yml", measured | {"structure": structure}, 0.001, "CUDA0")
+    gpu = {"results": "gpu.yml", "hosts": 1, "memory": "9MB"}
+    types = {"gpu": gpu, "cpu": {"results": "cpu.yml", "hosts": 1}}
+    write_yaml(shardprof.folder / "c.yml", {"types": types})
+    plan = shardprof.json("plan", "--cluster", "c.yml", "-c", 32)
+    assert plan["stages"][1]["layer_start"] == 14
+    assert "tpot_s" not in plan["split_by_memory"]
+    verify = ("verify", "--cluster", "c.yml", "--partition", "1,9,10,14")
+    assert "parts blocks from the cache" in shardprof.error(*verify, status=2)
+
+
+def test_a_file_whose_metadata_has_changed_is_another_model(shardprof):
+    model = write_model(shardprof.folder / "model.gguf", Shape(blocks=1, experts=4))
+    profile(shardprof, model)
+    reader = gguf.GGUFReader(model, "r+")
+    used = reader.get_field("llama.expert_used_count")
+    used.parts[used.data[0]][0] = 4
+    reader.data.flush()
+    assert "hash of the metadata" in error_line(profile(shardprof, model, status=1))
+    assert "hash of the metadata" in shardprof.error("verify", "results.yml", "--stages", 1)
 
 
 def test_the_longest_context_of_a_file_does_not_depend_on_the_quicker_attention(
@@ -249,14 +307,16 @@ def test_each_host_is_reached_as_its_entry_says_and_doubts_are_named(shardprof, 
         write_yaml(shardprof.folder / "c.yml", {"types": types})
         return ("plan", "--cluster", "c.yml", "--format", "llama.cpp")
 
-    finished = shardprof.run(*plan({"results": "newer.yml"}, rpc="local"))
-    assert value_of(finished.stdout, "--rpc") == "other-0:50052"
-    assert warning(finished, "is a guess")
-    assert "99999" in warning(finished, "another llama.cpp")
+    for unnamed in ({}, {"rpc": "unknown"}):
+        command = plan({"results": "newer.yml", **unnamed}, rpc="local")
+        assert "reaches other-0 through an rpc-server" in shardprof.error(*command, status=2)
+        assert shardprof.json(*command[:-2])["flags"] is None
+        assert "\nFlags       none yet" in shardprof.run(*command[:-2]).stdout
     finished = shardprof.run(*plan({"results": "newer.yml", "hosts": ["127.0.0.1:7"]}))
     assert value_of(finished.stdout, "--rpc") == "127.0.0.1:7"
-    assert not warning(finished, "is a guess")
-    assert warning(shardprof.run(*plan({"results": "gpu.yml", "latency": "1ms"})), "no address")
+    assert "99999" in warning(finished, "another llama.cpp")
+    linked = plan({"results": "gpu.yml", "latency": "1ms"})
+    assert "a link but no address" in shardprof.error(*linked, status=2)
     both = plan({"results": "cpu.yml", "rpc": "local"}, rpc="local")
     assert "two CPUs are `local`" in shardprof.error(*both)
 

@@ -76,7 +76,9 @@ def test_each_way_out_of_a_plan_that_does_not_fit_works(shardprof):
 @pytest.mark.parametrize(
     ("limits", "users"),
     [
-        (["--max-tpot", "25ms"], 8),
+        # 8 users take 24 ms a token, and 7 prompts of 202 ms come among their 99 tokens.
+        (["--max-tpot", "39ms"], 8),
+        (["--max-tpot", "38ms"], 7),
         (["--max-ttft", "1.5s"], 4),
         (["--max-ttft", "1.5s", "--max-tpot", "25ms"], 4),
         (["--max-tpot", "1s", "--memory", "125MB"], 11),
@@ -189,6 +191,7 @@ def test_the_most_users_are_found_where_a_larger_batch_is_quicker(shardprof):
             for batch, time in ((2, 0.004), (3, 0.001))
             for context in (4, 200)
         ]
+        layer["points"][0]["time"] = 0.0  # The prompts take no time.
     write_yaml(shardprof.folder / "r.yml", results)
     plan = ["plan", "r.yml", "--stages", 1]
     times = {users: shardprof.json(*plan, "--users", users)["tpot_s"] for users in range(1, 13)}
@@ -220,7 +223,7 @@ def test_a_way_out_may_take_a_shorter_prompt_or_two_changes(shardprof):
 
 
 def test_a_limit_comes_before_the_objective_and_binds_the_even_split(shardprof):
-    flags = [*PLAN, "--users", 8, "--objective", "latency", "--max-tpot", "25ms"]
+    flags = [*PLAN, "--users", 8, "--objective", "latency", "--max-tpot", "39ms"]
     plan = shardprof.json(*flags)
     assert (plan["objective"], plan["tpot_s"]) == ("throughput", pytest.approx(0.024))
     assert not plan["even_split"]["within_limits"]
@@ -251,3 +254,66 @@ def test_a_batch_with_one_point_grows_with_the_context_as_its_neighbours_do(shar
     finished = shardprof.run("plan", "r.yml", "--stages", 1, "--users", 5, "--format", "json")
     assert json.loads(finished.stdout)["tpot_s"] == pytest.approx(8 * (0.1 + 1e-5 * 5 * (150 - 4)))
     assert "beyond" not in finished.stderr
+
+
+def test_the_throughput_that_can_be_kept_up_counts_the_prompts(shardprof):
+    plan = shardprof.json(*PLAN, "--users", 8)
+    answer_s = 0.808 + 7 * 0.202 + 99 * 0.024
+    assert plan["requests_per_s"] == pytest.approx(8 / answer_s)
+    assert plan["sustained_tokens_per_s"] == pytest.approx(800 / answer_s)
+    assert plan["loaded_tpot_s"] == pytest.approx(0.024 + 7 * 0.202 / 99)
+    assert (
+        "\nThroughput  174 tokens/s (1.74 requests/s)" in shardprof.run(*PLAN, "--users", 8).stdout
+    )
+
+
+def test_a_limit_on_tokens_holds_at_the_full_context(shardprof):
+    """A block takes 10 us for each token of the context."""
+    results = read_yaml(shardprof.folder / "r.yml")
+    for layer in results["profile_data"][1:-1]:
+        layer["time"] = 150e-5
+        for point in layer["points"][1:]:
+            point["time"] = point["context"] * 1e-5
+    write_yaml(shardprof.folder / "r.yml", results)
+    flags = [*PLAN, "--users", 1, "-c", 1000, "--max-tpot"]
+    assert shardprof.json(*flags, "81ms")["tpot_s"] == pytest.approx(0.012)
+    assert "80.0 ms at a context of 1000" in shardprof.error(*flags, "79ms")
+
+
+def test_a_limit_finds_the_cut_that_suits_the_prompts_where_the_tokens_cut_misses_it(shardprof):
+    """The first four blocks take nine times as long over a prompt as the others."""
+    results = read_yaml(shardprof.folder / "r.yml")
+    for layer in results["profile_data"][1:5]:
+        layer["points"][0]["time"] *= 9
+    write_yaml(shardprof.folder / "r.yml", results)
+    flags = ["plan", "r.yml", "--stages", 2, "--users", 8]
+    assert cuts(shardprof.json(*flags))[0] == (1, 5)
+    # The second stage's 6 blocks take 2 x 5 ms each for a token, and 22 x 101 ms for a prompt.
+    least_s = 0.060 + 7 * 22 * 0.101 / 99
+    plan = shardprof.json(*flags, "--max-tpot", f"{least_s * 1.001}s")
+    assert (cuts(plan)[0], plan["loaded_tpot_s"]) == ((1, 3), pytest.approx(least_s))
+    assert "no plan for 8 users" in shardprof.error(*flags, "--max-tpot", f"{least_s * 0.999}s")
+
+
+def test_a_plan_inherits_the_profiles_context_and_users(shardprof):
+    def planned(*flags, **given):
+        generation = {"prompt": 100, "gen": 100, "context": 200, "users": 1} | given
+        write_generation_profile(shardprof.folder / "r.yml", 8, generation=generation)
+        plan = shardprof.json(*PLAN, *flags)
+        return plan["context"], plan["users"]
+
+    assert planned(context=2048, users=4) == (2048, 4)
+    assert planned("-c", 300, "--users", 2, context=2048, users=4) == (300, 2)
+    assert planned("-p", 3000, context=2048) == (3100, 1)
+    assert planned("-p", 10) == (110, 1)
+    assert planned("-p", 10, context_given=True) == (200, 1)
+
+
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+def test_a_servers_plan_uses_its_hosts_unless_its_users_are_given(shardprof, server):
+    flags = [*PLAN, "--runtime-memory", "100MB", "--latency", "1ms"]
+    assert shardprof.run(*flags, "--format", server).stdout.endswith("=2,2,2,2\n")
+    plan = shardprof.json(*flags, "--cuts-for", server)
+    assert (plan["users"], plan["objective"]) == (32, "throughput")
+    assert shardprof.json(*flags, "--cuts-for", server, "--memory", "125MB")["users"] == 11
+    assert shardprof.run(*flags, "--format", server, "--users", 1).stdout.endswith("=8\n")

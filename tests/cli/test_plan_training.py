@@ -6,7 +6,6 @@ import tomllib
 
 import pytest
 
-from support.product import warning
 from support.profiles import (
     MB,
     cuts,
@@ -177,7 +176,7 @@ def test_the_formats_give_each_consumer_its_layout(shardprof):
         *("--micro-batch-size", "8", "--global-batch-size", "48"),
     ]
     assert tomllib.loads(shardprof.run(*plan, "--format", "torchtitan").stdout) == {
-        "module_fqns_per_model_part": [
+        "pipeline_parallel_module_fqns_per_model_part": [
             ["tok_embeddings", "layers.0", "layers.1"],
             ["layers.2", "layers.3", "layers.4"],
             ["norm", "lm_head", "output"],
@@ -185,13 +184,27 @@ def test_the_formats_give_each_consumer_its_layout(shardprof):
     }
     assert json.loads(shardprof.run(*plan, "--format", "deepspeed").stdout) == [0, 3, 6, 8]
     finished = shardprof.run(*plan, "--format", "megatron", "--memory", "200MB")
-    assert warning(finished, "--recompute always")
+    assert "--recompute-granularity full" in finished.stdout
+
+
+def test_torchtitan_is_refused_a_pipeline_with_tied_weights(shardprof):
+    plan = write_decoder(shardprof, ["embed", "blocks.0", "blocks.1", "out"], [1.0] * 4)
+    results = shardprof.results()
+    for end in (0, -1):
+        results["profile_data"][end]["shared_gradients"] = {"embed.weight": MB}
+    write_yaml(shardprof.results_path, results)
+    assert "tied weights, such as embed.weight" in shardprof.error(*plan, "--format", "torchtitan")
+    shardprof.run(*plan, "--format", "megatron")
 
 
 def test_torchtitan_gets_a_models_own_names_where_it_can_take_them(shardprof):
     plan = write_decoder(shardprof, ["embed", "blocks.0", "blocks.1", "out"], [0.1, 1.0, 1.0, 1.0])
     parts = tomllib.loads(shardprof.run(*plan, "--format", "torchtitan").stdout)
-    assert parts["module_fqns_per_model_part"] == [["embed", "blocks.0"], ["blocks.1"], ["out"]]
+    assert parts["pipeline_parallel_module_fqns_per_model_part"] == [
+        ["embed", "blocks.0"],
+        ["blocks.1"],
+        ["out"],
+    ]
 
 
 def test_idle_hosts_and_remedies_are_explained_as_they_are(four):

@@ -1,7 +1,8 @@
 """Files that a released version wrote open whole, resume and verify.
 
 Each folder of tests/fixtures/released has `layers`, a `results.yml` that lacks the last of their
-three layers, and a `fleet` folder of the hosts a and b. Never write these again: add a folder.
+three layers, and a `fleet` folder of the hosts a and b. In v2 they are of a decoder, and
+there are also results of training and of llama.cpp. Never write these again: add a folder.
 """
 
 import os
@@ -14,7 +15,13 @@ from torch import nn
 from support.product import FIXTURES, read_yaml
 
 RELEASES = sorted((FIXTURES / "released").iterdir())
+RESULTS = [
+    path
+    for release in RELEASES
+    for path in sorted([*release.glob("*.yml"), *release.glob("fleet/results-*.yml")])
+]
 FLAGS = ["--threads", 1, "-i", 3, "--warmup-passes", 1]
+WORKLOADS = {"v1": ["-s", 4], "v2": ["-p", 4, "-n", 2]}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -33,10 +40,14 @@ def release(request, shardprof):
     return request.param
 
 
-@pytest.mark.parametrize("folder", RELEASES, ids=lambda path: path.name)
-@pytest.mark.parametrize("name", ["results.yml", "fleet/results-board.yml"])
-def test_results_open_whole(shardprof, folder, name):
-    assert shardprof.json("show", folder / name) == read_json_like(folder / name)
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: str(path.relative_to(FIXTURES)))
+def test_results_open_whole(shardprof, path):
+    assert shardprof.json("show", path) == read_json_like(path)
+
+
+@pytest.mark.parametrize(("name", "figure"), [("training", "step_s"), ("gguf", "tpot_s")])
+def test_results_of_training_and_of_llama_cpp_are_planned(shardprof, name, figure):
+    assert shardprof.json("plan", FIXTURES / f"released/v2/{name}.yml", "--stages", 1)[figure] > 0
 
 
 def read_json_like(path):
@@ -49,10 +60,13 @@ def read_json_like(path):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 def test_results_resume_and_verify(shardprof, release):
     before = read_yaml(release / "results.yml")
-    shardprof.profile(*FLAGS)
+    shardprof.profile(*FLAGS, *(WORKLOADS[release.name] if "generation" in before else []))
     after = shardprof.results()
     assert after["profile_data"][:2] == before["profile_data"]
-    assert after["profile_data"][2]["name"] == "third"
+    assert (
+        after["profile_data"][2]["name"]
+        == read_yaml(release / "layers/manifest.yml")["layers"][2]["name"]
+    )
     assert after["ranges"] == before["ranges"]
     assert after["settings"]["model_hash"] == before["settings"]["model_hash"]
     assert after["settings"]["labels"] == {"note": "kept"}
@@ -64,7 +78,9 @@ def test_results_resume_and_verify(shardprof, release):
 def test_a_fleets_folder_resumes_and_verifies(ranks, release):
     folder = ranks.product.folder
     (folder / "fleet").rename(folder / "out")
-    assert "is already complete" in ranks.fleet("--type", "board").stderr
+    fleet = ["fleet", "-M", "layers", "-o", "out", "--type", "board", *FLAGS]
+    finished = ranks.product.finish(ranks.start(*fleet, *WORKLOADS[release.name]))
+    assert "is already complete" in finished.stderr
     rows = read_yaml(release / "fleet/results-board.yml")["profile_data"]
     assert list(ranks.rows("board").values()) == rows
     names = [{path.name for path in of.iterdir()} for of in (folder / "out", release / "fleet")]

@@ -70,7 +70,8 @@ def export(folder, family, *, compiles=False, **changes):
     """The model, and its layers in `folder`. Exporting in this process saves seconds."""
     model = build(family, **changes)
     folder.mkdir()
-    decoder.save(Model(family, model, (), model), folder, [], Options(compiles=compiles))
+    capture = decoder.capture_layers(Model(family, model, (), model), Options(compiles=compiles))
+    decoder.save(capture, folder, [])
     (folder / MANIFEST_FILE).replace(folder / "manifest.yml")
     return model
 

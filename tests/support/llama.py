@@ -17,7 +17,8 @@ def profile(shardprof, model, *flags, status=0):
 
 def log_of_run(model, flags):
     """What llama.cpp's own program says as it loads the model with those flags."""
-    log = run_tool("llama-completion", "-m", model, *flags.split(), "-p", "a", "-n", 1, "-v").stderr
+    words = re.sub(r"--cache-ram \d+", "", flags).split()  # That flag is for its server alone.
+    log = run_tool("llama-completion", "-m", model, *words, "-p", "a", "-n", 1, "-v").stderr
     # It first tries whether the model fits, with nothing allocated.
     return log[log.rindex("loading model tensors") :]
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import shardprof as api
-from support.product import PROGRAM, ROOT, error_line
+from support.product import PROGRAM, ROOT, error_line, read_yaml
 
 pytestmark = pytest.mark.wheel
 
@@ -33,6 +33,16 @@ def test_it_profiles_plans_and_verifies_with_the_environments_pytorch(bare):
     assert bare.json("verify", *flags, "--microbatches", 2, "--oversubscribe")["outputs_match"]
     scheduler = bare.start_command([PROGRAM.with_name("sched-pipeline"), *flags])
     assert bare.finish(scheduler).stdout == bare.run("plan", *flags).stdout
+
+
+@pytest.mark.hub
+def test_the_readmes_first_commands_run_on_the_pretrained_model(bare):
+    commands = re.search(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    bare.env["PATH"] = str(PROGRAM.parent)
+    printed = bare.finish(bare.start_command(["/bin/bash", "-exc", commands])).stdout
+    results = read_yaml(bare.folder / "r.yml")
+    assert (results["dtype"], results["layers"]) == ("torch.bfloat16", 32)
+    assert "The layers match the original model." in printed
 
 
 @pytest.mark.skipif(

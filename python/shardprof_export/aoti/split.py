@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from shardprof_export import archive, convert, outputs, trace
+from shardprof_export import archive, convert, model_weights, outputs, trace
 from shardprof_export.aoti import layer_file, outline, program
 from shardprof_export.aoti.flat_graph import FlatGraph, Slice, is_free, value_of, without_writes
 from shardprof_export.aoti.piece import Piece, batch_dims, batch_symbols, strides_of
@@ -222,16 +222,16 @@ def save(
                 "takes_several": len(part.inputs) > 1,
                 "takes_model_input": any(node in flat.inputs for node in part.inputs),
             }
+    model_weights.count(model, entries, [[w.tensor for w in piece.weights] for piece in pieces])
     write_layers(pieces, entries, model.weights, folder, flat.structure)
     model.weights.link_into(folder)
-    origin = model.weights.origin
     archive.save_manifest(
         {
             "format_version": 2,
             "model_name": model.name,
             "dtype": _commonest_type(pieces),
             **({"model_commit": model.commit} if model.commit else {}),
-            **({"repository": origin.repository} if origin and origin.repository else {}),
+            **model.description(),
             **({"fixed_batch_size": run.fixed_batch_size} if run.fixed_batch_size else {}),
             "warnings": [*model.warnings, *warnings, *plan["warnings"]],
             "layers": entries,

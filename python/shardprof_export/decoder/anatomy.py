@@ -12,7 +12,7 @@ from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shardprof_export.decoder import likeness
-from shardprof_export.errors import ExportError, UsageError, does_not_generate, note
+from shardprof_export.errors import ExportError, UsageError, does_not_generate
 from shardprof_export.options import Options
 
 _PROBE_TOKENS = 2
@@ -82,13 +82,6 @@ def vet(name: str, options: Options, kind: type[PreTrainedModel], config: PreTra
         raise UsageError(
             f"a context of {options.context} tokens is beyond the {positions} positions of {name}; "
             "lower -p, -n or -c"
-        )
-    stored = config.dtype
-    if options.dtype is None and stored in {torch.float16, torch.bfloat16}:
-        short = str(stored).removeprefix("torch.")
-        note(
-            f"{name} is stored in {short}, but is exported in float32; if you run it in {short}, "
-            f"add --dtype {short}, which halves its weights and cache"
         )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,24 +43,39 @@ def _traced(model: Model, found: anatomy.Anatomy) -> list[Layer]:
     return _checked_layers(model.name, found, trace, model.weights)
 
 
-def _save_traced(model: Model, found: anatomy.Anatomy, folder: Path) -> manifest.Entry:
-    traced: list[Any] = _traced(model, found)
-    with model.weights.computing():
-        described = manifest.describe(model.name, found, traced, model.weights, ".pt")
-    for layer, entry in zip(traced, described["layers"], strict=True):
-        archive.save(layer.captured, {}, folder / entry["file"], model.weights)
+@dataclass(frozen=True)
+class Capture:
+    """A decoder's layers, checked against it and ready to be written."""
+
+    model: Model
+    found: anatomy.Anatomy
+    layers: list[Any]
+    options: Options
+
+
+def _save_traced(capture: Capture, folder: Path) -> manifest.Entry:
+    weights = capture.model.weights
+    with weights.computing():
+        described = manifest.describe(capture.model, capture.found, capture.layers, ".pt")
+    for layer, entry in zip(capture.layers, described["layers"], strict=True):
+        archive.save(layer.captured, {}, folder / entry["file"], weights)
     return described
 
 
-def _save_exported(model: Model, found: anatomy.Anatomy, folder: Path) -> manifest.Entry:
-    from shardprof_export.aoti import split  # noqa: PLC0415 (it takes seconds)
-    from shardprof_export.decoder.exported import export_layers  # noqa: PLC0415
+def _exported(model: Model, found: anatomy.Anatomy) -> list[Layer]:
+    from shardprof_export.decoder.exported import export_layers  # noqa: PLC0415 (it takes seconds)
 
-    exported: list[Any] = _checked_layers(model.name, found, export_layers, model.weights)
-    with model.weights.computing():
-        described = manifest.describe(model.name, found, exported, model.weights, split.EXTENSION)
-    pieces = [layer.captured.piece for layer in exported]
-    split.write_layers(pieces, described["layers"], model.weights, folder)
+    return _checked_layers(model.name, found, export_layers, model.weights)
+
+
+def _save_exported(capture: Capture, folder: Path) -> manifest.Entry:
+    from shardprof_export.aoti import split  # noqa: PLC0415 (it takes seconds)
+
+    weights = capture.model.weights
+    with weights.computing():
+        described = manifest.describe(capture.model, capture.found, capture.layers, split.EXTENSION)
+    pieces = [layer.captured.piece for layer in capture.layers]
+    split.write_layers(pieces, described["layers"], weights, folder)
     return described
 
 
@@ -72,8 +88,7 @@ def _save_tokenizer(model: Model, folder: Path, *, trust_remote_code: bool) -> N
         (folder / tokens.FILE).write_text(tokenizer.backend_tokenizer.to_str(), "utf-8")
 
 
-def save(model: Model, folder: Path, warnings: list[str], options: Options) -> None:
-    """Writes the layers, their manifest and the model's tokenizer into a folder that exists."""
+def capture_layers(model: Model, options: Options) -> Capture:
     module = model.module.eval()
     if not isinstance(module, PreTrainedModel):
         raise does_not_generate(model.name, "no decoder of transformers")
@@ -82,8 +97,16 @@ def save(model: Model, folder: Path, warnings: list[str], options: Options) -> N
     with torch.no_grad():
         with model.weights.computing():
             found = anatomy.examine(model.name, module)
-        described = (_save_exported if options.compiles else _save_traced)(model, found, folder)
-    if switch := max(map(scripted.short_context_of, module.modules())):
+        captured = (_exported if options.compiles else _traced)(model, found)
+    return Capture(model, found, captured, options)
+
+
+def save(capture: Capture, folder: Path, warnings: list[str]) -> None:
+    """Writes the layers, their manifest and the model's tokenizer into a folder that exists."""
+    model, options = capture.model, capture.options
+    with torch.no_grad():
+        described = (_save_exported if options.compiles else _save_traced)(capture, folder)
+    if switch := max(map(scripted.short_context_of, model.module.modules())):
         warn(
             f"{model.name} changes its rotary table beyond {switch} tokens; an answer that crosses "
             "that length keeps its cache here, so its later tokens can differ from those of "

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
+from shardprof_export import model_weights
 from shardprof_export.archive import layer_name
 from shardprof_export.decoder.anatomy import Anatomy, positions_of
 from shardprof_export.decoder.check import vocabulary_of
 from shardprof_export.decoder.parts import Layer, usual_names
-from shardprof_export.weights import Weights
+from shardprof_export.model import Model
 
 Entry = dict[str, Any]
 
@@ -47,10 +48,8 @@ def _cache(layer: Layer) -> Entry:
     return {"tensors": tensors, **({"window": layer.block.window} if layer.block.window else {})}
 
 
-def describe(
-    name: str, anatomy: Anatomy, layers: list[Layer], stored: Weights, extension: str
-) -> Entry:
-    model, hidden = anatomy.model, anatomy.hidden
+def describe(source: Model, anatomy: Anatomy, layers: list[Layer], extension: str) -> Entry:
+    model, hidden, stored = anatomy.model, anatomy.hidden, source.weights
     names = usual_names(model)
     weights = [{w for part in one.modules.values() for w in part.parameters()} for one in layers]
     holders = Counter(weight for own in weights for weight in own)
@@ -89,11 +88,12 @@ def describe(
                 "cache": _cache(layer),
             }
         )
+    model_weights.count(source, entries, weights)
     positions = positions_of(model.config)
     return {
         "format_version": 2,
-        "model_name": name,
-        **({"repository": repo} if (repo := stored.origin and stored.origin.repository) else {}),
+        "model_name": source.name,
+        **source.description(),
         "dtype": str(model.dtype),
         "generation": {
             **({"positions": positions} if positions else {}),

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -60,22 +60,37 @@ def _end_to_end(converter: WeightConverter, keys: Mapping[str, list[str]]) -> li
     return [listed[index] for index in order] if joined.equal(labelled[order]) else []
 
 
+def _destinations(
+    module: PreTrainedModel, keys: Iterable[str], changes: Sequence[Any]
+) -> Iterator[tuple[str, str, str | None]]:
+    """Each key that the model has a weight for, that weight's name, and the converter's pattern."""
+    renamings: Any = [change for change in changes if not isinstance(change, WeightConverter)]
+    converters = [change for change in changes if isinstance(change, WeightConverter)]
+    names = module.state_dict()
+    rename = core_model_loading.rename_source_key
+    for key in sorted(keys, key=core_model_loading.dot_natural_key):
+        name, pattern = rename(key, renamings, converters, module.base_model_prefix, names)
+        if name not in names and key in names:
+            name, pattern = rename(key, [], [], module.base_model_prefix, names)
+        if name in names:
+            yield key, name, pattern
+
+
+def names_of(module: PreTrainedModel, keys: Iterable[str]) -> dict[str, str]:
+    """By a checkpoint's key, the weight that it goes into. Those that go into none are left out."""
+    changes = get_model_conversion_mapping(module)
+    return {key: name for key, name, _ in _destinations(module, keys, changes)}
+
+
 def _recipes(
     module: PreTrainedModel, files: Mapping[str, str], key_mapping: Mapping[str, str] | None
 ) -> dict[str, Pieces]:
     """By transformers' own renamings. A weight that it rearranges has no pieces."""
     changes = get_model_conversion_mapping(module, dict(key_mapping) if key_mapping else None)
-    renamings: Any = [change for change in changes if not isinstance(change, WeightConverter)]
-    converters = [change for change in changes if isinstance(change, WeightConverter)]
-    names = module.state_dict()
-    rename = core_model_loading.rename_source_key
     groups: dict[str, dict[Any, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for key in sorted(files, key=core_model_loading.dot_natural_key):
-        name, pattern = rename(key, renamings, converters, module.base_model_prefix, names)
-        if name not in names and key in names:
-            name, pattern = rename(key, [], [], module.base_model_prefix, names)
-        if name in names:
-            groups[name][pattern].append(key)
+    for key, name, pattern in _destinations(module, files, changes):
+        groups[name][pattern].append(key)
+    converters = [change for change in changes if isinstance(change, WeightConverter)]
     by_pattern = {pattern: one for one in converters for pattern in one.source_patterns}
 
     def keys_of(group: Mapping[Any, list[str]]) -> list[str]:
@@ -129,9 +144,7 @@ def pretrained(
     key_mapping: Mapping[str, str] | None = None,
 ) -> Loaded:
     """A large or sharded checkpoint is not read, if its tensors are the model's weights."""
-    is_plain = not any(
-        getattr(config, key, None) for key in ("quantization_config", "transformers_weights")
-    )
+    is_plain = not getattr(config, "transformers_weights", None)
     found = shards.find(repo, options.revision) if is_plain else None
     torch.manual_seed(SEED)
     bare = weights.skeleton(partial(_build, model_class, config, options.library_dtype))

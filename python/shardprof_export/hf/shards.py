@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,26 @@ from shardprof_export.weights import Origin, Pieces, Weights
 
 _SINGLE_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
-_FLOATING = {"F16", "BF16", "F32", "F64"}
+FLOATING = {
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a safetensors file says of one tensor."""
+
+    dtype: str
+    shape: list[int]
+
+    @property
+    def nbytes(self) -> int:
+        """A type's name starts with its bits, as in F8_E4M3, unless it is BOOL."""
+        bits = re.search(r"\d+", self.dtype)
+        return math.prod(self.shape) * (int(bits[0]) if bits else 8) // 8
 
 
 @dataclass(frozen=True)
@@ -37,8 +57,8 @@ class Shards:
         self._repo = "" if Path(repo).is_dir() else repo
         self._commit = hub.commit_of(repo, revision)
         self._folder = first.parent
-        self._shapes: dict[str, list[int]] = {}
-        self._types: dict[str, str] = {}
+        self.headers: dict[str, Header] = {}
+        """By key, of the files that are on this machine."""
         self.is_sharded = first.name == _INDEX_FILE
         self.files: dict[str, str] = (
             hub.read_json(repo, _INDEX_FILE, revision)["weight_map"]
@@ -69,9 +89,16 @@ class Shards:
         with self._open(name) as file:
             keys: list[str] = file.keys()
             for key in keys:
-                self._shapes[key] = file.get_slice(key).get_shape()
-                self._types[key] = file.get_slice(key).get_dtype()
+                tensor = file.get_slice(key)
+                self.headers[key] = Header(tensor.get_dtype(), tensor.get_shape())
         return keys
+
+    def some_headers(self) -> Mapping[str, Header]:
+        """Fetches the first shard if none is on this machine yet."""
+        if self._repo and not self.headers:
+            hub.fetch_weights(self._repo, [first := min(self.files.values())], self._commit)
+            self._read_header(first)
+        return self.headers
 
     def _read(self, pieces: Pieces) -> torch.Tensor:
         parts = []
@@ -111,13 +138,13 @@ class Shards:
                 setattr(module.get_submodule(path), own, torch.nn.Parameter(weight.clone()))
 
     def _fits(self, pieces: Pieces, tensor: torch.Tensor) -> bool:
-        shapes = [self._shapes.get(key) for _, key in pieces]
+        shapes = [self.headers[key].shape if key in self.headers else None for _, key in pieces]
         if len(shapes) == 1:
             return shapes[0] in (None, list(tensor.shape))
         return None in shapes or sum(math.prod(s or ()) for s in shapes) == tensor.numel()
 
     def are_floating(self, pieces: Pieces) -> bool:
-        return all(self._types.get(key, "F32") in _FLOATING for _, key in pieces)
+        return all(self.headers[key].dtype in FLOATING for _, key in pieces if key in self.headers)
 
     def gaps_for(self, module: torch.nn.Module, recipes: Mapping[str, Pieces]) -> Gaps:
         tensors = module.state_dict(keep_vars=True)

@@ -57,7 +57,9 @@ def load(path: Path, options: Options) -> Model:
         run,
         cuts=tuple(noted["cuts"]) if "cuts" in noted else None,
         batch_size=batch if isinstance(batch, int) else None,
+        files=(path,),
         commit=noted.get("commit", ""),
+        config_hash=noted.get("config_hash", ""),
         warnings=tuple(noted.get("warnings", ())),
         program=program if options.compiles else None,
     )

@@ -10,7 +10,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from shardprof_export.decoder.anatomy import vet
 from shardprof_export.errors import ExportError, note
-from shardprof_export.hf import architecture, checkpoint, hub
+from shardprof_export.hf import architecture, checkpoint, hub, storage
 from shardprof_export.hf.inputs import check_positions
 from shardprof_export.model import Input, Model, Vocabulary
 from shardprof_export.options import Options
@@ -28,6 +28,7 @@ def load(preset: Preset, options: Options) -> Model:
         # Fetched here because transformers falls back on a default configuration if there is none.
         with hub.access(repo, hub.NO_DOWNLOAD, options.revision):
             config = config_class.from_json_file(hub.fetch(repo, hub.CONFIG_FILE, options.revision))
+            options = storage.in_stored_type(options, repo, storage.configured_type(config))
         config.update(preset.checkpoint.config)
     if options.generation:
         vet(preset.name, options, model_class, config)

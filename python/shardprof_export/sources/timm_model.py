@@ -13,7 +13,7 @@ from timm.models import get_pretrained_cfg, is_model, list_models, list_pretrain
 
 from shardprof_export import download, weights
 from shardprof_export.errors import ExportError, nearest
-from shardprof_export.hf import hub, shards
+from shardprof_export.hf import hub, shards, storage
 from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options
 
@@ -96,6 +96,8 @@ def _build(
     **changes: Any,
 ) -> Model:
     options.refuse_seq_len(label)
+    if repos:
+        options = storage.in_stored_type(options, repos[0])
     if fixed_size and options.shapes and len(options.shapes[0].sizes) == 3:
         changes["img_size"] = options.shapes[0].sizes[1:]  # timm resamples the position table.
 

@@ -11,9 +11,9 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from shardprof_export.decoder.anatomy import vet
-from shardprof_export.errors import ExportError
-from shardprof_export.hf import architecture, checkpoint, hub, inputs, missing
-from shardprof_export.model import Input, Model, Vocabulary
+from shardprof_export.errors import ExportError, warn
+from shardprof_export.hf import architecture, checkpoint, hub, inputs, missing, quantised, storage
+from shardprof_export.model import Input, Model, Quantised, Vocabulary
 from shardprof_export.options import Options
 
 if TYPE_CHECKING:
@@ -32,9 +32,15 @@ def load(
             adapter.size_head(config)
         if options.generation:
             vet(repo, options, model_class, config)
-        if options.random_weights:
+        options, loaded, sizes = _stand_in(model_class, config, repo, options)
+        if sizes and options.trains and not adapter:
+            raise ExportError(
+                f"{repo} is quantised in {sizes.method}, and such weights cannot be trained; give "
+                "a LoRA adapter for it, or the unquantised model"
+            )
+        if loaded is None and options.random_weights:
             loaded = checkpoint.seeded(model_class, config, options.library_dtype)
-        else:
+        elif loaded is None:
             loaded = _pretrained(
                 model_class, config, repo, options, adapter.names if adapter else set()
             )
@@ -61,6 +67,8 @@ def load(
         vocabulary=vocabulary,
         repos=(repo, *code_repos),
         weights=loaded.weights,
+        config_hash=storage.config_hash(raw_config),
+        quantised=sizes,
     )
     if options.generation:
         return base
@@ -77,6 +85,25 @@ def load(
             return model
     # If none runs, the tracer explains why.
     return taking(next(names for names in choices if set(inputs.main_inputs(module)) <= set(names)))
+
+
+def _stand_in(
+    model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, options: Options
+) -> tuple[Options, checkpoint.Loaded | None, Quantised | None]:
+    """The options with the stored type. For a quantised checkpoint, also the seeded model that
+    stands in for it and the sizes of its weights."""
+    configured = storage.configured_type(config)
+    if settings := quantised.take_settings(repo, config, options.revision):
+        headers = storage.headers_of(repo, options)
+        dtype = options.dtype or configured or storage.commonest_type(headers) or torch.bfloat16
+        loaded = checkpoint.seeded(model_class, config, dtype)
+        if sizes := quantised.count(repo, loaded.module, settings, headers):
+            warn(
+                f"the kernels for {sizes.method} are not run, so layers in {dtype} with seeded "
+                f"weights stand in for those of {repo}"
+            )
+            return replace(options, dtype=dtype), loaded, sizes
+    return storage.in_stored_type(options, repo, configured), None, None
 
 
 def _pretrained(

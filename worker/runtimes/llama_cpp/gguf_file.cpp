@@ -230,6 +230,17 @@ std::string GgufFile::hash() const {
   return hasher.hex();
 }
 
+std::string GgufFile::metadata_hash() const {
+  const gguf_context_ptr copy = header_for_one_file();
+  for (int id = 0; id < gguf_get_n_kv(header()); ++id) {
+    const char* name = gguf_get_key(header(), id);
+    if (!std::string_view(name).starts_with(key(""))) gguf_remove_key(copy.get(), name);
+  }
+  std::string bytes(gguf_get_meta_size(copy.get()), ' ');
+  gguf_get_meta_data(copy.get(), bytes.data());
+  return hash_of(bytes);
+}
+
 void GgufFile::describe_block(int index, const llama_model& model, LayerInfo& layer) const {
   // The worker will see the true size. This one only decides how many blocks are loaded at once.
   const std::int64_t head_size = count(key("attention.key_length"));
@@ -296,7 +307,8 @@ Manifest GgufFile::describe() const {
     head.shared_weights = embedding.shared_weights = {{embedding_name, bytes}};
   }
 
-  Manifest manifest{.types = {"torch.float32"},
+  Manifest manifest{.config_hash = metadata_hash(),
+                    .types = {"torch.float32"},
                     .layers = {embedding},
                     .decoder = Decoder{llama_model_n_ctx_train(model.get())},
                     .gguf = Gguf{{}, quantisation_of(*model), hash()}};

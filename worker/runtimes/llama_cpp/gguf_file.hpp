@@ -58,6 +58,8 @@ class GgufFile {
   /// The blocks before the first that reads another one's KV cache.
   int blocks_with_caches() const;
   std::string hash() const;
+  /// Of the architecture's own keys, such as the number of experts that a token uses.
+  std::string metadata_hash() const;
   void describe_block(int index, const llama_model& model, LayerInfo& layer) const;
   gguf_context_ptr header_for_one_file() const;
   void read(const Tensor& tensor, std::uint64_t from_bytes, std::span<char> into) const;

@@ -173,20 +173,81 @@ void note_references(LayerInfo& layer, const jit::Module& piece) {
   layer.checkpoint_files.assign(files.begin(), files.end());
 }
 
+// These count the weights as the user's model has them. Each layer's `shared_weights` must still
+// list all its weights.
+
+ModelWeights& model_weights_of(LayerInfo& layer) {
+  if (!layer.model_weights) layer.model_weights = {layer.weights_bytes};
+  return *layer.model_weights;
+}
+
+void count_quantised_weights(std::vector<LayerInfo>& layers, const QuantisedBytes& quantised) {
+  for (LayerInfo& layer : layers) {
+    for (const auto& [path, bytes] : layer.shared_weights) {
+      if (!quantised.contains(path)) continue;
+      ModelWeights& weights = model_weights_of(layer);
+      weights.bytes = weights.bytes + quantised.at(path) - bytes;
+      weights.shared[path] = quantised.at(path);
+    }
+  }
+}
+
+/// A parameter that no layer reads belongs to the layer whose modules include it.
+void count_unused_weights(std::vector<LayerInfo>& layers, const jit::Module& module,
+                          const QuantisedBytes& quantised) {
+  std::set<std::string> read;
+  std::multiset<std::uint64_t> constants_bytes;
+  for (const LayerInfo& layer : layers) {
+    for (const auto& [path, bytes] : layer.shared_weights) {
+      if (read.insert(path).second && is_made_up(path)) constants_bytes.insert(bytes);
+    }
+  }
+  const auto memory_of = [](const at::Tensor& tensor) -> const void* {
+    if (!tensor.has_storage()) return tensor.unsafeGetTensorImpl();
+    return tensor.storage().unsafeGetStorageImpl();
+  };
+  std::set<const void*> counted;
+  for (const jit::NameValue& attribute : module.named_attributes()) {
+    if (attribute.value.isTensor() && read.contains(attribute.name))
+      counted.insert(memory_of(attribute.value.toTensor()));
+  }
+  for (const auto& [path, tensor] : module.named_parameters()) {
+    if (!tensor.defined() || !counted.insert(memory_of(tensor)).second) continue;
+    const std::uint64_t held_bytes = stored_bytes(tensor);
+    // A trace makes a constant of a parameter that the model reads through `.data`.
+    if (const auto twin = constants_bytes.find(held_bytes); twin != constants_bytes.end()) {
+      constants_bytes.erase(twin);
+      continue;
+    }
+    const auto is_within = [name = path + "."](const std::string& held) {
+      return name.starts_with(held + ".");
+    };
+    const auto holder = std::ranges::find_if(layers, [&](const LayerInfo& layer) {
+      return layer.structure && std::ranges::any_of(layer.structure->holds, is_within);
+    });
+    const std::uint64_t bytes = quantised.contains(path) ? quantised.at(path) : held_bytes;
+    ModelWeights& weights = model_weights_of(holder != layers.end() ? *holder : layers.front());
+    weights.bytes += bytes;
+    weights.unused_bytes += bytes;
+  }
+}
+
 void drop_unshared_weights(std::vector<LayerInfo>& layers) {
   std::map<std::string, int> holders;
   for (const LayerInfo& layer : layers) {
     for (const auto& [path, bytes] : layer.shared_weights) ++holders[path];
   }
   for (LayerInfo& layer : layers) {
-    std::erase_if(layer.shared_weights, [&](const auto& held) { return holders[held.first] == 1; });
+    const auto is_unshared = [&](const auto& held) { return holders[held.first] == 1; };
+    std::erase_if(layer.shared_weights, is_unshared);
+    if (layer.model_weights) std::erase_if(layer.model_weights->shared, is_unshared);
   }
 }
 
 }  // namespace
 
 std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<PlannedLayer>& plan,
-                                    const std::string& libraries,
+                                    const std::string& libraries, const QuantisedBytes& quantised,
                                     const std::filesystem::path& folder) {
   const std::vector<Slice> slices =
       Dataflow(model).slice(c10::fmap(plan, [](const PlannedLayer& layer) { return layer.begin; }));
@@ -206,6 +267,8 @@ std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<Pl
     note_references(layers.back(), piece);
     save_script(piece, records, folder / layers.back().file);
   }
+  count_quantised_weights(layers, quantised);
+  count_unused_weights(layers, model.module, quantised);
   drop_unshared_weights(layers);
   return layers;
 }

@@ -13,9 +13,13 @@
 
 namespace shardprof {
 
+/// By the path of each weight that the user's checkpoint has quantised, the bytes that it has
+/// there.
+using QuantisedBytes = std::map<std::string, std::uint64_t>;
+
 /// Returns all that is known of them without running them. `libraries` is the model's record.
 std::vector<LayerInfo> write_layers(const FlatModel& model, const std::vector<PlannedLayer>& plan,
-                                    const std::string& libraries,
+                                    const std::string& libraries, const QuantisedBytes& quantised,
                                     const std::filesystem::path& folder);
 
 // Runs saved layers in a chain, the way a sweep will, and compares them with the whole model.

@@ -33,6 +33,10 @@ struct ExportNotes {
   std::string commit;
   std::vector<std::string> warnings;
   std::string repository;
+  std::string config_hash;
+  std::string quantisation;
+  QuantisedBytes quantised;
+  std::map<std::string, std::string> shared_caches;
   bool trains = false;
   Weights weights = Weights::borrowed;  // to run it with
 };
@@ -51,13 +55,18 @@ ExportNotes parse_export_notes(const std::string& text, const std::string& model
   if (text.empty()) return {};
   try {
     const nlohmann::json json = nlohmann::json::parse(text);
-    ExportNotes notes{.name = json.value("name", ""),
-                      .cuts = json.value("cuts", std::vector<std::string>{}),
-                      .batch_size = json.value("batch_size", std::int64_t{0}),
-                      .commit = json.value("commit", ""),
-                      .warnings = json.value("warnings", std::vector<std::string>{}),
-                      .repository = json.value("repository", ""),
-                      .trains = json.value("training", false)};
+    ExportNotes notes{
+        .name = json.value("name", ""),
+        .cuts = json.value("cuts", std::vector<std::string>{}),
+        .batch_size = json.value("batch_size", std::int64_t{0}),
+        .commit = json.value("commit", ""),
+        .warnings = json.value("warnings", std::vector<std::string>{}),
+        .repository = json.value("repository", ""),
+        .config_hash = json.value("config_hash", ""),
+        .quantisation = json.value("quantisation", ""),
+        .quantised = json.value("quantised_bytes", QuantisedBytes{}),
+        .shared_caches = json.value("shared_caches", std::map<std::string, std::string>{}),
+        .trains = json.value("training", false)};
     if (json.value("stand_ins", false)) notes.weights = Weights::stand_ins;
     for (const nlohmann::json& input : json.value("inputs", nlohmann::json::array())) {
       notes.inputs.push_back(parse_input(input));
@@ -213,7 +222,10 @@ Survey survey_model(const msg::Split& request, const ExportNotes& notes) {
       .manifest = {.model_name = notes.name,
                    .model_commit = notes.commit,
                    .repository = notes.repository,
+                   .config_hash = notes.config_hash,
                    .types = ModelTypes::of(dtype, quantised),
+                   .quantisation = notes.quantisation,
+                   .shared_caches = notes.shared_caches,
                    .fixed_batch_size = notes.batch_size,
                    .warnings = notes.warnings,
                    .trains = request.trains || notes.trains},
@@ -253,9 +265,9 @@ Manifest survey_write_and_check(const msg::Split& request) {
   const LightRuns light_runs;
   Survey survey = survey_model(request, notes);
   Manifest& manifest = survey.manifest;
-  manifest.layers =
-      write_layers(flatten(load_script(request.model, Weights::unread), manifest.trains),
-                   survey.layers, read_record(request.model, libraries_record), request.folder);
+  manifest.layers = write_layers(
+      flatten(load_script(request.model, Weights::unread), manifest.trains), survey.layers,
+      read_record(request.model, libraries_record), notes.quantised, request.folder);
   if (!survey.batch_sizes.empty()) {
     check_layers(request.model, request.folder, notes.weights, survey.inputs, survey.batch_sizes,
                  manifest);

@@ -1,0 +1,22 @@
+// The memory that a plan leaves free on a device, for what no profile shows: other programs, the
+// kernels that load later, and what the plan's consumer holds back.
+#pragma once
+
+#include "orchestrator/plan/cost_model.hpp"
+
+namespace shardprof {
+
+struct Reserve {
+  std::optional<double> asked_bytes;  // in place of the usual amount, for memory that was detected
+  std::string consumer;
+
+  /// For a device like that of the profile, with so much memory.
+  double bytes_of(double memory_bytes, bool is_detected, const Results& profile) const;
+  /// Takes it off the capacity's memory.
+  void keep_in(Capacity& capacity, bool is_detected, const Results& profile) const;
+};
+
+/// The end of a message about memory that is lacking. Empty if no host keeps a reserve.
+std::string describe_reserves(const Problem& problem);
+
+}  // namespace shardprof
