@@ -9,7 +9,8 @@ function(add_unit_tests name library)
   # What is tested is in the libraries; optimising the tests themselves only slows the build.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  # No test depends on the variables of whoever runs it.
+  add_test(NAME ${name} COMMAND env -i $<TARGET_FILE:${name}> --gtest_brief=1)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS common/*.cpp orchestrator/*.cpp)

@@ -1,10 +1,19 @@
 """Fixtures for tests that run the real binaries."""
 
+# ruff: noqa: E402
+from support import variables
+
+variables.clear()  # PyTorch and its libraries read theirs as they are imported.
+
 import pytest
 import torch
 
 from support.product import PROBE_LIBRARY, Product
 from support.ranks import Ranks
+
+
+def pytest_configure(config):
+    variables.restore_for(config.option.markexpr)
 
 
 @pytest.fixture

@@ -1,0 +1,32 @@
+"""Keeps the variables of whoever runs the tests from changing what those see."""
+
+import os
+import re
+
+# These say where things are, and which tests to run.
+_ALWAYS = r"PATH|HOME|USER|LOGNAME|TMPDIR|CI|PYTEST_.*|SHARDPROF_(PROGRAM|KILLS|REAL_PLANS)"
+_NETWORK = r"(?i:.*_proxy)|SSL_CERT_.*|.*_CA_BUNDLE|XDG_CACHE_HOME"
+_LIBRARIES = r"LD_LIBRARY_PATH|CUDA_(HOME|PATH|VISIBLE_DEVICES)"
+# What the tests with each mark need to reach the world outside.
+_BY_MARK = {
+    "hub": rf"{_NETWORK}|HF_.*",
+    "gpu": _LIBRARIES,
+    "wheel": rf"{_NETWORK}|{_LIBRARIES}|PIP_.*",
+}
+_GIVEN = dict(os.environ)
+
+
+def _given(pattern):
+    return {name: value for name, value in _GIVEN.items() if re.fullmatch(pattern, name)}
+
+
+def clear():
+    os.environ.clear()
+    os.environ.update(_given(_ALWAYS), LANG="C.UTF-8", PYTHONNOUSERSITE="1")
+
+
+def restore_for(marks):
+    """`marks` is the expression that `pytest -m` is given."""
+    for mark, pattern in _BY_MARK.items():
+        if f"not {mark}" not in marks:
+            os.environ.update(_given(pattern))
