@@ -153,9 +153,9 @@ def report_short_layers(runs: int, folder: Path) -> None:
         [
             "20 layers, batch 8",
             "A layer",
-            "Sum against the whole",
-            "Median error of all ranges",
-            "Sum against the whole, `--no-warmup`",
+            "Bias of the sum against the whole",
+            "Median absolute error of all ranges",
+            "The same bias with `--no-warmup`",
         ]
     )
     results = folder / "short.yml"

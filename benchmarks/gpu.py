@@ -1,6 +1,5 @@
 """How well a GPU's rows predict the time of ranges, and the memory that NVML counts for a stage."""
 
-import statistics
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from transformers import LlamaConfig
 from transformers.models.llama import modeling_llama
 
 from accuracy import time_errors
-from harness import against, json_of, print_heading, print_row, profile, read_yaml
+from harness import absolute_errors, against, json_of, print_heading, print_row, profile, read_yaml
 
 _VIT = ["-m", "google/vit-base-patch16-224", "--random-weights"]
 _CONTEXT = 2048
@@ -88,14 +87,14 @@ def _report(name: str, path: Path, flags: Sequence[str | Path], layers: int) -> 
     run = json_of("verify", path, "--partition", halves, "--oversubscribe", "--microbatches", 10)
     stages = list(zip(run["predicted"]["stages"], run["measured"]["stages"], strict=True))
     memory = max((a["peak_device_bytes"] / b["peak_device_bytes"] - 1 for a, b in stages), key=abs)
-    middle, worst = statistics.median(map(abs, errors)), max(errors, key=abs)
+    middle, worst = absolute_errors(errors)
     print_row(
         [
             name,
             f"{whole['compute_time'] * 1e3:.2f} ms",
             f"{plain:+.1%}",
             against(f"{middle:.1%}", middle <= 0.03),
-            against(f"{worst:+.1%}", abs(worst) <= 0.03),
+            against(f"{worst:.1%}", worst <= 0.03),
             against(f"{memory:+.1%}", abs(memory) <= 0.02),
             stages[0][1]["device_bytes_from"],
         ]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import statistics
 import subprocess
 import time
 from collections.abc import Iterable, Sequence
@@ -84,3 +85,15 @@ def print_heading(columns: Sequence[str]) -> None:
 def against(text: str, is_met: bool) -> str:
     """A figure, marked if it misses its target."""
     return text if is_met else f"**{text} (miss)**"
+
+
+def absolute_errors(errors: Iterable[float]) -> tuple[float, float]:
+    """Their median and their worst. Errors of opposite signs must not cancel."""
+    sizes = [abs(error) for error in errors]
+    return statistics.median(sizes), max(sizes)
+
+
+def error_cell(errors: Sequence[float], target: float) -> str:
+    """The median absolute error, and the span of the signed ones."""
+    middle, _ = absolute_errors(errors)
+    return against(f"{middle:.1%} ({min(errors):+.1%} to {max(errors):+.1%})", middle <= target)

@@ -22,6 +22,7 @@ from harness import (
     Argument,
     CheckError,
     against,
+    error_cell,
     json_of,
     print_heading,
     print_row,
@@ -139,14 +140,12 @@ def _report_distinct(name: str, flags: tuple[Argument, ...], runs: int, folder: 
         for turn in range(2 * runs + 1)
     ]
     for index, (figure, most) in enumerate({"time": 0.03, "memory": 0.01}.items()):
-        errors = sorted(
+        errors = [
             2 * sums[turn][index] / (sums[turn - 1][index] + sums[turn + 1][index]) - 1
             for turn in range(1, len(sums), 2)
-        )
-        middle = statistics.median(errors)
-        text = f"{middle:+.1%} ({errors[0]:+.1%} to {errors[-1]:+.1%})"
+        ]
         title = f"`--distinct` against a full sweep of {name}: summed {figure}"
-        print_row([title, against(text, abs(middle) <= most), f"{most:.0%}"])
+        print_row([title, error_cell(errors, most), f"{most:.0%}"])
 
 
 def _report_scaling(runs: int, folder: Path) -> None:

@@ -18,6 +18,7 @@ from harness import (
     Argument,
     CheckError,
     against,
+    error_cell,
     json_of,
     print_heading,
     print_row,
@@ -34,13 +35,8 @@ _BENCH = TOOLCHAIN / "bin/llama-bench"
 _PROMPTS_A_TURN, _MOST_TURNS = 5, 200
 
 
-def _spread(errors: list[float]) -> str:
-    middle = statistics.median(errors)
-    return against(f"{middle:+.1%} ({min(errors):+.1%} to {max(errors):+.1%})", abs(middle) <= 0.05)
-
-
 def _spreads(errors: list[tuple[float, float]]) -> list[str]:
-    return [_spread([*own]) for own in zip(*errors, strict=True)]
+    return [error_cell(own, 0.05) for own in zip(*errors, strict=True)]
 
 
 def _signal_all(pid: int, number: signal.Signals) -> None:
@@ -115,7 +111,7 @@ def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
 
 
 def report_llama_cpp(runs: int, folder: Path) -> None:
-    print_heading(["Model", "Type", "Threads", "Error in prompt speed", "In generation speed"])
+    print_heading(["Model", "Type", "Threads", "Absolute error: prompt speed", "Generation speed"])
     pooled = []
     for name, shape in _SHAPES.items():
         whole = write_model(folder / f"{name}.gguf", shape)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from harness import against
+from harness import absolute_errors, against
 
 LEAST_RUNS = 7
 COLUMNS = (
-    *("Runs", "Error: median", "Worst", "Without drift: median", "Worst"),
+    *("Runs", "Absolute error: median", "Worst", "Bias", "Without drift: median", "Worst"),
     *("Runs within their interval", "Interval: median", "Widest"),
 )
 _WIDEST = 0.10
@@ -44,17 +44,18 @@ class Tally:
             found.append((low <= one["measured"][self.key] <= high, reach))
         return found
 
-    def _median_and_worst(self, part: str, note: str = "") -> list[str]:
-        middle, worst = statistics.median(self.errors(part)), max(self.errors(part), key=abs)
+    def _median_and_worst(self, part: str) -> list[str]:
+        middle, worst = absolute_errors(self.errors(part))
         return [
-            against(f"{middle:+.1%}", abs(middle) <= self.target) + note,
-            against(f"{worst:+.1%}", abs(worst) <= self.worst_target),
+            against(f"{middle:.1%}", middle <= self.target),
+            against(f"{worst:.1%}", worst <= self.worst_target),
         ]
 
     def cells(self) -> list[str]:
         return [
             str(len(self.verdicts)),
-            *self._median_and_worst("total", f" (±{self.margin():.1%})"),
+            *self._median_and_worst("total"),
+            f"{statistics.median(self.errors('total')):+.1%} (±{self.margin():.1%})",
             *self._median_and_worst("model"),
             *interval_cells([self]),
         ]

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from accuracy import MODELS
-from harness import against, json_of, print_heading, print_row, profile, stdout_of
+from harness import absolute_errors, against, json_of, print_heading, print_row, profile, stdout_of
 from tally import memory_cell
 
 _TOKENS = 128
@@ -39,14 +39,13 @@ def _profile(name: str, results: Path) -> None:
 
 
 def _median_and_worst(errors: Sequence[float], target: float) -> list[str]:
-    both = statistics.median(errors), max(errors, key=abs)
-    return [against(f"{error:+.1%}", abs(error) <= target) for error in both]
+    return [against(f"{error:.1%}", error <= target) for error in absolute_errors(errors)]
 
 
 def _cells(verdicts: list[Any]) -> list[str]:
     return [
         *_median_and_worst([one["errors"]["step_s"]["total"] for one in verdicts], _MOST_ERROR),
-        f"{statistics.median(one['errors']['step_s']['model'] for one in verdicts):+.1%}",
+        f"{statistics.median(abs(one['errors']['step_s']['model']) for one in verdicts):.1%}",
         memory_cell(verdicts, *_MEMORY_ERRORS),
         f"{max(one['gradient_error'] for one in verdicts):.0e}",
     ]
@@ -54,7 +53,7 @@ def _cells(verdicts: list[Any]) -> list[str]:
 
 def report_training(names: Sequence[str], runs: int, folder: Path) -> None:
     columns = [
-        "Step (10%): median",
+        "Absolute error in the step (10%): median",
         "Worst",
         "Without drift",
         "Peak RSS (-2% to +10%)",
@@ -102,7 +101,15 @@ def report_pipelining(runs: int, folder: Path) -> None:
         for name, prefix in _ALLOCATORS.items():
             plan_s, even_s = _steps_in_pytorch(prefix, files)
             found[name].append((plan["step_s"] / plan_s - 1, even_s / plan_s - 1))
-    print_heading(["Allocator", "Step (15%): median", "Worst", "Gain over an even split", "Least"])
+    print_heading(
+        [
+            "Allocator",
+            "Absolute error in the step (15%): median",
+            "Worst",
+            "Gain over an even split",
+            "Least",
+        ]
+    )
     for name, pairs in found.items():
         errors, gains = zip(*pairs, strict=True)
         both = statistics.median(gains), min(gains)
