@@ -90,14 +90,37 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   if (!value || std::trunc(*value) != *value || std::abs(*value) > largest_exact) {
     return std::nullopt;
   }
+  // Much of the world writes eight thousand as 8.000.
+  if (trim(text).ends_with(".000") && *value != 0 && std::abs(*value) < 1000) return std::nullopt;
   return static_cast<std::int64_t>(*value);
 }
 
+std::optional<std::int64_t> parse_tokens(const std::string& text) {
+  static const std::map<std::string, double> factors{
+      {"k", 0x1p10}, {"ki", 0x1p10}, {"m", 0x1p20}, {"mi", 0x1p20}};
+  const auto [amount, unit] = split_off_unit(text);
+  const auto factor = factors.find(lower_case(unit));
+  if (!amount || factor == factors.end()) return parse_integer(text);
+  if (text.find(".000") != std::string::npos) return std::nullopt;
+  return parse_integer(fmt::to_string(*amount * factor->second));
+}
+
+bool has_thousands_comma(const std::string& list) {
+  static const std::regex group(R"(\d,0\d\d(?!\d))");
+  return std::regex_search(list, group);
+}
+
 std::uint64_t parse_size(const std::string& text) {
+  // A smaller number was meant in MB or GB, as other programs and PipeEdge's files count.
+  constexpr double least_bare_bytes = 1e6;
   const auto [amount, unit] = split_off_unit(text);
   static const std::regex base("b(ytes?)?$");
-  const double bytes =
-      amount.value_or(0) * factor_of(std::regex_replace(lower_case(unit), base, ""));
+  const double factor = factor_of(std::regex_replace(lower_case(unit), base, ""));
+  if (amount == 0 && factor > 0) return 0;
+  const double bytes = amount.value_or(0) * factor;
+  if (unit.empty() && bytes > 0 && bytes < least_bare_bytes) {
+    throw UsageError(fmt::format("the size {0} needs a unit, as in {0}MB or {0}GB", trim(text)));
+  }
   if (bytes < 1 || bytes > largest_exact) {
     throw UsageError("'" + text + "' is not a size; write one such as 500MB, 2GB or 1.5 GiB");
   }
@@ -132,12 +155,14 @@ TensorSpec parse_shape(const std::string& text) {
   const UsageError bad("'" + text + "' is not a shape; write one sample's sizes, such as " +
                        "3,224,224 or 128:int64");
   const std::vector<std::string> parts = split(lower_case(text), ':');
-  if (parts.size() > 2 || trim(parts[0]).empty()) throw UsageError(bad);
+  if (parts.size() > 2 || trim(parts[0]).empty() || has_thousands_comma(text))
+    throw UsageError(bad);
   TensorSpec spec{.dims = {Dim::batch()}};
   if (parts.size() == 2) {
     spec.dtype = trim(parts[1]);
     if (spec.dtype.empty()) throw UsageError(bad);
     if (!spec.dtype.starts_with("torch.")) spec.dtype.insert(0, "torch.");
+    spec.dtype = canonical_dtype(spec.dtype).value_or(spec.dtype);
   }
 
   std::string sizes = without_brackets(trim(parts[0]));
@@ -159,12 +184,15 @@ std::optional<std::string> canonical_dtype(const std::string& text) {
   static const std::map<std::string, std::string> aliases{
       {"half", "float16"},    {"float", "float32"},    {"double", "float64"},
       {"short", "int16"},     {"int", "int32"},        {"long", "int64"},
-      {"chalf", "complex32"}, {"cfloat", "complex64"}, {"cdouble", "complex128"}};
+      {"chalf", "complex32"}, {"cfloat", "complex64"}, {"cdouble", "complex128"},
+      {"fp16", "float16"},    {"fp32", "float32"},     {"fp64", "float64"},
+      {"f16", "float16"},     {"f32", "float32"},      {"f64", "float64"},
+      {"bf16", "bfloat16"}};
   static const std::regex names(
       "bool|u?int([1-8]|16|32|64)|float(16|32|64)|bfloat16|complex(32|64|128)|float[48]_"
       "e\\dm\\d\\w*|"
       "q(int8|uint8|int32|uint4x2|uint2x4)|bits(8|16|1x8|2x4|4x2)");
-  std::string name = trim(text);
+  std::string name = lower_case(trim(text));
   if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
   if (aliases.contains(name)) name = aliases.at(name);
   if (name.size() > longest_name || !std::regex_match(name, names)) return std::nullopt;

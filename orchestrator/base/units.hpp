@@ -14,10 +14,15 @@ namespace shardprof {
 
 /// Empty unless the whole text is a finite number.
 std::optional<double> parse_number(std::string_view text);
-/// Also takes "8.0" and "1e3".
+/// Also takes "8.0" and "1e3", but not "8.000", which may mean eight thousand.
 std::optional<std::int64_t> parse_integer(std::string_view text);
+/// Also takes "8k", "1.5K" and "1M", which count in powers of 1024.
+std::optional<std::int64_t> parse_tokens(const std::string& text);
+/// Whether a list of numbers, such as "1,024", looks like one number with a comma in it.
+bool has_thousands_comma(const std::string& list);
 
-/// "2GB", "1.5 GiB", "512m" or a bare number of bytes. Throws `UsageError`.
+/// "2GB", "1.5 GiB", "512m", "0", or a bare number of at least a million bytes. Throws
+/// `UsageError`.
 std::uint64_t parse_size(const std::string& text);
 
 /// Bytes per second, from "1Gbps", "941 Mbits/sec" or "125MB/s". Throws `UsageError`.
@@ -30,7 +35,7 @@ double parse_duration(const std::string& text);
 /// gets a batch dimension in front. Throws `UsageError`.
 TensorSpec parse_shape(const std::string& text);
 
-/// "torch.float16" of that, "float16" or "half"; empty if PyTorch has no such type.
+/// "torch.float16" of that, "float16", "FP16" or "half"; empty if PyTorch has no such type.
 std::optional<std::string> canonical_dtype(const std::string& text);
 
 /// "3" or "3-7", as its first and last number; empty if it is neither, or runs backwards.

@@ -1,7 +1,10 @@
 #include "orchestrator/cli/command_line.hpp"
 
+#include <fmt/format.h>
+
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/spellings.hpp"
 #include "orchestrator/process/programs.hpp"
 
 namespace shardprof::cli {
@@ -16,6 +19,16 @@ Texts with_long_flags(Texts arguments) {
     if (flag == "-dtb") word.replace(0, flag.size(), "--dev-type-bw");
   }
   return arguments;
+}
+
+/// `value` is what was read from `text`. `hint` says what else the flag takes.
+int count_within(const std::string& flags, const std::string& text,
+                 std::optional<std::int64_t> value, int least, int most, const char* hint) {
+  if (value && *value >= least && *value <= most) return static_cast<int>(*value);
+  const bool has_separator = !value && text.find_first_of(".,_' ") != std::string::npos;
+  throw CLI::ValidationError(
+      flags, fmt::format("'{}' is not a whole number from {} to {}{}{}", text, least, most, hint,
+                         has_separator ? "; put nothing between the thousands" : ""));
 }
 
 int print_versions(Console& console) {
@@ -42,6 +55,7 @@ int run_command(const Texts& arguments, const Context& context) {
   add_plan_commands(program);
   add_model_commands(program);
   add_reference_command(program);
+  accept_other_spellings(app);
   try {
     const Texts words = with_long_flags(arguments);
     app.parse(Texts(words.rbegin(), words.rend()));
@@ -78,12 +92,12 @@ CLI::Option* with_commas(CLI::Option* option) {
 }
 
 int parse_count(const std::string& flags, const std::string& text, int least, int most) {
-  const std::optional<std::int64_t> value = parse_integer(text);
-  if (!value || *value < least || *value > most) {
-    throw CLI::ValidationError(flags, "'" + text + "' is not a whole number from " +
-                                          std::to_string(least) + " to " + std::to_string(most));
-  }
-  return static_cast<int>(*value);
+  return count_within(flags, text, parse_integer(text), least, most, "");
+}
+
+int parse_token_count(const std::string& flags, const std::string& text, int least) {
+  return count_within(flags, text, parse_tokens(text), least, limits::tokens,
+                      ", such as 8000, or 8k for 8192");
 }
 
 double parse_seconds(const std::string& flag, const std::string& text) {

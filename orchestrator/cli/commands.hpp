@@ -72,6 +72,16 @@ CLI::Option* add_count(CLI::App& app, const std::string& flags, Target& target, 
   return option;
 }
 
+int parse_token_count(const std::string& flags, const std::string& text, int least);
+
+/// A count of tokens, which may be written as 8k.
+template <typename Target>
+CLI::Option* add_tokens(CLI::App& app, const std::string& flags, Target& target, int least,
+                        const std::string& help) {
+  return add_value(app, flags, "N", target, help,
+                   [=](const std::string& text) { return parse_token_count(flags, text, least); });
+}
+
 double parse_seconds(const std::string& flag, const std::string& text);
 void add_timeout(CLI::App& app, double& seconds);
 void add_timeout(CLI::App& app, std::optional<double>& seconds, const std::string& help);

@@ -213,9 +213,12 @@ void add_libraries(CLI::App& app, Texts& libraries) {
 void add_export_options(CLI::App& app, ExportOptions& options) {
   app.add_flag("--random-weights", options.random_weights,
                "Seeded random weights in place of pretrained ones");
-  add_count(app, "--seq-len", options.seq_len, 1, 1 << 24, "Tokens per sample of a text model");
-  app.add_option("--dtype", options.dtype, "Floating-point type to export in")
-      ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  add_tokens(app, "--seq-len", options.seq_len, 1, "Tokens per sample of a text model");
+  app.add_option_function<std::string>(
+         "--dtype", [&](const std::string& name) { options.dtype = name == "auto" ? "" : name; },
+         "Floating-point type to export in; auto is the type that the checkpoint is stored in")
+      ->check(CLI::IsMember({"auto", "float32", "float16", "bfloat16"}))
+      ->default_str("auto");
   app.add_option("--revision", options.revision,
                  "Branch, tag or commit of a model on the Hugging Face hub")
       ->type_name("NAME");

@@ -27,6 +27,10 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
   add_inputs(app, request.model.inputs.shapes, request.model.inputs.file,
              "the first layer profiled");
   const auto set_batch_sizes = [&](const std::string& text) {
+    if (has_thousands_comma(text)) {
+      throw UsageError("-b " + text +
+                       " may be one size or several; put nothing between the thousands");
+    }
     request.batch_sizes.clear();
     for (const std::string& part : split(text, ',')) {
       const int size = parse_count("-b,--batch-size", part, 1, limits::batch_size);
@@ -148,8 +152,9 @@ void define_llama_cpp(CLI::App& app, ProfileRequest& request) {
   app.add_option("--cache-type-v", settings.cache_type_v, "And of the values")
       ->check(CLI::IsMember(split(cache_types, ' ')))
       ->capture_default_str();
-  add_count(app, "--ubatch-size", settings.micro_batch, 1, limits::tokens,
-            "Tokens of a prompt that go through at once");
+  add_tokens(app, "--ubatch-size", settings.micro_batch, 1,
+             "Tokens of a prompt that go through at once")
+      ->default_str(std::to_string(settings.micro_batch));
   add_flag(app, "--rpc", "HOST:PORT", "Measure the device of that rpc-server",
            [&](const std::string& text) { settings.rpc_servers = {parse_rpc_address(text)}; });
 }
@@ -428,11 +433,10 @@ struct FleetCommand {
 void add_generation(CLI::App& app, GenerationRequest& request, const std::string& of_prompt,
                     const std::string& by_default) {
   app.option_defaults()->group("Generation");
-  add_count(app, "-p,--prompt", request.prompt, 1, limits::tokens, of_prompt);
-  add_count(app, "-n,--gen", request.gen, 1, limits::tokens,
-            "Tokens to generate; by default " + by_default);
-  add_count(app, "-c,--context", request.context, 2, limits::tokens,
-            "Tokens of cache to keep room for, per user; by default prompt + gen");
+  add_tokens(app, "-p,--prompt", request.prompt, 1, of_prompt);
+  add_tokens(app, "-n,--gen", request.gen, 1, "Tokens to generate; by default " + by_default);
+  add_tokens(app, "-c,--context", request.context, 2,
+             "Tokens of cache to keep room for, per user, such as 8k; by default prompt + gen");
   add_count(app, "--users", request.users, 1, limits::users, "Conversations at once; by default 1");
 }
 

@@ -6,6 +6,7 @@
 #include "common/text.hpp"
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/spellings.hpp"
 
 namespace shardprof::cli {
 namespace {
@@ -237,12 +238,8 @@ FlagEntry describe_flag(const CLI::Option& option) {
   for (const std::string& name : option.get_snames()) entry.names.push_back("-" + name);
   for (const std::string& name : option.get_lnames()) entry.names.push_back("--" + name);
   if (option.get_expected_max() == 0) return entry;
-  // "TEXT:{table,json}" where there are choices.
-  entry.value = option.get_type_name();
-  if (const std::size_t brace = entry.value.find('{'); brace != std::string::npos) {
-    entry.choices = split(entry.value.substr(brace + 1, entry.value.size() - brace - 2), ',');
-    entry.value = join(entry.choices, "|");
-  }
+  entry.choices = choices_of(option);
+  entry.value = entry.choices.empty() ? option.get_type_name() : join(entry.choices, "|");
   entry.takes_path = entry.value == "FILE" || entry.value == "DIR" || entry.value == "PATH";
   if (option.get_positional()) {
     entry.is_optional = !option.get_required();

@@ -99,15 +99,6 @@ std::vector<std::string> read_host_names(const Node& hosts) {
   return names;
 }
 
-/// PipeEdge's files count in MB, and nobody means a host of a few bytes.
-std::uint64_t parse_memory(const std::string& text) {
-  constexpr double least_bare_bytes = 1e7;
-  if (parse_number(text).value_or(least_bare_bytes) < least_bare_bytes) {
-    throw Error("memory needs a unit, as in " + text + "MB");
-  }
-  return parse_size(text);
-}
-
 bool is_rpc_address(const std::string& text) {
   constexpr int last_port = 65535;
   std::smatch found;

@@ -12,9 +12,6 @@
 
 namespace shardprof {
 
-/// As `parse_size`, but it refuses a small number with no unit.
-std::uint64_t parse_memory(const std::string& text);
-
 /// A key whose value has a unit, such as "2GB".
 template <auto Parse, auto Format, typename Owner>
 constexpr auto amount(const char* key, std::optional<double> Owner::* member) {
@@ -39,10 +36,10 @@ struct Resources {
   static constexpr std::array more_keys{"results", "like", "hosts", "rpc", "hand_over"};
   static constexpr auto fields() {
     return std::tuple{
-        amount<parse_memory, format_bytes>("memory", &Resources::memory_bytes),
+        amount<parse_size, format_bytes>("memory", &Resources::memory_bytes),
         amount<parse_bandwidth, format_bandwidth>("bandwidth", &Resources::bytes_per_s),
         amount<parse_duration, format_seconds>("latency", &Resources::latency_s),
-        amount<parse_memory, format_bytes>("runtime_memory", &Resources::runtime_bytes),
+        amount<parse_size, format_bytes>("runtime_memory", &Resources::runtime_bytes),
     };
   }
 };

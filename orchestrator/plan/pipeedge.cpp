@@ -88,7 +88,8 @@ std::optional<Capacity> read_capacity(const Node& type, const PipeEdgeQuestion& 
   const Node& profiles = type.section("model_profiles").section(question.model_name);
   for (const Node& profile : profiles.as_list()) {
     refuse_misspelt_keys(profile, profile_keys);
-    if (trim(profile.at("dtype").as_text()) == question.dtype &&
+    const std::string dtype = trim(profile.at("dtype").as_text());
+    if (canonical_dtype(dtype).value_or(dtype) == question.dtype &&
         profile.at("batch_size").as_int(0) == question.batch_size) {
       times = &profile.at("time_s");
     }

@@ -36,9 +36,9 @@ def _check_arguments(module: object, examples: object, flags: Mapping[str, Any])
         raise UsageError(f"profile takes a torch.nn.Module or a name, not {type(module).__name__}")
     if flags.get("prompt") and examples is not None:
         raise UsageError("in generation the prompts are made up; leave out the example inputs")
-    if module is not None and flags.get("dtype"):
+    if module is not None and str(flags.get("dtype") or "auto").lower() != "auto":
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
-    if flags.get("train") and (flags.get("runtime") == "aoti" or flags.get("prompt")):
+    if flags.get("train") and (str(flags.get("runtime")).lower() == "aoti" or flags.get("prompt")):
         raise UsageError("train goes with neither prompt nor the runtime aoti")
 
 
@@ -48,7 +48,7 @@ def flags_for(
     """`flags`, with those that give the module, if there is one, and the examples."""
     _check_arguments(module, examples, flags)
     module = compiled.unwrapped(module)
-    compiles = flags.get("runtime") == "aoti"
+    compiles = str(flags.get("runtime")).lower() == "aoti"
     trains = bool(flags.get("train"))
     try:
         if module is not None and flags.get("prompt"):

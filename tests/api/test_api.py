@@ -216,3 +216,8 @@ def test_a_live_decoder_is_planned_within_limits_and_generates():
     verdict = api.verify(plan, microbatches=2)
     assert len(verdict.data["tokens"]) == 2
     decoders.assert_same_tokens(model.eval(), verdict.data)
+
+
+def test_a_module_takes_the_type_auto_and_a_device_in_any_case():
+    results = api.profile(mlp(), (torch.ones(2, 8),), dtype="auto", device="CPU", **QUICK)
+    assert (results.data["dtype"], results.data["settings"]["device"]) == ("torch.float32", "cpu")

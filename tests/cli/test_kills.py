@@ -48,7 +48,7 @@ def kill_and_resume(parent, seed):
     product.folder.mkdir()
     product.profile_flags = [*parent.profile_flags, "-M", parent.folder / "layers", "-s", "64,64"]
     flags = ["-i", ITERATIONS, "--no-warmup"]
-    flags += chance.choice([[], [], ["--spawn", "exec"], ["--memory-budget", 1]])
+    flags += chance.choice([[], [], ["--spawn", "exec"], ["--memory-budget", "1B"]])
     before = shared_files()
     with product.start_profile(*flags) as process:
         if seed == 1:  # one kill is sure to come after more passes than may be lost

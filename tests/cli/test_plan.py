@@ -145,7 +145,7 @@ def test_the_example_cluster_works_as_it_stands(shardprof):
     [
         ({"memroy": "1GB"}, "line 5: unknown key 'memroy'; did you mean memory?"),
         ({"bandwidth": 1000}, "line 5: '1000' is not a bandwidth"),
-        ({"memory": 2048}, "line 5: memory needs a unit"),
+        ({"memory": 2048}, "line 5: the size 2048 needs a unit"),
         ({"latency": 2}, "line 5: '2' is not a duration"),
         ({"hosts": ["a", "a"]}, "the host a is listed twice"),
         ({"hosts": "a b"}, "hosts must be a list of names"),

@@ -66,7 +66,7 @@ def test_an_interrupted_force_is_finished_by_a_plain_run_and_renews_the_settings
     gate = Gate(probed, call=3)
     probed.save_layers(gate, nn.ReLU())
     probed.profile("-s", 4, "-i", 1, "--warmup-passes", 1)
-    flags = ("-i", 4, "--no-warmup", "--memory-budget", 1)
+    flags = ("-i", 4, "--no-warmup", "--memory-budget", "1B")
     process = probed.start_profile("--force", *flags)
     with gate.held():
         process.terminate()

@@ -18,7 +18,8 @@ TEST(ParseShape, TakesEachSpelling) {
 }
 
 TEST(ParseShape, RefusesWhatIsNoShape) {
-  for (const char* text : {"", "3,,4", "0", "-1", "3.5", "a", "3:", "3:a:b", "(3", "3 4"}) {
+  for (const char* text :
+       {"", "3,,4", "0", "-1", "3.5", "a", "3:", "3:a:b", "(3", "3 4", "1,024"}) {
     EXPECT_THROW(parse_shape(text), UsageError) << text;
   }
 }
@@ -27,9 +28,25 @@ TEST(ParseSize, TellsDecimalUnitsFromBinaryOnes) {
   EXPECT_EQ(parse_size("2GB"), 2'000'000'000U);
   EXPECT_EQ(parse_size("2 GiB"), 2'147'483'648U);
   EXPECT_EQ(parse_size("1.5mb"), 1'500'000U);
-  EXPECT_EQ(parse_size("4096"), 4096U);
-  for (const char* text : {"", "GB", "-1GB", "0", "1,5GB", "2 XB", "1e30GB", "nan"}) {
+  EXPECT_EQ(parse_size("4096B"), 4096U);
+  EXPECT_EQ(parse_size("8000000000"), 8'000'000'000U);
+  EXPECT_EQ(parse_size("0"), 0U);
+  EXPECT_EQ(parse_size("0 GiB"), 0U);
+  for (const char* text :
+       {"", "GB", "-1GB", "24", "0.5", "24576", "0XB", "1,5GB", "2 XB", "1e30GB", "nan"}) {
     EXPECT_THROW(parse_size(text), UsageError) << text;
+  }
+}
+
+TEST(ParseTokens, CountsInPowersOf1024) {
+  EXPECT_EQ(parse_tokens("8k"), 8192);
+  EXPECT_EQ(parse_tokens("32 K"), 32768);
+  EXPECT_EQ(parse_tokens("1.5k"), 1536);
+  EXPECT_EQ(parse_tokens("1M"), 1 << 20);
+  EXPECT_EQ(parse_tokens("8000"), 8000);
+  EXPECT_EQ(parse_tokens("8.0"), 8);
+  for (const char* text : {"", "k", "1.1k", "8kB", "8.000", "8,000", "8 000", "8.000k", "1e308M"}) {
+    EXPECT_EQ(parse_tokens(text), std::nullopt) << text;
   }
 }
 
