@@ -57,8 +57,9 @@ std::vector<Step> steps_for(const PlanRequest& request, const Scenario& scenario
   return steps;
 }
 
-bool fits_training(const Problem& problem) {
+bool fits_training(Problem problem) {
   constexpr double little_effort = 1e5;
+  problem.is_one_machine = false;  // Sharing it changes only times, and makes the search longer.
   return problem.usable_hosts() > 0 &&
          !find_shortest_step(problem, {.effort = little_effort}).stages.empty();
 }

@@ -55,19 +55,30 @@ struct Rest {
   double span_s = unlimited;   // from their first pass's start to their last one's end
 };
 
+int most_training_stages(const Problem& problem) {
+  const int hosts = std::min(problem.usable_hosts(), static_cast<int>(problem.cuts().size()) - 1);
+  const Step& step = problem.step.value();
+  return step.schedule == Schedule::gpipe ? hosts : std::min(hosts, step.microbatches);
+}
+
 class StepSearcher {
  public:
-  StepSearcher(const Problem& problem, const StepSearch& options)
+  /// The bounds come from `problem`, in which no stage may take longer than it does in `real`. It
+  /// looks only for plans that take less than `to_beat_s`.
+  StepSearcher(const Problem& problem, const Problem& real, const StepSearch& options,
+               double to_beat_s = unlimited)
       : problem_(problem),
+        real_(real),
         step_(problem.step.value()),
         cuts_(problem.cuts()),
         parts_(cuts_.size() - 1),
         least_stages_(options.least_stages),
-        most_stages_(most_stages()),
+        most_stages_(most_training_stages(problem)),
         effort_(options.effort),
         kinds_(list_kinds()),
         pools_(pool_kinds()),
-        selections_(pools_) {}
+        selections_(pools_),
+        best_s_(to_beat_s) {}
 
   Plan run() {
     const std::vector<Start> starts = fill_bounds();
@@ -116,12 +127,6 @@ class StepSearcher {
     StageWork last;
     double bound_s = 0;
   };
-
-  std::size_t most_stages() const {
-    const std::size_t hosts = std::min<std::size_t>(problem_.usable_hosts(), parts_);
-    return step_.schedule == Schedule::gpipe ? hosts
-                                             : std::min<std::size_t>(hosts, step_.microbatches);
-  }
 
   int held_by(std::size_t stages_left) const {
     return microbatches_held(step_.schedule, step_.microbatches, static_cast<int>(stages_left));
@@ -175,10 +180,10 @@ class StepSearcher {
   std::vector<HostKind> list_kinds() const {
     std::vector<HostKind> kinds;
     for (std::size_t type = 0; type < problem_.types.size(); ++type) {
-      const auto& [name, hosts, capacity] = problem_.types[type];
+      const std::vector<std::string>& hosts = problem_.types[type].hosts;
       if (hosts.empty()) continue;
       auto kind = std::ranges::find_if(kinds, [&](const HostKind& known) {
-        return problem_.types[known.hosts[0].type].capacity == capacity;
+        return real_.types[known.hosts[0].type].capacity == real_.types[type].capacity;
       });
       if (kind == kinds.end()) kind = kinds.emplace(kinds.end());
       for (const std::string& host : hosts) kind->hosts.push_back({type, host});
@@ -287,7 +292,6 @@ class StepSearcher {
   }
 
   bool can_win(double seconds, std::size_t stages) const {
-    if (best_.empty()) return seconds < unlimited;
     return seconds < best_s_ * (stages < best_.size() ? 1 + step_rounding : 1 - step_rounding);
   }
 
@@ -365,7 +369,11 @@ class StepSearcher {
       from = end;
     }
     effort_ -= static_cast<double>(placing.size()) * 2 * (step_.microbatches + setting_up);
-    const double step_s = play_step(problem_, stages_of(placing), work).step_s;
+    // On one machine each stage's time depends on all the others, so the layers are added up anew.
+    if (real_.is_one_machine) effort_ -= 2 * real_.layers();
+    const double step_s = real_.is_one_machine
+                              ? cost_of(real_, stages_of(placing)).step_s.value()
+                              : play_step(problem_, stages_of(placing), work).step_s;
     if (can_win(step_s, placing.size())) std::tie(best_, best_s_) = std::tie(placing, step_s);
     return step_s;
   }
@@ -396,6 +404,7 @@ class StepSearcher {
   }
 
   const Problem& problem_;
+  const Problem& real_;
   const Step& step_;
   std::vector<int> cuts_;
   std::size_t parts_;
@@ -408,14 +417,82 @@ class StepSearcher {
   std::vector<Rest> rests_;  // by the hosts that the stages take, and then by cut
   Placing placing_;
   Placing best_;
-  double best_s_ = unlimited;
+  double best_s_;
   double left_out_s_ = unlimited;  // the least bound of what there was no effort left for
 };
+
+// On one machine, a stage is slowed by how many stages are busy while it works. That is at most
+// their number, and at least the time of them all over that of the slowest; see `models_of`.
+
+/// For plans of at most so many stages. Each layer has its least slowdown for `busy` stages or
+/// more.
+Problem least_slowed(Problem problem, double busy, int stages) {
+  problem.most_stages = stages;
+  for (HostType& type : problem.types) {
+    for (LayerCost& layer : type.capacity.layers) {
+      if (layer.sharing.empty()) continue;
+      double least = std::min(along(layer.sharing, busy), along(layer.sharing, stages));
+      for (const auto& [at_once, factor] : layer.sharing) {
+        if (at_once > busy && at_once < stages) least = std::min(least, factor);
+      }
+      layer.sharing = {{1, least}};
+    }
+  }
+  return problem;
+}
+
+/// How many stages are busy at least, in any plan of so many that takes less than `to_beat_s`. No
+/// stage of such a plan takes longer for all its microbatches, which limits the slowest.
+double least_busy(const Problem& real, const Problem& relaxed, int stages, double to_beat_s) {
+  const std::vector<int> cuts = real.cuts();
+  std::vector<double> least_sum_s(cuts.size(), unlimited);  // of the stages up to each cut
+  least_sum_s[0] = 0;
+  double slowest_s = 0;
+  for (std::size_t from = 0; from + 1 < cuts.size(); ++from) {
+    for (std::size_t type = 0; type < real.types.size(); ++type) {
+      const LayerRange layers{cuts[from] + 1, cuts[from + 1]};
+      StageModel quickest(relaxed, relaxed.types[type].capacity, layers);
+      StageModel among_all(real, real.types[type].capacity, layers, {}, stages);
+      for (std::size_t to = from + 1; to < cuts.size(); ++to) {
+        quickest.extend_to(cuts[to]);
+        if (real.step->microbatches * quickest.layers_s() >= to_beat_s) continue;
+        among_all.extend_to(cuts[to]);
+        slowest_s = std::max(slowest_s, among_all.compute_s());
+        least_sum_s[to] = std::min(least_sum_s[to], least_sum_s[from] + among_all.compute_s());
+      }
+    }
+  }
+  return slowest_s > 0 ? std::clamp<double>(least_sum_s.back() / slowest_s, 1, stages) : 1;
+}
+
+/// Each number of stages has a search of its own, which does not depend on how many more are
+/// allowed. So allowing more never gives a longer step, even where the effort runs out.
+Plan search_one_machine(const Problem& problem, const StepSearch& options) {
+  constexpr int tightenings = 3;
+  constexpr double share_of_effort = 0.25;
+  Plan best;
+  double best_s = unlimited;
+  double bound_s = unlimited;
+  for (int stages = options.least_stages; stages <= most_training_stages(problem); ++stages) {
+    Problem relaxed = least_slowed(problem, 1, stages);
+    for (int i = 0; i < tightenings; ++i)
+      relaxed = least_slowed(problem, least_busy(problem, relaxed, stages, best_s), stages);
+    Plan own =
+        StepSearcher(relaxed, problem, {stages, share_of_effort * options.effort}, best_s).run();
+    bound_s = std::min(bound_s, own.bound_s.value_or(unlimited));
+    if (own.stages.empty()) continue;
+    best_s = cost_of(problem, own.stages).step_s.value();
+    best.stages = std::move(own.stages);
+  }
+  if (bound_s < best_s) best.bound_s = bound_s;
+  return best;
+}
 
 }  // namespace
 
 Plan find_shortest_step(const Problem& problem, const StepSearch& options) {
-  return StepSearcher(problem, options).run();
+  return problem.is_one_machine ? search_one_machine(problem, options)
+                                : StepSearcher(problem, problem, options).run();
 }
 
 }  // namespace shardprof

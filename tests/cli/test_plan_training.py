@@ -200,3 +200,15 @@ def test_idle_hosts_and_remedies_are_explained_as_they_are(four):
     assert "with --global-batch it" in four.run("plan", "results.yml", "--stages", 6).stderr
     assert "--global-batch 32" in four.error("plan", "results.yml", *flags, "--memory", "180MB")
     assert plan_of(four, *flags, "--memory", "180MB", "--global-batch", 32)["stages"]
+
+
+def test_on_one_machine_the_exact_plan_is_the_best_of_any_number_of_stages(shardprof):
+    factors = [{"stages": count, "factor": factor} for count, factor in ((2, 1.4), (4, 3.2))]
+    write_training_profile(shardprof.results_path, [training_row(1.0, factors=factors)] * 8)
+    flags = ["--microbatches", 16, "--one-machine", "--stages"]
+    plans = [plan_of(shardprof, *flags, count) for count in (1, 2, 3, 4)]
+    steps = [plan["step_s"] for plan in plans]
+    assert all(plan["exact"] for plan in plans)
+    assert steps == sorted(steps, reverse=True)
+    # Each of two stages has four layers of 3 s, and 16 microbatches and the bubble take 17 turns.
+    assert steps[1] == pytest.approx(17 * 4 * 3 * 1.4)

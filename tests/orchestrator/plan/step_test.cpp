@@ -117,6 +117,59 @@ StepRank best_by_brute_force(Problem problem) {
   return best;
 }
 
+/// Its layers slow each other down by factors that need not grow with the stages.
+Problem random_training_on_one_machine(unsigned seed) {
+  Problem problem = random_training(seed);
+  problem.is_one_machine = true;
+  problem.step->replicas = 1;
+  std::mt19937 random(seed);
+  const auto factor = [&](unsigned tenths) {
+    return 0.9 + static_cast<double>(random() % tenths) / 10;
+  };
+  for (HostType& type : problem.types) {
+    for (LayerCost& layer : type.capacity.layers)
+      layer.sharing = {
+          {1, 1}, {2, factor(seed % 3 == 0 ? 3 : 9)}, {4, factor(seed % 3 == 0 ? 5 : 25)}};
+    if (seed % 6 == 1) type.capacity.ranges[{1, 2}].time_s = factor(30);
+  }
+  return problem;
+}
+
+TEST(StepSearch, AgreesWithBruteForceOnOneMachine) {
+  int longer = 0;
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    SCOPED_TRACE(seed);
+    const Problem problem = random_training_on_one_machine(seed);
+    const StepRank best = best_by_brute_force(problem);
+    const Plan plan = find_shortest_step(problem);
+    EXPECT_FALSE(plan.bound_s);
+    ASSERT_EQ(plan.stages.empty(), best.first == unlimited);
+    if (plan.stages.empty()) continue;
+    const PipelineCost cost = cost_of(problem, plan.stages);
+    EXPECT_TRUE(cost.fits);
+    EXPECT_EQ(StepRank(std::round(*cost.step_s * 1e6), plan.stages.size()), best);
+    longer += plan.stages.size() > 2 ? 1 : 0;
+
+    const Plan hasty = find_shortest_step(problem, {.effort = 0});
+    const double hasty_s = cost_of(problem, hasty.stages).step_s.value();
+    EXPECT_LE(hasty.bound_s.value_or(hasty_s), *cost.step_s * (1 + 1e-9));
+  }
+  EXPECT_GT(longer, 50);
+}
+
+TEST(StepSearch, MoreStagesOnOneMachineNeverTakeLongerThoughTheEffortRunsOut) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    Problem problem = random_training_on_one_machine(seed);
+    double before_s = unlimited;
+    for (problem.most_stages = 1; problem.most_stages <= 4; ++problem.most_stages) {
+      const Stages stages = find_shortest_step(problem, {.effort = 500}).stages;
+      const double step_s = stages.empty() ? unlimited : cost_of(problem, stages).step_s.value();
+      EXPECT_LE(step_s, std::exchange(before_s, step_s));
+    }
+  }
+}
+
 TEST(StepSearch, AgreesWithBruteForce) {
   int without_plan = 0;
   int recomputing = 0;
