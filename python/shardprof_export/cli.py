@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from shardprof_export import openmp
+from shardprof_export import environment, openmp
 from shardprof_export.errors import ExportError, UsageError, describe, require
 
 
@@ -79,6 +79,8 @@ def _run(args: argparse.Namespace) -> None:
     # Imported late, so that a missing package is a message and not a traceback.
     from shardprof_export import compiled, export, torchscript  # noqa: PLC0415
 
+    if args.trust_remote_code:
+        environment.add_packages()
     torchscript.offer_to_models()
     with compiled.never_compiling():
         export.run(args)
@@ -106,12 +108,12 @@ def reporting(
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except ExportError as error:
-        _report(" ".join(str(error).splitlines()))
+        _report(" ".join(str(error).splitlines()) + environment.advice_for(error))
         return 2 if isinstance(error, UsageError) else 1
     except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
         _report(
             f"export failed with {describe(error)}; check the model, and that its library "
-            "supports this version of torch"
+            f"supports this version of torch{environment.advice_for(error)}"
         )
         return 1
     return 0

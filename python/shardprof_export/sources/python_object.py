@@ -17,7 +17,16 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from shardprof_export import binding, compiled, convert, devices, probe, trace, training
+from shardprof_export import (
+    binding,
+    compiled,
+    convert,
+    devices,
+    environment,
+    probe,
+    trace,
+    training,
+)
 from shardprof_export.errors import ExportError, describe, nearest, warn
 from shardprof_export.model import SEED, Input, Model, cast
 from shardprof_export.options import Options, Shape
@@ -52,6 +61,7 @@ def load(source: str, options: Options) -> Model:
     if options.seq_len is not None:
         raise ExportError(f"-s gives the sizes for {source}, as in -s 128:int64; drop --seq-len")
     place, _, attribute = source.rpartition(":")
+    environment.add_packages()
     _seed()  # A module may build its model as it is imported.
     with devices.CpuForGpu(), devices.loading_on_cpu():
         found = _find(_import(place), place, attribute)
@@ -67,6 +77,7 @@ def load(source: str, options: Options) -> Model:
     if isinstance(module, torch.jit.ScriptModule) and run is not module:
         module = Function(run)
     compiled.drop_wrappers(module)
+    environment.check_libraries(set(map(type, module.modules())))
     in_eval_mode = training.frozen_in_eval_mode(module)
     module.eval()
     if options.dtype is not None:
