@@ -54,12 +54,22 @@ std::string python_program() {
 }
 
 Launcher find_launcher() {
-  // SLURM_NTASKS would not do: a batch script has it too, and is only one process.
-  return {.is_mpirun = !variable("OMPI_COMM_WORLD_SIZE").empty(),
-          .rank = count_in({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, 0),
-          .ranks = count_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}, 1),
-          .local_rank = count_in({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}, 0),
-          .local_ranks = count_in({"OMPI_COMM_WORLD_LOCAL_SIZE"}, 1)};
+  // The variables are those of Open MPI, MVAPICH, MPICH and Intel MPI, Cray's PALS, Flux and Slurm.
+  // Slurm's come last, since any other launcher that runs in its job inherits them. SLURM_NTASKS
+  // would not do: a batch script has it too, and is only one process.
+  return {
+      .is_mpirun = !variable("OMPI_COMM_WORLD_SIZE").empty(),
+      .rank = count_in({"OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID",
+                        "FLUX_TASK_RANK", "SLURM_PROCID"},
+                       0),
+      .ranks = count_in({"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE",
+                         "SLURM_STEP_NUM_TASKS"},
+                        1),
+      .local_rank = count_in({"OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK",
+                              "MVP_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID",
+                              "PMI_LOCAL_RANK", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"},
+                             0),
+      .local_ranks = count_in({"OMPI_COMM_WORLD_LOCAL_SIZE"}, 1)};
 }
 
 }  // namespace shardprof

@@ -14,6 +14,7 @@ TrainingCost TrainingCost::of(const Row& row, const Row* before) {
                     .optimizer_bytes = bytes(memory.optimizer_bytes),
                     .master_bytes = bytes(memory.master_bytes),
                     .optimizer_peak_bytes = bytes(memory.optimizer_peak_bytes),
+                    .updates_together = row.memory.device_weights_bytes.has_value(),
                     .saved_bytes = bytes(row.insight.saved_bytes.value_or(0)),
                     .recomputed_bytes = bytes(memory.recomputed_bytes)};
   for (const std::uint64_t saved : memory.saved_outputs) cost.saved_output_bytes += bytes(saved);
@@ -40,7 +41,9 @@ void TrainingSum::add(const TrainingCost& layer, double time_s, double peak_byte
   optimizer_s_ += own * layer.optimizer_share * time_s;
   optimizer_bytes_ += own * layer.optimizer_bytes;
   master_bytes_ += own * layer.master_bytes;
-  optimizer_peak_bytes_ = std::max(optimizer_peak_bytes_, layer.optimizer_peak_bytes);
+  optimizer_peak_bytes_ = layer.updates_together
+                              ? optimizer_peak_bytes_ + own * layer.optimizer_peak_bytes
+                              : std::max(optimizer_peak_bytes_, layer.optimizer_peak_bytes);
 
   if (!std::exchange(is_empty_, false)) saved_bytes_ -= layer.saved_before_bytes;
   peak_bytes_ = std::max(peak_bytes_, saved_bytes_ + peak_bytes);

@@ -15,6 +15,8 @@ struct TrainingCost {
   double optimizer_bytes = 0;
   double master_bytes = 0;
   double optimizer_peak_bytes = 0;
+  /// As on an accelerator, where the optimiser's peaks of all a stage's layers come at once.
+  bool updates_together = false;
   // For each microbatch:
   double saved_bytes = 0;
   double saved_before_bytes = 0;  // of those, what the layer before saves too

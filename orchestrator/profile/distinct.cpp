@@ -71,18 +71,34 @@ Row row_like(int source, int layer, const LayerFolder& model, const Results& res
   return row;
 }
 
+/// The weights with their gradients, their float32 copy and the optimiser's state. A manifest does
+/// not say which weights are frozen, so all are taken to be trained.
+std::uint64_t with_training_state(std::uint64_t weights_bytes, const Results& description) {
+  const bool has_copy = description.dtype.ends_with("float16");
+  const std::uint64_t exact_bytes = has_copy ? 2 * weights_bytes : weights_bytes;
+  const bool has_moments = description.workload().optimizer == Optimizer::adamw;
+  return 2 * weights_bytes + (has_copy ? exact_bytes : 0) + (has_moments ? 2 * exact_bytes : 0);
+}
+
 }  // namespace
 
 bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const Footprint& capacity,
                     const Results* earlier, Console& console) {
   if (flag) return *flag;
-  const std::uint64_t bytes = setup.model.weights_bytes(setup.layers);
-  const std::uint64_t room = std::min(capacity.host_bytes, capacity.device_bytes);
-  if (bytes > room) {
+  const auto exceeds = [&](std::uint64_t bytes, const char* what, std::uint64_t room) {
+    if (bytes <= room) return false;
     console.note(fmt::format(
-        "the model's {} of weights do not fit in {} of memory, so only a few of each kind of layer "
+        "the model's {} of {} do not fit in {} of memory, so only a few of each kind of layer "
         "are measured, as with --distinct; --no-distinct measures all",
-        format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(room))));
+        format_bytes(static_cast<double>(bytes)), what, format_bytes(static_cast<double>(room))));
+    return true;
+  };
+  const std::uint64_t bytes = setup.model.weights_bytes(setup.layers);
+  if (exceeds(bytes, "weights", std::min(capacity.host_bytes, capacity.device_bytes))) return true;
+  if (setup.description.training &&
+      exceeds(with_training_state(bytes, setup.description),
+              "weights, gradients and optimiser's state",
+              capacity.device_bytes == no_limit ? capacity.host_bytes : capacity.device_bytes)) {
     return true;
   }
   return earlier != nullptr && std::ranges::any_of(earlier->layer_rows, [](const auto& entry) {

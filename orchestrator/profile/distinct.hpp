@@ -10,7 +10,8 @@ namespace shardprof {
 /// For each layer, the first that has the same graph, shapes and types.
 using LayerClasses = std::map<int, int>;
 
-/// By the flag, else if the weights exceed `capacity` or `earlier` was measured so. Says why.
+/// By the flag, else if the weights exceed `capacity`, in training with their state, or if
+/// `earlier` was measured so. Says why.
 bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const Footprint& capacity,
                     const Results* earlier, Console& console);
 

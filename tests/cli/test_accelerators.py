@@ -10,8 +10,8 @@ from torch.jit._trace import trace
 
 from support import decoders
 from support.product import MOCK_LIBRARY, ROOT, error_line, warning
-from support.profiles import MB
-from support.ranks import Ranks
+from support.profiles import MB, write_yaml
+from support.ranks import LOOPBACK, Ranks
 
 MOCK_COPY_S = 0.002
 MOCK_OPERATOR_S = 0.005
@@ -50,6 +50,11 @@ def accelerated(request):
 class MakesATensor(nn.Module):
     def forward(self, x):
         return x + torch.ones(x.shape[1], device=torch.device("cpu"))
+
+
+class Attends(nn.Module):
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(x, x, x)
 
 
 class UsesTheNextDevice(nn.Module):
@@ -433,3 +438,61 @@ def test_a_decoder_keeps_its_cache_on_the_device(accelerated):
     verdict = accelerated.json("verify", "results.yml", "--stages", 1, "--microbatches", 2)
     decoders.assert_same_tokens(model, verdict)
     assert verdict["measured"]["stages"][0]["kv_cache_bytes"] == 128 * decoders.WINDOW
+
+
+def test_generation_keeps_attention_from_cudnn_and_a_forward_pass_does_not(mock):
+    allowed = mock.folder / "cudnn"
+    mock.env["MOCK_CUDNN_FILE"] = str(allowed)
+    decoders.export(mock.folder / "decoder", "phi3", num_hidden_layers=1)
+    mock.profile("-M", "decoder", "-p", 10, "-n", 3, "-i", 1, "--no-warmup")
+    mock.run("verify", "results.yml", "--stages", 1, "--microbatches", 2)
+    assert not allowed.exists()
+    mock.save_layers(Attends())
+    mock.profile("-s", "2,3,4", "-i", 1, "-o", "forward.yml")
+    assert allowed.exists()
+
+
+@pytest.mark.parametrize(("dtype", "copies"), [(torch.float32, 1), (torch.bfloat16, 2)])
+def test_the_optimisers_peak_is_of_all_a_stages_weights_at_once(mock, dtype, copies):
+    def layer():
+        return nn.Sequential(*(nn.Linear(256, 256, bias=False, dtype=dtype) for _ in range(3)))
+
+    mock.save_layers(layer(), layer())
+    mock.profile("-s", 256, "-b", 1, "--train", "-i", 1, "--no-warmup")
+    peak = copies * 3 * 256 * 256 * 4
+    assert [row["optimizer_peak_bytes"] for row in mock.rows().values()] == [peak] * 2
+
+    def planned():
+        plan = mock.json("plan", "results.yml", "--stages", 1, "--recompute", "never")
+        return plan["stages"][0]["memory_bytes"]
+
+    before, results = planned(), mock.results()
+    for row in results["profile_data"]:
+        row["optimizer_peak_bytes"] += MB
+        row["device_reserved_bytes"] += MB
+    write_yaml(mock.results_path, results)
+    assert planned() - before == 2 * MB
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_distinct"),
+    [([], False), (["--train"], True), (["--train", "--optimizer", "sgd"], False)],
+)
+def test_training_measures_a_few_layers_if_their_state_would_not_fit(mock, flags, is_distinct):
+    mock.env["MOCK_BYTES"] = str(MOCK_CONTEXT_BYTES + 25 * MB)
+    mock.save_layers(*(nn.Linear(512, 512) for _ in range(8)))
+    mock.profile("-s", 512, "-b", 1, "-i", 1, "--no-warmup", *flags)
+    assert any("same_as" in row for row in mock.rows().values()) == is_distinct
+
+
+@pytest.mark.parametrize(
+    "variable",
+    ["MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID"],
+)
+def test_a_rank_takes_the_gpu_of_its_number_on_its_host_under_any_launcher(mock, variable):
+    mock.save_layers(nn.ReLU())
+    mock.profile("-s", 4, "-i", 1)
+    # A launcher within a job of Slurm's hands that job's variables to all its ranks.
+    mock.env.update(LOOPBACK, SLURM_LOCALID="0", TMPDIR=str(mock.folder), **{variable: "1"})
+    verdict = mock.json("verify", "results.yml", "--stages", 1, "--microbatches", 2, "--host", "a")
+    assert verdict["places"][0]["device"] == "mock:1"

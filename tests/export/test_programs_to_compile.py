@@ -9,7 +9,7 @@ from torch import nn
 from torchvision.models.resnet import BasicBlock, ResNet
 
 from shardprof_export import archive, convert
-from shardprof_export.aoti import split
+from shardprof_export.aoti import compiler, split
 from shardprof_export.aoti.layer_file import LayerFile
 from shardprof_export.errors import ExportError
 from shardprof_export.model import Input, Model
@@ -157,3 +157,25 @@ def test_decoders_pass_their_check_with_a_graph_for_each_kind_of_block(tmp_path,
     gemma2 = {"head_dim": 8, "sliding_window": decoders.WINDOW, "attn_implementation": "eager"}
     decoders.export(tmp_path / "layers", family, compiles=True, **(gemma2 if kinds == 2 else {}))
     assert len(set(graphs(tmp_path / "layers"))) == 2 + kinds
+
+
+@pytest.mark.parametrize(("home", "lack"), [(None, "finds none"), ("/absent", "is no /absent")])
+def test_compiling_for_cuda_without_its_toolkit_is_refused(tmp_path, monkeypatch, home, lack):
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", home)
+    cut(model_of(nn.Linear(4, 4), Input("x", torch.float32, (4,))), tmp_path / "layers")
+    layers = [LayerFile(path) for path in tmp_path.glob("layers/*.pt2")]
+    with pytest.raises(ExportError, match=f"needs the CUDA toolkit, but .*{lack}.*CUDA_HOME"):
+        compiler.compile_layers(layers, "cuda:0", tmp_path)
+
+
+@pytest.mark.parametrize("generates", [False, True])
+def test_only_a_decoder_is_compiled_without_cudnns_attention(tmp_path, monkeypatch, generates):
+    seen = []
+    monkeypatch.setattr(
+        "torch._inductor.aoti_compile_and_package",
+        lambda *_, **__: seen.append(torch.backends.cuda.cudnn_sdp_enabled()),
+    )
+    given = (torch.ones(2),)
+    program = torch.export.export(nn.ReLU(), given)
+    compiler.compile_package(program, [], given, "cpu", tmp_path, "it", {}, generates=generates)
+    assert seen == [not generates]

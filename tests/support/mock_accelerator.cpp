@@ -7,6 +7,7 @@
 //
 // With $MOCK_DRIVER it also stands in for NVIDIA's driver, whose file name it has, and takes memory
 // as CUDA's libraries do. $MOCK_FIRST_UUID numbers its devices as CUDA_VISIBLE_DEVICES would.
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
@@ -223,6 +224,12 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
   state_of(device ? device->index() : current).queued += operator_cost;
   if (has_driver()) take_libraries_memory(op.schema().name());
+  // The file tells a test that attention would have been free to choose cuDNN.
+  if (const char* file = std::getenv("MOCK_CUDNN_FILE");
+      file != nullptr && op.schema().name() == "aten::bmm" &&
+      at::globalContext().userEnabledCuDNNSDP()) {
+    std::ofstream(file) << "allowed";
+  }
   if (op.schema().name() == "aten::_local_scalar_dense") Guard().synchronizeDevice(current);
   is_in_operator = true;
   at::native::cpu_fallback(op, stack);

@@ -1,6 +1,13 @@
 #include "worker/measure/trainer.hpp"
 
 #include <ATen/Context.h>
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_addcdiv.h>
+#include <ATen/ops/_foreach_addcmul.h>
+#include <ATen/ops/_foreach_div.h>
+#include <ATen/ops/_foreach_lerp.h>
+#include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/_foreach_sqrt.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/full.h>
@@ -14,6 +21,14 @@
 
 namespace shardprof {
 namespace {
+
+// So small that any number of steps on made-up data leaves the activations as they were.
+constexpr double learning_rate = 1e-6;
+// The defaults of torch.optim.AdamW.
+constexpr double weight_decay = 0.01;
+constexpr double keep_mean = 0.9;
+constexpr double keep_square = 0.999;
+constexpr double adam_epsilon = 1e-8;
 
 bool has_few_bits(const at::Tensor& tensor) { return tensor.element_size() < 4; }
 
@@ -159,33 +174,61 @@ Gradients Trainer::loss_gradient(int microbatches) const {
   return {at::full({}, 1.0 / microbatches, at::TensorOptions(device_.id()))};
 }
 
-/// The operators of torch.optim's loop over the weights, with its defaults.
+/// The operators of torch.optim's loop over the weights, which is its default on a CPU.
 void Trainer::update(const at::Tensor& weight, const State& state) const {
-  // So small that any number of steps on made-up data leaves the activations as they were.
-  constexpr double rate = 1e-6;
-  constexpr double decay = 0.01;
-  constexpr double keep_mean = 0.9;
-  constexpr double keep_square = 0.999;
-  constexpr double epsilon = 1e-8;
   const at::Tensor& exact = state.master.defined() ? state.master : weight;
   const at::Tensor gradient = weight.grad().to(exact.scalar_type());
   if (optimizer_ == Optimizer::sgd) {
-    exact.add_(gradient, -rate);
+    exact.add_(gradient, -learning_rate);
   } else {
-    exact.mul_(1 - rate * decay);
+    exact.mul_(1 - learning_rate * weight_decay);
     state.mean.lerp_(gradient, 1 - keep_mean);
     state.mean_square.mul_(keep_square).addcmul_(gradient, gradient, 1 - keep_square);
-    const at::Tensor scale =
-        state.mean_square.sqrt().div(std::sqrt(1 - std::pow(keep_square, updates_))).add_(epsilon);
-    exact.addcdiv_(state.mean, scale, -rate / (1 - std::pow(keep_mean, updates_)));
+    const at::Tensor scale = state.mean_square.sqrt()
+                                 .div(std::sqrt(1 - std::pow(keep_square, updates_)))
+                                 .add_(adam_epsilon);
+    exact.addcdiv_(state.mean, scale, -learning_rate / (1 - std::pow(keep_mean, updates_)));
   }
   if (state.master.defined()) weight.copy_(state.master);
+}
+
+/// The operators of torch.optim's `foreach`, which is its default on an accelerator. Each works on
+/// all the weights, so its temporary tensors are as large as those together.
+void Trainer::update_together() const {
+  std::vector<at::Tensor> exact;
+  std::vector<at::Tensor> gradients;
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    exact.push_back(states_[i].master.defined() ? states_[i].master : weights_[i].tensor);
+    gradients.push_back(weights_[i].tensor.grad().to(exact[i].scalar_type()));
+  }
+  if (optimizer_ == Optimizer::sgd) {
+    at::_foreach_add_(exact, gradients, -learning_rate);
+  } else {
+    const auto means = c10::fmap(states_, [](const State& one) { return one.mean; });
+    const auto squares = c10::fmap(states_, [](const State& one) { return one.mean_square; });
+    at::_foreach_mul_(exact, 1 - learning_rate * weight_decay);
+    at::_foreach_lerp_(means, gradients, 1 - keep_mean);
+    at::_foreach_mul_(squares, keep_square);
+    at::_foreach_addcmul_(squares, gradients, gradients, 1 - keep_square);
+    const std::vector<at::Tensor> scales = at::_foreach_sqrt(squares);
+    at::_foreach_div_(scales, std::sqrt(1 - std::pow(keep_square, updates_)));
+    at::_foreach_add_(scales, adam_epsilon);
+    at::_foreach_addcdiv_(exact, means, scales,
+                          -learning_rate / (1 - std::pow(keep_mean, updates_)));
+  }
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    if (states_[i].master.defined()) weights_[i].tensor.copy_(states_[i].master);
+  }
 }
 
 void Trainer::update() {
   const c10::NoGradGuard no_autograd;
   ++updates_;
-  for (std::size_t i = 0; i < weights_.size(); ++i) update(weights_[i].tensor, states_[i]);
+  if (device_.id().is_cpu()) {
+    for (std::size_t i = 0; i < weights_.size(); ++i) update(weights_[i].tensor, states_[i]);
+  } else if (!weights_.empty()) {
+    update_together();
+  }
   clear_gradients();
 }
 

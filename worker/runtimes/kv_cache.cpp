@@ -1,5 +1,6 @@
 #include "worker/runtimes/kv_cache.hpp"
 
+#include <ATen/Context.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
@@ -14,6 +15,9 @@ Shape KvCache::Part::sizes_for(const Workload& workload) const {
 }
 
 KvCache::KvCache(const std::vector<msg::LayerFile>& files) {
+  // From the H100 on, attention prefers cuDNN, which makes a new plan for each length of the cache.
+  // A profile repeats one length and would hide that, while a conversation pays it for each token.
+  at::globalContext().setSDPUseCuDNN(false);
   for (const msg::LayerFile& file : files) {
     std::vector<Part>& parts = layers_.emplace_back();
     const auto add = [&](const LayerCache& cache) {

@@ -38,6 +38,20 @@ def _find_compiler(what: str) -> str:
     )
 
 
+def _check_toolkit(device: str, what: str) -> None:
+    """The code for an NVIDIA GPU is built with the toolkit's headers, which PyTorch lacks."""
+    if torch.device(device).type != "cuda" or torch.version.hip:
+        return
+    from torch.utils.cpp_extension import CUDA_HOME  # noqa: PLC0415 (it searches as it loads)
+
+    if not CUDA_HOME or not Path(CUDA_HOME).is_dir():
+        lack = f"there is no {CUDA_HOME}" if CUDA_HOME else "PyTorch finds none"
+        raise ExportError(
+            f"compiling {what} for {device} needs the CUDA toolkit, but {lack}; install it and "
+            "set CUDA_HOME to its folder, or use --runtime torchscript"
+        )
+
+
 def check_version(target: str, what: str) -> None:
     """The target starts with the worker's version of PyTorch."""
     wanted = target.split()[1]
@@ -60,9 +74,14 @@ def compile_package(
     path: Path,
     what: str,
     metadata: Mapping[str, str],
+    *,
+    generates: bool,
 ) -> None:
     """`what` names it in an error."""
     cxx = _find_compiler(what)
+    _check_toolkit(device, what)
+    # Compiling fixes the kernel of attention. cuDNN's would plan anew for each length of a cache.
+    torch.backends.cuda.enable_cudnn_sdp(not generates)
     settings = {
         "cpp.cxx": (None, cxx),
         "aot_inductor.metadata": dict(metadata),
@@ -146,7 +165,17 @@ def _compile_layer(layer: LayerFile, device: str, folder: Path) -> None:
     examples = [*(one.empty(one.example) for one in layer.arguments), *layer.empty_weights()]
     with tempfile.TemporaryDirectory() as scratch:
         package = Path(scratch, "package.pt2")
-        compile_package(exported, layer.arguments, examples, device, package, layer.label, {})
+        generates = layer.description["generates"]
+        compile_package(
+            exported,
+            layer.arguments,
+            examples,
+            device,
+            package,
+            layer.label,
+            {},
+            generates=generates,
+        )
         with torch.no_grad():
             _check(layer, original, package, device)
         with zipfile.ZipFile(package) as archive, tempfile.TemporaryDirectory(dir=folder) as draft:

@@ -63,4 +63,6 @@ def compile_stage(
     examples = [one.empty(one.example).contiguous() for one in arguments]
     free = [one.free_dims for one in arguments]
     exported = program.capture(holder, run, examples, free)
-    compiler.compile_package(exported, arguments, examples, device, path, what, metadata)
+    compiler.compile_package(
+        exported, arguments, examples, device, path, what, metadata, generates=generates
+    )

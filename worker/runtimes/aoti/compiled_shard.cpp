@@ -24,7 +24,9 @@ std::shared_ptr<Loader> load_package(const std::filesystem::path& folder, const 
   // Otherwise compiled code takes any tensor for one of the shape and type that it expects.
   ::setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/0);
   try {
-    return std::make_shared<Loader>(folder, "model", /*run_single_threaded=*/device.is_cpu(),
+    // Otherwise a runner waits for the GPU to end its last call. Equal layers share one, so the CPU
+    // could not queue a layer's kernels while those of the layer before are running.
+    return std::make_shared<Loader>(folder, "model", /*run_single_threaded=*/true,
                                     /*num_runners=*/1, device.index());
   } catch (const std::exception& error) {
     throw Error(c10::str("cannot load the code of ", path, " (", cause_of(error),
