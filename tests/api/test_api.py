@@ -270,3 +270,8 @@ def test_the_layers_of_a_stage_that_recomputes_keep_only_their_inputs():
         assert max(tensor.size(-1) for tensor in saved if tensor.dim()) == widest
         for ours, theirs in zip(layers.parameters(), model.parameters(), strict=True):
             torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+def test_a_module_takes_the_type_auto_and_a_device_in_any_case():
+    results = api.profile(mlp(), (torch.ones(2, 8),), dtype="auto", device="CPU", **QUICK)
+    assert (results.data["dtype"], results.data["settings"]["device"]) == ("torch.float32", "cpu")
