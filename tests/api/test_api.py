@@ -216,3 +216,30 @@ def test_a_live_decoder_is_planned_within_limits_and_generates():
     verdict = api.verify(plan, microbatches=2)
     assert len(verdict.data["tokens"]) == 2
     decoders.assert_same_tokens(model.eval(), verdict.data)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(_context, x):
+        return 2 * x
+
+
+class Doubles(nn.Module):
+    doubled = Doubled.apply
+
+    def forward(self, x):
+        return self.doubled(x)
+
+
+def test_a_function_that_was_bound_earlier_runs_but_is_not_trained():
+    model, example = nn.Sequential(nn.Linear(8, 8), Doubles()), torch.randn(2, 8)
+    assert len(api.profile(model, example, **QUICK).rows) == 2
+    with pytest.raises(api.Error, match=r"Doubled\.backward"):
+        api.profile(model, example, train=True, **QUICK)
+
+
+def test_a_decoder_that_checkpoints_its_blocks_is_not_trained():
+    model = decoders.build("qwen3")
+    model.gradient_checkpointing_enable()
+    with pytest.raises(api.Error, match="a checkpoint of its own"):
+        api.profile(model, torch.ones(2, 4, dtype=torch.int64), train=True, **QUICK)

@@ -6,11 +6,10 @@ import signal
 import subprocess
 
 import gguf
-import numpy as np
 import pytest
 
 from gguf_models import TOOLCHAIN, Shape, quantise, run_tool, write_model
-from support.llama import LENGTHS, MEBIBYTE, QUICK, buffer_bytes, log_of_run, profile
+from support.llama import LENGTHS, MEBIBYTE, QUICK, buffer_bytes, log_of_run, profile, write_gguf
 from support.product import PROGRAM, error_line, read_yaml, wait_until
 
 SHAPES = {
@@ -184,20 +183,42 @@ def test_a_bad_file_is_named_with_its_fault(shardprof, model):
 def test_a_file_that_does_not_generate_is_named_in_one_error(
     shardprof, architecture, keys, tensor, kind
 ):
-    writer = gguf.GGUFWriter(shardprof.folder / "other.gguf", architecture)
-    for key, value in keys.items():
-        {str: writer.add_string, int: writer.add_uint32, bool: writer.add_bool}[type(value)](
-            key, value
-        )
-    if tensor:
-        writer.add_tensor(tensor, np.ones(8, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_gguf(shardprof.folder / "other.gguf", architecture, keys, {tensor: 8} if tensor else {})
     (line,) = profile(shardprof, "other.gguf", status=1).stderr.splitlines()
     assert f"other.gguf is {kind}" in line
     assert "; give the GGUF file of" in line
+
+
+def test_a_block_that_reads_another_blocks_cache_names_its_layer(shardprof):
+    keys = {
+        "block_count": 6,
+        "context_length": 256,
+        "embedding_length": 64,
+        "embedding_length_per_layer_input": 0,
+        "feed_forward_length": 64,
+        "attention.head_count": 1,
+        "attention.key_length_swa": 64,
+        "attention.value_length_swa": 64,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        "attention.sliding_window": 16,
+        "attention.sliding_window_pattern": [True, True, False] * 2,
+        "attention.shared_kv_layers": 3,
+        "vocab_size": 300,
+    }
+    products = "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down"
+    norms = "attn attn_q attn_k post_attention ffn post_ffw"
+    block = dict.fromkeys(products.split(), (64, 64)) | {f"{n}_norm": 64 for n in norms.split()}
+    shapes = {"token_embd": (300, 64), "output_norm": 64, "rope_freqs": 32}
+    shapes |= {f"blk.{i}.{name}": shape for i in range(6) for name, shape in block.items()}
+    write_gguf(
+        shardprof.folder / "shared.gguf",
+        "gemma4",
+        {f"gemma4.{key}": value for key, value in keys.items()} | {"tokenizer.ggml.model": "none"},
+        {f"{name}.weight": shape for name, shape in shapes.items()},
+    )
+    profile(shardprof, "shared.gguf", "--no-trial")
+    owners = [entry.get("cache_of") for entry in shardprof.results()["structure"]]
+    assert owners == [None] * 4 + [3, 3, 4, None]
 
 
 def test_a_file_that_makes_llama_cpp_abort_is_an_error(shardprof, model):

@@ -2,6 +2,9 @@
 
 import re
 
+import gguf
+import numpy as np
+
 from gguf_models import run_tool
 
 QUICK = ("-i", 2, "--warmup-passes", 1, "--threads", 1)
@@ -13,6 +16,20 @@ def profile(shardprof, model, *flags, status=0):
     return shardprof.run(
         "profile", "-M", model, "-o", "results.yml", *LENGTHS, *QUICK, *flags, status=status
     )
+
+
+def write_gguf(path, architecture, keys, shapes):
+    """A file with just those keys, and constant tensors of those shapes."""
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, value in keys.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else None
+        writer.add_key_value(key, value, kind or gguf.GGUFValueType.get_type(value))
+    for name, shape in shapes.items():
+        writer.add_tensor(name, np.full(shape, 0.1, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def log_of_run(model, flags):

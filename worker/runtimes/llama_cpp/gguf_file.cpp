@@ -88,6 +88,19 @@ void refuse_unless_decoder(const llama_model& model, const std::string& path) {
       path, llama_model_is_diffusion(&model) ? diffusion_model : "a model with an encoder");
 }
 
+/// The first `owners` blocks keep a cache. llama.cpp has a later block read that of the last of
+/// them, or of the one before if the block has a window.
+void note_shared_caches(std::vector<LayerInfo>& layers, int owners) {
+  const int last_owner = owners + 1;  // The embedding is layer 1.
+  int number = 0;
+  for (LayerInfo& layer : layers) {
+    const bool is_block = layer.kind == "block";
+    layer.structure = Structure{.module = layer.name, .blocks = is_block ? 1 : 0};
+    if (++number > last_owner && is_block)
+      layer.structure->cache_of = last_owner - (layer.cache->window > 0 ? 1 : 0);
+  }
+}
+
 bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, name) != names.end();
 }
@@ -308,6 +321,7 @@ Manifest GgufFile::describe() const {
     if (runs) describe_block(index, *model, layer);
   }
   manifest.layers.push_back(head);
+  if (blocks_with_caches() < blocks()) note_shared_caches(manifest.layers, blocks_with_caches());
   for (const Part& part : parts_) manifest.gguf->files.push_back(part.path.filename());
   return manifest;
 }
