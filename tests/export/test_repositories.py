@@ -42,6 +42,15 @@ def test_every_request_rides_out_a_busy_hub(export_source, save_model, server, s
     torch.testing.assert_close(module(IDS), model(IDS).logits)
 
 
+def test_a_mirror_may_answer_with_a_bare_404(export_source, save_model, server):
+    model = save_model("GPT2LMHeadModel", **GPT2)
+    Path("saved/model.safetensors").unlink()
+    torch.save(model.state_dict(), "saved/pytorch_model.bin")
+    server.absence_code = ""
+    module, _ = export_source(hub.REPOSITORY, "--seq-len=4").load()
+    torch.testing.assert_close(module(IDS), model(IDS).logits)
+
+
 def test_a_hub_that_stays_busy_is_named(export_source, server):
     server.busy_answers = [503] * 100
     assert "keeps answering HTTP 503" in export_source(hub.REPOSITORY).error()

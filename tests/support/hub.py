@@ -19,6 +19,7 @@ class Hub(ThreadingHTTPServer):
         self.folder = folder
         self.downloaded = []
         self.is_gated = False
+        self.absence_code = "EntryNotFound"
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.busy_answers = []
         """The statuses that each request gets in turn, before it is served once."""
@@ -44,7 +45,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("X-Error-Code", "GatedRepo")
         else:
             self.send_response(200 if is_file else 404)
-            self.send_header("X-Error-Code", "" if is_file else "EntryNotFound")
+            self.send_header("X-Error-Code", "" if is_file else self.server.absence_code)
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))

@@ -5,6 +5,7 @@ import importlib
 import json
 import shutil
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -137,7 +138,7 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
         )
     if revision is not None:
         repo = f"{repo} at the revision {revision}"
-    for status in (c.response.status_code for c in chain if isinstance(c, errors.HfHubHTTPError)):
+    for status in map(_status_of, chain):
         if status in _BUSY_STATUSES:
             return (
                 f"the Hugging Face hub keeps answering HTTP {status} for {repo}, as it is busy or "
@@ -157,6 +158,10 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
     return f"cannot load {repo}: {summarise(error)}; {fix}"
 
 
+def _status_of(error: BaseException | None) -> int | None:
+    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+
+
 def fetch(repo: str, name: str, revision: str | None) -> Path:
     """Where that file of `repo` is on this machine."""
     if Path(repo).is_dir():
@@ -165,28 +170,30 @@ def fetch(repo: str, name: str, revision: str | None) -> Path:
         return Path(hf_hub_download(repo, name, revision=revision))
     except errors.LocalEntryNotFoundError as error:
         # Callers take this error to mean that there is no such file, which a busy hub has not said.
-        if isinstance(error.__cause__, errors.HfHubHTTPError):
+        if _status_of(error.__cause__) in _BUSY_STATUSES:
             raise OSError(f"cannot download {name}") from error.__cause__
         raise
 
 
-def _size_bytes(repo: str, name: str, revision: str | None) -> int:
+def _size_bytes(repo: str, name: str, revision: str | None) -> int | None:
+    """None if there is no such file."""
     url = hf_hub_url(repo, name, revision=revision)
-    return get_hf_file_metadata(url, retry_on_errors=True).size or 0
+    try:
+        return get_hf_file_metadata(url, retry_on_errors=True).size or 0
+    except errors.HfHubHTTPError as error:
+        # A mirror need not say that it is the file which it lacks, as the hub itself does.
+        if _status_of(error) == HTTPStatus.NOT_FOUND:
+            return None
+        raise
 
 
 def has_file(repo: str, name: str, revision: str | None) -> bool:
     """It downloads nothing."""
     if Path(repo).is_dir():
         return Path(repo, name).is_file()
-    is_cached = isinstance(try_to_load_from_cache(repo, name, revision=revision), str)
-    if is_cached or constants.HF_HUB_OFFLINE:
-        return is_cached
-    try:
-        _size_bytes(repo, name, revision)
-    except errors.EntryNotFoundError:
-        return False
-    return True
+    if isinstance(try_to_load_from_cache(repo, name, revision=revision), str):
+        return True
+    return not constants.HF_HUB_OFFLINE and _size_bytes(repo, name, revision) is not None
 
 
 def fetch_weights(repo: str, names: Sequence[str], revision: str | None) -> list[Path]:
@@ -194,7 +201,7 @@ def fetch_weights(repo: str, names: Sequence[str], revision: str | None) -> list
     known = {name: try_to_load_from_cache(repo, name, revision=revision) for name in names}
     lacking = [name for name, path in known.items() if not isinstance(path, str)]
     if lacking and not constants.HF_HUB_OFFLINE:
-        needed = sum(_size_bytes(repo, name, revision) for name in lacking)
+        needed = sum(_size_bytes(repo, name, revision) or 0 for name in lacking)
         cache = Path(constants.HF_HUB_CACHE)
         cache.mkdir(parents=True, exist_ok=True)
         if needed > (free := shutil.disk_usage(cache).free):
