@@ -275,3 +275,30 @@ def test_the_layers_of_a_stage_that_recomputes_keep_only_their_inputs():
 def test_a_module_takes_the_type_auto_and_a_device_in_any_case():
     results = api.profile(mlp(), (torch.ones(2, 8),), dtype="auto", device="CPU", **QUICK)
     assert (results.data["dtype"], results.data["settings"]["device"]) == ("torch.float32", "cpu")
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(_context, x):
+        return 2 * x
+
+
+class Doubles(nn.Module):
+    doubled = Doubled.apply
+
+    def forward(self, x):
+        return self.doubled(x)
+
+
+def test_a_function_that_was_bound_earlier_runs_but_is_not_trained():
+    model, example = nn.Sequential(nn.Linear(8, 8), Doubles()), torch.randn(2, 8)
+    assert len(api.profile(model, example, **QUICK).rows) == 2
+    with pytest.raises(api.Error, match=r"Doubled\.backward"):
+        api.profile(model, example, train=True, **QUICK)
+
+
+def test_a_decoder_that_checkpoints_its_blocks_is_not_trained():
+    model = decoders.build("qwen3")
+    model.gradient_checkpointing_enable()
+    with pytest.raises(api.Error, match="a checkpoint of its own"):
+        api.profile(model, torch.ones(2, 4, dtype=torch.int64), train=True, **QUICK)
