@@ -28,6 +28,7 @@ dependencies:
   - torchvision=0.28
   - timm
   - transformers=5
+  - peft
   - pyyaml
   # Tests and linters
   - gtest

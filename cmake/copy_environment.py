@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 LIBRARIES = "libtorch libboost yaml-cpp fmt libzip libzlib openssl openmpi libstdcxx llama.cpp"
-EXPORTER = "python pytorch torchvision timm transformers pyyaml"
+EXPORTER = "python pytorch torchvision timm transformers peft pyyaml"
 
 
 def needed_urls(source: Path) -> list[str]:

@@ -38,6 +38,7 @@ requirements:
     - torchvision
     - timm
     - transformers 5.*
+    - peft
     - pyyaml
 
 tests:

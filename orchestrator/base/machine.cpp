@@ -79,10 +79,15 @@ std::string cpu_name() {
                      info.text("CPU part").value_or("unknown"));
 }
 
-/// The room left in one cgroup, counting page cache as free, as the kernel drops it on demand.
-std::optional<std::uint64_t> memory_headroom(const Cgroup& group) {
+std::optional<std::uint64_t> memory_limit(const Cgroup& group) {
   auto limit = group.number(group.version2 ? "memory.max" : "memory.limit_in_bytes");
   if (const auto high = group.number("memory.high")) limit = std::min(*high, limit.value_or(*high));
+  return limit;
+}
+
+/// The room left in one cgroup, counting page cache as free, as the kernel drops it on demand.
+std::optional<std::uint64_t> memory_headroom(const Cgroup& group) {
+  const auto limit = memory_limit(group);
   if (!limit) return std::nullopt;
   std::uint64_t used =
       group.number(group.version2 ? "memory.current" : "memory.usage_in_bytes").value_or(0);
@@ -211,8 +216,15 @@ Machine describe_machine() {
   return {.cpu = cpu_name(),
           .architecture = kernel.machine,
           .cores = ::sysconf(_SC_NPROCESSORS_ONLN),
-          .memory_bytes = ProcFile("/proc/meminfo").bytes("MemTotal"),
+          .memory_bytes = total_memory_bytes(),
           .os = fmt::format("{}, kernel {}", distribution, kernel.release)};
+}
+
+std::uint64_t total_memory_bytes(const fs::path& root) {
+  std::uint64_t total = ProcFile(root / "proc/meminfo").bytes("MemTotal");
+  for (const Cgroup& group : own_cgroups("memory", root))
+    total = std::min(total, memory_limit(group).value_or(total));
+  return total;
 }
 
 std::uint64_t available_memory_bytes(const fs::path& root) {

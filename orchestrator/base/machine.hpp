@@ -11,8 +11,6 @@
 
 namespace shardprof {
 
-// The CPUs that this process and its workers may use. `root` holds proc/ and sys/.
-
 using Cpus = std::set<int>;
 
 /// "0-3,8", as taskset takes it. Throws `UsageError`.
@@ -53,8 +51,9 @@ struct Machine {
 Machine describe_machine();
 std::string hostname();
 
-/// What this process could still use without swapping, within its cgroups' limits. `root` holds
-/// proc/ and sys/.
+/// The machine's, or the limit of the container or job if that is less.
+std::uint64_t total_memory_bytes(const fs::path& root = "/");
+/// What this process could still use without swapping, within its cgroups' limits.
 std::uint64_t available_memory_bytes(const fs::path& root = "/");
 
 /// Raises the limit on open files as far as is allowed, and returns it.

@@ -91,9 +91,8 @@ void add_libraries(CLI::App& app, Texts& libraries);
 void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
                 const std::string& of);
 void add_export_options(CLI::App& app, ExportOptions& options);
-/// `of_prompt` is the help of -p, and `by_default` that of -n's default.
-void add_generation(CLI::App& app, GenerationRequest& request, const std::string& of_prompt,
-                    const std::string& by_default);
+/// `is_profiled` says that the command reads a profile, whose values are the defaults.
+void add_generation(CLI::App& app, GenerationRequest& request, bool is_profiled);
 void add_split_options(CLI::App& app, SplitOptions& options);
 void add_rank_options(CLI::App& app, fleet::RankOptions& rank);
 

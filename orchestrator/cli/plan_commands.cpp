@@ -45,7 +45,7 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
                "resources, as in 2:board,memory=8GB,bandwidth=10Gbps; may be repeated",
                [&](const std::string& text) { options.added.push_back(parse_added_hosts(text)); });
   app.add_flag("--one-machine", options.is_one_machine,
-               "The hosts are cores of the profiled machine, so the stages slow each other down");
+               "The hosts are cores of the profiled machine, and share its speed and its memory");
   app.add_option("--cuts-for", options.cuts_for,
                  "Plan for that format's consumer: its cuts and its memory")
       ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "sglang", "balance", "llama.cpp",
@@ -53,8 +53,7 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
 }
 
 void add_plan_generation(CLI::App& app, PlanRequest& options) {
-  add_generation(app, options.generation, "Tokens in each prompt; by default as profiled",
-                 "as profiled");
+  add_generation(app, options.generation, true);
   app.add_option_function<std::string>(
          "--objective",
          [&](const std::string& name) {

@@ -42,9 +42,7 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
 }
 
 void define_generation(CLI::App& app, ProfileRequest& request) {
-  add_generation(app, request.model.generation,
-                 "Profile token generation, for prompts of up to this many tokens",
-                 std::to_string(default_gen));
+  add_generation(app, request.model.generation, false);
 }
 
 void define_training(CLI::App& app) {
@@ -430,14 +428,19 @@ struct FleetCommand {
 
 }  // namespace
 
-void add_generation(CLI::App& app, GenerationRequest& request, const std::string& of_prompt,
-                    const std::string& by_default) {
+void add_generation(CLI::App& app, GenerationRequest& request, bool is_profiled) {
+  const auto help = [&](const std::string& text, const std::string& usual) {
+    return text + "; by default " + (is_profiled ? "as profiled" : usual);
+  };
   app.option_defaults()->group("Generation");
-  add_tokens(app, "-p,--prompt", request.prompt, 1, of_prompt);
-  add_tokens(app, "-n,--gen", request.gen, 1, "Tokens to generate; by default " + by_default);
+  add_tokens(app, "-p,--prompt", request.prompt, 1,
+             is_profiled ? "Tokens in each prompt; by default as profiled"
+                         : "Profile token generation, for prompts of up to this many tokens");
+  add_tokens(app, "-n,--gen", request.gen, 1,
+             help("Tokens to generate", std::to_string(default_gen)));
   add_tokens(app, "-c,--context", request.context, 2,
-             "Tokens of cache to keep room for, per user, such as 8k; by default prompt + gen");
-  add_count(app, "--users", request.users, 1, limits::users, "Conversations at once; by default 1");
+             help("Tokens of cache to keep room for, per user, such as 8k", "prompt + gen"));
+  add_count(app, "--users", request.users, 1, limits::users, help("Conversations at once", "1"));
 }
 
 void add_rank_options(CLI::App& app, fleet::RankOptions& rank) {

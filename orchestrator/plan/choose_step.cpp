@@ -216,8 +216,11 @@ void check_training(const PlanRequest& request, const Scenario& scenario) {
     throw UsageError("--max-latency is for forward passes, but these results are of training");
   if (counts_blocks(request.cuts_for) || request.cuts_for == "device-map")
     throw UsageError("these results are of training, so they say nothing of " + request.cuts_for);
-  if (request.cuts_for == "megatron" && asked.schedule == Schedule::gpipe)
-    throw UsageError("Megatron has no GPipe schedule; leave out --schedule");
+  const bool has_only_1f1b = request.cuts_for == "megatron" || request.cuts_for == "deepspeed";
+  if (has_only_1f1b && asked.schedule == Schedule::gpipe) {
+    throw UsageError(fmt::format("{} has no GPipe schedule; leave out --schedule",
+                                 request.cuts_for == "megatron" ? "Megatron" : "DeepSpeed"));
+  }
 }
 
 void choose_first_step(const PlanRequest& request, Scenario& scenario) {

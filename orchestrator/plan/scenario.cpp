@@ -209,6 +209,12 @@ void hold_measured_weights(Capacity& capacity, const Results& profile) {
   }
 }
 
+std::size_t count_hosts(const Cluster& cluster) {
+  std::size_t hosts = 0;
+  for (const ClusterType& type : cluster) hosts += type.hosts.size();
+  return hosts;
+}
+
 /// Reads each type's results, which must be whole and of one model and batch size. A type that
 /// states no memory has that of the machine or accelerator that was profiled.
 Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& request,
@@ -236,6 +242,10 @@ Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& reques
          })});
     reserve.keep_in(scenario.problem.types[index].capacity, !type.resources.states_memory(),
                     results);
+    if (request.is_one_machine && !type.resources.states_memory()) {
+      double& bytes = scenario.problem.types[index].capacity.memory_bytes;
+      bytes = std::floor(bytes / static_cast<double>(count_hosts(cluster)));
+    }
     for (const int layer : too_large[index])
       scenario.problem.types[index].capacity.layers[layer - 1].overhead_bytes = unlimited;
     if (scenario.structure.empty()) scenario.structure = results.structure;

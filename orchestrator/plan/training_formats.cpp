@@ -84,8 +84,6 @@ std::vector<std::string> training_advice(const Scenario& scenario, const Stages&
     advice.push_back(fmt::format("the plan is for {} replicas of these stages, with {} each",
                                  step.replicas, counted(step.microbatches, "microbatch")));
   }
-  if (format == "deepspeed" && step.schedule == Schedule::gpipe)
-    advice.emplace_back("DeepSpeed's own schedule is 1F1B, but this plan is for GPipe");
   return advice;
 }
 

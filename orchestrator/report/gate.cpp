@@ -54,8 +54,8 @@ void refuse_regressions(const Comparison& comparison, const Gate& gate, const st
                             comparison.only_before.front(), before));
   }
   if (!comparison.keys_only_before.empty()) {
-    console.warning(fmt::format("{} lacks {}, so that is not checked", after,
-                                fmt::join(comparison.keys_only_before, ", ")));
+    throw Error(fmt::format("{} lacks {}, which {} has; profile both with the same flags", after,
+                            fmt::join(comparison.keys_only_before, ", "), before));
   }
   std::vector<std::string> found = find_regressions(comparison, gate);
   if (found.empty() && comparison.total_time_s.noise > gate.limit) {

@@ -216,11 +216,13 @@ def test_a_range_is_gated(shardprof, changes, cause):
 
 
 def test_the_runtime_is_gated_and_a_lost_figure_is_named(shardprof):
-    write_profile(shardprof.folder / "a.yml", [row(1, saved_bytes=1)])
+    write_profile(shardprof.folder / "a.yml", [1])
     write_profile(shardprof.folder / "b.yml", [1], runtime={"resident_bytes": 1_000_000_000})
     finished = shardprof.run("compare", "a.yml", "b.yml", "--fail-over", "10%", status=1)
     assert "the resident_bytes of the runtime (+900%)" in error_line(finished)
-    assert "b.yml lacks saved_bytes" in finished.stderr
+    write_profile(shardprof.folder / "c.yml", [row(1, saved_bytes=1)])
+    lost = shardprof.error("compare", "c.yml", "a.yml", "--fail-over", "10%")
+    assert "a.yml lacks saved_bytes" in lost
 
 
 def test_the_peak_at_every_point_is_gated(shardprof):

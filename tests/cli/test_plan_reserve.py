@@ -58,3 +58,10 @@ def test_the_table_and_the_errors_name_the_reserve(shardprof):
     assert "see --reserve" in shardprof.error(*flags, "--users", 10, "-c", 100_000)
     stated = shardprof.error(*flags, "--memory", "8GB", "--reserve", "1GB", status=2)
     assert "every host's is stated" in stated
+
+
+def test_the_hosts_of_one_machine_share_its_memory(shardprof):
+    write_gpu(shardprof, 25 * GIB)
+    flags = ["r.yml", "--stages", 4, "--one-machine", "--users", 1]
+    for stage in shardprof.json("plan", *flags)["stages"]:
+        assert stage["memory_bytes"] + stage["headroom_bytes"] == pytest.approx(6 * GIB, abs=2)

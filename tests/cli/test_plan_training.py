@@ -135,6 +135,7 @@ def test_a_model_that_cannot_fit_is_told_what_would(four):
         (["--stages", 2, "--replicas", 3], "3 replicas need"),
         (["--stages", 2, "--format", "vllm"], "are of training"),
         (["--stages", 2, "--format", "megatron", "--schedule", "gpipe"], "no GPipe"),
+        (["--stages", 2, "--format", "deepspeed", "--schedule", "gpipe"], "no GPipe"),
         (["--stages", 2, "-p", 4], "are of training"),
         (["--stages", 2, "--emit", "out"], "are of training"),
     ],

@@ -211,6 +211,7 @@ def test_wrong_request(export_source, save_model, arguments, expected):
         ({"model_type": "gpt99"}, "does not know the model_type of saved (gpt99)"),
         ({"vocab_size": 60}, "has the wrong shape for transformer.wte.weight"),
         ({"n_layer": 9}, "lacks transformer.h.2."),
+        ({"architectures": ["GPT2ForRewardModel"]}, "GPT2LMHeadModel is another model"),
     ],
 )
 def test_config_that_does_not_fit(export_source, save_model, tmp_path, change, expected):

@@ -1,6 +1,7 @@
 """Chooses the classes for a repository from its config.json."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
@@ -64,9 +65,23 @@ def choose(
             return find(reference, repo, revision=None if "--" in reference else revision), config
     if found is None:
         found = _usual_class(config)
+        if names and _task(names[0]) != _task(found.__name__):
+            raise ExportError(
+                f"transformers has no class {names[0]}, and {found.__name__} is another model; "
+                f"correct `architectures` in the config of {repo}, or give a function that builds "
+                "the model, as package.module:function"
+            )
         if names:
             note(f"transformers has no class {names[0]}, so {repo} runs as {found.__name__}")
     return found, config
+
+
+def _task(class_name: str) -> str:
+    """What a class adds to the bare model. Old checkpoints spell the same classes otherwise."""
+    if class_name.endswith(("LMHeadModel", "ForCausalLM")):
+        return "CausalLM"
+    head = re.search(r"(?:For|With)([A-Z].*)", class_name)
+    return head[1] if head else ""
 
 
 def _switch_off_extras(config: PreTrainedConfig) -> None:

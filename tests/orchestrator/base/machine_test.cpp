@@ -28,6 +28,15 @@ TEST_F(AvailableMemory, FollowsAnAncestorsLimitAndCountsItsPageCacheAsFree) {
   EXPECT_EQ(available_memory_bytes(root.path()), 2700);
 }
 
+TEST_F(AvailableMemory, AContainerHasOnlyItsLimitInAll) {
+  root.write("proc/meminfo", "MemTotal: 9000 kB\n");
+  root.write("proc/self/cgroup", "0::/job\n");
+  EXPECT_EQ(total_memory_bytes(root.path()), 9000 * 1024);
+  root.write("sys/fs/cgroup/job/memory.max", "5000\n");
+  root.write("sys/fs/cgroup/job/memory.current", "3000\n");
+  EXPECT_EQ(total_memory_bytes(root.path()), 5000);
+}
+
 TEST_F(AvailableMemory, FollowsVersion1InAContainerThatSeesOnlyItsOwnGroup) {
   root.write("proc/self/cgroup", "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
