@@ -15,10 +15,14 @@ TESTS_OF = {
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
     "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans"
-    " cli/test_trial cli/test_training",
+    " cli/test_trial cli/test_training cli/test_saved_plans cli/test_changed_models",
     "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
-    "orchestrator/plan/formats.": "cli/test_plan* cli/test_convert api/test_*",
+    "orchestrator/plan/formats/": "cli/test_plan* cli/test_convert api/test_*",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
+    "orchestrator/profile/": "cli/test_sweep cli/test_resume cli/test_measurement cli/test_trial"
+    " cli/test_distinct cli/test_inputs cli/test_worker_faults cli/test_generation",
+    "orchestrator/results/": "cli/test_resume cli/test_merge cli/test_show cli/test_plan*"
+    " cli/test_released_files cli/test_untidy_files cli/test_compare",
     "orchestrator/report/": "cli/test_show cli/test_report cli/test_compare cli/test_trace"
     " cli/test_plan* cli/test_operators cli/test_verify test_docs",
     "worker/runtimes/llama_cpp/": "cli/test_llama_cpp*",
@@ -46,7 +50,11 @@ NONE_SELECTED = 5
 
 
 def tests_of(changed: set[Path]) -> list[Path]:
-    includers = {source for source in cpp_files() if changed & with_includes(source)}
+    # A header in a listed part gets that part's tests, and any other gets those of all its users.
+    unlisted = {
+        path for path in changed if not str(path.relative_to(ROOT)).startswith((*TESTS_OF,))
+    }
+    includers = {source for source in cpp_files() if unlisted & with_includes(source)}
     tests = {ROOT / "tests/test_structure.py"}
     for path in changed | includers:
         name = path.relative_to(ROOT).as_posix()
@@ -63,7 +71,7 @@ def main() -> int:
     changed = changed_files(__doc__)
     files = [] if changed is None else tests_of(changed)
     statuses = {
-        subprocess.call(["pytest", *flags, *files], cwd=ROOT)
+        subprocess.call(["pytest", "--durations=10", *flags, *files], cwd=ROOT)
         for flags in (
             ["-n", "logical", "--dist", "worksteal", "-m", f"{USUAL} and not alone"],
             ["-m", f"{USUAL} and alone"],

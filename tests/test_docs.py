@@ -5,6 +5,9 @@ A page's code blocks run in order, in one folder:
 - An `sh` block is run, unless a `<!-- Not run: REASON -->` comment comes before it.
 - A `console` block is one `$ command` and what it must print, with `...` for lines left out.
 - Any other block that starts with `# NAME.EXT` is saved as that file.
+
+Commands that measure are given a few passes to time, unless they say how many themselves. The
+wheel's tests run the README's first commands with nothing added.
 """
 
 import gzip
@@ -47,6 +50,19 @@ for part in " ".join(sys.argv[1:]).split(" : "):
     for host in hosts.split(","):
         command += ["-n", "1", *words, "--host", host, ":"]
 os.execv("{shutil.which("mpirun")}", ["mpirun", *command[:-1]])
+"""
+
+BRIEF = f"""#!/bin/bash
+case "$1 $* " in
+  *" -i "* | *" --max-time "* | *" --config "* | *" --no-warmup "* | *" --help "*) ;;
+  profile*" --trial "*) ;;
+  profile*) set -- "$@" -i 3 --warmup-passes 1 ;;
+  fleet*) set -- "$@" -i 3 --warmup-passes 1 ;;
+  verify*" --train "*) set -- "$@" --steps 3 ;;
+  verify*" --microbatches "*) ;;
+  verify*) set -- "$@" --microbatches 3 ;;
+esac
+exec {PROGRAM} "$@"
 """
 
 
@@ -100,8 +116,9 @@ def shared(tmp_path_factory):
     decoders.save(
         folder / "HuggingFaceTB/SmolLM2-135M-Instruct", "llama", max_position_embeddings=8192
     )
-    (folder / "mpirun").write_text(MPIRUN)
-    (folder / "mpirun").chmod(0o755)
+    for name, text in (("mpirun", MPIRUN), ("shardprof", BRIEF)):
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
     return folder
 
 

@@ -7,7 +7,9 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _own_folders(shardprof, monkeypatch):
-    for name in ("HF_HOME", "XDG_CACHE_HOME"):
+    for name in {"HF_HOME", "HF_HUB_OFFLINE", "XDG_CACHE_HOME", "SHARDPROF_PYTHON"} & {
+        *shardprof.env
+    }:
         monkeypatch.setenv(name, shardprof.env[name])
     monkeypatch.setattr(tempfile, "tempdir", str(shardprof.folder))
     monkeypatch.chdir(shardprof.folder)

@@ -9,6 +9,8 @@ from torch import nn
 
 from support.product import error_line, shared_files, wait_until
 
+pytestmark = pytest.mark.own_python
+
 MINE = """
 import torch
 import transformers

@@ -13,6 +13,8 @@ _BY_MARK = {
     "gpu": _LIBRARIES,
     "wheel": rf"{_NETWORK}|{_LIBRARIES}|PIP_.*",
 }
+# Inductor then takes the CPU's word for its instructions, and leaves its glue code unoptimised.
+_QUICK_COMPILING = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL": "O0"}
 _GIVEN = dict(os.environ)
 
 
@@ -22,7 +24,7 @@ def _given(pattern):
 
 def clear():
     os.environ.clear()
-    os.environ.update(_given(_ALWAYS), LANG="C.UTF-8", PYTHONNOUSERSITE="1")
+    os.environ.update(_given(_ALWAYS), LANG="C.UTF-8", PYTHONNOUSERSITE="1", **_QUICK_COMPILING)
 
 
 def restore_for(marks):
