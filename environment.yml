@@ -12,6 +12,7 @@ dependencies:
   # Libraries
   - libtorch=2.13.0=cpu*
   - libboost-devel=1.91
+  - yaml=0.2
   - yaml-cpp=0.8
   - cli11=2
   - nlohmann_json=3

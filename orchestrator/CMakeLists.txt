@@ -3,6 +3,8 @@ find_package(fmt CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
 find_package(yaml-cpp 0.8 CONFIG REQUIRED)
+find_path(LIBYAML_INCLUDE_DIR yaml.h REQUIRED)
+find_library(LIBYAML_LIBRARY yaml REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cli/main|cli/fleet_main|fleet/world)\\.cpp$")
@@ -13,7 +15,8 @@ target_link_libraries(
   shardprof_orchestrator
   PUBLIC shardprof_common fmt::fmt
   PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto
-          yaml-cpp::yaml-cpp ZLIB::ZLIB)
+          yaml-cpp::yaml-cpp "${LIBYAML_LIBRARY}" ZLIB::ZLIB)
+target_include_directories(shardprof_orchestrator SYSTEM PRIVATE "${LIBYAML_INCLUDE_DIR}")
 set_property(SOURCE base/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
              SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}")
 target_precompile_headers(shardprof_orchestrator PRIVATE <algorithm> <chrono> <filesystem>

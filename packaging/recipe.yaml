@@ -20,6 +20,7 @@ requirements:
   host:
     - libtorch 2.13.* cpu*
     - libboost-devel 1.91.*
+    - yaml 0.2.*
     - yaml-cpp 0.8.*
     - cli11 2.*
     - nlohmann_json 3.*

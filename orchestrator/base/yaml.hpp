@@ -1,7 +1,8 @@
 // A YAML document as a plain tree that keeps the order of keys and the line of each value.
 //
-// yaml-cpp parses and emits. Its own tree is not used: it takes 600 bytes a number, and it forgets
-// whether a scalar was quoted, which decides whether `yes` or `1.0` is text to other readers.
+// libyaml parses, as it is several times as fast as yaml-cpp, which emits. yaml-cpp's own tree is
+// not used: it takes 600 bytes a number, and it forgets whether a scalar was quoted, which decides
+// whether `yes` or `1.0` is text to other readers.
 #pragma once
 
 #include <cstdint>

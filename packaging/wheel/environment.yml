@@ -8,6 +8,7 @@ dependencies:
   - binutils
   - patchelf
   - libboost-devel=1.91
+  - yaml=0.2
   - yaml-cpp=0.8
   - cli11=2
   - nlohmann_json=3

@@ -34,7 +34,7 @@ TEST(Yaml, JsonsEscapesOfLongCharactersAreRead) {
 TEST(Yaml, SuchEscapesChangeNothingElse) {
   EXPECT_EQ(parse(R"({"a": "\uD83D\uDE00", "b": NaN} # note)").at("b").line, 1);
   EXPECT_THAT([] { parse(R"({"a": "\ud83d\ude00", "a": 1})"); }, is_refused_with("given twice"));
-  EXPECT_THAT([] { parse(R"({"a": "\ud83d"})"); }, is_refused_with("invalid unicode"));
+  EXPECT_THAT([] { parse(R"({"a": "\ud83d"})"); }, is_refused_with("invalid Unicode"));
 }
 
 TEST(Yaml, HalfOfAUtf16CharacterIsNoCarriageReturn) {
@@ -49,6 +49,12 @@ TEST(Yaml, AKeyThatEscapesMakeLongIsReadBack) {
   root.set(key, integer(7));
   root.set("next", integer(8));
   EXPECT_EQ(parse(emit(root)).at(key).as_int(0), 7);
+}
+
+TEST(Yaml, StrayBytesAndHarmlessTabsAreRead) {
+  EXPECT_EQ(emit(parse("# B\xFCro\n\t\na:\n  -\tx\n\t# note\nb: 1\t\n")), "a: [x]\nb: 1\n");
+  EXPECT_EQ(parse("a: B\xFCro").at("a").as_path(), "B\xFCro");
+  EXPECT_THAT([] { parse("a: B\xFCro").at("a").as_text(); }, is_refused_with("not UTF-8"));
 }
 
 TEST(Yaml, AliasesAreExpanded) {
