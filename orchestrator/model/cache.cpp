@@ -155,9 +155,17 @@ std::optional<fs::path> changed_source_of(const fs::path& layers) {
   for (const yaml::Node& file : files != nullptr ? files->items : std::vector<yaml::Node>()) {
     const std::string name = fs::path(file.key).filename();
     const std::string stamp = file_stamp(file.key);
-    if (std::regex_match(name, of_model) && !stamp.empty() && stamp != file.scalar) return file.key;
+    const bool is_its_code =
+        name.ends_with(".py") && fs::exists(fs::path(file.key).replace_filename("config.json"));
+    if ((is_its_code || std::regex_match(name, of_model)) && !stamp.empty() && stamp != file.scalar)
+      return file.key;
   }
   return std::nullopt;
+}
+
+bool may_be_stale(const fs::path& layers) {
+  if (!fs::exists(layers / origin_name)) return false;
+  return changed_source_of(layers) || read_origin(layers).text_or("state", "").empty();
 }
 
 std::shared_ptr<UniqueFd> hold_folder(const fs::path& layers) {

@@ -42,6 +42,10 @@ LayerFolder cached_layers(const CacheRequest& request, const BuildLayers& build,
 /// if there is none, and for a folder that is not the cache's.
 std::optional<fs::path> changed_source_of(const fs::path& layers);
 
+/// Whether only a new export can tell that these cached layers are still the model's. That is so if
+/// a source has changed, and always for the user's own code, which may read any file.
+bool may_be_stale(const fs::path& layers);
+
 /// A layer folder in the cache cannot be cleared while the result lives.
 std::shared_ptr<UniqueFd> hold_folder(const fs::path& layers);
 /// As `open_layer_folder`, and it holds the folder.

@@ -12,7 +12,7 @@ namespace shardprof {
 namespace {
 
 void write_scratch(const fs::path& file, std::string_view bytes) {
-  if (!std::ofstream(file, std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush())
+  if (!(std::ofstream(file, std::ios::binary) << bytes).flush())
     throw os_error("cannot write " + file.string());
 }
 

@@ -101,8 +101,7 @@ std::vector<ModelSource> sources_for(const ModelPlace& place, const Results& pro
                                            ? lost_checkpoint(path)
                                            : fs::path(profile.settings.model_source.value_or(path));
   std::vector<ModelSource> sources;
-  if (!lost && !(original && changed_source_of(path)))
-    sources.push_back(source_of_file(path, profile));
+  if (!lost && !(original && may_be_stale(path))) sources.push_back(source_of_file(path, profile));
   if (original) sources.push_back(*original);
   if (sources.empty()) {
     throw Error(fmt::format("the model is no longer at {}; {}", lost.value().string(),

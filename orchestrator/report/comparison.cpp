@@ -440,11 +440,10 @@ Comparison compare_files(const ResultsFile& first, const ResultsFile& second, bo
                             swaps ? after : before, (swaps ? later : earlier).kind_text(),
                             swaps ? before : after, (swaps ? earlier : later).kind_text()));
   }
-  if ((earlier.is_of_stand_in() || later.is_of_stand_in()) &&
-      earlier.settings.quantisation.text() != later.settings.quantisation.text()) {
+  if (earlier.is_of_stand_in() || later.is_of_stand_in()) {
     throw Error(fmt::format(
-        "the times in {} are of a stand-in for a quantised model, so they do not compare with "
-        "those of another type",
+        "the times in {} are of a stand-in for a quantised model, so they give no speed to "
+        "compare; `show` has each file's memory",
         earlier.is_of_stand_in() ? before : after));
   }
   Comparison comparison = compare_results(earlier, later, ignores_drift);

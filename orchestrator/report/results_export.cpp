@@ -189,6 +189,7 @@ std::vector<Cells> lines_of(const Results& results, const Details& details,
   const auto is_copy = [](const auto& entry) { return entry.second.same_as.has_value(); };
   if (std::ranges::any_of(results.layer_rows, is_copy))
     cells.emplace_back("same_as", row.same_as ? std::to_string(*row.same_as) : "");
+  if (results.is_of_stand_in()) cells.emplace_back("stand_in", "true");
   if (details.memory) cells = joined(cells, phase_cells(row.insight));
   if (!details.operators) return {cells};
   if (!operators || operators->top.empty()) return {joined(cells, operator_cells(nullptr))};

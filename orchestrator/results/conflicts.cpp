@@ -206,8 +206,11 @@ bool has_like_hashes(const Results& first, const Results& second) {
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second) {
   std::vector<Conflict> conflicts;
   const Comparer compare{conflicts};
-  // A model that has been moved or renamed is still the same.
-  if (!have_same_hash(first, second)) compare("model name", first.model_name, second.model_name);
+  // A model that has been moved is still the same, though its name is then another.
+  const bool may_have_moved = first.settings.model_source ||
+                              first.settings.model_path.text() != second.settings.model_path.text();
+  if (!may_have_moved || !have_same_hash(first, second))
+    compare("model name", first.model_name, second.model_name);
   compare("workload", job_text(first), job_text(second));
   // Format 1 allows a quantised model to have just its floating-point type; the hashes tell.
   if (knows_dtype(first) && knows_dtype(second)) {

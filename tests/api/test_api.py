@@ -121,8 +121,7 @@ def test_a_model_by_name_or_as_a_file():
     model, example = mlp().eval(), torch.randn(2, 8)
     trace(model, example).save("model.pt")
     results = api.profile(model_file="model.pt", shape_input=8, **QUICK)
-    with pytest.warns(UserWarning, match="is loaded to cut it"):
-        layers = api.plan(results, stages=1).sequential()
+    layers = api.plan(results, stages=1).sequential()
     torch.testing.assert_close(layers(example), model(example))
 
 

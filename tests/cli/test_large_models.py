@@ -20,6 +20,7 @@ from support import decoders, hub
 from support.product import error_line, read_yaml, run_chain, wait_until
 
 QUICK = ("-i", 1, "--no-warmup", "--threads", 1)
+BRIEF = ("--microbatches", 2)
 LENGTHS = ("-p", 12, "-n", 6)
 MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 WIDE = {"hidden_size": 256, "intermediate_size": 512}
@@ -60,11 +61,13 @@ def save_config(folder, **sizes):
 @pytest.mark.parametrize("family", decoders.FAMILIES)
 def test_layers_that_read_a_checkpoint_in_place_generate_what_the_model_does(shardprof, family):
     model = save_sharded(shardprof.folder / "model", family, torch.bfloat16)
-    export_here(shardprof.folder / "model", shardprof.folder / "layers")
+    export_here(shardprof.folder / "model", shardprof.folder / "layers", "--dtype=float32")
     for layer in (shardprof.folder / "layers").glob("*.pt"):
         assert {weight.dtype for weight in load(layer).parameters()} == {torch.uint8}
     shardprof.profile(*LENGTHS, *QUICK)
-    decoders.assert_same_tokens(model, shardprof.json("verify", "results.yml", "--stages", 2))
+    decoders.assert_same_tokens(
+        model, shardprof.json("verify", "results.yml", "--stages", 2, *BRIEF)
+    )
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "1MB"])
@@ -81,11 +84,13 @@ def test_the_cache_holds_no_copy_of_a_checkpoint_and_an_export_holds_all(shardpr
 
     shardprof.run("export", "model", "-o", "whole.pt")
     shutil.move(shardprof.folder / "model", shardprof.folder / "elsewhere")
-    assert "which is missing" in shardprof.error("verify", "results.yml", "--stages", 1)
+    assert "its new place with -M" in shardprof.error("verify", "results.yml", "--stages", 1)
     images = torch.randn(3, 3, 32, 32)
     torch.testing.assert_close(load(shardprof.folder / "whole.pt")(images), model(images).logits)
     # The hash of layers that hold their weights says nothing of those that were profiled.
-    assert shardprof.json("verify", "results.yml", "--stages", 1, "-M", "whole.pt")["outputs_match"]
+    assert shardprof.json("verify", "results.yml", "--stages", 1, "-M", "whole.pt", *BRIEF)[
+        "outputs_match"
+    ]
     shardprof.save_layers(*(nn.ReLU() for _ in shardprof.rows()))
     assert "another model" in shardprof.error(
         "verify", "results.yml", "--stages", 1, "-M", "layers"
@@ -106,7 +111,9 @@ def test_only_the_shards_of_the_chosen_layers_are_downloaded(shardprof):
         assert {name for name in server.downloaded if name.endswith(".safetensors")} == needed
         assert len(needed) < len(list(folder.glob("*.safetensors"))) / 2
         shardprof.run(*profile)
-    decoders.assert_same_tokens(model, shardprof.json("verify", "results.yml", "--stages", 2))
+    decoders.assert_same_tokens(
+        model, shardprof.json("verify", "results.yml", "--stages", 2, *BRIEF)
+    )
 
 
 def test_a_missing_or_truncated_shard_is_named(shardprof, capfd):
@@ -223,7 +230,9 @@ def test_blocks_that_only_look_alike_are_told_apart(shardprof, family, changes, 
     sources = [rows[layer].get("same_as", layer) for layer in range(2, 6)]
     assert [classes[source - 2] for source in sources] == classes
     assert len(set(sources)) == sum((classes.count(one) + 1) // 2 for one in set(classes))
-    decoders.assert_same_tokens(model, shardprof.json("verify", "results.yml", "--stages", 2))
+    decoders.assert_same_tokens(
+        model, shardprof.json("verify", "results.yml", "--stages", 2, *BRIEF)
+    )
 
 
 def test_a_host_without_the_checkpoint_gets_only_its_own_layers_with_their_weights(ranks):
@@ -232,14 +241,27 @@ def test_a_host_without_the_checkpoint_gets_only_its_own_layers_with_their_weigh
     export_here(product.folder / "model", product.folder / "layers")
     product.profile(*LENGTHS, *QUICK)
     # The layers are at a path that only the first host has.
-    verify = ["verify", "results.yml", "-M", "layers", "--partition", "1,4,5,6", "--oversubscribe"]
+    verify = [
+        "verify",
+        "results.yml",
+        "-M",
+        "layers",
+        "--partition",
+        "1,4,5,6",
+        "--oversubscribe",
+        *BRIEF,
+    ]
     finished = product.finish(ranks.start(*verify, "--format", "json"))
     decoders.assert_same_tokens(model, json.loads(finished.stdout))
     received = sorted(ranks.home("b").glob("cache/shardprof/*/layers/*.pt"))
     assert [path.name for path in received] == ["layer_005.pt", "layer_006.pt"]
     assert {weight.dtype for weight in load(received[0]).parameters()} == {torch.float32}
+    shard = product.folder / "model" / shard_of(product.folder / "model", "model.norm.weight")
+    shard.touch()
     assert "sending" not in product.finish(ranks.start(*verify)).stderr
-    (product.folder / "model" / shard_of(product.folder / "model", "model.norm.weight")).touch()
+    shard.write_bytes(shard.read_bytes()[:-4] + bytes(4))
+    product.results_path.unlink()
+    product.profile(*LENGTHS, *QUICK)
     assert "sending" in product.finish(ranks.start(*verify)).stderr
 
 

@@ -136,7 +136,7 @@ def test_a_whole_model_is_cut_as_it_was_and_may_have_moved(shardprof):
 
     (shardprof.folder / "model.pt").rename(shardprof.folder / "moved.pt")
     (shardprof.folder / "x.npy").rename(shardprof.folder / "y.npy")
-    assert "give it with -M" in shardprof.error(*TWO_STAGES)
+    assert "its new place with -M" in shardprof.error(*TWO_STAGES, "--inputs", "y.npy")
     assert "give them with --inputs" in shardprof.error(*TWO_STAGES, "-M", "moved.pt")
     moved = [*TWO_STAGES, "--inputs", "y.npy", "-M"]
     assert shardprof.json(*moved, "moved.pt")["outputs_match"]

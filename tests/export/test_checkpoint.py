@@ -37,11 +37,11 @@ def test_plain_bert_comes_out_of_a_pretraining_checkpoint(export, tiny, save_che
     torch.testing.assert_close(module(tokens), model.bert(tokens).pooler_output)
 
 
-def test_half_precision_weights_become_float32(export, tiny, save_checkpoint):
+def test_half_precision_weights_keep_their_type(export, tiny, save_checkpoint):
     preset = tiny("vit-base")
     save_checkpoint(preset, "ViTForImageClassification", dtype=torch.float16)
     module, _ = export(preset).load()
-    assert {weight.dtype for weight in module.parameters()} == {torch.float32}
+    assert {weight.dtype for weight in module.parameters()} == {torch.float16}
 
 
 def test_a_head_known_to_be_missing_is_seeded_with_a_note(export, tiny, save_checkpoint):

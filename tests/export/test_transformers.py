@@ -80,7 +80,8 @@ def test_computes_what_the_model_does(export_source, save_model, class_name):
     model = save_model(class_name, **config)
     outcome = export_source("saved")
     module, metadata = outcome.load()
-    assert (outcome.stderr, list(metadata), shapes(metadata)) == ("", ["name", "inputs"], inputs)
+    assert (outcome.stderr, shapes(metadata)) == ("", inputs)
+    assert set(metadata) == {"name", "inputs", "config_hash"}
     assert model.state_dict().keys() <= module.state_dict().keys()
 
     tensors = batch(metadata)
@@ -141,9 +142,9 @@ def test_tied_weights_stay_tied(export_source, save_model):
     assert module.lm_head.weight.data_ptr() == module.transformer.wte.weight.data_ptr()
 
 
-def test_half_precision_weights_become_float32(export_source, save_model, tmp_path):
+def test_half_precision_weights_become_float32_if_asked(export_source, save_model, tmp_path):
     save_model("ViTModel", **VIT).half().save_pretrained(tmp_path / "saved")
-    module, metadata = export_source("saved").load()
+    module, metadata = export_source("saved", "--dtype=float32").load()
     assert {weight.dtype for weight in module.parameters()} == {torch.float32}
     assert metadata["inputs"][0]["dtype"] == "torch.float32"
 
