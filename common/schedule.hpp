@@ -1,32 +1,54 @@
-// The order in which a stage works through the microbatches of a training step. The planner plays
-// it, and the stages of `verify` follow it.
+// A schedule is a list of actions. The planner simulates the list, and the stages of `verify` run
+// it.
+//
+// Each resource takes its actions one at a time, in the order of the list. An action may also wait
+// for one earlier action of another resource.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 namespace shardprof {
 
+struct Action {
+  enum class Kind : std::uint8_t {
+    forward,
+    backward,
+    transfer,           // The stage's output goes to the next stage, or from the last to the first.
+    gradient_transfer,  // The gradient of that output comes back over the same link.
+    wait,               // It takes no time of its own.
+    exchange,           // The stages that hold a tied weight add up its gradients.
+    all_reduce,
+    optimizer,
+  };
+  static constexpr int none = -1;
+
+  Kind kind = Kind::forward;
+  int stage = 0;
+  int item = 0;         // The microbatch, or for an exchange the tied weight.
+  int resource = none;  // An action with none only delays those that wait for it.
+  int after = none;     // The place in the list of the action that it waits for.
+};
+
+/// Takes so many batches through the stages, one after another. In a relay only one stage or link
+/// works at a time.
+std::vector<Action> pass_actions(int batches, int stages, bool is_relayed);
+
 enum class Schedule { one_f_one_b, gpipe };
 
-/// How many microbatches' activations a stage holds at once. `stages_left` counts itself too.
+/// Returns how many microbatches' activations a stage holds at once. `stages_left` counts that
+/// stage and all later ones.
 constexpr int microbatches_held(Schedule schedule, int microbatches, int stages_left) {
   return schedule == Schedule::gpipe ? microbatches : std::min(microbatches, stages_left);
 }
 
-struct ScheduledPass {
-  bool is_backward = false;
-  int microbatch = 0;
-};
+/// The stages that hold one tied weight, in order.
+using Holders = std::vector<std::size_t>;
 
-/// One of a stage's 2 x `microbatches` passes. It goes forward until it holds all that it may, and
-/// from then on needs a backward pass before each forward one.
-constexpr ScheduledPass scheduled_pass(int index, int microbatches, int held) {
-  if (index < held) return {false, index};
-  if (index >= 2 * microbatches - held) return {true, index - microbatches};
-  const int pair = (index - held) / 2;
-  return (index - held) % 2 == 0 ? ScheduledPass{true, pair} : ScheduledPass{false, held + pair};
-}
+/// Lists one step of training.
+std::vector<Action> step_actions(Schedule schedule, int microbatches, int stages,
+                                 const std::vector<Holders>& tied);
 
 /// Stages add up a tied weight's gradients in pieces of this size, so their queues stay small.
 constexpr std::int64_t exchange_piece_bytes = 4 << 20;

@@ -52,13 +52,40 @@ def test_no_folders_depend_on_each_other():
         ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
         ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),
         ("<CLI/", ("orchestrator/cli/",)),
-        ("<yaml-cpp/", ("orchestrator/base/",)),
+        ("<yaml(-cpp/|.h)", ("orchestrator/base/",)),
     ],
 )
 def test_a_library_is_used_only_where_it_belongs(header, homes):
     users = [str(path) for path, text in SOURCES.items() if re.search(f"#include {header}", text)]
     assert users
     assert [user for user in users if not user.startswith(homes)] == []
+
+
+def test_the_workloads_stay_in_their_folder():
+    """Other code knows only `Pipeline`. The cost model and the searches work on a `Problem`."""
+    own = r"(Generation|Training|LlamaCpp|Forward)Pipeline|workloads/(training|generation)"
+    fields = r"(problem|real|as_run)_?(\.|->)(step|is_relayed|token_bytes|tied)\b"
+    homes = {
+        own: ("plan/workloads/", "report/drawn_plan.hpp"),
+        fields: (
+            "plan/workloads/",
+            "plan/cost_model.",
+            "plan/scenario.cpp",
+            "plan/search/step_search.",
+            "plan/formats/training_layout.",
+        ),
+    }
+    for pattern, folders in homes.items():
+        users = [str(path) for path, text in SOURCES.items() if re.search(pattern, text)]
+        assert users
+        allowed = tuple(f"orchestrator/{folder}" for folder in folders)
+        assert [user for user in users if not user.startswith(allowed)] == []
+
+
+def test_the_simulator_knows_only_actions():
+    for path, text in SOURCES.items():
+        if path.stem == "simulate":
+            assert set(includes(text)) <= {"common/schedule.hpp", "orchestrator/plan/simulate.hpp"}
 
 
 def test_a_header_has_a_user_beside_its_own_source():

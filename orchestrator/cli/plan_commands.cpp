@@ -8,9 +8,9 @@
 #include "orchestrator/pipeline/refine.hpp"
 #include "orchestrator/pipeline/transport.hpp"
 #include "orchestrator/plan/consumers.hpp"
-#include "orchestrator/plan/formats.hpp"
-#include "orchestrator/plan/llama_cpp.hpp"
+#include "orchestrator/plan/formats/pipedream.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/report/plan_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -193,36 +193,23 @@ struct PlanCommand {
     complete(app);
     Console& console = context.console;
     if (refines) refine_plan(options, console);
-    const auto [scenario, plan] = choose_plan(options, console);
-    if (options.is_one_machine) note_unmeasured_sharing(scenario.problem, plan.stages, console);
-    if (!scenario.llama_hosts.empty())
-      std::ranges::for_each(llama_cpp_warnings(scenario, plan.stages), warnings_to(console));
-    if (emitted && !scenario.llama_hosts.empty())
-      throw UsageError(
-          "llama.cpp takes the whole file, so there is nothing to emit; use --format llama.cpp");
-    if (emitted) emit_plan(*emitted, model, scenario, plan.stages, console);
+    const std::unique_ptr<Pipeline> pipeline = choose_plan(options, console);
+    if (options.is_one_machine)
+      note_unmeasured_sharing(pipeline->scenario.problem, pipeline->plan.stages, console);
+    if (emitted) emit_plan(*emitted, model, *pipeline, console);
     if (format == "table") {
-      print_result(plan_table(scenario, plan, stdout_style()));
+      print_result(plan_table(*pipeline, stdout_style()));
       return 0;
     }
-    if (plan.bound_s) console.note(describe_gap(scenario, plan));
+    if (pipeline->plan.bound_s) console.note(pipeline->describe_gap());
     const bool is_json = format == "json";
-    const std::string& consumer = is_json ? scenario.consumer : format;
+    const std::string& consumer = is_json ? pipeline->scenario.consumer : format;
     ConsumerPlan given;
-    if (!consumer.empty() && consumer != "layers") {
-      given = plan_for_consumer(scenario, plan.stages, consumer);
-    }
-    for (const std::string& warning : given.warnings) console.warning(warning);
-    if (const std::string room =
-            counts_blocks(format) ? describe_capacity(scenario, plan.stages) : "";
-        !room.empty()) {
-      console.note(room);
-    }
-    if (format == llama_cpp_name)
-      console.note(describe_speed_under_llama_cpp(scenario, plan.stages));
-    if (counts_blocks(format) && std::ssize(plan.stages) < scenario.problem.usable_hosts())
-      console.note(fmt::format("start the server with a pipeline size of {}", plan.stages.size()));
-    print_result(is_json ? plan_json(scenario, plan) : given.text);
+    if (!consumer.empty() && consumer != "layers") given = pipeline->for_consumer(consumer);
+    std::ranges::for_each(given.warnings, warnings_to(console));
+    if (is_json) given = {plan_json(*pipeline)};
+    for (const std::string& note : given.notes) console.note(note);
+    print_result(given.text);
     return 0;
   }
 };
@@ -246,6 +233,7 @@ struct VerifyCommand {
   VerifyRequest request;
   fleet::RankOptions rank;
   std::optional<fs::path> emitted;
+  std::optional<std::string> saved;
   std::string format = "table";
 
   void define(CLI::App& app) {
@@ -257,6 +245,10 @@ struct VerifyCommand {
     add_value(app, "--emitted", "DIR", emitted,
               "Run the stages that `plan --emit` wrote, in turns with their layers")
         ->excludes("--partition", "--cuts-for");
+    add_value(
+        app, "--plan", "FILE", saved,
+        "Run this output of `plan --format json`, with its hosts and settings, and no new search")
+        ->excludes("--partition", "--emitted", "--add");
     add_repeated(
         app, "--against", "even|A,B,...",
         "Run the even split or that partition too, in turns with the plan; may be repeated",
@@ -300,12 +292,17 @@ struct VerifyCommand {
 
   int run(CLI::App& /*app*/, const Context& context) {
     PlanRequest& options = request.plan;
-    if (options.reads_pipeedge_files())
-      throw UsageError("verify needs a results file, or --cluster");
+    if (options.reads_pipeedge_files() && !saved)
+      throw UsageError("verify needs a results file, or --cluster, or --plan");
     options.training.microbatches = request.microbatches;
     const Launcher launcher = find_launcher();
     // Only rank 0 plans.
     if (emitted && launcher.rank == 0) request.emitted = EmittedStages::read(*emitted);
+    if (saved && launcher.rank == 0) {
+      const auto count = std::ssize(request.saved.emplace(*saved).stages());
+      if (options.stages.value_or(count) < count)
+        throw UsageError(*saved + " has " + counted(count, "stage") + "; leave out --stages");
+    }
     const std::size_t given =
         request.emitted ? request.emitted->stages.size() : request.partition.size();
     if (const auto count = static_cast<int>(given); count > 0) {
@@ -314,8 +311,8 @@ struct VerifyCommand {
                          counted(count, "stage") + "; leave out --stages");
       }
       options.stages = count;
-      for (const std::vector<LayerRange>& rival : request.against)
-        options.stages = std::max(*options.stages, static_cast<int>(rival.size()));
+      for (const std::vector<LayerRange>& baseline : request.against)
+        options.stages = std::max(*options.stages, static_cast<int>(baseline.size()));
     }
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
@@ -324,11 +321,7 @@ struct VerifyCommand {
         throw Error("the layers do not match the original model: " + verdict.original->difference +
                     "; if the model has changed since, profile it again");
       }
-      if (verdict.gradients)
-        throw Error("the stages' gradients do not match the unsplit model's: " +
-                    verdict.difference);
-      throw Error((verdict.scenario.generation ? "the stages' tokens" : "the stages' outputs") +
-                  std::string(" do not match the unsplit chain's: ") + verdict.difference);
+      throw Error(verdict.pipeline->describe_mismatch() + ": " + verdict.difference);
     };
     // One task of srun is how a command is run on a node, and may hold a whole pipeline.
     if (launcher.ranks > 1 || !rank.host.empty() ||
@@ -419,6 +412,11 @@ struct ConvertCommand {
     refuse_to_overwrite("-o", output, {input});
     const Results results = read_whole_profile(input);
     std::ranges::for_each(results.unused_keys, warnings_to(context.console));
+    if (results.is_of_stand_in() && !app.got_subcommand("models")) {
+      throw Error(
+          "the times in " + input +
+          " are of a stand-in for a quantised model, and that file could not say so; use `plan`");
+    }
     if (results.generation) {
       throw Error(input +
                   " is of generation, and these files have no place for a cache; profile without "

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include "orchestrator/cli/commands.hpp"
-#include "orchestrator/plan/formats.hpp"
+#include "orchestrator/plan/workloads/choose.hpp"
+#include "orchestrator/plan/workloads/saved_plan.hpp"
 #include "orchestrator/report/gate.hpp"
 #include "orchestrator/report/html_report.hpp"
 #include "orchestrator/report/quantisations.hpp"
@@ -45,8 +46,8 @@ struct ShowCommand {
 
   html::DrawnPlan plan_to_draw(const Results& results, Console& console) const {
     if (stages) {
-      const auto [scenario, plan] = choose_plan({.results = {file}, .stages = stages}, console);
-      return html::parse_plan(plan_json(scenario, plan), results);
+      const auto pipeline = choose_plan({.results = {file}, .stages = stages}, console);
+      return html::parse_plan(plan_json(*pipeline), results);
     }
     if (plan_file.empty()) return {};
     return yaml::in_file(plan_file,

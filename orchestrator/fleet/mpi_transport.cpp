@@ -14,12 +14,10 @@ namespace {
 
 class MpiTransport final : public Transport {
  public:
-  /// Only a cluster file knows the hosts' names; without one they are the ranks in order.
-  MpiTransport(Leader& leader, Spawner& spawner, bool knows_names, int pipeline, Console& console)
+  MpiTransport(Leader& leader, Spawner& spawner, int pipeline, Console& console)
       : leader_(leader),
         hosts_(leader.hosts()),
         spawner_(spawner),
-        knows_names_(knows_names),
         pipeline_(pipeline),
         console_(console) {}
 
@@ -32,17 +30,21 @@ class MpiTransport final : public Transport {
   }
   Spawner& spawner() override { return spawner_; }
 
-  std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+  std::vector<std::string> place(const Pipeline& pipeline,
                                  std::vector<PlacedStage>& stages) override {
     std::map<std::string, std::vector<std::size_t>> by_machine;
     ranks_.clear();
-    was_profiled_at_once_ = !scenario.profiles[0].layer_row(1)->host.empty();
+    // Only a cluster file knows the hosts' names. Without one they are the ranks in order.
+    knows_names_ = !pipeline.request.cluster.empty();
+    was_profiled_at_once_ = !pipeline.scenario.profiles[0].layer_row(1)->host.empty();
     for (PlacedStage& stage : stages) {
-      const Host& host = hosts_[ranks_.emplace_back(rank_for(stage.place.host, scenario.problem))];
+      const Host& host =
+          hosts_[ranks_.emplace_back(rank_for(stage.place.host, pipeline.scenario.problem))];
       stage.place.host = host.name;
       stage.place.cpus = host.self.cpus;
       by_machine[host.self.machine].push_back(ranks_.size() - 1);
-      warn_of_other_cpu(scenario.profiles[stage.type], host.self.cpu, "on " + host.name, console_);
+      warn_of_other_cpu(pipeline.scenario.profiles[stage.type], host.self.cpu, "on " + host.name,
+                        console_);
     }
 
     std::vector<std::string> shortages;
@@ -55,7 +57,7 @@ class MpiTransport final : public Transport {
         const Place& place = stages[i].place;
         for (const int cpu : place.cpus)
           loads[cpu] += place.threads / static_cast<double>(place.cpus.size());
-        needed_bytes += predicted.stages[i].peak_rss_bytes;
+        needed_bytes += stages[i].resident_bytes;
       }
       if (std::ranges::any_of(loads, [](const auto& load) { return load.second > 1 + 1e-9; })) {
         shortages.push_back(
@@ -157,7 +159,7 @@ class MpiTransport final : public Transport {
   Leader& leader_;
   const Hosts& hosts_;
   Spawner& spawner_;
-  bool knows_names_;
+  bool knows_names_ = false;
   int pipeline_;
   Console& console_;
   bool was_profiled_at_once_ = false;  // by `fleet`
@@ -172,8 +174,7 @@ int verify_on_fleet(const VerifyRequest& request, const RankOptions& rank,
   const auto lead = [&](Leader& leader, RankServer& server, Console& lead_console) {
     int pipelines = 0;
     const auto new_transport = [&] {
-      return std::make_unique<MpiTransport>(leader, server.spawner(), !request.plan.cluster.empty(),
-                                            pipelines++, lead_console);
+      return std::make_unique<MpiTransport>(leader, server.spawner(), pipelines++, lead_console);
     };
     return report(verify(request, new_transport, lead_console));
   };

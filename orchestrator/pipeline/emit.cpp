@@ -118,8 +118,10 @@ void check_stage_folder(const fs::path& folder) {
   }
 }
 
-void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages& stages,
-                 const ProfileSetup& setup, Spawner& spawner, Console& console) {
+void emit_stages(const fs::path& folder, const Pipeline& pipeline, const ProfileSetup& setup,
+                 Spawner& spawner, Console& console) {
+  const Scenario& scenario = pipeline.scenario;
+  const Stages& stages = pipeline.plan.stages;
   const LayerFolder& model = setup.model;
   const bool compiles = model.manifest.is_compiled();
   fetch_weights(model, layers_of({{.range = {1, model.size()}}}), console);
@@ -131,12 +133,10 @@ void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages&
 
   Json plan{{"model_name", scenario.model_name},
             {"model_hash", setup.description.settings.model_hash.text()},
-            {"runtime", setup.description.settings.runtime.text()},
-            {"batch_size", scenario.generation ? scenario.generation->users : scenario.batch_size}};
+            {"runtime", setup.description.settings.runtime.text()}};
+  plan.update(pipeline.emitted_values());
   if (const auto& digests = setup.description.settings.checkpoint)
     plan["checkpoint"] = digests.value_or({});
-  if (const auto& generation = scenario.generation)
-    plan.update({{"prompt", generation->prompt}, {"gen", generation->gen}});
   std::vector<std::string> files;
   std::vector<std::string> left_out;
   for (const Stage& stage : stages) {

@@ -1,7 +1,7 @@
 // A plan's stages as modules that run without shardprof. docs/compiling.md describes their folder.
 #pragma once
 
-#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/plan/workloads/pipeline.hpp"
 #include "orchestrator/profile/setup.hpp"
 
 namespace shardprof {
@@ -10,8 +10,8 @@ namespace shardprof {
 void check_stage_folder(const fs::path& folder);
 
 /// `setup` is of the model that was profiled.
-void emit_stages(const fs::path& folder, const Scenario& scenario, const Stages& stages,
-                 const ProfileSetup& setup, Spawner& spawner, Console& console);
+void emit_stages(const fs::path& folder, const Pipeline& pipeline, const ProfileSetup& setup,
+                 Spawner& spawner, Console& console);
 
 struct EmittedStages {
   struct One {

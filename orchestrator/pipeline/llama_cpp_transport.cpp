@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/pipeline/transport.hpp"
-#include "orchestrator/plan/llama_cpp.hpp"
+#include "orchestrator/plan/workloads/llama_cpp.hpp"
 
 namespace shardprof {
 namespace {
@@ -20,15 +20,10 @@ class LlamaTransport final : public Transport {
   AloneTimes time_alone(const msg::TimeAlone& /*request*/) override { return {}; }
   Spawner& spawner() override { return spawner_; }
 
-  std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+  std::vector<std::string> place(const Pipeline& pipeline,
                                  std::vector<PlacedStage>& stages) override {
-    Stages planned;
-    for (const PlacedStage& stage : stages)
-      planned.push_back({stage.type, stage.place.host, stage.layers});
-    offloaded_ = offloaded(scenario, planned);
-    if (const std::string obstacle = obstacle_to_flags(scenario, planned); !obstacle.empty())
-      throw UsageError(obstacle);
-    const Results& main = scenario.profiles[0];
+    offloaded_ = offloaded_stages(pipeline);
+    const Results& main = pipeline.scenario.profiles[0];
     setup_ = setup_for(main, offloaded_.servers);
     warn_of_other_cpu(main, describe_machine().cpu, "here", console_);
     const msg::RuntimeInfo here = spawner_.start()->ask(msg::DescribeRuntime{"cpu"});
@@ -42,10 +37,8 @@ class LlamaTransport final : public Transport {
     }
     stages[0].place = {"cpu", setup_.threads, allowed_cpus()};
     for (std::size_t i = 1; i < stages.size(); ++i)
-      stages[i].place = {
-          offloaded_.devices[i - 1], 1, {}, scenario.llama_hosts[stages[i].type].rpc};
-    return {memory_shortage(predicted.stages[0].peak_rss_bytes, available_memory_bytes(),
-                            "this machine")};
+      stages[i].place = {offloaded_.devices[i - 1], 1, {}, offloaded_.addresses[i - 1]};
+    return {memory_shortage(stages[0].resident_bytes, available_memory_bytes(), "this machine")};
   }
 
   std::vector<std::string> load(const ProfileSetup& setup,

@@ -48,17 +48,17 @@ class LocalTransport final : public Transport {
   bool is_one_machine() const override { return true; }
   Spawner& spawner() override { return spawner_.value(); }
 
-  std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+  std::vector<std::string> place(const Pipeline& pipeline,
                                  std::vector<PlacedStage>& stages) override {
     std::vector<Place> wanted;
     wanted.reserve(stages.size());
     for (const PlacedStage& stage : stages) {
       wanted.push_back({stage.place.device, stage.place.threads});
-      warn_of_other_cpu(scenario.profiles[stage.type], describe_machine().cpu, "here", console_);
+      warn_of_other_cpu(pipeline.scenario.profiles[stage.type], describe_machine().cpu, "here",
+                        console_);
     }
     const Placement placement =
-        place_stages(wanted, find_hardware(wanted, spawner()),
-                     scenario.generation && scenario.generation->users == 1);
+        place_stages(wanted, find_hardware(wanted, spawner()), pipeline.takes_turns());
     if (placement.shares_cores) {
       console_.warning(
           "some threads share a physical core, which can make them slower than profiled");
@@ -66,7 +66,7 @@ class LocalTransport final : public Transport {
     double needed_bytes = 0;
     for (std::size_t i = 0; i < stages.size(); ++i) {
       stages[i].place = placement.places[i];
-      needed_bytes += predicted.stages[i].peak_rss_bytes;
+      needed_bytes += stages[i].resident_bytes;
     }
     return {placement.shortage,
             memory_shortage(needed_bytes, available_memory_bytes(), "this machine")};

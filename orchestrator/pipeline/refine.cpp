@@ -5,7 +5,8 @@
 #include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/pipeline/profiled_model.hpp"
-#include "orchestrator/plan/choose_plan.hpp"
+#include "orchestrator/plan/search/ties.hpp"
+#include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/host.hpp"
 #include "orchestrator/results/conflicts.hpp"
@@ -117,19 +118,18 @@ class Refiner {
 };
 
 /// The plan, and then the quickest of its neighbours.
-std::vector<Stages> best_few(const Planned& planned) {
-  constexpr std::size_t most_rivals = 2;
+std::vector<Stages> best_few(const Pipeline& planned) {
+  constexpr std::size_t most_others = 2;
   std::vector<Stages> best = neighbours_of(planned.scenario.problem, planned.plan.stages);
-  std::ranges::stable_sort(best, {},
-                           [&](const Stages& one) { return objective_s(planned.scenario, one); });
-  best.resize(std::min(best.size(), most_rivals));
+  std::ranges::stable_sort(best, {}, [&](const Stages& one) { return planned.objective_s(one); });
+  best.resize(std::min(best.size(), most_others));
   best.insert(best.begin(), planned.plan.stages);
   return best;
 }
 
-Planned plan_quietly(const PlanRequest& request, Console& console) {
+std::unique_ptr<Pipeline> plan_quietly(const PlanRequest& request, Console& console) {
   console.set_quiet(true);
-  Planned planned = choose_plan(request, console);
+  std::unique_ptr<Pipeline> planned = choose_plan(request, console);
   console.set_quiet(false);
   return planned;
 }
@@ -138,15 +138,14 @@ void refine(const PlanRequest& request, Console& console) {
   constexpr int most_rounds = 5;
   std::map<std::string, Refiner> refiners;
   for (int round = 0;; ++round) {
-    const Planned planned = plan_quietly(request, console);
-    const Scenario& scenario = planned.scenario;
-    if (!scenario.llama_hosts.empty())
-      throw UsageError("llama.cpp's layers were measured within whole passes; leave out --refine");
+    const std::unique_ptr<Pipeline> planned = plan_quietly(request, console);
+    const Scenario& scenario = planned->scenario;
+    planned->require(Capability::refine);
     const auto refiner_of = [&](const Stage& stage) -> Refiner& {
       const std::string& file = scenario.profile_files[stage.type];
       return refiners.try_emplace(file, file, scenario.profiles[stage.type], console).first->second;
     };
-    const Stages& plan = planned.plan.stages;
+    const Stages& plan = planned->plan.stages;
     const auto obstacle_for = [&](const Stage& stage) {
       const std::string& obstacle = refiner_of(stage).obstacle();
       return obstacle.empty()
@@ -167,7 +166,7 @@ void refine(const PlanRequest& request, Console& console) {
                       most_rounds));
       return;
     }
-    for (const Stages& partition : best_few(planned)) {
+    for (const Stages& partition : best_few(*planned)) {
       for (const Stage& stage : partition) refiner_of(stage).ask_for(stage.layers);
     }
     for (auto& [file, refiner] : refiners) refiner.measure();

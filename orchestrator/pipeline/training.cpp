@@ -45,27 +45,6 @@ bool has_room_for_model(const Scenario& scenario, const PlacedStage& first) {
 
 }  // namespace
 
-msg::Train schedule_of(const Scenario& scenario, const Problem& as_run, const Stages& stages) {
-  const Step& step = as_run.step.value();
-  msg::Train train{.schedule = step.schedule,
-                   .microbatches = step.microbatches,
-                   .optimizer = scenario.profiles[0].workload().optimizer,
-                   .recomputing = {step.recomputing->begin(), step.recomputing->end()},
-                   .stages = stages.size()};
-  std::map<std::string, std::set<std::size_t>> holders;
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    for (int layer = stages[i].layers.first; layer <= stages[i].layers.last; ++layer) {
-      for (const auto& [name, bytes] :
-           scenario.profiles[0].layer_row(layer)->training->shared_gradients)
-        holders[name].insert(i);
-    }
-  }
-  for (const auto& [name, own] : holders) {
-    if (own.size() > 1) train.tied.push_back({name, {own.begin(), own.end()}});
-  }
-  return train;
-}
-
 GradientCheck compare_first_steps(const std::vector<msg::FirstStep>& stages,
                                   const msg::FirstStep& unsplit, double tolerance) {
   // A gradient that should be zero has only rounding in it, of the others' size.
@@ -108,13 +87,13 @@ GradientCheck compare_first_steps(const std::vector<msg::FirstStep>& stages,
 }
 
 GradientCheck check_first_step(const Scenario& scenario, const ProfileSetup& setup,
-                               const std::vector<PlacedStage>& stages,
+                               const std::vector<PlacedStage>& stages, const msg::Train& train,
                                const std::vector<msg::Streamed>& run, Spawner& spawner) {
   const PlacedStage& first = stages.front();
   const Bundle& inputs = *setup.inputs.at(1);
   msg::TrainUnsplit request{.device = device_kind(first.place.device),
                             .inputs = inputs.layout,
-                            .microbatches = scenario.problem.step->microbatches};
+                            .microbatches = train.microbatches};
   const int layers = setup.model.size();
   const int together = has_room_for_model(scenario, first) ? layers : 1;
   for (int layer = 1; layer <= layers; layer += together)

@@ -1,12 +1,9 @@
-// What the driver asks of stages that train, and how it checks their first step.
+// How the driver checks the first step of stages that train.
 #pragma once
 
 #include "orchestrator/pipeline/transport.hpp"
 
 namespace shardprof {
-
-/// `as_run` is from `problem_as_run`.
-msg::Train schedule_of(const Scenario& scenario, const Problem& as_run, const Stages& stages);
 
 /// The stages' first step beside the unsplit model's.
 struct GradientCheck {
@@ -24,7 +21,7 @@ GradientCheck compare_first_steps(const std::vector<msg::FirstStep>& stages,
 /// Has a new worker on this machine take that step. It holds the whole model if that fits, and else
 /// a layer at a time.
 GradientCheck check_first_step(const Scenario& scenario, const ProfileSetup& setup,
-                               const std::vector<PlacedStage>& stages,
+                               const std::vector<PlacedStage>& stages, const msg::Train& train,
                                const std::vector<msg::Streamed>& run, Spawner& spawner);
 
 }  // namespace shardprof

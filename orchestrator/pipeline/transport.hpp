@@ -4,21 +4,19 @@
 #include <memory>
 
 #include "orchestrator/model/layer_folder.hpp"
-#include "orchestrator/pipeline/figures.hpp"
 #include "orchestrator/pipeline/placement.hpp"
+#include "orchestrator/plan/workloads/forward.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/profile/setup.hpp"
 
 namespace shardprof {
-
-/// So that one slot of each queue is checked twice.
-constexpr int checked_microbatches = queue_slots + 1;
 
 struct PlacedStage {
   LayerRange layers;
   Place place;
   std::size_t type = 0;  // of its host, in the plan
   std::vector<std::string> libraries;
+  double resident_bytes = 0;              // It is predicted to take this much of its host's memory.
   std::optional<msg::LayerFile> emitted;  // which runs in place of the layers
 
   std::vector<msg::LayerFile> files(const LayerFolder& model) const {
@@ -37,7 +35,7 @@ class Transport {
   /// For short questions about the model, on this host.
   virtual Spawner& spawner() = 0;
   /// Completes each stage's place, and says what the stages would be short of there.
-  virtual std::vector<std::string> place(const Scenario& scenario, const Figures& predicted,
+  virtual std::vector<std::string> place(const Pipeline& pipeline,
                                          std::vector<PlacedStage>& stages) = 0;
   /// Whether those places share one machine's memory and caches.
   virtual bool is_one_machine() const = 0;

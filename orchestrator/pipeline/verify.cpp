@@ -12,20 +12,20 @@
 #include "orchestrator/model/tokens.hpp"
 #include "orchestrator/pipeline/profiled_model.hpp"
 #include "orchestrator/pipeline/run_length.hpp"
-#include "orchestrator/plan/choose_plan.hpp"
+#include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/profile/setup.hpp"
 
 namespace shardprof {
+
 void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
-               const Scenario& scenario, const Stages& stages, Console& console) {
-  const Results& profile = scenario.profiles[stages.front().type];
-  if (profile.training)
-    throw UsageError("--emit writes stages for inference, but these results are of training");
+               const Pipeline& pipeline, Console& console) {
+  pipeline.require(Capability::emit);
+  const Results& profile = pipeline.scenario.profiles[pipeline.plan.stages.front().type];
   refuse_stand_in(profile, "--emit");
   catch_signals();
   Spawner spawner = spawner_for(profile, console);
   emit_stages(
-      folder, scenario, stages,
+      folder, pipeline,
       find_profiled_model({.model = model, .flag = "--emit-from"}, profile, spawner, console),
       spawner, console);
 }
@@ -61,87 +61,60 @@ Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>
   return stages;
 }
 
-/// Each has the host that it was planned for, if there is one of that name.
-Stages stages_as_emitted(const Problem& problem, const EmittedStages& emitted) {
+/// Each gets the host of its name, if all have one. Otherwise they take the hosts in order.
+Stages on_named_hosts(const Problem& problem, const Stages& wanted, const std::string& source) {
   std::vector<LayerRange> partition;
   Stages named;
-  for (const auto& [file, host, layers] : emitted.stages) {
-    partition.push_back(layers);
-    for (std::size_t type = 0; type < problem.types.size(); ++type) {
-      if (std::ranges::count(problem.types[type].hosts, host) > 0)
-        named.push_back({type, host, layers});
+  for (const Stage& stage : wanted) {
+    partition.push_back(stage.layers);
+    if (std::ranges::count(named, stage.host, &Stage::host) > 0)
+      throw Error(source + " has two stages on " + stage.host + ", but a host runs one");
+    for (std::size_t type = 0; type < problem.types.size() && !stage.host.empty(); ++type) {
+      if (std::ranges::count(problem.types[type].hosts, stage.host) > 0)
+        named.push_back({type, stage.host, stage.layers});
     }
   }
-  Stages in_order = stages_of_partition(problem, partition, emitted.folder);
+  Stages in_order = stages_of_partition(problem, partition, source);
   return named.size() == in_order.size() ? named : in_order;
 }
 
-Stages choose_stages(const VerifyRequest& request, Scenario& scenario, Console& console) {
-  if (request.partition.empty() && !request.emitted) {
-    PlanRequest wanted = request.plan;
-    wanted.fills_stages = wanted.stages.has_value();
-    // The run loads the model a second time to check it.
-    wanted.most_main_bytes = static_cast<double>(available_memory_bytes()) / 2;
-    const Plan plan = plan_or_explain(wanted, scenario, console);
-    if (plan.bound_s) console.note(describe_gap(scenario, plan));
-    return plan.stages;
+/// It is empty if they are to be searched for.
+Stages given_stages(const VerifyRequest& request, const Problem& problem) {
+  if (request.saved) return on_named_hosts(problem, request.saved->stages(), "the saved plan");
+  if (!request.partition.empty())
+    return stages_of_partition(problem, request.partition, "--partition");
+  if (!request.emitted) return {};
+  Stages emitted;
+  for (const auto& [file, host, layers] : request.emitted->stages)
+    emitted.push_back({0, host, layers});
+  return on_named_hosts(problem, emitted, request.emitted->folder);
+}
+
+void choose_stages(const VerifyRequest& request, Pipeline& pipeline, Console& console) {
+  const Stages stages = given_stages(request, pipeline.scenario.problem);
+  if (stages.empty()) {
+    complete_plan(pipeline, console);
+    if (pipeline.plan.bound_s) console.note(pipeline.describe_gap());
+    return;
   }
-  Stages stages = request.emitted
-                      ? stages_as_emitted(scenario.problem, *request.emitted)
-                      : stages_of_partition(scenario.problem, request.partition, "--partition");
-  adopt_stages(scenario, stages, console);
-  if (!cost_of(scenario.problem, stages).fits) {
+  pipeline.adopt(stages);
+  if (request.saved) request.saved->restore(pipeline);
+  complete_plan(pipeline, console);
+  if (!cost_of(pipeline.scenario.problem, stages).fits)
     console.warning("a stage of this partition is predicted not to fit in its host's memory");
-  }
-  return stages;
 }
 
 /// The text decides the prompt's length, and so comes before the plan.
-void take_text(const VerifyRequest& request, Verdict& verdict, Spawner& spawner, Console& console) {
-  Scenario& scenario = verdict.scenario;
-  if (!scenario.generation) {
-    if (request.text)
-      throw UsageError("--text is a prompt, but these results are of " +
-                       scenario.profiles[0].kind_text() + "; profile with -p");
-    return;
-  }
-  if (!request.inputs_file.empty())
-    throw UsageError("--inputs is for a forward pass; give a prompt with --text");
-  if (!request.text) return;
-  const Results& profile = scenario.profiles.front();
+void take_text(const VerifyRequest& request, Pipeline& pipeline, Spawner& spawner,
+               Console& console) {
+  const Results& profile = pipeline.scenario.profiles.front();
   refuse_stand_in(profile, "--text");
-  const std::vector<std::int64_t> ids =
+  pipeline.take_prompt(
       encode_text(find_profiled_model(model_place(request), profile, spawner, console).model,
-                  *request.text, spawner);
-  GenerationRequest asked = request.plan.generation;
-  asked.prompt = static_cast<int>(ids.size());
-  scenario.generation = settle(asked, *profile.generation);
-  verdict.prompts.assign(scenario.generation->users, ids);
+                  request.text.value(), spawner));
 }
 
-/// Where a transfer decides the plan's speed.
-void note_transfers(const Verdict& verdict, Transfers transfers, Console& console) {
-  const Scenario& scenario = verdict.scenario;
-  const PipelineCost cost = cost_of(scenario.problem, verdict.stages);
-  if (const auto& step = scenario.problem.step; step && step->replicas > 1) {
-    console.note(
-        fmt::format("one of the {} replicas is run, so the prediction leaves out their all-reduce",
-                    step->replicas));
-  }
-  if (scenario.generation || scenario.problem.step) {
-    const auto takes_time = [](const StageCost& stage) { return stage.transfer_s > 0; };
-    if (transfers == Transfers::free && std::ranges::any_of(cost.stages, takes_time))
-      console.note("there is no network here, so the prediction leaves out the plan's transfers");
-  } else if (cost.bottleneck_s() > cost.stages[cost.slowest].compute_s) {
-    console.note(
-        transfers == Transfers::free
-            ? "a transfer is the plan's bottleneck, but there is no network here: the "
-              "prediction is for compute alone"
-            : fmt::format("the transfer after stage {} is the bottleneck", cost.slowest + 1));
-  }
-}
-
-/// With the kind of device and the threads with which each was profiled.
+/// Each has the kind of device and the threads with which it was profiled.
 std::vector<PlacedStage> wanted_places(const VerifyRequest& request, const Scenario& scenario,
                                        const Stages& stages, Console& console) {
   if (!request.devices.empty() && request.devices.size() < stages.size()) {
@@ -175,23 +148,31 @@ void refuse_shortages(const VerifyRequest& request, const std::vector<std::strin
   }
 }
 
-/// One partition, from its places to its figures.
-class Pipeline {
+/// Runs one partition, from its places to its figures.
+class Run {
  public:
-  Pipeline(const VerifyRequest& request, Verdict& verdict, std::unique_ptr<Transport> transport,
-           Console& console)
-      : request_(request), verdict_(verdict), transport_(std::move(transport)), console_(console) {}
+  Run(const VerifyRequest& request, Verdict& verdict, std::unique_ptr<Transport> transport,
+      Console& console)
+      : request_(request),
+        verdict_(verdict),
+        pipeline_(*verdict.pipeline),
+        transport_(std::move(transport)),
+        console_(console) {}
 
   Transport& transport() { return *transport_; }
 
   void place() {
-    const Scenario& scenario = verdict_.scenario;
-    stages_ = wanted_places(request_, scenario, verdict_.stages, console_);
-    if (scenario.llama_hosts.empty())
+    stages_ = wanted_places(request_, pipeline_.scenario, pipeline_.plan.stages, console_);
+    if (pipeline_.can(Capability::libraries))
       transport_->spawner().set_up_with({.libraries = stages_.front().libraries});
     predict(false);
-    refuse_shortages(request_, transport_->place(scenario, verdict_.predicted, stages_), console_);
+    const PipelineCost cost = cost_of(pipeline_.scenario.problem, pipeline_.plan.stages);
+    for (std::size_t i = 0; i < stages_.size(); ++i)
+      stages_[i].resident_bytes =
+          verdict_.predicted["stages"][i].value("peak_rss_bytes", cost.stages[i].memory_bytes);
+    refuse_shortages(request_, transport_->place(pipeline_, stages_), console_);
     predict(transport_->is_one_machine());
+    verdict_.predicted.update(pipeline_.intervals(as_run_));
   }
 
   void load(const ProfileSetup& setup) {
@@ -203,127 +184,106 @@ class Pipeline {
     for (const PlacedStage& stage : stages_) verdict_.places.push_back(stage.place);
   }
 
-  void run_block(int timed) {
-    run_.push_back(transport_->stream(schedule(timed)));
-    verdict_.timed_microbatches += timed;
-    verdict_.measured = measured_figures(verdict_.scenario, verdict_.stages, run_);
-    verdict_.tokens = run_.back().back().generated.tokens;
+  void run_round(int timed) {
+    const bool is_cold = rounds_.empty() || !transport_->can_time_alone();
+    stream_ = pipeline_.stream(as_run_,
+                               {timed, is_cold, transport_->queues_per_link(), verdict_.prompts});
+    rounds_.push_back(transport_->stream(stream_));
+    verdict_.timed += timed;
+    verdict_.measured = pipeline_.measure(rounds_);
+    verdict_.tokens = rounds_.back().back().generated.tokens;
   }
 
   void measure_drift() {
     if (!transport_->can_time_alone()) return;
-    const Scenario& scenario = verdict_.scenario;
-    alone_.push_back(transport_->time_alone({reference_workloads(scenario, verdict_.stages)}));
-    verdict_.after_drift = figures_after_drift(scenario, as_run_, verdict_.stages, alone_);
+    alone_.push_back(transport_->time_alone({pipeline_.reference_workloads()}));
+    verdict_.after_drift = pipeline_.predict_after_drift(as_run_, alone_);
   }
 
   /// The stages have ended afterwards.
   void check(const ProfileSetup& setup, const NewTransport& new_transport) {
     verdict_.difference = transport_->check_outputs(verdict_.tokens);
-    if (!as_run_.step) return;
+    if (!stream_.train) return;
     if (console_.style().terminal) console_.set_status("checking the gradients");
-    verdict_.gradients = check_first_step(verdict_.scenario, setup, stages_, run_.front(),
-                                          new_transport()->spawner());
+    verdict_.gradients = check_first_step(pipeline_.scenario, setup, stages_, *stream_.train,
+                                          rounds_.front(), new_transport()->spawner());
     verdict_.difference = verdict_.gradients->difference;
     console_.clear_status();
   }
 
  private:
   void predict(bool is_one_machine) {
-    as_run_ =
-        problem_as_run(verdict_.scenario, verdict_.stages, transport_->transfers(), is_one_machine);
-    verdict_.predicted = predicted_figures(verdict_.scenario, as_run_, verdict_.stages);
-  }
-
-  /// One microbatch after another, steps, or whole conversations after short ones that warm the
-  /// stages up.
-  msg::Stream schedule(int timed) const {
-    const Scenario& scenario = verdict_.scenario;
-    if (as_run_.step) {
-      return {.warmups = run_.empty() ? 1 : 0,
-              .timed = timed,
-              .train = schedule_of(scenario, as_run_, verdict_.stages)};
-    }
-    if (const auto& generation = scenario.generation) {
-      const Serving serving(scenario.problem, *generation, scenario.groups);
-      return {.warmups = run_.empty() || !transport_->can_time_alone() ? 1 : 0,
-              .timed = timed,
-              .generate = msg::Generate{verdict_.prompts, generation->gen, generation->context,
-                                        serving.group_sizes()}};
-    }
-    // Until the compiler has optimised a stage and its memory is paged in.
-    constexpr int slow_passes = 3;
-    const auto stages = static_cast<int>(stages_.size());
-    // A stage can be a full queue ahead of the next, and none may be timed while another is slow,
-    // or idle.
-    const int ahead = queue_slots * transport_->queues_per_link() * (stages - 1);
-    return {.warmups = run_.empty() ? slow_passes + ahead : stages,
-            .timed = timed,
-            .checked = checked_microbatches};
+    as_run_ = pipeline_.as_run(transport_->transfers(), is_one_machine);
+    verdict_.predicted = pipeline_.predict(as_run_, {});
   }
 
   const VerifyRequest& request_;
   Verdict& verdict_;
+  const Pipeline& pipeline_;
   std::unique_ptr<Transport> transport_;
   Console& console_;
   std::vector<PlacedStage> stages_;
   Problem as_run_;
-  Streams run_;
+  msg::Stream stream_;
+  Streams rounds_;
   std::vector<AloneTimes> alone_;
 };
 
-std::vector<Verdict> rivals_of(const VerifyRequest& request, const Verdict& plan,
-                               Console& console) {
-  std::vector<Verdict> rivals;
+std::vector<Verdict> baselines_of(const VerifyRequest& request, const Pipeline& planned,
+                                  Console& console) {
+  std::vector<Verdict> baselines;
   for (const std::vector<LayerRange>& partition : request.against) {
-    Verdict& rival = rivals.emplace_back(plan);
-    rival.stages = partition.empty()
-                       ? compare_with_even_split(plan.scenario, plan.stages).split.stages
-                       : stages_of_partition(plan.scenario.problem, partition, "--against");
-    adopt_stages(rival.scenario, rival.stages, console);
-    if (rival.stages == plan.stages) {
-      console.note(partition_text(plan.stages) +
+    const Stages stages =
+        partition.empty() ? planned.even_split().stages
+                          : stages_of_partition(planned.scenario.problem, partition, "--against");
+    baselines.emplace_back(planned.copy()).pipeline->adopt(stages);
+    if (stages == planned.plan.stages)
+      console.note(partition_text(stages) +
                    " is the plan itself, so its gain shows only the noise");
-    }
   }
-  if (request.emitted) rivals.push_back(plan);
-  return rivals;
+  if (request.emitted) baselines.emplace_back(planned.copy());
+  return baselines;
 }
 
-void check_counts(const VerifyRequest& request, const Scenario& scenario) {
-  if (scenario.problem.step) {
-    if (request.emitted)
-      throw UsageError("emitted stages are for inference, but these results are of training");
-  } else if (request.steps) {
-    throw UsageError("--steps is for training; give --microbatches, or profile with --train");
-  } else if (request.microbatches == 1) {
+std::unique_ptr<Pipeline> pipeline_for(const VerifyRequest& request, Console& console) {
+  PlanRequest wanted = request.plan;
+  wanted.will_run = true;
+  wanted.fills_stages = wanted.stages.has_value();
+  // The run loads the model a second time to check it.
+  wanted.most_main_bytes = static_cast<double>(available_memory_bytes()) / 2;
+  if (request.saved) request.saved->complete(wanted);
+  std::unique_ptr<Pipeline> pipeline = open_pipeline(wanted, console);
+  if (request.saved) request.saved->check(pipeline->scenario);
+  for (const auto& [is_asked, capability] :
+       {std::pair{!request.devices.empty(), Capability::devices},
+        {request.emitted.has_value(), Capability::run_emitted},
+        {request.steps.has_value(), Capability::steps},
+        {request.text.has_value(), Capability::text},
+        {!request.inputs_file.empty(), Capability::inputs}}) {
+    if (is_asked) pipeline->require(capability);
+  }
+  if (request.microbatches == 1 && !pipeline->can(Capability::steps))
     throw UsageError("--microbatches takes a number from 2 on, except in training");
-  }
+  return pipeline;
 }
 
-VerifyRequest at_best_microbatch(VerifyRequest request, Console& console) {
-  request.plan = with_best_microbatch(request.plan, console);
-  return request;
-}
-
-Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTransport& new_transport,
-                 Console& console) {
-  Verdict verdict{std::move(asked)};
-  const Scenario& scenario = verdict.scenario;
-  check_counts(request, scenario);
-  Pipeline plan(request, verdict, new_transport(), console);
-  Transport& transport = plan.transport();
-  take_text(request, verdict, transport.spawner(), console);
-  verdict.stages = choose_stages(request, verdict.scenario, console);
-  verdict.rivals = rivals_of(request, verdict, console);
+Verdict run_plan(const VerifyRequest& request, std::unique_ptr<Pipeline> opened,
+                 const NewTransport& new_transport, Console& console) {
+  Verdict verdict{std::move(opened)};
+  Pipeline& pipeline = *verdict.pipeline;
+  Run run(request, verdict, new_transport(), console);
+  Transport& transport = run.transport();
+  if (request.text) take_text(request, pipeline, transport.spawner(), console);
+  choose_stages(request, pipeline, console);
+  verdict.baselines = baselines_of(request, pipeline, console);
   verdict.is_emitted = request.emitted.has_value();
-  note_transfers(verdict, transport.transfers(), console);
+  for (const std::string& note : pipeline.run_notes(transport.transfers())) console.note(note);
   catch_signals();
 
-  plan.place();
-  const Results& profile = scenario.profiles[verdict.stages.front().type];
+  run.place();
+  const Results& profile = pipeline.scenario.profiles[pipeline.plan.stages.front().type];
   if (transport.transfers() == Transfers::free && !profile.is_accelerated())
-    note_unmeasured_sharing(scenario.problem, verdict.stages, console);
+    note_unmeasured_sharing(pipeline.scenario.problem, pipeline.plan.stages, console);
   const ProfileSetup setup =
       find_profiled_model(model_place(request), profile, transport.spawner(), console);
   if (request.emitted && !request.emitted->are_of(setup.description)) {
@@ -332,34 +292,32 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
   }
   const auto every_layer = std::views::iota(1, setup.model.size() + 1);
   fetch_weights(setup.model, {every_layer.begin(), every_layer.end()}, console);
-  if (const auto& generation = scenario.generation; generation && !request.text)
-    verdict.prompts = made_up_prompts(setup.model.manifest, generation->users, generation->prompt);
+  verdict.prompts = pipeline.prompts(setup.model.manifest);
 
-  std::list<Pipeline> rivals;
-  for (Verdict& rival : verdict.rivals) {
-    rival.prompts = verdict.prompts;
-    rivals.emplace_back(request, rival, new_transport(), console).place();
-    rivals.back().load(setup);
+  std::list<Run> baselines;
+  for (Verdict& baseline : verdict.baselines) {
+    baseline.prompts = verdict.prompts;
+    baselines.emplace_back(request, baseline, new_transport(), console).place();
+    baselines.back().load(setup);
   }
-  if (!rivals.empty()) plan.place();  // in the memory that they leave
-  plan.load(setup);
+  if (!baselines.empty()) run.place();  // It has only the memory that they leave.
+  run.load(setup);
 
-  const RunLength length({.asked = scenario.problem.step ? request.steps : request.microbatches,
-                          .tokens = scenario.generation ? scenario.generation->gen : 0,
-                          .has_rivals = !rivals.empty(),
-                          .can_time_alone = transport.can_time_alone()},
-                         verdict.predicted);
+  const RunLength length(
+      {.asked = pipeline.can(Capability::steps) ? request.steps : request.microbatches,
+       .has_baselines = !baselines.empty(),
+       .can_time_alone = transport.can_time_alone()},
+      pipeline.unit(verdict.predicted));
   std::vector<Figures> measured;
-  for (int block = 0; !length.is_enough(block, measured); ++block) {
-    const int own = length.size_of(block);
-    plan.run_block(own);
-    plan.measure_drift();
-    for (Pipeline& rival : rivals) rival.run_block(own);
-    measured = {verdict.measured};
-    for (const Verdict& rival : verdict.rivals) measured.push_back(rival.measured);
+  for (int round = 0; !length.is_enough(round, measured); ++round) {
+    run.run_round(length.size_of(round));
+    run.measure_drift();
+    for (Run& baseline : baselines) baseline.run_round(length.size_of(round));
+    measured.assign(1, verdict.measured);
+    for (const Verdict& baseline : verdict.baselines) measured.push_back(baseline.measured);
   }
-  rivals.clear();
-  plan.check(setup, new_transport);
+  baselines.clear();
+  run.check(setup, new_transport);
   if (const auto original = original_of(model_place(request), profile);
       original && request.checks_original && verdict.difference.empty()) {
     const std::unique_ptr<Transport> here = new_transport();
@@ -376,29 +334,21 @@ Verdict run_plan(const VerifyRequest& request, Scenario asked, const NewTranspor
 
 }  // namespace
 
-Verdict verify_here(const VerifyRequest& asked, Console& console) {
-  const VerifyRequest request = at_best_microbatch(asked, console);
-  Scenario scenario = read_scenario(request.plan, console);
-  if (!scenario.llama_hosts.empty() && !request.devices.empty())
-    throw UsageError("under llama.cpp the profiles name the devices; leave out --devices");
-  const Results first = scenario.profiles[0];
+Verdict verify_here(const VerifyRequest& request, Console& console) {
+  std::unique_ptr<Pipeline> pipeline = pipeline_for(request, console);
+  const Results first = pipeline->scenario.profiles[0];
   const auto new_transport = [&] {
     return first.under_llama_cpp()
                ? llama_cpp_transport(first, request.cpus, request.timeout_s, console)
                : local_transport(request.cpus, request.timeout_s, console);
   };
-  return run_plan(request, std::move(scenario), new_transport, console);
+  return run_plan(request, std::move(pipeline), new_transport, console);
 }
 
-Verdict verify(const VerifyRequest& asked, const NewTransport& new_transport, Console& console) {
-  const VerifyRequest request = at_best_microbatch(asked, console);
-  Scenario scenario = read_scenario(request.plan, console);
-  if (!scenario.llama_hosts.empty()) {
-    throw UsageError(
-        "llama.cpp reaches other hosts through their rpc-servers; run verify on the "
-        "main host alone, without mpirun or srun");
-  }
-  return run_plan(request, std::move(scenario), new_transport, console);
+Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console) {
+  std::unique_ptr<Pipeline> pipeline = pipeline_for(request, console);
+  pipeline->require(Capability::fleet);
+  return run_plan(request, std::move(pipeline), new_transport, console);
 }
 
 }  // namespace shardprof

@@ -4,15 +4,19 @@
 #include "orchestrator/pipeline/emit.hpp"
 #include "orchestrator/pipeline/original.hpp"
 #include "orchestrator/pipeline/training.hpp"
+#include "orchestrator/plan/workloads/saved_plan.hpp"
 #include "orchestrator/profile/host.hpp"
 
 namespace shardprof {
 
 struct VerifyRequest {
   PlanRequest plan;
-  std::vector<LayerRange> partition;             // in place of the best plan
-  std::vector<std::vector<LayerRange>> against;  // to run in turns with it; empty: the even split
-  std::optional<EmittedStages> emitted;          // in place of the best plan
+  // At most one of these takes the place of the search.
+  std::vector<LayerRange> partition;
+  std::optional<EmittedStages> emitted;
+  std::optional<SavedPlan> saved;
+  /// These run in turns with the plan. An empty one stands for the even split.
+  std::vector<std::vector<LayerRange>> against;
   std::optional<fs::path> model;
   std::string inputs_file;
   std::vector<std::string> libraries;
@@ -27,15 +31,15 @@ struct VerifyRequest {
 };
 
 struct Verdict {
-  Scenario scenario;
-  Stages stages;
+  std::unique_ptr<Pipeline> pipeline;
   std::vector<Place> places;
   Figures predicted;
   Figures measured;
-  std::optional<Figures> after_drift;  // the prediction for the machine as it was during the run
-  std::vector<Verdict> rivals;         // whose outputs are not checked
-  bool is_emitted = false;             // then the last rival is the same stages, layer by layer
-  int timed_microbatches = 0;          // or runs of the conversations, or steps
+  Figures
+      after_drift;  // Unless it is null, this predicts for the machine as it was during the run.
+  std::vector<Verdict> baselines;  // Their outputs are not checked.
+  bool is_emitted = false;         // The last baseline is then the same stages, layer by layer.
+  int timed = 0;                   // So many of the workload's units were timed.
   std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
   // In generation:
   msg::Tokens prompts;
@@ -49,11 +53,11 @@ struct Verdict {
 
 /// For `plan --emit`. `model` is as in a `VerifyRequest`.
 void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
-               const Scenario& scenario, const Stages& stages, Console& console);
+               const Pipeline& pipeline, Console& console);
 
 /// On this machine, and under llama.cpp on its servers too.
-Verdict verify_here(const VerifyRequest& asked, Console& console);
+Verdict verify_here(const VerifyRequest& request, Console& console);
 /// Under LibTorch.
-Verdict verify(const VerifyRequest& asked, const NewTransport& new_transport, Console& console);
+Verdict verify(const VerifyRequest& request, const NewTransport& new_transport, Console& console);
 
 }  // namespace shardprof

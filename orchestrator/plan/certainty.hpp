@@ -1,11 +1,12 @@
-// How sure a prediction is, and which plan to take where the profile cannot tell them apart.
+// How sure a prediction is.
 //
-// A time is predicted again from each block of the profile's rounds. How those differ shows both
+// A time is predicted again from each period of the profile's rounds. How those differ shows both
 // the rows' scatter and the machine's drift. docs/accuracy.md has the method.
 #pragma once
 
-#include "orchestrator/plan/planner.hpp"
-#include "orchestrator/plan/serving.hpp"
+#include <functional>
+
+#include "orchestrator/plan/cost_model.hpp"
 
 namespace shardprof {
 
@@ -15,32 +16,16 @@ struct Interval {
   double high = 0;
 };
 
-/// Each is empty if the profile has too few samples, or the time does not apply.
-struct Intervals {
-  std::optional<Interval> bottleneck;
-  std::optional<Interval> latency;
-  std::optional<Interval> ttft;
-  std::optional<Interval> tpot;
-  std::vector<std::optional<Interval>> stages;  // of their compute
-  std::optional<Interval> step;
-};
+using TimeIn = std::function<double(Period)>;
 
-Intervals intervals_of(const Problem& problem, const Stages& stages);
-Intervals intervals_of(const Serving& serving, const Stages& stages);
+/// Returns how many periods all the stages' layers have.
+std::size_t count_periods(const Problem& problem, const Stages& stages);
 
-/// Those that fit in memory, and differ in that one cut has moved to the next place.
-std::vector<Stages> neighbours_of(const Problem& problem, const Stages& stages);
+/// Returns the standard deviation of a time's logarithm over the periods.
+double spread_of(std::size_t periods, const TimeIn& time_in);
 
-struct Choice {
-  const Problem& problem;       // with the memory that the stages need
-  std::vector<Timing> timings;  // the objective, and any other that must not suffer
-  std::function<bool(const Stages&)> is_within_limits;
-  /// For the same problem with fewer hosts. Empty if the plan is to keep its hosts.
-  std::function<Plan(const Problem&)> search;
-};
-
-/// Of the plans that cannot be told from the fastest, takes the one with the fewest hosts, and then
-/// with the most free memory on its fullest host.
-Plan settle_ties(const Choice& choice, Plan fastest);
+/// It is empty if the profile has too few samples.
+std::optional<Interval> interval_of(const Problem& problem, const Stages& stages,
+                                    const TimeIn& time_in);
 
 }  // namespace shardprof

@@ -155,7 +155,7 @@ void move_layers(Scenario& scenario, const LayerRange& moved, int holder) {
       if (to.noise_s) *to.noise_s += from.noise_s.value_or(0);
       to.peak_bytes = std::max(to.peak_bytes, from.peak_bytes + from.input_bytes);
       to.overhead_bytes = std::max(to.overhead_bytes, from.overhead_bytes);
-      if (scenario.generation)
+      if (!from.curves.points.empty())
         move_curves(from.curves, to.curves, type.capacity.layers[layer - 1].curves);
     }
   }
@@ -190,14 +190,6 @@ void gather_tied_weights(Scenario& scenario, std::vector<std::string>& warnings)
     if (!holder) continue;
     move_layers(scenario, part, *holder);
   }
-}
-
-/// The layer before each place to cut, unless that cut would part a block from the cache it reads.
-std::vector<int> ends_that_keep_caches(const Scenario& scenario) {
-  const std::vector<int> cuts = scenario.problem.cuts();
-  std::vector<int> ends(cuts.begin() + 1, cuts.end());
-  std::erase_if(ends, [&](int end) { return parts_shared_cache(scenario, end); });
-  return ends;
 }
 
 void refuse_tied_weights(const Scenario& scenario) {
@@ -237,6 +229,16 @@ bool parts_shared_cache(const Scenario& scenario, int end) {
   return std::ssize(layers) > end && std::any_of(layers.begin() + end, layers.end(), reads_across);
 }
 
+std::vector<int> ends_that_keep_caches(const Scenario& scenario) {
+  const std::vector<int> cuts = scenario.problem.cuts();
+  std::vector<int> ends(cuts.begin() + 1, cuts.end());
+  if (std::ranges::none_of(scenario.structure,
+                           [](const auto& one) { return one.cache_of.has_value(); }))
+    return ends;
+  std::erase_if(ends, [&](int end) { return parts_shared_cache(scenario, end); });
+  return ends;
+}
+
 int blocks_in(const Scenario& scenario, const LayerRange& layers) {
   return count_blocks(std::span(scenario.structure).subspan(layers.first - 1, layers.size()));
 }
@@ -248,17 +250,6 @@ bool restricts_cuts(const std::string& format) {
 
 void restrict_cuts(Scenario& scenario, const std::string& format,
                    std::vector<std::string>& warnings) {
-  const bool is_gguf = !scenario.llama_hosts.empty();
-  if (is_gguf && !format.empty() && format != llama_cpp_name && format != "layers")
-    throw UsageError("these results are of llama.cpp, so they say nothing of " + format);
-  if (!is_gguf && format == llama_cpp_name)
-    throw UsageError("these results are not of llama.cpp; profile the model's GGUF file with -M");
-  const auto reads_another = [](const Structure& layer) { return layer.cache_of.has_value(); };
-  const bool shares_caches = std::ranges::any_of(scenario.structure, reads_another);
-  if (is_gguf) {
-    if (shares_caches) scenario.problem.ends = ends_that_keep_caches(scenario);
-    return;
-  }
   scenario.consumer = format;
   place_unused_weights(scenario, format);
   if (!restricts_cuts(format)) return;
@@ -284,7 +275,7 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
   }
   ends.push_back(static_cast<int>(layers.size()));
   // Pipelining sends the keys and values on with the hidden state, and the profile counts them.
-  if (shares_caches && format != "split-spec") ends = ends_that_keep_caches(scenario);
+  if (format != "split-spec") ends = ends_that_keep_caches(scenario);
   if (format == "device-map") gather_tied_weights(scenario, warnings);
 }
 

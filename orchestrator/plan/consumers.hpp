@@ -27,6 +27,9 @@ int blocks_in(const Scenario& scenario, const LayerRange& layers);
 /// Whether a cut after that layer leaves a block without the cache that it reads.
 bool parts_shared_cache(const Scenario& scenario, int end);
 
+/// Returns the layers after which a stage may end without parting a block from the cache it reads.
+std::vector<int> ends_that_keep_caches(const Scenario& scenario);
+
 bool restricts_cuts(const std::string& format);
 
 /// Allows only the cuts that the consumer of that format can make. For a device map, layers that

@@ -1,8 +1,9 @@
 #include "orchestrator/plan/cost_model.hpp"
 
-#include <array>
 #include <fmt/format.h>
 #include <numeric>
+
+#include "common/error.hpp"
 
 namespace shardprof {
 
@@ -17,6 +18,43 @@ int Problem::usable_hosts() const {
   std::size_t hosts = 0;
   for (const HostType& type : types) hosts += type.hosts.size();
   return static_cast<int>(std::min<std::size_t>(hosts, most_stages));
+}
+
+void check_plan_size(std::size_t cuts, std::size_t kinds, std::size_t overlapping_kinds) {
+  if (kinds * cuts * cuts > limits::plan_moves) {
+    throw Error(
+        fmt::format("{} places to cut on {} types of host are past the planner's limit; use fewer, "
+                    "larger layers",
+                    cuts, kinds));
+  }
+  if (overlapping_kinds * (cuts * cuts / 2) > limits::plan_times) {
+    throw Error(fmt::format(
+        "{} places to cut on GPUs are past the planner's limit; use fewer, larger layers", cuts));
+  }
+}
+
+Problem narrowed_to(const Problem& problem, const Stages& stages) {
+  Problem narrow{.cut_bytes = problem.cut_bytes,
+                 .buffers = problem.buffers,
+                 .most_stages = problem.usable_hosts(),
+                 .token_bytes = problem.token_bytes,
+                 .is_relayed = problem.is_relayed,
+                 .is_one_machine = problem.is_one_machine};
+  for (const auto& [name, hosts, all] : problem.types) {
+    LayerRange used{problem.layers() + 1, 0};
+    for (const Stage& stage : stages) {
+      if (stage.type != narrow.types.size()) continue;
+      used = {std::min(used.first, stage.layers.first), stage.layers.last};
+    }
+    Capacity own{
+        all.memory_bytes, all.bytes_per_s, all.latency_s,   all.runtime_bytes, {},
+        all.ranges,       all.sending_s,   all.receiving_s, all.drift,         all.reserve_bytes,
+        used.first - 1};
+    for (int layer = used.first; layer <= used.last; ++layer)
+      own.layers.push_back(all.layer(layer));
+    narrow.types.push_back({name, hosts, std::move(own)});
+  }
+  return narrow;
 }
 
 std::string partition_text(const Stages& stages) {
@@ -46,12 +84,12 @@ double Capacity::exchange_s(double bytes) const {
 }
 
 StageModel::StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers,
-                       Block block, std::optional<double> busy)
+                       Period period, std::optional<double> busy)
     : problem_(problem),
       capacity_(capacity),
       first_(layers.first),
       last_(layers.first - 1),
-      block_(block),
+      period_(period),
       busy_(problem.is_one_machine
                 ? std::min<double>(busy.value_or(problem.usable_hosts()), problem.most_at_once)
                 : 1) {
@@ -63,8 +101,8 @@ double StageModel::layers_s() const {
   if (measured == capacity_.ranges.end()) return summed_s();
   const RangeCost& range = measured->second;
   if (plain_s_ == 0) return range.time_s;
-  if (!block_ || range.swings.empty()) return range.time_s * scaled_s_ / plain_s_;
-  return range.time_s * shared_s_ / plain_s_ * range.swings[*block_ % range.swings.size()];
+  if (!period_ || range.variation.empty()) return range.time_s * scaled_s_ / plain_s_;
+  return range.time_s * shared_s_ / plain_s_ * range.variation[*period_ % range.variation.size()];
 }
 
 double StageModel::cost_at(const Line& by_bytes, int cut) const {
@@ -75,7 +113,8 @@ double StageModel::cost_at(const Line& by_bytes, int cut) const {
 void StageModel::add(const LayerCost& layer) {
   double factor = busy_ > 1 && !layer.sharing.empty() ? along(layer.sharing, busy_) : 1;
   shared_s_ += factor * layer.time_s;
-  if (block_ && !layer.swings.empty()) factor *= layer.swings[*block_ % layer.swings.size()];
+  if (period_ && !layer.variation.empty())
+    factor *= layer.variation[*period_ % layer.variation.size()];
   std::optional<QueuedTime> queued = layer.queued;
   if (queued) queued = {factor * queued->launch_s, factor * queued->device_s};
   time_.add(factor * layer.time_s, queued);
@@ -95,7 +134,7 @@ void StageModel::add_input_of(const LayerCost& layer) {
 
 void StageModel::extend_to(int last) {
   while (last_ < last) {
-    const LayerCost& layer = capacity_.layers[last_++];
+    const LayerCost& layer = capacity_.layer(++last_);
     add(layer);
     if (last_ > first_) add_input_of(layer);
   }
@@ -103,8 +142,8 @@ void StageModel::extend_to(int last) {
 
 void StageModel::extend_back_to(int first) {
   for (; first_ > first; --first_) {
-    add_input_of(capacity_.layers[first_ - 1]);
-    add(capacity_.layers[first_ - 2]);
+    add_input_of(capacity_.layer(first_));
+    add(capacity_.layer(first_ - 1));
   }
 }
 
@@ -183,13 +222,13 @@ StageModel model_of(const Problem& problem, const Stage& stage) {
   return {problem, problem.types[stage.type].capacity, stage.layers};
 }
 
-std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Block block) {
+std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Period period) {
   std::vector<StageModel> models;
   double all_s = 0;
   double slowest_s = 0;
   for (const auto& [type, host, layers] : stages) {
     const StageModel& model =
-        models.emplace_back(problem, problem.types[type].capacity, layers, block, stages.size());
+        models.emplace_back(problem, problem.types[type].capacity, layers, period, stages.size());
     all_s += model.compute_s();
     slowest_s = std::max(slowest_s, model.compute_s());
   }
@@ -197,12 +236,13 @@ std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, 
   std::vector<StageModel> overlapping;
   for (const auto& [type, host, layers] : stages) {
     const double others = (all_s - models[overlapping.size()].compute_s()) / slowest_s;
-    overlapping.emplace_back(problem, problem.types[type].capacity, layers, block, 1 + others);
+    overlapping.emplace_back(problem, problem.types[type].capacity, layers, period, 1 + others);
   }
   return overlapping;
 }
 
-Played play_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work) {
+Simulation simulate_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work,
+                         StepSimulator& simulator) {
   const auto capacity = [&](std::size_t i) -> const Capacity& {
     return problem.types[stages[i].type].capacity;
   };
@@ -227,7 +267,7 @@ Played play_step(const Problem& problem, const Stages& stages, std::vector<Stage
     exchange.seconds *= static_cast<double>(exchange.stages.size() - 1);
     exchanges.push_back(std::move(exchange));
   }
-  return play(problem.step->schedule, problem.step->microbatches, work, exchanges);
+  return simulator.run(work, exchanges);
 }
 
 namespace {
@@ -256,18 +296,34 @@ void add_step(PipelineCost& total, const Problem& problem, const Stages& stages)
   std::vector<StageWork> work;
   work.reserve(stages.size());
   for (const StageCost& stage : total.stages) work.push_back(stage.training->work);
-  const Played played = play_step(problem, stages, work);
-  total.step_s = played.step_s;
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    total.stages[i].training->work = work[i];
-    total.stages[i].training->optimizer_start_s = played.optimizer_start_s[i];
+  StepSimulator simulator(problem.step->schedule, problem.step->microbatches);
+  const Simulation step = simulate_step(problem, stages, work, simulator);
+  total.step_s = step.end_s;
+  for (std::size_t i = 0; i < step.actions.size(); ++i) {
+    const Action& action = simulator.actions()[i];
+    if (action.kind != Action::Kind::optimizer) continue;
+    total.stages[action.stage].training->work = work[action.stage];
+    total.stages[action.stage].training->optimizer_start_s = step.actions[i].start_s;
   }
+}
+
+void add_pass(PipelineCost& total, bool is_relayed) {
+  const std::vector<Action> actions =
+      pass_actions(1, static_cast<int>(total.stages.size()), is_relayed);
+  std::vector<double> seconds(actions.size());
+  std::ranges::transform(actions, seconds.begin(), [&](const Action& action) {
+    const StageCost& stage = total.stages[action.stage];
+    return action.kind == Action::Kind::forward ? stage.compute_s : stage.transfer_s;
+  });
+  Simulation pass = simulate(actions, seconds);
+  total.latency_s = pass.end_s;
+  total.busy_s = std::move(pass.busy_s);
 }
 
 }  // namespace
 
-PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block) {
-  const std::vector<StageModel> models = models_of(problem, stages, block);
+PipelineCost cost_of(const Problem& problem, const Stages& stages, Period period) {
+  const std::vector<StageModel> models = models_of(problem, stages, period);
   PipelineCost total;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const StageModel& stage = models[i];
@@ -296,9 +352,9 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block) 
     }
     total.stages.push_back(cost);
     if (cost.time_s() > total.bottleneck_s()) total.slowest = i;
-    total.latency_s += cost.compute_s + cost.transfer_s;
     total.fits = total.fits && cost.headroom_bytes > 0;
   }
+  add_pass(total, problem.is_relayed);
   if (problem.step) add_step(total, problem, stages);
   return total;
 }
@@ -310,30 +366,6 @@ std::set<int> recomputing_stages(const Problem& problem, const Stages& stages) {
     if (cost.stages[i].training.value().recomputes) found.insert(i);
   }
   return found;
-}
-
-double Timing::seconds(const Stages& stages, Block block) const {
-  std::vector<std::array<double, 3>> rounds_s(stages.size());
-  for (const auto& [problem, count] : passes) {
-    auto own = rounds_s.begin();
-    for (const StageModel& model : models_of(*problem, stages, block)) {
-      auto& [compute_s, receive_s, send_s] = *own++;
-      compute_s += count * model.compute_s();
-      receive_s += count * model.receive_s();
-      send_s += count * model.send_s();
-    }
-  }
-  double round_s = 0;
-  for (const auto& own : rounds_s) round_s = std::max(round_s, std::ranges::max(own));
-  return combine(cost_of(*passes.at(0).first, stages, block).latency_s, round_s);
-}
-
-Timing latency_of(const Problem& problem) {
-  return {{{&problem, 1}}, [](double latency, double /*round*/) { return latency; }};
-}
-
-Timing bottleneck_of(const Problem& problem) {
-  return {{{&problem, 1}}, [](double /*latency*/, double round) { return round; }};
 }
 
 }  // namespace shardprof

@@ -1,13 +1,11 @@
 // What the planner is asked, and what a stage costs. docs/planning.md has the cost model.
 #pragma once
 
-#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "orchestrator/plan/playing.hpp"
 #include "orchestrator/plan/training_cost.hpp"
 #include "orchestrator/results/curves.hpp"
 #include "orchestrator/results/results.hpp"
@@ -36,10 +34,10 @@ struct LayerCost {
   double cache_bytes = 0;
   Curves curves;  // from which its times and sizes follow for any workload
   std::vector<Factor> factors;
-  std::vector<double> prefill_swings;
+  std::vector<double> prefill_variation;
   // Factors on its time; see results/corrections.hpp.
   Line sharing;
-  std::vector<double> swings;
+  std::vector<double> variation;
   std::array<double, 2> errors{};
   TrainingCost training;
 
@@ -50,8 +48,8 @@ struct LayerCost {
 struct RangeCost {
   double time_s = 0;
   Curves curves;
-  std::vector<double> swings;
-  std::vector<double> prefill_swings;
+  std::vector<double> variation;
+  std::vector<double> prefill_variation;
 
   bool operator==(const RangeCost&) const = default;
 };
@@ -69,7 +67,10 @@ struct Capacity {
   Line receiving_s;
   double drift = 0;          // of the machine's speed, between groups of layers
   double reserve_bytes = 0;  // that the device has beyond `memory_bytes`
+  int skipped = 0;           // So many of the model's first layers are left out of `layers`.
 
+  /// Layers count from 1.
+  const LayerCost& layer(int number) const { return layers[number - 1 - skipped]; }
   void set_hand_over(const std::vector<HandOver>& costs);
   /// This host's end of a transfer, which takes as long as its slower end.
   double transfer_s(double bytes) const;
@@ -148,11 +149,19 @@ struct Stage {
 
 using Stages = std::vector<Stage>;
 
+/// Throws `Error` if so many kinds of host, of which so many are GPUs, are too many for the cuts.
+void check_plan_size(std::size_t cuts, std::size_t kinds, std::size_t overlapping_kinds);
+
+/// Returns the problem with only the layers that those stages run, which is quick to copy and to
+/// change. It serves for no other stages.
+Problem narrowed_to(const Problem& problem, const Stages& stages);
+
 /// Each stage's first and last layer, as in "1,24,25,48".
 std::string partition_text(const Stages& stages);
 
-/// One of the profile's blocks of rounds, to take the machine's speed from. Empty: the medians.
-using Block = std::optional<std::size_t>;
+/// The period of the profile's rounds to take the machine's speed from. With none, the medians
+/// count.
+using Period = std::optional<std::size_t>;
 
 /// The cost model: the time and memory of a range of layers on a type of host. The searches, the
 /// tables and `verify` all ask it. The range grows, so that a search can try each end in turn.
@@ -160,20 +169,20 @@ class StageModel {
  public:
   /// `busy` is how many stages of one machine work while it does; by default as many as could.
   StageModel(const Problem& problem, const Capacity& capacity, const LayerRange& layers,
-             Block block = {}, std::optional<double> busy = {});
+             Period period = {}, std::optional<double> busy = {});
 
   void extend_to(int last);
-  /// Only where `is_additive`.
+  /// The time is right afterwards only where `is_additive`.
   void extend_back_to(int first);
 
   double compute_s() const { return copy_in_s() + layers_s() + copy_out_s(); }
   double copy_in_s() const {
-    return capacity_.layers[first_ - 1].copy_in_s + relay_s(first_ - 1) + receiving_s();
+    return capacity_.layer(first_).copy_in_s + relay_s(first_ - 1) + receiving_s();
   }
   /// That of the range if it was measured, else `summed_s`.
   double layers_s() const;
   double copy_out_s() const {
-    return capacity_.layers[last_ - 1].copy_out_s + relay_s(last_) + sending_s();
+    return capacity_.layer(last_).copy_out_s + relay_s(last_) + sending_s();
   }
   double summed_s() const { return time_.seconds(); }
   bool is_measured() const { return capacity_.ranges.contains({first_, last_}); }
@@ -238,7 +247,7 @@ class StageModel {
   const Capacity& capacity_;
   int first_;
   int last_;
-  Block block_;
+  Period period_;
   double busy_;
   StageTime time_;
   double plain_s_ = 0;   // the layers' times added up, without their factors ...
@@ -254,7 +263,7 @@ class StageModel {
 
 StageModel model_of(const Problem& problem, const Stage& stage);
 /// On one machine, each is slowed by the others for as long as those work.
-std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Block block = {});
+std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Period period = {});
 
 struct TrainingStage {
   StageWork work;
@@ -285,6 +294,7 @@ struct PipelineCost {
   std::vector<StageCost> stages;
   std::size_t slowest = 0;
   double latency_s = 0;
+  std::vector<double> busy_s;  // How long one batch keeps each of the simulator's resources busy.
   bool fits = true;
   std::optional<double> step_s;  // in training
 
@@ -295,28 +305,13 @@ struct PipelineCost {
   }
 };
 
-PipelineCost cost_of(const Problem& problem, const Stages& stages, Block block = {});
+PipelineCost cost_of(const Problem& problem, const Stages& stages, Period period = {});
 
 /// Of a problem that has a step. They count from 0.
 std::set<int> recomputing_stages(const Problem& problem, const Stages& stages);
 
-/// Of a problem that has a step. It gives `work` its links.
-Played play_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work);
-
-/// A time that a pipeline takes, where its slowest stage alone does not decide that.
-struct Timing {
-  /// What each stage and link does in one round: so many passes of each problem. The problems have
-  /// the same hosts and cuts.
-  std::vector<std::pair<const Problem*, int>> passes;
-  /// From the latency of the first problem, and the longest round of a stage or link. It grows with
-  /// each, and scales with both.
-  std::function<double(double latency, double round)> combine;
-
-  double seconds(const Stages& stages, Block block = {}) const;
-};
-
-// These are valid while the problem is.
-Timing latency_of(const Problem& problem);
-Timing bottleneck_of(const Problem& problem);
+/// Fills in the transfers of `work`, and simulates the problem's step with it.
+Simulation simulate_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work,
+                         StepSimulator& simulator);
 
 }  // namespace shardprof

@@ -1,17 +1,14 @@
 #include "orchestrator/plan/scenario.hpp"
 
 #include <fmt/format.h>
+#include <future>
 
 #include "common/error.hpp"
+#include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/exporter.hpp"
-#include "orchestrator/plan/choose_step.hpp"
-#include "orchestrator/plan/consumers.hpp"
-#include "orchestrator/plan/llama_cpp.hpp"
 #include "orchestrator/plan/pipeedge.hpp"
-#include "orchestrator/plan/planner.hpp"
 #include "orchestrator/plan/reserve.hpp"
-#include "orchestrator/plan/stage_table.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/corrections.hpp"
 #include "orchestrator/results/results_file.hpp"
@@ -56,7 +53,7 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   cost.factors = row.factors;
   cost.sharing = sharing_at(row.factors, {});
   cost.errors = errors_at(row.factors, {});
-  cost.swings = swings_of(row);
+  cost.variation = variation_of(row);
   return cost;
 }
 
@@ -68,7 +65,7 @@ void add_curves(LayerCost& cost, const Row& row, const Results& results) {
   for (const auto& [workload, pass] : cost.curves.points)
     largest_bytes = std::max(largest_bytes, pass.peak_bytes);
   cost.overhead_bytes += std::max(cost.peak_bytes - largest_bytes, 0.0);
-  cost.prefill_swings = prefill_swings_of(row, results);
+  cost.prefill_variation = prefill_variation_of(row, results);
 }
 
 /// Times with the trial's factors would not compare with those of rows that have none.
@@ -113,11 +110,11 @@ Capacity capacity_of(const ClusterType& type, const Results& profile,
   for (const auto& [range, row] : results.range_rows) {
     // llama.cpp runs all layers together anyway.
     if (range.size() == 1 || !row.is_finished() || results.under_llama_cpp()) continue;
-    RangeCost& cost =
-        capacity.ranges[range] = {.time_s = row.in_stage_s(), .swings = swings_of(row.samples)};
+    RangeCost& cost = capacity.ranges[range] = {.time_s = row.in_stage_s(),
+                                                .variation = variation_of(row.samples)};
     if (!results.generation) continue;
     cost.curves = Curves::of(row, results);
-    cost.prefill_swings = prefill_swings_of(row, results);
+    cost.prefill_variation = prefill_variation_of(row, results);
   }
   const std::vector<double> bytes = bytes_at_cuts(results);
   for (const auto& [range, row] : results.layer_rows) {
@@ -209,10 +206,22 @@ void hold_measured_weights(Capacity& capacity, const Results& profile) {
   }
 }
 
-std::size_t count_hosts(const Cluster& cluster) {
-  std::size_t hosts = 0;
-  for (const ClusterType& type : cluster) hosts += type.hosts.size();
-  return hosts;
+/// Returns each type's results. Each file is read once, and a few are read at a time.
+std::vector<Results> read_profiles(const Cluster& cluster) {
+  const std::size_t at_once = std::min<std::size_t>(allowed_cpus().size(), 8);
+  std::vector<Results> profiles;
+  std::map<fs::path, std::size_t> firsts;
+  std::map<std::size_t, std::future<Results>> reading;
+  for (std::size_t next = 0; profiles.size() < cluster.size();) {
+    for (; next < cluster.size() && reading.size() < at_once; ++next) {
+      if (firsts.emplace(cluster[next].results, next).second)
+        reading[next] = std::async(std::launch::async, read_results, cluster[next].results);
+    }
+    const std::size_t type = profiles.size();
+    const std::size_t first = firsts.at(cluster[type].results);
+    profiles.push_back(first < type ? profiles[first] : reading.extract(type).mapped().get());
+  }
+  return profiles;
 }
 
 /// Reads each type's results, which must be whole and of one model and batch size. A type that
@@ -220,14 +229,7 @@ std::size_t count_hosts(const Cluster& cluster) {
 Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& request,
                                std::vector<std::string>& warnings) {
   const Reserve reserve{request.reserve_bytes, request.cuts_for};
-  Scenario scenario;
-  for (const ClusterType& type : cluster) {
-    const auto first_with_file = static_cast<std::size_t>(
-        std::ranges::find(cluster, type.results, &ClusterType::results) - cluster.begin());
-    scenario.profiles.emplace_back(first_with_file < scenario.profiles.size()
-                                       ? scenario.profiles[first_with_file]
-                                       : read_results(type.results));
-  }
+  Scenario scenario{.cluster = cluster, .profiles = read_profiles(cluster)};
   const std::vector<std::set<int>> too_large = borrow_rows(scenario.profiles);
   for (const ClusterType& type : cluster) {
     const std::size_t index = scenario.problem.types.size();
@@ -242,10 +244,6 @@ Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& reques
          })});
     reserve.keep_in(scenario.problem.types[index].capacity, !type.resources.states_memory(),
                     results);
-    if (request.is_one_machine && !type.resources.states_memory()) {
-      double& bytes = scenario.problem.types[index].capacity.memory_bytes;
-      bytes = std::floor(bytes / static_cast<double>(count_hosts(cluster)));
-    }
     for (const int layer : too_large[index])
       scenario.problem.types[index].capacity.layers[layer - 1].overhead_bytes = unlimited;
     if (scenario.structure.empty()) scenario.structure = results.structure;
@@ -255,17 +253,15 @@ Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& reques
   scenario.batch_size = first.batch_size;
   for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
   scenario.has_pipeedge_layers = first.layer_row(1)->from_pipeedge() && scenario.names[0].empty();
-  scenario.generation = first.generation;
   add_cuts(scenario.problem, first, request.queues);
-  scenario.as_profiled = scenario.problem;
-  for (std::size_t type = 0; type < cluster.size(); ++type)
+  if (request.will_run) scenario.as_profiled = scenario.problem;
+  for (std::size_t type = 0; type < scenario.as_profiled.types.size(); ++type)
     hold_measured_weights(scenario.as_profiled.types[type].capacity, scenario.profiles[type]);
   for (const ClusterType& type : cluster) {
     double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
     bytes = type.resources.runtime_bytes.value_or(bytes);
     scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
   }
-  if (first.under_llama_cpp()) arrange_for_llama_cpp(scenario, cluster, reserve);
   return scenario;
 }
 
@@ -276,32 +272,6 @@ double measure(const std::string& consumer) {
   const std::optional<double> bytes = parse_number(output);
   if (!bytes) throw Error("Python printed '" + output + "'");
   return *bytes;
-}
-
-/// Measures the scenario's consumer on this machine, and makes that the runtime's memory on the CPU
-/// hosts that state none. Returns a note that says so; empty if it changed nothing.
-std::string allow_for_python(Scenario& scenario) {
-  std::vector<Capacity*> hosts;
-  for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
-    Capacity& capacity = scenario.problem.types[type].capacity;
-    // On a GPU, Python's context is the same as a worker's.
-    if (scenario.profiles[type].is_accelerated() || scenario.states_runtime[type]) continue;
-    if (capacity.memory_bytes != unlimited) hosts.push_back(&capacity);
-  }
-  if (scenario.consumer.empty() || hosts.empty()) return "";
-  try {
-    const double bytes = measure(scenario.consumer);
-    for (Capacity* host : hosts) host->runtime_bytes = std::max(host->runtime_bytes, bytes);
-    return fmt::format(
-        "each stage is allowed {} for Python and its libraries, as measured on this machine; "
-        "--runtime-memory sets another figure",
-        format_bytes(bytes));
-  } catch (const Error& error) {
-    throw Error(
-        fmt::format("each stage needs memory for Python, which cannot be measured here ({}); give "
-                    "it with --runtime-memory, such as 500MB",
-                    error.what()));
-  }
 }
 
 /// One file stands for so many equal hosts; several stand for one host each.
@@ -374,7 +344,8 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
     return scenario_from_pipeedge(request.pipeedge, request.queues, warnings);
   }
   Cluster cluster =
-      request.cluster.empty()
+      !request.saved_hosts.empty() ? request.saved_hosts
+      : request.cluster.empty()
           ? cluster_of_files(request.results,
                              request.added.empty() && request.cuts_for != llama_cpp_name
                                  ? request.stages
@@ -387,7 +358,8 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
     const auto has_its_own = [&](const ClusterType& type) {
       return (type.resources.*field).has_value();
     };
-    if (request.resources.*field && std::ranges::all_of(cluster, has_its_own)) {
+    if (request.resources.*field && request.saved_hosts.empty() &&
+        std::ranges::all_of(cluster, has_its_own)) {
       warnings.push_back(
           fmt::format("{} has no effect, as every type in {} has its own", flag, request.cluster));
     }
@@ -405,30 +377,6 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
   return scenario_from_results(cluster, request, warnings);
 }
 
-/// The profile's stands in for what the request leaves open.
-void choose_generation(const PlanRequest& request, Scenario& scenario) {
-  if (!scenario.generation) {
-    if (request.generation.any() || request.objective || request.limits.ttft_s ||
-        request.limits.tpot_s) {
-      throw UsageError(fmt::format(
-          "these results are of {}, so flags about tokens and users do not apply; profile with -p "
-          "for generation",
-          scenario.profiles.empty() ? "a forward pass" : scenario.profiles[0].kind_text()));
-    }
-    return;
-  }
-  if (request.limits.latency_s) {
-    throw UsageError(
-        "--max-latency is for forward passes; for generation give --max-ttft or --max-tpot");
-  }
-  scenario.generation = settle(request.generation, *scenario.generation);
-  const bool is_server = counts_blocks(request.cuts_for) && !request.generation.users;
-  const bool is_one_user =
-      scenario.generation->users == 1 && !request.limits.are_on_tokens() && !is_server;
-  scenario.objective =
-      request.objective.value_or(is_one_user ? Objective::latency : Objective::throughput);
-}
-
 }  // namespace
 
 Problem problem_on_one_host(const Results& results) {
@@ -438,31 +386,47 @@ Problem problem_on_one_host(const Results& results) {
   return problem;
 }
 
-Scenario read_scenario(const PlanRequest& request, Console& console) {
+Scenario read_scenario(const PlanRequest& request) {
   std::vector<std::string> warnings;
   Scenario scenario = read_sources(request, warnings);
-  choose_generation(request, scenario);
-  scenario.limits = request.limits;
+  scenario.warnings = std::move(warnings);
   if (scenario.is_of_stand_in() && (request.limits.are_on_tokens() || request.limits.latency_s)) {
     throw UsageError(fmt::format(
         "the kernels for {} were not run, so the model's speed is not known; leave out the limits "
         "on time",
         scenario.profiles[0].settings.quantisation.text()));
   }
-  scenario.problem.is_one_machine = scenario.as_profiled.is_one_machine = request.is_one_machine;
+  Problem& problem = scenario.problem;
+  problem.is_one_machine = request.is_one_machine;
   // With one results file it counts the hosts that there are, to which others may be added.
   const bool counts_hosts = request.cluster.empty() && request.results.size() == 1;
-  const bool has_added_cpu = !scenario.llama_hosts.empty() && scenario.profiles[0].is_accelerated();
   if (request.stages && (request.added.empty() || !counts_hosts))
-    scenario.problem.most_stages = *request.stages + (has_added_cpu ? 1 : 0);
-  check_training(request, scenario);
-  restrict_cuts(scenario, request.cuts_for, warnings);
-  choose_first_step(request, scenario);
-  refuse_if_unmeasured(scenario.problem);
-  apply_llama_cpp_rules(scenario, request);
-  if (const std::string note = allow_for_python(scenario); !note.empty()) console.note(note);
-  for (const std::string& warning : warnings) console.warning(warning);
+    problem.most_stages = *request.stages;
   return scenario;
+}
+
+std::string allow_for_python(Scenario& scenario) {
+  std::vector<Capacity*> hosts;
+  for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
+    Capacity& capacity = scenario.problem.types[type].capacity;
+    // On a GPU, Python's context is the same as a worker's.
+    if (scenario.profiles[type].is_accelerated() || scenario.states_runtime[type]) continue;
+    if (capacity.memory_bytes != unlimited) hosts.push_back(&capacity);
+  }
+  if (scenario.consumer.empty() || hosts.empty()) return "";
+  try {
+    const double bytes = measure(scenario.consumer);
+    for (Capacity* host : hosts) host->runtime_bytes = std::max(host->runtime_bytes, bytes);
+    return fmt::format(
+        "each stage is allowed {} for Python and its libraries, as measured on this machine; "
+        "--runtime-memory sets another figure",
+        format_bytes(bytes));
+  } catch (const Error& error) {
+    throw Error(
+        fmt::format("each stage needs memory for Python, which cannot be measured here ({}); give "
+                    "it with --runtime-memory, such as 500MB",
+                    error.what()));
+  }
 }
 
 }  // namespace shardprof

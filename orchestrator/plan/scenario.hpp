@@ -42,36 +42,26 @@ struct TrainingRequest {
   }
 };
 
-/// How llama.cpp's main host reaches another.
-struct LlamaHost {
-  std::string device;       // if it is one of its own
-  std::string rpc;          // may be `unknown_rpc_address`
-  bool is_guessed = false;  // that it is one of its own, though the user has given it a link
-};
-
+/// The hosts, and what the model's layers cost on each.
 struct Scenario {
-  Problem problem;
-  Problem as_profiled;   // for our own workers, where `problem` is for the plan's consumer
-  std::string consumer;  // the format whose consumer that is, if any
-  std::vector<bool> states_runtime;  // by type: whether the user has set the runtime's memory
+  Problem problem;       // It is for the plan's consumer.
+  Problem as_profiled;   // It is for our own workers, and is empty unless the plan is to be run.
+  std::string consumer;  // The format whose consumer that is, if any.
+  Cluster cluster;       // It has the resources that the flags give, too.
+  std::vector<bool> states_runtime;  // Whether the user has set each type's memory of the runtime.
   std::string model_name;
   int batch_size = 0;
-  std::vector<std::string> names;    // one per layer; empty where it is not known
-  std::vector<Structure> structure;  // one per layer, or none
+  std::vector<std::string> names;    // Each layer has one, which is empty where it is not known.
+  std::vector<Structure> structure;  // Each layer has one, or none has.
   bool has_pipeedge_layers = false;
-  std::vector<Results> profiles;  // one per type of host; none with PipeEdge's three files
+  std::vector<Results> profiles;  // Each type has one, except with PipeEdge's three files.
   std::vector<std::string> profile_files;
-  // In generation. Once there is a plan, `problem` is the `step` of a `Serving` with these.
-  std::optional<Generation> generation;
-  int groups = 1;
-  Objective objective = Objective::throughput;
-  Limits limits;
-  /// Under llama.cpp each host is a type of its own, and the first is the main host's CPU.
-  std::vector<LlamaHost> llama_hosts;
+  std::vector<std::string> warnings;  // They came up as the files were read.
 
   bool is_of_stand_in() const { return !profiles.empty() && profiles[0].is_of_stand_in(); }
-  /// Of both problems.
-  void set_step(const Step& step) { problem.step = as_profiled.step = step; }
+  std::string kind_text() const {
+    return profiles.empty() ? Results().kind_text() : profiles[0].kind_text();
+  }
 };
 
 /// What to look up in PipeEdge's three files.
@@ -87,6 +77,7 @@ struct PipeEdgeQuestion {
 struct PlanRequest {
   std::vector<std::string> results;
   std::string cluster;
+  Cluster saved_hosts;        // Those of a saved plan take the place of the two above.
   std::optional<int> stages;  // at most
   std::vector<AddedHosts> added;
   Resources resources;  // of hosts whose type does not state its own
@@ -100,14 +91,22 @@ struct PlanRequest {
   Limits limits;
   std::optional<bool> flash_attention;
   bool is_one_machine = false;
-  bool fills_stages = false;  // `stages` is not only the most
+  bool will_run = false;
+  bool is_context_saved = false;  // It is that of a saved plan, and so yields to what a run needs.
+  bool fills_stages = false;      // `stages` is not only the most.
   /// Of llama.cpp's main host, a context that the plan chooses takes no more memory than this.
   double most_main_bytes = unlimited;
 
-  bool reads_pipeedge_files() const { return results.empty() && cluster.empty(); }
+  bool reads_pipeedge_files() const {
+    return results.empty() && cluster.empty() && saved_hosts.empty();
+  }
 };
 
-Scenario read_scenario(const PlanRequest& request, Console& console);
+Scenario read_scenario(const PlanRequest& request);
+
+/// Measures the scenario's consumer on this machine, and makes that the runtime's memory on the CPU
+/// hosts that state none. It returns a note that says so, which is empty if nothing has changed.
+std::string allow_for_python(Scenario& scenario);
 
 /// On the machine that was profiled. The results must have a row for every layer.
 Problem problem_on_one_host(const Results& results);

@@ -65,4 +65,38 @@ double TrainingSum::working_bytes(int held, bool recomputes, double output_bytes
   return (held - 1) * each + std::max(at_work, each + optimizer_peak_bytes_);
 }
 
+Simulation StepSimulator::run(std::span<const StageWork> stages,
+                              const std::vector<Exchange>& exchanges) {
+  if (stages.size() != stages_ || !std::ranges::equal(exchanges, tied_, {}, &Exchange::stages)) {
+    stages_ = stages.size();
+    tied_.clear();
+    for (const Exchange& exchange : exchanges) tied_.push_back(exchange.stages);
+    actions_ = step_actions(schedule_, microbatches_, static_cast<int>(stages_), tied_);
+    seconds_.resize(actions_.size());
+  }
+  std::ranges::transform(actions_, seconds_.begin(), [&](const Action& action) {
+    const StageWork& work = stages[action.stage];
+    switch (action.kind) {
+      case Action::Kind::forward:
+        return work.forward_s;
+      case Action::Kind::backward:
+        return work.backward_s;
+      case Action::Kind::transfer:
+        return work.transfer_s;
+      case Action::Kind::gradient_transfer:
+        return work.gradient_transfer_s;
+      case Action::Kind::exchange:
+        return exchanges[action.item].seconds;
+      case Action::Kind::all_reduce:
+        return work.reduce_s;
+      case Action::Kind::optimizer:
+        return work.optimizer_s;
+      case Action::Kind::wait:
+        break;
+    }
+    return 0.0;
+  });
+  return simulate(actions_, seconds_);
+}
+
 }  // namespace shardprof

@@ -1,6 +1,7 @@
 // What training adds to the cost of a layer, and of a stage. docs/training.md has the model.
 #pragma once
 
+#include "orchestrator/plan/simulate.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof {
@@ -66,6 +67,40 @@ class TrainingSum {
   double peak_bytes_ = 0;
   double recomputed_bytes_ = 0;
   double recomputed_peak_bytes_ = 0;
+};
+
+/// The durations of one stage's actions in a step.
+struct StageWork {
+  double forward_s = 0;
+  double backward_s = 0;
+  double reduce_s = 0;  // The all-reduce of its gradients with those of the other replicas.
+  double optimizer_s = 0;
+  double transfer_s = 0;
+  double gradient_transfer_s = 0;
+};
+
+/// The stages that add up the gradients of a tied weight, and how long that takes them.
+struct Exchange {
+  Holders stages;
+  double seconds = 0;
+};
+
+/// Simulates steps. It keeps the last list of actions, as a search tries many plans of one shape.
+class StepSimulator {
+ public:
+  StepSimulator(Schedule schedule, int microbatches)
+      : schedule_(schedule), microbatches_(microbatches) {}
+
+  Simulation run(std::span<const StageWork> stages, const std::vector<Exchange>& exchanges);
+  const std::vector<Action>& actions() const { return actions_; }
+
+ private:
+  Schedule schedule_;
+  int microbatches_;
+  std::size_t stages_ = 0;
+  std::vector<Holders> tied_;
+  std::vector<Action> actions_;
+  std::vector<double> seconds_;
 };
 
 }  // namespace shardprof

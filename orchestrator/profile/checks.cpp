@@ -9,8 +9,8 @@
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/checkpoint.hpp"
 #include "orchestrator/results/conflicts.hpp"
-#include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/results_file.hpp"
+#include "orchestrator/results/row_warnings.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -195,8 +195,9 @@ void remark_on_rows(const std::vector<Job>& jobs, const Results& results, const 
                     Console& console) {
   std::set<LayerRange> ranges;
   for (const Job& job : jobs) ranges.insert(job.range);
-  for (const std::string& doubt : find_doubts(results, ranges, rule.iterations.has_value())) {
-    console.warning(doubt);
+  for (const std::string& warning :
+       find_row_warnings(results, ranges, rule.iterations.has_value())) {
+    console.warning(warning);
   }
 }
 

@@ -15,19 +15,19 @@ std::vector<double> sums_of(const std::vector<LayerTimes>& passes) {
   return sums;
 }
 
-/// With the hiccups that every block has, and without the spells that only a few have.
+/// With the outliers that every period has, and without the slow stretches that only a few have.
 double usual_mean(const std::vector<double>& values) {
-  return summarise(by_block(values, &Summary::mean)).p50;
+  return summarise(by_period(values, &Summary::mean)).p50;
 }
 
 Estimate overall_ratio(const Rounds& rounds) {
   std::vector<double> ratios;
   for (const auto& [first, second] : rounds) ratios.push_back(sum_of(second) / sum_of(first));
-  return estimate_of(by_block(ratios, &Summary::p50));
+  return estimate_of(by_period(ratios, &Summary::p50));
 }
 
 Estimate usual_time(const std::vector<LayerTimes>& passes) {
-  return estimate_of(by_block(sums_of(passes), &Summary::p50));
+  return estimate_of(by_period(sums_of(passes), &Summary::p50));
 }
 
 /// By layer, as far as the rounds show it beyond their noise: its own ratio over the overall one.
@@ -74,7 +74,7 @@ double sum_of(const LayerTimes& times) { return std::reduce(times.begin(), times
 bool is_known(const std::vector<LayerTimes>& passes) { return is_precise(usual_time(passes)); }
 
 bool is_known(const Rounds& rounds) {
-  return is_precise(overall_ratio(rounds)) && is_known(way_of<0>(rounds));
+  return is_precise(overall_ratio(rounds)) && is_known(side_of<0>(rounds));
 }
 
 bool is_second_far_faster(const Rounds& rounds) {
@@ -83,7 +83,7 @@ bool is_second_far_faster(const Rounds& rounds) {
 
 std::vector<Factor> factors_between(const Rounds& rounds) {
   const Estimate overall = overall_ratio(rounds);
-  return by_layer(shape_of(rounds), {overall.drawn_to(1), overall.error}, way_of<0>(rounds));
+  return by_layer(shape_of(rounds), {overall.drawn_to(1), overall.error}, side_of<0>(rounds));
 }
 
 Estimate sharing_after(const Estimate& in_turns, double at_once_s, std::array<double, 2> alone_s) {
@@ -117,12 +117,12 @@ std::size_t slack_of(const Workload& workload, double passes) {
   return static_cast<std::size_t>(std::ceil(queue_slots / std::max(passes, 1.0)));
 }
 
-OneStageTimes::OneStageTimes(LayerTimes rows_s, std::vector<double> swings)
-    : rows_s_(std::move(rows_s)), corrections_(rows_s_.size()), swings_(std::move(swings)) {}
+OneStageTimes::OneStageTimes(LayerTimes rows_s, std::vector<double> variation)
+    : rows_s_(std::move(rows_s)), corrections_(rows_s_.size()), variation_(std::move(variation)) {}
 
 void OneStageTimes::correct_rows(const Rounds& turns) {
   corrections_ = factors_between(turns);
-  add_passes(way_of<1>(turns));
+  add_passes(side_of<1>(turns));
 }
 
 void OneStageTimes::replace_rows(const std::vector<LayerTimes>& passes) {
@@ -132,22 +132,22 @@ void OneStageTimes::replace_rows(const std::vector<LayerTimes>& passes) {
     const double median_s = summarise(times_s).p50;
     medians_s += median_s;
     if (rows_s_[layer] > 0) corrections_[layer].factor = median_s / rows_s_[layer];
-    corrections_[layer].samples_s = by_block(times_s, &Summary::p50);
+    corrections_[layer].samples_s = by_period(times_s, &Summary::p50);
   }
-  swings_ = by_block(sums_of(passes), &Summary::mean);
-  for (double& swing : swings_) swing /= medians_s;
+  variation_ = by_period(sums_of(passes), &Summary::mean);
+  for (double& ratio : variation_) ratio /= medians_s;
 }
 
-void OneStageTimes::add_parts(const Rounds& turns) { add_passes(way_of<0>(turns)); }
+void OneStageTimes::add_parts(const Rounds& turns) { add_passes(side_of<0>(turns)); }
 
 std::vector<Factor> OneStageTimes::add_parts(const Rounds& turns,
                                              const std::vector<LayerTimes>& at_once) {
   const LayerTimes alone_s = corrected_s();
   // These count twice as much as the rows, and replace passes that began on an idle core.
-  passes_s_ = by_block(sums_of(at_once), &Summary::mean, 2 * profile_blocks);
-  const Estimate sharing =
-      sharing_after(overall_ratio(turns), summarise(passes_s_).p50,
-                    {sum_of(alone_s) * summarise(swings_).p50, usual_time(way_of<0>(turns)).value});
+  passes_s_ = by_period(sums_of(at_once), &Summary::mean, 2 * profile_periods);
+  const Estimate sharing = sharing_after(
+      overall_ratio(turns), summarise(passes_s_).p50,
+      {sum_of(alone_s) * summarise(variation_).p50, usual_time(side_of<0>(turns)).value});
   for (double& seconds : passes_s_) seconds /= sharing.value;
   Rounds against_rows;
   for (const LayerTimes& pass : at_once) against_rows.emplace_back(alone_s, pass);
@@ -162,15 +162,15 @@ std::vector<Factor> OneStageTimes::add_parts(const Rounds& turns,
 
 double OneStageTimes::change() const {
   const double rows_s = sum_of(corrected_s());
-  std::vector<double> blocks = swings_;
-  for (const double seconds : passes_s_) blocks.push_back(seconds / rows_s);
-  return summarise(blocks).p50;
+  std::vector<double> periods = variation_;
+  for (const double seconds : passes_s_) periods.push_back(seconds / rows_s);
+  return summarise(periods).p50;
 }
 
 std::vector<Factor> OneStageTimes::factors() const {
-  const double share =
-      static_cast<double>(swings_.size()) / static_cast<double>(swings_.size() + passes_s_.size());
-  const double rows_s = sum_of(corrected_s()) * summarise(swings_).p50;
+  const double share = static_cast<double>(variation_.size()) /
+                       static_cast<double>(variation_.size() + passes_s_.size());
+  const double rows_s = sum_of(corrected_s()) * summarise(variation_).p50;
   const double gap = passes_s_.empty() ? 0 : std::log(summarise(passes_s_).p50 / rows_s);
   const double overall = change();
   std::vector<Factor> found = corrections_;
@@ -190,7 +190,7 @@ LayerTimes OneStageTimes::corrected_s() const {
 }
 
 void OneStageTimes::add_passes(const std::vector<LayerTimes>& passes) {
-  std::ranges::copy(by_block(sums_of(passes), &Summary::mean), std::back_inserter(passes_s_));
+  std::ranges::copy(by_period(sums_of(passes), &Summary::mean), std::back_inserter(passes_s_));
 }
 
 }  // namespace shardprof

@@ -15,9 +15,9 @@ using LayerTimes = std::vector<double>;
 /// Of two ways to run, which take turns.
 using Rounds = std::vector<std::pair<LayerTimes, LayerTimes>>;
 
-template <std::size_t Way>
-std::vector<LayerTimes> way_of(const Rounds& rounds) {
-  const auto passes = rounds | std::views::elements<Way>;
+template <std::size_t Side>
+std::vector<LayerTimes> side_of(const Rounds& rounds) {
+  const auto passes = rounds | std::views::elements<Side>;
   return {passes.begin(), passes.end()};
 }
 
@@ -53,8 +53,8 @@ std::size_t slack_of(const Workload& workload, double passes);
 /// rows, and takes in what each part of a trial shows.
 class OneStageTimes {
  public:
-  /// With the `pass_swings_of` those rows.
-  OneStageTimes(LayerTimes rows_s, std::vector<double> swings);
+  /// With the `pass_variation_of` those rows.
+  OneStageTimes(LayerTimes rows_s, std::vector<double> variation);
 
   /// From single layers in turns with the whole model.
   void correct_rows(const Rounds& turns);
@@ -65,7 +65,7 @@ class OneStageTimes {
   /// The same, where the parts have then run on `at_once`. Returns the factors for working at once.
   std::vector<Factor> add_parts(const Rounds& turns, const std::vector<LayerTimes>& at_once);
 
-  /// The part of the factors that is due to hiccups and to the machine's speed.
+  /// The part of the factors that is due to outliers and to the machine's speed.
   double change() const;
   /// By layer, against the rows.
   std::vector<Factor> factors() const;
@@ -76,9 +76,9 @@ class OneStageTimes {
 
   LayerTimes rows_s_;
   std::vector<Factor> corrections_;
-  /// By block: the mean pass of the rows, or of what has replaced them, over the corrected rows.
-  std::vector<double> swings_;
-  /// By block: the mean of the trial's other passes, which show the machine's speed for longer.
+  /// By period: the mean pass of the rows, or of what has replaced them, over the corrected rows.
+  std::vector<double> variation_;
+  /// By period: the mean of the trial's other passes, which show the machine's speed for longer.
   std::vector<double> passes_s_;
 };
 

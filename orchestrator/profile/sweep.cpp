@@ -179,9 +179,9 @@ class Sweep {
   bool rests(const Job& job, std::size_t index, double spent_s) {
     const Series& series = job.others[index];
     const std::size_t count = series.samples.total_s.size();
-    Workload rival = series.workload;
-    rival.without_flash = !rival.without_flash;
-    const auto found = std::ranges::find(job.others, rival, &Series::workload);
+    Workload other = series.workload;
+    other.without_flash = !other.without_flash;
+    const auto found = std::ranges::find(job.others, other, &Series::workload);
     return has_taken_long(count, spent_s, rule_) ||
            (found != job.others.end() &&
             is_far_behind(count, spent_s, found->samples.total_s.size(),

@@ -85,7 +85,7 @@ class Trial {
         factors_(results.layers),
         times_(rows_at(results, workloads_.front())) {
     for (const Workload& workload : workloads_)
-      alone_.emplace_back(rows_at(results, workload), pass_swings_of(results, workload));
+      alone_.emplace_back(rows_at(results, workload), pass_variation_of(results, workload));
   }
 
   /// By layer.
@@ -99,7 +99,7 @@ class Trial {
     for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
       std::vector<Factor> found = alone_[workload].factors();
       if (workload > 0) {
-        for (Factor& one : found) one.samples_s.clear();  // a row has one set of swings
+        for (Factor& one : found) one.samples_s.clear();  // A row keeps one set of samples.
       }
       keep(found, 1, workload);
       range_factors_.push_back(labelled({.factor = alone_[workload].change()}, 1, workload));
@@ -156,7 +156,7 @@ class Trial {
         one_by_one, [&](std::size_t workload) { return loop(whole, {workload}); }, tried,
         most_s * static_cast<double>(tried));
     for (std::size_t workload = 0; workload < tried; ++workload) {
-      // Rows that are largely cold starts have swings that a stage does not.
+      // Rows that are largely cold starts have variation that a stage does not.
       if (is_second_far_faster(rounds[workload])) {
         alone_[workload].replace_rows(
             run_on(whole, {.workload = workload, .timed_s = waking_s}, most_s));
@@ -176,7 +176,7 @@ class Trial {
       for (int i = 0; i < threads; ++i) own.insert(*cores.at(stage * threads + i).begin());
       parts[stage]->pin_to(own);
     }
-    // Waking cancels in the ratio of two turns, but not in their speed or in its swings. In
+    // Waking cancels in the ratio of two turns, but not in their speed or in its variation. In
     // generation the stages do sleep, whenever the tokens are elsewhere.
     const double pass_s = sum_of(times_) / stages;
     const bool runs_on = stages == 2 && !results_.generation && pass_s < waking_s;
@@ -191,7 +191,7 @@ class Trial {
       const double timed_s =
           runs_on ? std::max(waking_s, 2 * queue_slots * pass_s) : msg::Loop::least_s;
       const std::vector<LayerTimes> at_once =
-          runs_on ? run_on(parts, {.timed_s = timed_s}, longest_s) : way_of<1>(rounds);
+          runs_on ? run_on(parts, {.timed_s = timed_s}, longest_s) : side_of<1>(rounds);
       const double passes = timed_s * stages / sum_of(at_once[0]);
       const double waiting =
           waiting_factor(at_once, ranges, slack_of(workloads_[workload], passes));
@@ -267,8 +267,8 @@ class Trial {
     return times;
   }
 
-  /// For each of so many workloads. They take turns too, so that a spell of other work cannot fall
-  /// on all the rounds of one.
+  /// For each of so many workloads. They take turns too, so that a stretch of other work cannot
+  /// fall on all the rounds of one.
   template <typename First, typename Second>
   static std::vector<Rounds> take_turns(const First& first, const Second& second,
                                         std::size_t workloads, double most_s) {

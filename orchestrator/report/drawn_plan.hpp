@@ -1,7 +1,7 @@
 // A plan as the HTML report needs it.
 #pragma once
 
-#include "orchestrator/report/plan_view.hpp"
+#include "orchestrator/plan/workloads/generation.hpp"
 
 namespace shardprof::html {
 

@@ -2,22 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/plan/serving.hpp"
+#include "orchestrator/plan/workloads/serving.hpp"
 #include "orchestrator/report/results_view.hpp"
 
 namespace shardprof {
 namespace {
-
-constexpr const char* beyond_note = "~ Beyond what was measured.\n";
-
-/// Up to that, each twice the one before.
-std::set<int> doublings_to(int longest) {
-  constexpr int count = 4;
-  std::set<int> contexts;
-  for (int halvings = 0; halvings < count; ++halvings)
-    contexts.insert(std::max(longest >> halvings, 2));
-  return contexts;
-}
 
 std::string prompts_table(const Results& results, const ModelCurves& model, const Style& style) {
   Table table({{"prompt", Look::number},
@@ -143,44 +132,6 @@ std::string generation_layers_table(const Results& results, const Style& style) 
 std::string generation_curves_tables(const Results& results, const Style& style) {
   const ModelCurves model(results);
   return prompts_table(results, model, style) + "\n" + contexts_table(results, model, style);
-}
-
-std::string plan_contexts_table(const Scenario& scenario, const Stages& stages,
-                                const Style& style) {
-  const Problem& problem = scenario.problem;
-  const Generation& generation = scenario.generation.value();
-  std::set<int> contexts = doublings_to(
-      std::max(longest_context(problem, generation, scenario.groups, stages).value_or(0),
-               generation.context));
-  contexts.insert(generation.context);
-  std::int64_t measured = limits::tokens;
-  for (const Stage& stage : stages) {
-    measured = std::min(
-        measured, longest_measured_context(scenario.profiles[stage.type], scenario.batch_size));
-  }
-
-  std::vector<Table::Column> columns{{"context"}};
-  std::vector<std::vector<std::string>> lines{{"per token"}};
-  for (const Stage& stage : stages) lines.push_back({"memory of " + stage.host});
-  for (const int context : contexts) {
-    columns.push_back({(context > measured ? "~" : "") + std::to_string(context), Look::number});
-    const Generation at_its_end = at_full_context(with_context(generation, context));
-    lines[0].push_back(
-        format_seconds(token_cost(problem, at_its_end, scenario.groups, stages).tpot_s));
-    const PipelineCost cost = cost_of(
-        Serving(problem, with_context(generation, context), scenario.groups).step(), stages);
-    for (std::size_t i = 0; i < stages.size(); ++i)
-      lines[i + 1].push_back(format_bytes(cost.stages[i].memory_bytes));
-  }
-  columns.push_back({"limit", Look::number, Table::unless_empty});
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    const double limit = problem.types[stages[i].type].capacity.memory_bytes;
-    lines[i + 1].push_back(limit == unlimited ? "" : format_bytes(limit));
-  }
-  if (scenario.is_of_stand_in()) lines.erase(lines.begin());
-  Table table(columns);
-  for (std::vector<std::string>& line : lines) table.add(std::move(line));
-  return table.render(style) + (*contexts.rbegin() > measured ? beyond_note : "");
 }
 
 std::string attention_note(const Results& results) {

@@ -1,4 +1,4 @@
-// The terminal's tables of results and plans for generation.
+// The terminal's tables of results of generation.
 #pragma once
 
 #include "orchestrator/base/terminal.hpp"
@@ -10,8 +10,6 @@ namespace shardprof {
 std::string generation_layers_table(const Results& results, const Style& style);
 /// The whole model's time by prompt and by context, and its memory by context.
 std::string generation_curves_tables(const Results& results, const Style& style);
-/// Each stage's memory against its host's limit, and the time per token, by context.
-std::string plan_contexts_table(const Scenario& scenario, const Stages& stages, const Style& style);
 
 /// Of all the layers in one process on the profiled device, with so many users.
 double model_bytes(const Results& results, int users, int context);

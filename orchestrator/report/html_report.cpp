@@ -4,14 +4,14 @@
 
 #include "common/text.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/plan/workloads/step_view.hpp"
 #include "orchestrator/report/html_curves.hpp"
 #include "orchestrator/report/html_schedule.hpp"
 #include "orchestrator/report/markup.hpp"
 #include "orchestrator/report/results_view.hpp"
-#include "orchestrator/report/training_view.hpp"
 #include "orchestrator/results/conflicts.hpp"
-#include "orchestrator/results/doubts.hpp"
 #include "orchestrator/results/operators.hpp"
+#include "orchestrator/results/row_warnings.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
 

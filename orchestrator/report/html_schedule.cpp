@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/base/units.hpp"
-#include "orchestrator/report/training_view.hpp"
+#include "orchestrator/plan/workloads/step_view.hpp"
 
 namespace shardprof::html {
 

@@ -5,8 +5,8 @@
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/plan/scenario.hpp"
-#include "orchestrator/plan/serving.hpp"
-#include "orchestrator/report/plan_view.hpp"
+#include "orchestrator/plan/workloads/pipeline.hpp"
+#include "orchestrator/plan/workloads/serving.hpp"
 #include "orchestrator/results/corrections.hpp"
 
 namespace shardprof {

@@ -3,16 +3,10 @@
 #include <fmt/format.h>
 
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/plan/workloads/step_view.hpp"
 #include "orchestrator/report/results_view.hpp"
 
 namespace shardprof {
-namespace {
-
-/// Empty for none, so that a column with nothing to say is left out.
-std::string size_if_any(double bytes) { return bytes > 0 ? format_bytes(bytes) : ""; }
-std::string time_if_any(double seconds) { return seconds > 0 ? format_seconds(seconds) : ""; }
-
-}  // namespace
 
 std::string training_layers_table(const Results& results, const Style& style) {
   Table table({{"layer", Look::number},
@@ -55,102 +49,6 @@ std::string training_layers_table(const Results& results, const Style& style) {
              size_if_any(sum.master_bytes()), format_bytes(sum.saved_bytes(false, 0)),
              format_bytes(sum.saved_bytes(true, 0))});
   return table.render(style);
-}
-
-std::string training_stages_tables(const Scenario& scenario, const Stages& stages,
-                                   const PipelineCost& cost, const Style& style) {
-  Table times({{"stage", Look::number},
-               {"host"},
-               {"layers", Look::number},
-               {"first", Look::text, Table::unless_empty},
-               {"last", Look::text, Table::unless_empty},
-               {"forward", Look::number},
-               {"backward", Look::number},
-               {"transfer", Look::number, Table::unless_empty},
-               {"all-reduce", Look::number, Table::unless_empty},
-               {"optimiser", Look::number},
-               {"recomputes"}});
-  Table memory({{"stage", Look::number},
-                {"weights", Look::number},
-                {"gradients", Look::number},
-                {"state", Look::number, Table::unless_empty},
-                {"float32 copy", Look::number, Table::unless_empty},
-                {"saved", Look::number},
-                {"microbatches", Look::number},
-                {"memory", Look::number},
-                {"headroom", Look::number}});
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    const auto& [type, host, layers] = stages[i];
-    const StageCost& stage = cost.stages[i];
-    const TrainingStage& own = stage.training.value();
-    times.add({std::to_string(i + 1), host, layers_cell(layers), scenario.names[layers.first - 1],
-               scenario.names[layers.last - 1], format_seconds(own.work.forward_s),
-               format_seconds(own.work.backward_s), time_if_any(own.work.transfer_s),
-               time_if_any(own.work.reduce_s), format_seconds(own.work.optimizer_s),
-               own.recomputes ? "yes" : "no"});
-    memory.add({std::to_string(i + 1), format_bytes(own.weights_bytes),
-                format_bytes(own.gradient_bytes), size_if_any(own.optimizer_bytes),
-                size_if_any(own.master_bytes), format_bytes(own.saved_bytes),
-                std::to_string(own.held), format_bytes(stage.memory_bytes),
-                std::isfinite(stage.headroom_bytes) ? format_bytes(stage.headroom_bytes) : "-"});
-  }
-  return times.render(style) + "\n" + memory.render(style);
-}
-
-std::string step_text(const Step& step, int batch_size) {
-  return fmt::format(
-      "{} with {} of {}{}", step.schedule == Schedule::gpipe ? "GPipe" : "1F1B",
-      counted(step.microbatches, "microbatch"), batch_size,
-      step.replicas > 1 ? fmt::format(" in each of {} replicas", step.replicas) : "");
-}
-
-std::vector<Stretch> stretches_of(const Step& step, const std::vector<TrainingStage>& stages) {
-  std::vector<StageWork> work;
-  work.reserve(stages.size());
-  for (const TrainingStage& stage : stages) work.push_back(stage.work);
-  std::vector<Stretch> all;
-  std::vector<double> ends_s(stages.size());
-  play(step.schedule, step.microbatches, work, {},
-       [&](std::size_t stage, ScheduledPass pass, double start_s, double end_s) {
-         all.push_back({stage, pass.is_backward ? Stretch::Kind::backward : Stretch::Kind::forward,
-                        pass.microbatch, start_s, end_s});
-         ends_s[stage] = end_s;
-       });
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    const double start_s = stages[i].optimizer_start_s;
-    if (start_s > ends_s[i]) all.push_back({i, Stretch::Kind::exchange, 0, ends_s[i], start_s});
-    all.push_back({i, Stretch::Kind::optimizer, 0, start_s, start_s + work[i].optimizer_s});
-  }
-  return all;
-}
-
-std::string schedule_picture(const Step& step, const PipelineCost& cost) {
-  constexpr int width = 72;
-  constexpr std::string_view letters = "fB=o.";  // by kind, and then for nothing
-  const double cell_s = cost.step_s.value() / width;
-  if (cell_s == 0 || !std::isfinite(cell_s)) return "";
-  std::vector<TrainingStage> stages;
-  stages.reserve(cost.stages.size());
-  for (const StageCost& stage : cost.stages) stages.push_back(stage.training.value());
-  using Cell = std::array<double, letters.size()>;
-  std::vector<std::vector<Cell>> lines(stages.size(), std::vector<Cell>(width, {0, 0, 0, 0, 1}));
-  for (const Stretch& one : stretches_of(step, stages)) {
-    const double from = one.start_s / cell_s;
-    const double to = one.end_s / cell_s;
-    for (int cell = static_cast<int>(from); cell < std::min<double>(to, width); ++cell) {
-      const double share = std::min(to, cell + 1.0) - std::max<double>(from, cell);
-      lines[one.stage][cell][static_cast<std::size_t>(one.kind)] += share;
-      lines[one.stage][cell].back() -= share;
-    }
-  }
-  std::string text;
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    text += fmt::format("{:>5}  ", i + 1);
-    for (const Cell& cell : lines[i])
-      text += letters[std::ranges::max_element(cell) - cell.begin()];
-    text += "\n";
-  }
-  return text + "       f forward, B backward, = gradients added up, o optimiser, . idle\n";
 }
 
 }  // namespace shardprof

@@ -1,35 +1,11 @@
-// Results and plans of training, as tables and as a picture of the schedule.
+// The terminal's table of results of training.
 #pragma once
 
 #include "orchestrator/base/terminal.hpp"
-#include "orchestrator/plan/scenario.hpp"
+#include "orchestrator/results/results.hpp"
 
 namespace shardprof {
 
 std::string training_layers_table(const Results& results, const Style& style);
-
-/// The stages' times, and then the parts of their memory.
-std::string training_stages_tables(const Scenario& scenario, const Stages& stages,
-                                   const PipelineCost& cost, const Style& style);
-
-/// "1F1B with 8 microbatches of 4".
-std::string step_text(const Step& step, int batch_size);
-
-/// A stretch of a stage's time within a step.
-struct Stretch {
-  enum class Kind { forward, backward, exchange, optimizer };
-
-  std::size_t stage = 0;
-  Kind kind = Kind::forward;
-  int microbatch = 0;  // of a pass
-  double start_s = 0;
-  double end_s = 0;
-};
-
-/// An exchange takes in the wait for the other stages, and the all-reduce.
-std::vector<Stretch> stretches_of(const Step& step, const std::vector<TrainingStage>& stages);
-
-/// A line for each stage, with a letter for what it mostly does in each part of the step.
-std::string schedule_picture(const Step& step, const PipelineCost& cost);
 
 }  // namespace shardprof

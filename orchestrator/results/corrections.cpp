@@ -8,7 +8,7 @@
 namespace shardprof {
 namespace {
 
-constexpr std::size_t least_blocks = 3;
+constexpr std::size_t least_periods = 3;
 
 /// By the number of stages, and between batches as measured.
 Line factors_at(const std::vector<Factor>& factors, const Workload& workload) {
@@ -45,28 +45,28 @@ const Samples* samples_at(const Row& row, const Workload& workload) {
   return point != row.points.end() ? &point->samples : &row.samples;
 }
 
-/// As `pass_swings_of`, for those rows.
-std::vector<double> swings_of_sum(const std::vector<const Samples*>& rows) {
-  std::size_t blocks = profile_blocks;
-  for (const Samples* row : rows) blocks = std::min(blocks, row->total_s.size());
-  if (blocks < least_blocks) return {1};
-  std::vector<double> sums_s(blocks);
+/// As `pass_variation_of`, for those rows.
+std::vector<double> variation_of_sum(const std::vector<const Samples*>& rows) {
+  std::size_t periods = profile_periods;
+  for (const Samples* row : rows) periods = std::min(periods, row->total_s.size());
+  if (periods < least_periods) return {1};
+  std::vector<double> sums_s(periods);
   double medians_s = 0;
   for (const Samples* row : rows) {
     auto sum_s = sums_s.begin();
-    for (const std::vector<double>& block : blocks_of(row->total_s, blocks))
-      *sum_s++ += summarise(block).mean;
+    for (const std::vector<double>& period : periods_of(row->total_s, periods))
+      *sum_s++ += summarise(period).mean;
     medians_s += summarise(row->total_s).p50;
   }
   for (double& sum : sums_s) sum = medians_s > 0 ? sum / medians_s : 1;
   return sums_s;
 }
 
-/// Layers that were timed within passes of the whole model need no trial to show their hiccups.
-void add_hiccups(Results& results) {
+/// Layers that were timed within passes of the whole model need no trial to show their outliers.
+void add_outliers(Results& results) {
   std::vector<std::pair<Workload, double>> factors;
   for (const Workload& workload : results.workloads())
-    factors.emplace_back(workload, summarise(pass_swings_of(results, workload)).p50);
+    factors.emplace_back(workload, summarise(pass_variation_of(results, workload)).p50);
   const auto factor_at = [&](const Workload& workload) {
     const auto found = std::ranges::find(factors, workload, &std::pair<Workload, double>::first);
     return found != factors.end() ? found->second : 1;
@@ -133,13 +133,13 @@ void follow_refined_ranges(Results& results) {
 }  // namespace
 
 Results as_in_stages(Results results) {
-  if (results.under_llama_cpp()) add_hiccups(results);
+  if (results.under_llama_cpp()) add_outliers(results);
   const Workload main = results.workload();
   for (Rows* rows : {&results.layer_rows, &results.range_rows}) {
     for (auto& [range, row] : *rows) {
       scale_row(row, main, [&](const Workload& workload) {
         if (row.refined && !results.under_llama_cpp())
-          return summarise(swings_of_sum({samples_at(row, workload)})).p50;
+          return summarise(variation_of_sum({samples_at(row, workload)})).p50;
         return factors_at(row.factors, workload).emplace(1, 1).first->second;
       });
     }
@@ -166,32 +166,32 @@ std::array<double, 2> errors_at(const std::vector<Factor>& factors, const Worklo
   return errors;
 }
 
-std::vector<double> swings_of(const Samples& samples) {
+std::vector<double> variation_of(const Samples& samples) {
   const std::vector<double>& all = samples.in_stage_s();
-  if (all.size() < least_blocks) return {};
+  if (all.size() < least_periods) return {};
   const double median = summarise(all).p50;
-  std::vector<double> swings = by_block(all, &Summary::p50);
-  for (double& swing : swings) swing = median > 0 ? swing / median : 1;
-  return swings;
+  std::vector<double> variation = by_period(all, &Summary::p50);
+  for (double& ratio : variation) ratio = median > 0 ? ratio / median : 1;
+  return variation;
 }
 
-std::vector<double> swings_of(const Row& row) {
+std::vector<double> variation_of(const Row& row) {
   for (const Factor& one : row.factors) {
-    if (!one.samples_s.empty()) return swings_of(Samples{.total_s = one.samples_s});
+    if (!one.samples_s.empty()) return variation_of(Samples{.total_s = one.samples_s});
   }
-  return swings_of(row.samples);
+  return variation_of(row.samples);
 }
 
-std::vector<double> prefill_swings_of(const Row& row, const Results& results) {
+std::vector<double> prefill_variation_of(const Row& row, const Results& results) {
   const Workload prompt = Workload::prefill(results.generation->prompt);
   const auto point = std::ranges::find(row.points, prompt, &WorkloadPoint::workload);
-  return point != row.points.end() ? swings_of(point->samples) : std::vector<double>();
+  return point != row.points.end() ? variation_of(point->samples) : std::vector<double>();
 }
 
-std::vector<double> pass_swings_of(const Results& results, const Workload& workload) {
+std::vector<double> pass_variation_of(const Results& results, const Workload& workload) {
   std::vector<const Samples*> rows;
   for (const auto& [range, row] : results.layer_rows) rows.push_back(samples_at(row, workload));
-  return swings_of_sum(rows);
+  return variation_of_sum(rows);
 }
 
 }  // namespace shardprof

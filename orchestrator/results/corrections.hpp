@@ -1,5 +1,5 @@
 // What a profile knows of its layers' times beyond their medians: how they change in a stage, and
-// how they swing with the machine. docs/accuracy.md has the method.
+// how they vary with the machine. docs/accuracy.md has the method.
 #pragma once
 
 #include "orchestrator/results/curves.hpp"
@@ -15,15 +15,15 @@ Line sharing_at(const std::vector<Factor>& factors, const Workload& workload);
 /// The standard errors of the factors that apply: with one stage, and with more.
 std::array<double, 2> errors_at(const std::vector<Factor>& factors, const Workload& workload);
 
-/// The samples in a few blocks of rounds: each one's median over that of all. Empty with too few.
-std::vector<double> swings_of(const Samples& samples);
+/// The samples in a few periods of rounds: each one's median over that of all. Empty with too few.
+std::vector<double> variation_of(const Samples& samples);
 /// From the trial's samples if the row has any, and else from its own.
-std::vector<double> swings_of(const Row& row);
+std::vector<double> variation_of(const Row& row);
 /// Those of the whole prompt.
-std::vector<double> prefill_swings_of(const Row& row, const Results& results);
+std::vector<double> prefill_variation_of(const Row& row, const Results& results);
 
-/// For each of a few blocks of rounds: the mean of a pass through all the layers, over the sum of
-/// their medians. It is usually above 1, since a pass meets the hiccups of all of them.
-std::vector<double> pass_swings_of(const Results& results, const Workload& workload);
+/// For each of a few periods of rounds: the mean of a pass through all the layers, over the sum of
+/// their medians. It is usually above 1, since a pass meets the outliers of all of them.
+std::vector<double> pass_variation_of(const Results& results, const Workload& workload);
 
 }  // namespace shardprof

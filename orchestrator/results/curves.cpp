@@ -1,8 +1,10 @@
 #include "orchestrator/results/curves.hpp"
 
+#include <boost/container/small_vector.hpp>
 #include <cmath>
 #include <ranges>
 #include <set>
+#include <span>
 
 #include "orchestrator/results/corrections.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -10,37 +12,34 @@
 namespace shardprof {
 namespace {
 
-Line averaged(const std::map<double, std::vector<double>>& values) {
-  Line line;
-  for (const auto& [x, all] : values) {
-    for (const double y : all) line[x] += y / static_cast<double>(all.size());
-  }
-  return line;
-}
+using Point = std::pair<double, double>;
 
-double slope(const Line::value_type& a, const Line::value_type& b) {
-  return (b.second - a.second) / (b.first - a.first);
-}
+double slope(const Point& a, const Point& b) { return (b.second - a.second) / (b.first - a.first); }
 
-}  // namespace
-
-double along(const Line& line, double x, double bend) {
-  const auto above = line.lower_bound(x);
+/// The points are in the order of their x.
+template <typename Points>
+double interpolate(const Points& line, double x, double bend = 0) {
+  const auto above = std::ranges::find_if(line, [&](const Point& one) { return one.first >= x; });
   if (above == line.begin()) return above->second;
   if (above != line.end()) {
-    const auto& below = *std::prev(above);
+    const Point below = *std::prev(above);
     const double straight = below.second + slope(below, *above) * (x - below.first);
     const double bent = straight - bend * (x - below.first) * (above->first - x);
     return std::max(bent, std::min(below.second, above->second));
   }
-  const auto& last = *line.rbegin();
+  const Point last = *line.rbegin();
   if (line.size() == 1) return last.second;
   // Two points that are close would give a slope that is mostly noise.
-  const auto beyond_half = line.upper_bound(last.first / 2);
-  const auto& far = beyond_half == line.begin() ? *beyond_half : *std::prev(beyond_half);
+  const auto beyond_half =
+      std::ranges::find_if(line, [&](const Point& one) { return one.first > last.first / 2; });
+  const Point far = beyond_half == line.begin() ? *beyond_half : *std::prev(beyond_half);
   return last.second +
          (x - last.first) * (std::max(slope(far, last), 0.0) + bend * (x - far.first));
 }
+
+}  // namespace
+
+double along(const Line& line, double x, double bend) { return interpolate(line, x, bend); }
 
 namespace {
 
@@ -66,32 +65,57 @@ double attended_tokens(const Curves& curves, const Workload& decode, int span = 
   return static_cast<double>(total) / static_cast<double>(samples);
 }
 
+/// A search asks for millions of these, so the usual number of points needs no allocation.
+template <typename T>
+using Few = boost::container::small_vector<T, 24>;
+
 double decode_at(const Curves& curves, const Workload& workload, Figure figure, int span = 1) {
-  std::map<double, std::map<double, std::vector<double>>> by_batch;
+  Few<std::array<double, 3>> measured;  // Each has its batch, its attended tokens and its figure.
   for (const auto& [at, cost] : curves.points) {
-    if (at.kind != Workload::Kind::decode) continue;
-    by_batch[static_cast<double>(at.batch)][attended_tokens(curves, at)].push_back(figure(cost));
+    if (at.kind == Workload::Kind::decode)
+      measured.push_back(
+          {static_cast<double>(at.batch), attended_tokens(curves, at), figure(cost)});
   }
-  const auto has_one_point = [](const auto& entry) {
-    return entry.second.size() == 1 && entry.second.begin()->second.size() == 1;
+  std::ranges::sort(measured);
+  struct Batch {
+    double size = 0;
+    std::size_t first = 0;  // Its line is so many of the points from this one on.
+    std::size_t count = 0;
+    int measured = 0;
   };
-  const bool are_all_single = std::ranges::all_of(by_batch, has_one_point);
-  const auto line_at = [&](double context) {
-    Line line;
-    for (const auto& entry : by_batch) {
-      if (are_all_single || !has_one_point(entry))
-        line[entry.first] = along(averaged(entry.second), context);
+  Few<Batch> batches;
+  Few<Point> points;
+  int alike = 0;  // Points that attend to as many tokens are averaged.
+  for (const auto& [batch, tokens, value] : measured) {
+    if (batches.empty() || batches.back().size != batch) batches.push_back({batch, points.size()});
+    if (batches.back().measured++ == 0 || points.back().first != tokens) {
+      points.emplace_back(tokens, 0);
+      ++batches.back().count;
+      alike = 0;
+    }
+    points.back().second += (value - points.back().second) / ++alike;
+  }
+  const bool are_all_single = batches.size() == measured.size();
+  const auto line_at = [&](double tokens) {
+    Few<Point> line;
+    for (const Batch& batch : batches) {
+      if (are_all_single || batch.measured > 1)
+        line.emplace_back(batch.size,
+                          interpolate(std::span(&points[batch.first], batch.count), tokens));
     }
     return line;
   };
-  const Line between = line_at(attended_tokens(curves, workload, span));
-  Line line = between;
-  for (const auto& [batch, by_context] : by_batch) {
-    if (line.contains(batch)) continue;
-    const auto& [context, values] = *by_context.begin();
-    line[batch] = std::max(values[0] + along(between, batch) - along(line_at(context), batch), 0.0);
+  const Few<Point> between = line_at(attended_tokens(curves, workload, span));
+  Few<Point> line = between;
+  for (const Batch& batch : batches) {
+    if (are_all_single || batch.measured > 1) continue;
+    const auto [tokens, value] = points[batch.first];
+    const double change =
+        interpolate(between, batch.size) - interpolate(line_at(tokens), batch.size);
+    line.emplace_back(batch.size, std::max(value + change, 0.0));
   }
-  return along(line, static_cast<double>(workload.batch));
+  std::ranges::sort(line);
+  return interpolate(line, static_cast<double>(workload.batch));
 }
 
 /// The factor of x squared in the last three points that are far enough apart to show it.
@@ -152,6 +176,7 @@ Curves Curves::of(const Row& row, const Results& results) {
   Curves curves{{{results.workload(), pass_cost_of(row, row.memory.peak_bytes.value_or(0))}},
                 row.kv_bytes_per_token.value_or(0),
                 row.kv_window.value_or(0)};
+  curves.points.reserve(row.points.size() + 1);
   for (const WorkloadPoint& point : row.points) {
     if (!point.without_flash)
       curves.points.emplace_back(point.workload(), pass_cost_of(point, point.peak_bytes));

@@ -56,6 +56,9 @@ struct Curves {
 /// Up to which a decode of that batch lies between points. Large batches have shorter ones.
 std::int64_t longest_measured_context(const Results& results, std::int64_t batch);
 
+/// A table that marks times beyond that context with a tilde ends with this.
+constexpr const char* beyond_note = "~ Beyond what was measured.\n";
+
 /// The same for all the layers that have a row, as one stage.
 class ModelCurves {
  public:

@@ -249,7 +249,7 @@ struct Factor {
   double factor = 1;
   double error = 0;  // the standard error that it shares with the other layers'
   /// The layer's time within whole passes, by block, if its row is too unlike those to show the
-  /// swings.
+  /// variation.
   std::vector<double> samples_s;
 
   bool operator==(const Factor&) const = default;

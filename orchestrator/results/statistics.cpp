@@ -69,18 +69,18 @@ Estimate estimate_of(const std::vector<double>& samples) {
   return {median, scale * summarise(distances).p50 / std::sqrt(std::max(samples.size(), 1UL))};
 }
 
-std::vector<std::vector<double>> blocks_of(const std::vector<double>& samples, std::size_t count) {
-  std::vector<std::vector<double>> blocks(count);
+std::vector<std::vector<double>> periods_of(const std::vector<double>& samples, std::size_t count) {
+  std::vector<std::vector<double>> periods(count);
   for (std::size_t i = 0; i < samples.size(); ++i)
-    blocks[i * count / samples.size()].push_back(samples[i]);
-  return blocks;
+    periods[i * count / samples.size()].push_back(samples[i]);
+  return periods;
 }
 
-std::vector<double> by_block(const std::vector<double>& samples, double Summary::* figure,
-                             std::size_t most) {
+std::vector<double> by_period(const std::vector<double>& samples, double Summary::* figure,
+                              std::size_t most) {
   std::vector<double> figures;
-  for (const std::vector<double>& block : blocks_of(samples, std::min(samples.size(), most)))
-    figures.push_back(summarise(block).*figure);
+  for (const std::vector<double>& period : periods_of(samples, std::min(samples.size(), most)))
+    figures.push_back(summarise(period).*figure);
   return figures;
 }
 

@@ -47,15 +47,15 @@ struct Estimate {
 Estimate estimate_of(const std::vector<double>& samples);
 
 /// So many runs of consecutive samples, of about equal length. There must be as many samples.
-std::vector<std::vector<double>> blocks_of(const std::vector<double>& samples, std::size_t count);
+std::vector<std::vector<double>> periods_of(const std::vector<double>& samples, std::size_t count);
 
-/// So that a block has several rounds, and lasts about as long as the machine keeps one speed.
-constexpr std::size_t profile_blocks = 8;
+/// So that a period has several rounds, and lasts about as long as the machine keeps one speed.
+constexpr std::size_t profile_periods = 8;
 
-/// That figure of each of up to so many blocks. Only blocks of rounds are independent, and their
-/// median leaves out a spell of other work.
-std::vector<double> by_block(const std::vector<double>& samples, double Summary::* figure,
-                             std::size_t most = profile_blocks);
+/// That figure of each of up to so many periods. Only periods of rounds are independent, and their
+/// median leaves out a stretch of other work.
+std::vector<double> by_period(const std::vector<double>& samples, double Summary::* figure,
+                              std::size_t most = profile_periods);
 
 /// How often an interval around a time should hold it.
 constexpr double interval_level = 0.9;

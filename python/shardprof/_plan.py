@@ -4,6 +4,7 @@ import hashlib
 import html
 import json
 import os
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -226,16 +227,17 @@ def plan(
     return Plan([str(Path(one).absolute()) for one in listed], flags)
 
 
-def _unlimited(plan: Plan) -> dict[str, object]:
-    """Flags for a plan that was found within limits, which `verify` does not take."""
-    limits = {"max_ttft", "max_tpot", "max_latency"} & plan._flags.keys()
-    if not limits:
-        return {}
-    if len(plan.data["results"]) > 1 or len(plan._files) > 1:
-        raise UsageError("to verify a plan of several results files, plan without limits")
-    partition = tuple(layer for one in plan.stages for layer in (one.layer_start, one.layer_end))
-    chosen = {"partition": partition, **{key: plan.data.get(key) for key in ("users", "context")}}
-    return dict.fromkeys([*limits, "stages", "cuts_for"]) | chosen
+def _run_verify(plan: Plan, flags: Mapping[str, object]) -> str:
+    """It runs the plan's own stages, unless the flags ask for others."""
+    if flags.keys() & {"partition", "emitted", "stages", "add", "cluster"}:
+        limits = {"max_ttft", "max_tpot", "max_latency"} & plan._flags.keys()
+        chosen = {key: plan.data.get(key) for key in ("users", "context") if limits}
+        return plan._run("verify", **{**dict.fromkeys(limits), **chosen, **flags})
+    plan._check_files()
+    with tempfile.NamedTemporaryFile("w", suffix=".json", encoding="utf-8") as saved:
+        json.dump(plan.data, saved)
+        saved.flush()
+        return run("verify", *flag_words({"plan": saved.name, **flags}))
 
 
 def verify(plan: Plan, **flags: object) -> Verification:
@@ -245,7 +247,7 @@ def verify(plan: Plan, **flags: object) -> Verification:
             "verify runs queues of two batches; plan without buffers_in and buffers_out"
         )
     try:
-        output = plan._run("verify", **{**_unlimited(plan), **flags, "format": "json"})
+        output = _run_verify(plan, {**flags, "format": "json"})
     except Error as error:
         if not error.output:
             raise

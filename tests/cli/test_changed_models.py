@@ -78,10 +78,22 @@ def test_verify_compares_with_the_users_own_code(shardprof):
     (shardprof.folder / "net.py").write_text(code.format("ReLU"))
     shardprof.run("profile", "-m", "net.py:build", "-s", 4, *QUICK, "-o", "r.yml")
     assert "The layers match the original model." in shardprof.run(*VERIFY).stdout
+    assert shardprof.json(*VERIFY, "--no-original")["original_matches"] is None
     (shardprof.folder / "net.py").write_text(code.format("Sigmoid"))
+    assert "this is not what was profiled" in shardprof.error(*VERIFY)
+
+
+def test_verify_finds_a_trace_that_is_not_the_model(shardprof):
+    (shardprof.folder / "net.py").write_text(
+        "import sys, torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        return super().forward(x) + int('--compare' in ' '.join(sys.argv))\n"
+        "def build(): return Net(4, 4)\n"
+    )
+    shardprof.run("profile", "-m", "net.py:build", "-s", 4, *QUICK, "-o", "r.yml")
     finished = shardprof.run(*VERIFY, status=1)
     assert "do not match the original model: output 1 is off" in error_line(finished)
-    assert shardprof.json(*VERIFY, "--no-original")["original_matches"] is None
 
 
 def test_a_plan_does_not_join_two_models(shardprof):
@@ -101,3 +113,36 @@ def test_a_plan_does_not_join_two_models(shardprof):
     write_yaml(shardprof.folder / wider, read_yaml(shardprof.folder / wider) | {"batch_size": 16})
     by_batch = ["plan", first, wider, "--stages", 2, "--max-latency", "9s"]
     assert "not of the same model" in shardprof.error(*by_batch)
+
+
+def test_own_code_whose_weights_have_changed_is_refused_by_all_that_read_it(shardprof):
+    (shardprof.folder / "own.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    model = torch.nn.Linear(4, 4)\n"
+        "    model.load_state_dict(torch.load('weights.pt'))\n"
+        "    return model\n"
+    )
+    torch.save(torch.nn.Linear(4, 4).state_dict(), shardprof.folder / "weights.pt")
+    shardprof.run("profile", "-m", "own.py:build", "-s", 4, *QUICK, "-o", "r.yml")
+    shardprof.run("layers", "r.yml", "-o", "before")
+    torch.save(torch.nn.Linear(4, 4).state_dict(), shardprof.folder / "weights.pt")
+    for command in (
+        ["plan", "r.yml", "--stages", 1, "--emit", "stages"],
+        ["layers", "r.yml", "-o", "after"],
+        [*VERIFY, "--no-original"],
+    ):
+        assert "this is not what was profiled" in shardprof.error(*command)
+
+
+def test_a_stand_ins_times_go_into_no_file_that_would_take_them_for_the_models(shardprof):
+    write_profile(
+        shardprof.results_path, [1, 1], settings={"stand_in": True, "quantisation": "awq"}
+    )
+    for command in (
+        ["compare", "results.yml", "results.yml"],
+        ["convert", "pipedream", "-i", "results.yml"],
+        ["convert", "device-types", "box", "-i", "results.yml", "-dtm", 1, "-dtb", 1],
+    ):
+        assert "stand-in" in shardprof.error(*command)
+    assert ",stand_in" in shardprof.run("show", "results.yml", "--format", "csv").stdout

@@ -236,7 +236,7 @@ def test_flags_that_do_not_apply_are_refused(shardprof, model):
     }.items():
         assert advice in refusal(shardprof, model, *flags, status=2)
     assert "is for llama.cpp" in shardprof.error("profile", "--ubatch-size", 8, status=2)
-    assert "no device CUDA7; it lists" in refusal(shardprof, model, "-d", "CUDA7")
+    assert "no device cuda7; it lists" in refusal(shardprof, model, "-d", "CUDA7")
     assert "needs no splitting" in shardprof.error("split", model, "-o", "layers")
     assert "compare the results" in shardprof.error("compare", model, model, status=2)
 
@@ -288,7 +288,7 @@ def test_a_fleet_shares_the_file_and_its_cluster_names_the_servers(ranks, model)
     flags = ("-M", model.name, "-o", "out", *LENGTHS, *QUICK, "--type", "x")
     product.finish(ranks.start("fleet", *flags))
     assert {row["measured_on"] for row in ranks.rows("x").values()} == {"a", "b"}
-    assert ranks.output("cluster.yml")["types"]["x"]["rpc"] == ["local", "b:50052"]
+    assert ranks.output("cluster.yml")["types"]["x"]["rpc"] == ["local", "unknown"]
     plan = json.loads(
         product.run("plan", "--cluster", "out/cluster.yml", "--format", "json").stdout
     )

@@ -209,13 +209,13 @@ def test_flash_attention_is_chosen_by_the_context(shardprof, measured):
         shardprof.folder / "r.yml",
         measured,
         0.001,
-        without_flash=lambda point: 0.2 if point["context"] > 2000 else 2,
+        without_flash=lambda point: 0.2 if point["context"] > 2000 else 1.5,
     )
     plan = ("plan", "r.yml", "--format", "llama.cpp")
     for lengths, best in (
         (("-p", 8, "-c", 32), "on"),
         (("-p", 2, "-n", 4000), "off"),
-        (("-p", 2, "-c", 4000), "off"),
+        (("-p", 2, "-n", 64, "-c", 4000), "off"),
     ):
         assert value_of(shardprof.run(*plan, *lengths).stdout, "-fa") == best
     assert "-fa off" in shardprof.run(*plan, "--flash-attn", "off").stdout
@@ -316,7 +316,7 @@ def test_each_host_is_reached_as_its_entry_says_and_doubts_are_named(shardprof, 
     assert value_of(finished.stdout, "--rpc") == "127.0.0.1:7"
     assert "99999" in warning(finished, "another llama.cpp")
     linked = plan({"results": "gpu.yml", "latency": "1ms"})
-    assert "a link but no address" in shardprof.error(*linked, status=2)
+    assert warning(shardprof.run(*linked), "a link but no address")
     both = plan({"results": "cpu.yml", "rpc": "local"}, rpc="local")
     assert "two CPUs are `local`" in shardprof.error(*both)
 

@@ -86,7 +86,7 @@ def test_on_a_gpu_a_stage_copies_only_at_its_ends_and_uses_device_memory(shardpr
         system={"memory_bytes": 10 * MB, "accelerator_memory_bytes": 400 * MB},
         runtime={"resident_bytes": 100 * MB, "device_bytes": 300 * MB},
     )
-    plan = shardprof.json("plan", "r.yml", "--stages", 2)
+    plan = shardprof.json("plan", "r.yml", "--stages", 2, "--reserve", 0)
     assert (plan["bottleneck_s"], memories(plan)) == (1 + 2 + 2, [329, 327])
     assert plan["stages"][0]["headroom_bytes"] == 71 * MB
 

@@ -137,8 +137,8 @@ def test_an_encoder_and_decoder_with_a_shared_table(shardprof):
     assert {devices[f"{name}.weight"] for name in tied} == {0}
     assert set(devices.values()) == {0, 1}
     assert not warning(finished, "tied")
-    finished = plan_with_cut_near(shardprof, "decoder.block.1", "vllm")
-    assert "decoder.block, encoder.block" in warning(finished, "one list")
+    refusal = shardprof.error("plan", "results.yml", "--stages", 2, "--format", "vllm")
+    assert "one list of blocks, but the profile has decoder.block, encoder.block" in refusal
 
 
 def write_hosts(shardprof, device, blocks=4):
@@ -217,7 +217,7 @@ def test_a_consumer_is_allowed_pythons_memory_or_the_one_given(shardprof):
 
     shardprof.env["SHARDPROF_PYTHON"] = "/bin/false"
     flags = ["--stages", 1, "--memory", "9GB", "--format", "balance"]
-    assert warning(shardprof.run("plan", "results.yml", *flags), "--runtime-memory")
+    assert "--runtime-memory" in shardprof.error("plan", "results.yml", *flags)
 
 
 def test_pipeedges_runtime_finds_its_scheduler(shardprof):

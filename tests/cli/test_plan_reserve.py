@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.profiles import write_generation_profile, write_yaml
+from support.profiles import write_generation_profile, write_profile, write_yaml
 
 GIB = 1 << 30
 
@@ -60,8 +60,16 @@ def test_the_table_and_the_errors_name_the_reserve(shardprof):
     assert "every host's is stated" in stated
 
 
-def test_the_hosts_of_one_machine_share_its_memory(shardprof):
-    write_gpu(shardprof, 25 * GIB)
-    flags = ["r.yml", "--stages", 4, "--one-machine", "--users", 1]
-    for stage in shardprof.json("plan", *flags)["stages"]:
-        assert stage["memory_bytes"] + stage["headroom_bytes"] == pytest.approx(6 * GIB, abs=2)
+def test_the_stages_of_one_machine_share_its_cores_and_its_memory(shardprof):
+    def plan(cores, memory_mb, stages):
+        system = {"cores": cores, "memory_bytes": memory_mb * 10**6}
+        write_profile(shardprof.results_path, [1] * 8, system=system, settings={"threads": 2})
+        return ["plan", "results.yml", "--one-machine", "--reserve", 0, "--stages", stages]
+
+    assert len(shardprof.json(*plan(4, 1000, 8))["stages"]) == 2
+    assert len(shardprof.json(*plan(8, 1000, 64))["stages"]) == 4
+    # Each stage takes 100 MB for its runtime, and the model's weights are 80 MB.
+    tight = shardprof.json(*plan(8, 450, 4))["stages"]
+    assert len(tight) == 3
+    assert sum(stage["memory_bytes"] + stage["headroom_bytes"] for stage in tight) == 450 * 10**6
+    assert "fewest" not in shardprof.error(*plan(8, 150, 4))

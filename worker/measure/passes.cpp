@@ -108,14 +108,15 @@ std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& devic
                                       const std::function<c10::IValue()>& input, double compute_s) {
   // Queuing two passes takes no longer than running them, unless the system holds this process up.
   constexpr double margin = 4;
-  constexpr double hiccup_s = 0.02;
+  constexpr double outlier_s = 0.02;
   const c10::NoGradGuard no_autograd;
   const c10::IValue first = before != nullptr ? device.copy_in(input()) : c10::IValue();
   const c10::IValue second = device.copy_in(input());
   const auto lead_in = [&] {
     if (before != nullptr) before->forward(first);
   };
-  return device.time_queued(lead_in, [&] { shard.forward(second); }, hiccup_s + margin * compute_s);
+  return device.time_queued(
+      lead_in, [&] { shard.forward(second); }, outlier_s + margin * compute_s);
 }
 
 Evictor::Evictor(const msg::Evict& request)

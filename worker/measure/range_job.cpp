@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t most_readings = 24;
 /// Until the compiler has optimised a shard, each pass can load other kernels.
 constexpr std::uint64_t loading_passes = 3;
-/// So that one hiccup is not taken for a layer that waits for its device.
+/// So that one outlier is not taken for a layer that waits for its device.
 constexpr int queued_attempts = 2;
 
 std::vector<std::uint64_t> storage_sizes(const std::vector<at::Tensor>& tensors) {

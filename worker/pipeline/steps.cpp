@@ -47,12 +47,23 @@ std::vector<msg::GradientDigest> digests_of(const Trainer& trainer) {
   return c10::fmap(trainer.weights(), [](const TrainedWeight& one) { return digest_of(one); });
 }
 
+/// The queues do the transfers and the waiting, so a stage acts only on the other kinds.
+std::vector<Action> actions_of(const msg::Train& train, std::size_t stage) {
+  std::vector<Action> actions =
+      step_actions(train.schedule, train.microbatches, static_cast<int>(train.stages),
+                   c10::fmap(train.tied, [](const msg::TiedWeight& one) { return one.stages; }));
+  std::erase_if(actions, [&](const Action& one) { return std::cmp_not_equal(one.stage, stage); });
+  actions.shrink_to_fit();
+  return actions;
+}
+
 }  // namespace
 
 Steps::Steps(Shard& shard, Device& device, const std::vector<msg::LayerFile>& files,
              const msg::Stream& request, Queues& queues, MakeMicrobatch microbatch)
     : schedule_(request.train.value()),
       stage_(request.stage),
+      actions_(actions_of(schedule_, stage_)),
       device_(device),
       queues_(queues),
       microbatch_(std::move(microbatch)),
@@ -104,7 +115,6 @@ double Steps::backward() {
 
 /// Every holder adds them in the same order, so that their weights stay equal.
 void Steps::add_up_tied(const msg::TiedWeight& tied) {
-  if (std::ranges::count(tied.stages, stage_) == 0) return;
   const auto weight = std::ranges::find(trainer_.weights(), tied.name, &TrainedWeight::name);
   if (weight == trainer_.weights().end())
     throw Error("the results say that " + tied.name + " is trained, but it is not; profile again");
@@ -127,22 +137,21 @@ void Steps::run(StageClocks& clocks, msg::Streamed& reply) {
   tick_ = [&] { clocks.tick(stage_); };
   const auto start = std::chrono::steady_clock::now();
   const int count = schedule_.microbatches;
-  const int held =
-      microbatches_held(schedule_.schedule, count, static_cast<int>(schedule_.stages - stage_));
   msg::Trained& times = reply.trained;
   const std::size_t earlier = reply.pass_s.size();
-  for (int index = 0; index < 2 * count; ++index) {
-    const auto [is_backward, microbatch] = scheduled_pass(index, count, held);
-    if (is_backward) {
-      reply.pass_s.push_back(times.forward_s.at(earlier + microbatch) + backward());
-    } else {
-      times.forward_s.push_back(forward(steps_ * count + microbatch));
+  for (const Action& action : actions_) {
+    if (action.kind == Action::Kind::forward) {
+      times.forward_s.push_back(forward(steps_ * count + action.item));
+    } else if (action.kind == Action::Kind::backward) {
+      reply.pass_s.push_back(times.forward_s.at(earlier + action.item) + backward());
+    } else if (action.kind == Action::Kind::exchange) {
+      add_up_tied(schedule_.tied.at(action.item));
+    } else if (action.kind == Action::Kind::optimizer) {
+      if (steps_++ == 0)
+        times.first = {is_last() ? std::optional(loss_) : std::nullopt, digests_of(trainer_)};
+      times.optimizer_s.push_back(timed([&] { trainer_.update(); }));
     }
   }
-  for (const msg::TiedWeight& tied : schedule_.tied) add_up_tied(tied);
-  if (steps_++ == 0)
-    times.first = {is_last() ? std::optional(loss_) : std::nullopt, digests_of(trainer_)};
-  times.optimizer_s.push_back(timed([&] { trainer_.update(); }));
 
   if (!is_last()) {
     queues_.from.at(stage_ + 1).receive();

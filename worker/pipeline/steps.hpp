@@ -31,6 +31,7 @@ class Steps {
 
   msg::Train schedule_;
   std::size_t stage_;
+  std::vector<Action> actions_;
   Device& device_;
   Queues& queues_;
   MakeMicrobatch microbatch_;

@@ -1,11 +1,11 @@
-#include "orchestrator/plan/planner.hpp"
+#include "orchestrator/plan/search/planner.hpp"
 
 #include <gmock/gmock.h>
 #include <random>
 #include <set>
 
-#include "orchestrator/plan/serving.hpp"
-#include "orchestrator/plan/timing_search.hpp"
+#include "orchestrator/plan/search/timing_search.hpp"
+#include "orchestrator/plan/workloads/token_search.hpp"
 
 namespace shardprof {
 namespace {
@@ -355,6 +355,119 @@ TEST(TokenPlans, AreThoseOfBruteForceByEitherObjectiveAndWithinALimit) {
   }
   EXPECT_GT(several_stages, 100);
   EXPECT_GT(changed_by_limit, 20);
+}
+
+TEST(TokenPlans, AreThoseOfBruteForceOverAllGroupsUnderALimitOnTheLoadedTime) {
+  int changed_by_limit = 0;
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    const Generation generation{2, 1, 3, 2 + static_cast<int>(seed % 3)};
+    const Problem problem = random_decoder(seed, generation);
+    const auto most = std::min<std::size_t>(problem.usable_hosts(), problem.cuts().size() - 1);
+    Limits limits;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      double best_s = unlimited;
+      for (int groups = 1; groups <= most_groups(problem, generation, most); ++groups) {
+        const Serving serving(problem, generation, groups);
+        std::vector<Problem> batches;
+        for (const int users : serving.group_sizes())
+          batches.push_back(problem_at(problem, Workload::decode(users, 3)));
+        Stages none;
+        const Rank best = brute_force(serving.step(), none, [&](const Stages& stages) {
+          const auto [latency, busiest] = way_round(batches, stages);
+          const double token_s = std::max(latency, busiest);
+          const double loaded_s =
+              token_s + (generation.users - 1) * way_round({serving.prefill()}, stages).second;
+          return loaded_s <= limits.tpot_s.value_or(unlimited) ? Rank{token_s, 0, 0} : no_plan;
+        });
+        best_s = std::min(best_s, std::get<0>(best));
+      }
+      const auto [plan, groups] = plan_tokens(problem, generation, Objective::throughput, limits);
+      ASSERT_EQ(plan.stages.empty(), best_s == unlimited);
+      if (plan.stages.empty()) break;
+      EXPECT_FALSE(plan.bound_s);
+      EXPECT_EQ(token_cost(problem, generation, groups, plan.stages).tpot_s, best_s);
+      changed_by_limit += attempt;
+      limits.tpot_s = loaded_tpot_s(problem, generation, groups, plan.stages) - 1.0 / 1024;
+    }
+  }
+  EXPECT_GT(changed_by_limit, 5);
+}
+
+TEST(TokenPlans, TheFirstTokenComesWhenTheSimulatorHasTakenEveryPromptThrough) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    const Generation generation{2, 1, 3, 1 + static_cast<int>(seed % 5)};
+    Problem problem = random_decoder(seed, generation);
+    problem.is_relayed = seed % 4 == 0;
+    const Serving serving(problem, generation, 1);
+    const Stages stages = find_plan(serving.step()).stages;
+    if (stages.empty()) continue;
+    const PipelineCost cost = cost_of(serving.prefill(), stages);
+    const std::vector<Action> actions =
+        pass_actions(generation.users, static_cast<int>(stages.size()), problem.is_relayed);
+    std::vector<double> seconds(actions.size());
+    std::ranges::transform(actions, seconds.begin(), [&](const Action& action) {
+      const StageCost& stage = cost.stages[action.stage];
+      return action.kind == Action::Kind::forward ? stage.compute_s : stage.transfer_s;
+    });
+    EXPECT_EQ(serving.time_to_first_token().seconds(stages), simulate(actions, seconds).end_s)
+        << seed;
+  }
+}
+
+/// Every host has a speed, a memory and a link of its own, and its layers differ a little.
+Problem unequal_hosts(unsigned seed, int hosts, int layers) {
+  std::mt19937 random(seed);
+  const auto between = [&](double low, double high) {
+    return low + (high - low) * static_cast<double>(random() % 1000) / 1000;
+  };
+  Problem problem{.cut_bytes = std::vector<double>(layers + 1, 1000)};
+  problem.token_bytes = problem.cut_bytes;
+  for (int host = 0; host < hosts; ++host) {
+    HostType& type = problem.types.emplace_back("", std::vector{std::to_string(host)});
+    type.capacity = {between(2.5, 7) * 1e6, between(1, 10) * 1e6, between(0, 1e-3)};
+    const double slowness = between(1, 3);
+    for (int layer = 1; layer <= layers; ++layer) {
+      const double time_s = 1e-3 * slowness * between(0.9, 1.1) * (layer == layers ? 3 : 1);
+      LayerCost& cost = type.capacity.layers.emplace_back(time_s);
+      cost.weights_bytes = 1'000'000;
+      cost.curves.points = {{Workload::decode(1, 3), {time_s}},
+                            {Workload::decode(8, 3), {4 * time_s}},
+                            {Workload::prefill(2), {2 * time_s}}};
+    }
+  }
+  return problem;
+}
+
+TEST(TokenPlans, AreNeverMadeWorseByMoreHostsMemoryOrBandwidth) {
+  int improved = 0;
+  int inexact = 0;
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    const Problem all = unequal_hosts(seed, seed % 2 == 0 ? 10 : 36, seed % 2 == 0 ? 12 : 48);
+    const Generation generation{2, 1, 3, 4 + 4 * static_cast<int>(seed)};
+    Problem problem = all;
+    problem.types.resize(all.types.size() / 2);
+    double before_s = unlimited;
+    for (std::size_t change = 0; change < 12; ++change) {
+      const auto [plan, groups] = plan_tokens(problem, generation, Objective::throughput, {});
+      const double seconds = plan.stages.empty()
+                                 ? unlimited
+                                 : token_cost(problem, generation, groups, plan.stages).tpot_s;
+      EXPECT_LE(seconds, before_s * (1 + 1e-9));
+      EXPECT_LE(plan.bound_s.value_or(0), seconds);
+      improved += seconds < std::exchange(before_s, seconds) ? 1 : 0;
+      inexact += plan.bound_s ? 1 : 0;
+      Capacity& host = problem.types[(seed + 5 * change) % problem.types.size()].capacity;
+      if (change % 3 == 0) host.memory_bytes *= 2;
+      if (change % 3 == 1) host.bytes_per_s *= 2;
+      for (int more = 0; change % 3 == 2 && more < 3 && problem.types.size() < all.types.size();
+           ++more)
+        problem.types.push_back(all.types[problem.types.size()]);
+    }
+  }
+  EXPECT_GT(improved, 50);
+  EXPECT_GT(inexact, 50);
 }
 
 TEST(LatencyLimit, GivesTheLeastBottleneckOfBruteForce) {

@@ -1,37 +1,46 @@
 #include <gmock/gmock.h>
 #include <random>
 
-#include "orchestrator/plan/step_search.hpp"
+#include "orchestrator/plan/search/step_search.hpp"
 
 namespace shardprof {
 namespace {
 
-TEST(Playing, EqualStagesLeaveTheTextbookBubble) {
+TEST(StepSimulator, EqualStagesLeaveTheTextbookBubble) {
   const std::vector<StageWork> stages(4, {.forward_s = 1, .backward_s = 2, .optimizer_s = 5});
   for (const Schedule schedule : {Schedule::gpipe, Schedule::one_f_one_b})
-    EXPECT_EQ(play(schedule, 8, stages, {}).step_s, (8 + 3) * 3 + 5);
+    EXPECT_EQ(StepSimulator(schedule, 8).run(stages, {}).end_s, (8 + 3) * 3 + 5);
 }
 
-TEST(Playing, AStageGoesBackwardOnceItHoldsAllThatItMay) {
+TEST(StepActions, AStageGoesBackwardOnceItHoldsAllThatItMay) {
   std::vector<std::string> orders(3);
-  play(Schedule::one_f_one_b, 4, std::vector<StageWork>(3, {1, 1}), {},
-       [&](std::size_t stage, ScheduledPass pass, double /*start_s*/, double /*end_s*/) {
-         orders[stage] += (pass.is_backward ? "B" : "F") + std::to_string(pass.microbatch);
-       });
+  for (const Action& action : step_actions(Schedule::one_f_one_b, 4, 3, {})) {
+    if (action.kind == Action::Kind::forward)
+      orders[action.stage] += "F" + std::to_string(action.item);
+    if (action.kind == Action::Kind::backward)
+      orders[action.stage] += "B" + std::to_string(action.item);
+  }
   EXPECT_THAT(orders,
               testing::ElementsAre("F0F1F2B0F3B1B2B3", "F0F1B0F2B1F3B2B3", "F0B0F1B1F2B2F3B3"));
 }
 
-TEST(Playing, ASlowLinkCarriesOneMicrobatchAtATimeEachWay) {
+TEST(StepSimulator, ASlowLinkCarriesOneMicrobatchAtATimeEachWay) {
   const std::vector<StageWork> stages{{1, 1, 0, 0, 10, 20}, {1, 1}};
-  EXPECT_EQ(play(Schedule::gpipe, 3, stages, {}).step_s, 4 + 3 * 10 + 3 * 20);
+  EXPECT_EQ(StepSimulator(Schedule::gpipe, 3).run(stages, {}).end_s, 4 + 3 * 10 + 3 * 20);
 }
 
-TEST(Playing, TiedWeightsAndTheAllReduceComeBeforeTheOptimiser) {
+TEST(StepSimulator, TiedWeightsAndTheAllReduceComeBeforeTheOptimiser) {
   const std::vector<StageWork> stages{{1, 1, 0.5, 1}, {1, 1, 0.25, 7}};
-  const Played played = play(Schedule::gpipe, 1, stages, {{{0, 1}, 10}});
-  EXPECT_THAT(played.optimizer_start_s, testing::ElementsAre(14.5, 14.25));
-  EXPECT_EQ(played.step_s, 21.25);
+  StepSimulator simulator(Schedule::gpipe, 1);
+  const Simulation step = simulator.run(stages, {{{0, 1}, 10}});
+  std::vector<double> starts_s;
+  for (std::size_t i = 0; i < step.actions.size(); ++i) {
+    if (simulator.actions()[i].kind == Action::Kind::optimizer)
+      starts_s.push_back(step.actions[i].start_s);
+  }
+  EXPECT_THAT(starts_s, testing::ElementsAre(14.5, 14.25));
+  EXPECT_EQ(step.end_s, 21.25);
+  EXPECT_EQ(simulator.run(stages, {}).end_s, 10.25);
 }
 
 Problem random_training(unsigned seed) {

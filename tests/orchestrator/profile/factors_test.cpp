@@ -90,7 +90,7 @@ void expect_factors(const std::vector<Factor>& found, const std::vector<double>&
   for (std::size_t i = 0; i < truth.size(); ++i) EXPECT_NEAR(found[i].factor, truth[i], 1e-9);
 }
 
-TEST(OneStageTimes, HasTheRowsUsualHiccupsWithoutAnyPasses) {
+TEST(OneStageTimes, HasTheRowsUsualoutliersWithoutAnyPasses) {
   const OneStageTimes alone({1, 3}, {1.1, 1.1, 2});
   expect_factors(alone.factors(), {1.1, 1.1});
   EXPECT_EQ(alone.factors()[0].error, 0);

@@ -23,7 +23,7 @@ std::string shape_text(const ggml_tensor& tensor) {
 }
 
 /// Those with a number for each block, and the bytes of one.
-std::map<int, std::size_t> keys_by_block(const gguf_context* header, int blocks) {
+std::map<int, std::size_t> keys_by_period(const gguf_context* header, int blocks) {
   static const std::map<gguf_type, std::size_t> sizes{
       {GGUF_TYPE_BOOL, 1}, {GGUF_TYPE_UINT32, 4}, {GGUF_TYPE_INT32, 4}, {GGUF_TYPE_FLOAT32, 4}};
   std::map<int, std::size_t> keys;
@@ -269,7 +269,7 @@ void GgufFile::describe_block(int index, const llama_model& model, LayerInfo& la
         {.dtype = "torch.uint8", .dims = {Dim::batch(), {1, Workload::Axis::context}, {bytes}}});
   }
   std::string shape = std::to_string(layer.cache->window);
-  for (const auto& [id, bytes] : keys_by_block(header(), blocks()))
+  for (const auto& [id, bytes] : keys_by_period(header(), blocks()))
     shape += entry_of_block(header(), id, bytes, index);
   // The last block computes only the tokens that get logits.
   std::string types = index + 1 == running_blocks() ? "last" : "";
@@ -355,7 +355,7 @@ ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::pat
   const gguf_context_ptr copy = header_for_one_file();
   gguf_set_val_u32(copy.get(), key("block_count").c_str(), indices.size());
   gguf_remove_key(copy.get(), key(drafting_key).c_str());
-  for (const auto& [id, bytes] : keys_by_block(header(), blocks())) {
+  for (const auto& [id, bytes] : keys_by_period(header(), blocks())) {
     std::string entries;
     for (const int index : indices) entries += entry_of_block(header(), id, bytes, index);
     gguf_set_arr_data(copy.get(), gguf_get_key(header(), id), gguf_get_arr_type(header(), id),

@@ -1,0 +1,232 @@
+#include "orchestrator/plan/workloads/choose.hpp"
+
+#include <fmt/format.h>
+
+#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/workloads/forward.hpp"
+#include "orchestrator/plan/workloads/generation.hpp"
+#include "orchestrator/plan/workloads/llama_cpp.hpp"
+#include "orchestrator/plan/workloads/training.hpp"
+#include "orchestrator/results/conflicts.hpp"
+#include "orchestrator/results/results_file.hpp"
+
+namespace shardprof {
+namespace {
+
+void refuse_flags_of_others(const PlanRequest& request, const Scenario& scenario,
+                            const Results& first) {
+  if (!first.generation &&
+      (request.generation.any() || request.objective || request.limits.are_on_tokens())) {
+    throw UsageError(fmt::format(
+        "these results are of {}, so flags about tokens and users do not apply; profile with -p "
+        "for generation",
+        scenario.kind_text()));
+  }
+  if (!first.training && (request.training.any() || is_for_training(request.cuts_for))) {
+    throw UsageError(fmt::format(
+        "these results are of {}, and have no figures for training; profile with --train",
+        scenario.kind_text()));
+  }
+  if (first.under_llama_cpp()) return;
+  if (request.cuts_for == llama_cpp_name)
+    throw UsageError("these results are not of llama.cpp; profile the model's GGUF file with -M");
+  if (request.flash_attention) throw UsageError("--flash-attn is for results of llama.cpp");
+}
+
+std::unique_ptr<Pipeline> pipeline_on(const PlanRequest& request, Scenario scenario,
+                                      std::vector<std::string>& warnings) {
+  const Results none;
+  const Results& first = scenario.profiles.empty() ? none : scenario.profiles[0];
+  refuse_flags_of_others(request, scenario, first);
+  if (first.under_llama_cpp()) return llama_cpp_pipeline(request, std::move(scenario));
+  std::unique_ptr<Pipeline> pipeline;
+  if (first.generation) {
+    pipeline = std::make_unique<GenerationPipeline>(request, std::move(scenario));
+    restrict_cuts(pipeline->scenario, request.cuts_for, warnings);
+  } else {
+    const auto make = first.training ? training_pipeline : forward_pipeline;
+    pipeline = make(request, std::move(scenario), warnings);
+  }
+  refuse_if_unmeasured(pipeline->scenario.problem);
+  return pipeline;
+}
+
+std::unique_ptr<Pipeline> prepared(const PlanRequest& request, Scenario scenario,
+                                   Console& console) {
+  std::vector<std::string> warnings = std::exchange(scenario.warnings, {});
+  std::unique_ptr<Pipeline> pipeline = pipeline_on(request, std::move(scenario), warnings);
+  if (const std::string note = allow_for_python(pipeline->scenario); !note.empty())
+    console.note(note);
+  std::ranges::for_each(warnings, warnings_to(console));
+  return pipeline;
+}
+
+/// Returns how many stages the profiled machine has cores for.
+int stages_with_cores(const Results& profile) {
+  const auto cores = profile.system.cores.quantity();
+  const auto threads = profile.settings.threads.quantity();
+  if (profile.is_accelerated() || !cores || threads.value_or(0) == 0) return limits::hosts;
+  return static_cast<int>(std::clamp<double>(*cores / *threads, 1, limits::hosts));
+}
+
+/// Gives each of so many stages an equal share of the one machine's memory.
+void share_memory(Scenario& scenario, int stages) {
+  scenario.problem.most_stages = stages;
+  for (HostType& type : scenario.problem.types)
+    type.capacity.memory_bytes = std::floor(type.capacity.memory_bytes / stages);
+}
+
+/// Fewer stages each get more of the memory, so this tries several numbers of them.
+int best_sharers(const Pipeline& pipeline) {
+  constexpr int all_up_to = 8;
+  const int most = pipeline.scenario.problem.usable_hosts();
+  std::pair<double, int> best{0, 1};
+  for (int stages = 1; stages <= most;
+       stages = stages < all_up_to || stages == most ? stages + 1 : std::min(2 * stages, most)) {
+    const std::unique_ptr<Pipeline> own = pipeline.copy();
+    share_memory(own->scenario, stages);
+    try {
+      own->search();
+    } catch (const Error&) {
+      continue;  // If none fits, the search on one stage says why.
+    }
+    const double merit = pipeline.request.fills_stages ? stages : own->samples_per_s();
+    if (merit > best.first) best = {merit, stages};
+  }
+  return best.second;
+}
+
+/// The stages of one machine can have no more cores and memory together than it has.
+void search_within_machine(Pipeline& pipeline) {
+  Scenario& scenario = pipeline.scenario;
+  const PlanRequest& request = pipeline.request;
+  std::string note;
+  if (request.is_one_machine && !scenario.profiles.empty()) {
+    const int most = stages_with_cores(scenario.profiles[0]);
+    const bool takes_turns = pipeline.takes_turns() && !request.limits.are_on_tokens() &&
+                             !counts_blocks(request.cuts_for);
+    if (!takes_turns && most < scenario.problem.usable_hosts()) {
+      scenario.problem.most_stages = most;
+      note = "the profiled machine has cores for only " + counted(most, "stage") +
+             "; profile with fewer --threads for more";
+    }
+    const auto is_detected = [](const ClusterType& type) {
+      return !type.resources.states_memory();
+    };
+    if (std::ranges::all_of(scenario.cluster, is_detected) &&
+        scenario.problem.types[0].capacity.memory_bytes < unlimited)
+      share_memory(scenario, best_sharers(pipeline));
+  }
+  try {
+    pipeline.search();
+  } catch (const Error& error) {
+    if (note.empty()) throw;
+    throw Error(error.what() + (". Note that " + note));
+  }
+  if (!note.empty()) pipeline.notes.push_back(note);
+}
+
+/// Returns one for each batch size among the results, the smallest first.
+std::vector<PlanRequest> requests_by_batch(const PlanRequest& request) {
+  std::map<int, std::vector<std::string>> files;  // a pipe cannot be read twice, so it has no size
+  for (const std::string& file : request.results)
+    files[fs::is_regular_file(file) ? read_results(file).batch_size : 0].push_back(file);
+  if (files.size() < 2) return {request};
+  std::vector<PlanRequest> requests;
+  for (const auto& [batch, own] : files) {
+    if (own.size() != files.begin()->second.size()) {
+      throw UsageError(fmt::format(
+          "there are {} at batch {}, but {} at batch {}; give every host's at each size",
+          counted(std::ssize(own), "results file"), batch, files.begin()->second.size(),
+          files.begin()->first));
+    }
+    requests.emplace_back(request).results = own;
+  }
+  return requests;
+}
+
+/// Remembers the first scenario's model.
+class SameModel {
+ public:
+  void check(const Scenario& scenario) {
+    const Results& profile = scenario.profiles.at(0);
+    if (!first_) first_ = profile;
+    std::vector<Conflict> conflicts = find_model_conflicts(*first_, profile);
+    if (!are_known_alike(*first_, profile))
+      conflicts.push_back({"model name", first_->model_name, profile.model_name});
+    if (conflicts.empty()) return;
+    throw Error("the results at the several batch sizes are not of the same model and layers (" +
+                describe_conflicts(conflicts, "the first", scenario.profile_files.at(0)) + ")");
+  }
+
+ private:
+  std::optional<Results> first_;
+};
+
+std::unique_ptr<Pipeline> at_best_batch(const std::vector<PlanRequest>& requests,
+                                        Console& console) {
+  std::unique_ptr<Pipeline> best;
+  std::vector<std::string> findings;
+  bool is_misused = true;
+  SameModel model;
+  for (const PlanRequest& request : requests) {
+    Scenario scenario = read_scenario(request);
+    model.check(scenario);
+    std::string& finding = findings.emplace_back(fmt::format("at batch {}, ", scenario.batch_size));
+    try {
+      std::unique_ptr<Pipeline> own = prepared(request, std::move(scenario), console);
+      search_within_machine(*own);
+      finding += fmt::format("{} takes {}", own->metrics().front().subject,
+                             format_seconds(own->objective_s(own->plan.stages)));
+      if (!best || own->samples_per_s() > best->samples_per_s()) best = std::move(own);
+    } catch (const Error& error) {
+      finding += error.what();
+      if (findings.size() == 1) is_misused = dynamic_cast<const UsageError*>(&error) != nullptr;
+    }
+  }
+  if (!best && is_misused) throw UsageError(findings.front());
+  if (!best) throw Error(findings.front());
+  for (const std::string& finding : findings) console.note(finding);
+  return best;
+}
+
+}  // namespace
+
+std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& console) {
+  if (request.limits.latency_s || request.training.global_batch) {
+    const std::vector<PlanRequest> requests = requests_by_batch(request);
+    if (requests.size() > 1) return at_best_batch(requests, console);
+  }
+  return prepared(request, read_scenario(request), console);
+}
+
+void complete_plan(Pipeline& pipeline, Console& console) {
+  if (pipeline.plan.stages.empty()) search_within_machine(pipeline);
+  std::ranges::for_each(pipeline.warnings(), warnings_to(console));
+  for (const std::string& note : std::exchange(pipeline.notes, {})) console.note(note);
+}
+
+std::unique_ptr<Pipeline> choose_plan(const PlanRequest& request, Console& console) {
+  std::unique_ptr<Pipeline> pipeline = open_pipeline(request, console);
+  complete_plan(*pipeline, console);
+  return pipeline;
+}
+
+void note_unmeasured_sharing(const Problem& problem, const Stages& stages, Console& console) {
+  const double at_once = std::min(static_cast<double>(stages.size()), problem.most_at_once);
+  for (const Stage& stage : stages) {
+    int measured = 1;
+    for (const Factor& one :
+         problem.types[stage.type].capacity.layers.at(stage.layers.first - 1).factors)
+      measured = std::max(measured, one.stages);
+    if (at_once <= measured) continue;
+    console.note(fmt::format(
+        "stages on one machine slow each other down, but the profile has tried {}, so this may be "
+        "too hopeful; profile with --trial and with --threads that leave cores for {}",
+        measured > 1 ? fmt::format("only {} at once", measured) : "none at once",
+        counted(std::ssize(stages), "stage")));
+    return;
+  }
+}
+
+}  // namespace shardprof

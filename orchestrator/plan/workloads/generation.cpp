@@ -1,0 +1,538 @@
+#include "orchestrator/plan/workloads/generation.hpp"
+
+#include <fmt/format.h>
+
+#include "orchestrator/model/tokens.hpp"
+#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/reserve.hpp"
+#include "orchestrator/plan/search/ties.hpp"
+
+namespace shardprof {
+namespace {
+
+std::int64_t largest_measured_batch(const Results& profile) {
+  std::int64_t largest = 1;
+  for (const WorkloadPoint& point : profile.layer_row(1)->points)
+    largest = std::max(largest, point.batch);
+  return largest;
+}
+
+std::vector<std::string> beyond_profile(const Scenario& scenario, const Generation& asked,
+                                        int context) {
+  std::vector<std::string> warnings;
+  const int batch = scenario.batch_size;
+  for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
+    const Results& profile = scenario.profiles[type];
+    const auto warn = [&](const char* what, std::int64_t wanted, std::int64_t measured,
+                          const std::string& flag, const char* unsure) {
+      if (wanted <= measured) return;
+      warnings.push_back(fmt::format(
+          "a {} of {} is beyond the {} that {} has measured, so {} extrapolated; profile with {} "
+          "{}",
+          what, wanted, measured, fs::path(scenario.profile_files[type]).filename().string(),
+          unsure, flag, wanted));
+    };
+    const Generation& measured = profile.generation.value();
+    warn("prompt", asked.prompt, measured.prompt, "-p", "its time and memory are");
+    const std::int64_t longest = longest_measured_context(profile, batch);
+    warn("context", context, longest, batch > 1 ? fmt::format("--users {} -c", batch) : "-c",
+         asked.prompt + asked.gen > longest ? "the time per token is"
+                                            : "the peak of a pass, unlike the cache, is");
+    warn("batch", batch, largest_measured_batch(profile), "--users", "the time per token is");
+  }
+  return warnings;
+}
+
+/// Returns the mean of the first answer and of the one that fills the context. It is infinite if
+/// the stages have no room for that.
+double mean_answer_s(const Problem& problem, const Generation& generation, const Grouped& found) {
+  const Stages& stages = found.plan.stages;
+  if (stages.empty() || !serving_cost(problem, generation, found.groups, stages).fits)
+    return unlimited;
+  Generation last = generation;
+  last.prompt = generation.context - generation.gen;
+  TokenCost cost = token_cost(problem, generation, found.groups, stages);
+  cost.tpot_s = (cost.tpot_s + token_cost(problem, last, found.groups, stages).tpot_s) / 2;
+  return cost.answer_s(generation);
+}
+
+/// Returns contexts up to that, each twice the one before.
+std::set<int> doublings_to(int longest) {
+  constexpr int count = 4;
+  std::set<int> contexts;
+  for (int halvings = 0; halvings < count; ++halvings)
+    contexts.insert(std::max(longest >> halvings, 2));
+  return contexts;
+}
+
+}  // namespace
+
+std::string describe_throughput(const TokenCost& cost, const Generation& generation) {
+  return fmt::format("{} ({}) with a new prompt after each answer, and {} between prompts",
+                     token_rate_text(cost.sustained_tokens_per_s(generation)),
+                     rate_text(cost.requests_per_s(generation), "requests"),
+                     token_rate_text(cost.tokens_per_s));
+}
+
+// Choosing the plan
+
+GenerationPipeline::GenerationPipeline(const PlanRequest& asked, Scenario hosts)
+    : Pipeline(asked, std::move(hosts)),
+      generation_(settle(request.generation, scenario.profiles[0].generation.value())) {
+  if (request.limits.latency_s) {
+    throw UsageError(
+        "--max-latency is for forward passes; for generation give --max-ttft or --max-tpot");
+  }
+  const bool is_server = counts_blocks(request.cuts_for) && !request.generation.users;
+  const bool is_one_user = generation_.users == 1 && !request.limits.are_on_tokens() && !is_server;
+  objective_ = request.objective.value_or(is_one_user ? Objective::latency : Objective::throughput);
+}
+
+std::unique_ptr<Pipeline> GenerationPipeline::copy() const {
+  return std::make_unique<GenerationPipeline>(*this);
+}
+
+std::map<Capability, std::string> GenerationPipeline::obstacles() const {
+  std::map<Capability, std::string> all = Pipeline::obstacles();
+  all.erase(Capability::text);
+  all[Capability::inputs] = "--inputs is for a forward pass; give a prompt with --text";
+  return all;
+}
+
+void GenerationPipeline::search() {
+  const Limits& limits = request.limits;
+  const bool chooses_users = limits.are_on_tokens() && !request.generation.users;
+  const bool is_server = counts_blocks(scenario.consumer) && objective_ == Objective::throughput;
+  const auto users_on = [&](const Scenario& one) {
+    return chooses_users ? most_users(one.problem, generation_, limits, users_allowed()) : 0;
+  };
+  if (const std::vector<Scenario> all = variants(); !all.empty()) {
+    scenario = std::ranges::min(all, {}, [&](const Scenario& one) {
+      const Grouped found = plan_tokens(one.problem, generation_, objective_, limits);
+      return std::pair(-users_on(one), mean_answer_s(one.problem, generation_, found));
+    });
+  }
+  if (chooses_users) {
+    generation_.users = std::max(users_on(scenario), 1);
+    if (generation_.users == users_allowed())
+      notes.emplace_back("the limits may allow more users, but no plan is for more than these");
+  } else if (is_server && !request.generation.users && generation_.users == 1) {
+    generation_.users = usual_load();
+  }
+  Grouped found = search_or_explain();
+  found = settle_ties(std::move(found), is_server);
+  if (request.fills_stages || is_server) found = on_every_host(std::move(found));
+  extend_context(found);
+  plan = found.plan;
+  complete(found.groups);
+  const bool is_serial = objective_ == Objective::latency || takes_turns();
+  note_choice(is_serial ? ": one user's token passes the stages in turn" : "");
+}
+
+Grouped GenerationPipeline::search_or_explain() {
+  const Problem& problem = scenario.problem;
+  const Limits& limits = request.limits;
+  Grouped found = plan_tokens(problem, generation_, objective_, limits);
+  if (found.plan.stages.empty() && limits.tpot_s && objective_ == Objective::latency) {
+    objective_ = Objective::throughput;
+    found = plan_tokens(problem, generation_, objective_, limits);
+    notes.emplace_back(
+        "the plan with the least latency is over --max-tpot, so this is for throughput");
+  }
+  if (!found.plan.stages.empty()) return found;
+  if (const std::string memory = explain_memory(problem, generation_); !memory.empty())
+    throw Error(describe_no_plan(found.plan) + memory + describe_reserves(problem));
+  if (plan_tokens(problem, generation_, objective_, {}).plan.stages.empty())
+    throw Error("no plan fits: the model needs several hosts, but their links have no bandwidth");
+  throw Error(explain_limits(problem, generation_,
+                             most_users(problem, generation_, limits, users_allowed())));
+}
+
+Grouped GenerationPipeline::settle_ties(Grouped found, bool keeps_hosts) const {
+  const Serving serving(scenario.problem, generation_, found.groups);
+  std::optional<Problem> alone;
+  if (objective_ == Objective::latency)
+    alone = problem_at(scenario.problem, Workload::decode(1, generation_.typical_context()),
+                       generation_.gen);
+  const Timing objective = alone ? latency_of(*alone) : serving.time_per_token();
+  Choice choice{serving.step(),
+                {objective, serving.time_per_token(), serving.time_to_first_token()},
+                [&](const Stages& stages) {
+                  return is_within(scenario.problem, generation_, request.limits, found.groups,
+                                   stages);
+                }};
+  if (!keeps_hosts)
+    choice.search = [&](const Problem& fewer) { return find_quickest_plan(fewer, objective); };
+  found.plan = shardprof::settle_ties(choice, found.plan);
+  return found;
+}
+
+/// If `best` leaves hosts out, this returns the stages that share a token's work most equally. For
+/// `verify` those include hosts that only slow it down.
+Grouped GenerationPipeline::on_every_host(Grouped best) {
+  if (std::ssize(best.plan.stages) == scenario.problem.usable_hosts()) return best;
+  const Problem smallest = with_smallest_groups(scenario.problem, generation_);
+  Stages stages = find_plan(smallest).stages;
+  if (Stages even = split_evenly(smallest, best.plan.stages, std::nullopt);
+      request.fills_stages && even.size() > stages.size() && cost_of(smallest, even).fits) {
+    stages = std::move(even);
+  }
+  if (stages.size() <= best.plan.stages.size()) return best;
+  const int groups = best_groups(scenario.problem, generation_, stages);
+  if (!is_within(scenario.problem, generation_, request.limits, groups, stages)) return best;
+  if (request.fills_stages) notes.push_back(describe_more_stages(stages, best.plan.stages));
+  return {{stages}, groups};
+}
+
+/// For a server whose load is not stated, this returns enough users to give every stage a batch of
+/// the largest size that was measured, or as many as fit.
+int GenerationPipeline::usual_load() const {
+  std::int64_t batch = limits::users;
+  for (const Results& profile : scenario.profiles)
+    batch = std::min(batch, largest_measured_batch(profile));
+  const auto most = static_cast<int>(
+      std::min<std::int64_t>(batch * scenario.problem.usable_hosts(), limits::users));
+  return std::max(
+      largest_where(1, most,
+                    [&](int users) {
+                      return fits_with(
+                          with_smallest_groups(scenario.problem, with_users(generation_, users)),
+                          0);
+                    }),
+      1);
+}
+
+void GenerationPipeline::adopt(const Stages& stages) {
+  if (const std::vector<Scenario> all = variants(); !all.empty()) {
+    scenario = std::ranges::min(all, {}, [&](const Scenario& one) {
+      return mean_answer_s(one.problem, generation_, {{stages}});
+    });
+  }
+  plan = {stages};
+  complete(best_groups(scenario.problem, generation_, stages));
+}
+
+void GenerationPipeline::restore(const yaml::Node& saved) {
+  const yaml::Node* groups = saved.find("groups");
+  if (groups == nullptr || saved.at("users").as_int(1) != generation_.users) return;
+  const int most = most_groups(scenario.problem, generation_, limits::users);
+  complete(static_cast<int>(groups->as_int(1, most)));
+}
+
+void GenerationPipeline::complete(int groups) {
+  const Serving serving(scenario.problem, generation_, groups);
+  groups_ = groups;
+  scenario.problem = serving.step();
+  scenario.batch_size = serving.group_sizes().front();
+}
+
+std::vector<std::string> GenerationPipeline::warnings() const {
+  return beyond_profile(scenario, generation_, needed_context());
+}
+
+// Describing it
+
+TokenCost GenerationPipeline::cost_of_tokens(const Stages& stages) const {
+  return token_cost(scenario.problem, generation_, groups_, stages);
+}
+
+double GenerationPipeline::objective_s(const Stages& stages) const {
+  return objective_ == Objective::latency ? lone_token_s(scenario.problem, generation_, stages)
+                                          : cost_of_tokens(stages).tpot_s;
+}
+
+/// This is how each server divides the blocks when it is told nothing.
+Stages GenerationPipeline::even_stages() const {
+  std::optional<std::size_t> spared;
+  if (counts_blocks(scenario.consumer)) spared = scenario.consumer == "vllm" ? 1 : 0;
+  return split_evenly(scenario.problem, plan.stages, spared);
+}
+
+EvenSplit GenerationPipeline::even_split() const {
+  const Problem& problem = scenario.problem;
+  const Stages stages = even_stages();
+  const int groups = best_groups(problem, generation_, stages);
+  const PipelineCost cost = serving_cost(problem, generation_, groups, stages);
+  const double even_s = token_cost(problem, generation_, groups, stages).tpot_s;
+  const double plan_s = cost_of_tokens(plan.stages).tpot_s;
+  EvenSplit even{
+      stages,
+      {static_cast<int>(stages.size()), cost.fits, even_s, plan_s > 0 ? even_s / plan_s - 1 : 0,
+       std::nullopt, is_within(problem, generation_, request.limits, groups, stages)},
+      {{"bottleneck_s", cost.bottleneck_s()},
+       {"tpot_s", even_s},
+       {"kv_capacity_tokens", bytes_json(cache_capacity(problem, generation_, stages))}}};
+  double time_s = 0;
+  double noise_s = 0;
+  for (const Stage& stage : plan.stages) {
+    for (int number = stage.layers.first; number <= stage.layers.last; ++number) {
+      const LayerCost& layer = problem.types[stage.type].capacity.layer(number);
+      if (!layer.noise_s) return even;
+      time_s += layer.time_s;
+      noise_s += *layer.noise_s;
+    }
+  }
+  if (time_s > 0) even.gain.noise = noise_s / time_s;
+  return even;
+}
+
+std::string GenerationPipeline::tables(const Style& style) const {
+  const Serving serving(narrowed_to(scenario.problem, plan.stages), generation_, 1);
+  const PipelineCost prefill = cost_of(serving.prefill(), plan.stages);
+  return stages_table(style, &prefill) + "\n" + contexts_table(style);
+}
+
+/// Lists the time per token, and each stage's memory against its host's limit, by context.
+std::string GenerationPipeline::contexts_table(const Style& style) const {
+  const Problem& problem = scenario.problem;
+  const Stages& stages = plan.stages;
+  std::set<int> contexts = doublings_to(std::max(
+      longest_context(problem, generation_, groups_, stages).value_or(0), generation_.context));
+  contexts.insert(generation_.context);
+  std::int64_t measured = limits::tokens;
+  for (const Stage& stage : stages) {
+    measured = std::min(
+        measured, longest_measured_context(scenario.profiles[stage.type], scenario.batch_size));
+  }
+
+  std::vector<Table::Column> columns{{"context"}};
+  std::vector<std::vector<std::string>> lines{{"per token"}};
+  for (const Stage& stage : stages) lines.push_back({"memory of " + stage.host});
+  for (const int context : contexts) {
+    columns.push_back({(context > measured ? "~" : "") + std::to_string(context), Look::number});
+    const Generation at_its_end = at_full_context(with_context(generation_, context));
+    lines[0].push_back(format_seconds(token_cost(problem, at_its_end, groups_, stages).tpot_s));
+    const PipelineCost cost =
+        serving_cost(problem, with_context(generation_, context), groups_, stages);
+    for (std::size_t i = 0; i < stages.size(); ++i)
+      lines[i + 1].push_back(format_bytes(cost.stages[i].memory_bytes));
+  }
+  columns.push_back({"limit", Look::number, Table::unless_empty});
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const double limit = problem.types[stages[i].type].capacity.memory_bytes;
+    lines[i + 1].push_back(limit == unlimited ? "" : format_bytes(limit));
+  }
+  if (scenario.is_of_stand_in()) lines.erase(lines.begin());
+  Table table(columns);
+  for (std::vector<std::string>& line : lines) table.add(std::move(line));
+  return table.render(style) + (*contexts.rbegin() > measured ? beyond_note : "");
+}
+
+Json GenerationPipeline::stage_values(std::size_t stage, const StageCost& cost) const {
+  Json values = Pipeline::stage_values(stage, cost);
+  values["kv_cache_bytes"] = whole_bytes(cost.cache_bytes);
+  return values;
+}
+
+SummaryLines GenerationPipeline::speed() const {
+  const TokenCost cost = cost_of_tokens(plan.stages);
+  const double loaded_s = loaded_tpot_s(scenario.problem, generation_, groups_, plan.stages);
+  const bool is_alone = generation_.users == 1;
+  const bool has_load = !is_alone || generation_.context > generation_.prompt + generation_.gen;
+  SummaryLine rates{"Throughput", describe_throughput(cost, generation_)};
+  add_token_figures(rates.values, cost.ttft_s, cost.tpot_s);
+  return {{"First token",
+           format_seconds(cost.ttft_s) +
+               (is_alone ? "" : ", for the last of the users if all start at once"),
+           {{"objective", objective_ == Objective::latency ? "latency" : "throughput"},
+            {"prompt", generation_.prompt},
+            {"gen", generation_.gen},
+            {"context", generation_.context},
+            {"users", generation_.users}}},
+          {"Per token",
+           format_seconds(cost.tpot_s) +
+               (is_alone ? "" : ", with the users in " + counted(groups_, "group")),
+           {{"groups", groups_}}},
+          interval_line(),
+          {has_load ? "Under load" : "",
+           fmt::format("{} per token at a context of {}{}", format_seconds(loaded_s),
+                       generation_.context,
+                       is_alone ? "" : ", with the other users' prompts in between"),
+           {{"loaded_tpot_s", loaded_s}}},
+          rates};
+}
+
+void GenerationPipeline::add_token_figures(Figures& figures, double ttft_s, double tpot_s) const {
+  const TokenCost cost{ttft_s, tpot_s, generation_.users / tpot_s};
+  figures.update({{"ttft_s", ttft_s},
+                  {"tpot_s", tpot_s},
+                  {"samples_per_s", cost.tokens_per_s},
+                  {"tokens_per_s", cost.tokens_per_s},
+                  {"sustained_tokens_per_s", cost.sustained_tokens_per_s(generation_)},
+                  {"requests_per_s", cost.requests_per_s(generation_)}});
+}
+
+/// It is empty for hosts with no limit on memory.
+std::string GenerationPipeline::describe_capacity() const {
+  const auto tokens = [&](const Stages& own) {
+    return cache_capacity(scenario.problem, generation_, own);
+  };
+  if (tokens(plan.stages) == unlimited) return "";
+  const Stages even = even_stages();
+  return fmt::format(
+      "the fullest stage has room for the cache of {:.0f} tokens over all users; with an even "
+      "split over {}, for {:.0f}",
+      tokens(plan.stages), counted(std::ssize(even), "host"), tokens(even));
+}
+
+SummaryLines GenerationPipeline::room() const {
+  SummaryLines all = Pipeline::room();
+  const auto longest = longest_context(scenario.problem, generation_, groups_, plan.stages);
+  all.push_back(
+      {longest ? "Context" : "",
+       fmt::format("up to {} tokens for each user, with prompts of up to {}, limited by {}",
+                   longest.value_or(0), generation_.prompt,
+                   longest == generation_.positions ? "the model's positions" : "memory"),
+       {{"max_context", longest ? Json(*longest) : Json()}}});
+  const std::string capacity = describe_capacity();
+  all.push_back({capacity.empty() ? "" : "Capacity",
+                 capacity,
+                 {{"kv_capacity_tokens",
+                   bytes_json(cache_capacity(scenario.problem, generation_, plan.stages))}}});
+  return all;
+}
+
+SummaryLines GenerationPipeline::gain() const {
+  SummaryLines all = Pipeline::gain();
+  if (objective_ == Objective::latency && generation_.users > 1 &&
+      all[0].values["even_split"]["gain"] < 0)
+    all[0].text += "; this plan is for a lone user's latency";
+  return all;
+}
+
+Json GenerationPipeline::intervals(const Problem& problem) const {
+  const Serving serving(narrowed_to(problem, plan.stages), generation_, groups_);
+  const auto interval = [&](const Timing& timing) {
+    return interval_json(interval_of(*timing.passes.at(0).first, plan.stages, [&](Period period) {
+      return timing.seconds(plan.stages, period);
+    }));
+  };
+  Json all = Pipeline::intervals(serving.step());
+  all.update({{"ttft_interval_s", interval(serving.time_to_first_token())},
+              {"tpot_interval_s", interval(serving.time_per_token())}});
+  return all;
+}
+
+ConsumerPlan GenerationPipeline::for_consumer(const std::string& format) const {
+  ConsumerPlan given = Pipeline::for_consumer(format);
+  if (const std::string capacity = describe_capacity(); counts_blocks(format) && !capacity.empty())
+    given.notes.insert(given.notes.begin(), capacity);
+  return given;
+}
+
+Json GenerationPipeline::emitted_values() const {
+  return {
+      {"batch_size", generation_.users}, {"prompt", generation_.prompt}, {"gen", generation_.gen}};
+}
+
+// Running it
+
+std::vector<Metric> GenerationPipeline::metrics() const {
+  const Metric first{"ttft_s", "first token", format_seconds, "the first token",
+                     "for the first token"};
+  if (generation_.gen == 1) return {first};
+  return {first,
+          {"tpot_s", "per token", format_seconds, "the time per token", "per token"},
+          {"sustained_tokens_per_s", "throughput", token_rate_text}};
+}
+
+std::vector<Metric> GenerationPipeline::stage_metrics(const Figures& /*predicted_stage*/) const {
+  std::vector<Metric> all{
+      {"prefill_s", "prefill"}, {"time_s", "decode"}, {"kv_cache_bytes", "cache", format_bytes}};
+  if (generation_.gen == 1) all.erase(all.begin() + 1);
+  return all;
+}
+
+void GenerationPipeline::take_prompt(const std::vector<std::int64_t>& ids) {
+  request.generation.prompt = static_cast<int>(ids.size());
+  if (request.is_context_saved) request.generation.context = request.generation.least_context();
+  generation_ = settle(request.generation, scenario.profiles[0].generation.value());
+  prompt_ = ids;
+}
+
+msg::Tokens GenerationPipeline::prompts(const Manifest& model) const {
+  return prompt_.empty() ? made_up_prompts(model, generation_.users, generation_.prompt)
+                         : msg::Tokens(generation_.users, prompt_);
+}
+
+Figures GenerationPipeline::predict(const Problem& as_run, Period period) const {
+  const Stages& stages = plan.stages;
+  const Serving serving(narrowed_to(as_run, stages), generation_, groups_);
+  const PipelineCost cost = cost_of(serving.step(), stages, period);
+  const std::vector<StageModel> prefills = models_of(serving.prefill(), stages, period);
+  Figures figures = predicted_stages(serving.step(), cost);
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    Figures& own = figures["stages"][i];
+    own.update({{"prefill_s", prefills[i].compute_s() - prefills[i].hand_over_s()},
+                {"kv_cache_bytes", whole_bytes(cost.stages[i].cache_bytes)}});
+  }
+  add_token_figures(figures, serving.time_to_first_token().seconds(stages, period),
+                    serving.time_per_token().seconds(stages, period));
+  return figures;
+}
+
+RunUnit GenerationPipeline::unit(const Figures& predicted) const {
+  constexpr double long_s = 20;
+  const double seconds =
+      TokenCost{predicted.at("ttft_s"), predicted.at("tpot_s")}.answer_s(generation_);
+  // The first token comes once in each, so it takes three to have a median.
+  return {.seconds = seconds, .least = seconds < long_s ? 3 : 1, .most = 20};
+}
+
+// Short conversations warm the stages up.
+msg::Stream GenerationPipeline::stream(const Problem& as_run, const RunRound& round) const {
+  return {.warmups = round.is_cold ? 1 : 0,
+          .timed = round.timed,
+          .generate = msg::Generate{round.prompts, generation_.gen, generation_.context,
+                                    Serving(as_run, generation_, groups_).group_sizes()}};
+}
+
+Figures GenerationPipeline::measure(const Streams& rounds) const {
+  Figures figures = measured_stages(rounds);
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    figures["stages"][i].update(
+        {{"prefill_s",
+          median_of(rounds, i, [](const auto& one) { return one.generated.prefill_s; })},
+         {"kv_cache_bytes", rounds.front()[i].cache_bytes}});
+  }
+  const double ttft_s =
+      record_time(figures, "ttft_s",
+                  all_samples(rounds, 0, [](const auto& one) { return one.generated.ttft_s; }));
+  const double tpot_s =
+      record_time(figures, "tpot_s",
+                  all_samples(rounds, 0, [](const auto& one) { return one.generated.tpot_s; }));
+  add_token_figures(figures, ttft_s, tpot_s);
+  return figures;
+}
+
+// These are the longest profiled points that the conversations have room for.
+std::vector<Workload> GenerationPipeline::reference_workloads() const {
+  const Results& profile = scenario.profiles[plan.stages.front().type];
+  std::vector<Workload> chosen{Workload::decode(1, generation_.context),
+                               Workload::prefill(generation_.prompt)};
+  for (Workload& own : chosen) {
+    std::int64_t longest = 0;
+    for (const Workload& point : profile.workloads()) {
+      if (point.kind == own.kind && point.batch == 1 && point.context <= own.context)
+        longest = std::max(longest, point.context);
+    }
+    if (longest == 0) continue;
+    own = own.kind == Workload::Kind::prefill ? Workload::prefill(longest)
+                                              : Workload::decode(1, longest);
+  }
+  return chosen;
+}
+
+SummaryLine GenerationPipeline::outcome(int timed, const Figures& /*measured*/,
+                                        const Json& /*checked*/, const std::string& match) const {
+  return {.text = fmt::format(
+              "The conversations were timed in {}. Their tokens {} the unsplit chain's.\n",
+              counted(timed, "run"), match),
+          .values = {{"groups", groups_}}};
+}
+
+std::string GenerationPipeline::describe_mismatch() const {
+  return "the stages' tokens do not match the unsplit chain's";
+}
+
+}  // namespace shardprof

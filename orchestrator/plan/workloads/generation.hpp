@@ -1,0 +1,83 @@
+// Generation: the users' prompts go through the stages, and then their tokens go round in groups.
+#pragma once
+
+#include "orchestrator/plan/workloads/pipeline.hpp"
+#include "orchestrator/plan/workloads/token_search.hpp"
+
+namespace shardprof {
+
+/// Gives both the rate that can be kept up, and the rate while no prompt is in the way.
+std::string describe_throughput(const TokenCost& cost, const Generation& generation);
+
+class GenerationPipeline : public Pipeline {
+ public:
+  /// The profile stands in for what the request leaves open.
+  GenerationPipeline(const PlanRequest& asked, Scenario hosts);
+  std::unique_ptr<Pipeline> copy() const override;
+  std::map<Capability, std::string> obstacles() const override;
+
+  void search() override;
+  void adopt(const Stages& stages) override;
+  void restore(const yaml::Node& saved) override;
+
+  double objective_s(const Stages& stages) const override;
+  std::string objective_name() const override { return "time per token"; }
+  double samples_per_s() const override { return cost_of_tokens(plan.stages).tokens_per_s; }
+  EvenSplit even_split() const override;
+  std::string description() const override { return to_string(generation_); }
+  std::string tables(const Style& style) const override;
+  Json stage_values(std::size_t stage, const StageCost& cost) const override;
+  SummaryLines speed() const override;
+  SummaryLines room() const override;
+  SummaryLines gain() const override;
+  Json intervals(const Problem& problem) const override;
+  ConsumerPlan for_consumer(const std::string& format) const override;
+  std::vector<std::string> warnings() const override;
+  Json emitted_values() const override;
+
+  std::vector<Metric> metrics() const override;
+  std::vector<Metric> stage_metrics(const Figures& predicted_stage) const override;
+  bool takes_turns() const override { return generation_.users == 1; }
+  void take_prompt(const std::vector<std::int64_t>& ids) override;
+  msg::Tokens prompts(const Manifest& model) const override;
+  Figures predict(const Problem& as_run, Period period) const override;
+  RunUnit unit(const Figures& predicted) const override;
+  msg::Stream stream(const Problem& as_run, const RunRound& round) const override;
+  Figures measure(const Streams& rounds) const override;
+  std::vector<Workload> reference_workloads() const override;
+  SummaryLine outcome(int timed, const Figures& measured, const Json& checked,
+                      const std::string& match) const override;
+  std::string describe_mismatch() const override;
+
+ protected:
+  // A runtime may differ in these.
+  virtual int users_allowed() const { return limits::users; }
+  /// Returns the scenario under each setting that a plan may choose, if there are such.
+  virtual std::vector<Scenario> variants() const { return {}; }
+  /// Runs once the stages are chosen, and may raise the context.
+  virtual void extend_context(const Grouped& /*found*/) {}
+  /// Returns the context up to which the profile should have measured the passes.
+  virtual int needed_context() const { return generation_.context; }
+
+  const Generation& generation() const { return generation_; }
+  void set_context(int context) { generation_.context = context; }
+  TokenCost cost_of_tokens(const Stages& stages) const;
+
+ private:
+  Grouped search_or_explain();
+  Grouped settle_ties(Grouped found, bool keeps_hosts) const;
+  Grouped on_every_host(Grouped best);
+  int usual_load() const;
+  void complete(int groups);
+  std::string contexts_table(const Style& style) const;
+  std::string describe_capacity() const;
+  Stages even_stages() const;
+  void add_token_figures(Figures& figures, double ttft_s, double tpot_s) const;
+
+  Generation generation_;
+  Objective objective_;
+  int groups_ = 1;
+  std::vector<std::int64_t> prompt_;  // It is empty unless the user has given a text.
+};
+
+}  // namespace shardprof
