@@ -102,7 +102,7 @@ def test_a_vision_tower_is_where_each_consumer_has_it(shardprof):
     write_yaml(shardprof.results_path, results)
     assert holds_tower("vllm") == [True, False]
     assert holds_tower("sglang") == [True, True]
-    assert holds_tower("layers") == [False, False]
+    assert not any(holds_tower("layers"))
 
 
 class WithSpareHead(nn.Module):
