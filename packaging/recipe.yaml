@@ -30,9 +30,9 @@ requirements:
     - zlib
     - openssl
     - openmpi 5.*
-    - llama.cpp 9222 cpu*
+    - llama.cpp ==9222 cpu*
   run:
-    - llama.cpp 9222
+    - llama.cpp ==9222
     # The exporter's; the libraries above add themselves.
     - python >=3.12
     - pytorch 2.13.*

@@ -64,7 +64,9 @@ def refuse_unsuitable(name: str, kind: type[PreTrainedModel], config: PreTrained
         raise cannot_export(name, "it has an encoder, and only models with just a decoder can be")
     types = set(getattr(config.get_text_config(decoder=True), "layer_types", None) or ())
     others = ", ".join(sorted(types - {"full_attention", "sliding_attention"}))
-    if kind._is_stateful or "past_key_values" not in inspect.signature(kind.forward).parameters:
+    # Newer releases of transformers have no such mark, and name those layers in `layer_types`.
+    is_stateful = getattr(kind, "_is_stateful", False)
+    if is_stateful or "past_key_values" not in inspect.signature(kind.forward).parameters:
         raise cannot_export(
             name,
             f"it has state-space or recurrent layers{f' ({others})' if others else ''}, whose "
