@@ -57,6 +57,12 @@ def cannot_export(name: str, cause: str) -> ExportError:
     )
 
 
+def _cache_argument(kind: type[PreTrainedModel]) -> str:
+    """Releases of transformers differ in its name. It is empty if the model takes no cache."""
+    parameters = inspect.signature(kind.forward).parameters
+    return next((name for name in ("past_key_values", "cache") if name in parameters), "")
+
+
 def refuse_unsuitable(name: str, kind: type[PreTrainedModel], config: PreTrainedConfig) -> None:
     if not kind.can_generate():
         raise does_not_generate(name, f"a {kind.__name__}")
@@ -66,7 +72,7 @@ def refuse_unsuitable(name: str, kind: type[PreTrainedModel], config: PreTrained
     others = ", ".join(sorted(types - {"full_attention", "sliding_attention"}))
     # Newer releases of transformers have no such mark, and name those layers in `layer_types`.
     is_stateful = getattr(kind, "_is_stateful", False)
-    if is_stateful or "past_key_values" not in inspect.signature(kind.forward).parameters:
+    if is_stateful or not _cache_argument(kind):
         raise cannot_export(
             name,
             f"it has state-space or recurrent layers{f' ({others})' if others else ''}, whose "
@@ -98,7 +104,8 @@ def logits_of(
     }
     accepted = inspect.signature(model.forward).parameters
     arguments = {key: value for key, value in optional.items() if key in accepted}
-    logits: torch.Tensor = model(**given, **arguments, past_key_values=cache, use_cache=True).logits
+    caching = {_cache_argument(type(model)): cache, "use_cache": True}
+    logits: torch.Tensor = model(**given, **arguments, **caching).logits
     return logits[:, -1]
 
 
