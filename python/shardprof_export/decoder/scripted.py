@@ -144,7 +144,7 @@ def _choosing_its_table(rotary: Any) -> Callable[..., object]:
     for length in (limit + 1, limit):
         like = rotary.inv_freq
         rotary(like, torch.tensor([[length - 1]], device=like.device))
-        tables.append(rotary.inv_freq)
+        tables.append(rotary.inv_freq.clone())  # Newer releases overwrite the table in place.
     plain = inspect.unwrap(type(rotary).forward)
 
     def forward(x: torch.Tensor, position_ids: torch.Tensor) -> object:
