@@ -13,6 +13,7 @@ from pathlib import Path
 
 from accuracy import MODELS, report_models, report_short_layers
 from compiling import report_compiled_generation, report_compiling
+from corrections import report_corrections
 from explaining import report_explaining
 from fleet import report_fleet
 from gate import report_gate
@@ -35,6 +36,7 @@ _PARTS = (
     "planner",
     "pipelines",
     "cuts",
+    "corrections",
     "generation",
     "training",
     "pipelining",
@@ -67,6 +69,9 @@ def _parse() -> argparse.Namespace:
         help="another profiler's sweep of ViT-B with one warm-up and one timed pass; "
         "{batch} and {output} in it are filled in",
     )
+    parser.add_argument(
+        "--other", metavar="PROGRAM", type=Path, help="another build, for the part corrections"
+    )
     parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
     accuracy = parser.add_argument_group("accuracy, pipelines and fleet")
     names = [*MODELS, *MADE_UP]
@@ -97,6 +102,7 @@ def main() -> int:
             "planner": lambda: report_planner(runs, folder),
             "pipelines": lambda: report_pipelines(options.models, plan_runs, flags, folder),
             "cuts": lambda: report_cuts(plan_runs.least, folder),
+            "corrections": lambda: report_corrections(plan_runs.least, options.other, folder),
             "generation": lambda: report_generation(plan_runs, folder),
             "training": lambda: report_training(pretrained, runs, folder),
             "pipelining": lambda: report_pipelining(runs, folder),

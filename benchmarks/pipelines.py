@@ -39,8 +39,8 @@ def _tally_of(name: str, runs: Runs, flags: Sequence[str], folder: Path) -> Tall
         results = folder / f"{name}-pipeline-{number}.yml"
         profile(results, *model, "--threads", 1)
         gain = json_of("plan", results, "--stages", 2, "--one-machine")["even_split"]["gain"]
-        rival = ["--against", "even"] if gain > _LEAST_GAIN else []
-        tally.verdicts.append(json_of("verify", results, "--stages", 2, *rival))
+        baseline = ["--against", "even"] if gain > _LEAST_GAIN else []
+        tally.verdicts.append(json_of("verify", results, "--stages", 2, *baseline))
         results.with_suffix(".json").write_text(json.dumps(tally.verdicts[-1]))
     return tally
 
@@ -76,10 +76,10 @@ def report_pipelines(names: Sequence[str], runs: Runs, flags: Sequence[str], fol
         print_row([name, *_other_cells(tally)])
 
 
-def _rivals_by_speed(results: Path, ours: str, others: list[str], *flags: Argument) -> list[Any]:
-    rivals = [f"--against={other}" for other in others]
-    run = json_of("verify", results, "--partition", ours, *rivals, *flags)
-    return sorted(run["against"], key=lambda rival: rival["gain"])
+def _baselines_by_speed(results: Path, ours: str, others: list[str], *flags: Argument) -> list[Any]:
+    baselines = [f"--against={other}" for other in others]
+    run = json_of("verify", results, "--partition", ours, *baselines, *flags)
+    return sorted(run["against"], key=lambda baseline: baseline["gain"])
 
 
 def report_cuts(runs: int, folder: Path) -> None:
@@ -96,9 +96,11 @@ def report_cuts(runs: int, folder: Path) -> None:
         ours, *others = (
             f"1,{cut},{cut + 1},{last}" for cut in sorted(range(1, last), key=cuts[-1].__ne__)
         )
-        best = _rivals_by_speed(results, ours, others, "--microbatches", 100)[:2]
+        best = _baselines_by_speed(results, ours, others, "--microbatches", 100)[:2]
         # The fastest of many short runs is partly the luckiest, so the best two run again.
-        gaps.append(_rivals_by_speed(results, ours, [one["partition"] for one in best])[0]["gain"])
+        gaps.append(
+            _baselines_by_speed(results, ours, [one["partition"] for one in best])[0]["gain"]
+        )
         losses.append(max(1 / (1 + gaps[-1]) - 1, 0))
     print_heading(
         ["Runs", "Cuts chosen", "Behind the fastest: median (2%)", "Worst", "The best other cut"]

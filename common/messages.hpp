@@ -247,21 +247,18 @@ struct Pass {
   std::size_t workload = 0;  // among those of `Load`
 };
 
-struct Laps {
-  std::vector<double> seconds;
+struct Seconds {
+  double seconds = 0;
 };
 
-/// Runs pass after pass, as a stage does, and times the layers within them. It goes on until every
-/// worker that has the same clocks has timed its own. Attached: the `StageClocks`.
+/// Runs pass after pass, as a stage does. It goes on until every worker that has the same clocks
+/// has timed its own. Attached: the `StageClocks`.
 struct Loop {
-  using Reply = Laps;  // with the mean of each layer
-  /// Many times what it takes to wake the workers one after another.
-  static constexpr double least_s = 0.02;
+  using Reply = Seconds;  // It is the mean of the timed passes.
   std::size_t workload = 0;
   std::size_t stage = 0;
   std::size_t stages = 1;
   bool lead_in = true;
-  double timed_s = least_s;
 };
 
 struct HandOvers {
@@ -342,13 +339,23 @@ struct LoadStage {
   std::vector<LayerFile> files;
   std::string device;
   BundleLayout inputs;
+  std::vector<std::vector<LayerFile>>
+      later_stages;  // An interleaved schedule gives a host these too.
 };
 
-/// One end of a queue between two stages. Attached: its socket.
+/// A queue leads from one stage to another.
+struct Queue {
+  std::size_t from = 0;
+  std::size_t to = 0;
+
+  auto operator<=>(const Queue&) const = default;
+};
+
+/// One end of a queue. Attached: its socket.
 struct Connect {
   using Reply = Done;
   bool sends = false;
-  std::size_t other_stage = 0;
+  Queue queue;
 };
 
 /// Token ids, a list for each user.
@@ -376,18 +383,16 @@ struct Generated {
 /// A weight that is trained in several stages.
 struct TiedWeight {
   std::string name;
-  std::vector<std::size_t> stages;  // in order
+  Holders hosts;
 };
 
 /// A schedule in which microbatches go forward, their gradients come back, and the stages then
 /// change their weights.
 struct Train {
-  Schedule schedule = Schedule::one_f_one_b;
-  int microbatches = 0;
+  StepShape shape;
   Optimizer optimizer = Optimizer::adamw;
   std::vector<int> recomputing;  // those stages
   std::vector<TiedWeight> tied;
-  std::size_t stages = 0;
 };
 
 /// Sums that take in every element of a weight's gradient. Those of two gradients add up.
@@ -410,8 +415,8 @@ struct Trained {
   FirstStep first;
 };
 
+/// What one stage has measured.
 struct Streamed {
-  bool cut_off = false;  // a neighbour has gone, so nothing was measured
   std::vector<double> pass_s;
   double period_s = 0;  // the mean time from one microbatch to the next, waiting included
   std::uint64_t peak_rss_bytes = 0;
@@ -426,10 +431,15 @@ struct Streamed {
   Trained trained;
 };
 
+/// It has one for each of a worker's stages, or none if a neighbour has gone.
+struct StreamedStages {
+  std::vector<Streamed> stages;
+};
+
 /// Runs so many microbatches of each kind, in this order. Attached: the `StageClocks`.
 struct Stream {
-  using Reply = Streamed;
-  std::uint64_t stage = 0;
+  using Reply = StreamedStages;
+  std::uint64_t stage = 0;  // This is the worker's first, and so also the number of its host.
   int warmups = 0;
   int timed = 0;
   int checked = 0;  // the last stage keeps their outputs
@@ -444,10 +454,9 @@ struct Stream {
   }
 };
 
-/// To a stage that has streamed: passes of its own, on the last input that it had.
-struct TimeAlone {
-  using Reply = Laps;  // with the mean under each workload
-  std::vector<Workload> workloads;
+/// Times work that is always the same, whatever the model, and so shows only the CPU's speed.
+struct TimeReference {
+  using Reply = Seconds;
 };
 
 /// From one stage to the next, which answers with `Done` once it has no more use for the slot.
@@ -555,13 +564,13 @@ struct RunPlan {
 using Message =
     std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
                  Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
-                 Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream, Streamed,
-                 Queued, CheckOutputs, Release, Released, Inspect, Inspected, WeightTypes, Warned,
-                 MakePrompt, Texts, HashComputations, EmbedWeights, MakeUpOutputs, Evict, Chained,
-                 Preload, DescribeModel, Ids, EncodeText, DecodeIds, LoadedTogether, LoadTogether,
-                 PassedTogether, PassTogether, RanPlan, RunPlan, Laps, Loop, HandOvers,
-                 TimeHandOvers, TimeAlone, Uncompiled, FindUncompiled, JoinLayers, FirstStep,
-                 TrainUnsplit>;
+                 Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream,
+                 StreamedStages, Queued, CheckOutputs, Release, Released, Inspect, Inspected,
+                 WeightTypes, Warned, MakePrompt, Texts, HashComputations, EmbedWeights,
+                 MakeUpOutputs, Evict, Chained, Preload, DescribeModel, Ids, EncodeText, DecodeIds,
+                 LoadedTogether, LoadTogether, PassedTogether, PassTogether, RanPlan, RunPlan, Loop,
+                 HandOvers, TimeHandOvers, TimeReference, Seconds, Uncompiled, FindUncompiled,
+                 JoinLayers, FirstStep, TrainUnsplit>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -6,7 +6,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 namespace shardprof {
@@ -35,20 +37,37 @@ struct Action {
 /// works at a time.
 std::vector<Action> pass_actions(int batches, int stages, bool is_relayed);
 
-enum class Schedule { one_f_one_b, gpipe };
+enum class Schedule { one_f_one_b, gpipe, interleaved };
 
-/// Returns how many microbatches' activations a stage holds at once. `stages_left` counts that
-/// stage and all later ones.
+/// These are the schedules' names in flags and files, in the same order.
+constexpr std::array<std::string_view, 3> schedule_names{"1f1b", "gpipe", "interleaved"};
+
+/// With one stage on each host, returns how many microbatches' activations a stage holds at once.
+/// `stages_left` counts that stage and all later ones.
 constexpr int microbatches_held(Schedule schedule, int microbatches, int stages_left) {
   return schedule == Schedule::gpipe ? microbatches : std::min(microbatches, stages_left);
 }
 
-/// The stages that hold one tied weight, in order.
+/// Stage i of a step runs on host i % `hosts`. Only the interleaved schedule has more stages than
+/// hosts, and its microbatches are a multiple of the hosts.
+struct StepShape {
+  Schedule schedule = Schedule::one_f_one_b;
+  int microbatches = 0;
+  int hosts = 0;
+  int stages_per_host = 1;
+
+  int stages() const { return hosts * stages_per_host; }
+  bool operator==(const StepShape&) const = default;
+};
+
+/// Lists one host's forward and backward passes, in the order in which it takes them.
+std::vector<Action> passes_of(const StepShape& step, int host);
+
+/// The hosts that hold one tied weight, in order.
 using Holders = std::vector<std::size_t>;
 
-/// Lists one step of training.
-std::vector<Action> step_actions(Schedule schedule, int microbatches, int stages,
-                                 const std::vector<Holders>& tied);
+/// Lists one step of training. A host's first stage does its part in an exchange.
+std::vector<Action> step_actions(const StepShape& step, const std::vector<Holders>& tied);
 
 /// Stages add up a tied weight's gradients in pieces of this size, so their queues stay small.
 constexpr std::int64_t exchange_piece_bytes = 4 << 20;

@@ -16,7 +16,6 @@ TESTS_OF = {
     " cli/test_large_models",
     "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans"
     " cli/test_trial cli/test_training cli/test_saved_plans cli/test_changed_models",
-    "orchestrator/plan/consumers.": "cli/test_plan* api/test_consumers",
     "orchestrator/plan/formats/": "cli/test_plan* cli/test_convert api/test_*",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
     "orchestrator/profile/": "cli/test_sweep cli/test_resume cli/test_measurement cli/test_trial"

@@ -72,6 +72,7 @@ def test_the_workloads_stay_in_their_folder():
             "plan/cost_model.",
             "plan/scenario.cpp",
             "plan/search/step_search.",
+            "plan/search/interleaved_search.",
             "plan/formats/training_layout.",
         ),
     }
@@ -80,6 +81,14 @@ def test_the_workloads_stay_in_their_folder():
         assert users
         allowed = tuple(f"orchestrator/{folder}" for folder in folders)
         assert [user for user in users if not user.startswith(allowed)] == []
+
+
+def test_pipeedge_appears_only_where_its_files_are_named_read_or_written():
+    users = {str(path) for path, text in SOURCES.items() if "pipeedge" in text.lower()}
+    homes = ("cli/", "plan/formats/", "results/results_file.", "fleet/folder.")
+    allowed = (*(f"orchestrator/{home}" for home in homes), "worker/runtimes/runtime.cpp")
+    assert users
+    assert [user for user in users if not user.startswith(allowed)] == []
 
 
 def test_the_simulator_knows_only_actions():

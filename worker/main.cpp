@@ -14,6 +14,7 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "worker/measure/inspect.hpp"
+#include "worker/measure/passes.hpp"
 #include "worker/measure/range_job.hpp"
 #include "worker/measure/setup.hpp"
 #include "worker/pipeline/stage_job.hpp"
@@ -230,7 +231,7 @@ class Server {
     reply(stage_.value().stream(request, StageClocks(std::move(attachment_))));
   }
 
-  void answer(const msg::TimeAlone& request) { reply(stage_.value().time_alone(request)); }
+  void answer(const msg::TimeReference& /*request*/) { reply(msg::Seconds{time_reference()}); }
 
   void answer(const msg::CheckOutputs& request) {
     std::optional<Segment> values;

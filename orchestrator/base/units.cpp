@@ -111,7 +111,7 @@ bool has_thousands_comma(const std::string& list) {
 }
 
 std::uint64_t parse_size(const std::string& text) {
-  // A smaller number was meant in MB or GB, as other programs and PipeEdge's files count.
+  // A smaller number was meant in MB or GB, as other programs count.
   constexpr double least_bare_bytes = 1e6;
   const auto [amount, unit] = split_off_unit(text);
   static const std::regex base("b(ytes?)?$");

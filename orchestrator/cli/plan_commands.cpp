@@ -7,10 +7,11 @@
 #include "orchestrator/pipeline/profiled_model.hpp"
 #include "orchestrator/pipeline/refine.hpp"
 #include "orchestrator/pipeline/transport.hpp"
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/formats/pipedream.hpp"
-#include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/plan/formats/pipeedge.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
+#include "orchestrator/plan/workloads/step_view.hpp"
 #include "orchestrator/report/plan_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -78,12 +79,12 @@ void add_plan_training(CLI::App& app, TrainingRequest& options) {
       ->check(CLI::IsMember({"adamw", "sgd"}));
   app.add_option_function<std::string>(
          "--schedule",
-         [&](const std::string& name) {
-           options.schedule = name == "gpipe" ? Schedule::gpipe : Schedule::one_f_one_b;
-         },
+         [&](const std::string& name) { options.schedule = read_schedule(yaml::text(name)); },
          "The order of the passes")
-      ->check(CLI::IsMember({"1f1b", "gpipe"}))
+      ->check(CLI::IsMember(Texts(schedule_names.begin(), schedule_names.end())))
       ->default_str("1f1b");
+  add_count(app, "--stages-per-host", options.stages_per_host, 2, limits::layers,
+            "With the interleaved schedule; by default 2");
   add_count(
       app, "--global-batch", options.global_batch, 1, std::numeric_limits<int>::max(),
       "Samples in a step. The plan chooses the replicas, and among results at several batch sizes");
@@ -101,8 +102,45 @@ void add_plan_training(CLI::App& app, TrainingRequest& options) {
       ->default_str("auto");
 }
 
+std::vector<LayerRange> parse_partition(const std::string& text) {
+  const Texts numbers = split(text, ',');
+  std::vector<LayerRange> stages;
+  for (std::size_t i = 0; i < numbers.size(); i += 2) {
+    const int first = stages.empty() ? 1 : stages.back().last + 1;
+    const auto last = i + 1 < numbers.size() ? parse_integer(numbers[i + 1]) : std::nullopt;
+    if (parse_integer(numbers[i]) != first || !last || *last < first || *last > limits::layers) {
+      throw UsageError("'" + text + "' is not a partition; write each stage's first and last " +
+                       "layer, from 1 on and with no gap or overlap, such as 1,24,25,48");
+    }
+    stages.push_back({first, static_cast<int>(*last)});
+  }
+  return stages;
+}
+
+void add_partition(CLI::App& app, std::vector<LayerRange>& partition) {
+  add_value(app, "--partition", "A,B,...", partition,
+            "Your own cut in place of the best: each stage's first and last layer", parse_partition)
+      ->excludes("--cuts-for");
+}
+
+int hosts_for(const PlanRequest& options, std::size_t stages) {
+  return static_cast<int>((stages - 1) / options.training.settled_stages_per_host() + 1);
+}
+
+/// `source` has given so many stages, which decide the hosts.
+void take_stage_count(PlanRequest& options, std::size_t count, const std::string& source) {
+  const int hosts = hosts_for(options, count);
+  if (options.stages.value_or(hosts) != hosts) {
+    throw UsageError(source + " has " + counted(static_cast<std::int64_t>(count), "stage") +
+                     "; leave out --stages");
+  }
+  options.stages = hosts;
+}
+
 struct PlanCommand {
   PlanRequest options;
+  PipeEdgeQuestion question;
+  std::vector<LayerRange> partition;
   std::string format;
   bool refines = false;
   std::optional<fs::path> emitted;
@@ -112,6 +150,7 @@ struct PlanCommand {
     constexpr int most_buffers = 1000;
 
     add_plan_options(app, options);
+    add_partition(app, partition);
     add_count(app, "-i,--buffers-in", options.queues.in, 0, most_buffers,
               "Batches that a stage holds on their way in");
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
@@ -123,9 +162,9 @@ struct PlanCommand {
               "Of a forward pass. Given results at several batch sizes, it chooses among them",
               parse_duration);
 
-    app.add_flag(
-        "--refine", refines,
-        "First measure the stages of the best few plans on this machine, into the results");
+    app.add_flag("--refine", refines,
+                 "First measure the stages of the best few plans on this machine, into the results")
+        ->excludes("--partition");
     add_value(app, "--emit", "DIR", emitted,
               "Write each stage as one module that runs without shardprof, with an example runner");
     add_value(app, "--emit-from", "PATH", model,
@@ -144,11 +183,10 @@ struct PlanCommand {
 
     add_plan_training(app, options.training);
     add_count(app, "--microbatches", options.training.microbatches, 1, limits::microbatches,
-              "In a step, through each replica; by default 4 for each stage")
+              "In a step, through each replica; by default 4 for each host")
         ->each([&](const std::string& /*text*/) { options.training.is_wanted = true; });
 
     app.option_defaults()->group(pipeedge_group);
-    PipeEdgeQuestion& question = options.pipeedge;
     const auto add_text = [&](const char* flags, std::string& target, const char* type,
                               const char* help) {
       app.add_option(flags, target, help)->type_name(type)->capture_default_str();
@@ -163,23 +201,20 @@ struct PlanCommand {
   }
 
   void complete(const CLI::App& app) {
-    if (options.reads_pipeedge_files() && (options.resources.any() || options.reserve_bytes)) {
-      throw UsageError(
-          "--memory, --reserve, --bandwidth, --latency and --runtime-memory need a results file");
+    for (const char* flag : {"--memory", "--reserve", "--bandwidth", "--latency",
+                             "--runtime-memory", "--add", "--emit", "--refine"}) {
+      if (!options.has_results() && app.count(flag) > 0)
+        throw UsageError(std::string(flag) + " needs a results file, or --cluster");
     }
-    if (options.reads_pipeedge_files() && !options.added.empty())
-      throw UsageError("--add needs a results file, or --cluster");
-    if (options.reads_pipeedge_files() && emitted)
-      throw UsageError("--emit needs a results file, or --cluster");
+    options.other_source = std::bind_front(scenario_from_pipeedge, question);
     if (emitted) check_stage_folder(*emitted);
     for (const CLI::Option* option : app.get_options()) {
-      if (option->get_group() == pipeedge_group && option->count() > 0 &&
-          !options.reads_pipeedge_files()) {
+      if (option->get_group() == pipeedge_group && option->count() > 0 && options.has_results()) {
         throw UsageError(option->get_name() +
                          " is for PipeEdge's files; results say that themselves");
       }
     }
-    if (format.empty()) format = options.reads_pipeedge_files() ? "pipeedge" : "table";
+    if (format.empty()) format = options.has_results() ? "table" : "pipeedge";
     if ((format == "balance" || format == "deepspeed") && options.cuts_for.empty())
       options.cuts_for = format;
     if (!restricts_cuts(format) && format != llama_cpp_name) return;
@@ -193,7 +228,18 @@ struct PlanCommand {
     complete(app);
     Console& console = context.console;
     if (refines) refine_plan(options, console);
-    const std::unique_ptr<Pipeline> pipeline = choose_plan(options, console);
+    if (!partition.empty()) {
+      if (!options.cuts_for.empty())
+        throw UsageError("--format " + format + " chooses its own cuts; leave out --partition");
+      take_stage_count(options, partition.size(), "--partition");
+    }
+    const std::unique_ptr<Pipeline> pipeline = open_pipeline(options, console);
+    if (partition.empty()) {
+      complete_plan(*pipeline, console);
+    } else {
+      pipeline->adopt(stages_of_partition(pipeline->scenario.problem, partition, "--partition"));
+      complete_given_plan(*pipeline, console);
+    }
     if (options.is_one_machine)
       note_unmeasured_sharing(pipeline->scenario.problem, pipeline->plan.stages, console);
     if (emitted) emit_plan(*emitted, model, *pipeline, console);
@@ -214,21 +260,6 @@ struct PlanCommand {
   }
 };
 
-std::vector<LayerRange> parse_partition(const std::string& text) {
-  const Texts numbers = split(text, ',');
-  std::vector<LayerRange> stages;
-  for (std::size_t i = 0; i < numbers.size(); i += 2) {
-    const int first = stages.empty() ? 1 : stages.back().last + 1;
-    const auto last = i + 1 < numbers.size() ? parse_integer(numbers[i + 1]) : std::nullopt;
-    if (parse_integer(numbers[i]) != first || !last || *last < first || *last > limits::layers) {
-      throw UsageError("'" + text + "' is not a partition; write each stage's first and last " +
-                       "layer, from 1 on and with no gap or overlap, such as 1,24,25,48");
-    }
-    stages.push_back({first, static_cast<int>(*last)});
-  }
-  return stages;
-}
-
 struct VerifyCommand {
   VerifyRequest request;
   fleet::RankOptions rank;
@@ -238,10 +269,7 @@ struct VerifyCommand {
 
   void define(CLI::App& app) {
     add_plan_options(app, request.plan);
-    add_value(app, "--partition", "A,B,...", request.partition,
-              "Your own cut in place of the best: each stage's first and last layer",
-              parse_partition)
-        ->excludes("--cuts-for");
+    add_partition(app, request.partition);
     add_value(app, "--emitted", "DIR", emitted,
               "Run the stages that `plan --emit` wrote, in turns with their layers")
         ->excludes("--partition", "--cuts-for");
@@ -292,7 +320,7 @@ struct VerifyCommand {
 
   int run(CLI::App& /*app*/, const Context& context) {
     PlanRequest& options = request.plan;
-    if (options.reads_pipeedge_files() && !saved)
+    if (!options.has_results() && !saved)
       throw UsageError("verify needs a results file, or --cluster, or --plan");
     options.training.microbatches = request.microbatches;
     const Launcher launcher = find_launcher();
@@ -300,19 +328,17 @@ struct VerifyCommand {
     if (emitted && launcher.rank == 0) request.emitted = EmittedStages::read(*emitted);
     if (saved && launcher.rank == 0) {
       const auto count = std::ssize(request.saved.emplace(*saved).stages());
-      if (options.stages.value_or(count) < count)
+      if (options.stages && *options.stages < request.saved->hosts())
         throw UsageError(*saved + " has " + counted(count, "stage") + "; leave out --stages");
     }
     const std::size_t given =
         request.emitted ? request.emitted->stages.size() : request.partition.size();
-    if (const auto count = static_cast<int>(given); count > 0) {
-      if (options.stages.value_or(count) != count) {
-        throw UsageError((emitted ? emitted->string() : "--partition") + " has " +
-                         counted(count, "stage") + "; leave out --stages");
+    if (given > 0) {
+      take_stage_count(options, given, emitted ? emitted->string() : "--partition");
+      for (const std::vector<LayerRange>& baseline : request.against) {
+        if (!baseline.empty())
+          options.stages = std::max(*options.stages, hosts_for(options, baseline.size()));
       }
-      options.stages = count;
-      for (const std::vector<LayerRange>& baseline : request.against)
-        options.stages = std::max(*options.stages, static_cast<int>(baseline.size()));
     }
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));

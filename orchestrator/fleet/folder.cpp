@@ -8,7 +8,7 @@
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/base/yaml.hpp"
 #include "orchestrator/fleet/links.hpp"
-#include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/plan/formats/pipeedge.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof::fleet {
@@ -46,13 +46,6 @@ ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
   return type;
 }
 
-/// A lone host has no link, which PipeEdge's files can only say with a bandwidth of 0.
-DeviceType pipeedge_type(const ClusterType& type) {
-  const double mbps = 8 * type.resources.bytes_per_s.value_or(0) / pipeedge_mega;
-  return {type.name, std::floor(type.resources.memory_bytes.value() / pipeedge_mega),
-          std::round(100 * mbps) / 100};
-}
-
 }  // namespace
 
 bool is_whole(const DeviceGroup& group) {
@@ -88,7 +81,7 @@ void Folder::sum_up(const std::vector<DeviceGroup>& groups, Console& console) {
     // PipeEdge's files have no place for a cache, or for gradients.
     if (!is_whole(group) || group.description.generation || group.description.training) continue;
     if (models.items.empty()) add_model(models, *group.store.saved(), false);
-    add_device_profile(types, pipeedge_type(type), *group.store.saved(), false);
+    add_device_profile(types, device_type_of(type), *group.store.saved(), false);
     devices.set(type.name, yaml::list_of(type.hosts, yaml::text));
   }
   write(cluster_path().filename(), cluster_text(cluster), console);

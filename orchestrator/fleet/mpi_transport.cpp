@@ -36,7 +36,6 @@ class MpiTransport final : public Transport {
     ranks_.clear();
     // Only a cluster file knows the hosts' names. Without one they are the ranks in order.
     knows_names_ = !pipeline.request.cluster.empty();
-    was_profiled_at_once_ = !pipeline.scenario.profiles[0].layer_row(1)->host.empty();
     for (PlacedStage& stage : stages) {
       const Host& host =
           hosts_[ranks_.emplace_back(rank_for(stage.place.host, pipeline.scenario.problem))];
@@ -79,7 +78,9 @@ class MpiTransport final : public Transport {
     for (std::size_t i = 0; i < stages.size(); ++i) {
       leader_.give_role(ranks_[i], stage_name(i, stages[i].layers));
       requests[ranks_[i]] = {stages[i], pipeline_};
-      layers[ranks_[i]] = layers_of({{.range = stages[i].layers}});
+      std::vector<Job> own{{.range = stages[i].layers}};
+      for (const LayerRange& later : stages[i].later_stages) own.push_back({.range = later});
+      layers[ranks_[i]] = layers_of(own);
     }
     LayerSender sender(setup, leader_, spawner_, console_);
     sender.send_layers(layers);
@@ -108,26 +109,26 @@ class MpiTransport final : public Transport {
       requests[ranks_[i]].stream = stream_for(request, i, ranks_.size());
       requests[ranks_[i]].pipeline = pipeline_;
     }
-    for (const auto& [from, to] : queues_of(request, ranks_.size())) {
-      requests[ranks_[from]].to[to] = ranks_[to];
-      requests[ranks_[to]].from[from] = ranks_[from];
+    std::map<std::pair<int, int>, int> lanes;
+    for (const msg::Queue& queue : queues_of(request, ranks_.size())) {
+      const int from = ranks_[queue.from % ranks_.size()];
+      const int to = ranks_[queue.to % ranks_.size()];
+      const int lane = lanes[{from, to}]++;
+      requests[from].queues.push_back({{true, queue}, to, lane});
+      requests[to].queues.push_back({{false, queue}, from, lane});
     }
     const auto replies = leader_.ask(std::move(requests));
-    std::vector<msg::Streamed> stages;
-    stages.reserve(ranks_.size());
-    for (const int rank : ranks_) stages.push_back(replies.at(rank));
-    return stages;
+    std::vector<msg::StreamedStages> hosts;
+    hosts.reserve(ranks_.size());
+    for (const int rank : ranks_) hosts.push_back(replies.at(rank));
+    return by_stage(hosts);
   }
 
-  AloneTimes time_alone(const msg::TimeAlone& request) override {
-    std::map<int, msg::Laps> replies;
-    const rpc::TimeAlone own{request, pipeline_};
-    if (was_profiled_at_once_) replies = leader_.ask_each(ranks_, own, Leader::Order::for_timing);
-    AloneTimes times;
-    for (const int rank : ranks_) {
-      if (!was_profiled_at_once_) replies.merge(leader_.ask_each({rank}, own));
-      times.push_back(replies.at(rank).seconds);
-    }
+  std::vector<double> time_reference() override {
+    std::vector<double> times;
+    times.reserve(ranks_.size());
+    for (const int rank : ranks_)
+      times.push_back(leader_.ask_each({rank}, rpc::TimeReference{pipeline_}).at(rank).seconds);
     return times;
   }
 
@@ -162,8 +163,7 @@ class MpiTransport final : public Transport {
   bool knows_names_ = false;
   int pipeline_;
   Console& console_;
-  bool was_profiled_at_once_ = false;  // by `fleet`
-  std::vector<int> ranks_;             // by stage
+  std::vector<int> ranks_;  // by stage
 };
 
 }  // namespace

@@ -173,18 +173,22 @@ struct LoadStage {
   int pipeline = 0;  // a host can hold a stage of each of several
 };
 
+/// A rank's end of a queue.
+struct QueueEnd {
+  msg::Connect own;
+  int other_rank = 0;
+  int lane = 0;  // It tells apart the queues that lead from one rank to the same other.
+};
+
 struct RunStage {
-  using Reply = msg::Streamed;
+  using Reply = msg::StreamedStages;
   msg::Stream stream;
-  // The ranks of the stages that it receives from and sends to, by stage:
-  std::map<std::size_t, int> from;
-  std::map<std::size_t, int> to;
+  std::vector<QueueEnd> queues;
   int pipeline = 0;
 };
 
-struct TimeAlone {
-  using Reply = msg::Laps;
-  msg::TimeAlone request;
+struct TimeReference {
+  using Reply = msg::Seconds;
   int pipeline = 0;
 };
 
@@ -205,7 +209,7 @@ using RankMessage =
     std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name, ModelFiles,
                  MissingFiles, FileChunk, LayerInputs, Describe, Description, ProbeLink,
                  LinkFigures, Measure, Measured, LoadStage, TakenDevice, Chained, RunStage,
-                 msg::Streamed, CheckOutputs, TimeAlone, msg::Laps>;
+                 msg::StreamedStages, CheckOutputs, TimeReference, msg::Seconds>;
 
 }  // namespace shardprof::fleet::rpc
 

@@ -143,8 +143,8 @@ RankMessage RankServer::reply_to(const rpc::RunStage& request) {
   return stage().run(request, *world_, console_);
 }
 
-RankMessage RankServer::reply_to(const rpc::TimeAlone& request) {
-  return stage().time_alone(request);
+RankMessage RankServer::reply_to(const rpc::TimeReference& request) {
+  return stage().time_reference(request);
 }
 
 RankMessage RankServer::reply_to(const rpc::CheckOutputs& request) {

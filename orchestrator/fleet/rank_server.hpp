@@ -34,7 +34,7 @@ class RankServer {
   RankMessage reply_to(const rpc::Measure& request);
   RankMessage reply_to(const rpc::LoadStage& request);
   RankMessage reply_to(const rpc::RunStage& request);
-  RankMessage reply_to(const rpc::TimeAlone& request);
+  RankMessage reply_to(const rpc::TimeReference& request);
   RankMessage reply_to(const rpc::CheckOutputs& request);
   template <typename Reply>
   RankMessage reply_to(const Reply& /*message*/) {

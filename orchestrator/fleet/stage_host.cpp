@@ -45,8 +45,8 @@ bool is_readable(int fd) {
 /// Sends what this host's stage gives.
 class Outlet {
  public:
-  Outlet(const World& world, int to, Channel stage)
-      : world_(world), to_(to), stage_(std::move(stage)) {}
+  Outlet(const World& world, const rpc::QueueEnd& end, Channel stage)
+      : world_(world), to_(end.other_rank), lane_(end.lane), stage_(std::move(stage)) {}
 
   /// Does what can be done without waiting. True if that was anything.
   bool advance() {
@@ -78,14 +78,16 @@ class Outlet {
     }
     const Buffer tensors = front_of(slot, bytes_of(std::get<msg::Queued>(packet.message).layout));
     const Bytes layout = msg::encode(packet.message);
-    Transfer first =
-        world_.send(to_, Tag::layout, Buffer::copy_of(std::as_bytes(std::span(layout))));
+    Transfer first = world_.send(to_, in_lane(Tag::layout, lane_),
+                                 Buffer::copy_of(std::as_bytes(std::span(layout))));
     // Or MPI would buffer small values, and the stage could run any distance ahead.
-    under_way_.emplace_back(std::move(first), world_.hand(to_, Tag::tensors, tensors));
+    under_way_.emplace_back(std::move(first),
+                            world_.hand(to_, in_lane(Tag::tensors, lane_), tensors));
   }
 
   const World& world_;
   int to_;
+  int lane_;
   Channel stage_;
   bool has_stage_ = true;
   Slots slots_;
@@ -96,8 +98,8 @@ class Outlet {
 /// Receives what this host's stage takes.
 class Inlet {
  public:
-  Inlet(const World& world, int from, Channel stage)
-      : world_(world), from_(from), stage_(std::move(stage)) {}
+  Inlet(const World& world, const rpc::QueueEnd& end, Channel stage)
+      : world_(world), from_(end.other_rank), lane_(end.lane), stage_(std::move(stage)) {}
 
   bool advance() {
     if (is_readable(fd())) {
@@ -120,7 +122,7 @@ class Inlet {
 
  private:
   bool begin_to_receive() {
-    const auto taken = take(world_, from_, Tag::layout);
+    const auto taken = take(world_, from_, in_lane(Tag::layout, lane_));
     if (!taken) return false;
     layout_ = std::get<msg::Queued>(msg::decode(taken->second.bytes));
     const std::size_t bytes = bytes_of(layout_.layout);
@@ -129,12 +131,13 @@ class Inlet {
       slot = std::make_shared<SharedBuffer>(SharedBuffer::create(slot ? 2 * bytes : bytes));
       new_memory_ = slot->fd();
     }
-    tensors_.emplace(world_.receive(from_, Tag::tensors, front_of(slot, bytes)));
+    tensors_.emplace(world_.receive(from_, in_lane(Tag::tensors, lane_), front_of(slot, bytes)));
     return true;
   }
 
   const World& world_;
   int from_;
+  int lane_;
   Channel stage_;
   bool has_stage_ = true;
   Slots slots_;
@@ -146,7 +149,7 @@ class Inlet {
   int new_memory_ = -1;
 };
 
-/// One for each other stage that this one receives from, or sends to.
+/// There is one for each of the worker's queues.
 struct Relays {
   std::list<Inlet> inlets;
   std::list<Outlet> outlets;
@@ -167,12 +170,6 @@ struct Relays {
   }
 };
 
-Channel connect(Worker& worker, const msg::Connect& request) {
-  auto [ours, theirs] = Channel::connected_pair();
-  worker.ask(request, theirs.fd());
-  return std::move(ours);
-}
-
 }  // namespace
 
 StageHost::StageHost(double timeout_s, LeaderHooks& hooks, Console& console)
@@ -192,29 +189,33 @@ rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSet
   spawner_.set_up_with({.libraries = stage.libraries});
   place.device = own_device(place.device, spawner_);
   compile_layers(setup.model, place.device, spawner_);
-  const Bundle& inputs = *setup.inputs.at(1);
   worker->ask(msg::Setup{place.threads, stage.libraries});
-  msg::Text uuid = worker->ask(
-      msg::LoadStage{stage.files(setup.model), place.device, inputs.layout}, inputs.segment.fd());
+  msg::Text uuid = worker->ask(stage.load_request(setup), setup.inputs.at(1)->segment.fd());
   const bool lacks_number = place.device != "cpu" && place.device == device_kind(place.device);
   return {lacks_number ? place.device + ":0" : place.device, std::move(uuid.text)};
 }
 
-msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, Console& console) {
+msg::StreamedStages StageHost::run(const rpc::RunStage& request, const World& world,
+                                   Console& console) {
   auto& [worker, stage, stream] = pipelines_.at(request.pipeline);
   stream = request.stream;
   Relays relays;
-  for (const auto& [other, rank] : request.from)
-    relays.inlets.emplace_back(world, rank, connect(*worker, {false, other}));
-  for (const auto& [other, rank] : request.to)
-    relays.outlets.emplace_back(world, rank, connect(*worker, {true, other}));
+  for (const rpc::QueueEnd& end : request.queues) {
+    auto [ours, theirs] = Channel::connected_pair();
+    worker->ask(end.own, theirs.fd());
+    if (end.own.sends) {
+      relays.outlets.emplace_back(world, end, std::move(ours));
+    } else {
+      relays.inlets.emplace_back(world, end, std::move(ours));
+    }
+  }
   const StageClocks clocks(stream.stage + 1);
   const Cpus& cpus = stage.place.cpus;
   const std::vector<int> own{::getpid(), worker->pid()};
   const DisturbanceWatch watch(cpus, own);
   worker->post(request.stream, clocks.fd());
 
-  std::optional<msg::Streamed> reply;
+  std::optional<msg::StreamedStages> reply;
   StallTimer stall;
   Backoff backoff;
   while (!reply || !std::ranges::all_of(relays.outlets, &Outlet::has_delivered_all)) {
@@ -238,11 +239,11 @@ msg::Streamed StageHost::run(const rpc::RunStage& request, const World& world, C
   return *reply;
 }
 
-msg::Laps StageHost::time_alone(const rpc::TimeAlone& request) {
+msg::Seconds StageHost::time_reference(const rpc::TimeReference& request) {
   Worker& worker = *pipelines_.at(request.pipeline).worker;
-  msg::Laps laps = worker.ask(request.request);
+  const msg::Seconds time = worker.ask(msg::TimeReference{});
   worker.pause();
-  return laps;
+  return time;
 }
 
 rpc::Chained StageHost::check(const rpc::CheckOutputs& request, const ProfileSetup& setup) {

@@ -16,8 +16,8 @@ class StageHost {
   Spawner& spawner() { return spawner_; }
 
   rpc::TakenDevice load(const rpc::LoadStage& request, const ProfileSetup& setup);
-  msg::Streamed run(const rpc::RunStage& request, const World& world, Console& console);
-  msg::Laps time_alone(const rpc::TimeAlone& request);
+  msg::StreamedStages run(const rpc::RunStage& request, const World& world, Console& console);
+  msg::Seconds time_reference(const rpc::TimeReference& request);
   /// Runs this stage's part of the unsplit chain, and ends all workers.
   rpc::Chained check(const rpc::CheckOutputs& request, const ProfileSetup& setup);
 

@@ -14,6 +14,9 @@ namespace shardprof::fleet {
 /// Bytes of one kind arrive in the order in which they were sent.
 enum class Tag { version, message, probe, layout, tensors };
 
+/// Each lane between two ranks has its own pair of the last two.
+inline Tag in_lane(Tag tag, int lane) { return static_cast<Tag>(static_cast<int>(tag) + 2 * lane); }
+
 constexpr int any_rank = -1;
 
 /// Bytes in use by a transfer, and what keeps them alive.

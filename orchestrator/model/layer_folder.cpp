@@ -132,10 +132,8 @@ Manifest read_manifest(const fs::path& path) {
 }
 
 std::string manifest_text(const Manifest& manifest) {
-  const bool is_plain = !manifest.decoder && !manifest.trains && !manifest.has_references() &&
-                        !manifest.is_compiled();
   Node root;
-  root.set("format_version", yaml::integer(is_plain ? 1 : format_version));
+  root.set("format_version", yaml::integer(format_version));
   root.update(to_yaml(manifest));
   int number = 0;
   root.set("layers", yaml::list_of(manifest.layers, [&](const LayerInfo& layer) {

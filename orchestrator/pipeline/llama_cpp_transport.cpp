@@ -16,8 +16,8 @@ class LlamaTransport final : public Transport {
   Transfers transfers() const override { return Transfers::as_planned; }
   int queues_per_link() const override { return 0; }
   bool is_one_machine() const override { return false; }
-  bool can_time_alone() const override { return false; }
-  AloneTimes time_alone(const msg::TimeAlone& /*request*/) override { return {}; }
+  bool keeps_stages() const override { return false; }
+  std::vector<double> time_reference() override { return {}; }
   Spawner& spawner() override { return spawner_; }
 
   std::vector<std::string> place(const Pipeline& pipeline,

@@ -74,15 +74,16 @@ class LocalTransport final : public Transport {
 
   std::vector<std::string> load(const ProfileSetup& setup,
                                 std::vector<PlacedStage>& stages) override {
-    for (const PlacedStage& stage : stages)
-      compile_layers(setup.model, stage.place.device, spawner());
+    std::set<std::string> devices;
+    for (const PlacedStage& stage : stages) devices.insert(stage.place.device);
+    for (const std::string& device : devices) compile_layers(setup.model, device, spawner());
     spawner_.reset();
     model_ = setup.model;
     stages_ = stages;
     disturbances_.emplace(allowed_cpus(), std::vector{::getpid()});
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       show(fmt::format("loading stage {} of {}", i + 1, stages_.size()));
-      in_stage(i, [&] { start(stages_[i], *setup.inputs.at(1)); });
+      in_stage(i, [&] { start(stages_[i], setup); });
     }
     return {};
   }
@@ -91,7 +92,7 @@ class LocalTransport final : public Transport {
     stream_ = request;
     const std::size_t count = stages_.size();
     if (!clocks_) {
-      for (const auto& [from, to] : queues_of(request, count)) connect(from, to);
+      for (const msg::Queue& queue : queues_of(request, count)) connect(queue);
     }
     clocks_.emplace(count);
     std::vector<int> running;
@@ -103,24 +104,20 @@ class LocalTransport final : public Transport {
 
     // The neighbours of a dead stage answer that they are cut off, and its own turn names the
     // cause.
-    std::vector<msg::Streamed> replies(workers_.size());
+    std::vector<msg::StreamedStages> replies(workers_.size());
     for (std::size_t left = workers_.size(); left > 0; --left) {
       const std::size_t i = wait_for_any(running, {.while_waiting = [&] { watch(); }}).value();
       running[i] = -1;
       in_stage(i, [&] { replies[i] = workers_[i]->collect<msg::Stream>(); });
     }
-    if (std::ranges::any_of(replies, &msg::Streamed::cut_off)) {
-      throw Error("a stage ended before the others had finished with it");
-    }
     for (const auto& worker : workers_) worker->pause();
-    return replies;
+    return by_stage(replies);
   }
 
-  AloneTimes time_alone(const msg::TimeAlone& request) override {
-    AloneTimes times;
+  std::vector<double> time_reference() override {
+    std::vector<double> times;
     for (std::size_t i = 0; i < stages_.size(); ++i) {
-      show(fmt::format("timing stage {} alone", i + 1));
-      in_stage(i, [&] { times.push_back(workers_[i]->ask(request).seconds); });
+      in_stage(i, [&] { times.push_back(workers_[i]->ask(msg::TimeReference{}).seconds); });
       workers_[i]->pause();
     }
     return times;
@@ -165,20 +162,21 @@ class LocalTransport final : public Transport {
     }
   }
 
-  void start(const PlacedStage& stage, const Bundle& inputs) {
+  void start(const PlacedStage& stage, const ProfileSetup& setup) {
     const Pinned pinned(stage.place.cpus);
     // The libraries of another type's profile would be at that host's paths.
     workers_.push_back(
         Spawner(options_for(Spawn::exec, {stage.place.threads, stages_.front().libraries}))
             .start());
-    workers_.back()->ask(msg::LoadStage{stage.files(model_), stage.place.device, inputs.layout},
-                         inputs.segment.fd());
+    workers_.back()->ask(stage.load_request(setup), setup.inputs.at(1)->segment.fd());
   }
 
-  void connect(std::size_t from, std::size_t to) {
+  void connect(const msg::Queue& queue) {
     const auto ends = Channel::connected_pair();
-    in_stage(from, [&] { workers_[from]->ask(msg::Connect{true, to}, ends.first.fd()); });
-    in_stage(to, [&] { workers_[to]->ask(msg::Connect{false, from}, ends.second.fd()); });
+    const std::size_t from = queue.from % stages_.size();
+    const std::size_t to = queue.to % stages_.size();
+    in_stage(from, [&] { workers_[from]->ask(msg::Connect{true, queue}, ends.first.fd()); });
+    in_stage(to, [&] { workers_[to]->ask(msg::Connect{false, queue}, ends.second.fd()); });
   }
 
   void show(const std::string& status) const {

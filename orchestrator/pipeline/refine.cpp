@@ -176,8 +176,6 @@ void refine(const PlanRequest& request, Console& console) {
 }  // namespace
 
 void refine_plan(const PlanRequest& request, Console& console) {
-  if (request.reads_pipeedge_files())
-    throw UsageError("--refine needs a results file, or --cluster");
   catch_signals();
   try {
     refine(request, console);

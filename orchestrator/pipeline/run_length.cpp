@@ -17,7 +17,7 @@ int count_rounds(const RunLength::Run& run, int timed, bool overlaps) {
   constexpr int most_rounds = 5;
   // Each round has to fill the pipeline again.
   constexpr int least_microbatches = 8;
-  if (!run.has_baselines && !run.can_time_alone) return 1;
+  if (!run.has_baselines && !run.keeps_stages) return 1;
   const int least = !overlaps ? 1 : run.has_baselines ? 2 : least_microbatches;
   return std::clamp(timed / least, timed >= 3 * least_samples ? least_samples : 1, most_rounds);
 }
@@ -35,9 +35,9 @@ RunLength::RunLength(const Run& run, const RunUnit& unit) {
   timed_ = run.asked.value_or(
       static_cast<int>(std::clamp<double>(std::ceil(least_s / each_s), unit.least, unit.most)));
   least_rounds_ = count_rounds(run, timed_, unit.overlaps);
-  // A shorter run has been cut off at the most that are ever timed. Stages that cannot be
-  // timed alone would be loaded again for each round.
-  const bool may_go_on = !run.asked && run.can_time_alone && timed_ * each_s >= least_s;
+  // A shorter run has been cut off at the most that are ever timed. Stages that are not kept
+  // would be loaded again for each round.
+  const bool may_go_on = !run.asked && run.keeps_stages && timed_ * each_s >= least_s;
   const double times = may_go_on ? std::max(most_s / (timed_ * each_s), 1.0) : 1;
   most_rounds_ = static_cast<int>(least_rounds_ * times);
 }

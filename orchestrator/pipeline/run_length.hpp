@@ -1,6 +1,6 @@
 // How long `verify` runs, and in how many rounds. This takes numbers, and reads no clock.
 //
-// The baselines, and the stages alone, are timed between the rounds. The figures are medians over
+// The baselines and the reference are timed between the rounds. The figures are medians over
 // the run, so other work that covers less than half of it leaves them alone.
 #pragma once
 
@@ -13,7 +13,7 @@ class RunLength {
   struct Run {
     std::optional<int> asked;  // The user wants so many units timed.
     bool has_baselines = false;
-    bool can_time_alone = true;
+    bool keeps_stages = true;
   };
 
   RunLength(const Run& run, const RunUnit& unit);

@@ -93,7 +93,7 @@ GradientCheck check_first_step(const Scenario& scenario, const ProfileSetup& set
   const Bundle& inputs = *setup.inputs.at(1);
   msg::TrainUnsplit request{.device = device_kind(first.place.device),
                             .inputs = inputs.layout,
-                            .microbatches = train.microbatches};
+                            .microbatches = train.shape.microbatches};
   const int layers = setup.model.size();
   const int together = has_room_for_model(scenario, first) ? layers : 1;
   for (int layer = 1; layer <= layers; layer += together)
@@ -101,7 +101,7 @@ GradientCheck check_first_step(const Scenario& scenario, const ProfileSetup& set
 
   spawner.set_up_with({first.place.threads, first.libraries});
   const std::unique_ptr<Worker> worker = spawner.start();
-  worker->multiply_timeout(3 * static_cast<int>(stages.size()) * request.microbatches);
+  worker->multiply_timeout(3 * train.shape.stages() * request.microbatches);
   msg::FirstStep unsplit;
   try {
     unsplit = worker->ask(request, inputs.segment.fd());

@@ -4,6 +4,7 @@
 
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/base/units.hpp"
+#include "orchestrator/plan/workloads/forward.hpp"
 
 namespace shardprof {
 
@@ -11,9 +12,17 @@ std::string stage_name(std::size_t stage, const LayerRange& layers) {
   return fmt::format("stage {} ({})", stage + 1, to_string(layers));
 }
 
+msg::LoadStage PlacedStage::load_request(const ProfileSetup& setup) const {
+  msg::LoadStage request{emitted ? std::vector{*emitted} : setup.model.files(layers), place.device,
+                         setup.inputs.at(1)->layout};
+  for (const LayerRange& later : later_stages)
+    request.later_stages.push_back(setup.model.files(later));
+  return request;
+}
+
 std::uint64_t passes_in(const msg::Stream& stream) {
   if (stream.train)
-    return std::uint64_t{2} * stream.train->microbatches * (stream.warmups + stream.timed);
+    return passes_of(stream.train->shape, 0).size() * (stream.warmups + stream.timed);
   if (!stream.generate) return stream.warmups + stream.timed + stream.checked;
   std::uint64_t passes = 0;
   for (int run = 0; run < stream.warmups + stream.timed; ++run) {
@@ -31,23 +40,33 @@ msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages
   return stream;
 }
 
-std::set<std::pair<std::size_t, std::size_t>> queues_of(const msg::Stream& stream,
-                                                        std::size_t stages) {
-  std::set<std::pair<std::size_t, std::size_t>> queues;
+std::set<msg::Queue> queues_of(const msg::Stream& stream, std::size_t hosts) {
+  const std::size_t stages = stream.train ? stream.train->shape.stages() : hosts;
+  std::set<msg::Queue> queues;
   for (std::size_t stage = 1; stage < stages; ++stage) {
-    queues.emplace(stage - 1, stage);
-    if (stream.train) queues.emplace(stage, stage - 1);
+    queues.insert({stage - 1, stage});
+    if (stream.train) queues.insert({stage, stage - 1});
   }
-  if (stream.generate && stages > 1) queues.emplace(stages - 1, 0);
+  if (stream.generate && stages > 1) queues.insert({stages - 1, 0});
   if (!stream.train) return queues;
   for (const msg::TiedWeight& tied : stream.train->tied) {
-    for (const std::size_t from : tied.stages) {
-      for (const std::size_t to : tied.stages) {
-        if (from != to) queues.emplace(from, to);
+    for (const std::size_t from : tied.hosts) {
+      for (const std::size_t to : tied.hosts) {
+        if (from != to) queues.insert({from, to});
       }
     }
   }
   return queues;
+}
+
+std::vector<msg::Streamed> by_stage(const std::vector<msg::StreamedStages>& hosts) {
+  if (std::ranges::any_of(hosts, [](const auto& host) { return host.stages.empty(); }))
+    throw Error("a stage ended before the others had finished with it");
+  std::vector<msg::Streamed> stages;
+  for (std::size_t turn = 0; turn < hosts.front().stages.size(); ++turn) {
+    for (const msg::StreamedStages& host : hosts) stages.push_back(host.stages.at(turn));
+  }
+  return stages;
 }
 
 msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,

@@ -5,12 +5,13 @@
 
 #include "orchestrator/model/layer_folder.hpp"
 #include "orchestrator/pipeline/placement.hpp"
-#include "orchestrator/plan/workloads/forward.hpp"
+#include "orchestrator/plan/workloads/pipeline.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/profile/setup.hpp"
 
 namespace shardprof {
 
+/// A host's first stage, and its worker.
 struct PlacedStage {
   LayerRange layers;
   Place place;
@@ -18,15 +19,14 @@ struct PlacedStage {
   std::vector<std::string> libraries;
   double resident_bytes = 0;              // It is predicted to take this much of its host's memory.
   std::optional<msg::LayerFile> emitted;  // which runs in place of the layers
+  std::vector<LayerRange> later_stages;   // An interleaved schedule gives the host these too.
 
-  std::vector<msg::LayerFile> files(const LayerFolder& model) const {
-    return emitted ? std::vector{*emitted} : model.files(layers);
-  }
+  msg::LoadStage load_request(const ProfileSetup& setup) const;
 };
 
 /// Where stages run, and how microbatches get from one to the next. The driver calls these in
-/// order, but may stream and time alone several times. Each throws, naming the stage, if one fails,
-/// dies or hangs.
+/// order, but may stream and time the reference several times. Each throws, naming the stage, if
+/// one fails, dies or hangs.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -44,11 +44,12 @@ class Transport {
                                         std::vector<PlacedStage>& stages) = 0;
   /// How many queues lie between two stages.
   virtual int queues_per_link() const = 0;
+  /// Returns what each stage has measured.
   virtual std::vector<msg::Streamed> stream(const msg::Stream& request) = 0;
-  /// False if the stages cannot be timed apart, or load anew for every stream.
-  virtual bool can_time_alone() const { return true; }
-  /// With as many at work as a profile has.
-  virtual AloneTimes time_alone(const msg::TimeAlone& request) = 0;
+  /// It is false if the stages load anew for every stream.
+  virtual bool keeps_stages() const { return true; }
+  /// Returns each host's time for `msg::TimeReference`. They take turns, as in a profile.
+  virtual std::vector<double> time_reference() = 0;
   /// How the outputs differ from the unsplit chain's; empty if they do not. `tokens` are those that
   /// were generated, if any. It ends the stages, and in training does no more.
   virtual std::string check_outputs(const msg::Tokens& tokens) = 0;
@@ -60,14 +61,15 @@ using NewTransport = std::function<std::unique_ptr<Transport>()>;
 /// "stage 2 (layers 3-7)", for stages counted from 0.
 std::string stage_name(std::size_t stage, const LayerRange& layers);
 
-/// Of each stage.
+/// Returns how many passes each host makes.
 std::uint64_t passes_in(const msg::Stream& stream);
-/// The request as that stage of so many gets it.
+/// Returns the request as that host of so many gets it.
 msg::Stream stream_for(msg::Stream stream, std::size_t stage, std::size_t stages);
-/// Each is a stage and one that it sends to. In generation the last of several sends to the first.
-/// In training gradients come back, and stages that hold a tied weight all send to each other.
-std::set<std::pair<std::size_t, std::size_t>> queues_of(const msg::Stream& stream,
-                                                        std::size_t stages);
+/// In generation the last of several stages sends to the first. In training gradients come back,
+/// and the hosts that hold a tied weight all send to each other. Stage i is on host i % `hosts`.
+std::set<msg::Queue> queues_of(const msg::Stream& stream, std::size_t hosts);
+/// Takes each host's reply. It throws if one was cut off.
+std::vector<msg::Streamed> by_stage(const std::vector<msg::StreamedStages>& hosts);
 
 /// Has a stage's worker run the layers of those stages, one at a time. `request` has the values and
 /// the tokens. `segment` is that of its values, and then that of the reply's.

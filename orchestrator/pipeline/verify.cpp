@@ -41,41 +41,27 @@ std::vector<std::string> libraries_for(const VerifyRequest& request, const Resul
   return request.libraries.empty() ? profile.settings.libraries.value_or({}) : request.libraries;
 }
 
-/// A user's own cut takes the hosts in the order in which they are listed.
-Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition,
-                           const std::string& flag) {
-  if (partition.back().last != problem.layers()) {
-    throw UsageError(fmt::format("{} ends at layer {}, but the model has {}", flag,
-                                 partition.back().last, counted(problem.layers(), "layer")));
-  }
-  if (std::ssize(partition) > problem.usable_hosts()) {
-    throw UsageError(flag + " has more stages than there are hosts");
-  }
-  Stages stages;
-  for (std::size_t type = 0; type < problem.types.size(); ++type) {
-    for (const std::string& host : problem.types[type].hosts) {
-      if (stages.size() < partition.size())
-        stages.push_back({type, host, partition[stages.size()]});
-    }
-  }
-  return stages;
-}
-
 /// Each gets the host of its name, if all have one. Otherwise they take the hosts in order.
 Stages on_named_hosts(const Problem& problem, const Stages& wanted, const std::string& source) {
   std::vector<LayerRange> partition;
   Stages named;
   for (const Stage& stage : wanted) {
     partition.push_back(stage.layers);
-    if (std::ranges::count(named, stage.host, &Stage::host) > 0)
-      throw Error(source + " has two stages on " + stage.host + ", but a host runs one");
     for (std::size_t type = 0; type < problem.types.size() && !stage.host.empty(); ++type) {
       if (std::ranges::count(problem.types[type].hosts, stage.host) > 0)
         named.push_back({type, stage.host, stage.layers});
     }
   }
   Stages in_order = stages_of_partition(problem, partition, source);
-  return named.size() == in_order.size() ? named : in_order;
+  if (named.size() < in_order.size()) return in_order;
+  for (std::size_t i = 0; i < named.size(); ++i) {
+    const auto first = std::ranges::find(named, named[i].host, &Stage::host) - named.begin();
+    if (std::cmp_equal(first, i % problem.hosts_for(named.size()))) continue;
+    throw Error(problem.stages_per_host() == 1
+                    ? source + " has two stages on " + named[i].host + ", but a host runs one"
+                    : source + " has stages that do not go round the hosts in turn");
+  }
+  return named;
 }
 
 /// It is empty if they are to be searched for.
@@ -99,9 +85,7 @@ void choose_stages(const VerifyRequest& request, Pipeline& pipeline, Console& co
   }
   pipeline.adopt(stages);
   if (request.saved) request.saved->restore(pipeline);
-  complete_plan(pipeline, console);
-  if (!cost_of(pipeline.scenario.problem, stages).fits)
-    console.warning("a stage of this partition is predicted not to fit in its host's memory");
+  complete_given_plan(pipeline, console);
 }
 
 /// The text decides the prompt's length, and so comes before the plan.
@@ -117,11 +101,13 @@ void take_text(const VerifyRequest& request, Pipeline& pipeline, Spawner& spawne
 /// Each has the kind of device and the threads with which it was profiled.
 std::vector<PlacedStage> wanted_places(const VerifyRequest& request, const Scenario& scenario,
                                        const Stages& stages, Console& console) {
-  if (!request.devices.empty() && request.devices.size() < stages.size()) {
-    throw UsageError("--devices must name one for each of " + counted(std::ssize(stages), "stage"));
+  const std::span firsts(stages.begin(), scenario.problem.hosts_for(stages.size()));
+  if (!request.devices.empty() && request.devices.size() < firsts.size()) {
+    throw UsageError("--devices must name one for each of " +
+                     counted(std::ssize(firsts), firsts.size() < stages.size() ? "host" : "stage"));
   }
   std::vector<PlacedStage> places;
-  for (const Stage& stage : stages) {
+  for (const Stage& stage : firsts) {
     const Results& profile = scenario.profiles[stage.type];
     const std::string kind = profile.kind_of_device();
     Place place{.device = request.devices.empty() ? kind : request.devices[places.size()],
@@ -136,6 +122,8 @@ std::vector<PlacedStage> wanted_places(const VerifyRequest& request, const Scena
       place.threads = static_cast<int>(threads.node.as_int(1, limits::threads));
     places.push_back({stage.layers, place, stage.type, libraries_for(request, profile)});
   }
+  for (std::size_t i = firsts.size(); i < stages.size(); ++i)
+    places[i % firsts.size()].later_stages.push_back(stages[i].layers);
   return places;
 }
 
@@ -181,11 +169,12 @@ class Run {
         stages_[i].emitted = emitted->file_of(i, setup.model);
     }
     refuse_shortages(request_, transport_->load(setup, stages_), console_);
-    for (const PlacedStage& stage : stages_) verdict_.places.push_back(stage.place);
+    for (std::size_t i = 0; i < pipeline_.plan.stages.size(); ++i)
+      verdict_.places.push_back(stages_[i % stages_.size()].place);
   }
 
   void run_round(int timed) {
-    const bool is_cold = rounds_.empty() || !transport_->can_time_alone();
+    const bool is_cold = rounds_.empty() || !transport_->keeps_stages();
     stream_ = pipeline_.stream(as_run_,
                                {timed, is_cold, transport_->queues_per_link(), verdict_.prompts});
     rounds_.push_back(transport_->stream(stream_));
@@ -195,9 +184,9 @@ class Run {
   }
 
   void measure_drift() {
-    if (!transport_->can_time_alone()) return;
-    alone_.push_back(transport_->time_alone({pipeline_.reference_workloads()}));
-    verdict_.after_drift = pipeline_.predict_after_drift(as_run_, alone_);
+    if (!pipeline_.has_reference()) return;
+    references_.push_back(transport_->time_reference());
+    verdict_.after_drift = pipeline_.predict_after_drift(as_run_, references_);
   }
 
   /// The stages have ended afterwards.
@@ -226,7 +215,7 @@ class Run {
   Problem as_run_;
   msg::Stream stream_;
   Streams rounds_;
-  std::vector<AloneTimes> alone_;
+  std::vector<std::vector<double>> references_;
 };
 
 std::vector<Verdict> baselines_of(const VerifyRequest& request, const Pipeline& planned,
@@ -306,7 +295,7 @@ Verdict run_plan(const VerifyRequest& request, std::unique_ptr<Pipeline> opened,
   const RunLength length(
       {.asked = pipeline.can(Capability::steps) ? request.steps : request.microbatches,
        .has_baselines = !baselines.empty(),
-       .can_time_alone = transport.can_time_alone()},
+       .keeps_stages = transport.keeps_stages()},
       pipeline.unit(verdict.predicted));
   std::vector<Figures> measured;
   for (int round = 0; !length.is_enough(round, measured); ++round) {

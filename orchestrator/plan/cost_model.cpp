@@ -20,6 +20,21 @@ int Problem::usable_hosts() const {
   return static_cast<int>(std::min<std::size_t>(hosts, most_stages));
 }
 
+std::vector<std::size_t> TiedWeights::stages_among(const Stages& stages) const {
+  std::vector<std::size_t> holders;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const auto held = std::ranges::lower_bound(layers, stages[i].layers.first);
+    if (held != layers.end() && *held <= stages[i].layers.last) holders.push_back(i);
+  }
+  return holders;
+}
+
+Holders hosts_of(const std::vector<std::size_t>& stages, const StepShape& step) {
+  std::set<std::size_t> hosts;
+  for (const std::size_t stage : stages) hosts.insert(stage % step.hosts);
+  return {hosts.begin(), hosts.end()};
+}
+
 void check_plan_size(std::size_t cuts, std::size_t kinds, std::size_t overlapping_kinds) {
   if (kinds * cuts * cuts > limits::plan_moves) {
     throw Error(
@@ -196,7 +211,7 @@ StageWork StageModel::work(bool recomputes) const {
 
 double StageModel::tied_bytes() const {
   double bytes = 0;
-  for (const auto& [layers, gradient_bytes] : problem_.tied) {
+  for (const auto& [layers, gradient_bytes, names] : problem_.tied) {
     const auto inside =
         std::ranges::upper_bound(layers, last_) - std::ranges::lower_bound(layers, first_);
     if (inside > 0 && inside < std::ssize(layers)) bytes += gradient_bytes;
@@ -211,11 +226,19 @@ double StageModel::training_buffer_bytes() const {
          (copies.in + copies.out) * std::min<double>(tied_bytes(), exchange_piece_bytes);
 }
 
+double StageModel::trained_bytes() const {
+  return static_cast<double>(weights_.bytes()) + training_.gradient_bytes() +
+         training_.optimizer_bytes() + training_.master_bytes() + training_buffer_bytes();
+}
+
 double StageModel::training_bytes(int held, bool recomputes) const {
-  return capacity_.runtime_bytes + static_cast<double>(weights_.bytes()) +
-         training_.gradient_bytes() + training_.optimizer_bytes() + training_.master_bytes() +
-         training_.working_bytes(held, recomputes, output_bytes()) + largest_overhead_bytes_ +
-         training_buffer_bytes();
+  return capacity_.runtime_bytes + trained_bytes() + largest_overhead_bytes_ +
+         training_.working_bytes(held, recomputes, output_bytes());
+}
+
+double StageModel::waiting_bytes(int held, bool recomputes, const StageModel& working) const {
+  return trained_bytes() + held * saved_bytes(recomputes) +
+         std::max(largest_overhead_bytes_ - working.largest_overhead_bytes_, 0.0);
 }
 
 StageModel model_of(const Problem& problem, const Stage& stage) {
@@ -223,22 +246,23 @@ StageModel model_of(const Problem& problem, const Stage& stage) {
 }
 
 std::vector<StageModel> models_of(const Problem& problem, const Stages& stages, Period period) {
-  std::vector<StageModel> models;
-  double all_s = 0;
-  double slowest_s = 0;
-  for (const auto& [type, host, layers] : stages) {
-    const StageModel& model =
-        models.emplace_back(problem, problem.types[type].capacity, layers, period, stages.size());
-    all_s += model.compute_s();
-    slowest_s = std::max(slowest_s, model.compute_s());
-  }
-  if (!problem.is_one_machine || slowest_s == 0) return models;
-  std::vector<StageModel> overlapping;
-  for (const auto& [type, host, layers] : stages) {
-    const double others = (all_s - models[overlapping.size()].compute_s()) / slowest_s;
-    overlapping.emplace_back(problem, problem.types[type].capacity, layers, period, 1 + others);
-  }
-  return overlapping;
+  const std::size_t hosts = problem.hosts_for(stages.size());
+  const auto models_among = [&](const auto& busy_beside) {
+    std::vector<StageModel> models;
+    for (const auto& [type, host, layers] : stages) {
+      models.emplace_back(problem, problem.types[type].capacity, layers, period,
+                          busy_beside(models.size() % hosts));
+    }
+    return models;
+  };
+  std::vector<StageModel> models = models_among([&](std::size_t /*host*/) { return hosts; });
+  if (!problem.is_one_machine) return models;
+  std::vector<double> busy_s(hosts);
+  for (std::size_t i = 0; i < models.size(); ++i) busy_s[i % hosts] += models[i].compute_s();
+  const double all_s = std::reduce(busy_s.begin(), busy_s.end());
+  const double slowest_s = std::ranges::max(busy_s);
+  if (slowest_s == 0) return models;
+  return models_among([&](std::size_t host) { return 1 + (all_s - busy_s[host]) / slowest_s; });
 }
 
 Simulation simulate_step(const Problem& problem, const Stages& stages, std::vector<StageWork>& work,
@@ -255,16 +279,12 @@ Simulation simulate_step(const Problem& problem, const Stages& stages, std::vect
     work[i].gradient_transfer_s = over_link(problem.gradient_bytes);
   }
   std::vector<Exchange> exchanges;
-  for (const auto& [layers, bytes] : problem.tied) {
-    Exchange exchange;
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      const auto held = std::ranges::lower_bound(layers, stages[i].layers.first);
-      if (held == layers.end() || *held > stages[i].layers.last) continue;
-      exchange.stages.push_back(i);
-      exchange.seconds = std::max(exchange.seconds, capacity(i).exchange_s(bytes));
-    }
-    if (exchange.stages.size() < 2) continue;
-    exchange.seconds *= static_cast<double>(exchange.stages.size() - 1);
+  for (const TiedWeights& tied : problem.tied) {
+    Exchange exchange{hosts_of(tied.stages_among(stages), problem.step->shape(stages.size()))};
+    if (exchange.hosts.size() < 2) continue;
+    for (const std::size_t host : exchange.hosts)
+      exchange.seconds = std::max(exchange.seconds, capacity(host).exchange_s(tied.gradient_bytes));
+    exchange.seconds *= static_cast<double>(exchange.hosts.size() - 1);
     exchanges.push_back(std::move(exchange));
   }
   return simulator.run(work, exchanges);
@@ -272,31 +292,72 @@ Simulation simulate_step(const Problem& problem, const Stages& stages, std::vect
 
 namespace {
 
-TrainingStage training_stage(const Problem& problem, const StageModel& model, double memory_bytes,
-                             int index, int stages) {
-  const Step& step = problem.step.value();
-  const int held = microbatches_held(step.schedule, step.microbatches, stages - index);
-  const bool needs_to = model.training_bytes(held, false) >= memory_bytes &&
-                        model.training_bytes(held, true) < model.training_bytes(held, false);
-  const bool recomputes = step.recomputing
-                              ? step.recomputing->contains(index)
-                              : step.recompute == Recompute::always ||
-                                    (step.recompute == Recompute::where_needed && needs_to);
-  return {.work = model.work(recomputes),
-          .recomputes = recomputes,
-          .held = held,
-          .weights_bytes = static_cast<double>(model.weights_bytes()),
-          .gradient_bytes = model.training().gradient_bytes(),
-          .optimizer_bytes = model.training().optimizer_bytes(),
-          .master_bytes = model.training().master_bytes(),
-          .saved_bytes = held * model.saved_bytes(recomputes)};
+/// The most that a host holds during a step.
+struct HostPeak {
+  double bytes = 0;
+  std::map<int, int> held;  // These are the most microbatches of each of its stages.
+};
+
+HostPeak peak_of(const StepShape& step, const std::vector<StageModel>& models, int host,
+                 const std::function<bool(int stage)>& recomputes) {
+  HostPeak peak;
+  std::map<int, int> held;
+  for (int stage = host; stage < step.stages(); stage += step.hosts) held[stage] = 0;
+  int backward = 0;
+  for (const Action& pass : passes_of(step, host)) {
+    if (pass.kind == Action::Kind::forward) ++held[pass.stage];
+    const StageModel& working = models[pass.stage];
+    double bytes = working.training_bytes(held[pass.stage], recomputes(pass.stage));
+    for (const auto& [stage, count] : held) {
+      if (stage != pass.stage)
+        bytes += models[stage].waiting_bytes(count, recomputes(stage), working);
+    }
+    peak.bytes = std::max(peak.bytes, bytes);
+    peak.held[pass.stage] = std::max(peak.held[pass.stage], held[pass.stage]);
+    if (pass.kind == Action::Kind::forward) continue;
+    --held[pass.stage];
+    if (++backward > step.stages()) break;  // From here on the order repeats, or drains.
+  }
+  return peak;
+}
+
+/// Where it is left open, a host's stages all recompute if it would not fit otherwise.
+void add_training(PipelineCost& total, const Step& step, const std::vector<StageModel>& models,
+                  int host, double memory_bytes) {
+  const StepShape shape = step.shape(models.size());
+  bool all_do = step.recompute == Recompute::always;
+  const auto recomputes = [&](int stage) {
+    return step.recomputing ? step.recomputing->contains(stage) : all_do;
+  };
+  HostPeak peak = peak_of(shape, models, host, recomputes);
+  if (step.recompute == Recompute::where_needed && !step.recomputing &&
+      peak.bytes >= memory_bytes) {
+    HostPeak smaller = peak_of(shape, models, host, [](int /*stage*/) { return true; });
+    all_do = smaller.bytes < peak.bytes;
+    if (all_do) peak = std::move(smaller);
+  }
+  for (const auto& [stage, held] : peak.held) {
+    const StageModel& model = models[stage];
+    StageCost& cost = total.stages[stage];
+    cost.training = {.work = model.work(recomputes(stage)),
+                     .recomputes = recomputes(stage),
+                     .held = held,
+                     .weights_bytes = static_cast<double>(model.weights_bytes()),
+                     .gradient_bytes = model.training().gradient_bytes(),
+                     .optimizer_bytes = model.training().optimizer_bytes(),
+                     .master_bytes = model.training().master_bytes(),
+                     .saved_bytes = held * model.saved_bytes(recomputes(stage))};
+    cost.compute_s = cost.training->work.forward_s + cost.training->work.backward_s;
+    cost.hand_over_s *= 2;
+    cost.memory_bytes = peak.bytes;
+  }
 }
 
 void add_step(PipelineCost& total, const Problem& problem, const Stages& stages) {
   std::vector<StageWork> work;
   work.reserve(stages.size());
   for (const StageCost& stage : total.stages) work.push_back(stage.training->work);
-  StepSimulator simulator(problem.step->schedule, problem.step->microbatches);
+  StepSimulator simulator = problem.step->simulator();
   const Simulation step = simulate_step(problem, stages, work, simulator);
   total.step_s = step.end_s;
   for (std::size_t i = 0; i < step.actions.size(); ++i) {
@@ -327,21 +388,10 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Period period
   PipelineCost total;
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const StageModel& stage = models[i];
-    StageCost cost{
-        .compute_s = stage.compute_s(),
-        .hand_over_s = stage.hand_over_s(),
-        .memory_bytes = stage.bytes(),
-        .headroom_bytes = problem.types[stages[i].type].capacity.memory_bytes - stage.bytes(),
-        .cache_bytes = stage.cache_bytes()};
-    if (problem.step) {
-      const double memory_bytes = problem.types[stages[i].type].capacity.memory_bytes;
-      const TrainingStage& own = cost.training.emplace(training_stage(
-          problem, stage, memory_bytes, static_cast<int>(i), static_cast<int>(stages.size())));
-      cost.compute_s = own.work.forward_s + own.work.backward_s;
-      cost.hand_over_s *= 2;
-      cost.memory_bytes = stage.training_bytes(own.held, own.recomputes);
-      cost.headroom_bytes = memory_bytes - cost.memory_bytes;
-    }
+    StageCost cost{.compute_s = stage.compute_s(),
+                   .hand_over_s = stage.hand_over_s(),
+                   .memory_bytes = stage.bytes(),
+                   .cache_bytes = stage.cache_bytes()};
     if (problem.is_relayed) {
       cost.compute_s = stage.layers_s();
       cost.transfer_s = stage.copy_in_s() + stage.copy_out_s();
@@ -351,6 +401,13 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Period period
       cost.transfer_s = std::max(stage.return_s(), models[0].return_s());
     }
     total.stages.push_back(cost);
+  }
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const double memory_bytes = problem.types[stages[i].type].capacity.memory_bytes;
+    if (problem.step && i < problem.hosts_for(stages.size()))
+      add_training(total, *problem.step, models, static_cast<int>(i), memory_bytes);
+    StageCost& cost = total.stages[i];
+    cost.headroom_bytes = memory_bytes - cost.memory_bytes;
     if (cost.time_s() > total.bottleneck_s()) total.slowest = i;
     total.fits = total.fits && cost.headroom_bytes > 0;
   }

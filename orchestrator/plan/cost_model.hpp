@@ -93,6 +93,16 @@ struct Buffers {
   int out_of_last = 0;
 };
 
+struct Stage {
+  std::size_t type = 0;
+  std::string host;
+  LayerRange layers;
+
+  bool operator==(const Stage&) const = default;
+};
+
+using Stages = std::vector<Stage>;
+
 enum class Recompute { where_needed, always, never };
 
 /// A step of training.
@@ -102,13 +112,25 @@ struct Step {
   int replicas = 1;
   Recompute recompute = Recompute::where_needed;
   std::optional<std::set<int>> recomputing;  // in its place, the stages that do, from 0
+  int stages_per_host = 1;
+
+  StepShape shape(std::size_t stages) const {
+    return {schedule, microbatches, static_cast<int>(stages) / stages_per_host, stages_per_host};
+  }
+  StepSimulator simulator() const { return {schedule, microbatches, stages_per_host}; }
 };
 
 /// Trained weights that the same layers all hold.
 struct TiedWeights {
   std::vector<int> layers;
   double gradient_bytes = 0;
+  std::vector<std::string> names;
+
+  /// Returns the numbers of those that hold them, from 0.
+  std::vector<std::size_t> stages_among(const Stages& stages) const;
 };
+
+Holders hosts_of(const std::vector<std::size_t>& stages, const StepShape& step);
 
 struct Problem {
   std::vector<HostType> types;
@@ -137,17 +159,11 @@ struct Problem {
   std::vector<int> cuts() const;
   /// Also within `most_stages`.
   int usable_hosts() const;
+  /// The stages go round the hosts so many times.
+  int stages_per_host() const { return step ? step->stages_per_host : 1; }
+  /// Returns how many hosts so many stages take. Stage i is on the host of stage i % that.
+  std::size_t hosts_for(std::size_t stages) const { return stages / stages_per_host(); }
 };
-
-struct Stage {
-  std::size_t type = 0;
-  std::string host;
-  LayerRange layers;
-
-  bool operator==(const Stage&) const = default;
-};
-
-using Stages = std::vector<Stage>;
 
 /// Throws `Error` if so many kinds of host, of which so many are GPUs, are too many for the cuts.
 void check_plan_size(std::size_t cuts, std::size_t kinds, std::size_t overlapping_kinds);
@@ -213,17 +229,19 @@ class StageModel {
   double device_bytes() const { return bytes() - buffer_bytes() + slot_bytes(first_ - 1); }
 
   // In training, where `compute_s` is of both passes and these take the place of `bytes`:
-  /// Without its link.
+  /// Returns the durations of its actions, apart from the transfers over its link.
   StageWork work(bool recomputes) const;
-  /// With so many microbatches between their two passes.
+  /// Returns its memory with so many microbatches between their two passes.
   double training_bytes(int held, bool recomputes) const;
+  /// Returns what it adds to the memory of another stage of its host, while that one works.
+  double waiting_bytes(int held, bool recomputes, const StageModel& working) const;
   double saved_bytes(bool recomputes) const {
     return training_.saved_bytes(recomputes, output_bytes());
   }
   const TrainingSum& training() const { return training_; }
   /// The part of `training_bytes` that its queues take.
   double training_buffer_bytes() const;
-  /// That it must add up with other stages.
+  /// Returns the size of the gradients that it must add up with other stages.
   double tied_bytes() const;
 
  private:
@@ -240,6 +258,7 @@ class StageModel {
   double sending_s() const { return cost_at(capacity_.sending_s, last_); }
   double cost_at(const Line& by_bytes, int cut) const;
   double slot_bytes(int cut) const;
+  double trained_bytes() const;
   double in_buffer_bytes() const;
   double out_buffer_bytes() const;
 
@@ -280,9 +299,9 @@ struct TrainingStage {
 
 struct StageCost {
   double compute_s = 0;
-  double hand_over_s = 0;  // of that
-  double transfer_s = 0;   // to the next stage, while this one computes again
-  double memory_bytes = 0;
+  double hand_over_s = 0;   // of that
+  double transfer_s = 0;    // to the next stage, while this one computes again
+  double memory_bytes = 0;  // It is that of all the stages on its host.
   double headroom_bytes = 0;
   double cache_bytes = 0;
   std::optional<TrainingStage> training;

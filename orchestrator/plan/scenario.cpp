@@ -7,7 +7,6 @@
 #include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/exporter.hpp"
-#include "orchestrator/plan/pipeedge.hpp"
 #include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/corrections.hpp"
@@ -138,9 +137,12 @@ void add_gradients(Problem& problem, const Results& results) {
       by_name[name].gradient_bytes = static_cast<double>(bytes);
     }
   }
-  std::map<std::vector<int>, double> by_layers;
-  for (const auto& [name, tied] : by_name) by_layers[tied.layers] += tied.gradient_bytes;
-  for (const auto& [layers, bytes] : by_layers) problem.tied.push_back({layers, bytes});
+  for (const auto& [name, own] : by_name) {
+    auto tied = std::ranges::find(problem.tied, own.layers, &TiedWeights::layers);
+    if (tied == problem.tied.end()) tied = problem.tied.insert(tied, {own.layers});
+    tied->gradient_bytes += own.gradient_bytes;
+    tied->names.push_back(name);
+  }
 }
 
 void add_cuts(Problem& problem, const Results& results, const QueueDepths& queues) {
@@ -252,7 +254,7 @@ Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& reques
   scenario.model_name = first.model_name;
   scenario.batch_size = first.batch_size;
   for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
-  scenario.has_pipeedge_layers = first.layer_row(1)->from_pipeedge() && scenario.names[0].empty();
+  scenario.has_bare_layers = first.layer_row(1)->is_bare() && scenario.names[0].empty();
   add_cuts(scenario.problem, first, request.queues);
   if (request.will_run) scenario.as_profiled = scenario.problem;
   for (std::size_t type = 0; type < scenario.as_profiled.types.size(); ++type)
@@ -336,13 +338,7 @@ void refuse_if_too_large(const Cluster& cluster) {
 }
 
 Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warnings) {
-  if (request.reads_pipeedge_files()) {
-    if (!fs::exists(request.pipeedge.models_file)) {
-      throw Error("there is no " + request.pipeedge.models_file +
-                  "; name a results file, a --cluster, or PipeEdge's files with -M, -T and -D");
-    }
-    return scenario_from_pipeedge(request.pipeedge, request.queues, warnings);
-  }
+  if (!request.has_results()) return request.other_source(request.queues, warnings);
   Cluster cluster =
       !request.saved_hosts.empty() ? request.saved_hosts
       : request.cluster.empty()

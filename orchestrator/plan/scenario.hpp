@@ -2,7 +2,6 @@
 #pragma once
 
 #include "orchestrator/base/terminal.hpp"
-#include "orchestrator/model/model_source.hpp"
 #include "orchestrator/plan/cluster.hpp"
 #include "orchestrator/plan/cost_model.hpp"
 #include "orchestrator/results/results.hpp"
@@ -35,10 +34,15 @@ struct TrainingRequest {
   std::optional<int> global_batch;
   std::optional<int> replicas;
   std::optional<Recompute> recompute;
+  std::optional<int> stages_per_host;
 
+  int settled_stages_per_host() const {
+    return stages_per_host.value_or(schedule == Schedule::interleaved ? 2 : 1);
+  }
   /// Beside the microbatches, which `verify` has for other workloads too.
   bool any() const {
-    return is_wanted || optimizer || schedule || global_batch || replicas || recompute;
+    return is_wanted || optimizer || schedule || global_batch || replicas || recompute ||
+           stages_per_host;
   }
 };
 
@@ -53,8 +57,9 @@ struct Scenario {
   int batch_size = 0;
   std::vector<std::string> names;    // Each layer has one, which is empty where it is not known.
   std::vector<Structure> structure;  // Each layer has one, or none has.
-  bool has_pipeedge_layers = false;
-  std::vector<Results> profiles;  // Each type has one, except with PipeEdge's three files.
+  bool has_bare_layers = false;      // They have only a time and a size, and no names.
+  std::vector<Results>
+      profiles;  // Each type has one, unless it is from `PlanRequest::other_source`.
   std::vector<std::string> profile_files;
   std::vector<std::string> warnings;  // They came up as the files were read.
 
@@ -62,16 +67,6 @@ struct Scenario {
   std::string kind_text() const {
     return profiles.empty() ? Results().kind_text() : profiles[0].kind_text();
   }
-};
-
-/// What to look up in PipeEdge's three files.
-struct PipeEdgeQuestion {
-  std::string model_name = default_model;
-  std::string dtype = "torch.float32";
-  int batch_size = default_batch_size;
-  std::string models_file = "models.yml";
-  std::string types_file = "device_types.yml";
-  std::string devices_file = "devices.yml";
 };
 
 struct PlanRequest {
@@ -84,7 +79,8 @@ struct PlanRequest {
   std::optional<double> reserve_bytes;
   QueueDepths queues;
   std::string cuts_for;  // a format, whose consumer may allow only some cuts
-  PipeEdgeQuestion pipeedge;
+  /// It reads another scheduler's files, where the request names no results.
+  std::function<Scenario(const QueueDepths&, std::vector<std::string>& warnings)> other_source;
   GenerationRequest generation;
   TrainingRequest training;
   std::optional<Objective> objective;
@@ -97,9 +93,7 @@ struct PlanRequest {
   /// Of llama.cpp's main host, a context that the plan chooses takes no more memory than this.
   double most_main_bytes = unlimited;
 
-  bool reads_pipeedge_files() const {
-    return results.empty() && cluster.empty() && saved_hosts.empty();
-  }
+  bool has_results() const { return !results.empty() || !cluster.empty() || !saved_hosts.empty(); }
 };
 
 Scenario read_scenario(const PlanRequest& request);

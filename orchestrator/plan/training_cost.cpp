@@ -67,11 +67,12 @@ double TrainingSum::working_bytes(int held, bool recomputes, double output_bytes
 
 Simulation StepSimulator::run(std::span<const StageWork> stages,
                               const std::vector<Exchange>& exchanges) {
-  if (stages.size() != stages_ || !std::ranges::equal(exchanges, tied_, {}, &Exchange::stages)) {
-    stages_ = stages.size();
+  if (std::ssize(stages) != shape_.stages() ||
+      !std::ranges::equal(exchanges, tied_, {}, &Exchange::hosts)) {
+    shape_.hosts = static_cast<int>(stages.size()) / shape_.stages_per_host;
     tied_.clear();
-    for (const Exchange& exchange : exchanges) tied_.push_back(exchange.stages);
-    actions_ = step_actions(schedule_, microbatches_, static_cast<int>(stages_), tied_);
+    for (const Exchange& exchange : exchanges) tied_.push_back(exchange.hosts);
+    actions_ = step_actions(shape_, tied_);
     seconds_.resize(actions_.size());
   }
   std::ranges::transform(actions_, seconds_.begin(), [&](const Action& action) {

@@ -79,25 +79,23 @@ struct StageWork {
   double gradient_transfer_s = 0;
 };
 
-/// The stages that add up the gradients of a tied weight, and how long that takes them.
+/// The hosts that add up the gradients of a tied weight, and how long that takes them.
 struct Exchange {
-  Holders stages;
+  Holders hosts;
   double seconds = 0;
 };
 
 /// Simulates steps. It keeps the last list of actions, as a search tries many plans of one shape.
 class StepSimulator {
  public:
-  StepSimulator(Schedule schedule, int microbatches)
-      : schedule_(schedule), microbatches_(microbatches) {}
+  StepSimulator(Schedule schedule, int microbatches, int stages_per_host = 1)
+      : shape_{schedule, microbatches, 0, stages_per_host} {}
 
   Simulation run(std::span<const StageWork> stages, const std::vector<Exchange>& exchanges);
   const std::vector<Action>& actions() const { return actions_; }
 
  private:
-  Schedule schedule_;
-  int microbatches_;
-  std::size_t stages_ = 0;
+  StepShape shape_;
   std::vector<Holders> tied_;
   std::vector<Action> actions_;
   std::vector<double> seconds_;

@@ -85,11 +85,12 @@ class ProcessWorker final : public LoopWorker {
 
   int fd() const override { return worker_->fd(); }
 
-  std::vector<double> end_loop() override {
-    msg::Laps laps = explained(*worker_, inputs_, [&] { return worker_->collect<msg::Loop>(); });
-    for (const double seconds : laps.seconds) check_answer({seconds});
+  double end_loop() override {
+    const double seconds =
+        explained(*worker_, inputs_, [&] { return worker_->collect<msg::Loop>(); }).seconds;
+    check_answer({seconds});
     worker_->pause();
-    return std::move(laps.seconds);
+    return seconds;
   }
 
   void begin_release() override { worker_->post(msg::Release{}); }

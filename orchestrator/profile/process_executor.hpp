@@ -18,7 +18,7 @@ class LoopWorker : public RangeWorker {
   virtual void begin_loop(const msg::Loop& request, const StageClocks& clocks) = 0;
   /// Readable when the loop has ended, or the worker has.
   virtual int fd() const = 0;
-  virtual std::vector<double> end_loop() = 0;
+  virtual double end_loop() = 0;
 };
 
 /// Runs each range of a folder's layers in a fresh worker process.

@@ -69,6 +69,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (store.saved() != nullptr && asks_for_refined_range(request.modes, setup, *store.saved()))
     store.drop_refined_ranges();
   const Results* earlier = request.force ? nullptr : store.saved();
+  const bool is_fresh = earlier == nullptr || earlier->layer_rows.empty();
   const Budget& budget = host.platform().budget;
   std::vector<Job> jobs = plan_jobs(request.modes, setup.layers, workloads, earlier);
   check_room_for_cache(jobs, setup.model, budget);
@@ -100,8 +101,13 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   ExtrasOutcome extras;
   ProfileHost::Outcome outcome;
   try {
-    outcome =
-        host.sweep(jobs, settings, setup, watch.log(), {.save = save}, Progress::Lines::per_row);
+    ReferenceTimer reference(host.spawner());
+    Recorder::Hooks hooks{.save = save};
+    // It would say nothing of rows that an earlier run has measured.
+    if (wants_trial(request, setup) && !setup.description.is_accelerated() && is_fresh)
+      hooks.between_steps = [&] { reference.time_if_due(); };
+    outcome = host.sweep(jobs, settings, setup, watch.log(), hooks, Progress::Lines::per_row);
+    if (const std::optional<double> seconds = reference.finish()) store.put_reference(*seconds);
     ProcessExecutor executor = host.executor_for(setup.model, watch.log());
     extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workloads, nullptr),
                         setup, settings, executor, store, console);

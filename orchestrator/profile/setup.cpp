@@ -33,7 +33,8 @@ std::vector<TensorSpec> laid_out_as(std::vector<TensorSpec> specs,
   return specs;
 }
 
-/// PipeEdge records no inputs, but its rows have their shapes, and its dtype is the first input's.
+/// A file of bare rows records no inputs, but it has their shapes, and its dtype is the first
+/// one's.
 std::vector<TensorSpec> specs_of_row(const Row& row, const std::string& dtype) {
   std::vector<TensorSpec> specs;
   for (const Shape& shape : row.shape_in) {

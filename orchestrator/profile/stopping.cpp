@@ -54,10 +54,10 @@ bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rul
          std::cmp_greater_equal(samples, rule.long_samples) && spent_s >= rule.long_s;
 }
 
-bool is_far_behind(std::size_t samples, double spent_s, std::size_t rival_samples, double rival_s,
+bool is_far_behind(std::size_t samples, double spent_s, std::size_t other_samples, double other_s,
                    const StoppingRule& rule) {
-  return samples > 0 && rival_s > 0 && has_taken_long(rule.long_samples, spent_s, rule) &&
-         spent_s * static_cast<double>(rival_samples) > 2 * rival_s * static_cast<double>(samples);
+  return samples > 0 && other_s > 0 && has_taken_long(rule.long_samples, spent_s, rule) &&
+         spent_s * static_cast<double>(other_samples) > 2 * other_s * static_cast<double>(samples);
 }
 
 int expected_warmup_passes(const StoppingRule& rule) {

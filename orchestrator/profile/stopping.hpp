@@ -40,7 +40,7 @@ bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rul
 
 /// Whether it may rest sooner than that, since the same workload with the other kind of attention
 /// is quicker by more than noise could explain.
-bool is_far_behind(std::size_t samples, double spent_s, std::size_t rival_samples, double rival_s,
+bool is_far_behind(std::size_t samples, double spent_s, std::size_t other_samples, double other_s,
                    const StoppingRule& rule);
 
 /// For estimates: the usual warm-up, and the samples of a job that runs to the time limit.

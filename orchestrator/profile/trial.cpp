@@ -1,9 +1,11 @@
 #include "orchestrator/profile/trial.hpp"
 
 #include <fmt/format.h>
+#include <numeric>
 #include <ranges>
 
 #include "orchestrator/base/signals.hpp"
+#include "orchestrator/profile/factors.hpp"
 #include "orchestrator/results/corrections.hpp"
 #include "orchestrator/results/sums.hpp"
 
@@ -11,20 +13,6 @@ namespace shardprof {
 namespace {
 
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
-
-/// A core that has been idle takes about this long to regain the speed that a busy one has.
-constexpr double waking_s = 0.1;
-
-/// Whether so many rounds, which began at `start`, are enough.
-bool is_enough(std::size_t rounds, std::chrono::steady_clock::time_point start, double most_s,
-               const std::function<bool()>& is_settled) {
-  constexpr std::size_t least_rounds = 5;
-  constexpr std::size_t least_to_agree = 10;
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  return rounds >= least_rounds &&
-         (taken.count() >= most_s ||
-          (taken.count() >= most_s / 4 && rounds >= least_to_agree && is_settled()));
-}
 
 /// The factors are of a CPU's caches and memory, and take every layer's weights.
 bool can_have_factors(const Results& results) {
@@ -65,12 +53,11 @@ std::vector<HandOver> time_hand_overs(const Results& results, Spawner& spawner) 
   return spawner.start()->ask(request).by_size;
 }
 
-LayerTimes rows_at(const Results& results, const Workload& workload) {
-  const bool is_main = workload == results.workloads().front();
-  LayerTimes times;
-  for (const auto& [range, row] : results.layer_rows)
-    times.push_back(is_main ? row.time_s : Curves::of(row, results).at(workload).time_s);
-  return times;
+Factor labelled(const Estimate& found, int stages, const Workload& workload) {
+  Factor one{.stages = stages, .factor = found.value, .error = found.error};
+  if (workload.generates())
+    std::tie(one.phase, one.batch) = std::pair(phase_of(workload), workload.batch);
+  return one;
 }
 
 class Trial {
@@ -82,33 +69,24 @@ class Trial {
         console_(console),
         executor_(host.executor_for(setup.model, log_)),
         workloads_(trial_workloads(results)),
-        factors_(results.layers),
-        times_(rows_at(results, workloads_.front())) {
-    for (const Workload& workload : workloads_)
-      alone_.emplace_back(rows_at(results, workload), pass_variation_of(results, workload));
+        threads_(host.platform().runtime.threads),
+        most_at_once_(std::min(default_threads(allowed_cpus()) / threads_, results.layers)) {
+    for (const auto& [range, row] : results.layer_rows) times_.push_back(row.time_s);
   }
 
-  /// By layer.
-  std::vector<std::vector<Factor>> run() {
-    try_in_one_stage();
-    const int threads = host_.platform().runtime.threads;
-    const int most = std::min(default_threads(allowed_cpus()) / threads, results_.layers);
-    for (const int stages : std::set{2, static_cast<int>(std::lround(std::sqrt(2 * most))), most}) {
-      if (stages >= 2 && stages <= most && has_room(stages, 1)) try_at_once(stages, threads);
+  /// Tries two stages, as many as there are cores for, and a number between.
+  std::vector<TrialSamples> run() {
+    constexpr int copies = 3;  // They are the stages, the layers and the layers' twins.
+    std::vector<TrialSamples> all;
+    const auto between = static_cast<int>(std::lround(std::sqrt(2 * most_at_once_)));
+    for (const int stages : std::set{2, between, most_at_once_}) {
+      if (stages < 2 || stages > results_.layers) continue;
+      const bool has_layers = stages == 2 && has_room(results_.layers + stages, copies);
+      if (has_layers || (stages <= most_at_once_ && has_room(stages, 1)))
+        std::ranges::move(compare(stages, has_layers), std::back_inserter(all));
     }
-    for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      std::vector<Factor> found = alone_[workload].factors();
-      if (workload > 0) {
-        for (Factor& one : found) one.samples_s.clear();  // A row keeps one set of samples.
-      }
-      keep(found, 1, workload);
-      range_factors_.push_back(labelled({.factor = alone_[workload].change()}, 1, workload));
-    }
-    return factors_;
+    return all;
   }
-
-  /// After `run`. The part of the layers' factors that holds for ranges of the same rounds too.
-  const std::vector<Factor>& range_factors() const { return range_factors_; }
 
  private:
   /// For so many workers, which hold so many copies of the weights between them.
@@ -133,90 +111,49 @@ class Trial {
                static_cast<double>(budget.memory.host_bytes);
   }
 
-  void try_in_one_stage() {
-    // A cold start takes some 0.2 ms, and a longer layer gains as little from the caches.
-    constexpr double long_layer_s = 0.01;
-    constexpr int copies = 3;  // the whole model, the layers, and their twins
-    constexpr double most_s = 4;
-    const int layers = results_.layers;
-    if (layers == 1 || sum_of(times_) / layers > long_layer_s || !has_room(layers + 1, copies))
-      return;
-    show("the whole model");
-    const Workers singles = start(equal_parts(times_, layers));
-    const Workers whole = start({setup_.layers});
-    const auto one_by_one = [&](std::size_t workload) {
-      LayerTimes times;
-      for (const auto& worker : singles)
-        times.push_back(worker->pass({true, false, true, workload}).time.total_s);
-      return times;
-    };
-    // Prefill, which is the last, gains less from the caches the longer its prompt is.
-    const std::size_t tried = workloads_.size() - (results_.generation ? 1 : 0);
-    const std::vector<Rounds> rounds = take_turns(
-        one_by_one, [&](std::size_t workload) { return loop(whole, {workload}); }, tried,
-        most_s * static_cast<double>(tried));
-    for (std::size_t workload = 0; workload < tried; ++workload) {
-      // Rows that are largely cold starts have variation that a stage does not.
-      if (is_second_far_faster(rounds[workload])) {
-        alone_[workload].replace_rows(
-            run_on(whole, {.workload = workload, .timed_s = waking_s}, most_s));
-      } else {
-        alone_[workload].correct_rows(rounds[workload]);
-      }
-    }
-  }
-
-  void try_at_once(int stages, int threads) {
-    show(fmt::format("{} stages at once", stages));
-    const std::vector<LayerRange> ranges = equal_parts(times_, stages);
-    const Workers parts = start(ranges);
+  /// Returns the samples of each workload.
+  std::vector<TrialSamples> compare(int stages, bool has_layers) {
+    if (console_.style().terminal) console_.set_status(fmt::format("trying {} stages", stages));
+    const Workers layers = has_layers ? start(equal_parts(times_, results_.layers)) : Workers();
+    const Workers parts = start(equal_parts(times_, stages));
+    const bool has_cores = stages <= most_at_once_;
     const std::vector<Cpus> cores = cores_of(allowed_cpus());
-    for (int stage = 0; stage < stages; ++stage) {
+    for (int stage = 0; has_cores && stage < stages; ++stage) {
       Cpus own;
-      for (int i = 0; i < threads; ++i) own.insert(*cores.at(stage * threads + i).begin());
+      for (int i = 0; i < threads_; ++i) own.insert(*cores.at(stage * threads_ + i).begin());
       parts[stage]->pin_to(own);
     }
-    // Waking cancels in the ratio of two turns, but not in their speed or in its variation. In
-    // generation the stages do sleep, whenever the tokens are elsewhere.
-    const double pass_s = sum_of(times_) / stages;
-    const bool runs_on = stages == 2 && !results_.generation && pass_s < waking_s;
-    constexpr double longest_s = 12;
-    const double most_s = stages == 2 && !runs_on ? longest_s : 4;
-    const std::vector<Rounds> by_workload =
-        take_turns([&](std::size_t workload) { return loop_in_turn(parts, workload); },
-                   [&](std::size_t workload) { return loop(parts, {workload}); }, workloads_.size(),
-                   most_s * static_cast<double>(workloads_.size()));
-    for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
-      const Rounds& rounds = by_workload[workload];
-      const double timed_s =
-          runs_on ? std::max(waking_s, 2 * queue_slots * pass_s) : msg::Loop::least_s;
-      const std::vector<LayerTimes> at_once =
-          runs_on ? run_on(parts, {.timed_s = timed_s}, longest_s) : side_of<1>(rounds);
-      const double passes = timed_s * stages / sum_of(at_once[0]);
-      const double waiting =
-          waiting_factor(at_once, ranges, slack_of(workloads_[workload], passes));
-      std::vector<Factor> found =
-          runs_on ? alone_[workload].add_parts(rounds, at_once) : factors_between(rounds);
-      for (Factor& one : found) one.factor *= waiting;
-      keep(found, stages, workload);
-      // Smaller parts may fit in a cache that a larger stage does not.
-      if (!runs_on && stages == 2) alone_[workload].add_parts(rounds);
+    std::vector<TrialSamples> all;
+    for (const Workload& workload : workloads_) {
+      const Factor label = labelled({}, stages, workload);
+      all.push_back({stages, label.phase, label.batch});
     }
-  }
-
-  /// All at once and without a break, in such rounds, until their speed is known.
-  std::vector<LayerTimes> run_on(const Workers& parts, const msg::Loop& round, double most_s) {
-    const auto start = std::chrono::steady_clock::now();
-    std::vector<LayerTimes> rounds;
-    while (!is_enough(rounds.size(), start, most_s, [&] { return is_known(rounds); })) {
+    const auto add_round = [&](std::size_t workload) {
       const int resumed = times_resumed();
-      rounds.push_back(loop(parts, round));
-      if (times_resumed() != resumed) rounds.pop_back();
-    }
-    return rounds;
+      double layers_s = 0;
+      for (const auto& layer : layers)
+        layers_s +=
+            layer->pass({.timed = true, .lead_in = true, .workload = workload}).time.total_s;
+      // In generation, a stage that works while the others do not has slept until the token came.
+      std::vector<double> in_turn_s;
+      for (const auto& part : parts)
+        in_turn_s.push_back(
+            loop({&part, 1}, {.workload = workload, .lead_in = !results_.generation})[0]);
+      const std::vector<double> at_once_s = has_cores ? loop(parts, {workload}) : in_turn_s;
+      if (times_resumed() != resumed) return;
+      if (has_layers) all[workload].layers_s.push_back(layers_s);
+      all[workload].in_turn_s.push_back(in_turn_s);
+      if (has_cores) all[workload].at_once_s.push_back(at_once_s);
+    };
+    const double most_s = (stages == 2 ? 12.0 : 4.0) * static_cast<double>(all.size());
+    take_rounds(all, add_round, most_s, [] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch())
+          .count();
+    });
+    return all;
   }
 
-  /// Warmed up. The ranges follow each other from the first layer on.
+  /// Returns workers that are warmed up. The ranges follow each other from the first layer on.
   Workers start(const std::vector<LayerRange>& ranges) {
     constexpr int compiling_passes = 2;
     Workers workers;
@@ -234,17 +171,9 @@ class Trial {
     return workers;
   }
 
-  LayerTimes loop_in_turn(const Workers& parts, std::size_t workload) {
-    // A stage that works while the others do not has slept until the token came.
-    const msg::Loop request{.workload = workload, .lead_in = !results_.generation};
-    LayerTimes times;
-    for (const auto& part : parts)
-      std::ranges::copy(loop({&part, 1}, request), std::back_inserter(times));
-    return times;
-  }
-
-  /// All at once.
-  LayerTimes loop(std::span<const std::unique_ptr<LoopWorker>> workers, msg::Loop request) {
+  /// Runs them all at once, and returns each one's mean pass.
+  std::vector<double> loop(std::span<const std::unique_ptr<LoopWorker>> workers,
+                           msg::Loop request) {
     const StageClocks clocks(workers.size());
     std::vector<int> running;
     for (const auto& worker : workers) {
@@ -253,56 +182,16 @@ class Trial {
       running.push_back(worker->fd());
     }
     // In the order in which they end, since the others would wait for ever for one that has failed.
-    std::vector<LayerTimes> laps(workers.size());
+    std::vector<double> times_s(workers.size());
     const WaitPolicy policy{
         std::chrono::duration<double>(host_.request().timeout_s * results_.layers)};
     for (std::size_t left = workers.size(); left > 0; --left) {
       const std::optional<std::size_t> index = wait_for_any(running, policy);
       if (!index) throw WorkerFailure("a worker timed out; if it is only slow, raise --timeout");
       running[*index] = -1;
-      laps[*index] = workers[*index]->end_loop();
+      times_s[*index] = workers[*index]->end_loop();
     }
-    LayerTimes times;
-    for (const LayerTimes& own : laps) std::ranges::copy(own, std::back_inserter(times));
-    return times;
-  }
-
-  /// For each of so many workloads. They take turns too, so that a stretch of other work cannot
-  /// fall on all the rounds of one.
-  template <typename First, typename Second>
-  static std::vector<Rounds> take_turns(const First& first, const Second& second,
-                                        std::size_t workloads, double most_s) {
-    const auto start = std::chrono::steady_clock::now();
-    std::vector<Rounds> all(workloads);
-    const auto is_done = [&](const Rounds& rounds) {
-      return is_enough(rounds.size(), start, most_s, [&] { return is_known(rounds); });
-    };
-    while (!std::ranges::all_of(all, is_done)) {
-      for (std::size_t workload = 0; workload < workloads; ++workload) {
-        const int resumed = times_resumed();
-        LayerTimes before = first(workload);
-        all[workload].emplace_back(std::move(before), second(workload));
-        if (times_resumed() != resumed) all[workload].pop_back();
-      }
-    }
-    return all;
-  }
-
-  Factor labelled(Factor one, int stages, std::size_t index) const {
-    const Workload& workload = workloads_[index];
-    one.stages = stages;
-    if (workload.generates())
-      std::tie(one.phase, one.batch) = std::pair(phase_of(workload), workload.batch);
-    return one;
-  }
-
-  void keep(const std::vector<Factor>& found, int stages, std::size_t index) {
-    for (std::size_t layer = 0; layer < found.size(); ++layer)
-      factors_.at(layer).push_back(labelled(found[layer], stages, index));
-  }
-
-  void show(const std::string& what) {
-    if (console_.style().terminal) console_.set_status("trying " + what);
+    return times_s;
   }
 
   const ProfileSetup& setup_;
@@ -312,17 +201,54 @@ class Trial {
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
-  std::vector<OneStageTimes> alone_;  // by workload
-  std::vector<std::vector<Factor>> factors_;
-  LayerTimes times_;
-  std::vector<Factor> range_factors_;
+  int threads_;
+  int most_at_once_;
+  std::vector<double> times_;
 };
+
+/// Returns the factors of a layer, or else those of a range, which is a stage already.
+std::vector<Factor> factors_of(const Results& results, const std::vector<TrialSamples>& trial,
+                               bool is_layer) {
+  std::vector<Factor> factors;
+  for (const Workload& workload : trial_workloads(results)) {
+    Factor alone = labelled({summarise(pass_variation_of(results, workload)).p50}, 1, workload);
+    for (const TrialSamples& samples : trial) {
+      if (!is_layer || samples.phase != alone.phase || samples.batch != alone.batch) continue;
+      if (!samples.at_once_s.empty())
+        factors.push_back(labelled(sharing_factor(samples), samples.stages, workload));
+      const auto [factor, error] = stage_factor(samples);
+      alone.factor *= factor;
+      alone.error = std::max(alone.error, error / factor);
+    }
+    factors.push_back(alone);
+  }
+  return factors;
+}
 
 }  // namespace
 
-std::vector<LayerRange> equal_parts(const LayerTimes& times, int count) {
+void ReferenceTimer::time_if_due() {
+  if (std::chrono::steady_clock::now() < due_) return;
+  try {
+    if (!worker_) worker_ = spawner_.start();
+    const int resumed = times_resumed();
+    const double seconds = worker_->ask(msg::TimeReference{}).seconds;
+    worker_->pause();
+    if (times_resumed() == resumed) times_s_.push_back(seconds);
+  } catch (const WorkerFailure&) {
+    worker_.reset();  // The kernel may have ended it for another worker's memory.
+  }
+  due_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+}
+
+std::optional<double> ReferenceTimer::finish() {
+  worker_.reset();
+  return times_s_.empty() ? std::nullopt : std::optional(summarise(times_s_).p50);
+}
+
+std::vector<LayerRange> equal_parts(const std::vector<double>& times, int count) {
   const int layers = static_cast<int>(times.size());
-  double left_s = sum_of(times);
+  double left_s = std::reduce(times.begin(), times.end());
   std::vector<LayerRange> parts;
   for (int last = 0; count > 0; --count) {
     const int first = last + 1;
@@ -351,16 +277,15 @@ void run_trial(const ProfileSetup& setup, ProfileHost& host, ResultsStore& store
     store.put_hand_over(time_hand_overs(results, host.spawner()));
     if (can_have_factors(results)) {
       console.note("trying the layers in stages; --no-trial leaves this out");
-      Trial trial(setup, results, host, console);
-      const std::vector<std::vector<Factor>> factors = trial.run();
-      for (auto [range, row] : results.layer_rows) {
-        row.factors = factors[range.first - 1];
-        updates.rows.push_back({range, true, std::move(row)});
-      }
-      for (auto [range, row] : results.range_rows) {
-        if (row.refined || !row.is_finished()) continue;
-        row.factors = trial.range_factors();
-        updates.rows.push_back({range, false, std::move(row)});
+      const std::vector<TrialSamples> trial = Trial(setup, results, host, console).run();
+      store.put_trial(trial);
+      for (const bool is_layer : {true, false}) {
+        const std::vector<Factor> factors = factors_of(results, trial, is_layer);
+        for (auto [range, row] : is_layer ? results.layer_rows : results.range_rows) {
+          if (row.refined || !row.is_finished()) continue;
+          row.factors = factors;
+          updates.rows.push_back({range, is_layer, std::move(row)});
+        }
       }
     }
   } catch (const WorkerFailure& failure) {

@@ -1,17 +1,35 @@
 // The trial: after a sweep, the layers run as a pipeline would run them, to correct its rows.
 //
-// One comparison sets the whole model against single layers, and the others set stages that work at
-// once against the same stages alone.
+// It sets stages against their single layers, and stages that work at once against the same stages
+// in turn.
 #pragma once
 
-#include "orchestrator/profile/factors.hpp"
 #include "orchestrator/profile/host.hpp"
 #include "orchestrator/results/store.hpp"
 
 namespace shardprof {
 
-/// So many ranges, which take about equally long. There must be as many layers.
-std::vector<LayerRange> equal_parts(const LayerTimes& times, int count);
+/// Returns so many ranges of layers with those times, which take about equally long. There must be
+/// as many layers.
+std::vector<LayerRange> equal_parts(const std::vector<double>& times, int count);
+
+/// Times the reference about once a second, so that `verify` can tell whether the machine's speed
+/// has changed since a sweep.
+class ReferenceTimer {
+ public:
+  explicit ReferenceTimer(Spawner& spawner) : spawner_(spawner) {}
+
+  /// Call it while no other worker runs.
+  void time_if_due();
+  /// Ends its worker, and returns the usual time if it has any.
+  std::optional<double> finish();
+
+ private:
+  Spawner& spawner_;
+  std::unique_ptr<Worker> worker_;
+  std::chrono::steady_clock::time_point due_;
+  std::vector<double> times_s_;
+};
 
 /// Whether the file has every layer, and lacks something that a trial would add.
 bool lacks_trial(const Results& results);

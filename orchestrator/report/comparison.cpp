@@ -122,7 +122,7 @@ constexpr double least_noise_s = 5e-6;
 constexpr double deviations = 3.5;
 constexpr std::size_t layers_for_drift = 3;
 constexpr std::size_t layers_for_scatter = 8;
-/// With fewer a row tells nothing of its noise, and is taken to be as noisy as PipeEdge's rows are.
+/// With fewer a row tells nothing of its noise, and is taken to be very noisy.
 constexpr std::size_t least_samples = 3;
 constexpr double unknown_margin = 0.25;
 constexpr double unknown_spread = 0.5;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/plan/workloads/step_view.hpp"
+
 namespace shardprof::html {
 namespace {
 
@@ -45,9 +47,7 @@ DrawnTokens read_tokens(const yaml::Node& root, bool has_speed) {
 }
 
 DrawnStep read_step(const yaml::Node& root) {
-  const yaml::Node& schedule = root.at("schedule");
-  const bool is_gpipe = stored::read_text(schedule, Spelling::word, "1f1b gpipe") == "gpipe";
-  DrawnStep drawn{{is_gpipe ? Schedule::gpipe : Schedule::one_f_one_b,
+  DrawnStep drawn{{read_schedule(root.at("schedule")),
                    static_cast<int>(root.at("microbatches").as_int(1, limits::microbatches)),
                    static_cast<int>(root.at("replicas").as_int(1, limits::hosts))},
                   root.at("step_s").as_quantity()};
@@ -59,6 +59,12 @@ DrawnStep read_step(const yaml::Node& root) {
          .recomputes = stage.at("recompute").as_bool(),
          .optimizer_start_s = seconds("optimizer_start_s")});
   }
+  if (drawn.step.schedule != Schedule::interleaved) return drawn;
+  const yaml::Node& each = root.at("stages_per_host");
+  drawn.step.stages_per_host = static_cast<int>(each.as_int(1, std::ssize(drawn.stages)));
+  const StepShape shape = drawn.step.shape(drawn.stages.size());
+  if (shape.stages() != std::ssize(drawn.stages) || shape.microbatches % shape.hosts != 0)
+    each.reject("a number that suits the stages and the microbatches");
   return drawn;
 }
 
@@ -86,6 +92,7 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
   if ((root.entry("step_s") != nullptr) != results.training.has_value())
     throw yaml::BadValue(0, "of the plan and the results, only one is for training");
   if (results.training && has_speed) plan.step = read_step(root);
+  if (plan.step && plan.gain) plan.gain->hosts /= plan.step->step.stages_per_host;
   if (results.generation) plan.tokens = read_tokens(root, has_speed);
   if (const yaml::Node* batch = root.find("batch_size");
       batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {

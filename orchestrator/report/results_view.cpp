@@ -47,7 +47,7 @@ std::string time_cell(const Row& row) {
   return (row.is_finished() ? "" : "*") + format_seconds(row.time_s);
 }
 
-/// PipeEdge records no bytes, and no type for any tensor but the first.
+/// A bare row has no bytes, and no type for any tensor but the first.
 std::string output_cell(const Row& row, int batch_size) {
   if (row.bytes_out) return format_bytes(static_cast<double>(*row.bytes_out));
   return fmt::format("{:.0f} values", count_elements(row.shape_out) * batch_size);
@@ -227,9 +227,10 @@ std::string results_notes(const Results& results, const Style& style) {
   if (any_row([](const Row& row) { return !row.shared_weights.empty(); })) {
     text += "Some layers share weights, which the total counts once.\n";
   }
-  if (any_row([](const Row& row) { return row.from_pipeedge(); })) {
+  if (any_row([](const Row& row) { return row.is_bare(); })) {
     text +=
-        "In rows from PipeEdge, memory includes the runtime's overhead, so sums overstate it.\n";
+        "In rows from another profiler, memory includes the runtime's overhead, so sums overstate "
+        "it.\n";
   }
   if (any_row([](const Row& row) { return row.compute_s.has_value(); })) {
     text +=

@@ -8,7 +8,8 @@
 namespace shardprof {
 namespace {
 
-/// PipeEdge writes the type of the input, so an integer type for a model that takes token ids.
+/// A file of bare rows has the type of the input, so an integer type for a model that takes token
+/// ids.
 bool knows_dtype(const Results& results) {
   return !results.dtype.empty() && (results.dtype != "torch.int64" || results.settings.model_hash);
 }
@@ -320,6 +321,7 @@ void adopt_description(Results& results, const Results& other) {
   digests.merge(other.settings.checkpoint.value_or({}));
   if (!digests.empty()) results.settings.checkpoint.set(digests);
   results.runtime = filled_from(results.runtime, other.runtime);
+  if (results.trial.empty()) results.trial = other.trial;
   results.labels.fill_from(other.labels);
   results.other.fill_from(other.other);
   if (results.structure.empty()) results.structure = other.structure;

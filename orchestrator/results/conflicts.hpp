@@ -15,7 +15,7 @@ struct Conflict {
   std::string second;
 };
 
-/// What either does not record, as PipeEdge does not record the machine, cannot conflict.
+/// What either does not record cannot conflict.
 std::vector<Conflict> find_conflicts(const Results& first, const Results& second);
 
 /// Those that show the results to be of two models, on any machines and at any batch sizes. The

@@ -91,8 +91,7 @@ double ratio_to_layers(const Results& results, const LayerRange& range, const Wo
 /// A refined range was measured when the machine was perhaps faster or slower, and shows how well
 /// its layers add up. Both hold for similar ranges too, which would otherwise win or lose by that.
 void follow_refined_ranges(Results& results) {
-  if (std::ranges::none_of(results.range_rows, [](const auto& one) { return one.second.refined; }))
-    return;
+  if (!results.is_refined()) return;
   const std::vector<Workload> workloads = results.workloads();
   const auto index_of = [&](const Workload& workload) {
     return std::ranges::find(workloads, workload) - workloads.begin();

@@ -7,6 +7,7 @@
 #include "orchestrator/results/generation.hpp"
 #include "orchestrator/results/row.hpp"
 #include "orchestrator/results/training.hpp"
+#include "orchestrator/results/trial.hpp"
 
 namespace shardprof {
 
@@ -191,6 +192,7 @@ struct RuntimeCosts {
   std::optional<std::uint64_t> resident_bytes;
   std::optional<std::uint64_t> device_bytes;
   std::vector<HandOver> hand_over;
+  std::optional<double> reference_s;  // It is the time of `msg::TimeReference` during the sweep.
   yaml::Node other;
 
   static constexpr auto fields() {
@@ -198,6 +200,7 @@ struct RuntimeCosts {
         field::optional("resident_bytes", &RuntimeCosts::resident_bytes),
         field::optional("device_bytes", &RuntimeCosts::device_bytes),
         field::optional("hand_over", &RuntimeCosts::hand_over),
+        field::optional("reference_time", &RuntimeCosts::reference_s),
     };
   }
 };
@@ -261,6 +264,7 @@ struct Results {
   Rows layer_rows;
   Rows range_rows;
   std::map<LayerRange, Failure> failures;
+  std::vector<TrialSamples> trial;
   Timeline timeline;                  // of the latest run that took one
   std::vector<std::string> warnings;  // of its runs, but not those that follow from the rows
   yaml::Node other;
@@ -320,6 +324,9 @@ struct Results {
     return generation ? "generation" : training ? "training" : "a forward pass";
   }
   bool is_accelerated() const { return kind_of_device() != "cpu"; }
+  bool is_refined() const {
+    return std::ranges::any_of(range_rows, [](const auto& one) { return one.second.refined; });
+  }
   bool has_row(const LayerRange& range) const {
     return layer_rows.contains(range) || range_rows.contains(range);
   }
@@ -333,9 +340,9 @@ struct Results {
     return found == layer_rows.end() ? nullptr : &found->second;
   }
 
-  /// These are keyed by layer, so results_file.cpp reads and writes them.
-  static constexpr std::array more_keys{"format_version", "profile_data", "ranges",
-                                        "failures",       "structure",    "timeline"};
+  /// These are keyed by layer or come last, so results_file.cpp reads and writes them.
+  static constexpr std::array more_keys{"format_version", "profile_data", "ranges", "failures",
+                                        "structure",      "timeline",     "trial"};
   static constexpr auto fields() {
     return std::tuple{
         field::required("model_name", &Results::model_name),

@@ -123,7 +123,7 @@ void check_last_time(const std::string& text, const Node& list, const Rows& rows
   const Row& last = rows.rbegin()->second;
   const Node& node = *std::ranges::max_element(
       list.items, {}, [](const Node& row) { return row.at("layer").as_int(1); });
-  if (last.from_pipeedge() && !is_precise(node) &&
+  if (last.is_bare() && !is_precise(node) &&
       (last.time_s == 0 || std::ranges::any_of(list.items, is_precise))) {
     throw yaml::BadValue(node.at("time").line,
                          "the file is damaged: it ends within a number. Delete its last row");
@@ -284,7 +284,9 @@ Results parse_results(const std::string& text) {
   const Node range_rows = take_key(root, "ranges");
   const Node failures = take_key(root, "failures");
   const Node timeline = take_key(root, "timeline");
+  const Node trial = take_key(root, "trial");
   auto results = from_yaml<Results>(root);
+  results.trial = from_yaml<std::vector<TrialSamples>>(trial);
   const Node labels = take_key(results.settings.other, "labels");
   for (const Node& label : labels.as_map()) {
     results.labels.items.push_back(yaml::as_all_text(label));
@@ -323,8 +325,7 @@ Results read_results_start(const fs::path& path) {
 
 Node results_to_yaml(const Results& results) {
   Node root;
-  const bool is_plain = !results.generation && !results.training;
-  root.set("format_version", yaml::integer(is_plain ? 1 : results_format_version));
+  root.set("format_version", yaml::integer(results_format_version));
   for_each_field<Results>([&](const auto& field) { stored::put(root, results, field); });
   Node& settings = *std::ranges::find(root.items, "settings", &Node::key);
   if (!results.labels.items.empty()) settings.set("labels", results.labels);
@@ -343,6 +344,7 @@ Node results_to_yaml(const Results& results) {
   if (!results.structure.empty() && root.section("structure").items.empty()) {
     root.set("structure", to_yaml(results.structure));
   }
+  if (!results.trial.empty()) root.set("trial", to_yaml(results.trial));
   if (!results.timeline.empty()) root.set("timeline", write_timeline(results.timeline));
   return root;
 }

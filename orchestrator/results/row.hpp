@@ -248,8 +248,8 @@ struct Factor {
 
   double factor = 1;
   double error = 0;  // the standard error that it shares with the other layers'
-  /// The layer's time within whole passes, by block, if its row is too unlike those to show the
-  /// variation.
+  /// Files of format 1 and 2 may have the layer's time within whole passes here, by period. It then
+  /// shows the variation in place of the row's own samples.
   std::vector<double> samples_s;
 
   bool operator==(const Factor&) const = default;
@@ -270,7 +270,7 @@ inline std::string layer_label(const std::string& name, const std::string& heavi
   return is_within ? name : name + " + " + heaviest;
 }
 
-/// A file need not have the optional fields, and PipeEdge's have none of them.
+/// A file need not have the optional fields.
 struct Row {
   std::string name;
   std::string heaviest_module;
@@ -331,7 +331,8 @@ struct Row {
   auto progress() const {
     return std::tuple(!outdated, !same_as, complete, same_as ? 0 : samples.total_s.size());
   }
-  bool from_pipeedge() const { return !weights_bytes && samples.total_s.empty(); }
+  /// Whether it is another profiler's, with only shapes, a time and a memory.
+  bool is_bare() const { return !weights_bytes && samples.total_s.empty(); }
 
   /// With the heaviest module, if that is not the one that it starts at or a part of it.
   std::string label() const { return layer_label(name, heaviest_module); }
@@ -352,7 +353,7 @@ struct Row {
         field::optional("launch_time", &Row::launch_s),
         field::optional("device_time", &Row::device_s),
         field::always("complete", &Row::complete).unless([](const Row& row) {
-          return row.from_pipeedge() && row.complete;
+          return row.is_bare() && row.complete;
         }),
         field::optional("outdated", &Row::outdated),
         field::optional("refined", &Row::refined),

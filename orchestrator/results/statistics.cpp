@@ -55,11 +55,6 @@ Summary summarise(std::vector<double> samples) {
           .median = median_interval(samples)};
 }
 
-double Estimate::drawn_to(double prior) const {
-  const double gap = value - prior;
-  return std::abs(gap) <= error ? prior : value - error * error / gap;
-}
-
 Estimate estimate_of(const std::vector<double>& samples) {
   // For normal samples: their deviation by their median distance, and a median's error by a mean's.
   constexpr double scale = 1.4826 * 1.2533;
@@ -76,10 +71,10 @@ std::vector<std::vector<double>> periods_of(const std::vector<double>& samples, 
   return periods;
 }
 
-std::vector<double> by_period(const std::vector<double>& samples, double Summary::* figure,
-                              std::size_t most) {
+std::vector<double> by_period(const std::vector<double>& samples, double Summary::* figure) {
   std::vector<double> figures;
-  for (const std::vector<double>& period : periods_of(samples, std::min(samples.size(), most)))
+  for (const std::vector<double>& period :
+       periods_of(samples, std::min(samples.size(), profile_periods)))
     figures.push_back(summarise(period).*figure);
   return figures;
 }

@@ -39,9 +39,6 @@ Summary summarise(std::vector<double> samples);
 struct Estimate {
   double value = 0;
   double error = 0;
-
-  /// The nearer to `prior`, the more of their difference the error could explain.
-  double drawn_to(double prior) const;
 };
 
 Estimate estimate_of(const std::vector<double>& samples);
@@ -52,10 +49,9 @@ std::vector<std::vector<double>> periods_of(const std::vector<double>& samples, 
 /// So that a period has several rounds, and lasts about as long as the machine keeps one speed.
 constexpr std::size_t profile_periods = 8;
 
-/// That figure of each of up to so many periods. Only periods of rounds are independent, and their
-/// median leaves out a stretch of other work.
-std::vector<double> by_period(const std::vector<double>& samples, double Summary::* figure,
-                              std::size_t most = profile_periods);
+/// That figure of each of up to `profile_periods` periods. Only periods of rounds are independent,
+/// and their median leaves out a stretch of other work.
+std::vector<double> by_period(const std::vector<double>& samples, double Summary::* figure);
 
 /// How often an interval around a time should hold it.
 constexpr double interval_level = 0.9;

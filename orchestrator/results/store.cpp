@@ -92,6 +92,8 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
       results.runtime = filled_from(own_.runtime, results.runtime);
       results.settings.trial = own_.settings.trial;
       results.runtime.hand_over.clear();
+      results.runtime.reference_s.reset();
+      results.trial.clear();
       results.warnings = own_.warnings;
     }
     // The new rows get real outputs where an earlier run started.
@@ -158,6 +160,7 @@ Results ResultsStore::merged() const {
   if (own_.settings.model_source) merged.settings.model_source = own_.settings.model_source;
   if (!own_.structure.empty()) merged.structure = own_.structure;
   if (!own_.runtime.hand_over.empty()) merged.runtime.hand_over = own_.runtime.hand_over;
+  if (!own_.trial.empty()) merged.trial = own_.trial;
   if (!own_.timeline.empty()) merged.timeline = own_.timeline;
   lay_over(merged.layer_rows, own_.layer_rows);
   lay_over(merged.range_rows, own_.range_rows);

@@ -35,6 +35,8 @@ class ResultsStore {
 
   void put(RowUpdates updates);
   void put_hand_over(std::vector<HandOver> costs) { own_.runtime.hand_over = std::move(costs); }
+  void put_reference(double seconds) { own_.runtime.reference_s = seconds; }
+  void put_trial(std::vector<TrialSamples> samples) { own_.trial = std::move(samples); }
   void put_timeline(Timeline timeline) { own_.timeline = std::move(timeline); }
 
   void save();

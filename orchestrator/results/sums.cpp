@@ -139,7 +139,7 @@ double count_elements(const std::vector<Shape>& shapes) {
 
 double output_bytes(const Results& results, const Row& row) {
   if (row.bytes_out) return static_cast<double>(*row.bytes_out);
-  // PipeEdge records only the type of the input. After token ids come its floats.
+  // A file of bare rows has only the type of the input. After token ids come floats.
   return batch_bytes(results, row.shape_out,
                      results.dtype == "torch.int64" ? "torch.float32" : results.activation_dtype());
 }

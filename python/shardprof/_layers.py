@@ -167,40 +167,46 @@ def _example(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
     return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
 
 
-def pipeline_stage(
+def pipeline_stages(
     ranks: list[int],
     load_stage: Callable[[int], nn.Sequential],
     microbatch: Examples,
     device: torch.device | str,
     *,
     trains: bool,
-) -> "PipelineStage | None":
+) -> "list[PipelineStage]":
     from torch.distributed.pipelining import PipelineStage  # noqa: PLC0415
 
     if max(ranks) >= distributed.get_world_size():
         raise Error(
             f"the plan uses rank {max(ranks)}, but only {distributed.get_world_size()} were started"
         )
-    members = sorted(ranks)
-    group = distributed.new_group(members) if len(ranks) < distributed.get_world_size() else None
-    if distributed.get_rank() not in ranks:
-        return None
-    index = ranks.index(distributed.get_rank())
-    module = _Stage(load_stage(index))
-    # Left to find the shapes itself, pipelining would run the stage on values that are not valid.
-    handed: list[Any] = [tree_leaves(microbatch)]
-    if index > 0:
-        distributed.recv_object_list(handed, ranks[index - 1])
-    inputs = tuple(_example(tensor, device) for tensor in handed[0])
-    with torch.set_grad_enabled(trains):
-        result = module(*(tensor.clone() for tensor in inputs))
-    outputs = tuple(
-        _example(one, device) for one in (result if isinstance(result, tuple) else (result,))
-    )
-    if index + 1 < len(ranks):
-        distributed.send_object_list([[_example(one, "cpu") for one in outputs]], ranks[index + 1])
-    stage = PipelineStage(
-        module, index, len(ranks), torch.device(device), inputs, outputs, group=group
-    )
-    stage.stage_index_to_group_rank = {i: members.index(rank) for i, rank in enumerate(ranks)}
-    return stage
+    members = sorted(set(ranks))
+    if len(members) < len(ranks) and ranks[: len(members)] != members:
+        raise Error(
+            f"the stages go round the ranks {ranks[: len(members)]}, but PyTorch interleaves them "
+            "in rising order; list the hosts in the plan's order, and plan again"
+        )
+    group = distributed.new_group(members) if len(members) < distributed.get_world_size() else None
+    stages = []
+    for index in (i for i, rank in enumerate(ranks) if rank == distributed.get_rank()):
+        module = _Stage(load_stage(index))
+        # Left to find the shapes itself, pipelining would run the stage on invalid values.
+        handed: list[Any] = [tree_leaves(microbatch)]
+        if index > 0:
+            distributed.recv_object_list(handed, ranks[index - 1])
+        inputs = tuple(_example(tensor, device) for tensor in handed[0])
+        with torch.set_grad_enabled(trains):
+            result = module(*(tensor.clone() for tensor in inputs))
+        outputs = tuple(
+            _example(one, device) for one in (result if isinstance(result, tuple) else (result,))
+        )
+        if index + 1 < len(ranks):
+            examples = [_example(one, "cpu") for one in outputs]
+            distributed.send_object_list([examples], ranks[index + 1])
+        stage = PipelineStage(
+            module, index, len(ranks), torch.device(device), inputs, outputs, group=group
+        )
+        stage.stage_index_to_group_rank = {i: members.index(rank) for i, rank in enumerate(ranks)}
+        stages.append(stage)
+    return stages

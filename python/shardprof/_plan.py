@@ -151,11 +151,22 @@ class Plan:
         Every rank must call it. One that the plan does not use gets None. `microbatch` is an
         example of the model's inputs, and only the first stage reads it.
         """
+        if self.data.get("schedule") == "interleaved":
+            raise UsageError("this plan gives a rank several stages; call pipeline_stages()")
+        return next(iter(self.pipeline_stages(microbatch, device, model_file=model_file)), None)
+
+    def pipeline_stages(
+        self,
+        microbatch: Examples,
+        device: "torch.device | str" = "cpu",
+        *,
+        model_file: ModelPlace = None,
+    ) -> "list[PipelineStage]":
+        """All of this rank's stages, as `ScheduleInterleaved1F1B` takes them."""
         from shardprof import _layers  # noqa: PLC0415
 
-        ranks = [stage.rank for stage in self.stages]
-        return _layers.pipeline_stage(
-            ranks,
+        return _layers.pipeline_stages(
+            [stage.rank for stage in self.stages],
             lambda index: self.sequential(index, device, model_file=model_file),
             microbatch,
             device,

@@ -359,8 +359,8 @@ def test_a_plan_counts_the_hiccups_that_no_layers_median_shows(shardprof, measur
         row["time"], row["timing"]["samples"] = 0.001, samples
         for point in row["points"]:
             point["time"], point["samples"] = 0.001, samples
-    (shardprof.folder / "hiccups.yml").write_text(json.dumps(results))
-    plan = shardprof.json("plan", "hiccups.yml", "--stages", 1)
+    (shardprof.folder / "outliers.yml").write_text(json.dumps(results))
+    plan = shardprof.json("plan", "outliers.yml", "--stages", 1)
     assert plan["tpot_s"] == pytest.approx(0.001 * (BLOCKS + 3))
     assert plan["ttft_s"] == pytest.approx(0.001 * (BLOCKS + 3))
 
@@ -372,8 +372,8 @@ def test_an_interval_comes_from_the_samples_of_the_attention_that_is_taken(shard
         for point in row["points"]:
             samples = [0.0009, 0.001, 0.0011] if "without_flash_attention" in point else [0.001] * 3
             point["time"], point["samples"] = 0.001, samples
-    (shardprof.folder / "swings.yml").write_text(json.dumps(results))
+    (shardprof.folder / "varying.yml").write_text(json.dumps(results))
     for attention, is_wide in (("on", False), ("off", True)):
-        plan = shardprof.json("plan", "swings.yml", "--stages", 1, "--flash-attn", attention)
+        plan = shardprof.json("plan", "varying.yml", "--stages", 1, "--flash-attn", attention)
         for low, high in (plan["ttft_interval_s"], plan["tpot_interval_s"]):
             assert (high > 1.2 * low) == is_wide

@@ -230,7 +230,7 @@ def test_pipeedges_own_profile_can_be_planned(shardprof):
         (["r.yml", "--stages", "2", "-b", "4"], "is for PipeEdge's files"),
         (["r.yml", "--stages", "2", "--bandwidth", "1000"], "is not a bandwidth"),
         (["r.yml", "--stages", "2", "--format", "vllm", "--cuts-for", "split-spec"], "contradicts"),
-        (["--memory", "2GB"], "need a results file"),
+        (["--memory", "2GB"], "needs a results file"),
     ],
 )
 def test_wrong_usage_exits_with_2(shardprof, profile, flags, advice):

@@ -39,6 +39,14 @@ def test_each_layer_has_its_own_factors_and_shares_only_while_the_other_stage_wo
     assert slowest["compute_s"] == pytest.approx(4 * 1.1)
 
 
+def test_a_partition_of_ones_own_is_predicted_without_a_search(shardprof):
+    write_profile(shardprof.results_path, [1, 1, 1, 1])
+    plan = shardprof.json("plan", "results.yml", "--partition", "1,3,4,4")
+    assert (cuts(plan), plan["bottleneck_s"]) == ([(1, 3), (4, 4)], 3)
+    assert (plan["exact"], plan["lower_bound_s"]) == (False, None)
+    assert "ends at layer 3" in shardprof.error(*PLAN, "--partition", "1,1,2,3", status=2)
+
+
 def test_a_hand_over_costs_both_ends_by_its_size_and_can_move_the_cut(shardprof):
     costs = [
         {"bytes": MB // 2, "send_time": 0.1, "receive_time": 0.05},

@@ -194,13 +194,20 @@ def test_gradients_through_three_stages_are_those_of_pytorch_here_and_on_three_h
         shardprof.start("verify", results, *flags, "--schedule", "gpipe", "--recompute", "always"),
         ranks.start("verify", "--cluster", "out/cluster.yml", *flags, "--steps", 2),
     ]
+    verdicts = [json.loads(shardprof.finish(command).stdout) for command in commands]
+    interleaved = ("--schedule", "interleaved", "--stages-per-host", 3, "--microbatches", 4)
+    plan = shardprof.json("plan", "--cluster", "out/cluster.yml", *interleaved)
+    (shardprof.folder / "plan.json").write_text(json.dumps(plan))
+    for start in shardprof.start, ranks.start:
+        command = start("verify", "--plan", "plan.json", *RUN[3:], "--format", "json")
+        verdicts.append(json.loads(shardprof.finish(command).stdout))
+    assert [len(verdict["measured"]["stages"]) for verdict in verdicts] == [3, 3, 3, 6, 6]
+    assert [place["host"] for place in verdicts[-1]["places"]] == ["a", "b"] * 3
     loss, norm = first_step_in_python(ids, 4)
-    for command in commands:
-        verdict = json.loads(shardprof.finish(command).stdout)
+    for verdict in verdicts:
         assert verdict["gradients_match"]
         assert verdict["gradient_error"] < 1e-5
         assert (verdict["loss"], verdict["gradient_norm"]) == pytest.approx((loss, norm), rel=1e-5)
-        assert len(verdict["measured"]["stages"]) == 3
         assert min(verdict["predicted"]["step_s"], verdict["measured"]["step_s"]) > 0
 
 
@@ -236,6 +243,22 @@ class Counts(nn.Module):
     def forward(self, x):
         self.calls.add_(1)
         return x * x * self.calls.clone()
+
+
+def test_a_weight_that_two_stages_of_one_host_share_is_added_up_there(shardprof):
+    (shardprof.folder / "twice.py").write_text(
+        "from torch import nn\n"
+        "def twice():\n"
+        "    layers = [nn.Linear(8, 8) for _ in range(6)]\n"
+        "    layers[2].weight = layers[3].weight = layers[0].weight\n"
+        "    layers[5].weight = layers[1].weight\n"
+        "    return nn.Sequential(*layers)\n"
+    )
+    shardprof.run("profile", "-m", "twice.py:twice", "-s", 8, *QUICK, "-o", "results.yml")
+    flags = ("--schedule", "interleaved", "--partition", "1,1,2,2,3,3,4,6", "--against", "even")
+    verdict = shardprof.json("verify", "results.yml", *RUN, *flags)
+    assert verdict["gradients_match"]
+    assert verdict["against"][0]["partition"] == "1,2,3,4,5,5,6,6"
 
 
 def test_wrong_gradients_are_a_failure(shardprof):

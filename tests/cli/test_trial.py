@@ -38,20 +38,16 @@ def test_layers_that_slow_each_other_are_found_and_cost_more_only_on_one_machine
 
 
 @pytest.mark.alone
-def test_whole_passes_take_the_place_of_rows_that_are_mostly_cold_starts(probed):
+def test_with_default_flags_rows_that_are_mostly_cold_starts_are_corrected(probed):
     probed.save_layers(*(LonelyNap(0.002, tag) for tag in range(4)))
-    probed.profile(*SMALL, "--trial")
-    for row in probed.rows().values():
-        [alone] = (one for one in row["factors"] if one["stages"] == 1)
-        assert alone["factor"] < 0.7
-        assert 0.002 <= statistics.median(alone["samples"]) < 0.7 * row["time"]
-
-
-@pytest.mark.alone
-def test_rows_that_are_like_whole_passes_keep_their_place(probed):
-    probed.save_layers(Nap(0.005), Nap(0.005))
-    probed.profile(*SMALL, "--trial")
-    assert not any("samples" in one for one in probed.rows()[1]["factors"])
+    probed.run("profile", "-M", "layers", "-s", 4, *probed.profile_flags, "-o", "results.yml")
+    [samples] = probed.results()["trial"]
+    rounds = zip(samples["in_turn"], samples["layers"], strict=True)
+    ratios = [sum(stages) / layers for stages, layers in rounds]
+    assert len(ratios) >= 5
+    assert statistics.median(ratios) < 0.75
+    whole_s = probed.json("plan", "results.yml", "--stages", 1)["bottleneck_s"]
+    assert 0.008 <= whole_s < 0.8 * sum(row["time"] for row in probed.rows().values())
 
 
 def test_a_trial_is_added_to_finished_rows_once_and_times_hand_overs_by_size(shardprof):
@@ -95,11 +91,11 @@ def test_generation_is_tried_in_both_phases(shardprof):
         for stages in (1, 2)
         for workload in [("decode", 1), ("decode", 4), ("prefill", 1)]
     }
-    refined = shardprof.json("plan", "results.yml", "--stages", 1, "--refine")
-    assert list(shardprof.ranges()) == cuts(refined)
     report = shardprof.json("verify", "results.yml", "--stages", 2, "--microbatches", 2)
     assert list(report["errors"]) == ["ttft_s", "tpot_s"]
     assert all(errors["drift"] is not None for errors in report["errors"].values())
+    refined = shardprof.json("plan", "results.yml", "--stages", 1, "--refine")
+    assert list(shardprof.ranges()) == cuts(refined)
 
 
 def test_refining_measures_stages_until_the_plan_is_that_of_the_true_times(probed):
@@ -180,24 +176,33 @@ def test_a_trial_that_covers_only_some_layers_or_cannot_run_is_named(shardprof):
     assert "trial" not in shardprof.results()["settings"]
 
 
-def test_a_machine_that_has_slowed_down_is_told_from_a_wrong_plan(probed):
+def test_only_what_the_reference_shows_is_blamed_on_the_machine(probed):
     probed.save_layers(Nap(0.01), Nap(0.01))
     probed.profile(*SMALL)
-    probed.env["PROBE_SLOWDOWN"] = "10"
-    errors = probed.json(*VERIFY, "--partition", "1,1,2,2")["errors"]["bottleneck_s"]
-    assert errors["drift"] < -0.7
-    assert errors["model"] > errors["drift"] + 0.4
+    flags = (*VERIFY, "--partition", "1,1,2,2")
+    assert probed.json(*flags)["errors"]["bottleneck_s"]["drift"] is None
+
+    probed.profile(*SMALL, "--trial", "--force")
+    probed.env["PROBE_SLOWDOWN"] = "30"
+    errors = probed.json(*flags)["errors"]["bottleneck_s"]
+    assert errors["model"] < -0.8 < errors["drift"]
     assert (1 + errors["drift"]) * (1 + errors["model"]) == pytest.approx(1 + errors["total"])
 
+    del probed.env["PROBE_SLOWDOWN"]
+    results = probed.results()
+    results["runtime"]["reference_time"] /= 100
+    write_yaml(probed.results_path, results)
+    assert probed.json(*flags)["errors"]["bottleneck_s"]["drift"] < -0.9
 
-def test_the_measured_time_is_the_median_of_the_blocks_which_are_shown_too(probed):
+
+def test_the_measured_time_is_the_median_of_the_rounds_which_are_shown_too(probed):
     probed.save_layers(Nap(0.002), Nap(0.002))
     probed.profile(*SMALL)
     flags = [*VERIFY[:-1], 40, "--partition", "1,1,2,2"]
     report = probed.json(*flags)
-    blocks = report["measured"]["samples"]["bottleneck_s"]
-    assert (report["microbatches"], len(blocks)) == (40, 5)
-    assert report["measured"]["bottleneck_s"] == statistics.median(blocks) >= 0.002
+    rounds = report["measured"]["samples"]["bottleneck_s"]
+    assert (report["microbatches"], len(rounds)) == (40, 5)
+    assert report["measured"]["bottleneck_s"] == statistics.median(rounds) >= 0.002
     assert "with a mean of" in probed.run(*flags).stdout
 
 

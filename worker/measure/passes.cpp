@@ -3,6 +3,8 @@
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/mm.h>
+#include <ATen/ops/ones.h>
 #include <algorithm>
 #include <c10/core/GradMode.h>
 #include <mutex>
@@ -117,6 +119,19 @@ std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& devic
   };
   return device.time_queued(
       lead_in, [&] { shard.forward(second); }, outlier_s + margin * compute_s);
+}
+
+double time_reference() {
+  constexpr std::int64_t side = 256;
+  constexpr std::chrono::milliseconds enough(20);
+  const at::Tensor matrix = at::ones({side, side}, at::kFloat);
+  at::Tensor product = matrix.mm(matrix);
+  const auto start = std::chrono::steady_clock::now();
+  for (int count = 1;; ++count) {
+    at::mm_out(product, matrix, matrix);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    if (taken >= enough) return taken.count() / count;
+  }
 }
 
 Evictor::Evictor(const msg::Evict& request)

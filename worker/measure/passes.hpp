@@ -38,6 +38,11 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
 std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
                                       const std::function<c10::IValue()>& input, double compute_s);
 
+/// Returns the mean time of a product of two matrices on the CPU, with all the worker's threads.
+/// They are too small to show in its memory. Results files record the time, so they must not
+/// change.
+double time_reference();
+
 /// Stands for the layers that a sweep leaves out, whose weights would pass through the caches.
 class Evictor {
  public:

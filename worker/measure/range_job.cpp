@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <c10/core/GradMode.h>
-#include <c10/util/ScopeExit.h>
-#include <numeric>
 #include <set>
 
 #include "common/error.hpp"
@@ -61,7 +59,6 @@ RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load&
       loaded_(layers.figures),
       loaded_object_bytes_(layers.object_bytes),
       shortest_pass_s_(workloads_.size()),
-      layers_(request.files.size()),
       is_backward_(workloads_.at(0).kind == Workload::Kind::backward),
       is_first_layer_(request.files.at(0).layer == 1),
       queued_attempts_(request.files.size() == 1 ? queued_attempts : 0),
@@ -155,9 +152,9 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   return std::move(result.output);
 }
 
-msg::Laps RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
-  using Steady = std::chrono::steady_clock;
-  const std::chrono::duration<double> enough(request.timed_s);
+msg::Seconds RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
+  // This is many times what it takes to wake the workers one after another.
+  constexpr std::chrono::milliseconds enough(20);
   if (!shard_) throw Error("the layers have been released");
   const Workload& workload = workloads_.at(request.workload);
   PassInputs::seek(*shard_, workload);
@@ -167,37 +164,21 @@ msg::Laps RangeJob::loop(const msg::Loop& request, StageClocks clocks) {
     lead_in_->run(workload, shortest_pass_s_[request.workload].value_or(0));
   }
 
-  msg::Laps laps{std::vector<double>(layers_)};
-  std::size_t done = 0;
-  Steady::time_point last;
-  double training_s = 0;
   const auto pass = [&] {
     const c10::IValue input = inputs_.next(workload);
-    last = Steady::now();
-    if (trainer_) {
-      training_s += trainer_->timed_pass(input).time.total_s;
-    } else {
-      timed_pass(*shard_, *device_, input);
-    }
+    return (trainer_ ? trainer_->timed_pass(input) : timed_pass(*shard_, *device_, input))
+        .time.total_s;
   };
-  shard_->after_each_layer([&] {
-    const Steady::time_point before = std::exchange(last, Steady::now());
-    laps.seconds[done++ % layers_] += std::chrono::duration<double>(last - before).count();
-  });
-  const auto unhook = c10::make_scope_exit([&] { shard_->after_each_layer({}); });
+  double seconds = 0;
   int passes = 0;
-  for (const auto end = Steady::now() + enough; passes == 0 || last < end; ++passes) pass();
-  shard_->after_each_layer({});
-  // Autograd runs the backward pass as a whole, so the layers share it as they do the forward one.
-  const double scale =
-      trainer_ ? training_s / std::reduce(laps.seconds.begin(), laps.seconds.end()) : 1;
-  for (double& seconds : laps.seconds) seconds *= scale / passes;
+  const auto end = std::chrono::steady_clock::now() + enough;
+  for (; passes == 0 || std::chrono::steady_clock::now() < end; ++passes) seconds += pass();
 
   clocks.tick(request.stage);
   for (std::size_t other = 0; other < request.stages; ++other) {
     while (clocks.ticks(other) == 0) pass();
   }
-  return laps;
+  return {seconds / passes};
 }
 
 void RangeJob::watching_libraries(const std::function<void()>& step) {

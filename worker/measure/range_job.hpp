@@ -29,7 +29,7 @@ class RangeJob {
   const msg::Loaded& loaded() const { return loaded_; }
   /// `outputs` receives the segment if the request asks to publish.
   msg::Passed pass(const msg::Pass& request, std::optional<Segment>& outputs);
-  msg::Laps loop(const msg::Loop& request, StageClocks clocks);
+  msg::Seconds loop(const msg::Loop& request, StageClocks clocks);
   /// Frees the shard, after which there can be no pass.
   msg::Released release();
 
@@ -55,7 +55,6 @@ class RangeJob {
   ResidentMemory resident_;
   PassMemory memory_;
   std::vector<std::optional<double>> shortest_pass_s_;  // by workload
-  std::size_t layers_;
   bool is_backward_;
   bool is_first_layer_;
   int queued_attempts_;  // that may yet fail in a row; 0 for a shard that is not timed so

@@ -51,10 +51,10 @@ class QueueReceiver {
   std::size_t received_ = 0;
 };
 
-/// A stage's ends, by the stage at the other.
+/// A worker's ends of its queues.
 struct Queues {
-  std::map<std::size_t, QueueReceiver> from;
-  std::map<std::size_t, QueueSender> to;
+  std::map<msg::Queue, QueueReceiver> in;
+  std::map<msg::Queue, QueueSender> out;
 };
 
 /// As the slowest stage meets them: waiting does not count, but waking a neighbour that waits does.

@@ -1,7 +1,7 @@
 #include "worker/pipeline/stage_job.hpp"
 
 #include <ATen/Parallel.h>
-#include <numeric>
+#include <dlfcn.h>
 
 #include "worker/device/host_memory.hpp"
 #include "worker/measure/passes.hpp"
@@ -10,10 +10,21 @@
 #include "worker/tensors/values.hpp"
 
 namespace shardprof {
+namespace {
+
+/// The threads of LLVM's and Intel's OpenMP spin for 200 ms after their work. Where stages take
+/// turns on the same cores, that would slow the next stage for the whole of its pass.
+void let_idle_threads_sleep() {
+  constexpr int spinning_ms = 1;
+  if (void* set = ::dlsym(RTLD_DEFAULT, "kmp_set_blocktime"))
+    reinterpret_cast<void (*)(int)>(set)(spinning_ms);
+}
+
+}  // namespace
 
 StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
     : runtime_(runtime),
-      files_(request.files),
+      loaded_(request),
       is_first_(request.files.at(0).layer == 1),
       is_joined_(request.files.at(0).is_stage),
       input_memory_(inputs.map_read_only()),
@@ -21,25 +32,20 @@ StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const 
       device_(open_device(request.device)) {
   if (!device_->id().is_cpu()) device_memory_.emplace(*device_);
   shard_ = load_onto(*device_, runtime_, request.files);
+  for (const auto& files : request.later_stages)
+    later_shards_.push_back(load_onto(*device_, runtime_, files));
   settled_resident_bytes();  // returns what loading has freed
   keep_freed_memory();
+  let_idle_threads_sleep();
 }
 
 void StageJob::connect(const msg::Connect& request, Channel other) {
   if (request.sends) {
-    queues_.to.insert_or_assign(request.other_stage, QueueSender(std::move(other)));
+    queues_.out.insert_or_assign(request.queue, QueueSender(std::move(other)));
   } else {
-    queues_.from.insert_or_assign(request.other_stage, QueueReceiver(std::move(other)));
+    queues_.in.insert_or_assign(request.queue, QueueReceiver(std::move(other)));
   }
 }
-
-namespace {
-
-c10::IValue copy_of(const c10::IValue& value) {
-  return map_tensors(value, [](const at::Tensor& tensor) { return tensor.clone(); });
-}
-
-}  // namespace
 
 at::Tensor varied(const at::Tensor& tensor, int number) {
   // So that none equals one that a queue could still hold.
@@ -66,30 +72,35 @@ c10::IValue microbatch_of(const c10::IValue& inputs, std::optional<int> number) 
   });
 }
 
-msg::Streamed StageJob::stream(const msg::Stream& request, StageClocks clocks) {
+msg::StreamedStages StageJob::stream(const msg::Stream& request, StageClocks clocks) {
   checked_.clear();
   outputs_.clear();
   try {
     if (request.train) return run_steps(request, clocks);
-    return request.generate ? run_conversations(request, clocks)
-                            : run_microbatches(request, clocks);
+    return {{request.generate ? run_conversations(request, clocks)
+                              : run_microbatches(request, clocks)}};
   } catch (const CutOff&) {
-    return {.cut_off = true};
+    return {};
   }
 }
 
-msg::Streamed StageJob::run_steps(const msg::Stream& request, StageClocks& clocks) {
+msg::StreamedStages StageJob::run_steps(const msg::Stream& request, StageClocks& clocks) {
   if (!steps_) {
-    steps_.emplace(*shard_, *device_, files_, request, queues_,
+    steps_.emplace(*device_, request, queues_,
                    [this](int number) { return microbatch_of(inputs_, number); });
+    steps_->add_stage(*shard_, loaded_.files);
+    for (std::size_t i = 0; i < later_shards_.size(); ++i)
+      steps_->add_stage(*later_shards_[i], loaded_.later_stages[i]);
   }
-  msg::Streamed reply;
+  std::vector<msg::Streamed> stages(1 + later_shards_.size());
   for (int step = 0; step < request.warmups + request.timed; ++step) {
-    if (step == request.warmups) reply = {.trained = {.first = std::move(reply.trained.first)}};
-    steps_->run(clocks, reply);
+    if (step == request.warmups) {
+      for (msg::Streamed& own : stages) own = {.trained = {.first = std::move(own.trained.first)}};
+    }
+    steps_->run(clocks, stages);
   }
-  read_memory(reply);
-  return reply;
+  for (msg::Streamed& own : stages) read_memory(own);
+  return {std::move(stages)};
 }
 
 msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks& clocks) {
@@ -117,7 +128,6 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
     }
 
     if (number >= first_checked) checked_.push_back(variant);
-    if (number + 1 == first_checked + request.checked) last_input_ = copy_of(input);
     if (after() != nullptr) {
       after()->send(result.output);
     } else if (number >= first_checked) {
@@ -143,7 +153,6 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
   const msg::Generate& schedule = schedule_.emplace(request.generate.value());
   msg::Streamed reply;
   const auto pass = [&](const Turn& turn, const c10::IValue& input) {
-    if (last_input_.isNone()) last_input_ = copy_of(input);
     cache.seek(turn.user, turn.position);
     clocks.tick(request.stage);
     PassResult result = timed_pass(*shard_, *device_, input);
@@ -163,29 +172,6 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
   reply.cache_bytes = cache.bytes();
   read_memory(reply);
   return reply;
-}
-
-msg::Laps StageJob::time_alone(const msg::TimeAlone& request) {
-  constexpr std::chrono::milliseconds enough(200);
-  msg::Laps means;
-  for (const Workload& workload : request.workloads) {
-    std::vector<double> passes_s;
-    const auto end = std::chrono::steady_clock::now() + enough;
-    while (passes_s.empty() || std::chrono::steady_clock::now() < end) {
-      c10::IValue input = last_input_;
-      if (workload.generates()) {
-        input = input.toTensor().narrow(1, 0, workload.tokens);
-        shard_->cache()->seek(0, workload.context - workload.tokens);
-      }
-      passes_s.push_back(steps_ ? steps_->time_alone()
-                                : timed_pass(*shard_, *device_, copy_of(input)).time.total_s);
-    }
-    // The earlier half finds the caches cold, and the core just woken.
-    passes_s.erase(passes_s.begin(), passes_s.begin() + std::ssize(passes_s) / 2);
-    means.seconds.push_back(std::reduce(passes_s.begin(), passes_s.end()) /
-                            static_cast<double>(passes_s.size()));
-  }
-  return means;
 }
 
 void StageJob::read_memory(msg::Streamed& reply) {

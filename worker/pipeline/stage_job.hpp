@@ -17,25 +17,25 @@ at::Tensor varied(const at::Tensor& tensor, int number);
 /// The same for all the model's inputs. With no number, they are as they were profiled.
 c10::IValue microbatch_of(const c10::IValue& inputs, std::optional<int> number);
 
-/// Runs one stage of a pipeline. The first makes the microbatches itself.
+/// Runs one host's part of a pipeline, which is usually one stage. The first stage makes the
+/// microbatches itself.
 class StageJob {
  public:
   StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs);
 
   std::string device_uuid() const { return device_->uuid(); }
   void connect(const msg::Connect& request, Channel other);
-  msg::Streamed stream(const msg::Stream& request, StageClocks clocks);
-  msg::Laps time_alone(const msg::TimeAlone& request);
+  msg::StreamedStages stream(const msg::Stream& request, StageClocks clocks);
   /// Frees the stage first, and holds one layer at a time, so the model need not fit. `segment` has
   /// the request's values, and gets the reply's.
   msg::Chained check_outputs(const msg::CheckOutputs& request, std::optional<Segment>& segment);
 
  private:
   // Outside training a stage has at most one queue each way. Null if it has none.
-  QueueReceiver* before() { return queues_.from.empty() ? nullptr : &queues_.from.begin()->second; }
-  QueueSender* after() { return queues_.to.empty() ? nullptr : &queues_.to.begin()->second; }
+  QueueReceiver* before() { return queues_.in.empty() ? nullptr : &queues_.in.begin()->second; }
+  QueueSender* after() { return queues_.out.empty() ? nullptr : &queues_.out.begin()->second; }
 
-  msg::Streamed run_steps(const msg::Stream& request, StageClocks& clocks);
+  msg::StreamedStages run_steps(const msg::Stream& request, StageClocks& clocks);
   msg::Streamed run_microbatches(const msg::Stream& request, StageClocks& clocks);
   msg::Streamed run_conversations(const msg::Stream& request, StageClocks& clocks);
   void read_memory(msg::Streamed& reply);
@@ -48,12 +48,13 @@ class StageJob {
   std::string check_tokens(const msg::CheckOutputs& request, std::vector<c10::IValue>& values);
 
   const Runtime& runtime_;
-  std::vector<msg::LayerFile> files_;
+  msg::LoadStage loaded_;
   bool is_first_;
   bool is_joined_;  // its layers are one module
   Mapping input_memory_;
   c10::IValue inputs_;  // which cannot be written to
   std::unique_ptr<Shard> shard_;
+  std::vector<std::unique_ptr<Shard>> later_shards_;
   std::unique_ptr<Device> device_;
   std::optional<DeviceMemory> device_memory_;
   Queues queues_;
@@ -61,7 +62,6 @@ class StageJob {
   std::vector<std::optional<int>> checked_;  // the numbers of those microbatches
   std::vector<Digest> outputs_;              // of each of them, in the last stage
   std::optional<msg::Generate> schedule_;
-  c10::IValue last_input_;  // in generation, that of a prompt
 };
 
 }  // namespace shardprof

@@ -47,27 +47,33 @@ std::vector<msg::GradientDigest> digests_of(const Trainer& trainer) {
   return c10::fmap(trainer.weights(), [](const TrainedWeight& one) { return digest_of(one); });
 }
 
-/// The queues do the transfers and the waiting, so a stage acts only on the other kinds.
-std::vector<Action> actions_of(const msg::Train& train, std::size_t stage) {
-  std::vector<Action> actions =
-      step_actions(train.schedule, train.microbatches, static_cast<int>(train.stages),
-                   c10::fmap(train.tied, [](const msg::TiedWeight& one) { return one.stages; }));
-  std::erase_if(actions, [&](const Action& one) { return std::cmp_not_equal(one.stage, stage); });
+/// The queues do the transfers and the waiting, so a host acts only on the other kinds.
+std::vector<Action> actions_of(const msg::Train& train, std::size_t host) {
+  std::vector<Action> actions = step_actions(
+      train.shape, c10::fmap(train.tied, [](const msg::TiedWeight& one) { return one.hosts; }));
+  std::erase_if(actions, [&](const Action& one) {
+    return std::cmp_not_equal(one.stage % train.shape.hosts, host);
+  });
   actions.shrink_to_fit();
   return actions;
 }
 
 }  // namespace
 
-Steps::Steps(Shard& shard, Device& device, const std::vector<msg::LayerFile>& files,
-             const msg::Stream& request, Queues& queues, MakeMicrobatch microbatch)
-    : schedule_(request.train.value()),
-      stage_(request.stage),
-      actions_(actions_of(schedule_, stage_)),
+Steps::Steps(Device& device, const msg::Stream& request, Queues& queues, MakeMicrobatch microbatch)
+    : train_(request.train.value()),
+      host_(request.stage),
+      actions_(actions_of(train_, host_)),
       device_(device),
       queues_(queues),
-      microbatch_(std::move(microbatch)),
-      trainer_(shard, device, files, is_last(), schedule_.optimizer) {}
+      microbatch_(std::move(microbatch)) {}
+
+void Steps::add_stage(Shard& shard, const std::vector<msg::LayerFile>& files) {
+  const std::size_t number = host_ + stages_.size() * train_.shape.hosts;
+  const bool is_last = std::cmp_equal(number + 1, train_.shape.stages());
+  stages_.push_back({number, is_last,
+                     std::make_unique<Trainer>(shard, device_, files, is_last, train_.optimizer)});
+}
 
 double Steps::timed(const std::function<void()>& work) {
   tick_();
@@ -76,96 +82,100 @@ double Steps::timed(const std::function<void()>& work) {
   return seconds;
 }
 
-double Steps::forward(int number) {
+double Steps::forward(Stage& stage, int number) {
   const c10::AutoGradMode with_autograd(true);
-  QueueReceiver* before = stage_ > 0 ? &queues_.from.at(stage_ - 1) : nullptr;
+  const std::size_t own = stage.number;
+  QueueReceiver* before = own > 0 ? &queues_.in.at({own - 1, own}) : nullptr;
   const c10::IValue input = before != nullptr ? before->receive() : microbatch_(number);
-  if (last_input_.isNone())
-    last_input_ = detached(map_tensors(input, [](const at::Tensor& one) { return one.clone(); }));
-  const bool recomputes = std::ranges::count(schedule_.recomputing, stage_) > 0;
+  const bool recomputes = std::ranges::count(train_.recomputing, own) > 0;
   c10::IValue output;
   const double seconds = timed([&] {
-    held_.push_back(trainer_.forward(device_.copy_in(input), number, recomputes));
-    output = device_.copy_out(held_.back().output);
+    stage.held.push_back(stage.trainer->forward(device_.copy_in(input), number, recomputes));
+    output = device_.copy_out(stage.held.back().output);
   });
   if (before != nullptr) before->release();
-  if (is_last()) {
-    loss_ += output.toTensor().item<double>() / schedule_.microbatches;
+  if (stage.is_last) {
+    loss_ += output.toTensor().item<double>() / train_.shape.microbatches;
   } else {
-    queues_.to.at(stage_ + 1).send(output);
+    queues_.out.at({own, own + 1}).send(output);
   }
   return seconds;
 }
 
-double Steps::backward() {
-  QueueReceiver* after = is_last() ? nullptr : &queues_.from.at(stage_ + 1);
+double Steps::backward(Stage& stage) {
+  const std::size_t own = stage.number;
+  QueueReceiver* after = stage.is_last ? nullptr : &queues_.in.at({own + 1, own});
   const c10::IValue given = after != nullptr
                                 ? after->receive()
-                                : value_of(trainer_.loss_gradient(schedule_.microbatches));
+                                : value_of(stage.trainer->loss_gradient(train_.shape.microbatches));
   c10::IValue found;
   const double seconds = timed([&] {
-    found = device_.copy_out(value_of(
-        trainer_.backward(std::move(held_.front()), gradients_in(device_.copy_in(given)))));
-    held_.pop_front();
+    found = device_.copy_out(value_of(stage.trainer->backward(
+        std::move(stage.held.front()), gradients_in(device_.copy_in(given)))));
+    stage.held.pop_front();
   });
-  if (stage_ > 0) queues_.to.at(stage_ - 1).send(found);
+  if (own > 0) queues_.out.at({own, own - 1}).send(found);
   if (after != nullptr) after->release();  // only now, as a gradient may have passed straight on
   return seconds;
 }
 
 /// Every holder adds them in the same order, so that their weights stay equal.
 void Steps::add_up_tied(const msg::TiedWeight& tied) {
-  const auto weight = std::ranges::find(trainer_.weights(), tied.name, &TrainedWeight::name);
-  if (weight == trainer_.weights().end())
+  std::vector<at::Tensor> copies;
+  for (const Stage& stage : stages_) {
+    for (const TrainedWeight& weight : stage.trainer->weights()) {
+      if (weight.name == tied.name) copies.push_back(flat_gradient(weight.tensor));
+    }
+  }
+  if (copies.empty())
     throw Error("the results say that " + tied.name + " is trained, but it is not; profile again");
-  const at::Tensor all = flat_gradient(weight->tensor);
+  const at::Tensor& all = copies.front();
+  for (const at::Tensor& copy : std::span(copies).subspan(1)) all.add_(copy);
   for (const at::Tensor& piece : all.split(exchange_piece_bytes / all.element_size())) {
     const at::Tensor own = piece.to(at::kCPU, piece.scalar_type(), false, /*copy=*/true);
-    for (const std::size_t other : tied.stages) {
-      if (other != stage_) queues_.to.at(other).send(own);
+    for (const std::size_t other : tied.hosts) {
+      if (other != host_) queues_.out.at({host_, other}).send(own);
     }
     piece.zero_();
-    for (const std::size_t other : tied.stages) {
-      const at::Tensor part = other == stage_ ? own : queues_.from.at(other).receive().toTensor();
+    for (const std::size_t other : tied.hosts) {
+      QueueReceiver* from = other == host_ ? nullptr : &queues_.in.at({other, host_});
+      const at::Tensor part = from == nullptr ? own : from->receive().toTensor();
       timed([&] { piece.add_(part.to(piece.device())); });
-      if (other != stage_) queues_.from.at(other).release();
+      if (from != nullptr) from->release();
     }
   }
+  for (const at::Tensor& copy : std::span(copies).subspan(1)) copy.copy_(all);
 }
 
-void Steps::run(StageClocks& clocks, msg::Streamed& reply) {
-  tick_ = [&] { clocks.tick(stage_); };
+void Steps::run(StageClocks& clocks, std::vector<msg::Streamed>& replies) {
+  tick_ = [&] { clocks.tick(host_); };
   const auto start = std::chrono::steady_clock::now();
-  const int count = schedule_.microbatches;
-  msg::Trained& times = reply.trained;
-  const std::size_t earlier = reply.pass_s.size();
   for (const Action& action : actions_) {
+    Stage& stage = stages_.at(action.stage / train_.shape.hosts);
+    msg::Streamed& reply = replies.at(action.stage / train_.shape.hosts);
+    msg::Trained& times = reply.trained;
     if (action.kind == Action::Kind::forward) {
-      times.forward_s.push_back(forward(steps_ * count + action.item));
+      times.forward_s.push_back(forward(stage, steps_ * train_.shape.microbatches + action.item));
     } else if (action.kind == Action::Kind::backward) {
-      reply.pass_s.push_back(times.forward_s.at(earlier + action.item) + backward());
+      reply.pass_s.push_back(times.forward_s.at(reply.pass_s.size()) + backward(stage));
     } else if (action.kind == Action::Kind::exchange) {
-      add_up_tied(schedule_.tied.at(action.item));
+      add_up_tied(train_.tied.at(action.item));
     } else if (action.kind == Action::Kind::optimizer) {
-      if (steps_++ == 0)
-        times.first = {is_last() ? std::optional(loss_) : std::nullopt, digests_of(trainer_)};
-      times.optimizer_s.push_back(timed([&] { trainer_.update(); }));
+      if (steps_ == 0)
+        times.first = {stage.is_last ? std::optional(loss_) : std::nullopt,
+                       digests_of(*stage.trainer)};
+      times.optimizer_s.push_back(timed([&] { stage.trainer->update(); }));
     }
   }
+  ++steps_;
 
-  if (!is_last()) {
-    queues_.from.at(stage_ + 1).receive();
-    queues_.from.at(stage_ + 1).release();
+  if (std::cmp_less(host_ + 1, train_.shape.hosts)) {
+    queues_.in.at({host_ + 1, host_}).receive();
+    queues_.in.at({host_ + 1, host_}).release();
   }
-  if (stage_ > 0) queues_.to.at(stage_ - 1).send(c10::IValue());
-  times.step_s.push_back(
+  if (host_ > 0) queues_.out.at({host_, host_ - 1}).send(c10::IValue());
+  replies.front().trained.step_s.push_back(
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-}
-
-double Steps::time_alone() {
-  const double seconds = trainer_.timed_pass(last_input_).time.total_s;
-  trainer_.clear_gradients();
-  return seconds;
 }
 
 msg::FirstStep train_unsplit(const Runtime& runtime, const msg::TrainUnsplit& request,

@@ -1,4 +1,4 @@
-// A stage's part in the steps of training, and the first step again without a pipeline.
+// A host's part in the steps of training, and the first step again without a pipeline.
 #pragma once
 
 #include <deque>
@@ -13,33 +13,37 @@ using MakeMicrobatch = std::function<c10::IValue(int number)>;
 
 class Steps {
  public:
-  Steps(Shard& shard, Device& device, const std::vector<msg::LayerFile>& files,
-        const msg::Stream& request, Queues& queues, MakeMicrobatch microbatch);
+  Steps(Device& device, const msg::Stream& request, Queues& queues, MakeMicrobatch microbatch);
 
-  /// Runs the next step, and adds its times. It ends once the later stages have ended it too.
-  void run(StageClocks& clocks, msg::Streamed& reply);
-  /// Of a forward and a backward pass, on its last input.
-  double time_alone();
+  /// Gives the host its next stage, whose shard is of those files.
+  void add_stage(Shard& shard, const std::vector<msg::LayerFile>& files);
+  /// Runs the next step, and adds each stage's times. It ends once the later hosts have ended it
+  /// too.
+  void run(StageClocks& clocks, std::vector<msg::Streamed>& replies);
 
  private:
-  bool is_last() const { return stage_ + 1 == schedule_.stages; }
+  struct Stage {
+    std::size_t number = 0;
+    bool is_last = false;
+    std::unique_ptr<Trainer> trainer;
+    std::deque<Trainer::Held> held;
+  };
+
   /// Each returns the seconds of its work.
-  double forward(int number);
-  double backward();
+  double forward(Stage& stage, int number);
+  double backward(Stage& stage);
   double timed(const std::function<void()>& work);
   void add_up_tied(const msg::TiedWeight& tied);
 
-  msg::Train schedule_;
-  std::size_t stage_;
+  msg::Train train_;
+  std::size_t host_;
   std::vector<Action> actions_;
   Device& device_;
   Queues& queues_;
   MakeMicrobatch microbatch_;
-  Trainer trainer_;
+  std::deque<Stage> stages_;
   int steps_ = 0;
-  std::deque<Trainer::Held> held_;
   double loss_ = 0;
-  c10::IValue last_input_;
   std::function<void()> tick_;
 };
 

@@ -36,11 +36,6 @@ class Shard {
   /// Null unless the layers are a decoder's. Writing to it counts as no side effect.
   virtual KvCache* cache() { return nullptr; }
 
-  /// From now on a pass calls this after each layer, unless it is empty.
-  virtual void after_each_layer(const std::function<void()>& /*call*/) {
-    throw Error("this runtime cannot time the layers within a pass");
-  }
-
   // For training, after `move_to`.
   /// Puts the layers in training mode, and returns the weights that are not frozen, each once.
   virtual std::vector<TrainedWeight> start_training() { throw cannot_train(); }

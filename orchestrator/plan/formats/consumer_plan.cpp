@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "common/text.hpp"
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/formats/training_layout.hpp"
 
 namespace shardprof {
@@ -66,14 +66,15 @@ std::string order_advice(const Scenario& scenario, const Stages& stages,
   const std::vector<int> ranks = ranks_of(scenario.problem, stages);
   const std::vector<Json> devices = devices_of(scenario, stages);
   const bool names_devices = counts_blocks(format) || format == "balance";
+  const std::span hosts(stages.begin(), scenario.problem.hosts_for(stages.size()));
   bool is_assumed = true;
-  for (std::size_t i = 0; i < stages.size(); ++i) {
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
     is_assumed = is_assumed && std::cmp_equal(ranks[i], i) &&
                  (!names_devices || devices[i].is_string() || devices[i] == i);
   }
   if (is_assumed || format == "pipeedge" || format == "device-map") return "";
   const std::string order =
-      "the stages run on " + join(stages, ", ", std::mem_fn(&Stage::host)) + ", in that order: ";
+      "the stages run on " + join(hosts, ", ", std::mem_fn(&Stage::host)) + ", in that order: ";
   const auto dump = [](const Json& device) { return device.dump(); };
   if (format == "pt") {
     // PipeEdge refuses to load the data on a rank that has a later stage.

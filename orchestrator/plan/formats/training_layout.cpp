@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/base/json.hpp"
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 
 namespace shardprof {
 namespace {
@@ -17,7 +17,8 @@ std::string megatron_flags(const Scenario& scenario, const Stages& stages) {
   return fmt::format(
       "--pipeline-model-parallel-layout 'E{}L' --pipeline-model-parallel-size {} "
       "--micro-batch-size {} --global-batch-size {}{}\n",
-      layout, stages.size(), scenario.batch_size, samples_in_step(scenario),
+      layout, scenario.problem.hosts_for(stages.size()), scenario.batch_size,
+      samples_in_step(scenario),
       recomputes
           ? " --recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
           : "");
@@ -56,7 +57,12 @@ std::string torchtitan_parts(const Scenario& scenario, const Stages& stages) {
             join(names, ", ", [](const std::string& name) { return trim(json_text(name)); }) +
             "],\n";
   }
-  return text + "]\n";
+  text += "]\n";
+  if (scenario.problem.step->schedule != Schedule::interleaved) return text;
+  return text +
+         fmt::format(
+             "pipeline_parallel_degree = {}\npipeline_parallel_schedule = \"Interleaved1F1B\"\n",
+             scenario.problem.hosts_for(stages.size()));
 }
 
 }  // namespace

@@ -336,7 +336,13 @@ BoundedRoute find_good_route(const StageTable& table) {
   BoundedRoute best{.bound = find_bound(table, all.slowest, prices)};
   best.route = find_route_above(table, best.bound, prices);
   if (!best.route) best.route = find_route_above(table, best.bound, for_any_time);
-  if (best.route) shed_hosts(table, prices, *best.route);
+  if (!best.route) return best;
+  // Within the precision, more resources could otherwise end at a slightly slower route.
+  while (auto quicker =
+             find_some_route(table, table.moves_within(table.bottleneck(*best.route) - 1), prices,
+                             table.most_stages()))
+    best.route = std::move(quicker);
+  shed_hosts(table, prices, *best.route);
   return best;
 }
 

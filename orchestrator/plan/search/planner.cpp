@@ -56,6 +56,7 @@ Stages split_evenly(const Problem& problem, Stages stages,
                     std::optional<std::size_t> spared_at_end) {
   const std::vector<int> cuts = problem.cuts();
   const std::size_t parts = cuts.size() - 1;
+  stages.resize(problem.hosts_for(stages.size()));
   std::set<std::pair<std::size_t, std::string>> used;
   for (const Stage& stage : stages) used.emplace(stage.type, stage.host);
   for (std::size_t type = 0; type < problem.types.size(); ++type) {
@@ -63,7 +64,10 @@ Stages split_evenly(const Problem& problem, Stages stages,
       if (!used.contains({type, host})) stages.push_back({type, host});
     }
   }
-  stages.resize(std::min({stages.size(), parts, static_cast<std::size_t>(problem.most_stages)}));
+  const std::size_t hosts = std::min(
+      {stages.size(), problem.hosts_for(parts), static_cast<std::size_t>(problem.most_stages)});
+  stages.resize(hosts * problem.stages_per_host());
+  for (std::size_t i = hosts; i < stages.size(); ++i) stages[i] = stages[i - hosts];
   const std::size_t left_over = parts % stages.size();
   const std::size_t first_longer = spared_at_end ? stages.size() - *spared_at_end - left_over : 0;
   std::size_t from = 0;

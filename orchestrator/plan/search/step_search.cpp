@@ -9,8 +9,6 @@
 namespace shardprof {
 namespace {
 
-constexpr double step_rounding = 1e-9;
-
 /// A range of layers on a kind of host.
 struct Candidate {
   StageWork work;
@@ -69,11 +67,11 @@ class StepSearcher {
         step_(problem.step.value()),
         cuts_(problem.cuts()),
         parts_(cuts_.size() - 1),
-        least_stages_(options.least_stages),
+        least_hosts_(options.least_hosts),
         most_stages_(most_training_stages(problem)),
         effort_(options.effort),
         hosts_({&real}),
-        simulator_(step_.schedule, step_.microbatches),
+        simulator_(step_.simulator()),
         kinds_(list_kinds()),
         pools_(pool_kinds()),
         selections_(HostCounts{pools_.sizes}),
@@ -101,12 +99,6 @@ class StepSearcher {
   }
 
  private:
-  struct Placed {
-    std::size_t kind = 0;
-    std::size_t end = 0;  // among the cuts
-  };
-  using Placing = std::vector<Placed>;
-
   struct Start {
     double bound_s = 0;
     std::size_t stages = 0;
@@ -163,7 +155,7 @@ class StepSearcher {
 
   double least_exchange_s(const Capacity& capacity, std::size_t end) const {
     double seconds = 0;
-    for (const auto& [layers, bytes] : problem_.tied) {
+    for (const auto& [layers, bytes, names] : problem_.tied) {
       if (layers.front() <= cuts_[end] && layers.back() > cuts_[end])
         seconds += capacity.exchange_s(bytes);
     }
@@ -272,7 +264,7 @@ class StepSearcher {
                 std::min(start.bound_s, all.span_s + tail_s(own, next.kind, 0, next.end));
         });
       }
-      if (start.bound_s < unlimited && std::cmp_greater_equal(start.stages, least_stages_))
+      if (start.bound_s < unlimited && std::cmp_greater_equal(start.stages, least_hosts_))
         starts.push_back(start);
     }
     std::ranges::stable_sort(starts, {}, &Start::bound_s);
@@ -314,7 +306,7 @@ class StepSearcher {
   void branch(std::size_t selection, const Prefix& before, bool dives) {
     if (selection == 0) {
       if (dives) {
-        improve(placing_);
+        improve(placing_, placing_.size(), effort_, std::bind_front(&StepSearcher::weigh, this));
       } else {
         weigh(placing_);
       }
@@ -363,37 +355,12 @@ class StepSearcher {
     return step_s;
   }
 
-  /// Moves one part from a stage to any other, or swaps two hosts, for as long as that gains.
-  void improve(Placing placing) {
-    double step_s = weigh(placing);
-    bool has_gained = true;
-    const auto try_out = [&](const Placing& other) {
-      const double other_s = effort_ > 0 ? weigh(other) : unlimited;
-      if (other_s >= step_s * (1 - step_rounding)) return;
-      std::tie(placing, step_s, has_gained) = std::tuple(other, other_s, true);
-    };
-    while (std::exchange(has_gained, false)) {
-      for (std::size_t first = 0; first < placing.size() && effort_ > 0; ++first) {
-        for (std::size_t last = first + 1; last < placing.size(); ++last) {
-          for (const int shift : {-1, 1}) {
-            Placing moved = placing;
-            for (std::size_t i = first; i < last; ++i) moved[i].end += shift;
-            if (moved[last - 1].end < parts_) try_out(moved);
-          }
-          Placing swapped = placing;
-          std::swap(swapped[first].kind, swapped[last].kind);
-          if (placing[first].kind != placing[last].kind) try_out(swapped);
-        }
-      }
-    }
-  }
-
   const Problem& problem_;
   const Problem& real_;
   const Step& step_;
   std::vector<int> cuts_;
   std::size_t parts_;
-  int least_stages_;
+  int least_hosts_;
   std::size_t most_stages_;
   double effort_;
   HostKinds hosts_;
@@ -410,23 +377,6 @@ class StepSearcher {
 
 // On one machine, a stage is slowed by how many stages are busy while it works. That is at most
 // their number, and at least the time of them all over that of the slowest; see `models_of`.
-
-/// For plans of at most so many stages. Each layer has its least slowdown for `busy` stages or
-/// more.
-Problem least_slowed(Problem problem, double busy, int stages) {
-  problem.most_stages = stages;
-  for (HostType& type : problem.types) {
-    for (LayerCost& layer : type.capacity.layers) {
-      if (layer.sharing.empty()) continue;
-      double least = std::min(along(layer.sharing, busy), along(layer.sharing, stages));
-      for (const auto& [at_once, factor] : layer.sharing) {
-        if (at_once > busy && at_once < stages) least = std::min(least, factor);
-      }
-      layer.sharing = {{1, least}};
-    }
-  }
-  return problem;
-}
 
 /// How many stages are busy at least, in any plan of so many that takes less than `to_beat_s`. No
 /// stage of such a plan takes longer for all its microbatches, which limits the slowest.
@@ -460,7 +410,7 @@ Plan search_one_machine(const Problem& problem, const StepSearch& options) {
   Plan best;
   double best_s = unlimited;
   double bound_s = unlimited;
-  for (int stages = options.least_stages; stages <= most_training_stages(problem); ++stages) {
+  for (int stages = options.least_hosts; stages <= most_training_stages(problem); ++stages) {
     Problem relaxed = least_slowed(problem, 1, stages);
     for (int i = 0; i < tightenings; ++i)
       relaxed = least_slowed(problem, least_busy(problem, relaxed, stages, best_s), stages);
@@ -476,6 +426,46 @@ Plan search_one_machine(const Problem& problem, const StepSearch& options) {
 }
 
 }  // namespace
+
+void improve(Placing placing, std::size_t hosts, const double& effort,
+             const std::function<double(const Placing&)>& weigh) {
+  double step_s = weigh(placing);
+  bool has_gained = true;
+  const auto try_out = [&](const Placing& other) {
+    const double other_s = effort > 0 ? weigh(other) : unlimited;
+    if (other_s >= step_s * (1 - step_rounding)) return;
+    std::tie(placing, step_s, has_gained) = std::tuple(other, other_s, true);
+  };
+  while (std::exchange(has_gained, false)) {
+    for (std::size_t first = 0; first < placing.size() && effort > 0; ++first) {
+      for (std::size_t last = first + 1; last < placing.size(); ++last) {
+        for (const int shift : {-1, 1}) {
+          Placing moved = placing;
+          for (std::size_t i = first; i < last; ++i) moved[i].end += shift;
+          if (moved[last - 1].end < moved.back().end) try_out(moved);
+        }
+        Placing swapped = placing;
+        std::swap(swapped[first].kind, swapped[last].kind);
+        if (last < hosts && placing[first].kind != placing[last].kind) try_out(swapped);
+      }
+    }
+  }
+}
+
+Problem least_slowed(Problem problem, double busy, int hosts) {
+  problem.most_stages = hosts;
+  for (HostType& type : problem.types) {
+    for (LayerCost& layer : type.capacity.layers) {
+      if (layer.sharing.empty()) continue;
+      double least = std::min(along(layer.sharing, busy), along(layer.sharing, hosts));
+      for (const auto& [at_once, factor] : layer.sharing) {
+        if (at_once > busy && at_once < hosts) least = std::min(least, factor);
+      }
+      layer.sharing = {{1, least}};
+    }
+  }
+  return problem;
+}
 
 Plan find_shortest_step(const Problem& problem, const StepSearch& options) {
   return problem.is_one_machine ? search_one_machine(problem, options)

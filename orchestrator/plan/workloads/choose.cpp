@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/workloads/forward.hpp"
 #include "orchestrator/plan/workloads/generation.hpp"
 #include "orchestrator/plan/workloads/llama_cpp.hpp"
 #include "orchestrator/plan/workloads/training.hpp"
+#include "orchestrator/process/worker.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -39,14 +40,12 @@ std::unique_ptr<Pipeline> pipeline_on(const PlanRequest& request, Scenario scena
   const Results& first = scenario.profiles.empty() ? none : scenario.profiles[0];
   refuse_flags_of_others(request, scenario, first);
   if (first.under_llama_cpp()) return llama_cpp_pipeline(request, std::move(scenario));
-  std::unique_ptr<Pipeline> pipeline;
-  if (first.generation) {
-    pipeline = std::make_unique<GenerationPipeline>(request, std::move(scenario));
-    restrict_cuts(pipeline->scenario, request.cuts_for, warnings);
-  } else {
-    const auto make = first.training ? training_pipeline : forward_pipeline;
-    pipeline = make(request, std::move(scenario), warnings);
-  }
+  if (first.training) check_training(request, scenario);
+  restrict_cuts(scenario, request.cuts_for, warnings);
+  std::unique_ptr<Pipeline> pipeline =
+      first.generation
+          ? std::make_unique<GenerationPipeline>(request, std::move(scenario))
+          : (first.training ? training_pipeline : forward_pipeline)(request, std::move(scenario));
   refuse_if_unmeasured(pipeline->scenario.problem);
   return pipeline;
 }
@@ -192,6 +191,32 @@ std::unique_ptr<Pipeline> at_best_batch(const std::vector<PlanRequest>& requests
 
 }  // namespace
 
+Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition,
+                           const std::string& flag) {
+  if (partition.back().last != problem.layers()) {
+    throw UsageError(fmt::format("{} ends at layer {}, but the model has {}", flag,
+                                 partition.back().last, counted(problem.layers(), "layer")));
+  }
+  const std::size_t hosts = problem.hosts_for(partition.size());
+  if (hosts * problem.stages_per_host() != partition.size()) {
+    throw UsageError(fmt::format("{} has {}, but each host is to have {}", flag,
+                                 counted(std::ssize(partition), "stage"),
+                                 problem.stages_per_host()));
+  }
+  if (std::cmp_greater(hosts, problem.usable_hosts()))
+    throw UsageError(flag + " has more stages than there are hosts");
+  Stages stages;
+  for (std::size_t type = 0; type < problem.types.size(); ++type) {
+    for (const std::string& host : problem.types[type].hosts) {
+      if (stages.size() < hosts) stages.push_back({type, host});
+    }
+  }
+  stages.resize(partition.size());
+  for (std::size_t i = 0; i < stages.size(); ++i)
+    stages[i] = {stages[i % hosts].type, stages[i % hosts].host, partition[i]};
+  return stages;
+}
+
 std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& console) {
   if (request.limits.latency_s || request.training.global_batch) {
     const std::vector<PlanRequest> requests = requests_by_batch(request);
@@ -206,6 +231,13 @@ void complete_plan(Pipeline& pipeline, Console& console) {
   for (const std::string& note : std::exchange(pipeline.notes, {})) console.note(note);
 }
 
+void complete_given_plan(Pipeline& pipeline, Console& console) {
+  pipeline.is_given = true;
+  complete_plan(pipeline, console);
+  if (!cost_of(pipeline.scenario.problem, pipeline.plan.stages).fits)
+    console.warning("a stage of this partition is predicted not to fit in its host's memory");
+}
+
 std::unique_ptr<Pipeline> choose_plan(const PlanRequest& request, Console& console) {
   std::unique_ptr<Pipeline> pipeline = open_pipeline(request, console);
   complete_plan(*pipeline, console);
@@ -213,7 +245,8 @@ std::unique_ptr<Pipeline> choose_plan(const PlanRequest& request, Console& conso
 }
 
 void note_unmeasured_sharing(const Problem& problem, const Stages& stages, Console& console) {
-  const double at_once = std::min(static_cast<double>(stages.size()), problem.most_at_once);
+  const auto hosts = static_cast<std::int64_t>(problem.hosts_for(stages.size()));
+  const double at_once = std::min(static_cast<double>(hosts), problem.most_at_once);
   for (const Stage& stage : stages) {
     int measured = 1;
     for (const Factor& one :
@@ -224,7 +257,7 @@ void note_unmeasured_sharing(const Problem& problem, const Stages& stages, Conso
         "stages on one machine slow each other down, but the profile has tried {}, so this may be "
         "too hopeful; profile with --trial and with --threads that leave cores for {}",
         measured > 1 ? fmt::format("only {} at once", measured) : "none at once",
-        counted(std::ssize(stages), "stage")));
+        counted(hosts, "stage")));
     return;
   }
 }

@@ -5,6 +5,10 @@
 
 namespace shardprof {
 
+/// A user's own partition takes the hosts in the order in which they are listed. `flag` gave it.
+Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition,
+                           const std::string& flag);
+
 /// Given results at several batch sizes and a limit or a global batch to choose by, it plans for
 /// each and returns the best. Otherwise the pipeline has no stages yet.
 std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& console);
@@ -12,7 +16,10 @@ std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& con
 /// Searches unless the pipeline has its stages, and prints the warnings and the notes on them.
 void complete_plan(Pipeline& pipeline, Console& console);
 
-/// Does both. It throws, naming the obstacle, if there is no plan.
+/// Does the same for stages that it has adopted, and warns if they do not fit.
+void complete_given_plan(Pipeline& pipeline, Console& console);
+
+/// Opens it and completes it. It throws, naming the obstacle, if there is no plan.
 std::unique_ptr<Pipeline> choose_plan(const PlanRequest& request, Console& console);
 
 /// Notes it if more of the stages work at once on one machine than the profile has tried.

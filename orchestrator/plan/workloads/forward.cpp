@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/plan/consumers.hpp"
 #include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/plan/search/ties.hpp"
 
@@ -150,9 +149,7 @@ class ForwardPipeline final : public Pipeline {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> forward_pipeline(const PlanRequest& request, Scenario scenario,
-                                           std::vector<std::string>& warnings) {
-  restrict_cuts(scenario, request.cuts_for, warnings);
+std::unique_ptr<Pipeline> forward_pipeline(const PlanRequest& request, Scenario scenario) {
   return std::make_unique<ForwardPipeline>(request, std::move(scenario));
 }
 

@@ -8,7 +8,6 @@ namespace shardprof {
 /// `verify` checks this many, so that one slot of each queue is checked twice.
 constexpr int checked_microbatches = queue_slots + 1;
 
-std::unique_ptr<Pipeline> forward_pipeline(const PlanRequest& request, Scenario scenario,
-                                           std::vector<std::string>& warnings);
+std::unique_ptr<Pipeline> forward_pipeline(const PlanRequest& request, Scenario scenario);
 
 }  // namespace shardprof

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/model/tokens.hpp"
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/plan/search/ties.hpp"
 
@@ -220,10 +220,9 @@ void GenerationPipeline::restore(const yaml::Node& saved) {
 }
 
 void GenerationPipeline::complete(int groups) {
-  const Serving serving(scenario.problem, generation_, groups);
   groups_ = groups;
-  scenario.problem = serving.step();
-  scenario.batch_size = serving.group_sizes().front();
+  scenario.problem = Serving(scenario.problem, generation_, groups).step();
+  scenario.batch_size = group_sizes(generation_.users, groups).front();
 }
 
 std::vector<std::string> GenerationPipeline::warnings() const {
@@ -480,11 +479,11 @@ RunUnit GenerationPipeline::unit(const Figures& predicted) const {
 }
 
 // Short conversations warm the stages up.
-msg::Stream GenerationPipeline::stream(const Problem& as_run, const RunRound& round) const {
+msg::Stream GenerationPipeline::stream(const Problem& /*as_run*/, const RunRound& round) const {
   return {.warmups = round.is_cold ? 1 : 0,
           .timed = round.timed,
           .generate = msg::Generate{round.prompts, generation_.gen, generation_.context,
-                                    Serving(as_run, generation_, groups_).group_sizes()}};
+                                    group_sizes(generation_.users, groups_)}};
 }
 
 Figures GenerationPipeline::measure(const Streams& rounds) const {
@@ -503,24 +502,6 @@ Figures GenerationPipeline::measure(const Streams& rounds) const {
                   all_samples(rounds, 0, [](const auto& one) { return one.generated.tpot_s; }));
   add_token_figures(figures, ttft_s, tpot_s);
   return figures;
-}
-
-// These are the longest profiled points that the conversations have room for.
-std::vector<Workload> GenerationPipeline::reference_workloads() const {
-  const Results& profile = scenario.profiles[plan.stages.front().type];
-  std::vector<Workload> chosen{Workload::decode(1, generation_.context),
-                               Workload::prefill(generation_.prompt)};
-  for (Workload& own : chosen) {
-    std::int64_t longest = 0;
-    for (const Workload& point : profile.workloads()) {
-      if (point.kind == own.kind && point.batch == 1 && point.context <= own.context)
-        longest = std::max(longest, point.context);
-    }
-    if (longest == 0) continue;
-    own = own.kind == Workload::Kind::prefill ? Workload::prefill(longest)
-                                              : Workload::decode(1, longest);
-  }
-  return chosen;
 }
 
 SummaryLine GenerationPipeline::outcome(int timed, const Figures& /*measured*/,

@@ -44,7 +44,6 @@ class GenerationPipeline : public Pipeline {
   RunUnit unit(const Figures& predicted) const override;
   msg::Stream stream(const Problem& as_run, const RunRound& round) const override;
   Figures measure(const Streams& rounds) const override;
-  std::vector<Workload> reference_workloads() const override;
   SummaryLine outcome(int timed, const Figures& measured, const Json& checked,
                       const std::string& match) const override;
   std::string describe_mismatch() const override;

@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 #include <numeric>
 
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/workloads/generation.hpp"
 #include "orchestrator/plan/workloads/llama_hosts.hpp"
 #include "orchestrator/results/corrections.hpp"

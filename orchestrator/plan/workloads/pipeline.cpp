@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/plan/consumers.hpp"
-#include "orchestrator/plan/workloads/serving.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -115,9 +114,10 @@ EvenSplit Pipeline::even_bottleneck(const Problem& problem) const {
   const Stages stages = split_evenly(problem, plan.stages);
   const PipelineCost even = cost_of(problem, stages);
   const PipelineCost cost = cost_of(problem, plan.stages);
-  EvenSplit split{stages,
-                  {static_cast<int>(stages.size()), even.fits, even.bottleneck_s()},
-                  {{"bottleneck_s", even.bottleneck_s()}}};
+  EvenSplit split{
+      stages,
+      {static_cast<int>(problem.hosts_for(stages.size())), even.fits, even.bottleneck_s()},
+      {{"bottleneck_s", even.bottleneck_s()}}};
   split.gain.is_within_limits = even.latency_s <= request.limits.latency_s.value_or(unlimited);
   if (cost.bottleneck_s() == 0) return split;
   split.gain.share = even.bottleneck_s() / cost.bottleneck_s() - 1;
@@ -214,10 +214,6 @@ std::vector<std::string> Pipeline::run_notes(Transfers transfers) const {
   return {"there is no network here, so the prediction leaves out the plan's transfers"};
 }
 
-std::vector<Workload> Pipeline::reference_workloads() const {
-  return {scenario.profiles[plan.stages.front().type].workload()};
-}
-
 Figures Pipeline::predicted_stages(const Problem& problem, const PipelineCost& cost) const {
   Figures figures{{"bottleneck_s", cost.bottleneck_s()}};
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
@@ -239,7 +235,7 @@ Figures Pipeline::predicted_stages(const Problem& problem, const PipelineCost& c
   return figures;
 }
 
-// The memory is that of the first round, as timing a stage alone takes more.
+// The memory is that of the first round, before the reference has been timed.
 Figures Pipeline::measured_stages(const Streams& rounds) const {
   const std::vector<msg::Streamed>& first = rounds.front();
   Figures figures{{"bottleneck_s", 0.0}};
@@ -253,7 +249,8 @@ Figures Pipeline::measured_stages(const Streams& rounds) const {
     const auto is_counted_with_it = [&](const msg::Streamed& other) {
       return other.driver && other.driver->account == first[i].driver->account;
     };
-    if (first[i].driver && std::ranges::count_if(first, is_counted_with_it) == 1) {
+    if (first[i].driver &&
+        std::ranges::count_if(first, is_counted_with_it) == scenario.problem.stages_per_host()) {
       own.update({{"peak_device_bytes", first[i].driver->bytes}, {"device_bytes_from", "driver"}});
     } else if (first[i].reserved_bytes) {
       // The allocator does not see the context.
@@ -267,25 +264,25 @@ Figures Pipeline::measured_stages(const Streams& rounds) const {
   return figures;
 }
 
-Figures Pipeline::predict_after_drift(Problem as_run, const std::vector<AloneTimes>& rounds) const {
-  const Stages& stages = plan.stages;
-  const std::vector<Workload> workloads = reference_workloads();
-  for (std::size_t index = 0; index < workloads.size(); ++index) {
-    const Workload& workload = workloads[index];
-    Problem alone = workload.generates() ? problem_at(as_run, workload) : as_run;
-    alone.is_one_machine = false;
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      std::vector<double> times_s;
-      times_s.reserve(rounds.size());
-      for (const AloneTimes& round : rounds) times_s.push_back(round.at(i).at(index));
-      const StageModel model = model_of(alone, stages[i]);
-      const double drift = summarise(times_s).p50 / (model.compute_s() - model.hand_over_s());
-      for (int layer = stages[i].layers.first; layer <= stages[i].layers.last; ++layer) {
-        LayerCost& cost = as_run.types[stages[i].type].capacity.layers[layer - 1];
-        (workload.kind == Workload::Kind::prefill ? cost.prefill_variation
-                                                  : cost.variation) = {drift};
-      }
-    }
+bool Pipeline::has_reference() const {
+  return std::ranges::all_of(plan.stages, [&](const Stage& stage) {
+    const Results& profile = scenario.profiles[stage.type];
+    return profile.runtime.reference_s > 0 && !profile.is_refined();
+  });
+}
+
+Figures Pipeline::predict_after_drift(Problem as_run,
+                                      const std::vector<std::vector<double>>& rounds) const {
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const auto& [type, host, layers] = plan.stages[i];
+    std::vector<double> times_s;
+    times_s.reserve(rounds.size());
+    for (const std::vector<double>& round : rounds) times_s.push_back(round[i % round.size()]);
+    const double drift = summarise(times_s).p50 / *scenario.profiles[type].runtime.reference_s;
+    Capacity& capacity = as_run.types[type].capacity;
+    for (auto& [range, cost] : capacity.ranges) cost.variation = cost.prefill_variation = {};
+    for (LayerCost& cost : std::span(capacity.layers).subspan(layers.first - 1, layers.size()))
+      cost.variation = cost.prefill_variation = {drift};
   }
   return predict(as_run, 0);
 }

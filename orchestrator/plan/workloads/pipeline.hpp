@@ -63,7 +63,7 @@ struct RunUnit {
   bool overlaps = false;  // Several are in the pipeline at once, so each round has to fill it.
 };
 
-/// `verify` runs in rounds, between which it times the baselines and each stage alone.
+/// `verify` runs in rounds, between which it times the baselines and the reference.
 struct RunRound {
   int timed = 0;
   bool is_cold = true;  // The stages have just been loaded.
@@ -73,8 +73,6 @@ struct RunRound {
 
 /// Has what each stage has reported, for each round of a run.
 using Streams = std::vector<std::vector<msg::Streamed>>;
-/// Has a time for each stage and each reference workload.
-using AloneTimes = std::vector<std::vector<double>>;
 
 /// On one machine they are copies in memory, and count for nothing.
 enum class Transfers { free, as_planned };
@@ -150,10 +148,11 @@ class Pipeline {
   virtual RunUnit unit(const Figures& predicted) const = 0;
   virtual msg::Stream stream(const Problem& as_run, const RunRound& round) const = 0;
   virtual Figures measure(const Streams& rounds) const = 0;
-  /// Each stage is timed alone with these, which were profiled too.
-  virtual std::vector<Workload> reference_workloads() const;
-  /// Predicts again for a machine as fast as those rounds found it.
-  Figures predict_after_drift(Problem as_run, const std::vector<AloneTimes>& rounds) const;
+  /// Whether the times of all its stages come with that of `msg::TimeReference`.
+  bool has_reference() const;
+  /// Predicts again for hosts that have changed as their time for the reference has. Each round has
+  /// one such time for each host.
+  Figures predict_after_drift(Problem as_run, const std::vector<std::vector<double>>& rounds) const;
   /// Its text says what was timed, and whether what was checked does `match`. `checked` has what
   /// the check found.
   virtual SummaryLine outcome(int timed, const Figures& measured, const Json& checked,
@@ -163,6 +162,7 @@ class Pipeline {
   PlanRequest request;
   Scenario scenario;  // Once there are stages, its problem has the memory that they need.
   Plan plan;
+  bool is_given = false;           // The user has chosen the stages, so nothing is proved of them.
   std::vector<std::string> notes;  // On how the plan was chosen.
 
  protected:

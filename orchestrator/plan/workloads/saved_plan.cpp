@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/plan/workloads/step_view.hpp"
+
 namespace shardprof {
 namespace {
 
@@ -122,6 +124,7 @@ std::string plan_json(const Pipeline& pipeline) {
        {"lower_bound_s", std::min(least_s, plan.bound_s.value_or(least_s))},
        {"stages", stages_json(pipeline, cost)},
        {"ties", Json::array()}});
+  if (pipeline.is_given) json.update({{"exact", false}, {"lower_bound_s", nullptr}});
   for (const Stages& tie : plan.ties)
     json["ties"].push_back(
         {{"partition", partition_text(tie)}, {"time_s", pipeline.objective_s(tie)}});
@@ -168,6 +171,14 @@ SavedPlan::SavedPlan(std::string path) : path_(std::move(path)) {
   });
 }
 
+int SavedPlan::hosts() const {
+  return yaml::in_file(path_, [&] {
+    const yaml::Node* each = root_.find("stages_per_host");
+    const std::int64_t count = std::ssize(stages_);
+    return static_cast<int>(count / (each != nullptr ? each->as_int(1, count) : 1));
+  });
+}
+
 void SavedPlan::complete(PlanRequest& request) const {
   yaml::in_file(path_, [&] {
     complete_hosts(request);
@@ -187,7 +198,7 @@ void SavedPlan::complete_hosts(PlanRequest& request) const {
   if (types.empty()) {
     if (request.results.empty())
       throw UsageError(path_ + " does not say which results it was made from; name them too");
-    request.stages = request.stages.value_or(stages_.size());
+    request.stages = request.stages.value_or(hosts());
     return;
   }
   std::vector<fs::path> files;
@@ -218,8 +229,7 @@ void SavedPlan::complete_hosts(PlanRequest& request) const {
   }
   request.saved_hosts = std::move(types);
   if (const yaml::Node* most = source.find("most_stages"); most != nullptr && !request.stages)
-    request.stages =
-        static_cast<int>(std::max(most->as_int(1, limits::hosts), std::ssize(stages_)));
+    request.stages = std::max(static_cast<int>(most->as_int(1, limits::hosts)), hosts());
   if (source.at("from_cluster").as_bool()) request.cluster = path_;
   if (const yaml::Node* reserve = source.find("reserve_bytes");
       reserve != nullptr && !request.resources.memory_bytes)
@@ -245,10 +255,10 @@ void SavedPlan::complete_workload(PlanRequest& request) const {
   take("replicas", training.replicas, limits::hosts);
   if (!training.global_batch) take("microbatches", training.microbatches, limits::microbatches);
   if (const yaml::Node* schedule = root_.find("schedule");
-      schedule != nullptr && !training.schedule) {
-    const bool is_gpipe = stored::read_text(*schedule, Spelling::word, "1f1b gpipe") == "gpipe";
-    training.schedule = is_gpipe ? Schedule::gpipe : Schedule::one_f_one_b;
-  }
+      schedule != nullptr && !training.schedule)
+    training.schedule = read_schedule(*schedule);
+  if (training.schedule == Schedule::interleaved)
+    take("stages_per_host", training.stages_per_host, limits::layers);
 }
 
 void SavedPlan::check(const Scenario& scenario) const {

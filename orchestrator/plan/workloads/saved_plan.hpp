@@ -21,6 +21,7 @@ class SavedPlan {
   void complete(PlanRequest& request) const;
   /// Each has its layers and its host's name, but no type.
   const Stages& stages() const { return stages_; }
+  int hosts() const;
   /// Throws if the scenario is not of the model and batch size that were planned for.
   void check(const Scenario& scenario) const;
   /// Gives a pipeline that has adopted the stages the plan's other choices.

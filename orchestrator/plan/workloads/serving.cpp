@@ -87,9 +87,9 @@ Serving::Serving(const Problem& problem, const Generation& generation, int group
   make_room(step_, prefill_, generation, group_sizes().front());
 }
 
-std::vector<int> Serving::group_sizes() const {
-  std::vector<int> sizes(groups_, users_ / groups_);
-  for (int group = 0; group < users_ % groups_; ++group) ++sizes[group];
+std::vector<int> group_sizes(int users, int groups) {
+  std::vector<int> sizes(groups, users / groups);
+  for (int group = 0; group < users % groups; ++group) ++sizes[group];
   return sizes;
 }
 

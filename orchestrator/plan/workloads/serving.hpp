@@ -8,6 +8,9 @@
 
 namespace shardprof {
 
+/// Returns how many users each of so many groups has, the largest first.
+std::vector<int> group_sizes(int users, int groups);
+
 class Serving {
  public:
   /// `problem` must have its layers' curves. What it has been set to before does not matter.
@@ -16,8 +19,7 @@ class Serving {
   /// A token of the largest group, with all the memory that a stage needs for anything.
   const Problem& step() const { return step_; }
   const Problem& prefill() const { return prefill_; }
-  /// How many users each group has, the largest first.
-  std::vector<int> group_sizes() const;
+  std::vector<int> group_sizes() const { return shardprof::group_sizes(users_, groups_); }
 
   // These are valid while this object is.
   /// From one of a user's tokens to the next.

@@ -2,19 +2,27 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/plan/search/step_search.hpp"
+#include "orchestrator/plan/search/interleaved_search.hpp"
 
 namespace shardprof {
 namespace {
 
-int most_useful_stages(const Problem& problem) {
-  return std::min(problem.usable_hosts(), static_cast<int>(problem.cuts().size()) - 1);
+int most_useful_hosts(const Problem& problem) {
+  return std::min(problem.usable_hosts(),
+                  static_cast<int>(problem.hosts_for(problem.cuts().size() - 1)));
 }
 
+Plan find_step(const Problem& problem, const StepSearch& options) {
+  const bool is_interleaved = problem.step->schedule == Schedule::interleaved;
+  return (is_interleaved ? find_interleaved_step : find_shortest_step)(problem, options);
+}
+
+int hosts_in(const StepPlan& one) { return one.step.shape(one.plan.stages.size()).hosts; }
+
 int usual_microbatches(const Problem& problem) {
-  // With so many for each stage, the bubble is under a fifth of the step.
-  constexpr int per_stage = 4;
-  return std::min(per_stage * most_useful_stages(problem), limits::microbatches);
+  // With so many for each host, the bubble is under a fifth of the step.
+  constexpr int per_host = 4;
+  return std::min(per_host * most_useful_hosts(problem), limits::microbatches);
 }
 
 /// With the hosts of one replica.
@@ -60,7 +68,7 @@ bool fits_training(Problem problem) {
   constexpr double little_effort = 1e5;
   problem.is_one_machine = false;  // Sharing it changes only times, and makes the search longer.
   return problem.usable_hosts() > 0 &&
-         !find_shortest_step(problem, {.effort = little_effort}).stages.empty();
+         !find_step(problem, {.effort = little_effort}).stages.empty();
 }
 
 /// The least that every host needs added, to three digits. Infinite if none is enough.
@@ -95,11 +103,15 @@ std::string explain_no_step(const TrainingRequest& asked, const Scenario& scenar
     if (fits_training(replicated(scenario.problem, other))) ways.push_back(way);
   };
   if (step.replicas > 1) offer("--replicas 1", [](Step& one) { one.replicas = 1; });
-  if (step.schedule == Schedule::gpipe)
-    offer("--schedule 1f1b", [](Step& one) { one.schedule = Schedule::one_f_one_b; });
+  if (step.schedule != Schedule::one_f_one_b) {
+    offer("--schedule 1f1b", [](Step& one) {
+      one.schedule = Schedule::one_f_one_b;
+      one.stages_per_host = 1;
+    });
+  }
   if (step.recompute != Recompute::where_needed)
     offer("--recompute auto", [](Step& one) { one.recompute = Recompute::where_needed; });
-  const int useful = most_useful_stages(problem);
+  const int useful = most_useful_hosts(problem);
   if (step.schedule == Schedule::one_f_one_b && step.microbatches < useful) {
     offer(asked.global_batch
               ? fmt::format("--global-batch {}",
@@ -128,7 +140,7 @@ std::string explain_no_step(const TrainingRequest& asked, const Scenario& scenar
 
 StepPlan search_step(const Problem& all, const Step& step, const StepSearch& options) {
   const Problem problem = replicated(all, step);
-  StepPlan found{step, find_shortest_step(problem, options)};
+  StepPlan found{step, find_step(problem, options)};
   if (!found.plan.stages.empty()) found.step_s = cost_of(problem, found.plan.stages).step_s.value();
   return found;
 }
@@ -155,23 +167,26 @@ StepPlan best_of(const Problem& problem, const std::vector<Step>& steps) {
 
 /// With the hosts that a pipeline leaves over. Each replica makes the step's batch larger.
 StepPlan with_spare_hosts(const Problem& problem, const std::vector<Step>& steps, StepPlan single) {
-  const std::size_t most = problem.usable_hosts() / single.plan.stages.size();
+  const std::size_t most = problem.usable_hosts() / hosts_in(single);
   if (std::min(most, steps.size()) < 2) return single;
   StepPlan wider = search_step(problem, steps[std::min(most, steps.size()) - 1], {});
   return wider.microbatch_s() < single.microbatch_s() ? wider : single;
 }
 
 void note_spare_hosts(const PlanRequest& request, const Problem& problem, StepPlan& best) {
-  const auto stages = std::ssize(best.plan.stages);
-  if (stages * best.step.replicas >= problem.usable_hosts() || best.plan.bound_s) return;
-  const bool is_short =
-      best.step.schedule == Schedule::one_f_one_b && stages == best.step.microbatches;
+  const int hosts = hosts_in(best);
+  if (hosts * best.step.replicas >= problem.usable_hosts() || best.plan.bound_s) return;
+  const char* reason = "a longer pipeline would be no faster";
+  if (best.step.schedule == Schedule::one_f_one_b && hosts == best.step.microbatches)
+    reason = "1F1B needs a microbatch for each stage";
+  if (best.step.schedule == Schedule::interleaved)
+    reason =
+        "no more that divide the microbatches, and have layers for all their stages, are faster";
   const bool has_tried_all =
       request.training.global_batch || request.training.replicas || request.is_one_machine;
   best.notes.push_back(fmt::format(
-      "the plan uses {} of {}, as {}{}", stages * best.step.replicas,
-      counted(problem.usable_hosts(), "host"),
-      is_short ? "1F1B needs a microbatch for each stage" : "a longer pipeline would be no faster",
+      "the plan uses {} of {}, as {}{}", hosts * best.step.replicas,
+      counted(problem.usable_hosts(), "host"), reason,
       has_tried_all ? "" : "; with --global-batch it also tries more replicas of a shorter one"));
 }
 
@@ -179,9 +194,20 @@ void note_spare_hosts(const PlanRequest& request, const Problem& problem, StepPl
 
 Step first_step(const PlanRequest& request, const Scenario& scenario) {
   const TrainingRequest& asked = request.training;
-  const Step step{.schedule = asked.schedule.value_or(Schedule::one_f_one_b),
-                  .microbatches = asked.microbatches.value_or(usual_microbatches(scenario.problem)),
-                  .recompute = asked.recompute.value_or(Recompute::where_needed)};
+  Step step{.schedule = asked.schedule.value_or(Schedule::one_f_one_b),
+            .recompute = asked.recompute.value_or(Recompute::where_needed),
+            .stages_per_host = asked.settled_stages_per_host()};
+  if (step.stages_per_host > 1 && step.schedule != Schedule::interleaved)
+    throw UsageError("--stages-per-host needs --schedule interleaved");
+  const Problem single = replicated(scenario.problem, step);
+  if (step.schedule == Schedule::interleaved && most_useful_hosts(single) < 2) {
+    throw UsageError(fmt::format(
+        "the interleaved schedule needs at least 2 hosts and {} stages, but there {} {}, and the "
+        "model can be cut into {}",
+        2 * step.stages_per_host, single.usable_hosts() == 1 ? "is" : "are",
+        counted(single.usable_hosts(), "host"), single.cuts().size() - 1));
+  }
+  step.microbatches = asked.microbatches.value_or(usual_microbatches(single));
   const std::vector<Step> steps = steps_for(request, scenario, step);
   if (!steps.empty()) return steps.front();
   if (with_replicas(asked, step, scenario.batch_size, asked.replicas.value_or(1))) {
@@ -199,26 +225,34 @@ Step first_step(const PlanRequest& request, const Scenario& scenario) {
       asked.replicas ? " in " + counted(*asked.replicas, "replica") : "", limits::microbatches));
 }
 
-void check_microbatches(const Step& step, int stages) {
-  if (step.schedule == Schedule::gpipe || step.microbatches >= stages) return;
+void check_microbatches(const Step& step, int hosts) {
+  if (step.schedule == Schedule::interleaved && (hosts < 2 || step.microbatches % hosts != 0)) {
+    throw UsageError(fmt::format(
+        "the interleaved schedule needs at least 2 hosts, and microbatches that are a multiple of "
+        "the hosts, but this is {} for {}",
+        counted(step.microbatches, "microbatch"), counted(hosts, "host")));
+  }
+  if (step.schedule != Schedule::one_f_one_b || step.microbatches >= hosts) return;
   throw UsageError(fmt::format(
       "1F1B needs at least as many microbatches as stages, but there {} {} for {}; give "
       "--microbatches {}, fewer stages, or --schedule gpipe",
-      step.microbatches == 1 ? "is" : "are", step.microbatches, counted(stages, "stage"), stages));
+      step.microbatches == 1 ? "is" : "are", step.microbatches, counted(hosts, "stage"), hosts));
 }
 
 StepPlan plan_step(const PlanRequest& request, const Scenario& scenario, const Step& first) {
   const TrainingRequest& asked = request.training;
   const Problem& problem = scenario.problem;
   const std::vector<Step> steps = steps_for(request, scenario, first);
-  const int useful = most_useful_stages(replicated(problem, first));
+  const int useful = most_useful_hosts(replicated(problem, first));
   if (request.stages && !asked.global_batch) check_microbatches(first, useful);
 
   StepPlan best = best_of(problem, asked.global_batch ? steps : std::vector{first});
-  if (best.plan.stages.empty())
+  if (best.plan.stages.empty()) {
+    if (first.schedule == Schedule::interleaved) check_microbatches(first, useful);
     throw Error(describe_no_plan(best.plan) + explain_no_step(asked, scenario, first));
-  if (request.fills_stages && !asked.global_batch && std::ssize(best.plan.stages) < useful) {
-    StepPlan wider = search_step(problem, first, {.least_stages = useful});
+  }
+  if (request.fills_stages && !asked.global_batch && hosts_in(best) < useful) {
+    StepPlan wider = search_step(problem, first, {.least_hosts = useful});
     if (!wider.plan.stages.empty()) {
       wider.notes.push_back(describe_more_stages(wider.plan.stages, best.plan.stages));
       best = std::move(wider);

@@ -21,7 +21,7 @@ Step first_step(const PlanRequest& request, const Scenario& scenario);
 /// Starts from that step. If there is no plan it throws, and says what would fit.
 StepPlan plan_step(const PlanRequest& request, const Scenario& scenario, const Step& first);
 
-/// Throws `UsageError` if the step has too few microbatches for so many stages.
-void check_microbatches(const Step& step, int stages);
+/// Throws `UsageError` if the step's microbatches do not suit a pipeline of so many hosts.
+void check_microbatches(const Step& step, int hosts);
 
 }  // namespace shardprof

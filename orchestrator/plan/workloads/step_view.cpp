@@ -49,9 +49,19 @@ std::string training_stages_tables(const Scenario& scenario, const Stages& stage
   return times.render(style) + "\n" + memory.render(style);
 }
 
+Schedule read_schedule(const yaml::Node& node) {
+  const std::string name = stored::read_text(node, Spelling::word, "1f1b gpipe interleaved");
+  return static_cast<Schedule>(std::ranges::find(schedule_names, name) - schedule_names.begin());
+}
+
+const char* title_of(Schedule schedule) {
+  return std::array{"1F1B", "GPipe", "interleaved"}.at(static_cast<std::size_t>(schedule));
+}
+
 std::string step_text(const Step& step, int batch_size) {
   return fmt::format(
-      "{} with {} of {}{}", step.schedule == Schedule::gpipe ? "GPipe" : "1F1B",
+      "{}{} with {} of {}{}", title_of(step.schedule),
+      step.stages_per_host > 1 ? fmt::format(" {} to a host,", step.stages_per_host) : "",
       counted(step.microbatches, "microbatch"), batch_size,
       step.replicas > 1 ? fmt::format(" in each of {} replicas", step.replicas) : "");
 }
@@ -61,8 +71,9 @@ std::vector<Stretch> stretches_of(const Step& step, const std::vector<TrainingSt
   work.reserve(stages.size());
   for (const TrainingStage& stage : stages) work.push_back(stage.work);
   std::vector<Stretch> all;
-  std::vector<double> ends_s(stages.size());
-  StepSimulator simulator(step.schedule, step.microbatches);
+  const std::size_t hosts = step.shape(stages.size()).hosts;
+  std::vector<double> ends_s(hosts);
+  StepSimulator simulator = step.simulator();
   const Simulation simulation = simulator.run(work, {});
   for (std::size_t i = 0; i < simulation.actions.size(); ++i) {
     const Action& action = simulator.actions()[i];
@@ -72,12 +83,14 @@ std::vector<Stretch> stretches_of(const Step& step, const std::vector<TrainingSt
     all.push_back({static_cast<std::size_t>(action.stage),
                    is_backward ? Stretch::Kind::backward : Stretch::Kind::forward, action.item,
                    start_s, end_s});
-    ends_s[action.stage] = end_s;
+    ends_s[action.stage % hosts] = end_s;
   }
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const double start_s = stages[i].optimizer_start_s;
-    if (start_s > ends_s[i]) all.push_back({i, Stretch::Kind::exchange, 0, ends_s[i], start_s});
-    all.push_back({i, Stretch::Kind::optimizer, 0, start_s, start_s + work[i].optimizer_s});
+    double& end_s = ends_s[i % hosts];
+    if (start_s > end_s) all.push_back({i, Stretch::Kind::exchange, 0, end_s, start_s});
+    end_s = start_s + work[i].optimizer_s;
+    all.push_back({i, Stretch::Kind::optimizer, 0, start_s, end_s});
   }
   return all;
 }
@@ -91,14 +104,15 @@ std::string schedule_picture(const Step& step, const PipelineCost& cost) {
   stages.reserve(cost.stages.size());
   for (const StageCost& stage : cost.stages) stages.push_back(stage.training.value());
   using Cell = std::array<double, letters.size()>;
-  std::vector<std::vector<Cell>> lines(stages.size(), std::vector<Cell>(width, {0, 0, 0, 0, 1}));
+  std::vector<std::vector<Cell>> lines(step.shape(stages.size()).hosts,
+                                       std::vector<Cell>(width, {0, 0, 0, 0, 1}));
   for (const Stretch& one : stretches_of(step, stages)) {
     const double from = one.start_s / cell_s;
     const double to = one.end_s / cell_s;
     for (int cell = static_cast<int>(from); cell < std::min<double>(to, width); ++cell) {
       const double share = std::min(to, cell + 1.0) - std::max<double>(from, cell);
-      lines[one.stage][cell][static_cast<std::size_t>(one.kind)] += share;
-      lines[one.stage][cell].back() -= share;
+      lines[one.stage % lines.size()][cell][static_cast<std::size_t>(one.kind)] += share;
+      lines[one.stage % lines.size()][cell].back() -= share;
     }
   }
   std::string text;

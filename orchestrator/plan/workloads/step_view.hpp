@@ -13,6 +13,11 @@ inline std::string size_if_any(double bytes) { return bytes > 0 ? format_bytes(b
 std::string training_stages_tables(const Scenario& scenario, const Stages& stages,
                                    const PipelineCost& cost, const Style& style);
 
+/// Reads one of the `schedule_names`.
+Schedule read_schedule(const yaml::Node& node);
+/// Returns its name within a sentence.
+const char* title_of(Schedule schedule);
+
 /// Returns such a text as "1F1B with 8 microbatches of 4".
 std::string step_text(const Step& step, int batch_size);
 
@@ -30,7 +35,7 @@ struct Stretch {
 /// An exchange takes in the wait for the other stages, and the all-reduce.
 std::vector<Stretch> stretches_of(const Step& step, const std::vector<TrainingStage>& stages);
 
-/// Draws a line for each stage, with a letter for what it mostly does in each part of the step.
+/// Draws a line for each host, with a letter for what it mostly does in each part of the step.
 std::string schedule_picture(const Step& step, const PipelineCost& cost);
 
 }  // namespace shardprof

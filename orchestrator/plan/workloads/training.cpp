@@ -2,34 +2,13 @@
 
 #include <fmt/format.h>
 
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/formats/training_layout.hpp"
 #include "orchestrator/plan/workloads/step_choice.hpp"
 #include "orchestrator/plan/workloads/step_view.hpp"
 
 namespace shardprof {
 namespace {
-
-void check_training(const PlanRequest& request, const Scenario& scenario) {
-  const TrainingRequest& asked = request.training;
-  const std::string& optimizer = scenario.profiles[0].training->optimizer;
-  if (asked.optimizer.value_or(optimizer) != optimizer) {
-    throw UsageError(
-        fmt::format("these results are of training with {}; profile with --optimizer {}", optimizer,
-                    *asked.optimizer));
-  }
-  if (asked.microbatches > limits::microbatches)
-    throw UsageError(fmt::format("a step has at most {} microbatches", limits::microbatches));
-  if (request.limits.latency_s)
-    throw UsageError("--max-latency is for forward passes, but these results are of training");
-  if (counts_blocks(request.cuts_for) || request.cuts_for == "device-map")
-    throw UsageError("these results are of training, so they say nothing of " + request.cuts_for);
-  const bool has_only_1f1b = request.cuts_for == "megatron" || request.cuts_for == "deepspeed";
-  if (has_only_1f1b && asked.schedule == Schedule::gpipe) {
-    throw UsageError(fmt::format("{} has no GPipe schedule; leave out --schedule",
-                                 request.cuts_for == "megatron" ? "Megatron" : "DeepSpeed"));
-  }
-}
 
 /// Returns the host of each stage, for each replica after the first.
 std::vector<std::vector<std::string>> other_replicas(const Problem& problem, const Stages& stages) {
@@ -72,7 +51,7 @@ class TrainingPipeline final : public Pipeline {
   }
 
   void adopt(const Stages& stages) override {
-    check_microbatches(step(), static_cast<int>(stages.size()));
+    check_microbatches(step(), step().shape(stages.size()).hosts);
     scenario.problem.step->recomputing.reset();
     plan = {stages};
   }
@@ -96,9 +75,10 @@ class TrainingPipeline final : public Pipeline {
   std::string description() const override { return step_text(step(), scenario.batch_size); }
 
   EvenSplit even_split() const override {
-    // A pipeline that is replicated, or short of microbatches, has no use for more hosts.
+    // More hosts may be taken by the replicas, or may not suit the microbatches.
     Problem own = scenario.problem;
-    if (step().replicas > 1) own.most_stages = static_cast<int>(plan.stages.size());
+    if (step().replicas > 1 || step().schedule == Schedule::interleaved)
+      own.most_stages = shape().hosts;
     if (step().schedule == Schedule::one_f_one_b)
       own.most_stages = std::min(own.most_stages, step().microbatches);
     EvenSplit even = even_bottleneck(own);
@@ -140,27 +120,26 @@ class TrainingPipeline final : public Pipeline {
     double busy_s = 0;
     for (const StageCost& stage : cost.stages)
       busy_s += step().microbatches * stage.compute_s + stage.training->work.optimizer_s;
-    const double idle =
-        step_s > 0 ? 1 - busy_s / step_s / static_cast<double>(cost.stages.size()) : 0;
+    const double idle = step_s > 0 ? 1 - busy_s / step_s / shape().hosts : 0;
     const auto replicas = other_replicas(scenario.problem, plan.stages);
     const auto hosts = [](const std::vector<std::string>& replica) {
       return printable(join(replica, ", "));
     };
-    return {
-        {"Step",
-         fmt::format("{} for {}, with the stages idle for {:.0f}% of it", format_seconds(step_s),
-                     counted(samples_in_step(scenario), "sample"), 100 * std::max(idle, 0.0)),
-         {{"step_s", step_s},
-          {"schedule", schedule_name()},
-          {"optimizer", scenario.profiles.at(0).training->optimizer},
-          {"microbatches", step().microbatches},
-          {"global_batch", samples_in_step(scenario)}}},
-        interval_line(),
-        {"Throughput", throughput_text(samples_per_s())},
-        {replicas.empty() ? "" : "Replicas",
-         "the same stages also run on " + join(replicas, "; on ", hosts),
-         {{"replicas", step().replicas}, {"replica_hosts", replicas}}},
-        {plan.bound_s ? "" : "Search", "exact"}};
+    return {{"Step",
+             fmt::format("{} for {}, with the hosts idle for {:.0f}% of it", format_seconds(step_s),
+                         counted(samples_in_step(scenario), "sample"), 100 * std::max(idle, 0.0)),
+             {{"step_s", step_s},
+              {"schedule", schedule_name()},
+              {"optimizer", scenario.profiles.at(0).training->optimizer},
+              {"microbatches", step().microbatches},
+              {"stages_per_host", step().stages_per_host},
+              {"global_batch", samples_in_step(scenario)}}},
+            interval_line(),
+            {"Throughput", throughput_text(samples_per_s())},
+            {replicas.empty() ? "" : "Replicas",
+             "the same stages also run on " + join(replicas, "; on ", hosts),
+             {{"replicas", step().replicas}, {"replica_hosts", replicas}}},
+            {plan.bound_s || is_given ? "" : "Search", "exact"}};
   }
 
   Json intervals(const Problem& problem) const override {
@@ -217,8 +196,10 @@ class TrainingPipeline final : public Pipeline {
       add_stage_times(own, stage.training->work.forward_s - stage.hand_over_s / 2,
                       stage.training->work.optimizer_s, stage.training->recomputes);
       if (!own.contains("peak_device_bytes")) continue;
-      own["peak_device_bytes"] = whole_bytes(
-          stage.memory_bytes - model_of(as_run, plan.stages[i]).training_buffer_bytes());
+      double bytes = stage.memory_bytes;
+      for (std::size_t same = i % shape().hosts; same < plan.stages.size(); same += shape().hosts)
+        bytes -= model_of(as_run, plan.stages[same]).training_buffer_bytes();
+      own["peak_device_bytes"] = whole_bytes(bytes);
     }
     figures.update({{"step_s", *cost.step_s}, {"samples_per_s", samples_run() / *cost.step_s}});
     return figures;
@@ -229,23 +210,15 @@ class TrainingPipeline final : public Pipeline {
   }
 
   msg::Stream stream(const Problem& as_run, const RunRound& round) const override {
-    const Stages& stages = plan.stages;
-    const Step& step = as_run.step.value();
-    msg::Train train{.schedule = step.schedule,
-                     .microbatches = step.microbatches,
+    const std::set<int>& recomputing = as_run.step->recomputing.value();
+    msg::Train train{.shape = shape(),
                      .optimizer = scenario.profiles[0].workload().optimizer,
-                     .recomputing = {step.recomputing->begin(), step.recomputing->end()},
-                     .stages = stages.size()};
-    std::map<std::string, std::set<std::size_t>> holders;
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      for (int layer = stages[i].layers.first; layer <= stages[i].layers.last; ++layer) {
-        for (const auto& [name, bytes] :
-             scenario.profiles[0].layer_row(layer)->training->shared_gradients)
-          holders[name].insert(i);
-      }
-    }
-    for (const auto& [name, own] : holders) {
-      if (own.size() > 1) train.tied.push_back({name, {own.begin(), own.end()}});
+                     .recomputing = {recomputing.begin(), recomputing.end()}};
+    for (const TiedWeights& tied : as_run.tied) {
+      const std::vector<std::size_t> stages = tied.stages_among(plan.stages);
+      if (stages.size() < 2) continue;
+      for (const std::string& name : tied.names)
+        train.tied.push_back({name, hosts_of(stages, shape())});
     }
     return {.warmups = round.is_cold ? 1 : 0, .timed = round.timed, .train = train};
   }
@@ -259,7 +232,7 @@ class TrainingPipeline final : public Pipeline {
                       median_of(rounds, i, [](const auto& one) { return one.trained.forward_s; }),
                       median_of(rounds, i, [](const auto& one) { return one.trained.optimizer_s; }),
                       recomputing.contains(static_cast<int>(i)));
-      // Here timing a stage alone takes less memory than a step.
+      // The heap can still grow in later steps.
       own["peak_rss_bytes"] = rounds.back()[i].peak_rss_bytes;
     }
     const double step_s =
@@ -288,9 +261,8 @@ class TrainingPipeline final : public Pipeline {
 
  private:
   const Step& step() const { return scenario.problem.step.value(); }
-  const char* schedule_name() const {
-    return step().schedule == Schedule::gpipe ? "gpipe" : "1f1b";
-  }
+  StepShape shape() const { return step().shape(plan.stages.size()); }
+  std::string_view schedule_name() const { return schedule_names.at(std::size_t(step().schedule)); }
   /// Returns the samples in a step of the one replica that is run.
   double samples_run() const {
     return static_cast<double>(scenario.batch_size) * step().microbatches;
@@ -323,10 +295,37 @@ class TrainingPipeline final : public Pipeline {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> training_pipeline(const PlanRequest& request, Scenario scenario,
-                                            std::vector<std::string>& warnings) {
-  check_training(request, scenario);
-  restrict_cuts(scenario, request.cuts_for, warnings);
+void check_training(const PlanRequest& request, const Scenario& scenario) {
+  const TrainingRequest& asked = request.training;
+  const std::string& optimizer = scenario.profiles[0].training->optimizer;
+  if (asked.optimizer.value_or(optimizer) != optimizer) {
+    throw UsageError(
+        fmt::format("these results are of training with {}; profile with --optimizer {}", optimizer,
+                    *asked.optimizer));
+  }
+  if (asked.microbatches > limits::microbatches)
+    throw UsageError(fmt::format("a step has at most {} microbatches", limits::microbatches));
+  if (request.limits.latency_s)
+    throw UsageError("--max-latency is for forward passes, but these results are of training");
+  if (counts_blocks(request.cuts_for) || request.cuts_for == "device-map")
+    throw UsageError("these results are of training, so they say nothing of " + request.cuts_for);
+  const Schedule schedule = asked.schedule.value_or(Schedule::one_f_one_b);
+  if (request.cuts_for == "megatron" && schedule == Schedule::gpipe)
+    throw UsageError("Megatron has no GPipe schedule; leave out --schedule");
+  if (request.cuts_for == "deepspeed" && schedule != Schedule::one_f_one_b) {
+    throw UsageError(
+        fmt::format("DeepSpeed has no {} schedule; leave out --schedule", title_of(schedule)));
+  }
+  // A split_spec sends values past the next stage, which PyTorch refuses under that schedule.
+  if ((request.cuts_for == "balance" || request.cuts_for == "split-spec") &&
+      schedule == Schedule::interleaved) {
+    throw UsageError(
+        "a " + request.cuts_for +
+        " cannot be interleaved; in Python, Plan.pipeline_stages() builds such stages");
+  }
+}
+
+std::unique_ptr<Pipeline> training_pipeline(const PlanRequest& request, Scenario scenario) {
   return std::make_unique<TrainingPipeline>(request, std::move(scenario));
 }
 

@@ -5,8 +5,9 @@
 
 namespace shardprof {
 
-/// Throws `UsageError` unless the request and the results agree on how to train.
-std::unique_ptr<Pipeline> training_pipeline(const PlanRequest& request, Scenario scenario,
-                                            std::vector<std::string>& warnings);
+/// Throws `UsageError` if the request does not suit training, or its consumer.
+void check_training(const PlanRequest& request, const Scenario& scenario);
+
+std::unique_ptr<Pipeline> training_pipeline(const PlanRequest& request, Scenario scenario);
 
 }  // namespace shardprof

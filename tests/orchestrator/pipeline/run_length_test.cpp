@@ -36,7 +36,7 @@ TEST(RunLength, HasThreeRoundsForAMedianHoweverSlowTheStages) {
 }
 
 TEST(RunLength, IsOneRoundWhereEachWouldLoadTheModel) {
-  const RunLength length({.can_time_alone = false}, {2, 3, 20});
+  const RunLength length({.keeps_stages = false}, {2, 3, 20});
   EXPECT_EQ(length.size_of(0), 3);
   EXPECT_EQ(timed_with(length, {swinging}), 3);
 }

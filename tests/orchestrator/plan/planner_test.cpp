@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "orchestrator/plan/search/step_search.hpp"
 #include "orchestrator/plan/search/timing_search.hpp"
 #include "orchestrator/plan/workloads/token_search.hpp"
 
@@ -439,25 +440,27 @@ Problem unequal_hosts(unsigned seed, int hosts, int layers) {
   return problem;
 }
 
-TEST(TokenPlans, AreNeverMadeWorseByMoreHostsMemoryOrBandwidth) {
-  int improved = 0;
-  int inexact = 0;
-  for (unsigned seed = 0; seed < 12; ++seed) {
+/// Gives the time of a problem's plan, and its bound if it is not exact.
+using Planner =
+    std::function<std::pair<double, std::optional<double>>(const Problem&, unsigned seed)>;
+
+/// Clusters of 5 and of 18 unequal hosts get more memory, bandwidth and hosts, in turn.
+/// Unless the search `is_monotone`, only its exact plans and its bounds are held to that.
+void expect_no_worse_with_more_resources(unsigned seeds, bool is_monotone, const Planner& plan) {
+  unsigned improved = 0;
+  unsigned inexact = 0;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
     SCOPED_TRACE(seed);
     const Problem all = unequal_hosts(seed, seed % 2 == 0 ? 10 : 36, seed % 2 == 0 ? 12 : 48);
-    const Generation generation{2, 1, 3, 4 + 4 * static_cast<int>(seed)};
     Problem problem = all;
     problem.types.resize(all.types.size() / 2);
     double before_s = unlimited;
     for (std::size_t change = 0; change < 12; ++change) {
-      const auto [plan, groups] = plan_tokens(problem, generation, Objective::throughput, {});
-      const double seconds = plan.stages.empty()
-                                 ? unlimited
-                                 : token_cost(problem, generation, groups, plan.stages).tpot_s;
-      EXPECT_LE(seconds, before_s * (1 + 1e-9));
-      EXPECT_LE(plan.bound_s.value_or(0), seconds);
+      const auto [seconds, bound_s] = plan(problem, seed);
+      EXPECT_LE(is_monotone ? seconds : bound_s.value_or(seconds), before_s * (1 + 1e-9)) << change;
+      EXPECT_LE(bound_s.value_or(0), seconds * (1 + 1e-9));
       improved += seconds < std::exchange(before_s, seconds) ? 1 : 0;
-      inexact += plan.bound_s ? 1 : 0;
+      inexact += bound_s ? 1 : 0;
       Capacity& host = problem.types[(seed + 5 * change) % problem.types.size()].capacity;
       if (change % 3 == 0) host.memory_bytes *= 2;
       if (change % 3 == 1) host.bytes_per_s *= 2;
@@ -466,8 +469,40 @@ TEST(TokenPlans, AreNeverMadeWorseByMoreHostsMemoryOrBandwidth) {
         problem.types.push_back(all.types[problem.types.size()]);
     }
   }
-  EXPECT_GT(improved, 50);
-  EXPECT_GT(inexact, 50);
+  EXPECT_GT(improved, 2 * seeds);
+  EXPECT_GT(inexact, 4 * seeds);
+}
+
+TEST(TokenPlans, AreNeverMadeWorseByMoreHostsMemoryOrBandwidth) {
+  expect_no_worse_with_more_resources(12, true, [](const Problem& problem, unsigned seed) {
+    const Generation generation{2, 1, 3, 4 + 4 * static_cast<int>(seed)};
+    const auto [plan, groups] = plan_tokens(problem, generation, Objective::throughput, {});
+    return std::pair(plan.stages.empty()
+                         ? unlimited
+                         : token_cost(problem, generation, groups, plan.stages).tpot_s,
+                     plan.bound_s);
+  });
+}
+
+TEST(ForwardPlans, AreNeverMadeWorseByMoreHostsMemoryOrBandwidth) {
+  expect_no_worse_with_more_resources(4, true, [](const Problem& problem, unsigned /*seed*/) {
+    const Plan plan = find_plan(problem);
+    return std::pair(plan.stages.empty() ? unlimited : cost_of(problem, plan.stages).bottleneck_s(),
+                     plan.bound_s);
+  });
+}
+
+TEST(StepPlans, AreNeitherExactNorBoundedAboveAPlanWithFewerResources) {
+  expect_no_worse_with_more_resources(4, false, [](Problem problem, unsigned /*seed*/) {
+    problem.step = {.microbatches = 32};
+    problem.gradient_bytes = problem.cut_bytes;
+    for (HostType& type : problem.types) {
+      for (LayerCost& layer : type.capacity.layers) layer.training.forward_share = 0.3;
+    }
+    const Plan plan = find_shortest_step(problem, {.effort = 3e6});
+    return std::pair(plan.stages.empty() ? unlimited : *cost_of(problem, plan.stages).step_s,
+                     plan.bound_s);
+  });
 }
 
 TEST(LatencyLimit, GivesTheLeastBottleneckOfBruteForce) {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <random>
 
-#include "orchestrator/plan/search/step_search.hpp"
+#include "orchestrator/plan/search/interleaved_search.hpp"
 
 namespace shardprof {
 namespace {
@@ -14,7 +14,7 @@ TEST(StepSimulator, EqualStagesLeaveTheTextbookBubble) {
 
 TEST(StepActions, AStageGoesBackwardOnceItHoldsAllThatItMay) {
   std::vector<std::string> orders(3);
-  for (const Action& action : step_actions(Schedule::one_f_one_b, 4, 3, {})) {
+  for (const Action& action : step_actions({Schedule::one_f_one_b, 4, 3}, {})) {
     if (action.kind == Action::Kind::forward)
       orders[action.stage] += "F" + std::to_string(action.item);
     if (action.kind == Action::Kind::backward)
@@ -207,6 +207,47 @@ TEST(StepSearch, AgreesWithBruteForce) {
   EXPECT_GT(without_plan, 5);
   EXPECT_GT(recomputing, 50);
   EXPECT_GT(longer, 100);
+}
+
+/// Tries every pair of hosts, and every cut into four stages.
+double best_interleaved_s(const Problem& problem) {
+  double best_s = unlimited;
+  const int layers = problem.layers();
+  for (std::size_t pair = 0; pair < problem.types.size() * problem.types.size(); ++pair) {
+    const std::array types{pair / problem.types.size(), pair % problem.types.size()};
+    if (types[0] == types[1] && problem.types[types[0]].hosts.size() < 2) continue;
+    for (unsigned ends = 1U << (layers - 1); ends < 1U << layers; ++ends) {
+      Stages stages;
+      for (int first = 1, last = 1; last <= layers; ++last) {
+        if ((ends >> (last - 1) & 1U) == 0) continue;
+        stages.push_back({types[stages.size() % 2], "", {std::exchange(first, last + 1), last}});
+      }
+      if (stages.size() != 4) continue;
+      const PipelineCost cost = cost_of(problem, stages);
+      if (cost.fits) best_s = std::min(best_s, *cost.step_s);
+    }
+  }
+  return best_s;
+}
+
+TEST(InterleavedSearch, AgreesWithBruteForceAndBoundsItWhenHasty) {
+  int planned = 0;
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    Problem problem = seed % 2 == 0 ? random_training(seed) : random_training_on_one_machine(seed);
+    problem.step = {.schedule = Schedule::interleaved, .microbatches = 4, .stages_per_host = 2};
+    problem.ends.clear();
+    problem.most_stages = 4;
+    const double best_s = best_interleaved_s(problem);
+    const Plan plan = find_interleaved_step(problem);
+    EXPECT_FALSE(plan.bound_s);
+    ASSERT_EQ(plan.stages.empty(), best_s == unlimited);
+    if (plan.stages.empty()) continue;
+    ++planned;
+    EXPECT_DOUBLE_EQ(*cost_of(problem, plan.stages).step_s, best_s);
+    EXPECT_LE(find_interleaved_step(problem, {.effort = 0}).bound_s.value(), best_s);
+  }
+  EXPECT_GT(planned, 100);
 }
 
 }  // namespace

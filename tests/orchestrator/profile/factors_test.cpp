@@ -6,118 +6,78 @@
 namespace shardprof {
 namespace {
 
-/// The machine's speed changes by up to three times from round to round.
-std::vector<Factor> found_for(const std::vector<double>& true_factors) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs must be alike
-  const auto around_one = [&](double reach) {
-    return 1 + reach * (static_cast<double>(random() % 201) / 100 - 1);
-  };
-  Rounds rounds(30);
-  for (auto& [first, second] : rounds) {
+/// Its speed changes by up to three times from round to round. A stage takes 0.6 of its layers'
+/// time, and 1.4 times as long beside the other.
+class ScriptedMachine {
+ public:
+  explicit ScriptedMachine(double noise) : noise_(noise) {}
+
+  void add_round(TrialSamples& samples) {
     const double speed = around_one(0.5);
-    for (const double factor : true_factors) {
-      first.push_back(speed * around_one(0.05));
-      second.push_back(speed * factor * around_one(0.05));
-    }
+    const auto seconds = [&](double factor) { return speed * factor * around_one(noise_); };
+    samples.layers_s.push_back(seconds(2));
+    samples.in_turn_s.push_back({seconds(0.6), seconds(0.6)});
+    samples.at_once_s.push_back({seconds(0.84), seconds(0.84)});
   }
-  return factors_between(rounds);
-}
 
-TEST(TrialFactors, AreEachLayersOwnWhateverTheDrift) {
-  const std::vector<double> truth{1, 1.4, 0.6, 1.05};
-  const std::vector<Factor> found = found_for(truth);
-  for (std::size_t i = 0; i < truth.size(); ++i) EXPECT_NEAR(found.at(i).factor, truth[i], 0.03);
-}
-
-TEST(TrialFactors, LeaveOutMostOfTheNoise) {
-  double off = 0;
-  for (const Factor& one : found_for(std::vector<double>(50, 1))) off += std::abs(one.factor - 1);
-  EXPECT_LT(off / 50, 0.005);
-}
-
-double waiting_for(const std::vector<LayerTimes>& at_once, std::size_t slack) {
-  return waiting_factor(at_once, {{1, 2}, {3, 3}}, slack);
-}
-
-TEST(WaitingFactor, IsTheSlowerStagesExcessInEachRound) {
-  EXPECT_NEAR(waiting_for({{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}}, 1), 1.1, 1e-9);
-}
-
-TEST(WaitingFactor, LeavesOutWhatAQueueEvensOut) {
-  EXPECT_NEAR(waiting_for({{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}}, 2), 1, 1e-9);
-}
-
-TEST(WaitingFactor, CountsForTokensWhatAQueueEvensOutForPrompts) {
-  const std::vector<LayerTimes> rounds{{6, 5, 9}, {4, 5, 11}, {6, 5, 9}, {4, 5, 11}};
-  EXPECT_NEAR(waiting_for(rounds, slack_of(Workload::decode(4, 80), 0.5)), 1.1, 1e-9);
-  EXPECT_NEAR(waiting_for(rounds, slack_of(Workload::prefill(64), 0.5)), 1, 1e-9);
-  // A round of many passes has evened them out already.
-  EXPECT_NEAR(waiting_for(rounds, slack_of(Workload::prefill(64), 10)), 1.1, 1e-9);
-}
-
-TEST(WaitingFactor, LeavesOutUnequalPartsAndDriftThatAllShare) {
-  EXPECT_NEAR(waiting_for({{1, 1, 3}, {2, 2, 6}, {5, 5, 15}}, 1), 1, 1e-9);
-}
-
-TEST(WaitingFactor, LeavesOutASpellOfOtherWorkOnOneCore) {
-  std::vector<LayerTimes> rounds(40, {1, 1, 2});
-  std::fill_n(rounds.begin() + 10, 10, LayerTimes{1, 1, 6});
-  EXPECT_NEAR(waiting_for(rounds, 1), 1, 1e-9);
-}
-
-TEST(SharingAfter, TakesASmallChangeOfSpeedForTheMachinesAndKeepsTheSharing) {
-  for (const double at_once_s : {1.3, 1.5, 1.9}) {
-    const Estimate sharing = sharing_after({1.5, 0}, at_once_s, {1.1, 1});
-    EXPECT_DOUBLE_EQ(sharing.value, 1.5);
-    EXPECT_DOUBLE_EQ(sharing.error, 0);
+ private:
+  double around_one(double reach) {
+    return 1 + reach * (static_cast<double>(random_() % 201) / 100 - 1);
   }
-  // The turns fell in a spell that slowed both ways to run.
-  EXPECT_DOUBLE_EQ(sharing_after({1.5, 0}, 1.5, {1, 2}).value, 1.5);
-  EXPECT_DOUBLE_EQ(sharing_after({1, 0}, 0.7, {1, 1}).value, 1);
+
+  double noise_;
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): runs must be alike
+};
+
+/// Each round takes that long on the trial's clock, which allows 12 s.
+TrialSamples tried(double noise, double round_s) {
+  ScriptedMachine machine(noise);
+  TrialSamples samples{.stages = 2, .phase = "decode"};
+  double now_s = 0;
+  const auto add_round = [&](std::size_t /*index*/) {
+    machine.add_round(samples);
+    now_s += round_s;
+  };
+  take_rounds({&samples, 1}, add_round, 12, [&] { return now_s; });
+  return samples;
 }
 
-TEST(SharingAfter, DoesNotHalveTheTimeAloneWhenTheCoresStopSharing) {
-  const Estimate sharing = sharing_after({2, 0}, 1, {1, 1.1});
-  EXPECT_DOUBLE_EQ(sharing.value, 1);
-  EXPECT_DOUBLE_EQ(sharing.error, std::log(2) / 2);
-  EXPECT_DOUBLE_EQ(sharing_after({1, 0}, 2.2, {1, 1.1}).value, 2);
+TEST(Trial, FindsItsFactorsWhateverTheDrift) {
+  const TrialSamples samples = tried(0.02, 0.0625);
+  EXPECT_NEAR(stage_factor(samples).value, 0.6, 0.01);
+  EXPECT_NEAR(sharing_factor(samples).value, 1.4, 0.03);
 }
 
-const std::vector<double> steady(8, 1);
-
-void expect_factors(const std::vector<Factor>& found, const std::vector<double>& truth) {
-  ASSERT_EQ(found.size(), truth.size());
-  for (std::size_t i = 0; i < truth.size(); ++i) EXPECT_NEAR(found[i].factor, truth[i], 1e-9);
+TEST(Trial, EndsOnceItsFactorsAreKnownOrItsTimeIsUpButNotBeforeFiveRounds) {
+  EXPECT_EQ(tried(0, 0.125).in_turn_s.size(), 24);
+  EXPECT_EQ(tried(0, 1).in_turn_s.size(), 10);
+  EXPECT_EQ(tried(0.9, 0.5).in_turn_s.size(), 24);
+  EXPECT_EQ(tried(0, 100).in_turn_s.size(), 5);
 }
 
-TEST(OneStageTimes, HasTheRowsUsualoutliersWithoutAnyPasses) {
-  const OneStageTimes alone({1, 3}, {1.1, 1.1, 2});
-  expect_factors(alone.factors(), {1.1, 1.1});
-  EXPECT_EQ(alone.factors()[0].error, 0);
+/// The stages do not slow each other down.
+double waiting_for(const StageSamples& pattern, const std::string& phase) {
+  TrialSamples samples{.stages = 2, .phase = phase};
+  for (std::size_t round = 0; round < 48; ++round)
+    samples.in_turn_s.push_back(pattern[round % pattern.size()]);
+  samples.at_once_s = samples.in_turn_s;
+  return sharing_factor(samples).value;
 }
 
-TEST(OneStageTimes, TellsTheGainInAStageFromAChangeOfTheMachine) {
-  OneStageTimes alone({1, 3}, steady);
-  // The machine has become 20% slower, and in a stage the first layer takes half as long.
-  alone.correct_rows(Rounds(16, {{1.2, 3.6}, {0.6, 3.6}}));
-  EXPECT_NEAR(alone.change(), 1.1, 1e-9);
-  expect_factors(alone.factors(), {0.55, 1.1});
-  EXPECT_NEAR(alone.factors()[0].error, std::log(1.2) / 2, 1e-9);
+TEST(Waiting, IsTheSlowerStagesExcessForATokenButAQueueEvensItOut) {
+  const StageSamples by_turns{{11, 9}, {9, 11}};
+  EXPECT_NEAR(waiting_for(by_turns, "decode"), 1.1, 1e-9);
+  EXPECT_NEAR(waiting_for(by_turns, "prefill"), 1, 1e-9);
 }
 
-TEST(OneStageTimes, ForgetsTheSwingsOfRowsThatPassesReplace) {
-  OneStageTimes alone({4, 4}, {1, 2, 3});
-  alone.replace_rows(std::vector<LayerTimes>(16, {1, 2}));
-  expect_factors(alone.factors(), {0.25, 0.5});
-  EXPECT_EQ(alone.factors()[1].samples_s, std::vector<double>(8, 2));
+TEST(Waiting, LeavesOutUnequalStagesAndDriftThatAllShare) {
+  EXPECT_NEAR(waiting_for({{2, 3}, {4, 6}, {10, 15}}, "decode"), 1, 1e-9);
 }
 
-TEST(OneStageTimes, TakesItsSpeedFromPartsThatRanOnAndTheirSharingFromTheTurns) {
-  OneStageTimes alone({1, 1}, steady);
-  const std::vector<Factor> sharing =
-      alone.add_parts(Rounds(16, {{1, 1}, {1.5, 1.5}}), std::vector<LayerTimes>(32, {1.65, 1.65}));
-  expect_factors(sharing, {1.5, 1.5});
-  expect_factors(alone.factors(), {1.1, 1.1});
+TEST(Waiting, LeavesOutAStretchOfOtherWorkOnOneCore) {
+  StageSamples rounds(48, {2, 2});
+  std::fill_n(rounds.begin() + 12, 12, std::vector<double>{2, 6});
+  EXPECT_NEAR(waiting_for(rounds, "decode"), 1, 1e-9);
 }
 
 }  // namespace

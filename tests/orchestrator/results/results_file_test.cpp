@@ -18,6 +18,12 @@ std::string rewrite_manifest(const std::string& text) {
   return manifest_text(parse_manifest(text));
 }
 
+/// Returns the file as it is written today, which changes only its version.
+std::string as_rewritten(const char* name) {
+  std::string text = read_file(name);
+  return text.replace(text.find("format_version: 1") + std::strlen("format_version: "), 1, "2");
+}
+
 struct Fixture {
   const char* name;
   std::string (*rewrite)(const std::string&);
@@ -26,18 +32,19 @@ const std::array<Fixture, 2> fixtures{{{FIXTURES "/results-v1.yml", rewrite_resu
                                        {FIXTURES "/manifest-v1.yml", rewrite_manifest}}};
 
 TEST(Fixtures, OpenWhole) {
-  for (const auto& [name, rewrite] : fixtures) EXPECT_EQ(rewrite(read_file(name)), read_file(name));
+  for (const auto& [name, rewrite] : fixtures)
+    EXPECT_EQ(rewrite(read_file(name)), as_rewritten(name));
 }
 
 TEST(Fixtures, WithEveryOptionalPartOpenWhole) {
-  const std::string results = read_file(FIXTURES "/results-v1-explained.yml");
-  EXPECT_EQ(rewrite_results(results), results);
-  const std::string manifest = read_file(FIXTURES "/manifest-v1-structure.yml");
-  EXPECT_EQ(rewrite_manifest(manifest), manifest);
+  const char* results = FIXTURES "/results-v1-explained.yml";
+  EXPECT_EQ(rewrite_results(read_file(results)), as_rewritten(results));
+  const char* manifest = FIXTURES "/manifest-v1-structure.yml";
+  EXPECT_EQ(rewrite_manifest(read_file(manifest)), as_rewritten(manifest));
 }
 
 TEST(Fixtures, AFigureThatIsWorkedOutAnewMayBeAnything) {
-  const std::string results = read_file(FIXTURES "/results-v1-explained.yml");
+  const std::string results = as_rewritten(FIXTURES "/results-v1-explained.yml");
   std::string edited = results;
   edited.insert(edited.find("gflops_per_s: ") + std::strlen("gflops_per_s: "), "about ");
   EXPECT_EQ(rewrite_results(edited), results);
@@ -48,7 +55,7 @@ TEST(Fixtures, CutAtAnyByteAreRefusedOrReadWhole) {
     const std::string whole = read_file(name);
     for (std::size_t size = 0; size < whole.size(); ++size) {
       try {
-        EXPECT_EQ(rewrite(whole.substr(0, size)), whole) << size;
+        EXPECT_EQ(rewrite(whole.substr(0, size)), as_rewritten(name)) << size;
       } catch (const yaml::BadValue& error) {
         EXPECT_THAT(error.what(), testing::HasSubstr("damaged")) << size;
       }

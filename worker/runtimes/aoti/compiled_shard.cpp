@@ -141,7 +141,6 @@ class CompiledShard final : public Shard {
             tensors.push_back(state.toTensor().to(device_));
         }
         tensors = layers_[i].run(std::move(tensors));
-        if (after_layer_) after_layer_();
       } catch (const std::exception& error) {
         if (layers_.size() == 1) throw;
         throw Error(c10::str("in layer ", first_layer_ + i, ", ", cause_of(error)));
@@ -173,14 +172,12 @@ class CompiledShard final : public Shard {
   }
 
   KvCache* cache() override { return cache_ ? &*cache_ : nullptr; }
-  void after_each_layer(const std::function<void()>& call) override { after_layer_ = call; }
 
  private:
   int first_layer_;
   c10::Device device_ = c10::kCPU;
   std::vector<CompiledLayer> layers_;
   std::optional<KvCache> cache_;
-  std::function<void()> after_layer_;
 };
 
 }  // namespace

@@ -165,9 +165,7 @@ class ScriptShard final : public Shard {
     try {
       // The layer can free an input as soon as it is done with it.
       std::vector<c10::IValue> arguments = arguments_for(index, c10::IValue(std::move(input)));
-      c10::IValue output = methods_[index](std::move(arguments));
-      if (after_layer_) after_layer_();
-      return output;
+      return methods_[index](std::move(arguments));
     } catch (const std::exception& error) {
       if (methods_.size() == 1) throw;
       throw Error(c10::str("in layer ", files_[index].layer, ", ", cause_of(error)));
@@ -201,8 +199,6 @@ class ScriptShard final : public Shard {
     }
     return stored_bytes(own);
   }
-
-  void after_each_layer(const std::function<void()>& call) override { after_layer_ = call; }
 
   KvCache* cache() override { return cache_ ? &*cache_ : nullptr; }
 
@@ -260,7 +256,6 @@ class ScriptShard final : public Shard {
   std::vector<jit::Module> modules_;
   std::vector<jit::Method> methods_;
   std::optional<KvCache> cache_;
-  std::function<void()> after_layer_;
 };
 
 /// Code that hands `value`, of that type, to those parameters as `bind_arguments` does.

@@ -254,7 +254,7 @@ Slice Dataflow::slice_between(std::size_t begin, std::size_t end,
       slice.inputs.push_back(value);
     }
   }
-  // The newest first, which gives PipeEdge's (new value, residual).
+  // The newest comes first, so a new value precedes its residual.
   std::ranges::sort(slice.inputs, [&](const jit::Value* a, const jit::Value* b) {
     return std::pair(nodes_.at(b->node()).order, a->offset()) <
            std::pair(nodes_.at(a->node()).order, b->offset());

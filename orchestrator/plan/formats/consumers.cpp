@@ -1,4 +1,4 @@
-#include "orchestrator/plan/consumers.hpp"
+#include "orchestrator/plan/formats/consumers.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -66,7 +66,7 @@ void guess_structure(Scenario& scenario, const std::string& format,
   std::string guess = "blocks are counted by the layers' names";
   if (count_blocks(layers) == 0) {
     const bool fourfold =
-        scenario.has_pipeedge_layers && layers.size() % pipeedge_layers_per_block == 0;
+        scenario.has_bare_layers && layers.size() % pipeedge_layers_per_block == 0;
     guess = fourfold ? "four layers are taken for a block, as in PipeEdge"
                      : "each layer is taken for a block";
     for (std::size_t i = 0; i < layers.size(); ++i) {

@@ -1,4 +1,4 @@
-#include "orchestrator/plan/pipeedge.hpp"
+#include "orchestrator/plan/formats/pipeedge.hpp"
 
 #include <fmt/format.h>
 #include <set>
@@ -13,6 +13,9 @@ namespace shardprof {
 namespace {
 
 using yaml::Node;
+
+/// This is what its MB and Mb count in.
+constexpr double pipeedge_mega = 1 << 20;
 
 // PipeEdge ignores other keys, so its files may have them.
 const Keys model_keys{"layers", "parameters_in", "parameters_out", "mem_MB"};
@@ -157,6 +160,10 @@ std::vector<HostType> with_capacities(std::vector<HostType> listed, const Node& 
 
 Scenario scenario_from_pipeedge(const PipeEdgeQuestion& question, const QueueDepths& queues,
                                 std::vector<std::string>& warnings) {
+  if (!fs::exists(question.models_file)) {
+    throw Error("there is no " + question.models_file +
+                "; name a results file, a --cluster, or PipeEdge's files with -M, -T and -D");
+  }
   const ModelSizes model = with_file(question.models_file, [&](const Node& models) {
     return read_model(models, question.model_name, warnings);
   });
@@ -165,7 +172,7 @@ Scenario scenario_from_pipeedge(const PipeEdgeQuestion& question, const QueueDep
   Scenario scenario{.model_name = question.model_name,
                     .batch_size = question.batch_size,
                     .names = std::vector<std::string>(model.memory_mb.size()),
-                    .has_pipeedge_layers = true};
+                    .has_bare_layers = true};
   Problem& problem = scenario.problem;
   problem.types = with_file(question.types_file, [&](const Node& defined) {
     return with_capacities(listed, defined, question, model, warnings);
@@ -251,6 +258,12 @@ bool add_model(Node& models, const Results& whole, bool overwrite) {
   const bool replaces = known != nullptr;
   models.set(whole.model_name, std::move(model));
   return replaces;
+}
+
+DeviceType device_type_of(const ClusterType& type) {
+  const double mbps = 8 * type.resources.bytes_per_s.value_or(0) / pipeedge_mega;
+  return {type.name, std::floor(type.resources.memory_bytes.value() / pipeedge_mega),
+          std::round(100 * mbps) / 100};
 }
 
 bool add_device_profile(Node& types, const DeviceType& type, const Results& whole, bool overwrite) {
