@@ -77,14 +77,14 @@ demo: all
 		-o build/demo.yml
 
 test: build-tests rpc
-	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress
+	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress -j $(JOBS)
 	$(RUN) python scripts/run_tests.py
 
 # The lint and the tests of what differs from that commit, new files included.
 SINCE ?= HEAD
 check: build-tests
 	$(RUN) python scripts/lint.py --since $(SINCE)
-	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress
+	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress -j $(JOBS)
 	$(RUN) python scripts/run_tests.py --since $(SINCE)
 
 # Downloads pretrained models from huggingface.co.

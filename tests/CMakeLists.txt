@@ -10,7 +10,10 @@ function(add_unit_tests name library)
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
   # No test depends on the variables of whoever runs it.
-  add_test(NAME ${name} COMMAND env -i $<TARGET_FILE:${name}> --gtest_brief=1)
+  foreach(shard 0 1)
+    add_test(NAME ${name}_${shard} COMMAND env -i GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${shard}
+                                           $<TARGET_FILE:${name}> --gtest_brief=1)
+  endforeach()
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS common/*.cpp orchestrator/*.cpp)

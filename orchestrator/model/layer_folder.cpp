@@ -204,12 +204,6 @@ std::vector<std::string> layer_file_names(const fs::path& folder) {
   return names.empty() ? layer_file_names(folder, aoti_extension) : names;
 }
 
-std::vector<std::string> model_file_names(const fs::path& folder) {
-  std::vector<std::string> names = layer_file_names(folder);
-  if (fs::exists(folder / manifest_name)) names.emplace_back(manifest_name);
-  return names;
-}
-
 LayerFolder open_layer_folder(const fs::path& path) {
   const std::vector<std::string> names = layer_file_names(path);
   if (names.empty() && fs::exists(path / "config.json")) {

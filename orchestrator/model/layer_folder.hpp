@@ -47,7 +47,5 @@ bool is_model_file_name(const std::string& name);
 std::vector<std::string> layer_file_names(const fs::path& folder, const char* extension);
 /// Its TorchScript files, or if it has none its compiled ones.
 std::vector<std::string> layer_file_names(const fs::path& folder);
-/// Those, and the manifest if there is one.
-std::vector<std::string> model_file_names(const fs::path& folder);
 
 }  // namespace shardprof

@@ -35,10 +35,8 @@ Json specs_json(const std::vector<TensorSpec>& specs) {
 /// Layers without a manifest have their shapes only in the results.
 std::vector<TensorSpec> or_as_measured(std::vector<TensorSpec> specs,
                                        const std::vector<Shape>& shapes) {
-  for (std::size_t i = specs.size(); i < shapes.size(); ++i) {
-    TensorSpec& spec = specs.emplace_back(TensorSpec{.dims = {Dim::batch()}});
-    for (const std::int64_t size : shapes[i]) spec.dims.push_back({size});
-  }
+  for (std::size_t i = specs.size(); i < shapes.size(); ++i)
+    specs.push_back(batched(shapes[i], ""));
   return specs;
 }
 

@@ -37,10 +37,8 @@ std::vector<TensorSpec> laid_out_as(std::vector<TensorSpec> specs,
 /// one's.
 std::vector<TensorSpec> specs_of_row(const Row& row, const std::string& dtype) {
   std::vector<TensorSpec> specs;
-  for (const Shape& shape : row.shape_in) {
-    TensorSpec& spec = specs.emplace_back(TensorSpec{.dtype = dtype, .dims = {Dim::batch()}});
-    for (const std::int64_t size : shape) spec.dims.push_back({size});
-  }
+  specs.reserve(row.shape_in.size());
+  for (const Shape& shape : row.shape_in) specs.push_back(batched(shape, dtype));
   return specs;
 }
 

@@ -40,4 +40,11 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
                             const Results& platform, const Results* earlier, Spawner& spawner,
                             Console& console);
 
+/// Describes a tensor with that shape for each sample, as a row has it.
+inline TensorSpec batched(const Shape& shape, const std::string& dtype) {
+  TensorSpec spec{.dtype = dtype, .dims = {Dim::batch()}};
+  for (const std::int64_t size : shape) spec.dims.push_back({size});
+  return spec;
+}
+
 }  // namespace shardprof

@@ -1,7 +1,7 @@
 """Turns a model into TorchScript that is known to compute what the model does."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -135,11 +135,18 @@ def _agree(model: Model, run: Callable[..., object], batch_size: int) -> bool:
         actual = _outputs(model, run, batch_size)
         if isinstance(model.module, torch.jit.ScriptModule):
             return True
-        expected = _outputs(model, model.run, batch_size)
-        types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}
-        pairs = zip(actual, expected, strict=True)
-        return all(is_close(*pair, tolerance_for(types)) for pair in pairs)
+        return are_close(actual, _outputs(model, model.run, batch_size), model)
     return False
+
+
+def are_close(
+    actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], model: Model
+) -> bool:
+    """Compares a model's outputs, to the precision of its types."""
+    types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}
+    return len(actual) == len(expected) and all(
+        is_close(*pair, tolerance_for(types)) for pair in zip(actual, expected, strict=True)
+    )
 
 
 def tolerance_for(types: set[torch.dtype]) -> float:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def libraries() -> Iterator[None]:
-    """Silences warnings and load reports."""
+def libraries(level: int = logging.WARNING) -> Iterator[None]:
+    """Silences warnings, and reports up to that level."""
     before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    logging.disable(level)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -244,6 +244,20 @@ def test_a_plan_for_training_gives_the_unsplit_losses_in_pipelining(shardprof):
     )
 
 
+def test_interleaved_stages_give_the_unsplit_gradients_in_pipelining(tmp_path):
+    model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(5)))
+    inputs, targets = torch.randn(2, 8, 8)
+    torch.save((inputs, targets), "batch.pt")
+    api.profile(model, inputs[:2], train=True, output="results.yml", **QUICK)
+    python(ROOT / "tests/support/interleaved_rank.py", ranks=2)
+
+    found = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1)]
+    assert [one["stages"] for one in found] == [[0, 2], [1, 3]]
+    torch.nn.functional.mse_loss(model(inputs), targets).backward()
+    squares = sum(weight.grad.square().sum().item() for weight in model.parameters())
+    assert sum(one["squares"] for one in found) == pytest.approx(squares, 1e-4)
+
+
 class FineTuned(torch.nn.Module):
     """Two frozen parts, and then norms that start out equal, of which one is used twice."""
 

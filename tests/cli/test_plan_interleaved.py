@@ -102,6 +102,7 @@ def test_megatron_and_torchtitan_get_every_stage_and_the_number_of_hosts(shardpr
         (["--stages", 2, "--stages-per-host", 3], "can be cut into 4"),
         (["--stages", 2, "--microbatches", 3], "a multiple of the hosts"),
         (["--stages", 2, "--format", "deepspeed"], "DeepSpeed has no interleaved"),
+        (["--stages", 2, "--format", "split-spec"], "pipeline_stages"),
         (["--partition", "1,1,2,2,3,4"], "each host is to have 2"),
         (["--stages", 2, "--schedule", "gpipe", "--stages-per-host", 2], "needs --schedule"),
     ],

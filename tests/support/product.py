@@ -42,7 +42,7 @@ def shared_files():
 
 
 def read_yaml(path):
-    return yaml.safe_load(Path(path).read_text(encoding="utf-8"))
+    return yaml.load(Path(path).read_text(encoding="utf-8"), yaml.CSafeLoader)
 
 
 def run_chain(folder, *inputs):

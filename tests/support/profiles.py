@@ -21,7 +21,7 @@ def row(time, **keys):
 
 
 def write_yaml(path, content):
-    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    path.write_text(yaml.dump(content, Dumper=yaml.CSafeDumper, sort_keys=False))
 
 
 def write_profile(path, rows, **keys):

@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree
 
 from shardprof_export import outputs
-from shardprof_export.aoti.program import quietly
+from shardprof_export.aoti.program import is_free, quietly
 from shardprof_export.errors import ExportError
 
 MADE_UP_PREFIX = "constant_"
@@ -44,11 +44,6 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
 
 def expression_of(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else size
-
-
-def is_free(size: object) -> bool:
-    """One that the code has fixed may still have a symbol's type."""
-    return isinstance(size, torch.SymInt) and not size.node.expr.is_Integer
 
 
 def _mutates(node: Node) -> bool:

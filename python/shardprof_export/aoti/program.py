@@ -8,7 +8,6 @@ import logging
 import re
 import sys
 import traceback
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from unittest import mock
 import torch
 from torch.export import Dim, ExportedProgram
 
-from shardprof_export import archive, compiled, convert, outputs, trace
+from shardprof_export import archive, compiled, convert, outputs, quiet, trace
 from shardprof_export.errors import ExportError, describe, warn
 from shardprof_export.model import Input, Model
 
@@ -25,14 +24,8 @@ from shardprof_export.model import Input, Model
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """On a failure torch prints pages of graphs, and we give the cause in a line."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
+    with quiet.libraries(logging.CRITICAL), contextlib.redirect_stderr(io.StringIO()):
+        yield
 
 
 class _Root(torch.nn.Module):
@@ -130,10 +123,15 @@ def of_model(model: Model, batch_size: int) -> ExportedProgram:
     return _at_size(model, model.batch_size or batch_size)
 
 
+def is_free(size: object) -> bool:
+    """One that the code has fixed may still have a symbol's type."""
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_Integer
+
+
 def _has_fixed_batch(exported: ExportedProgram) -> bool:
     first = exported.graph_signature.user_inputs[0]
     size = next(node for node in exported.graph.nodes if node.name == first).meta["val"].size(0)
-    return isinstance(size, int) or bool(size.node.expr.is_Integer)
+    return not is_free(size)
 
 
 def _at_size(model: Model, wanted: int) -> ExportedProgram:

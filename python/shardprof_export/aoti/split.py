@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from shardprof_export import archive, convert, model_weights, outputs, trace
 from shardprof_export.aoti import layer_file, outline, program
-from shardprof_export.aoti.flat_graph import FlatGraph, Slice, is_free, value_of, without_writes
+from shardprof_export.aoti.flat_graph import FlatGraph, Slice, value_of, without_writes
 from shardprof_export.aoti.piece import Piece, batch_dims, batch_symbols, strides_of
 from shardprof_export.errors import ExportError, describe, warn
 from shardprof_export.model import SEED, Model
@@ -105,7 +105,7 @@ class _Run:
         batched = [value_of(node) for item, node in pairs if item.batched]
         self.batch = batch_symbols(batched)
         first = batched[0].size(0)
-        fixed = (int(one.size(0)) for one in batched if not is_free(one.size(0)))
+        fixed = (int(one.size(0)) for one in batched if not program.is_free(one.size(0)))
         self.fixed_batch_size = next(fixed, None)
         if self.fixed_batch_size:
             self.batch_size = self.fixed_batch_size
@@ -134,11 +134,7 @@ class _Run:
         expected = [tensor.clone() for _, tensor in outputs.leaves(result)]
         for buffer, value in zip(changed, before, strict=True):
             buffer.copy_(value)
-        types = {tensor.dtype for tensor in (*expected, *model.module.parameters())}
-        return len(values) == len(expected) and all(
-            convert.is_close(*pair, convert.tolerance_for(types))
-            for pair in zip(values, expected, strict=True)
-        )
+        return convert.are_close(values, expected, model)
 
     def _take_one_sample(self, pieces: Sequence[Piece]) -> bool:
         """Export does not look at what the model does for one."""

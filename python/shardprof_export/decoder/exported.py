@@ -15,7 +15,7 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from shardprof_export.aoti import program
-from shardprof_export.aoti.flat_graph import FlatGraph, Weight, is_free, value_of
+from shardprof_export.aoti.flat_graph import FlatGraph, Weight, value_of
 from shardprof_export.aoti.piece import Piece, batch_symbols
 from shardprof_export.decoder import parts, scripted
 from shardprof_export.decoder.anatomy import Anatomy, Block
@@ -176,7 +176,7 @@ class _Exporter:
         own = contextlib.nullcontext()
         with own if self._own_masks else scripted.attention_without_masks(self._attend):
             flat = FlatGraph(program.capture(self._anatomy.model, untracked, examples, free))
-        if not all(map(is_free, value_of(flat.inputs[0]).shape[:2])):
+        if not all(map(program.is_free, value_of(flat.inputs[0]).shape[:2])):
             raise ValueError("its code fixes the batch size or the number of tokens")
         batch = batch_symbols([value_of(node) for node in flat.inputs if value_of(node).dim()])
         piece = Piece.of(flat, flat.slices([0])[0], examples, batch, parts.BATCH)

@@ -5,7 +5,7 @@ and rotary table from the position, and only the hidden state passes from one to
 """
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
@@ -13,6 +13,7 @@ import torch
 from transformers import DynamicCache
 
 from shardprof_export.decoder.anatomy import Anatomy, Block, Replacement, logits_of, replacing
+from shardprof_export.weights import Holder
 
 # Not 1, for which models take shortcuts, and unlike the sizes that the export is checked at.
 BATCH = 3
@@ -22,12 +23,10 @@ CacheAt = Callable[[Anatomy, torch.Tensor, tuple[torch.Tensor, ...]], DynamicCac
 """Makes the cache for a pass from that position, in which one block writes to those tensors."""
 
 
-class Captured(Protocol):
+class Captured(Holder, Protocol):
     """A layer as a runtime holds it. It takes its input, a position and its cache."""
 
     def __call__(self, *tensors: torch.Tensor) -> Any: ...
-    def parameters(self) -> Iterable[torch.Tensor]: ...
-    def buffers(self) -> Iterable[torch.Tensor]: ...
 
 
 @dataclass(frozen=True)
