@@ -224,6 +224,7 @@ std::string counted(std::int64_t count, const std::string& noun) {
 }
 
 std::string format_bytes(double bytes) {
+  if (bytes < 0) return "-" + format_bytes(-bytes);
   if (bytes < 999.5) return fmt::format("{:.0f} B", bytes);
   return format_scaled(bytes / 1000, {"kB", "MB", "GB", "TB"});
 }

@@ -123,14 +123,18 @@ void add_partition(CLI::App& app, std::vector<LayerRange>& partition) {
       ->excludes("--cuts-for");
 }
 
+/// Returns how many hosts so many stages take, in all the replicas.
 int hosts_for(const PlanRequest& options, std::size_t stages) {
-  return static_cast<int>((stages - 1) / options.training.settled_stages_per_host() + 1);
+  const auto each =
+      static_cast<std::int64_t>((stages - 1) / options.training.settled_stages_per_host() + 1);
+  return static_cast<int>(
+      std::min<std::int64_t>(each * options.training.replicas.value_or(1), limits::hosts));
 }
 
 /// `source` has given so many stages, which decide the hosts.
 void take_stage_count(PlanRequest& options, std::size_t count, const std::string& source) {
   const int hosts = hosts_for(options, count);
-  if (options.stages.value_or(hosts) != hosts) {
+  if (options.stages.value_or(hosts) != hosts && std::cmp_not_equal(*options.stages, count)) {
     throw UsageError(source + " has " + counted(static_cast<std::int64_t>(count), "stage") +
                      "; leave out --stages");
   }
@@ -229,6 +233,8 @@ struct PlanCommand {
     Console& console = context.console;
     if (refines) refine_plan(options, console);
     if (!partition.empty()) {
+      if (options.limits.latency_s || options.limits.are_on_tokens())
+        throw UsageError("limits on time guide the search; leave them out, or --partition");
       if (!options.cuts_for.empty())
         throw UsageError("--format " + format + " chooses its own cuts; leave out --partition");
       take_stage_count(options, partition.size(), "--partition");
@@ -237,7 +243,7 @@ struct PlanCommand {
     if (partition.empty()) {
       complete_plan(*pipeline, console);
     } else {
-      pipeline->adopt(stages_of_partition(pipeline->scenario.problem, partition, "--partition"));
+      adopt_partition(*pipeline, partition);
       complete_given_plan(*pipeline, console);
     }
     if (options.is_one_machine)

@@ -67,8 +67,6 @@ Stages on_named_hosts(const Problem& problem, const Stages& wanted, const std::s
 /// It is empty if they are to be searched for.
 Stages given_stages(const VerifyRequest& request, const Problem& problem) {
   if (request.saved) return on_named_hosts(problem, request.saved->stages(), "the saved plan");
-  if (!request.partition.empty())
-    return stages_of_partition(problem, request.partition, "--partition");
   if (!request.emitted) return {};
   Stages emitted;
   for (const auto& [file, host, layers] : request.emitted->stages)
@@ -77,6 +75,10 @@ Stages given_stages(const VerifyRequest& request, const Problem& problem) {
 }
 
 void choose_stages(const VerifyRequest& request, Pipeline& pipeline, Console& console) {
+  if (!request.partition.empty()) {
+    adopt_partition(pipeline, request.partition);
+    return complete_given_plan(pipeline, console);
+  }
   const Stages stages = given_stages(request, pipeline.scenario.problem);
   if (stages.empty()) {
     complete_plan(pipeline, console);

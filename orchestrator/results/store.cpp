@@ -78,8 +78,11 @@ void ResultsStore::begin(Results description) {
 void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges) {
   if (!saved_) return;
   save_with([&](Results& results) {
-    // They would go on correcting the new rows by how the machine was then.
-    if (!layers.empty()) drop_refined(results);
+    // These would go on describing the new rows by how the machine was then.
+    if (!layers.empty()) {
+      drop_refined(results);
+      results.runtime.reference_s.reset();
+    }
     outdated_.layer_rows = mark_outdated(results.layer_rows, layers);
     outdated_.range_rows = mark_outdated(results.range_rows, ranges);
     for (auto& [range, failure] : results.failures) {
@@ -92,7 +95,6 @@ void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<La
       results.runtime = filled_from(own_.runtime, results.runtime);
       results.settings.trial = own_.settings.trial;
       results.runtime.hand_over.clear();
-      results.runtime.reference_s.reset();
       results.trial.clear();
       results.warnings = own_.warnings;
     }

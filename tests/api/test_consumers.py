@@ -248,7 +248,7 @@ def test_interleaved_stages_give_the_unsplit_gradients_in_pipelining(tmp_path):
     model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(5)))
     inputs, targets = torch.randn(2, 8, 8)
     torch.save((inputs, targets), "batch.pt")
-    api.profile(model, inputs[:2], train=True, output="results.yml", **QUICK)
+    api.profile(model, inputs[:2], train=True, results_yml="results.yml", **QUICK)
     python(ROOT / "tests/support/interleaved_rank.py", ranks=2)
 
     found = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1)]

@@ -78,4 +78,4 @@ def test_a_conflict_is_named_and_nothing_written(shardprof, changes, message):
 def test_a_file_merged_with_itself_is_unchanged(shardprof):
     fixture = FIXTURES / "results-v1.yml"
     assert "warning" not in merge(shardprof, fixture, fixture)
-    assert shardprof.results() == read_yaml(fixture)
+    assert shardprof.results() == read_yaml(fixture) | {"format_version": 2}

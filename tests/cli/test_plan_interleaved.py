@@ -110,3 +110,12 @@ def test_megatron_and_torchtitan_get_every_stage_and_the_number_of_hosts(shardpr
 def test_what_cannot_be_interleaved_is_refused(shardprof, flags, cause):
     write_blocks(shardprof, [1.0] * 4)
     assert cause in shardprof.error(*PLAN, *flags, status=2)
+
+
+def test_the_hosts_follow_the_microbatches_and_the_replicas(shardprof):
+    write_blocks(shardprof, [1.0] * 12)
+    plan = shardprof.json(*PLAN, "--stages", 6, "--replicas", 2)
+    assert (len(plan["stages"]), plan["microbatches"]) == (6, 12)
+    flags = ("--stages", 3, "--microbatches", 8)
+    assert len(shardprof.json(*PLAN, *flags)["stages"]) == 4
+    assert "more memory" in shardprof.error(*PLAN, *flags, "--memory", "110MB")

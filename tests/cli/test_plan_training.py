@@ -1,6 +1,7 @@
 """Planning steps of training, from made-up figures."""
 
 import json
+import re
 import shlex
 import tomllib
 
@@ -98,6 +99,16 @@ def test_a_global_batch_chooses_the_microbatch_size_and_the_replicas(shardprof):
     plan = shardprof.json(*command)
     assert (plan["batch_size"], plan["microbatches"], plan["replicas"]) == (4, 1, 2)
     assert "--global-batch" in shardprof.error(*command[:-2])
+
+
+def test_a_partition_of_ones_own_gets_hosts_for_its_replicas_and_one_batch_size(four):
+    own = ("--partition", "1,1,2,4")
+    plan = plan_of(four, *own, "--replicas", 2)
+    assert len({*(stage["host"] for stage in plan["stages"]), *plan["replica_hosts"][0]}) == 4
+    assert re.search(r" -\d+ MB", four.run("plan", "results.yml", *own, "--memory", "110MB").stdout)
+    write_training_profile(four.folder / "other.yml", [1.0] * 4, batch_size=4)
+    both = ("plan", "results.yml", "other.yml", *own, "--global-batch", 64)
+    assert "one batch size" in four.error(*both, status=2)
 
 
 def test_the_table_and_the_report_draw_the_schedule(four):

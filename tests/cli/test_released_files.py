@@ -42,7 +42,7 @@ def release(request, shardprof):
 
 @pytest.mark.parametrize("path", RESULTS, ids=lambda path: str(path.relative_to(FIXTURES)))
 def test_results_open_whole(shardprof, path):
-    assert shardprof.json("show", path) == read_json_like(path)
+    assert shardprof.json("show", path) == read_json_like(path) | {"format_version": 2}
 
 
 @pytest.mark.parametrize(("name", "figure"), [("training", "step_s"), ("gguf", "tpot_s")])

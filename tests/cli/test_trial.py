@@ -193,6 +193,8 @@ def test_only_what_the_reference_shows_is_blamed_on_the_machine(probed):
     results["runtime"]["reference_time"] /= 100
     write_yaml(probed.results_path, results)
     assert probed.json(*flags)["errors"]["bottleneck_s"]["drift"] < -0.9
+    probed.profile(*SMALL, "--force", "-L", 1)
+    assert "reference_time" not in probed.results()["runtime"]
 
 
 def test_the_measured_time_is_the_median_of_the_rounds_which_are_shown_too(probed):

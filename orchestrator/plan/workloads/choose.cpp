@@ -203,18 +203,27 @@ Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>
                                  counted(std::ssize(partition), "stage"),
                                  problem.stages_per_host()));
   }
-  if (std::cmp_greater(hosts, problem.usable_hosts()))
-    throw UsageError(flag + " has more stages than there are hosts");
+  const std::size_t replicas = problem.step ? problem.step->replicas : 1;
   Stages stages;
   for (std::size_t type = 0; type < problem.types.size(); ++type) {
-    for (const std::string& host : problem.types[type].hosts) {
-      if (stages.size() < hosts) stages.push_back({type, host});
-    }
+    const std::vector<std::string>& all = problem.types[type].hosts;
+    for (const std::string& host : std::span(all).first(all.size() / replicas))
+      stages.push_back({type, host});
+  }
+  if (hosts > stages.size() || std::cmp_greater(hosts * replicas, problem.usable_hosts())) {
+    throw UsageError(fmt::format("{} has more stages than there are hosts for; it needs {}{}", flag,
+                                 hosts, replicas > 1 ? " for each replica" : ""));
   }
   stages.resize(partition.size());
   for (std::size_t i = 0; i < stages.size(); ++i)
     stages[i] = {stages[i % hosts].type, stages[i % hosts].host, partition[i]};
   return stages;
+}
+
+void adopt_partition(Pipeline& pipeline, const std::vector<LayerRange>& partition) {
+  if (!pipeline.plan.stages.empty())
+    throw UsageError("--partition needs results at one batch size; leave the others out");
+  pipeline.adopt(stages_of_partition(pipeline.scenario.problem, partition, "--partition"));
 }
 
 std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& console) {

@@ -9,6 +9,9 @@ namespace shardprof {
 Stages stages_of_partition(const Problem& problem, const std::vector<LayerRange>& partition,
                            const std::string& flag);
 
+/// Gives those stages to a pipeline that has just been opened.
+void adopt_partition(Pipeline& pipeline, const std::vector<LayerRange>& partition);
+
 /// Given results at several batch sizes and a limit or a global batch to choose by, it plans for
 /// each and returns the best. Otherwise the pipeline has no stages yet.
 std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& console);

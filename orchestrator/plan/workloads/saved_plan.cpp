@@ -198,7 +198,10 @@ void SavedPlan::complete_hosts(PlanRequest& request) const {
   if (types.empty()) {
     if (request.results.empty())
       throw UsageError(path_ + " does not say which results it was made from; name them too");
-    request.stages = request.stages.value_or(hosts());
+    const yaml::Node* replicas = root_.find("replicas");
+    const std::int64_t all =
+        hosts() * (replicas != nullptr ? replicas->as_int(1, limits::hosts) : 1);
+    request.stages = request.stages.value_or(std::min<std::int64_t>(all, limits::hosts));
     return;
   }
   std::vector<fs::path> files;

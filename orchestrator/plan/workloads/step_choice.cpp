@@ -180,8 +180,7 @@ void note_spare_hosts(const PlanRequest& request, const Problem& problem, StepPl
   if (best.step.schedule == Schedule::one_f_one_b && hosts == best.step.microbatches)
     reason = "1F1B needs a microbatch for each stage";
   if (best.step.schedule == Schedule::interleaved)
-    reason =
-        "no more that divide the microbatches, and have layers for all their stages, are faster";
+    reason = "a longer pipeline would be no faster, or would not divide the microbatches";
   const bool has_tried_all =
       request.training.global_batch || request.training.replicas || request.is_one_machine;
   best.notes.push_back(fmt::format(
@@ -199,13 +198,15 @@ Step first_step(const PlanRequest& request, const Scenario& scenario) {
             .stages_per_host = asked.settled_stages_per_host()};
   if (step.stages_per_host > 1 && step.schedule != Schedule::interleaved)
     throw UsageError("--stages-per-host needs --schedule interleaved");
+  if (step.schedule == Schedule::interleaved) step.replicas = asked.replicas.value_or(1);
   const Problem single = replicated(scenario.problem, step);
   if (step.schedule == Schedule::interleaved && most_useful_hosts(single) < 2) {
     throw UsageError(fmt::format(
-        "the interleaved schedule needs at least 2 hosts and {} stages, but there {} {}, and the "
+        "the interleaved schedule needs at least 2 hosts and {} stages, but there {} {}{}, and the "
         "model can be cut into {}",
         2 * step.stages_per_host, single.usable_hosts() == 1 ? "is" : "are",
-        counted(single.usable_hosts(), "host"), single.cuts().size() - 1));
+        counted(single.usable_hosts(), "host"), step.replicas > 1 ? " for each replica" : "",
+        single.cuts().size() - 1));
   }
   step.microbatches = asked.microbatches.value_or(usual_microbatches(single));
   const std::vector<Step> steps = steps_for(request, scenario, step);
@@ -244,11 +245,16 @@ StepPlan plan_step(const PlanRequest& request, const Scenario& scenario, const S
   const Problem& problem = scenario.problem;
   const std::vector<Step> steps = steps_for(request, scenario, first);
   const int useful = most_useful_hosts(replicated(problem, first));
-  if (request.stages && !asked.global_batch) check_microbatches(first, useful);
+  if (first.schedule == Schedule::interleaved) {
+    int hosts = useful;
+    while (hosts > 2 && first.microbatches % hosts != 0) --hosts;
+    check_microbatches(first, hosts);
+  } else if (request.stages && !asked.global_batch) {
+    check_microbatches(first, useful);
+  }
 
   StepPlan best = best_of(problem, asked.global_batch ? steps : std::vector{first});
   if (best.plan.stages.empty()) {
-    if (first.schedule == Schedule::interleaved) check_microbatches(first, useful);
     throw Error(describe_no_plan(best.plan) + explain_no_step(asked, scenario, first));
   }
   if (request.fills_stages && !asked.global_batch && hosts_in(best) < useful) {

@@ -122,8 +122,8 @@ class TrainingPipeline final : public Pipeline {
       busy_s += step().microbatches * stage.compute_s + stage.training->work.optimizer_s;
     const double idle = step_s > 0 ? 1 - busy_s / step_s / shape().hosts : 0;
     const auto replicas = other_replicas(scenario.problem, plan.stages);
-    const auto hosts = [](const std::vector<std::string>& replica) {
-      return printable(join(replica, ", "));
+    const auto hosts = [&](const std::vector<std::string>& replica) {
+      return printable(join(std::span(replica).first(shape().hosts), ", "));
     };
     return {{"Step",
              fmt::format("{} for {}, with the hosts idle for {:.0f}% of it", format_seconds(step_s),

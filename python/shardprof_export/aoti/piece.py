@@ -17,7 +17,6 @@ from shardprof_export.aoti.flat_graph import (
     Slice,
     Weight,
     expression_of,
-    is_free,
     layout_of,
     value_of,
 )
@@ -39,14 +38,14 @@ def _largest(size: torch.SymInt) -> int:
 
 def batch_symbols(inputs: Sequence[torch.Tensor]) -> set[Any]:
     """Of stand-ins that have the batch first."""
-    return {expression_of(one.size(0)) for one in inputs if is_free(one.size(0))}
+    return {expression_of(one.size(0)) for one in inputs if program.is_free(one.size(0))}
 
 
 def batch_dims(value: torch.Tensor, batch: set[Any]) -> list[int]:
     """Those of a stand-in that are in proportion to the batch."""
 
     def grows(size: Any) -> bool:
-        return is_free(size) and any(
+        return program.is_free(size) and any(
             batch.isdisjoint((size.node.expr / symbol).free_symbols) for symbol in batch
         )
 
@@ -85,7 +84,7 @@ class Piece:
         arguments = []
         for node, example in zip(part.inputs, examples, strict=True):
             sizes = dict(enumerate(value_of(node).shape))
-            free = {dim: size for dim, size in sizes.items() if is_free(size)}
+            free = {dim: size for dim, size in sizes.items() if program.is_free(size)}
             for size in free.values():
                 names.setdefault(size.node.expr, f"n{len(names)}")
             arguments.append(
