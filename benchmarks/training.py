@@ -154,7 +154,7 @@ def _write_cluster(folder: Path, layers: int, types: int, hosts: int, seed: int)
 def report_training_planner(runs: int, folder: Path) -> None:
     print_heading(["Layers", "Types x hosts", "Schedule", "Search", "Longest time (2 s)"])
     for types, hosts in ((1, 16), (4, 4), (16, 1)):
-        for schedule in _SCHEDULES:
+        for schedule in (*_SCHEDULES, "interleaved"):
             seconds, plans = [], []
             for seed in range(runs):
                 flags = ("--cluster", _write_cluster(folder, 128, types, hosts, seed))
