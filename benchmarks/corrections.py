@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from accuracy import MODELS
 from generation import MODEL
-from harness import PROGRAM, Argument, json_of, print_heading, print_row, stdout_of
+from harness import PROGRAM, Argument, json_of, print_heading, print_row, read_yaml, stdout_of
 from made_up import save_linears
 
 CORRECTIONS = ("stages against layers", "outliers", "sharing", "waiting", "hand-overs")
@@ -46,7 +45,7 @@ def _profile(program: Path, results: Path, flags: list[Argument]) -> Any:
     """Like the runs, it is kept if an earlier call has left it in the folder."""
     if not results.exists():
         stdout_of([program, "profile", "-o", results, *flags])
-    return yaml.load(results.read_text(encoding="utf-8"), yaml.CSafeLoader)
+    return read_yaml(results)
 
 
 def _verdicts(results: Path, runs: list[list[Argument]]) -> Any:

@@ -70,7 +70,7 @@ def profile(results: Path, *arguments: Argument) -> float:
 
 
 def read_yaml(path: Path) -> Any:
-    return yaml.safe_load(path.read_text(encoding="utf-8"))
+    return yaml.load(path.read_text(encoding="utf-8"), yaml.CSafeLoader)
 
 
 def print_row(cells: Iterable[str]) -> None:

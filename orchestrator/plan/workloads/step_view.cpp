@@ -1,6 +1,7 @@
 #include "orchestrator/plan/workloads/step_view.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace shardprof {
 namespace {
@@ -50,7 +51,8 @@ std::string training_stages_tables(const Scenario& scenario, const Stages& stage
 }
 
 Schedule read_schedule(const yaml::Node& node) {
-  const std::string name = stored::read_text(node, Spelling::word, "1f1b gpipe interleaved");
+  const std::string words = fmt::to_string(fmt::join(schedule_names, " "));
+  const std::string name = stored::read_text(node, Spelling::word, words.c_str());
   return static_cast<Schedule>(std::ranges::find(schedule_names, name) - schedule_names.begin());
 }
 
