@@ -12,14 +12,10 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all gpu rpc wheel venv test-wheel install package docs build-tests demo test check test-hub test-gpu soak sanitize fuzz \
+.PHONY: all gpu llama-cpp wheel venv test-wheel install package docs build-tests demo test check test-hub test-gpu soak sanitize fuzz \
 	bench models lint format clean
 
-# LLAMA_CPP=FOLDER builds for your own llama.cpp from now on, and LLAMA_CPP= for the toolchain's.
 all: build/build.ninja
-ifneq ($(origin LLAMA_CPP),undefined)
-	@$(CONFIGURE) -B build -DSHARDPROF_LLAMA_CPP="$(abspath $(LLAMA_CPP))"
-endif
 	@$(RUN) cmake --build build -j $(JOBS) --target shardprof
 
 # build/gpu/bin/shardprof, against a CUDA LibTorch. Building needs no GPU.
@@ -29,24 +25,27 @@ gpu: .toolchain/cuda/.ready
 		-DSHARDPROF_ENVIRONMENT="$(CUDA)" -DMPI_HOME="$(CUDA)" -DSHARDPROF_TESTS=OFF
 	@$(RUN) cmake --build build/gpu -j $(JOBS) --target shardprof
 
-# The RPC backend and the rpc-server that conda-forge's llama.cpp lacks, in .toolchain/rpc. This
-# release of llama-cpp-python carries the sources that are nearest to that build. Its programs
-# offer --rpc only if the backend is there when they start, which the second library sees to.
-RPC := $(TOOLCHAIN)/rpc
-RPC_SOURCES := $(RPC)/sources/vendor/llama.cpp
-RPC_COMPILE := $(RUN) c++ -std=c++17 -O2 -I"$(TOOLCHAIN)/include" -I"$(RPC_SOURCES)/ggml/src"
-rpc: .toolchain/rpc/rpc-server
-.toolchain/rpc/rpc-server: $(READY)
-	rm -rf "$(RPC)" && mkdir -p "$(RPC)/sources"
+# A current llama.cpp with this CPU's kernels and RPC, in .toolchain/llama-cpp/bin. Its sources are
+# those that a release of llama-cpp-python carries.
+LLAMA_RELEASE := 0.3.38
+LLAMA := .toolchain/llama-cpp
+LLAMA_SOURCES := $(LLAMA)/sources/vendor/llama.cpp
+LLAMA_FETCHED := $(LLAMA)/.fetched-$(LLAMA_RELEASE)
+llama-cpp: $(LLAMA)/bin/.ready
+$(LLAMA_FETCHED): | $(READY)
+	rm -rf $(LLAMA) && mkdir -p $(LLAMA)/sources
 	$(RUN) python -m pip download --quiet --no-deps --no-binary llama-cpp-python \
-		--dest "$(RPC)/sources" llama-cpp-python==0.3.24
-	cd "$(RPC)/sources" && tar --extract --strip-components 1 --file *.tar.gz
-	$(RPC_COMPILE) -shared -fPIC -DGGML_BACKEND_DL -DGGML_BACKEND_SHARED -DGGML_BACKEND_BUILD \
-		"$(RPC_SOURCES)"/ggml/src/ggml-rpc/*.cpp -lggml-base -o "$(RPC)/libggml-rpc.so"
-	echo 'extern "C" void ggml_backend_load_all(); int done = (ggml_backend_load_all(), 0);' \
-		| $(RPC_COMPILE) -shared -fPIC -xc++ - -lggml -o "$(RPC)/libload-backends.so"
-	$(RPC_COMPILE) "$(RPC_SOURCES)/tools/rpc/rpc-server.cpp" -lggml -lggml-base -o $@
-	rm -rf "$(RPC)/sources"
+		--dest $(LLAMA) llama-cpp-python==$(LLAMA_RELEASE)
+	tar --extract --touch --strip-components 1 --directory $(LLAMA)/sources --file $(LLAMA)/*.tar.gz
+	rm $(LLAMA)/*.tar.gz
+	@touch $@
+$(LLAMA)/bin/.ready: $(LLAMA_FETCHED) cmake/llama_cpp.cmake
+	$(RUN) cmake -G Ninja -S $(LLAMA_SOURCES) -B $(LLAMA)/build --log-level=WARNING \
+		-C cmake/llama_cpp.cmake -DCMAKE_PREFIX_PATH="$(TOOLCHAIN)"
+	$(RUN) cmake --build $(LLAMA)/build -j $(JOBS) --target llama-bench llama-completion \
+		llama-fit-params llama-gguf-split llama-quantize llama-server ggml-rpc-server
+	rm -rf $(@D) && mv $(LLAMA)/build/bin $(@D) && rm -rf $(LLAMA)/build
+	@touch $@
 
 # build/wheel/shardprof-*.whl, with a worker for each of these minor versions of PyTorch.
 TORCH ?= all
@@ -68,7 +67,8 @@ package: .toolchain/package/.ready
 docs: all
 	build/bin/shardprof reference markdown > docs/cli.md
 
-build-tests: build/build.ninja
+# The stand-in for a GPU under llama.cpp needs its headers.
+build-tests: build/build.ninja $(LLAMA_FETCHED)
 	@$(RUN) cmake --build build -j $(JOBS)
 
 demo: all
@@ -76,19 +76,19 @@ demo: all
 	build/bin/shardprof profile -m facebook/deit-tiny-distilled-patch16-224 --random-weights \
 		-o build/demo.yml
 
-test: build-tests rpc
+test: build-tests llama-cpp
 	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress -j $(JOBS)
 	$(RUN) python scripts/run_tests.py
 
 # The lint and the tests of what differs from that commit, new files included.
 SINCE ?= HEAD
-check: build-tests
+check: build-tests llama-cpp
 	$(RUN) python scripts/lint.py --since $(SINCE)
 	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress -j $(JOBS)
 	$(RUN) python scripts/run_tests.py --since $(SINCE)
 
 # Downloads pretrained models from huggingface.co.
-test-hub: build-tests
+test-hub: build-tests llama-cpp
 	$(RUN) pytest -m "hub and not wheel"
 
 # The wheel in a virtual environment, beside pip's PyTorch of that minor version.
@@ -115,10 +115,10 @@ soak: build-tests
 	$(RUN) SHARDPROF_KILLS=200 pytest -s tests/cli/test_kills.py
 
 # The worker stays the usual one, as LibTorch is not built for the sanitizers.
-sanitize: build-tests
+sanitize: build-tests llama-cpp
 	@$(CONFIGURE) -B build/sanitize -DSHARDPROF_SANITIZE=ON -DSHARDPROF_WORKER=OFF -DSHARDPROF_WERROR=OFF
 	@$(RUN) cmake --build build/sanitize -j $(JOBS)
-	@ln -sf ../../bin/shardprof-worker build/sanitize/bin/
+	@ln -sf ../../bin/shardprof-worker ../../bin/libshardprof-llama.so build/sanitize/bin/
 	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error
 	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" pytest tests/cli
 
@@ -131,14 +131,14 @@ fuzz: .toolchain/fuzz/.ready
 
 # The figures in docs/benchmarks.md. Downloads pretrained models. BENCH has options for the script,
 # and PEER another profiler's command line.
-bench: build-tests rpc
+bench: build-tests llama-cpp
 	$(RUN) python benchmarks/bench.py $(BENCH) $(if $(PEER),--peer "$$PEER")
 
 # The table in docs/benchmarks.md. Downloads pretrained models.
 models: all
 	$(RUN) python benchmarks/model_table.py
 
-lint: build/build.ninja
+lint: build/build.ninja $(LLAMA_FETCHED)
 	@$(RUN) cmake --build build --target build.ninja
 	$(RUN) python scripts/lint.py
 

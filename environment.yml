@@ -22,7 +22,6 @@ dependencies:
   - zlib
   - openssl
   - openmpi=5
-  - llama.cpp=9222=cpu*
   # Exporter
   - python=3.12
   - pytorch=2.13.0=cpu*

@@ -5,17 +5,16 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
 import numpy as np
 
-TOOLCHAIN = Path(__file__).resolve().parents[1] / ".toolchain"
-RPC_SERVER = TOOLCHAIN / "rpc/rpc-server"
-RPC_BACKEND = {"GGML_BACKEND_PATH": str(TOOLCHAIN / "rpc/libggml-rpc.so")}
-_EARLY_RPC = RPC_BACKEND | {"LD_PRELOAD": str(TOOLCHAIN / "rpc/libload-backends.so")}
+_ROOT = Path(__file__).resolve().parents[1]
+LLAMA_CPP = _ROOT / ".toolchain/llama-cpp/bin"
+LLAMA_SOURCES = _ROOT / ".toolchain/llama-cpp/sources/vendor/llama.cpp"
 
 Sizes = dict[str, tuple[int, ...]]
 
@@ -31,6 +30,7 @@ class Shape:
     vocabulary: int = 2048
     positions: int = 4096
     experts: int = 0
+    used_experts: int = 2
     window: int = 0
     is_tied: bool = False
 
@@ -96,7 +96,7 @@ def write_model(path: Path, shape: Shape) -> Path:
     writer.add_layer_norm_rms_eps(1e-5)
     if shape.experts:
         writer.add_expert_count(shape.experts)
-        writer.add_expert_used_count(2)
+        writer.add_expert_used_count(shape.used_experts)
     if shape.window:
         writer.add_sliding_window(shape.window)
     _add_tokenizer(writer, shape.vocabulary)
@@ -120,15 +120,15 @@ def write_model(path: Path, shape: Shape) -> Path:
     return path
 
 
-def run_tool(name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+def run_tool(name: str, *arguments: object, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
     """One of llama.cpp's programs."""
     return subprocess.run(
-        [TOOLCHAIN / "bin" / name, *map(str, arguments)],
+        [LLAMA_CPP / name, *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         errors="replace",
         check=True,
-        env=os.environ | (_EARLY_RPC if "--rpc" in arguments else {}),
+        env=os.environ | dict(env or {}),
     )
 
 
@@ -138,14 +138,23 @@ def quantise(path: Path, kind: str) -> Path:
     return quantised
 
 
+def stand_in_gpus(*mebibytes: int) -> dict[str, str]:
+    """Returns the variables that give llama.cpp the GPUs GPU0, GPU1 and so on, with that memory."""
+    return {
+        "GGML_BACKEND_PATH": str(_ROOT / "build/tests/libstand_in_gpu.so"),
+        "STAND_IN_MIB": ",".join(map(str, mebibytes)),
+    }
+
+
 @contextlib.contextmanager
-def rpc_server(wrapper: Sequence[str] = ()) -> Iterator[str]:
+def rpc_server(wrapper: Sequence[str] = (), device: str = "CPU") -> Iterator[str]:
     """On loopback, with one thread. Yields its address. `wrapper` is a command that runs it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host, port = probe.getsockname()
-    command = [*wrapper, str(RPC_SERVER), "-H", host, "-p", str(port), "-t", "1", "-d", "CPU"]
+    program = str(LLAMA_CPP / "ggml-rpc-server")
+    command = [*wrapper, program, "-H", host, "-p", str(port), "-t", "1", "-d", device]
     with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | RPC_BACKEND
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as server:
         try:
             while server.poll() is None:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-LIBRARIES = "libtorch libboost yaml yaml-cpp fmt libzip libzlib openssl openmpi libstdcxx llama.cpp"
+LIBRARIES = "libtorch libboost yaml yaml-cpp fmt libzip libzlib openssl openmpi libstdcxx"
 EXPORTER = "python pytorch torchvision timm transformers peft pyyaml"
 
 

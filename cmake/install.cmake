@@ -1,7 +1,7 @@
 # What `cmake --install` puts in a prefix. The programs find the rest relative to themselves, so the
 # folders under the prefix are not configurable.
 set(own_libraries "$ORIGIN/../libexec/shardprof/lib")
-foreach(program shardprof shardprof-worker shardprof-llama-worker shardprof-fleet)
+foreach(program shardprof shardprof-worker shardprof-fleet)
   if(TARGET ${program})
     # Libraries that stay where the build found them are looked for there, after our own.
     set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
@@ -9,6 +9,9 @@ foreach(program shardprof shardprof-worker shardprof-llama-worker shardprof-flee
     install(TARGETS ${program} RUNTIME DESTINATION bin)
   endif()
 endforeach()
+if(TARGET shardprof-llama)
+  install(TARGETS shardprof-llama LIBRARY DESTINATION bin)
+endif()
 if(TARGET shardprof-fleet)
   # MPI's link flags name its folder, and they come before what INSTALL_RPATH gives.
   target_link_options(shardprof-fleet PRIVATE "LINKER:-rpath,${own_libraries}")
@@ -37,4 +40,7 @@ if(SHARDPROF_ENVIRONMENT)
     COMMAND \"${SHARDPROF_PYTHON}\" \"${PROJECT_SOURCE_DIR}/cmake/copy_environment.py\"
             \"${SHARDPROF_ENVIRONMENT}\" \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/libexec/shardprof\"
     COMMAND_ERROR_IS_FATAL ANY)" COMPONENT environment)
+  # It is there only after `make llama-cpp`.
+  install(DIRECTORY "${SHARDPROF_ENVIRONMENT}/llama-cpp/bin" DESTINATION libexec/shardprof/llama-cpp
+          USE_SOURCE_PERMISSIONS OPTIONAL COMPONENT environment)
 endif()

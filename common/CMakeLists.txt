@@ -12,3 +12,6 @@ target_include_directories(shardprof_common SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR
 target_link_libraries(shardprof_common PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE Boost::headers nlohmann_json::nlohmann_json "${LIBZIP_LIBRARY}")
 compile_by_folder(shardprof_common)
+# The worker for llama.cpp is a shared library, which must not bring libzip into the user's program.
+set_target_properties(shardprof_common PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_source_files_properties(array_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

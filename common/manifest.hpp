@@ -114,6 +114,28 @@ struct ModelWeights {
   }
 };
 
+/// The routed experts of a block, which llama.cpp can place apart from the rest of it.
+struct Experts {
+  std::int64_t count = 1;
+  std::int64_t used = 1;  // One token goes to so many.
+  /// This has the bytes of each tensor that holds them, under such a name as "ffn_up_exps".
+  std::map<std::string, std::uint64_t> tensors;
+
+  std::uint64_t bytes() const {
+    std::uint64_t sum = 0;
+    for (const auto& [name, own] : tensors) sum += own;
+    return sum;
+  }
+  bool operator==(const Experts&) const = default;
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("count", &Experts::count).within(1, std::numeric_limits<int>::max()),
+        field::required("used", &Experts::used).within(1, std::numeric_limits<int>::max()),
+        field::required("tensors", &Experts::tensors),
+    };
+  }
+};
+
 struct LayerInfo {
   std::string file;  // within the folder
   std::string name;
@@ -132,6 +154,7 @@ struct LayerInfo {
   // Only of a GGUF file, whose manifest is not stored:
   std::string work;   // the same for layers that do the same
   std::string shape;  // the same for blocks that can take each other's place
+  std::optional<Experts> experts;
 
   static constexpr std::array more_keys{"layer"};
   static constexpr auto fields() {

@@ -41,6 +41,7 @@ struct PassTime {
   double total_s = 0;
   std::optional<PassParts> parts;
   std::optional<TrainingTime> training;
+  std::optional<double> experts_s;  // This is the part of the total that routed experts take.
 };
 
 /// What a stage spends on passing on a value of that size, beside its layers.
@@ -149,6 +150,27 @@ struct ComputeBuffer {
         field::required("context", &ComputeBuffer::context).within(1, limits::tokens),
         field::required("bytes", &ComputeBuffer::bytes),
         field::optional("without_flash_attention", &ComputeBuffer::without_flash),
+    };
+  }
+};
+
+/// How llama.cpp works with a device other than the CPU. docs/formats.md has the meanings.
+struct LlamaDevice {
+  double latency_s = 0;
+  double bytes_per_s = 0;
+  double stop_s = 0;
+  bool is_lent = false;
+  bool overlaps = false;
+  bool has_host_buffer = false;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("latency", &LlamaDevice::latency_s).rounded(7),
+        field::required("bytes_per_s", &LlamaDevice::bytes_per_s).rounded(0),
+        field::required("stop_time", &LlamaDevice::stop_s).rounded(7),
+        field::required("computes_for_cpu", &LlamaDevice::is_lent),
+        field::required("overlaps", &LlamaDevice::overlaps),
+        field::required("host_buffer", &LlamaDevice::has_host_buffer),
     };
   }
 };

@@ -425,9 +425,8 @@ struct Streamed {
   std::optional<DriverCount> driver;
   std::uint64_t cache_bytes = 0;
   Generated generated;
-  // Only from llama.cpp, where the stages share a process:
-  std::uint64_t weights_bytes = 0;
-  std::uint64_t compute_bytes = 0;
+  /// A runtime whose stages share a process reports its own sizes, under their keys in `Figures`.
+  std::map<std::string, std::uint64_t> sizes;
   Trained trained;
 };
 
@@ -523,6 +522,8 @@ struct DecodeIds {
 
 struct LoadedTogether {
   std::vector<Loaded> layers;  // one for each of the model's
+  bool is_repacked = false;    // llama.cpp has rearranged some weights for the CPU's kernels.
+  std::optional<LlamaDevice> device;
 };
 
 struct LoadTogether {
@@ -534,31 +535,61 @@ struct LoadTogether {
   /// loaded. They are layer numbers, in the order that they are to have.
   std::vector<int> blocks;
   std::string scratch;
+  bool whole_fits = false;  // The whole model may then stand in for a copy that would differ.
+  // These are for comparing settings:
+  bool sizes_buffers = true;
+  bool repacks = true;
+  int largest_micro_batch = 0;
 };
 
+/// Each list has an entry for each of the model's layers.
 struct PassedTogether {
-  std::vector<double> seconds;  // one for each of the model's layers
+  std::vector<double> seconds;
+  std::vector<double> experts_s;  // This is a part of those.
 };
 
 struct PassTogether {
   using Reply = PassedTogether;
   std::size_t workload = 0;
   bool timed = false;
+  // Unless they are 0, these take the place of those in the `Setup`:
+  int threads = 0;
+  int micro_batch = 0;
 };
 
-struct RanPlan {
-  std::vector<Streamed> stages;
-  std::vector<std::string> layer_devices;  // where each layer's weights were found
-  std::string difference;                  // of the tokens from those of the CPU alone
+/// One of llama.cpp's tensors of weights or of cache.
+struct PlacedTensor {
+  std::string name;
+  std::string device;
+  std::uint64_t bytes = 0;
+  bool is_cache = false;
 };
 
-/// The first stage is on the CPU, and each other one on a device.
-struct RunPlan {
-  using Reply = RanPlan;
+struct WatchedPlan {
+  std::vector<PlacedTensor> tensors;
+  std::vector<std::string> layer_devices;              // They start with the first block's.
+  std::map<std::string, std::uint64_t> compute_bytes;  // The keys name the devices.
+  std::vector<PassedTogether> prompts;
+  std::vector<PassedTogether> tokens;
+};
+
+/// Loads the model with those of llama.cpp's own flags, and runs the conversations once. A layer
+/// that is not among the `stops` has its time added to that of the next one that is.
+struct WatchPlan {
+  using Reply = WatchedPlan;
   std::string path;
-  std::vector<std::string> devices;
-  std::vector<int> layers;  // how many each device has
-  Stream stream;
+  std::vector<std::string> flags;
+  Generate generate;
+  std::vector<int> stops;         // These are layer numbers, as are the next.
+  std::vector<int> expert_stops;  // These layers have their experts timed apart.
+};
+
+/// Is answered with how the `answers` differ from those of the CPU alone, which may be nothing.
+struct CheckTokens {
+  using Reply = Text;
+  std::string path;
+  Tokens prompts;
+  Tokens answers;
 };
 
 using Message =
@@ -568,7 +599,7 @@ using Message =
                  StreamedStages, Queued, CheckOutputs, Release, Released, Inspect, Inspected,
                  WeightTypes, Warned, MakePrompt, Texts, HashComputations, EmbedWeights,
                  MakeUpOutputs, Evict, Chained, Preload, DescribeModel, Ids, EncodeText, DecodeIds,
-                 LoadedTogether, LoadTogether, PassedTogether, PassTogether, RanPlan, RunPlan, Loop,
+                 LoadedTogether, LoadTogether, PassedTogether, PassTogether, WatchedPlan, WatchPlan, CheckTokens, Loop,
                  HandOvers, TimeHandOvers, TimeReference, Seconds, Uncompiled, FindUncompiled,
                  JoinLayers, FirstStep, TrainUnsplit>;
 

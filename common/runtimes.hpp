@@ -34,9 +34,28 @@ constexpr std::int64_t llama_attention_tile = 64;
 constexpr int llama_batch_tokens = 2048;
 /// It serves no more conversations than this at once.
 constexpr int llama_most_users = 256;
+/// A plan takes no smaller micro-batch than this, which would slow every long prompt.
+constexpr int llama_least_micro_batch = 128;
+/// From so many tokens at once, a GPU computes with the weights that the CPU holds too.
+constexpr int llama_lent_tokens = 32;
 
 inline std::int64_t in_whole_steps(std::int64_t tokens) {
   return (tokens + llama_cache_step - 1) / llama_cache_step * llama_cache_step;
+}
+
+/// Returns llama.cpp's flags for the micro-batch and the cache, where they are not its defaults.
+inline std::vector<std::string> llama_flags_for(const LlamaSettings& settings) {
+  const LlamaSettings usual;
+  std::vector<std::string> flags;
+  const auto add = [&](bool is_needed, const char* flag, const std::string& value) {
+    if (is_needed) flags.insert(flags.end(), {flag, value});
+  };
+  const std::string tokens = std::to_string(settings.micro_batch);
+  add(settings.micro_batch > llama_batch_tokens, "-b", tokens);
+  add(settings.micro_batch != usual.micro_batch, "-ub", tokens);
+  add(settings.cache_type_k != usual.cache_type_k, "-ctk", settings.cache_type_k);
+  add(settings.cache_type_v != usual.cache_type_v, "-ctv", settings.cache_type_v);
+  return flags;
 }
 
 }  // namespace shardprof

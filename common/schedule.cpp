@@ -89,7 +89,7 @@ class StepList {
 
 }  // namespace
 
-std::vector<Action> pass_actions(int batches, int stages, bool is_relayed) {
+std::vector<Action> pass_actions(int batches, int stages) {
   std::vector<Action> actions;
   for (int batch = 0; batch < batches; ++batch) {
     int before = Action::none;
@@ -97,8 +97,8 @@ std::vector<Action> pass_actions(int batches, int stages, bool is_relayed) {
       // What returns from the last stage is a few ids, which do not keep a link busy.
       const int link = stage + 1 < stages ? link_after(stage) : Action::none;
       before = append(
-          actions, {ActionKind::forward, stage, batch, is_relayed ? 0 : device_of(stage), before});
-      before = append(actions, {ActionKind::transfer, stage, batch, is_relayed ? 0 : link, before});
+          actions, {ActionKind::forward, stage, batch, device_of(stage), before});
+      before = append(actions, {ActionKind::transfer, stage, batch, link, before});
     }
   }
   return actions;

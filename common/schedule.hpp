@@ -33,9 +33,8 @@ struct Action {
   int after = none;     // The place in the list of the action that it waits for.
 };
 
-/// Takes so many batches through the stages, one after another. In a relay only one stage or link
-/// works at a time.
-std::vector<Action> pass_actions(int batches, int stages, bool is_relayed);
+/// Takes so many batches through the stages, one after another.
+std::vector<Action> pass_actions(int batches, int stages);
 
 enum class Schedule { one_f_one_b, gpipe, interleaved };
 

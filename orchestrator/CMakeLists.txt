@@ -18,7 +18,8 @@ target_link_libraries(
           yaml-cpp::yaml-cpp "${LIBYAML_LIBRARY}" ZLIB::ZLIB)
 target_include_directories(shardprof_orchestrator SYSTEM PRIVATE "${LIBYAML_INCLUDE_DIR}")
 set_property(SOURCE base/installation.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-             SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}")
+             SHARDPROF_VERSION="${PROJECT_VERSION}" SHARDPROF_PYTHON="${SHARDPROF_PYTHON}"
+             SHARDPROF_ENVIRONMENT="${SHARDPROF_ENVIRONMENT}")
 target_precompile_headers(shardprof_orchestrator PRIVATE <algorithm> <chrono> <filesystem>
                           <functional> <map> <set> <variant> <fmt/format.h> <nlohmann/json.hpp>)
 compile_by_folder(shardprof_orchestrator)

@@ -27,6 +27,12 @@ if(TARGET shardprof-fleet)
 endif()
 add_library(time_slice MODULE support/time_slice.cpp)
 
+# `make` fetches these sources before it builds the tests.
+add_library(stand_in_gpu MODULE support/stand_in_gpu.cpp)
+set(ggml "${SHARDPROF_ENVIRONMENT}/llama-cpp/sources/vendor/llama.cpp/ggml")
+target_include_directories(stand_in_gpu SYSTEM PRIVATE "${ggml}/include" "${ggml}/src")
+target_link_libraries(stand_in_gpu PRIVATE ${CMAKE_DL_LIBS})
+
 if(SHARDPROF_WORKER)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS worker/*.cpp)
   add_unit_tests(worker_tests shardprof_worker_lib ${sources})

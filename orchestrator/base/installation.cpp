@@ -37,7 +37,13 @@ fs::path worker_program() { return program_folder() / "shardprof-worker"; }
 
 fs::path fleet_program() { return program_folder() / "shardprof-fleet"; }
 
-fs::path llama_worker_program() { return program_folder() / "shardprof-llama-worker"; }
+fs::path llama_worker_library() { return program_folder() / "libshardprof-llama.so"; }
+
+fs::path own_llama_cpp_folder() {
+  const fs::path installed = program_folder().parent_path() / "libexec" / "shardprof";
+  const fs::path toolchain = SHARDPROF_ENVIRONMENT;
+  return (fs::exists(installed) || toolchain.empty() ? installed : toolchain) / "llama-cpp" / "bin";
+}
 
 fs::path presets_folder() { return share_folder() / "configs" / "models"; }
 

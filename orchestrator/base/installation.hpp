@@ -13,8 +13,9 @@ fs::path own_program();
 /// process/programs.hpp.
 fs::path worker_program();
 fs::path fleet_program();
-/// Only in a build that has found llama.cpp.
-fs::path llama_worker_program();
+fs::path llama_worker_library();
+/// This is where `make llama-cpp` puts llama.cpp's programs, or where they were installed from there.
+fs::path own_llama_cpp_folder();
 fs::path presets_folder();
 /// The folder to put on Python's path for the exporter.
 fs::path exporter_folder();

@@ -88,6 +88,7 @@ void add_timeout(CLI::App& app, std::optional<double>& seconds, const std::strin
 void add_cpus(CLI::App& app, std::optional<Cpus>& cpus);
 void add_format(CLI::App& app, std::string& format, const Texts& formats);
 void add_libraries(CLI::App& app, Texts& libraries);
+void add_llama_cpp(CLI::App& app);
 void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
                 const std::string& of);
 void add_export_options(CLI::App& app, ExportOptions& options);

@@ -5,6 +5,7 @@
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/cli/commands.hpp"
 #include "orchestrator/doctor/checks.hpp"
+#include "orchestrator/process/llama_cpp.hpp"
 #include "orchestrator/report/model_view.hpp"
 
 namespace shardprof::cli {
@@ -172,6 +173,7 @@ struct DoctorCommand {
     app.add_flag("--selftest", selftest,
                  "Also measure a known model on it, and check the time and memory found");
     add_libraries(app, libraries);
+    add_llama_cpp(app);
     add_format(app, format, {"table", "json"});
   }
 
@@ -208,6 +210,16 @@ void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& fil
 void add_libraries(CLI::App& app, Texts& libraries) {
   add_repeated(app, "--load-library", "FILE", "Shared library of custom operators; may be repeated",
                [&](const std::string& path) { libraries.push_back(fs::absolute(path).string()); });
+}
+
+void add_llama_cpp(CLI::App& app) {
+  add_flag(app, "--llama-cpp", "DIR",
+           "The folder with llama.cpp's programs, or a checkout or prefix that has one; by default "
+           "that on the PATH",
+           [](const std::string& folder) {
+             ::setenv(llama_cpp_variable, folder.c_str(), 1);
+             llama_cpp_folder();
+           });
 }
 
 void add_export_options(CLI::App& app, ExportOptions& options) {

@@ -67,6 +67,12 @@ void add_plan_generation(CLI::App& app, PlanRequest& options) {
          "--flash-attn", [&](const std::string& name) { options.flash_attention = name == "on"; },
          "Under llama.cpp; by default whichever gives the whole answer sooner")
       ->check(CLI::IsMember({"on", "off"}));
+  add_tokens(app, "--ubatch-size", options.micro_batch, 1,
+             "The same for the tokens of a prompt that go through at once");
+  add_llama_cpp(app);
+  app.add_flag_callback(
+      "--no-dry-run", [&] { options.asks_llama_cpp = false; },
+      "Estimate llama.cpp's memory and its default, and do not ask it or its servers");
 }
 
 void add_plan_training(CLI::App& app, TrainingRequest& options) {

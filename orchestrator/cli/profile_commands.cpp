@@ -81,7 +81,7 @@ void define_trial(CLI::App& app, ProfileRequest& request) {
   app.add_flag_function(
       "--trial,!--no-trial", [&](std::int64_t count) { request.trial = count > 0; },
       "Then run the layers in stages, so that plans can correct their sums; by default unless -i "
-      "is below 5");
+      "is below 5. Under llama.cpp, try other threads and micro-batches");
 }
 
 void define_passes(CLI::App& app, ProfileRequest& request) {
@@ -140,6 +140,7 @@ constexpr const char* llama_cpp_group = "Under llama.cpp";
 
 void define_llama_cpp(CLI::App& app, ProfileRequest& request) {
   app.option_defaults()->group(llama_cpp_group);
+  add_llama_cpp(app);
   LlamaSettings& settings = request.host.setup.llama_cpp.emplace();
   app.add_option("--flash-attn", settings.flash_attention, "With both, a plan takes the better")
       ->check(CLI::IsMember({"on", "off", "both"}))
@@ -151,7 +152,7 @@ void define_llama_cpp(CLI::App& app, ProfileRequest& request) {
       ->check(CLI::IsMember(split(cache_types, ' ')))
       ->capture_default_str();
   add_tokens(app, "--ubatch-size", settings.micro_batch, 1,
-             "Tokens of a prompt that go through at once")
+             "Tokens of a prompt that go through at once; a plan keeps any but the default")
       ->default_str(std::to_string(settings.micro_batch));
   add_flag(app, "--rpc", "HOST:PORT", "Measure the device of that rpc-server",
            [&](const std::string& text) { settings.rpc_servers = {parse_rpc_address(text)}; });

@@ -15,6 +15,7 @@
 #include "orchestrator/model/cache.hpp"
 #include "orchestrator/model/exporter.hpp"
 #include "orchestrator/process/child.hpp"
+#include "orchestrator/process/llama_cpp.hpp"
 #include "orchestrator/process/programs.hpp"
 #include "orchestrator/process/worker.hpp"
 #include "orchestrator/results/results.hpp"
@@ -47,10 +48,16 @@ std::string describe_worker(Spawner& spawner) {
 }
 
 std::string describe_llama_cpp() {
-  if (!fs::exists(llama_worker_program())) return "none, so GGUF files cannot be profiled";
+  fs::path folder;
+  try {
+    folder = llama_cpp_folder();
+  } catch (const Error&) {
+    if (!variable(llama_cpp_variable).empty()) throw;
+    return "none, so GGUF files cannot be profiled; --llama-cpp names one";
+  }
   const msg::RuntimeInfo runtime =
       Spawner({.setup = {.llama_cpp = LlamaSettings{}}}).start()->ask(msg::DescribeRuntime{"cpu"});
-  return fmt::format("{}, with kernels for {}", runtime.llama_cpp, runtime.cpu_capability);
+  return fmt::format("{} in {}, with kernels for {}", runtime.llama_cpp, folder.string(), runtime.cpu_capability);
 }
 
 std::string describe_cpu() {

@@ -3,6 +3,7 @@
 #include "orchestrator/fleet/binding.hpp"
 #include "orchestrator/fleet/links.hpp"
 #include "orchestrator/profile/checks.hpp"
+#include "orchestrator/profile/llama_trial.hpp"
 
 namespace shardprof::fleet {
 namespace {
@@ -119,6 +120,11 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
   if (request.is_distinct) {
     settings.evict_bytes =
         bytes_to_evict(inbox_.setup().model, jobs, own.is_accelerated(), settings.budget);
+  }
+  if (!request.is_trial) {
+    RowUpdates tried = try_llama_cpp(jobs, inbox_.setup(), profiler(), true, hooks_.pause);
+    std::ranges::for_each(std::exchange(tried.warnings, {}), warnings_to(console_));
+    if (tried.llama_trial) save(std::move(tried));
   }
   SweepLog log(false);
   const ProfileHost::Outcome outcome = profiler().sweep(

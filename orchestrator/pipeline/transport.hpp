@@ -102,8 +102,8 @@ std::string memory_shortage(double needed_bytes, std::uint64_t available_bytes,
 std::unique_ptr<Transport> local_transport(const std::optional<Cpus>& cpus, double timeout_s,
                                            Console& console);
 
-/// Has llama.cpp run the stages, in one worker and on its servers. It throws if llama.cpp puts a
-/// layer elsewhere than planned.
+/// Has the user's llama-server run the stages. It throws if llama.cpp puts a layer or its experts
+/// elsewhere than planned.
 std::unique_ptr<Transport> llama_cpp_transport(const Results& profile,
                                                const std::optional<Cpus>& cpus, double timeout_s,
                                                Console& console);

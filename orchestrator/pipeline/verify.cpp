@@ -156,7 +156,7 @@ class Run {
     if (pipeline_.can(Capability::libraries))
       transport_->spawner().set_up_with({.libraries = stages_.front().libraries});
     predict(false);
-    const PipelineCost cost = cost_of(pipeline_.scenario.problem, pipeline_.plan.stages);
+    const PipelineCost cost = pipeline_.cost({});
     for (std::size_t i = 0; i < stages_.size(); ++i)
       stages_[i].resident_bytes =
           verdict_.predicted["stages"][i].value("peak_rss_bytes", cost.stages[i].memory_bytes);
@@ -232,6 +232,8 @@ std::vector<Verdict> baselines_of(const VerifyRequest& request, const Pipeline& 
       console.note(partition_text(stages) +
                    " is the plan itself, so its gain shows only the noise");
   }
+  if (std::unique_ptr<Pipeline> own = planned.runtimes_own())
+    baselines.emplace_back(std::move(own)).is_runtimes_own = true;
   if (request.emitted) baselines.emplace_back(planned.copy());
   return baselines;
 }

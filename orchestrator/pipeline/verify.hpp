@@ -39,6 +39,7 @@ struct Verdict {
       after_drift;  // Unless it is null, this predicts for the machine as it was during the run.
   std::vector<Verdict> baselines;  // Their outputs are not checked.
   bool is_emitted = false;         // The last baseline is then the same stages, layer by layer.
+  bool is_runtimes_own = false;    // This baseline is what the runtime would do by itself.
   int timed = 0;                   // So many of the workload's units were timed.
   std::string difference;  // of the outputs from the unsplit chain's; empty if there is none
   // In generation:

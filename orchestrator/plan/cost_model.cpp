@@ -53,7 +53,6 @@ Problem narrowed_to(const Problem& problem, const Stages& stages) {
                  .buffers = problem.buffers,
                  .most_stages = problem.usable_hosts(),
                  .token_bytes = problem.token_bytes,
-                 .is_relayed = problem.is_relayed,
                  .is_one_machine = problem.is_one_machine};
   for (const auto& [name, hosts, all] : problem.types) {
     LayerRange used{problem.layers() + 1, 0};
@@ -174,12 +173,6 @@ double StageModel::least_bytes() const {
 
 double StageModel::slot_bytes(int cut) const {
   return (problem_.slot_bytes.empty() ? problem_.cut_bytes : problem_.slot_bytes)[cut];
-}
-
-double StageModel::relay_s(int cut) const {
-  if (!problem_.is_relayed || cut == 0) return 0;
-  return transfer_s(cut < problem_.layers() ? problem_.cut_bytes[cut]
-                                            : problem_.return_bytes.value_or(0));
 }
 
 double StageModel::in_buffer_bytes() const {
@@ -368,9 +361,9 @@ void add_step(PipelineCost& total, const Problem& problem, const Stages& stages)
   }
 }
 
-void add_pass(PipelineCost& total, bool is_relayed) {
+void add_pass(PipelineCost& total) {
   const std::vector<Action> actions =
-      pass_actions(1, static_cast<int>(total.stages.size()), is_relayed);
+      pass_actions(1, static_cast<int>(total.stages.size()));
   std::vector<double> seconds(actions.size());
   std::ranges::transform(actions, seconds.begin(), [&](const Action& action) {
     const StageCost& stage = total.stages[action.stage];
@@ -392,10 +385,7 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Period period
                    .hand_over_s = stage.hand_over_s(),
                    .memory_bytes = stage.bytes(),
                    .cache_bytes = stage.cache_bytes()};
-    if (problem.is_relayed) {
-      cost.compute_s = stage.layers_s();
-      cost.transfer_s = stage.copy_in_s() + stage.copy_out_s();
-    } else if (i + 1 < stages.size()) {
+    if (i + 1 < stages.size()) {
       cost.transfer_s = std::max(stage.send_s(), models[i + 1].receive_s());
     } else if (i > 0) {
       cost.transfer_s = std::max(stage.return_s(), models[0].return_s());
@@ -411,7 +401,7 @@ PipelineCost cost_of(const Problem& problem, const Stages& stages, Period period
     if (cost.time_s() > total.bottleneck_s()) total.slowest = i;
     total.fits = total.fits && cost.headroom_bytes > 0;
   }
-  add_pass(total, problem.is_relayed);
+  add_pass(total);
   if (problem.step) add_step(total, problem, stages);
   return total;
 }

@@ -144,9 +144,6 @@ struct Problem {
   std::vector<double> token_bytes;  // as `cut_bytes`, of one token
   std::vector<double> slot_bytes;   // the same of the largest pass, for which the queues have room
   std::optional<double> return_bytes;  // from the last stage to the first
-  /// As in llama.cpp: the first host hands each stage its input and takes its output, and only one
-  /// stage works at a time. A stage then spends the time of its own transfers.
-  bool is_relayed = false;
   bool is_one_machine = false;      // the hosts are its cores, and slow each other down
   double most_at_once = unlimited;  // of the stages, as far as the schedule has work for them
   // In training:
@@ -192,13 +189,11 @@ class StageModel {
   void extend_back_to(int first);
 
   double compute_s() const { return copy_in_s() + layers_s() + copy_out_s(); }
-  double copy_in_s() const {
-    return capacity_.layer(first_).copy_in_s + relay_s(first_ - 1) + receiving_s();
-  }
+  double copy_in_s() const { return capacity_.layer(first_).copy_in_s + receiving_s(); }
   /// That of the range if it was measured, else `summed_s`.
   double layers_s() const;
   double copy_out_s() const {
-    return capacity_.layer(last_).copy_out_s + relay_s(last_) + sending_s();
+    return capacity_.layer(last_).copy_out_s + sending_s();
   }
   double summed_s() const { return time_.seconds(); }
   bool is_measured() const { return capacity_.ranges.contains({first_, last_}); }
@@ -213,7 +208,7 @@ class StageModel {
 
   /// Its end of the transfer from the last stage to the first, where those differ.
   double return_s() const {
-    return problem_.return_bytes && !problem_.is_relayed ? transfer_s(*problem_.return_bytes) : 0;
+    return problem_.return_bytes ? transfer_s(*problem_.return_bytes) : 0;
   }
 
   double bytes() const { return least_bytes() + out_buffer_bytes(); }
@@ -224,7 +219,6 @@ class StageModel {
   /// And the part that its layers' caches take.
   double cache_bytes() const { return cache_bytes_; }
   std::uint64_t weights_bytes() const { return weights_.bytes(); }
-  double largest_pass_bytes() const { return largest_pass_bytes_; }
   /// In our own pipeline, whose queues are on the host: the device has only the input in use.
   double device_bytes() const { return bytes() - buffer_bytes() + slot_bytes(first_ - 1); }
 
@@ -251,9 +245,8 @@ class StageModel {
   double transfer_s(double bytes) const { return capacity_.transfer_s(bytes); }
   double output_bytes() const { return last_ < problem_.layers() ? problem_.cut_bytes[last_] : 0; }
   double link_s(int cut) const {
-    return problem_.is_relayed ? 0 : transfer_s(problem_.cut_bytes[cut]);
+    return transfer_s(problem_.cut_bytes[cut]);
   }
-  double relay_s(int cut) const;
   double receiving_s() const { return cost_at(capacity_.receiving_s, first_ - 1); }
   double sending_s() const { return cost_at(capacity_.sending_s, last_); }
   double cost_at(const Line& by_bytes, int cut) const;

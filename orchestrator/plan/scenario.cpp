@@ -104,11 +104,9 @@ Capacity capacity_of(const ClusterType& type, const Results& profile,
                     .runtime_bytes = static_cast<double>(runtime.value_or(0))};
   double& drift = capacity.drift;
   for (const Drift& one : find_drifts(results)) drift = std::max(drift, one.share());
-  if (!results.under_llama_cpp())
-    capacity.set_hand_over(type.hand_over.empty() ? results.runtime.hand_over : type.hand_over);
+  capacity.set_hand_over(type.hand_over.empty() ? results.runtime.hand_over : type.hand_over);
   for (const auto& [range, row] : results.range_rows) {
-    // llama.cpp runs all layers together anyway.
-    if (range.size() == 1 || !row.is_finished() || results.under_llama_cpp()) continue;
+    if (range.size() == 1 || !row.is_finished()) continue;
     RangeCost& cost = capacity.ranges[range] = {.time_s = row.in_stage_s(),
                                                 .variation = variation_of(row.samples)};
     if (!results.generation) continue;
@@ -151,8 +149,7 @@ void add_cuts(Problem& problem, const Results& results, const QueueDepths& queue
   if (results.training) add_gradients(problem, results);
   // A stage computes on its input where that arrives, and the last sends nothing.
   const int in = std::max(1, queues.in);
-  problem.is_relayed = results.under_llama_cpp();
-  if (!problem.is_relayed)
+  if (!results.under_llama_cpp())
     problem.buffers = {.in = in, .out = queues.out, .in_of_first = in, .out_of_last = 0};
 }
 

@@ -86,6 +86,8 @@ struct PlanRequest {
   std::optional<Objective> objective;
   Limits limits;
   std::optional<bool> flash_attention;
+  std::optional<int> micro_batch;
+  bool asks_llama_cpp = true;  // Its own dry runs then give the memory and the baseline.
   bool is_one_machine = false;
   bool will_run = false;
   bool is_context_saved = false;  // It is that of a saved plan, and so yields to what a run needs.

@@ -22,12 +22,14 @@ namespace bp = boost::process::v2;
 
 /// Runs in the child, between fork and exec.
 struct TieToParent {
+  bool joins_errors = false;
   int parent = ::getpid();
 
   boost::system::error_code on_exec_setup(bp::posix::default_launcher& /*launcher*/,
                                           const bp::filesystem::path& /*program*/,
                                           const char* const*& /*arguments*/) const {
     detach_and_die_with(parent);
+    if (joins_errors) ::dup2(STDOUT_FILENO, STDERR_FILENO);
     return {};
   }
 };
@@ -39,24 +41,6 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   }
   for (const auto& [name, value] : changes) entries.emplace_back(name).append("=").append(value);
   return entries;
-}
-
-/// The timeout is for each wait, which suits a program that prints only its outcome.
-std::string read_to_end(int fd, std::optional<double> timeout_s) {
-  std::string text;
-  std::array<char, 4096> buffer{};
-  WaitPolicy wait_policy;
-  if (timeout_s) wait_policy.timeout = std::chrono::duration<double>(*timeout_s);
-  while (true) {
-    if (!wait_readable(fd, wait_policy)) {
-      throw TimedOut(
-          fmt::format("timed out after {:g} s; if it is only slow, raise --timeout", *timeout_s));
-    }
-    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
-    if (count <= 0) break;
-    text.append(buffer.data(), static_cast<std::size_t>(count));
-  }
-  return text;
 }
 
 }  // namespace
@@ -75,7 +59,7 @@ int start_child(const Launch& launch) {
     boost::asio::io_context context;
     bp::process child(context, program, launch.arguments, bp::process_stdio{.in = nullptr},
                       bp::posix::bind_fd(launch.as_fd, passed.get()),
-                      bp::process_environment(environment_with(launch.environment)), TieToParent{});
+                      bp::process_environment(environment_with(launch.environment)), TieToParent{launch.joins_errors});
     const int pid = child.id();
     child.detach();
     return pid;
@@ -113,6 +97,23 @@ std::optional<std::size_t> wait_for_any(const std::vector<int>& fds,
     if (wait_policy.timeout && Clock::now() - start > *wait_policy.timeout) return std::nullopt;
     if (wait_policy.while_waiting) wait_policy.while_waiting();
   }
+}
+
+std::string read_to_end(int fd, std::optional<double> timeout_s) {
+  std::string text;
+  std::array<char, 4096> buffer{};
+  WaitPolicy wait_policy;
+  if (timeout_s) wait_policy.timeout = std::chrono::duration<double>(*timeout_s);
+  while (true) {
+    if (!wait_readable(fd, wait_policy)) {
+      throw TimedOut(
+          fmt::format("timed out after {:g} s; if it is only slow, raise --timeout", *timeout_s));
+    }
+    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
+    if (count <= 0) break;
+    text.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return text;
 }
 
 ProgramResult run_program(Launch launch, std::optional<double> timeout_s) {

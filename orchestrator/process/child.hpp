@@ -19,6 +19,7 @@ struct Launch {
   std::map<std::string, std::string> environment;  // on top of this process's
   int fd = -1;                                     // that the child gets ...
   int as_fd = -1;                                  // ... under this number
+  bool joins_errors = false;                       // Its stderr goes where its stdout does.
 };
 
 /// The path at which it would be run; empty if there is no such program.
@@ -46,9 +47,12 @@ class TimedOut : public Error {
   using Error::Error;
 };
 
+/// The timeout is for each wait, which suits a program that prints only its outcome.
+std::string read_to_end(int fd, std::optional<double> timeout_s);
+
 struct ProgramResult {
   ChildState state;
-  std::string output;  // its stdout; its stderr is ours
+  std::string output;  // This is its stdout. Its stderr is ours, unless it joins that.
 
   bool has_succeeded() const { return state.kind == ChildState::Kind::exited && state.code == 0; }
 };

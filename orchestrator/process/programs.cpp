@@ -130,19 +130,4 @@ Launch fleet_launch(std::vector<std::string> arguments) {
       "install one, or add its folder to LD_LIBRARY_PATH");
 }
 
-Launch llama_worker_launch(std::vector<std::string> arguments) {
-  const fs::path program = llama_worker_program();
-  if (!fs::exists(program)) {
-    throw Error(
-        "GGUF files need llama.cpp, and this shardprof was built without it; build it "
-        "from source with `make`, or for your own llama.cpp with `make LLAMA_CPP=FOLDER`");
-  }
-  static const bool is_whole = finds_its_libraries({program});
-  if (!is_whole) {
-    throw Error("a library of llama.cpp is missing or damaged, as `ldd " + program.string() +
-                "` shows; add its folder to LD_LIBRARY_PATH, or build shardprof again");
-  }
-  return {program, std::move(arguments)};
-}
-
 }  // namespace shardprof

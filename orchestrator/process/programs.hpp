@@ -14,7 +14,4 @@ Launch worker_launch(std::vector<std::string> arguments = {});
 /// Throws, saying what to install, if none can run here.
 Launch fleet_launch(std::vector<std::string> arguments = {});
 
-/// Throws if it has not been built, or its libraries are missing.
-Launch llama_worker_launch(std::vector<std::string> arguments);
-
 }  // namespace shardprof

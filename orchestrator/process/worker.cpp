@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "orchestrator/base/signals.hpp"
+#include "orchestrator/process/llama_cpp.hpp"
 #include "orchestrator/process/programs.hpp"
 
 namespace shardprof {
@@ -150,7 +151,7 @@ void Spawner::prime() {
 std::unique_ptr<Worker> Spawner::exec() const {
   auto [ours, theirs] = Channel::connected_pair();
   Launch launch =
-      options_.setup.llama_cpp ? llama_worker_launch({"--serve"}) : worker_launch({"--serve"});
+      options_.setup.llama_cpp ? llama_worker_launch() : worker_launch({"--serve"});
   launch.fd = theirs.fd();
   launch.as_fd = worker_channel_fd;
   const int pid = start_child(launch);

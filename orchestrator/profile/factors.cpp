@@ -26,7 +26,7 @@ double simulated_period(const std::vector<std::vector<double>>& by_stage, int in
   const auto stages = static_cast<int>(by_stage.size());
   const auto rounds = static_cast<int>(by_stage.front().size());
   const int batches = 2 * repeats * rounds * in_flight;
-  std::vector<Action> actions = pass_actions(batches, stages, false);
+  std::vector<Action> actions = pass_actions(batches, stages);
   const int each = static_cast<int>(actions.size()) / batches;
   std::vector<double> seconds(actions.size());
   for (int i = 0; i < std::ssize(actions); ++i) {

@@ -183,7 +183,8 @@ std::uint64_t Platform::budgeted_context_bytes() const {
 }
 
 GpuMonitor Platform::gpu_monitor() const {
-  const auto index = parse_integer(runtime.device.substr(runtime.device.find(':') + 1));
+  const auto index =
+      parse_integer(runtime.device.substr(runtime.device.find_last_not_of("0123456789") + 1));
   return {runtime.accelerator.value().bus_id, static_cast<unsigned>(index.value_or(0))};
 }
 

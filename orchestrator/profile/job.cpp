@@ -8,6 +8,7 @@ namespace {
 
 void add_sample(Samples& samples, const PassTime& time) {
   samples.total_s.push_back(time.total_s);
+  if (time.experts_s) samples.experts_s.push_back(*time.experts_s);
   if (time.training) {
     samples.forward_s.push_back(time.training->forward_s);
     samples.optimizer_s.push_back(time.training->optimizer_s);
@@ -179,6 +180,7 @@ Measured with_times(Measured measured, const Samples& samples) {
   measured.copy_out_s = median_of(samples.copy_out_s);
   measured.launch_s = median_of(samples.launch_s);
   measured.device_s = median_of(samples.device_s);
+  measured.experts_s = median_of(samples.experts_s);
   measured.samples = samples;
   return measured;
 }
@@ -195,6 +197,10 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
     const LayerCache& cache = model.layer(layer).cache.value();
     *row.kv_bytes_per_token += cache.bytes_per_token();
     if (!cache.tensors.empty()) windows.insert(cache.window);
+    const std::optional<Experts>& experts = model.layer(layer).experts;
+    if (model.manifest.gguf)
+      row.expert_bytes = row.expert_bytes.value_or(0) + (experts ? experts->bytes() : 0);
+    if (job.range.size() == 1) row.experts = experts;
   }
   row.kv_bytes_per_token = job.loaded.kv_bytes_per_token.value_or(*row.kv_bytes_per_token);
   row.state_bytes = job.loaded.state_bytes;

@@ -46,13 +46,41 @@ std::vector<int> blocks_around(const std::set<int>& layers, std::uint64_t least_
   return blocks;
 }
 
+std::uint64_t weights_with(const LayerFolder& model, const std::vector<int>& blocks) {
+  std::uint64_t bytes =
+      model.weights_bytes({1, model.size()}) - model.weights_bytes({first_block, model.size() - 1});
+  for (const int block : blocks) bytes += model.layer(block).weights_bytes;
+  return bytes;
+}
+
+std::uint64_t share_of(const Footprint& limit, const std::string& device) {
+  return device == "cpu" ? limit.host_bytes : limit.device_bytes;
+}
+
+/// Compute buffers and the system need some too, and one process has no others to leave it to.
+std::uint64_t room_for_model(const Budget& budget, const std::string& device) {
+  return std::min(share_of(budget.largest_range, device), share_of(budget.capacity, device) / 4 * 3);
+}
+
+msg::LoadTogether load_of(const LayerFolder& model, const std::vector<int>& blocks,
+                          const std::string& device, const std::vector<Workload>& workloads) {
+  msg::LoadTogether request{model.file(1), device, workloads};
+  if (blocks == blocks_around({}, no_limit, model)) return request;
+  request.blocks = blocks;
+  request.scratch = cache_folder();
+  create_folder(request.scratch);
+  check_disk(request.scratch, weights_with(model, blocks), "a part of the model",
+             "make room, or lower --memory-budget");
+  return request;
+}
+
 /// A process that holds some of the layers, and its latest pass under each workload.
 struct Joint {
   struct Pass {
     std::uint64_t number = 0;
     bool timed = false;
     bool disturbed = false;
-    std::vector<double> seconds;
+    msg::PassedTogether times;
   };
 
   std::unique_ptr<Worker> worker;
@@ -75,6 +103,8 @@ class JointWorker final : public RangeWorker {
         loaded_{.kv_bytes_per_token = 0} {
     loaded_.memory_bytes = loaded_.weights_bytes = model.weights_bytes(range);
     loaded_.seconds = joint_->load_s * range.size() / model.size();
+    for (int layer = range.first; layer <= range.last; ++layer)
+      has_experts_ = has_experts_ || model.layer(layer).experts;
     for (const msg::Loaded& layer : own(joint_->layers)) {
       *loaded_.kv_bytes_per_token += layer.kv_bytes_per_token.value();
       loaded_.state_bytes += layer.state_bytes;
@@ -97,7 +127,10 @@ class JointWorker final : public RangeWorker {
         .disturbed = whole.disturbed,
         .outputs = {{output.dtype, sizes_at(output, workload), bytes_at(output, workload)}},
         .published = request.publish ? empty_bundle() : nullptr};
-    for (const double seconds : own(whole.seconds)) outcome.time.total_s += seconds;
+    for (const double seconds : own(whole.times.seconds)) outcome.time.total_s += seconds;
+    for (const double seconds : own(whole.times.experts_s)) {
+      if (has_experts_) outcome.time.experts_s = outcome.time.experts_s.value_or(0) + seconds;
+    }
     outcome.turn_s = outcome.time.total_s;
     for (const auto& [context, bytes, without_flash] : loaded_.compute_buffers) {
       if (context == in_whole_steps(workload.context) && without_flash == workload.without_flash)
@@ -124,8 +157,8 @@ class JointWorker final : public RangeWorker {
     if (seen == latest.number || (request.timed && !latest.timed)) {
       const int resumed = times_resumed();
       try {
-        latest.seconds = log_.during(joint_->track, request.timed ? "pass" : "warm-up", [&] {
-          return joint_->worker->ask(msg::PassTogether{request.workload, request.timed}).seconds;
+        latest.times = log_.during(joint_->track, request.timed ? "pass" : "warm-up", [&] {
+          return joint_->worker->ask(msg::PassTogether{request.workload, request.timed});
         });
       } catch (const WorkerFailure&) {
         joint_->failure = std::current_exception();
@@ -145,6 +178,7 @@ class JointWorker final : public RangeWorker {
   const LayerFolder& model_;
   SweepLog& log_;
   msg::Loaded loaded_;
+  bool has_experts_ = false;
   std::map<std::size_t, std::uint64_t> seen_;  // the number of the pass, by workload
 };
 
@@ -156,14 +190,11 @@ class JointExecutor final : public Executor {
     if (jobs.empty()) return;
     workloads_ = jobs.front().workloads();
     const Budget& budget = settings.budget;
-    const auto room_in = [&](const Footprint& limit) {
-      return device_ == "cpu" ? limit.host_bytes : limit.device_bytes;
-    };
-    capacity_bytes_ = room_in(budget.capacity);
-    // Compute buffers and the system need some too, and one process has no others to leave it to.
-    const std::uint64_t room = std::min(room_in(budget.largest_range), capacity_bytes_ / 4 * 3);
+    capacity_bytes_ = share_of(budget.capacity, device_);
+    const std::uint64_t room = room_for_model(budget, device_);
     least_bytes_ = std::min(settings.evict_bytes, room / 2);
-    if (settings.evict_bytes == 0 && bytes_with(all_blocks()) <= room) {
+    whole_fits_ = bytes_with(all_blocks()) <= room;
+    if (settings.evict_bytes == 0 && whole_fits_) {
       parts_.push_back({layers_of(jobs), all_blocks()});
       return;
     }
@@ -228,16 +259,9 @@ class JointExecutor final : public Executor {
     return true;
   }
 
-  std::uint64_t weights_with(const std::vector<int>& blocks) const {
-    std::uint64_t bytes = model_.weights_bytes({1, model_.size()}) -
-                          model_.weights_bytes({first_block, model_.size() - 1});
-    for (const int block : blocks) bytes += model_.layer(block).weights_bytes;
-    return bytes;
-  }
-
   /// The worker keeps a cache for one user and one for several, with each kind of attention.
   std::uint64_t bytes_with(const std::vector<int>& blocks) const {
-    std::uint64_t bytes = weights_with(blocks);
+    std::uint64_t bytes = weights_with(model_, blocks);
     for (const int block : blocks) {
       std::map<std::pair<bool, bool>, std::uint64_t> caches;
       for (const Workload& workload : workloads_) {
@@ -258,14 +282,8 @@ class JointExecutor final : public Executor {
                       format_bytes(static_cast<double>(bytes)),
                       format_bytes(static_cast<double>(capacity_bytes_))));
     }
-    msg::LoadTogether request{model_.file(1), device_, workloads};
-    if (part.blocks != all_blocks()) {
-      request.blocks = part.blocks;
-      request.scratch = cache_folder();
-      create_folder(request.scratch);
-      check_disk(request.scratch, weights_with(part.blocks), "a part of the model",
-                 "make room, or lower --memory-budget");
-    }
+    msg::LoadTogether request = load_of(model_, part.blocks, device_, workloads);
+    request.whole_fits = whole_fits_;
     auto joint = std::make_shared<Joint>();
     joint->worker = spawner_.start();
     joint->track =
@@ -292,6 +310,7 @@ class JointExecutor final : public Executor {
   std::vector<Workload> workloads_;
   std::uint64_t capacity_bytes_ = 0;
   std::uint64_t least_bytes_ = 0;
+  bool whole_fits_ = false;
   std::vector<Part> parts_;
   std::weak_ptr<Joint> live_;
   std::map<const Part*, std::exception_ptr> failures_;
@@ -304,6 +323,21 @@ std::map<int, SharedBundle> no_inputs(const LayerFolder& model) {
   std::map<int, SharedBundle> inputs;
   for (int layer = 1; layer <= model.size(); ++layer) inputs[layer] = nothing;
   return inputs;
+}
+
+msg::LoadTogether load_of_a_few_blocks(const LayerFolder& model, std::uint64_t least_bytes,
+                                       const Budget& budget, const std::string& device,
+                                       const std::vector<Workload>& workloads) {
+  const std::uint64_t room = room_for_model(budget, device);
+  const std::uint64_t whole_bytes = model.weights_bytes({1, model.size()});
+  // The last block does less than the others, so it takes one more to stand for those.
+  std::vector<int> blocks = blocks_around({first_block}, std::min(least_bytes, room / 4), model);
+  if (whole_bytes <= std::min(2 * weights_with(model, blocks), room / 2))
+    blocks = blocks_around({}, no_limit, model);
+  msg::LoadTogether request = load_of(model, blocks, device, workloads);
+  request.whole_fits = whole_bytes <= room;
+  request.sizes_buffers = false;
+  return request;
 }
 
 std::unique_ptr<Executor> joint_executor(Spawner& spawner, const LayerFolder& model,

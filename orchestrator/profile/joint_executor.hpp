@@ -13,6 +13,11 @@ namespace shardprof {
 /// Such layers take their inputs from each other, so each gets an empty one from the sweep.
 std::map<int, SharedBundle> no_inputs(const LayerFolder& model);
 
+/// Returns a request for a model with at least so many bytes in blocks, as far as they fit.
+msg::LoadTogether load_of_a_few_blocks(const LayerFolder& model, std::uint64_t least_bytes,
+                                       const Budget& budget, const std::string& device,
+                                       const std::vector<Workload>& workloads);
+
 /// It loads the file as it is if that fits, and else copies of the model with a few of its blocks.
 std::unique_ptr<Executor> joint_executor(Spawner& spawner, const LayerFolder& model,
                                          const std::string& device, const std::vector<Job>& jobs,

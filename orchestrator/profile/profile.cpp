@@ -7,6 +7,7 @@
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/distinct.hpp"
+#include "orchestrator/profile/llama_trial.hpp"
 #include "orchestrator/profile/timeline.hpp"
 #include "orchestrator/profile/trial.hpp"
 
@@ -62,7 +63,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
   if (wants_trial(request, setup)) setup.description.settings.trial.set(true);
-  if (request.trial.value_or(false) && !wants_trial(request, setup))
+  if (request.trial.value_or(false) && !wants_trial(request, setup) && !setup.model.manifest.gguf)
     console.warning("--trial needs all the single layers of a PyTorch model, so it is left out");
   store.begin(setup.description);
   const std::vector<Workload> workloads = setup.description.measured_workloads();
@@ -106,7 +107,10 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
     // It would say nothing of rows that an earlier run has measured.
     if (wants_trial(request, setup) && !setup.description.is_accelerated() && is_fresh)
       hooks.between_steps = [&] { reference.time_if_due(); };
+    const RowUpdates tried = try_llama_cpp(jobs, setup, host, request.trial.value_or(true));
+    store.put(tried);
     outcome = host.sweep(jobs, settings, setup, watch.log(), hooks, Progress::Lines::per_row);
+    std::ranges::for_each(tried.warnings, warnings_to(console));
     if (const std::optional<double> seconds = reference.finish()) store.put_reference(*seconds);
     ProcessExecutor executor = host.executor_for(setup.model, watch.log());
     extras = add_extras(request.extras, plan_jobs(request.modes, setup.layers, workloads, nullptr),

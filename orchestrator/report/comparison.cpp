@@ -293,7 +293,7 @@ void add_ranges(Comparison& comparison, const Rows& before, const Rows& after,
 
 void add_runtime(Comparison& comparison, const RuntimeCosts& before, const RuntimeCosts& after) {
   for_each_field<RuntimeCosts>([&]<typename Value>(const Field<RuntimeCosts, Value>& field) {
-    if constexpr (is_a<Value, std::optional>) {
+    if constexpr (std::is_same_v<Value, std::optional<std::uint64_t>>) {
       const auto& old = before.*field.member;
       const auto& now = after.*field.member;
       if (!old || !now) return;

@@ -35,6 +35,17 @@ std::string baseline_lines(const Verdict& verdict) {
   std::string text;
   for (const Verdict& baseline : verdict.baselines) {
     const std::string measured = format_seconds(baseline.measured.at(time.key));
+    if (baseline.is_runtimes_own) {
+      for (const Metric& one : main_times(verdict)) {
+        text += fmt::format(
+            "With {}'s own default, {} was {}: the plan gains {}, where {} was predicted.\n",
+            baseline.pipeline->scenario.profiles[0].settings.runtime.text(), one.subject,
+            format_seconds(baseline.measured.at(one.key)),
+            format_error(baseline.measured.at(one.key), verdict.measured.at(one.key)),
+            format_error(baseline.predicted.at(one.key), verdict.predicted.at(one.key)));
+      }
+      continue;
+    }
     if (!is_layer_by_layer(verdict, baseline)) {
       text += fmt::format("With {}, {} was {}: the plan gains {}, where {} was predicted.\n",
                           partition_text(baseline.pipeline->plan.stages), time.subject, measured,
@@ -231,6 +242,10 @@ std::string verify_json(const Verdict& verdict) {
         {"measured", baseline.measured}};
     if (is_layer_by_layer(verdict, baseline)) {
       json["layer_by_layer"] = own;
+    } else if (baseline.is_runtimes_own) {
+      json["baseline"] = own;
+      json["baseline"].update(
+          baseline.pipeline->outcome(baseline.timed, baseline.measured, checks, "").values);
     } else {
       json["against"].push_back(own);
     }

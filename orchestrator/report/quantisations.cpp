@@ -18,8 +18,13 @@ int context_that_fits(const Results& results, const Generation& generation,
   double& memory = problem.types[0].capacity.memory_bytes;
   memory = memory_bytes.value_or(memory - Reserve().bytes_of(memory, true, results));
   const int first = results.under_llama_cpp() && results.is_accelerated() ? 2 : 1;
-  return longest_context(problem, generation, 1, {{.layers = {first, results.layers}}})
-      .value_or(limits::tokens);
+  // A plan goes by llama.cpp's dry run, and rounds each of its figures up to whole MiB.
+  constexpr double rounding_bytes = 3 << 20;
+  if (results.under_llama_cpp()) memory -= rounding_bytes + generation.users * problem.token_bytes.back();
+  const auto fits = [&](const Generation& one) {
+    return serving_cost(problem, one, 1, {{.layers = {first, results.layers}}}).fits;
+  };
+  return longest_context(generation, fits).value_or(limits::tokens);
 }
 
 Quantisation judge_file(const ResultsFile& file, Generation generation,

@@ -200,6 +200,15 @@ Curves Curves::of(const Row& row, const Results& results) {
   return curves;
 }
 
+Curves Curves::of_experts(const Row& row, const Results& results) {
+  Curves curves{{{results.workload(), {row.experts_s.value_or(0)}}}};
+  for (const WorkloadPoint& point : row.points) {
+    if (!point.without_flash)
+      curves.points.emplace_back(point.workload(), PassCost{point.experts_s.value_or(0)});
+  }
+  return curves;
+}
+
 Curves Curves::rising_with_batch() const {
   Curves rising = *this;
   for (auto& [workload, cost] : rising.points) {
@@ -314,6 +323,7 @@ Results with_attention(Results results, bool flash_attention) {
       const auto main = std::ranges::find(row.points, results.workload(), &WorkloadPoint::workload);
       if (main == row.points.end()) continue;
       row.time_s = main->time_s;
+      row.experts_s = main->experts_s;
       row.samples = main->samples;
       row.memory.peak_bytes = main->peak_bytes;
       row.points.erase(main);

@@ -42,6 +42,8 @@ struct Curves {
 
   /// Of a row of results that have a `generation`.
   static Curves of(const Row& row, const Results& results);
+  /// These have the part of those times that the row's routed experts take.
+  static Curves of_experts(const Row& row, const Results& results);
 
   /// With `span`, the mean of a decode over so many contexts around its own.
   PassCost at(const Workload& workload, int span = 1) const;

@@ -187,12 +187,47 @@ struct Settings {
   }
 };
 
-/// What a worker takes with no model.
+/// By how much the blocks' times change when one of llama.cpp's settings is not the profile's.
+struct Alternative {
+  std::string phase;
+  // One of these is set:
+  int threads = 0;
+  int micro_batch = 0;
+  bool is_unpacked = false;
+
+  double factor = 1;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("phase", &Alternative::phase).one_of("prefill decode"),
+        field::optional("threads", &Alternative::threads).within(1, limits::threads),
+        field::optional("micro_batch", &Alternative::micro_batch).within(1, limits::tokens),
+        field::optional("without_repacking", &Alternative::is_unpacked),
+        field::required("factor", &Alternative::factor).rounded(4).spelled(read_factor, nullptr),
+    };
+  }
+};
+
+/// What llama.cpp's trial has found.
+struct LlamaTrial {
+  std::optional<LlamaDevice> device;
+  std::vector<Alternative> alternatives;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::optional("device", &LlamaTrial::device),
+        field::always("alternatives", &LlamaTrial::alternatives),
+    };
+  }
+};
+
+/// What a worker takes with no model, and what else holds for all the rows.
 struct RuntimeCosts {
   std::optional<std::uint64_t> resident_bytes;
   std::optional<std::uint64_t> device_bytes;
   std::vector<HandOver> hand_over;
   std::optional<double> reference_s;  // It is the time of `msg::TimeReference` during the sweep.
+  std::optional<LlamaTrial> llama_cpp;
   yaml::Node other;
 
   static constexpr auto fields() {
@@ -201,6 +236,7 @@ struct RuntimeCosts {
         field::optional("device_bytes", &RuntimeCosts::device_bytes),
         field::optional("hand_over", &RuntimeCosts::hand_over),
         field::optional("reference_time", &RuntimeCosts::reference_s),
+        field::optional("llama_cpp", &RuntimeCosts::llama_cpp),
     };
   }
 };
@@ -376,6 +412,7 @@ struct RowUpdates {
   std::vector<Measured> rows;
   std::vector<Failed> failures;
   std::vector<std::string> warnings;
+  std::optional<LlamaTrial> llama_trial;
 };
 
 }  // namespace shardprof

@@ -146,6 +146,7 @@ struct Samples {
   // In training; see `TrainingTime`.
   std::vector<double> forward_s;
   std::vector<double> optimizer_s;
+  std::vector<double> experts_s;
 
   /// Of what a stage does for the layer.
   const std::vector<double>& in_stage_s() const { return compute_s.empty() ? total_s : compute_s; }
@@ -162,6 +163,7 @@ struct Samples {
         field::optional("device_samples", &Samples::device_s),
         field::optional("forward_samples", &Samples::forward_s),
         field::optional("optimizer_samples", &Samples::optimizer_s),
+        field::optional("expert_samples", &Samples::experts_s),
     };
   }
 };
@@ -188,6 +190,7 @@ struct WorkloadPoint {
   std::optional<double> copy_out_s;
   std::optional<double> launch_s;
   std::optional<double> device_s;
+  std::optional<double> experts_s;
   std::uint64_t peak_bytes = 0;
   Samples samples;
   bool without_flash = false;
@@ -211,6 +214,7 @@ struct WorkloadPoint {
         field::optional("copy_out_time", &WorkloadPoint::copy_out_s),
         field::optional("launch_time", &WorkloadPoint::launch_s),
         field::optional("device_time", &WorkloadPoint::device_s),
+        field::optional("expert_time", &WorkloadPoint::experts_s),
         field::required("peak_bytes", &WorkloadPoint::peak_bytes),
         field::inlined(&WorkloadPoint::samples),
     };
@@ -284,6 +288,7 @@ struct Row {
   std::optional<double> copy_out_s;
   std::optional<double> launch_s;
   std::optional<double> device_s;
+  std::optional<double> experts_s;
   bool complete = true;
   bool outdated = false;  // a run with --force is to measure it again
   bool refined = false;   // it is a range that `plan --refine` has measured, later than the layers
@@ -310,6 +315,8 @@ struct Row {
   std::optional<std::int64_t> kv_window;
   std::uint64_t state_bytes = 0;
   std::vector<ComputeBuffer> compute_buffers;
+  std::optional<std::uint64_t> expert_bytes;
+  std::optional<Experts> experts;
   std::vector<WorkloadPoint> points;
   // Only in training, where the insight has the backward time and the saved bytes:
   std::optional<double> forward_s;
@@ -352,6 +359,7 @@ struct Row {
         field::optional("copy_out_time", &Row::copy_out_s),
         field::optional("launch_time", &Row::launch_s),
         field::optional("device_time", &Row::device_s),
+        field::optional("expert_time", &Row::experts_s),
         field::always("complete", &Row::complete).unless([](const Row& row) {
           return row.is_bare() && row.complete;
         }),
@@ -361,6 +369,8 @@ struct Row {
         field::always("shared_weights", &Row::shared_weights).unless([](const Row& row) {
           return !row.weights_bytes && row.shared_weights.empty();
         }),
+        field::optional("expert_bytes", &Row::expert_bytes),
+        field::optional("experts", &Row::experts),
         field::optional("unused_bytes", &Row::unused_bytes),
         field::optional("measured_weights_bytes", &Row::measured_weights_bytes),
         field::inlined(&Row::memory),

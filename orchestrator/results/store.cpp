@@ -114,6 +114,7 @@ void ResultsStore::put(RowUpdates updates) {
   for (auto& [range, cause, too_large] : updates.failures)
     own_.failures[range] = {valid_utf8(cause), too_large};
   own_.add_warnings(updates.warnings);
+  if (updates.llama_trial) own_.runtime.llama_cpp = std::move(updates.llama_trial);
 }
 
 void ResultsStore::save() {
@@ -162,6 +163,7 @@ Results ResultsStore::merged() const {
   if (own_.settings.model_source) merged.settings.model_source = own_.settings.model_source;
   if (!own_.structure.empty()) merged.structure = own_.structure;
   if (!own_.runtime.hand_over.empty()) merged.runtime.hand_over = own_.runtime.hand_over;
+  if (own_.runtime.llama_cpp) merged.runtime.llama_cpp = own_.runtime.llama_cpp;
   if (!own_.trial.empty()) merged.trial = own_.trial;
   if (!own_.timeline.empty()) merged.timeline = own_.timeline;
   lay_over(merged.layer_rows, own_.layer_rows);

@@ -17,7 +17,8 @@ def main(toolchain: Path, prefix: Path) -> None:
 
     libraries = prefix / "lib"
     libraries.mkdir(exist_ok=True)
-    waiting = list((prefix / "bin").iterdir())
+    # The worker for llama.cpp must bring no library into the user's program.
+    waiting = [file for file in (prefix / "bin").iterdir() if file.suffix != ".so"]
     for program in waiting:
         search_first(program, "$ORIGIN/../lib")
     while waiting:

@@ -28,6 +28,7 @@ foreach(mpi openmpi mpich)
 endforeach()
 
 install(TARGETS ${programs} RUNTIME DESTINATION ${prefix}/bin)
+install(TARGETS shardprof-llama LIBRARY DESTINATION ${prefix}/bin)
 install(DIRECTORY python/shardprof DESTINATION . PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY python/shardprof_export DESTINATION ${prefix}/share/shardprof/python
         PATTERN __pycache__ EXCLUDE)

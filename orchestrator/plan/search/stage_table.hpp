@@ -107,6 +107,14 @@ class StageTimes {
   /// The host gets `more_bytes` of memory.
   StageTimes(const Problem& problem, const Capacity& capacity, const std::vector<int>& cuts,
              double more_bytes = 0);
+  /// This takes the times as they are. `layers` has those from each cut to the next few, and the
+  /// other two have what a stage adds by starting at each cut but the last, and by ending at each.
+  StageTimes(std::vector<Ticks> copy_in, std::vector<std::vector<Ticks>> layers,
+             std::vector<Ticks> copy_out)
+      : copy_in_(std::move(copy_in)),
+        copy_out_(std::move(copy_out)),
+        link_(copy_out_.size()),
+        overlapped_(std::move(layers)) {}
 
   /// Returns the last end for which a stage from that cut has a time. No longer one fits.
   std::size_t last_end(std::size_t from) const {

@@ -32,6 +32,7 @@ void refuse_flags_of_others(const PlanRequest& request, const Scenario& scenario
   if (request.cuts_for == llama_cpp_name)
     throw UsageError("these results are not of llama.cpp; profile the model's GGUF file with -M");
   if (request.flash_attention) throw UsageError("--flash-attn is for results of llama.cpp");
+  if (request.micro_batch) throw UsageError("--ubatch-size is for results of llama.cpp");
 }
 
 std::unique_ptr<Pipeline> pipeline_on(const PlanRequest& request, Scenario scenario,
@@ -241,9 +242,9 @@ void complete_plan(Pipeline& pipeline, Console& console) {
 }
 
 void complete_given_plan(Pipeline& pipeline, Console& console) {
-  pipeline.is_given = true;
+  pipeline.is_unproved = true;
   complete_plan(pipeline, console);
-  if (!cost_of(pipeline.scenario.problem, pipeline.plan.stages).fits)
+  if (!pipeline.cost({}).fits)
     console.warning("a stage of this partition is predicted not to fit in its host's memory");
 }
 

@@ -43,19 +43,6 @@ std::vector<std::string> beyond_profile(const Scenario& scenario, const Generati
   return warnings;
 }
 
-/// Returns the mean of the first answer and of the one that fills the context. It is infinite if
-/// the stages have no room for that.
-double mean_answer_s(const Problem& problem, const Generation& generation, const Grouped& found) {
-  const Stages& stages = found.plan.stages;
-  if (stages.empty() || !serving_cost(problem, generation, found.groups, stages).fits)
-    return unlimited;
-  Generation last = generation;
-  last.prompt = generation.context - generation.gen;
-  TokenCost cost = token_cost(problem, generation, found.groups, stages);
-  cost.tpot_s = (cost.tpot_s + token_cost(problem, last, found.groups, stages).tpot_s) / 2;
-  return cost.answer_s(generation);
-}
-
 /// Returns contexts up to that, each twice the one before.
 std::set<int> doublings_to(int longest) {
   constexpr int count = 4;
@@ -103,18 +90,10 @@ void GenerationPipeline::search() {
   const Limits& limits = request.limits;
   const bool chooses_users = limits.are_on_tokens() && !request.generation.users;
   const bool is_server = counts_blocks(scenario.consumer) && objective_ == Objective::throughput;
-  const auto users_on = [&](const Scenario& one) {
-    return chooses_users ? most_users(one.problem, generation_, limits, users_allowed()) : 0;
-  };
-  if (const std::vector<Scenario> all = variants(); !all.empty()) {
-    scenario = std::ranges::min(all, {}, [&](const Scenario& one) {
-      const Grouped found = plan_tokens(one.problem, generation_, objective_, limits);
-      return std::pair(-users_on(one), mean_answer_s(one.problem, generation_, found));
-    });
-  }
   if (chooses_users) {
-    generation_.users = std::max(users_on(scenario), 1);
-    if (generation_.users == users_allowed())
+    generation_.users =
+        std::max(most_users(scenario.problem, generation_, limits, limits::users), 1);
+    if (generation_.users == limits::users)
       notes.emplace_back("the limits may allow more users, but no plan is for more than these");
   } else if (is_server && !request.generation.users && generation_.users == 1) {
     generation_.users = usual_load();
@@ -122,7 +101,6 @@ void GenerationPipeline::search() {
   Grouped found = search_or_explain();
   found = settle_ties(std::move(found), is_server);
   if (request.fills_stages || is_server) found = on_every_host(std::move(found));
-  extend_context(found);
   plan = found.plan;
   complete(found.groups);
   const bool is_serial = objective_ == Objective::latency || takes_turns();
@@ -145,7 +123,7 @@ Grouped GenerationPipeline::search_or_explain() {
   if (plan_tokens(problem, generation_, objective_, {}).plan.stages.empty())
     throw Error("no plan fits: the model needs several hosts, but their links have no bandwidth");
   throw Error(explain_limits(problem, generation_,
-                             most_users(problem, generation_, limits, users_allowed())));
+                             most_users(problem, generation_, limits, limits::users)));
 }
 
 Grouped GenerationPipeline::settle_ties(Grouped found, bool keeps_hosts) const {
@@ -203,11 +181,6 @@ int GenerationPipeline::usual_load() const {
 }
 
 void GenerationPipeline::adopt(const Stages& stages) {
-  if (const std::vector<Scenario> all = variants(); !all.empty()) {
-    scenario = std::ranges::min(all, {}, [&](const Scenario& one) {
-      return mean_answer_s(one.problem, generation_, {{stages}});
-    });
-  }
   plan = {stages};
   complete(best_groups(scenario.problem, generation_, stages));
 }
@@ -215,7 +188,7 @@ void GenerationPipeline::adopt(const Stages& stages) {
 void GenerationPipeline::restore(const yaml::Node& saved) {
   const yaml::Node* groups = saved.find("groups");
   if (groups == nullptr || saved.at("users").as_int(1) != generation_.users) return;
-  const int most = most_groups(scenario.problem, generation_, limits::users);
+  const int most = most_groups(generation_, limits::users);
   complete(static_cast<int>(groups->as_int(1, most)));
 }
 
@@ -231,13 +204,31 @@ std::vector<std::string> GenerationPipeline::warnings() const {
 
 // Describing it
 
-TokenCost GenerationPipeline::cost_of_tokens(const Stages& stages) const {
-  return token_cost(scenario.problem, generation_, groups_, stages);
+PipelineCost GenerationPipeline::token_stages(const Generation& generation) const {
+  return serving_cost(scenario.problem, generation, groups_, plan.stages);
+}
+
+PipelineCost GenerationPipeline::prompt_stages() const {
+  return cost_of(Serving(narrowed_to(scenario.problem, plan.stages), generation_, 1).prefill(),
+                 plan.stages);
+}
+
+TokenCost GenerationPipeline::token_times(const Generation& generation) const {
+  return token_cost(scenario.problem, generation, groups_, plan.stages);
+}
+
+double GenerationPipeline::loaded_token_s() const {
+  return loaded_tpot_s(scenario.problem, generation_, groups_, plan.stages);
+}
+
+std::optional<int> GenerationPipeline::longest_context() const {
+  return shardprof::longest_context(generation_,
+                                    [&](const Generation& one) { return token_stages(one).fits; });
 }
 
 double GenerationPipeline::objective_s(const Stages& stages) const {
   return objective_ == Objective::latency ? lone_token_s(scenario.problem, generation_, stages)
-                                          : cost_of_tokens(stages).tpot_s;
+                                          : token_cost(scenario.problem, generation_, groups_, stages).tpot_s;
 }
 
 /// This is how each server divides the blocks when it is told nothing.
@@ -251,16 +242,21 @@ EvenSplit GenerationPipeline::even_split() const {
   const Problem& problem = scenario.problem;
   const Stages stages = even_stages();
   const int groups = best_groups(problem, generation_, stages);
-  const PipelineCost cost = serving_cost(problem, generation_, groups, stages);
-  const double even_s = token_cost(problem, generation_, groups, stages).tpot_s;
-  const double plan_s = cost_of_tokens(plan.stages).tpot_s;
-  EvenSplit even{
-      stages,
-      {static_cast<int>(stages.size()), cost.fits, even_s, plan_s > 0 ? even_s / plan_s - 1 : 0,
-       std::nullopt, is_within(problem, generation_, request.limits, groups, stages)},
-      {{"bottleneck_s", cost.bottleneck_s()},
-       {"tpot_s", even_s},
-       {"kv_capacity_tokens", bytes_json(cache_capacity(problem, generation_, stages))}}};
+  return even_split_with(stages, serving_cost(problem, generation_, groups, stages),
+                         token_cost(problem, generation_, groups, stages).tpot_s,
+                         is_within(problem, generation_, request.limits, groups, stages));
+}
+
+EvenSplit GenerationPipeline::even_split_with(const Stages& stages, const PipelineCost& cost,
+                                              double tpot_s, bool is_within_limits) const {
+  const Problem& problem = scenario.problem;
+  const double plan_s = token_times(generation_).tpot_s;
+  EvenSplit even{stages,
+                 {static_cast<int>(stages.size()), cost.fits, tpot_s,
+                  plan_s > 0 ? tpot_s / plan_s - 1 : 0, std::nullopt, is_within_limits},
+                 {{"bottleneck_s", cost.bottleneck_s()},
+                  {"tpot_s", tpot_s},
+                  {"kv_capacity_tokens", bytes_json(cache_capacity(cost, generation_))}}};
   double time_s = 0;
   double noise_s = 0;
   for (const Stage& stage : plan.stages) {
@@ -276,8 +272,7 @@ EvenSplit GenerationPipeline::even_split() const {
 }
 
 std::string GenerationPipeline::tables(const Style& style) const {
-  const Serving serving(narrowed_to(scenario.problem, plan.stages), generation_, 1);
-  const PipelineCost prefill = cost_of(serving.prefill(), plan.stages);
+  const PipelineCost prefill = prompt_stages();
   return stages_table(style, &prefill) + "\n" + contexts_table(style);
 }
 
@@ -286,7 +281,7 @@ std::string GenerationPipeline::contexts_table(const Style& style) const {
   const Problem& problem = scenario.problem;
   const Stages& stages = plan.stages;
   std::set<int> contexts = doublings_to(std::max(
-      longest_context(problem, generation_, groups_, stages).value_or(0), generation_.context));
+      longest_context().value_or(0), generation_.context));
   contexts.insert(generation_.context);
   std::int64_t measured = limits::tokens;
   for (const Stage& stage : stages) {
@@ -300,9 +295,9 @@ std::string GenerationPipeline::contexts_table(const Style& style) const {
   for (const int context : contexts) {
     columns.push_back({(context > measured ? "~" : "") + std::to_string(context), Look::number});
     const Generation at_its_end = at_full_context(with_context(generation_, context));
-    lines[0].push_back(format_seconds(token_cost(problem, at_its_end, groups_, stages).tpot_s));
+    lines[0].push_back(format_seconds(token_times(at_its_end).tpot_s));
     const PipelineCost cost =
-        serving_cost(problem, with_context(generation_, context), groups_, stages);
+        token_stages(with_context(generation_, context));
     for (std::size_t i = 0; i < stages.size(); ++i)
       lines[i + 1].push_back(format_bytes(cost.stages[i].memory_bytes));
   }
@@ -324,8 +319,8 @@ Json GenerationPipeline::stage_values(std::size_t stage, const StageCost& cost) 
 }
 
 SummaryLines GenerationPipeline::speed() const {
-  const TokenCost cost = cost_of_tokens(plan.stages);
-  const double loaded_s = loaded_tpot_s(scenario.problem, generation_, groups_, plan.stages);
+  const TokenCost cost = token_times(generation_);
+  const double loaded_s = loaded_token_s();
   const bool is_alone = generation_.users == 1;
   const bool has_load = !is_alone || generation_.context > generation_.prompt + generation_.gen;
   SummaryLine rates{"Throughput", describe_throughput(cost, generation_)};
@@ -363,20 +358,20 @@ void GenerationPipeline::add_token_figures(Figures& figures, double ttft_s, doub
 
 /// It is empty for hosts with no limit on memory.
 std::string GenerationPipeline::describe_capacity() const {
-  const auto tokens = [&](const Stages& own) {
-    return cache_capacity(scenario.problem, generation_, own);
-  };
-  if (tokens(plan.stages) == unlimited) return "";
-  const Stages even = even_stages();
+  const double tokens = cache_capacity(cost({}), generation_);
+  if (tokens == unlimited) return "";
+  const EvenSplit even = even_split();
+  const Json& even_tokens = even.values.at("kv_capacity_tokens");
   return fmt::format(
       "the fullest stage has room for the cache of {:.0f} tokens over all users; with an even "
       "split over {}, for {:.0f}",
-      tokens(plan.stages), counted(std::ssize(even), "host"), tokens(even));
+      tokens, counted(std::ssize(even.stages), "host"),
+      even_tokens.is_null() ? unlimited : even_tokens.get<double>());
 }
 
 SummaryLines GenerationPipeline::room() const {
   SummaryLines all = Pipeline::room();
-  const auto longest = longest_context(scenario.problem, generation_, groups_, plan.stages);
+  const auto longest = longest_context();
   all.push_back(
       {longest ? "Context" : "",
        fmt::format("up to {} tokens for each user, with prompts of up to {}, limited by {}",
@@ -387,7 +382,7 @@ SummaryLines GenerationPipeline::room() const {
   all.push_back({capacity.empty() ? "" : "Capacity",
                  capacity,
                  {{"kv_capacity_tokens",
-                   bytes_json(cache_capacity(scenario.problem, generation_, plan.stages))}}});
+                   bytes_json(cache_capacity(cost({}), generation_))}}});
   return all;
 }
 

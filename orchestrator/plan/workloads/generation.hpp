@@ -22,7 +22,7 @@ class GenerationPipeline : public Pipeline {
 
   double objective_s(const Stages& stages) const override;
   std::string objective_name() const override { return "time per token"; }
-  double samples_per_s() const override { return cost_of_tokens(plan.stages).tokens_per_s; }
+  double samples_per_s() const override { return token_times(generation_).tokens_per_s; }
   EvenSplit even_split() const override;
   std::string description() const override { return to_string(generation_); }
   std::string tables(const Style& style) const override;
@@ -49,29 +49,31 @@ class GenerationPipeline : public Pipeline {
   std::string describe_mismatch() const override;
 
  protected:
-  // A runtime may differ in these.
-  virtual int users_allowed() const { return limits::users; }
-  /// Returns the scenario under each setting that a plan may choose, if there are such.
-  virtual std::vector<Scenario> variants() const { return {}; }
-  /// Runs once the stages are chosen, and may raise the context.
-  virtual void extend_context(const Grouped& /*found*/) {}
+  // A runtime whose stages do not work side by side has its own costs for the plan's stages.
+  /// Returns their costs for a token of the largest group, with all the memory that they need.
+  virtual PipelineCost token_stages(const Generation& generation) const;
+  virtual PipelineCost prompt_stages() const;
+  virtual TokenCost token_times(const Generation& generation) const;
+  virtual double loaded_token_s() const;
   /// Returns the context up to which the profile should have measured the passes.
   virtual int needed_context() const { return generation_.context; }
 
   const Generation& generation() const { return generation_; }
-  void set_context(int context) { generation_.context = context; }
-  TokenCost cost_of_tokens(const Stages& stages) const;
+  void set_generation(const Generation& generation) { generation_ = generation; }
+  void complete(int groups);
+  EvenSplit even_split_with(const Stages& stages, const PipelineCost& cost, double tpot_s,
+                            bool is_within_limits) const;
+  void add_token_figures(Figures& figures, double ttft_s, double tpot_s) const;
 
  private:
   Grouped search_or_explain();
   Grouped settle_ties(Grouped found, bool keeps_hosts) const;
   Grouped on_every_host(Grouped best);
   int usual_load() const;
-  void complete(int groups);
+  std::optional<int> longest_context() const;
   std::string contexts_table(const Style& style) const;
   std::string describe_capacity() const;
   Stages even_stages() const;
-  void add_token_figures(Figures& figures, double ttft_s, double tpot_s) const;
 
   Generation generation_;
   Objective objective_;

@@ -1,43 +1,32 @@
 #include "orchestrator/plan/workloads/llama_cpp.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <numeric>
 
 #include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/workloads/generation.hpp"
-#include "orchestrator/plan/workloads/llama_hosts.hpp"
-#include "orchestrator/results/corrections.hpp"
+#include "orchestrator/plan/workloads/llama_choice.hpp"
+#include "orchestrator/process/llama_cpp.hpp"
 
 namespace shardprof {
 namespace {
 
 constexpr std::uint64_t mib = 1 << 20;
 
-/// Returns the scenario with flash attention or without. It is empty if a profile lacks it.
-std::optional<Scenario> attending(Scenario scenario, bool flash_attention) {
-  for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
-    Results& profile = scenario.profiles[type];
-    profile = with_attention(std::move(profile), flash_attention);
-    if ((profile.llama_settings().flash_attention == "on") != flash_attention) return std::nullopt;
-    const Results corrected = as_in_stages(profile);
-    for (const auto& [range, row] : corrected.layer_rows) {
-      for (Problem* problem : {&scenario.problem, &scenario.as_profiled}) {
-        LayerCost& cost = problem->types[type].capacity.layers[range.first - 1];
-        cost.curves = Curves::of(row, corrected);
-        cost.variation = variation_of(row.samples);
-        cost.prefill_variation = prefill_variation_of(row, corrected);
-      }
-    }
+/// Returns "0-17, 31" for those indices.
+std::string runs_of(const std::set<int>& indices) {
+  std::vector<LayerRange> runs;
+  for (const int index : indices) {
+    if (runs.empty() || runs.back().last + 1 < index) runs.push_back({index});
+    runs.back().last = index;
   }
-  return scenario;
+  return join(runs, ", ", layers_cell);
 }
 
 class LlamaCppPipeline final : public GenerationPipeline {
  public:
   LlamaCppPipeline(const PlanRequest& asked, Scenario hosts)
       : GenerationPipeline(asked, std::move(hosts)),
-        hosts_(arrange_for_llama_cpp(scenario, {request.reserve_bytes, request.cuts_for})) {
+        reaches_(llama::arrange_hosts(scenario, {request.reserve_bytes, request.cuts_for})) {
     const std::string& format = request.cuts_for;
     if (!format.empty() && format != llama_cpp_name && format != "layers")
       throw UsageError("these results are of llama.cpp, so they say nothing of " + format);
@@ -47,12 +36,11 @@ class LlamaCppPipeline final : public GenerationPipeline {
     check_users_of_llama_cpp(generation());
     // The CPU that stands beside a profiled device does not count among --stages.
     const int added = scenario.profiles[0].is_accelerated() ? 1 : 0;
-    problem.most_stages = std::min(problem.most_stages, most_llama_devices + 1 - added) + added;
+    problem.most_stages = std::min(problem.most_stages, llama::most_devices + 1 - added) + added;
     // The embedding stays on the main host.
     for (HostType& type : std::span(problem.types).subspan(1))
       type.capacity.layers[0].overhead_bytes = unlimited;
-    scenario.as_profiled = problem;
-    settle_attention();
+    is_unproved = true;
   }
   std::unique_ptr<Pipeline> copy() const override {
     return std::make_unique<LlamaCppPipeline>(*this);
@@ -74,214 +62,314 @@ class LlamaCppPipeline final : public GenerationPipeline {
     return all;
   }
 
+  // Choosing the plan
+
   void search() override {
-    if (!generation().is_context_given && !request.limits.are_on_tokens())
-      set_context(least_useful_context());
-    GenerationPipeline::search();
+    Generation settled = generation();
+    LlamaPlan found = chooser().search(settled);
+    set_generation(settled);
+    if (request.limits.are_on_tokens() && !request.generation.users &&
+        settled.users == llama_most_users)
+      notes.emplace_back("the limits may allow more users, but no plan is for more than these");
+    baseline_ = chooser_->baseline(settled);
+    if (chooser_->is_as_good(*baseline_, found, settled)) found = baseline_->plan.value();
+    take(request.fills_stages ? on_every_host(std::move(found)) : std::move(found));
+    note_choice(": only one works at a time");
   }
 
   void adopt(const Stages& stages) override {
     for (const Stage& stage : stages) {
+      if ((stage.type == 0) != (stage.layers.first == 1))
+        throw UsageError("under llama.cpp the first stage, and no other, is on the main host's CPU");
       if (!parts_shared_cache(scenario, stage.layers.last)) continue;
       throw UsageError(fmt::format(
           "a cut after layer {} parts blocks from the cache that they read, which llama.cpp would "
           "send for every token; cut elsewhere",
           stage.layers.last));
     }
-    if (request.is_context_saved) shorten_context(stages);
-    GenerationPipeline::adopt(stages);
+    LlamaPlan found = chooser().complete(stages, generation());
+    if (request.is_context_saved && shorten_context(found))
+      found = chooser_->complete(stages, generation());
+    if (!baseline_) baseline_ = chooser_->baseline(generation());
+    take(std::move(found));
+  }
+
+  void restore(const yaml::Node& saved) override {
+    if (const std::string flags = saved.text_or("flags", ""); !flags.empty())
+      take(chooser_->read(plan.stages, flags, generation()));
+  }
+
+  // Describing it
+
+  PipelineCost cost(Period period) const override {
+    return stage_costs(own_, generation(), chooser_->token_times(own_.placement, generation(), period));
+  }
+  double objective_s(const Stages& stages) const override {
+    const LlamaPlan other = chooser_->estimate(stages, own_, generation());
+    return chooser_->cost_of(stages == plan.stages ? own_.placement : other.placement, generation())
+        .answer_s(generation());
+  }
+  std::string objective_name() const override { return "time for an answer"; }
+
+  EvenSplit even_split() const override {
+    const LlamaPlan even = chooser_->estimate(split_evenly(scenario.problem, plan.stages), own_, generation());
+    const llama::RelayTimes times = chooser_->token_times(even.placement, generation());
+    return even_split_with(even.placement.stages, stage_costs(even, generation(), times),
+                           times.total_s, chooser_->judge(even, generation()).excess == 0);
   }
 
   Json stage_values(std::size_t stage, const StageCost& cost) const override {
-    Json values = GenerationPipeline::stage_values(stage, cost);
-    values["device"] = stage == 0 ? "cpu" : offloaded(plan.stages).devices[stage - 1];
-    return values;
+    const std::size_t host = plan.stages[stage].type;
+    const llama::HostMemory memory = chooser_->memories_of(own_, generation())[host];
+    double expert_bytes = 0;
+    for (std::size_t i = 0; i < cluster().experts.size(); ++i)
+      expert_bytes += own_.placement.experts[i] == host ? cluster().experts[i].bytes : 0;
+    return {{"device", llama::Devices(cluster(), plan.stages).name_of.at(host)},
+            {"weights_bytes", whole_bytes(memory.weights_bytes)},
+            {"expert_bytes", whole_bytes(expert_bytes)},
+            {"kv_cache_bytes", whole_bytes(cost.cache_bytes)},
+            {"compute_buffer_bytes", whole_bytes(memory.buffer_bytes)}};
+  }
+
+  SummaryLines room() const override {
+    SummaryLines all = GenerationPipeline::room();
+    const std::string experts = describe_experts();
+    all.insert(all.begin(), {{experts.empty() ? "" : "Experts", experts},
+                             {"Memory",
+                              describe_memory(),
+                              {{"memory_from", own_.obstacle.empty() ? "dry run" : "estimate"}}}});
+    return all;
   }
 
   SummaryLines gain() const override {
-    const auto flags_json = [&](const Stages& stages) {
-      return obstacle_to_flags(stages).empty() ? Json(flags(stages)) : Json();
-    };
-    const Stages own = split_by_memory(scenario, hosts_);
-    Json split{{"partition", partition_text(own)},
-               {"flags", flags_json(own)},
-               {"fits", cost_of(scenario.problem, own).fits}};
-    if (can_be_predicted(own)) {
-      const TokenCost cost = cost_of_tokens(own);
-      split.update(
-          {{"ttft_s", cost.ttft_s}, {"tpot_s", cost.tpot_s}, {"tokens_per_s", cost.tokens_per_s}});
-    }
+    const llama::RunSettings& settings = own_.placement.settings;
     const std::string obstacle = obstacle_to_flags(plan.stages);
-    return {{.values = GenerationPipeline::gain().front().values},
-            {"Gain", describe_speed(), {{"split_by_memory", split}}},
-            {"Flags",
-             obstacle.empty() ? flags(plan.stages) : "none yet: " + printable(obstacle),
-             {{"flags", flags_json(plan.stages)},
-              {"prompt_cache_bytes", prompt_cache_bytes(plan.stages)},
-              {"flash_attention", scenario.profiles[0].llama_settings().flash_attention == "on"}}}};
+    const Json baseline = baseline_values();
+    SummaryLines all{
+        {.values = GenerationPipeline::gain().front().values},
+        {"Gain", describe_speed(), {{"baseline", baseline}}},
+        {is_default() || baseline["flags"].is_null() ? "" : "Default",
+         baseline["flags"].is_null() ? "" : baseline["flags"].get<std::string>()},
+        {"Flags",
+         obstacle.empty() ? join(server_flags(own_), " ") : "none yet: " + printable(obstacle),
+         {{"flags", flags_json(own_)},
+          {"prompt_cache_bytes", prompt_cache_bytes(own_)},
+          {"flash_attention", settings.flash_attention},
+          {"ubatch_size", settings.micro_batch},
+          {"servers", servers_json()}}}};
+    for (const std::string& server : describe_servers()) all.push_back({"Server", server});
+    return all;
+  }
+
+  Json intervals(const Problem& /*problem*/) const override {
+    const Problem prefill = problem_at(narrowed_to(scenario.problem, plan.stages),
+                                       Workload::prefill(generation().prompt));
+    const auto interval = [&](const Problem& problem, const TimeIn& time_in) {
+      return interval_json(interval_of(problem, plan.stages, time_in));
+    };
+    return {{"bottleneck_interval_s",
+             interval(scenario.problem, [&](Period period) { return cost(period).bottleneck_s(); })},
+            {"ttft_interval_s", interval(prefill,
+                                         [&](Period period) {
+                                           return generation().users *
+                                                  chooser_->prompt_times(own_.placement, generation(), period).total_s;
+                                         })},
+            {"tpot_interval_s",
+             interval(scenario.problem, [&](Period period) { return cost(period).latency_s; })}};
   }
 
   ConsumerPlan for_consumer(const std::string& format) const override {
     if (format != llama_cpp_name) return GenerationPipeline::for_consumer(format);
-    return {.text = flags(plan.stages) + "\n", .notes = {describe_speed()}};
+    ConsumerPlan given{.text = join(run().server_flags, " ") + "\n", .notes = {describe_speed()}};
+    if (!own_.obstacle.empty()) given.notes.push_back("the memory is " + describe_memory());
+    for (const std::string& server : describe_servers()) given.notes.push_back("start " + server);
+    return given;
   }
 
   std::vector<std::string> warnings() const override {
-    const Stages& stages = plan.stages;
     std::vector<std::string> warnings = GenerationPipeline::warnings();
-    const Offloaded others = offloaded(stages);
     const Recorded<std::string>& build = scenario.profiles[0].system.llama_cpp;
-    for (const Stage& stage : stages) {
-      if (hosts_[stage.type].has_unused_link) {
+    for (const Stage& stage : plan.stages) {
+      const llama::Host& host = cluster().hosts[stage.type];
+      const Results& profile = scenario.profiles[stage.type];
+      if (host.has_unused_link) {
         warnings.push_back(
             stage.host +
             " has a link but no address, so it is a GPU of the main host and its link is not used; "
             "if it is on another computer, give the key `rpc` in a cluster file its address");
       }
-      if (const auto& own = scenario.profiles[stage.type].system.llama_cpp;
-          own.text() != build.text()) {
+      if (profile.system.llama_cpp.text() != build.text()) {
         warnings.push_back(
             fmt::format("{} was profiled with another llama.cpp ({}) than the main host ({}); they "
                         "must run the same",
-                        stage.host, own.text(), build.text()));
+                        stage.host, profile.system.llama_cpp.text(), build.text()));
+      }
+      if (host.served_device == "CPU" && !profile.runtime.llama_cpp) {
+        warnings.push_back("a server does not repack its weights, and the profile of " + stage.host +
+                           " has not tried that, so it may be slower; profile it again with --force");
       }
     }
-    if (stages[0].layers.size() > 1 && others.servers.size() < others.devices.size()) {
+    const llama::Company company(cluster(), plan.stages, own_.placement.settings);
+    if (company.lender > 0 && !cluster().hosts[company.lender].is_tried &&
+        plan.stages[0].layers.size() > 1) {
       warnings.emplace_back(
-          "llama.cpp lends a GPU to the CPU's blocks for a long prompt, so the first token may "
-          "come "
-          "sooner than predicted");
+          "llama.cpp lends a GPU to the CPU's blocks for a long prompt, which its profile has not "
+          "tried, so the first token may be off; profile it again with --force");
+    }
+    if (!baseline_->plan && cluster().experts.empty()) {
+      warnings.emplace_back(
+          "a profile does not time the experts apart from their blocks, so llama.cpp's default may "
+          "well be quicker than this plan; profile again with --force");
     }
     return warnings;
   }
 
-  // The stages share a process, so llama.cpp's buffers take the place of their peaks.
+  // Running it. The stages share a process, so llama.cpp's buffers take the place of their peaks.
 
-  Figures predict(const Problem& as_run, Period period) const override {
-    Figures figures = GenerationPipeline::predict(as_run, period);
-    const Serving serving(as_run, generation(), 1);
-    for (std::size_t i = 0; i < plan.stages.size(); ++i) {
-      const StageModel model = model_of(serving.step(), plan.stages[i]);
-      figures["stages"][i]["time_s"] = model.compute_s();  // Its transfers cannot be timed apart.
-      set_buffers(figures["stages"][i], model.weights_bytes(),
-                  whole_bytes(model.largest_pass_bytes()));
+  std::unique_ptr<Pipeline> runtimes_own() const override {
+    if (!baseline_->plan || baseline_->is_imitated || is_default() || !can_be_predicted(*baseline_->plan))
+      return nullptr;
+    auto other = std::make_unique<LlamaCppPipeline>(*this);
+    other->take(*baseline_->plan);
+    return other;
+  }
+
+  Figures predict(const Problem& /*as_run*/, Period period) const override {
+    const llama::RelayTimes token = chooser_->token_times(own_.placement, generation(), period);
+    const llama::RelayTimes prompt = chooser_->prompt_times(own_.placement, generation(), period);
+    const llama::Memories memories = chooser_->memories_of(own_, generation());
+    Figures figures{{"bottleneck_s", cost(period).bottleneck_s()}};
+    for (const auto& [host, name, layers] : plan.stages) {
+      // A stage's transfers cannot be timed apart from it.
+      figures["stages"].push_back({{"layer_start", layers.first},
+                                   {"layer_end", layers.last},
+                                   {"time_s", token.compute_s[host] + token.arrival_s[host]},
+                                   {"prefill_s", prompt.compute_s[host] + prompt.arrival_s[host]},
+                                   {"kv_cache_bytes", whole_bytes(memories[host].cache_bytes)},
+                                   {"weights_bytes", whole_bytes(memories[host].weights_bytes)},
+                                   {"compute_buffer_bytes", whole_bytes(memories[host].buffer_bytes)}});
     }
+    add_token_figures(figures, generation().users * prompt.total_s, token.total_s);
     return figures;
   }
 
   Figures measure(const Streams& rounds) const override {
     Figures figures = GenerationPipeline::measure(rounds);
-    for (std::size_t i = 0; i < plan.stages.size(); ++i)
-      set_buffers(figures["stages"][i], rounds[0][i].weights_bytes, rounds[0][i].compute_bytes);
+    for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+      figures["stages"][i].erase("peak_rss_bytes");
+      figures["stages"][i].update(Json(rounds[0][i].sizes));
+    }
     return figures;
   }
 
-  SummaryLine outcome(int timed, const Figures& measured, const Json& checked,
+  SummaryLine outcome(int timed, const Figures& /*measured*/, const Json& /*checked*/,
                       const std::string& match) const override {
-    SummaryLine found = GenerationPipeline::outcome(timed, measured, checked, match);
-    found.text +=
-        "llama.cpp has put every layer on the planned device, with " + flags(plan.stages) + "\n";
-    found.values["flags"] = flags(plan.stages);
-    return found;
+    const std::string flags = join(run().server_flags, " ");
+    std::string text = fmt::format(
+        "llama-server has timed the conversations in {}. Their tokens {} those of the CPU alone.\n"
+        "llama.cpp has put every layer on the planned device, with {}\n",
+        counted(timed, "run"), match, flags);
+    if (is_default()) {
+      text += "These are the flags of llama.cpp's own default.\n";
+    } else if (!runtimes_own()) {
+      text += "llama.cpp's own default was not run, as it could not be tried on these hosts.\n";
+    }
+    return {.text = text, .values = {{"groups", 1}, {"flags", flags}}};
+  }
+  std::string describe_mismatch() const override {
+    return "llama-server's tokens do not match those of the CPU alone";
   }
 
-  Offloaded offloaded(const Stages& stages) const {
-    Offloaded all;
-    for (const Stage& stage : std::span(stages).subspan(1)) {
-      const LlamaHost& host = hosts_[stage.type];
-      all.devices.push_back(host.rpc.empty() ? host.device
-                                             : fmt::format("RPC{}", all.servers.size()));
-      all.layers.push_back(stage.layers.size());
-      all.addresses.push_back(host.rpc);
-      if (!host.rpc.empty()) all.servers.push_back(host.rpc);
+  LlamaRun run() const {
+    if (const std::string obstacle = obstacle_to_flags(plan.stages); !obstacle.empty())
+      throw UsageError(obstacle);
+    LlamaRun all{flags_of(cluster(), own_.placement, generation()), server_flags(own_),
+                 own_.placement.settings.threads};
+    const llama::Devices devices(cluster(), plan.stages);
+    for (const Stage& stage : plan.stages)
+      all.devices.push_back({devices.name_of.at(stage.type), cluster().hosts[stage.type].rpc});
+    for (std::size_t i = 0; i < cluster().experts.size(); ++i) {
+      const auto& [layer, name, bytes] = cluster().experts[i];
+      const auto stage = std::ranges::find(plan.stages, own_.placement.experts[i], &Stage::type);
+      all.experts.push_back({layer + 1, fmt::format("blk.{}.{}", layer - 1, name),
+                             bytes / cluster().layers[layer].expert_bytes,
+                             static_cast<std::size_t>(stage - plan.stages.begin())});
     }
     return all;
-  }
-
-  /// Says why those stages have no flags yet, such as an unknown address. It is empty if they have.
-  std::string obstacle_to_flags(const Stages& stages) const {
-    std::vector<std::string> unknown;
-    for (const Stage& stage : stages) {
-      const LlamaHost& host = hosts_[stage.type];
-      if (host.rpc == unknown_rpc_address) unknown.push_back(stage.host);
-    }
-    if (unknown.empty()) return "";
-    return "llama.cpp reaches " + join(unknown, ", ") +
-           " through an rpc-server; give its address with the key `rpc` in a cluster file";
   }
 
  private:
-  int users_allowed() const override { return llama_most_users; }
+  /// It is made when it is first needed, as the hosts' memory may be shared out until then.
+  LlamaChooser& chooser() {
+    if (!chooser_) chooser_.emplace(scenario, reaches_, request, generation());
+    return *chooser_;
+  }
+  const llama::Cluster& cluster() const { return chooser_->cluster(); }
 
-  /// The variants are with flash attention and without, as far as all the profiles allow.
-  std::vector<Scenario> variants() const override {
-    std::vector<Scenario> all;
-    for (const bool flash_attention : {true, false}) {
-      if (auto one = attending(scenario, flash_attention)) all.push_back(std::move(*one));
+  void take(LlamaPlan chosen) {
+    own_ = std::move(chosen);
+    plan = {own_.placement.stages};
+    if (!unsettled_) unsettled_ = std::make_shared<const Scenario>(scenario);
+    scenario = llama::attending(*unsettled_, own_.placement.settings.flash_attention).value();
+    complete(1);
+    scenario.as_profiled = scenario.problem;
+  }
+
+  /// `verify` runs as many stages as it is given, if they fit.
+  LlamaPlan on_every_host(LlamaPlan best) {
+    const Stages even = split_evenly(scenario.problem, best.placement.stages);
+    if (even.size() <= best.placement.stages.size()) return best;
+    LlamaPlan wider = chooser_->complete(even, generation());
+    if (!chooser_->judge(wider, generation()).is_allowed()) return best;
+    notes.push_back(describe_more_stages(even, best.placement.stages));
+    return wider;
+  }
+
+  /// A saved plan's context may fill the main host, which has less memory free than it has in all.
+  bool shorten_context(const LlamaPlan& found) {
+    Generation asked = generation();
+    const int longest = longest_where(asked.context, [&](int length) {
+      return chooser_->memories_of(found, with_context(asked, length))[0].bytes() <=
+             request.most_main_bytes;
+    });
+    if (longest == asked.context || longest < asked.prompt + asked.gen) return false;
+    notes.push_back(fmt::format(
+        "checking the tokens takes memory too, so the run has a context of {}", longest));
+    asked.context = longest;
+    set_generation(asked);
+    return true;
+  }
+
+  PipelineCost stage_costs(const LlamaPlan& one, const Generation& generation,
+                           const llama::RelayTimes& times) const {
+    const llama::Memories memories = chooser_->memories_of(one, generation);
+    PipelineCost all{.latency_s = times.total_s,
+                     .fits = lacking_bytes(cluster(), one.placement, memories) == 0};
+    for (const Stage& stage : one.placement.stages) {
+      const llama::Host& host = cluster().hosts[stage.type];
+      const double bytes = memories[stage.type].bytes() + host.runtime_bytes;
+      all.stages.push_back({.compute_s = times.compute_s[stage.type],
+                            .transfer_s = times.link_s[stage.type],
+                            .memory_bytes = bytes,
+                            .headroom_bytes = host.memory_bytes - bytes,
+                            .cache_bytes = memories[stage.type].cache_bytes});
+      if (all.stages.back().time_s() > all.bottleneck_s()) all.slowest = all.stages.size() - 1;
     }
     return all;
   }
 
-  void settle_attention() {
-    if (!request.flash_attention) {
-      if (!variants().empty()) return;
-      throw Error(
-          "some profiles have flash attention only on, and others only off, but llama.cpp "
-          "has one setting for all; profile them alike");
-    }
-    std::optional<Scenario> settled = attending(scenario, *request.flash_attention);
-    if (!settled) {
-      throw UsageError(
-          fmt::format("a profile lacks flash attention {0}; profile with --flash-attn {0}",
-                      *request.flash_attention ? "on" : "off"));
-    }
-    scenario = std::move(*settled);
+  PipelineCost token_stages(const Generation& generation) const override {
+    return stage_costs(own_, generation, chooser_->token_times(own_.placement, generation));
   }
-
-  /// Like llama.cpp's own `--fit`, a plan with no stated context keeps room for 4,096 tokens before
-  /// it puts more layers on the quicker devices.
-  int least_useful_context() const {
-    constexpr int useful = 4096;
-    const auto most = static_cast<int>(tokens_kept(useful, generation().positions));
-    int context = generation().context;
-    for (const Scenario& variant : variants()) {
-      context = std::max(
-          context, longest_where(most, [&](int length) {
-            return fits_with(
-                with_smallest_groups(variant.problem, with_context(generation(), length)), 0);
-          }));
-    }
-    return context;
+  PipelineCost prompt_stages() const override {
+    return stage_costs(own_, generation(), chooser_->prompt_times(own_.placement, generation()));
   }
-
-  /// It takes the longest for which the plan has room and keeps within the limits, up to the
-  /// model's.
-  void extend_context(const Grouped& found) override {
-    if (generation().is_context_given) return;
-    const Stages& stages = found.plan.stages;
-    const auto passes = [&](int length) {
-      const Generation longer = with_context(generation(), length);
-      const PipelineCost cost = serving_cost(scenario.problem, longer, found.groups, stages);
-      return cost.fits && cost.stages[0].memory_bytes <= request.most_main_bytes &&
-             is_within(scenario.problem, longer, request.limits, found.groups, stages);
-    };
-    const auto most =
-        static_cast<int>(std::min<std::int64_t>(generation().positions, limits::tokens));
-    set_context(std::max(longest_where(most, passes), generation().context));
+  TokenCost token_times(const Generation& generation) const override {
+    return chooser_->cost_of(own_.placement, generation);
   }
-
-  /// A plan's context may fill the main host, but a run needs room there to check its tokens too.
-  void shorten_context(const Stages& stages) {
-    const Generation& asked = generation();
-    const int longest = longest_where(asked.context, [&](int length) {
-      return serving_cost(scenario.problem, with_context(asked, length), 1, stages)
-                 .stages[0]
-                 .memory_bytes <= request.most_main_bytes;
-    });
-    if (longest == asked.context || longest < asked.prompt + asked.gen) return;
-    notes.push_back(fmt::format(
-        "checking the tokens takes memory too, so the run has a context of {}", longest));
-    set_context(longest);
+  double loaded_token_s() const override {
+    return chooser_->token_times(own_.placement, at_full_context(generation())).total_s +
+           prompts_per_token(generation()) * chooser_->prompt_times(own_.placement, generation()).total_s;
   }
 
   /// llama.cpp's buffers are measured up to the model's longest context.
@@ -291,73 +379,148 @@ class LlamaCppPipeline final : public GenerationPipeline {
                                                                : asked.prompt + asked.gen;
   }
 
-  static void set_buffers(Figures& stage, std::uint64_t weights_bytes,
-                          std::uint64_t compute_bytes) {
-    for (const char* key : {"peak_rss_bytes", "peak_device_bytes", "device_bytes_from"})
-      stage.erase(key);
-    stage.update({{"weights_bytes", weights_bytes}, {"compute_buffer_bytes", compute_bytes}});
-  }
-
   /// Returns what the main host has left for llama-server to keep earlier prompts in.
-  std::uint64_t prompt_cache_bytes(const Stages& stages) const {
+  std::uint64_t prompt_cache_bytes(const LlamaPlan& one) const {
     constexpr double servers_default_mib = 8192;
-    const double free_bytes = cost_of(scenario.problem, stages).stages.at(0).headroom_bytes;
+    const llama::Host& main = cluster().hosts[0];
+    const double free_bytes =
+        main.memory_bytes - main.runtime_bytes - chooser_->memories_of(one, generation())[0].bytes();
     return whole_bytes(std::clamp(std::floor(free_bytes / mib), 0.0, servers_default_mib) * mib);
   }
 
-  /// It is false if the stages do not fit, or would send a block's cache from one device to
-  /// another.
-  bool can_be_predicted(const Stages& stages) const {
-    const auto parts_cache = [&](const Stage& one) {
-      return parts_shared_cache(scenario, one.layers.last);
-    };
-    return cost_of(scenario.problem, stages).fits && std::ranges::none_of(stages, parts_cache);
+  /// Says why those stages have no flags yet, such as an unknown address. It is empty if they have.
+  std::string obstacle_to_flags(const Stages& stages) const {
+    std::vector<std::string> unknown;
+    for (const Stage& stage : stages) {
+      if (reaches_[stage.type].rpc == unknown_rpc_address) unknown.push_back(stage.host);
+    }
+    if (unknown.empty()) return "";
+    return "llama.cpp reaches " + join(unknown, ", ") +
+           " through an rpc-server; give its address with the key `rpc` in a cluster file";
   }
 
-  /// Throws `UsageError` if there is an obstacle to them.
-  std::string flags(const Stages& stages) const {
-    if (const std::string obstacle = obstacle_to_flags(stages); !obstacle.empty())
-      throw UsageError(obstacle);
-    const auto [servers, devices, layers, addresses] = offloaded(stages);
-    const Results& main = scenario.profiles[0];
-    const LlamaSettings settings = main.llama_settings();
-    const LlamaSettings usual;
-    std::string flags = fmt::format("-ngl {}", std::reduce(layers.begin(), layers.end()));
-    if (!layers.empty()) flags += fmt::format(" -ts {}", fmt::join(layers, ","));
-    // It looks each device up as it reads the flag, so the servers must come first.
-    if (!servers.empty()) flags += " --rpc " + join(servers, ",");
-    flags += fmt::format(
-        " --device {} -c {} -np {} -fa {} -t {}", devices.empty() ? "none" : join(devices, ","),
-        std::int64_t{generation().context} * generation().users, generation().users,
-        settings.flash_attention, main.settings.threads.value_or(1));
-    if (settings.micro_batch > llama_batch_tokens)
-      flags += fmt::format(" -b {}", settings.micro_batch);
-    if (settings.micro_batch != usual.micro_batch)
-      flags += fmt::format(" -ub {}", settings.micro_batch);
-    if (settings.cache_type_k != usual.cache_type_k) flags += " -ctk " + settings.cache_type_k;
-    if (settings.cache_type_v != usual.cache_type_v) flags += " -ctv " + settings.cache_type_v;
-    return flags + fmt::format(" --cache-ram {}", prompt_cache_bytes(stages) / mib);
+  std::vector<std::string> server_flags(const LlamaPlan& one) const {
+    std::vector<std::string> flags = flags_of(cluster(), one.placement, generation());
+    flags.insert(flags.end(), {"--cache-ram", std::to_string(prompt_cache_bytes(one) / mib)});
+    return flags;
+  }
+  Json flags_json(const LlamaPlan& one) const {
+    return obstacle_to_flags(one.placement.stages).empty() ? Json(join(server_flags(one), " "))
+                                                           : Json();
   }
 
-  /// Sets the plan's speed beside that of llama.cpp's own split.
+  /// A server takes half of its cores unless it is told otherwise, and may take another device.
+  std::string server_command(std::size_t index) const {
+    const llama::Host& host = cluster().hosts[index];
+    const std::size_t colon = host.rpc.rfind(':');
+    const std::string name = host.rpc.substr(0, colon);
+    // It listens only on an address in numbers.
+    const bool is_number = name.find_first_not_of("0123456789.") == std::string::npos;
+    std::string command = fmt::format("{} -H {} -p {}", rpc_server_name(),
+                                      is_number ? name : name == "localhost" ? "127.0.0.1" : "ADDRESS",
+                                      host.rpc.substr(colon + 1));
+    if (host.served_device.empty()) return command;
+    return fmt::format("{} -t {} -d {}", command, chooser_->server_threads(index), host.served_device);
+  }
+
+  Json servers_json() const {
+    Json all = Json::array();
+    for (const Stage& stage : plan.stages) {
+      const std::string& address = reaches_[stage.type].rpc;
+      if (address.empty() || address == unknown_rpc_address) continue;
+      all.push_back({{"host", stage.host}, {"address", address}, {"command", server_command(stage.type)}});
+    }
+    return all;
+  }
+
+  std::vector<std::string> describe_servers() const {
+    std::vector<std::string> lines;
+    for (const Json& server : servers_json()) {
+      const std::string command = server["command"];
+      lines.push_back(printable(fmt::format(
+          "on {}: {}{}{}", server["host"].get<std::string>(), command,
+          command.find(" -d ") == std::string::npos ? ", with the -t and -d that it was profiled with" : "",
+          command.find("ADDRESS") != std::string::npos ? "; ADDRESS is its IP address" : "")));
+    }
+    return lines;
+  }
+
+  std::string describe_memory() const {
+    return own_.obstacle.empty() ? "from llama.cpp's own dry run of these flags"
+                                 : printable("estimated, since " + own_.obstacle);
+  }
+
+  /// It is empty if all experts are with their blocks.
+  std::string describe_experts() const {
+    const std::vector<std::size_t> own = llama::hosts_of_layers(plan.stages);
+    std::map<std::size_t, std::pair<std::set<int>, double>> moved;
+    for (std::size_t i = 0; i < cluster().experts.size(); ++i) {
+      const llama::ExpertTensor& tensor = cluster().experts[i];
+      const std::size_t host = own_.placement.experts[i];
+      if (host == own[tensor.layer]) continue;
+      moved[host].first.insert(tensor.layer - 1);
+      moved[host].second += tensor.bytes;
+    }
+    return join(moved, "; ", [&](const auto& entry) {
+      const auto& [blocks, bytes] = entry.second;
+      return fmt::format("{} also holds {} of the experts of {} {}",
+                         printable(cluster().hosts[entry.first].name), format_bytes(bytes),
+                         blocks.size() > 1 ? "blocks" : "block", runs_of(blocks));
+    });
+  }
+
+  bool is_default() const { return baseline_->plan && baseline_->plan->placement == own_.placement; }
+
+  bool parts_cache(const LlamaPlan& one) const {
+    return std::ranges::any_of(one.placement.stages, [&](const Stage& stage) {
+      return parts_shared_cache(scenario, stage.layers.last);
+    });
+  }
+  bool fits(const LlamaPlan& one) const { return chooser_->judge(one, generation()).lacking_bytes == 0; }
+  bool can_be_predicted(const LlamaPlan& one) const { return fits(one) && !parts_cache(one); }
+
+  Json baseline_values() const {
+    Json values{{"from", baseline_->is_imitated ? "estimate" : "llama.cpp"},
+                {"flags", baseline_->flags},
+                {"is_the_plan", is_default()}};
+    for (const char* key : {"partition", "fits", "ttft_s", "tpot_s", "tokens_per_s"}) values[key];
+    if (!baseline_->plan) return values;
+    const LlamaPlan& own = *baseline_->plan;
+    values.update({{"flags", flags_json(own)},
+                   {"partition", partition_text(own.placement.stages)},
+                   {"fits", fits(own)}});
+    if (!can_be_predicted(own)) return values;
+    const TokenCost cost = chooser_->cost_of(own.placement, generation());
+    values.update(
+        {{"ttft_s", cost.ttft_s}, {"tpot_s", cost.tpot_s}, {"tokens_per_s", cost.tokens_per_s}});
+    return values;
+  }
+
+  /// Sets the plan's speed beside that of llama.cpp's default.
   std::string describe_speed() const {
-    const auto speed_of = [&](const Stages& own) {
-      const TokenCost cost = cost_of_tokens(own);
+    const auto speed_of = [](const TokenCost& cost) {
       return token_rate_text(cost.tokens_per_s) + " after " + format_seconds(cost.ttft_s);
     };
-    const Stages by_memory = split_by_memory(scenario, hosts_);
-    const auto size = [](const Stage& stage) {
-      return fmt::format("{} on {}", layers_cell(stage.layers), printable(stage.host));
-    };
-    return fmt::format("{} for a prompt of {}; llama.cpp's own split by memory (layers {}) {}",
-                       speed_of(plan.stages), generation().prompt, join(by_memory, ", ", size),
-                       can_be_predicted(by_memory) ? "gives " + speed_of(by_memory)
-                       : cost_of(scenario.problem, by_memory).fits
-                           ? "would send a cache between devices for every token"
-                           : "does not fit, or was not measured");
+    const TokenCost cost = token_times(generation());
+    const std::string start =
+        fmt::format("{} for a prompt of {}; llama.cpp's own default{} ", speed_of(cost),
+                    generation().prompt, baseline_->is_imitated ? ", as we estimate it," : "");
+    if (is_default()) return start + "is as fast as any plan, so these are its flags";
+    if (!baseline_->plan) return start + "cannot be predicted from these profiles";
+    const LlamaPlan& own = *baseline_->plan;
+    if (!fits(own)) return start + "does not fit, or was not measured";
+    if (parts_cache(own)) return start + "would send a cache between devices for every token";
+    const TokenCost usual = chooser_->cost_of(own.placement, generation());
+    const double longer = usual.answer_s(generation()) / cost.answer_s(generation()) - 1;
+    return start + fmt::format("gives {}, and takes {:.1f}% {} for this answer", speed_of(usual),
+                               100 * std::abs(longer), longer >= 0 ? "longer" : "less time");
   }
 
-  std::vector<LlamaHost> hosts_;  // There is one for each type.
+  std::vector<llama::Reach> reaches_;  // There is one for each type.
+  std::shared_ptr<const Scenario> unsettled_;  // It still has both kinds of attention.
+  std::optional<LlamaChooser> chooser_;
+  LlamaPlan own_;
+  std::optional<LlamaBaseline> baseline_;
 };
 
 }  // namespace
@@ -366,11 +529,8 @@ std::unique_ptr<Pipeline> llama_cpp_pipeline(const PlanRequest& request, Scenari
   return std::make_unique<LlamaCppPipeline>(request, std::move(scenario));
 }
 
-Offloaded offloaded_stages(const Pipeline& pipeline) {
-  const auto& own = dynamic_cast<const LlamaCppPipeline&>(pipeline);
-  if (const std::string obstacle = own.obstacle_to_flags(own.plan.stages); !obstacle.empty())
-    throw UsageError(obstacle);
-  return own.offloaded(own.plan.stages);
+LlamaRun llama_run_of(const Pipeline& pipeline) {
+  return dynamic_cast<const LlamaCppPipeline&>(pipeline).run();
 }
 
 }  // namespace shardprof

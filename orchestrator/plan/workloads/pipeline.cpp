@@ -47,11 +47,15 @@ std::string Pipeline::heading() const {
                                counted(std::ssize(plan.stages), "stage"), description()));
 }
 
+PipelineCost Pipeline::cost(Period period) const {
+  return cost_of(scenario.problem, plan.stages, period);
+}
+
 std::string Pipeline::tables(const Style& style) const { return stages_table(style, nullptr); }
 
 std::string Pipeline::stages_table(const Style& style, const PipelineCost* prefill) const {
   const Stages& stages = plan.stages;
-  const PipelineCost cost = cost_of(scenario.problem, stages);
+  const PipelineCost cost = this->cost({});
   constexpr int bar_width = 12;
   const std::vector<HostType>& types = scenario.problem.types;
   const bool has_speed = !scenario.is_of_stand_in();

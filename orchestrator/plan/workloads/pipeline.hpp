@@ -104,6 +104,7 @@ class Pipeline {
 
   // These describe the plan.
 
+  virtual PipelineCost cost(Period period) const;
   /// Returns the time that the plan makes as short as it can, and that its bound is on.
   virtual double objective_s(const Stages& stages) const = 0;
   virtual std::string objective_name() const = 0;
@@ -140,6 +141,8 @@ class Pipeline {
   /// Gives every user that prompt. It comes before the stages are chosen.
   virtual void take_prompt(const std::vector<std::int64_t>& /*ids*/) {}
   virtual msg::Tokens prompts(const Manifest& /*model*/) const { return {}; }
+  /// Returns the plan that the runtime would make by itself, if that is another and can be run.
+  virtual std::unique_ptr<Pipeline> runtimes_own() const { return nullptr; }
   /// Returns what our own workers face where the stages run.
   virtual Problem as_run(Transfers transfers, bool is_one_machine) const;
   /// Says in which ways the run differs from the plan.
@@ -162,7 +165,7 @@ class Pipeline {
   PlanRequest request;
   Scenario scenario;  // Once there are stages, its problem has the memory that they need.
   Plan plan;
-  bool is_given = false;           // The user has chosen the stages, so nothing is proved of them.
+  bool is_unproved = false;        // Nothing is proved of the stages, as when the user chose them.
   std::vector<std::string> notes;  // On how the plan was chosen.
 
  protected:

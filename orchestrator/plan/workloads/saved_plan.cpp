@@ -77,7 +77,7 @@ Json stages_json(const Pipeline& pipeline, const PipelineCost& cost) {
     const auto& [type, host, layers] = stages[i];
     const StageCost& stage = cost.stages[i];
     const auto compute_s = [&](Period period) {
-      if (!costs.contains(period)) costs[period] = cost_of(scenario.problem, stages, period);
+      if (!costs.contains(period)) costs[period] = pipeline.cost(period);
       return costs[period].stages[i].compute_s;
     };
     all.push_back(
@@ -108,10 +108,10 @@ Json stages_json(const Pipeline& pipeline, const PipelineCost& cost) {
 std::string plan_json(const Pipeline& pipeline) {
   const Scenario& scenario = pipeline.scenario;
   const Plan& plan = pipeline.plan;
-  const PipelineCost cost = cost_of(scenario.problem, plan.stages);
+  const PipelineCost cost = pipeline.cost({});
   const double least_s = pipeline.objective_s(plan.is_preferred ? plan.ties[0] : plan.stages);
   const auto latency_s = [&](Period period) {
-    return cost_of(scenario.problem, plan.stages, period).latency_s;
+    return pipeline.cost(period).latency_s;
   };
   Json json(
       {{"model_name", scenario.model_name},
@@ -124,7 +124,7 @@ std::string plan_json(const Pipeline& pipeline) {
        {"lower_bound_s", std::min(least_s, plan.bound_s.value_or(least_s))},
        {"stages", stages_json(pipeline, cost)},
        {"ties", Json::array()}});
-  if (pipeline.is_given) json.update({{"exact", false}, {"lower_bound_s", nullptr}});
+  if (pipeline.is_unproved) json.update({{"exact", false}, {"lower_bound_s", nullptr}});
   for (const Stages& tie : plan.ties)
     json["ties"].push_back(
         {{"partition", partition_text(tie)}, {"time_s", pipeline.objective_s(tie)}});
@@ -254,6 +254,7 @@ void SavedPlan::complete_workload(PlanRequest& request) const {
   if (const yaml::Node* flash = root_.find("flash_attention");
       flash != nullptr && !request.flash_attention)
     request.flash_attention = flash->as_bool();
+  take("ubatch_size", request.micro_batch, limits::tokens);
   TrainingRequest& training = request.training;
   take("replicas", training.replicas, limits::hosts);
   if (!training.global_batch) take("microbatches", training.microbatches, limits::microbatches);

@@ -23,9 +23,10 @@ void make_room(Problem& pass, const Problem& prefill, const Generation& generati
       layer.cache_bytes = layer.curves.cache_bytes(generation.users, generation.context);
       layer.peak_bytes = std::max(batch > 0 ? layer.curves.at(fullest).peak_bytes : 0,
                                   prefill.types[type].capacity.layers[i].peak_bytes);
-      // A relay has its input in the peak.
-      layer.input_bytes =
-          pass.is_relayed ? 0 : pass.slot_bytes[i + pass.types[type].capacity.skipped];
+      // A compute buffer has room for the input too.
+      layer.input_bytes = layer.curves.buffer_bytes.empty()
+                              ? pass.slot_bytes[i + pass.types[type].capacity.skipped]
+                              : 0;
       if (layer.gap_bytes > 0) layer.gap_bytes = layer.input_bytes;
     }
   }
@@ -37,9 +38,7 @@ void set_pass(Problem& problem, const Workload& workload, int span) {
     problem.cut_bytes[cut] =
         problem.token_bytes[cut] * static_cast<double>(workload.batch * workload.tokens);
   }
-  // A relay gets all the logits back, and picks the token itself.
-  problem.return_bytes = (problem.is_relayed ? problem.token_bytes.back() : id_bytes) *
-                         static_cast<double>(workload.batch);
+  problem.return_bytes = id_bytes * static_cast<double>(workload.batch);
   for (HostType& type : problem.types) {
     for (LayerCost& layer : type.capacity.layers) {
       const PassCost cost = layer.curves.at(workload, span);
@@ -100,23 +99,20 @@ Timing Serving::time_per_token() const {
   return timing;
 }
 
-Timing Serving::time_per_prompt() const {
-  return {{{&prefill_, 1}}, std::bind_front(prompt_time, prefill_.is_relayed)};
-}
+Timing Serving::time_per_prompt() const { return bottleneck_of(prefill_); }
 
 Timing Serving::time_to_first_token() const {
-  return {{{&prefill_, 1}}, std::bind_front(first_token_time, prefill_.is_relayed, users_)};
+  return {{{&prefill_, 1}}, std::bind_front(first_token_time, users_)};
 }
 
-int most_groups(const Problem& problem, const Generation& generation, std::size_t stages) {
-  if (problem.is_relayed) return 1;
+int most_groups(const Generation& generation, std::size_t stages) {
   return static_cast<int>(std::min<std::size_t>(generation.users, 2 * stages));
 }
 
 int best_groups(const Problem& problem, const Generation& generation, const Stages& stages) {
   const Problem own = narrowed_to(problem, stages);
   std::tuple<bool, double, int> best{true, unlimited, 1};
-  for (int groups = 1; groups <= most_groups(problem, generation, stages.size()); ++groups) {
+  for (int groups = 1; groups <= most_groups(generation, stages.size()); ++groups) {
     const Serving serving(own, generation, groups);
     best = std::min(best, {!cost_of(serving.step(), stages).fits,
                            serving.time_per_token().seconds(stages), groups});
@@ -166,18 +162,16 @@ double loaded_tpot_s(const Problem& problem, const Generation& generation, int g
                        Serving(own, generation, groups).time_per_prompt().seconds(stages);
 }
 
-std::optional<int> longest_context(const Problem& problem, const Generation& generation, int groups,
-                                   const Stages& stages) {
+std::optional<int> longest_context(const Generation& generation, const Fits& fits) {
   const auto most = static_cast<int>(tokens_kept(limits::tokens, generation.positions));
-  const int longest = longest_where(most, [&](int context) {
-    return serving_cost(problem, with_context(generation, context), groups, stages).fits;
-  });
+  const int longest =
+      longest_where(most, [&](int context) { return fits(with_context(generation, context)); });
   return longest == limits::tokens ? std::nullopt : std::optional(longest);
 }
 
-double cache_capacity(const Problem& step, const Generation& generation, const Stages& stages) {
+double cache_capacity(const PipelineCost& cost, const Generation& generation) {
   double least = unlimited;
-  for (const StageCost& stage : cost_of(step, stages).stages) {
+  for (const StageCost& stage : cost.stages) {
     if (stage.cache_bytes == 0) continue;
     const double token_bytes = stage.cache_bytes / generation.users / generation.context;
     least = std::min(

@@ -37,13 +37,10 @@ class Serving {
   Problem prefill_;
 };
 
-// These give those three times from a pass's latency and the longest round of a stage or link.
+// These give those times from a pass's latency and the longest round of a stage or link.
 inline double token_time(double latency, double round) { return std::max(latency, round); }
-inline double prompt_time(bool is_relayed, double latency, double round) {
-  return is_relayed ? latency : round;
-}
-inline double first_token_time(bool is_relayed, int users, double latency, double round) {
-  return latency + (users > 1 ? (users - 1) * prompt_time(is_relayed, latency, round) : 0);
+inline double first_token_time(int users, double latency, double round) {
+  return latency + (users > 1 ? (users - 1) * round : 0);
 }
 
 /// Returns how many stages work at once on average, as the prompts fill the pipeline and leave it.
@@ -58,7 +55,7 @@ void set_pass(Problem& problem, const Workload& workload, int span = 1);
 Problem problem_at(Problem problem, const Workload& workload, int span = 1);
 
 /// Twice the stages, so that every link can carry a group while every stage computes one.
-int most_groups(const Problem& problem, const Generation& generation, std::size_t stages);
+int most_groups(const Generation& generation, std::size_t stages);
 
 /// For stages that are given: the quickest of those that fit, if any do.
 int best_groups(const Problem& problem, const Generation& generation, const Stages& stages);
@@ -104,11 +101,12 @@ double prompts_per_token(const Generation& generation);
 double loaded_tpot_s(const Problem& problem, const Generation& generation, int groups,
                      const Stages& stages);
 
-/// The longest context for which those stages have room. Empty if nothing limits it.
-std::optional<int> longest_context(const Problem& problem, const Generation& generation, int groups,
-                                   const Stages& stages);
+using Fits = std::function<bool(const Generation&)>;
+
+/// Returns the longest context that `fits`. It is empty if nothing limits it.
+std::optional<int> longest_context(const Generation& generation, const Fits& fits);
 
 /// The tokens, over all users, whose cache the fullest stage has room for. It may be infinite.
-double cache_capacity(const Problem& step, const Generation& generation, const Stages& stages);
+double cache_capacity(const PipelineCost& cost, const Generation& generation);
 
 }  // namespace shardprof

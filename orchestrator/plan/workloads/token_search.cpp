@@ -8,7 +8,7 @@ namespace {
 
 /// With this many groups the batches, and so the passes, are smallest.
 int most_groups_on(const Problem& problem, const Generation& generation) {
-  return most_groups(problem, generation,
+  return most_groups(generation,
                      std::min<std::size_t>(problem.usable_hosts(), problem.cuts().size() - 1));
 }
 
@@ -143,14 +143,12 @@ class TokenSearch {
   Measure prompt(bool counts_latency) {
     const double at_once = prompts_at_once(problem_, generation_.users);
     return {{{&pass(Workload::prefill(generation_.prompt), 1, at_once).table, 1}},
-            counts_latency || problem_.is_relayed};
+            counts_latency};
   }
 
   /// No plan is held up for less by one more prompt.
   Ticks least_prompt() {
-    const auto objective = [&](const Measured& times) {
-      return prompt_time(problem_.is_relayed, times[0].latency, times[0].round);
-    };
+    const auto objective = [](const Measured& times) { return times[0].round; };
     if (!least_prompt_)
       least_prompt_ = search_.lower_bound({&fitting_, {prompt(false)}, objective}, unlimited);
     return *least_prompt_;
@@ -167,19 +165,17 @@ class TokenSearch {
     const std::size_t first = measures.size();
     const double prompts = limits.tpot_s ? prompts_per_token(generation_) : 0;
     if (limits.ttft_s || prompts > 0) {
-      RouteTimes& least = question.least[first];
-      (problem_.is_relayed ? least.latency : least.round) = least_prompt();
+      question.least[first].round = least_prompt();
       measures.push_back(prompt(limits.ttft_s.has_value()));
     }
     const Ticks most_token = std::max(ticks(limits.tpot_s.value_or(unlimited)), 0.5);
     const Ticks most_first = std::max(ticks(limits.ttft_s.value_or(unlimited)), 0.5);
-    const auto share_of_limits = [=, users = generation_.users,
-                                  is_relayed = problem_.is_relayed](const Measured& times) {
+    const auto share_of_limits = [=, users = generation_.users](const Measured& times) {
       const auto [latency, round] = times[first];
       const Ticks loaded = token_time(times[full].latency, times[full].round) +
-                           prompts * prompt_time(is_relayed, latency, round);
+                           prompts * round;
       return std::max(loaded / most_token,
-                      first_token_time(is_relayed, users, latency, round) / most_first);
+                      first_token_time(users, latency, round) / most_first);
     };
     if (aim == Aim::limits) {
       question.objective = share_of_limits;
@@ -326,50 +322,62 @@ int most_users(const Problem& problem, const Generation& generation, const Limit
   return largest_where(1, users, is_served);
 }
 
-std::string explain_memory(const Problem& problem, const Generation& asked) {
-  const auto step_of = [&](const Generation& one) { return with_smallest_groups(problem, one); };
-  if (fits_with(step_of(asked), 0)) return "";
+std::string describe_what_fits(const Generation& asked, int hosts, double lacking_bytes,
+                               const Fits& fits) {
   std::vector<std::string> ways;
   const auto longest_for = [&](const Generation& one) {
-    return longest_where(
-        one.context, [&](int length) { return fits_with(step_of(with_context(one, length)), 0); });
+    return longest_where(one.context, [&](int length) { return fits(with_context(one, length)); });
   };
   if (const int context = longest_for(asked); context > 0)
     ways.push_back(describe_context(asked, context));
-  const int users = largest_where(
-      1, asked.users, [&](int count) { return fits_with(step_of(with_users(asked, count)), 0); });
+  const int users =
+      largest_where(1, asked.users, [&](int count) { return fits(with_users(asked, count)); });
   if (users > 0) ways.push_back(counted(users, "user"));
   if (const int context = ways.empty() ? longest_for(with_users(asked, 1)) : 0; context > 0)
     ways.push_back("1 user at " + describe_context(asked, context));
-  const std::string more =
-      fmt::format("{} more memory on {}", format_bytes(memory_lacking(step_of(asked))),
-                  problem.usable_hosts() > 1 ? "each host" : "the host");
+  const std::string more = fmt::format("{} more memory on {}", format_bytes(lacking_bytes),
+                                       hosts > 1 ? "each host" : "the host");
   return fmt::format(
-      "the memory of {} is too little for {} at a context of {}. It would fit with {}{}{}",
-      counted(problem.usable_hosts(), "host"), counted(asked.users, "user"), asked.context,
+      "the memory of {} is too little for {} at a context of {}. It would fit with {}{}",
+      counted(hosts, "host"), counted(asked.users, "user"), asked.context,
       ways.empty() ? "" : join(ways, ", or with ") + ", or with ",
-      ways.empty() ? more + "; no shorter context is enough" : more,
-      describe_fewest_hosts(problem, [&](const Problem& wider) {
-        return fits_with(with_smallest_groups(wider, asked), 0);
-      }));
+      ways.empty() ? more + "; no shorter context is enough" : more);
 }
 
-std::string explain_limits(const Problem& problem, const Generation& asked, int users) {
+std::string explain_memory(const Problem& problem, const Generation& asked) {
+  const auto fits = [](const Problem& hosts, const Generation& one) {
+    return fits_with(with_smallest_groups(hosts, one), 0);
+  };
+  if (fits(problem, asked)) return "";
+  return describe_what_fits(asked, problem.usable_hosts(),
+                            memory_lacking(with_smallest_groups(problem, asked)),
+                            std::bind_front(fits, std::cref(problem))) +
+         describe_fewest_hosts(problem, [&](const Problem& wider) { return fits(wider, asked); });
+}
+
+std::string describe_limits(const Generation& asked, int users,
+                            const std::function<TokenCost()>& least) {
   if (users > 0) {
     return fmt::format("no plan for {} users is within the limits; they allow {}{}", asked.users,
                        counted(users, "user"),
                        users > asked.users ? ", as some larger batches are quicker" : "");
   }
-  const Generation alone = with_users(asked, 1);
-  const Serving serving(problem, alone, 1);
-  const Problem full = problem_at(problem, Workload::decode(1, alone.context));
-  const auto least = [&](const Timing& timing) {
-    return format_seconds(timing.seconds(find_quickest_plan(serving.step(), timing).stages));
-  };
+  const TokenCost cost = least();
   return fmt::format(
       "no plan is within the limits, even for one user: the first token takes at least {}, and "
       "each further one at least {} at a context of {}",
-      least(serving.time_to_first_token()), least(latency_of(full)), alone.context);
+      format_seconds(cost.ttft_s), format_seconds(cost.tpot_s), asked.context);
+}
+
+std::string explain_limits(const Problem& problem, const Generation& asked, int users) {
+  return describe_limits(asked, users, [&] {
+    const Serving serving(problem, with_users(asked, 1), 1);
+    const Problem full = problem_at(problem, Workload::decode(1, asked.context));
+    const auto least = [&](const Timing& timing) {
+      return timing.seconds(find_quickest_plan(serving.step(), timing).stages);
+    };
+    return TokenCost{least(serving.time_to_first_token()), least(latency_of(full))};
+  });
 }
 
 }  // namespace shardprof

@@ -27,6 +27,13 @@ Grouped plan_tokens(const Problem& problem, const Generation& generation, Object
 int most_users(const Problem& problem, const Generation& generation, const Limits& limits,
                int most);
 
+/// Says which shorter context, fewer users or more memory would fit, where `asked` does not.
+std::string describe_what_fits(const Generation& asked, int hosts, double lacking_bytes,
+                               const Fits& fits);
+/// Says how many `users` the limits allow. If they allow none, it asks for one user's least times.
+std::string describe_limits(const Generation& asked, int users,
+                            const std::function<TokenCost()>& least);
+
 /// Says what would fit. It is empty if memory is not what is lacking.
 std::string explain_memory(const Problem& problem, const Generation& asked);
 /// Says what the limits allow, given the `most_users`.

@@ -139,7 +139,7 @@ class TrainingPipeline final : public Pipeline {
             {replicas.empty() ? "" : "Replicas",
              "the same stages also run on " + join(replicas, "; on ", hosts),
              {{"replicas", step().replicas}, {"replica_hosts", replicas}}},
-            {plan.bound_s || is_given ? "" : "Search", "exact"}};
+            {plan.bound_s || is_unproved ? "" : "Search", "exact"}};
   }
 
   Json intervals(const Problem& problem) const override {

@@ -368,7 +368,7 @@ TEST(TokenPlans, AreThoseOfBruteForceOverAllGroupsUnderALimitOnTheLoadedTime) {
     Limits limits;
     for (int attempt = 0; attempt < 2; ++attempt) {
       double best_s = unlimited;
-      for (int groups = 1; groups <= most_groups(problem, generation, most); ++groups) {
+      for (int groups = 1; groups <= most_groups(generation, most); ++groups) {
         const Serving serving(problem, generation, groups);
         std::vector<Problem> batches;
         for (const int users : serving.group_sizes())
@@ -399,13 +399,12 @@ TEST(TokenPlans, TheFirstTokenComesWhenTheSimulatorHasTakenEveryPromptThrough) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     const Generation generation{2, 1, 3, 1 + static_cast<int>(seed % 5)};
     Problem problem = random_decoder(seed, generation);
-    problem.is_relayed = seed % 4 == 0;
     const Serving serving(problem, generation, 1);
     const Stages stages = find_plan(serving.step()).stages;
     if (stages.empty()) continue;
     const PipelineCost cost = cost_of(serving.prefill(), stages);
     const std::vector<Action> actions =
-        pass_actions(generation.users, static_cast<int>(stages.size()), problem.is_relayed);
+        pass_actions(generation.users, static_cast<int>(stages.size()));
     std::vector<double> seconds(actions.size());
     std::ranges::transform(actions, seconds.begin(), [&](const Action& action) {
       const StageCost& stage = cost.stages[action.stage];

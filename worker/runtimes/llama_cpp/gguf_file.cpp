@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "common/hasher.hpp"
+#include "common/llama_log.hpp"
 #include "common/text.hpp"
 
 namespace shardprof::llama {
@@ -18,28 +19,20 @@ constexpr const char* diffusion_model = "a diffusion model";
 
 std::string without_block(const std::string& name) { return name.substr(name.find('.', 4)); }
 
-std::string shape_text(const ggml_tensor& tensor) {
-  return to_string(Shape(std::begin(tensor.ne), std::end(tensor.ne)));
+std::optional<int> block_of(const std::string& name) {
+  static const std::regex pattern(R"(^blk\.(\d{1,9})\.)");
+  std::smatch found;
+  return std::regex_search(name, found, pattern) ? std::optional(std::stoi(found[1])) : std::nullopt;
 }
 
-/// Those with a number for each block, and the bytes of one.
-std::map<int, std::size_t> keys_by_period(const gguf_context* header, int blocks) {
-  static const std::map<gguf_type, std::size_t> sizes{
-      {GGUF_TYPE_BOOL, 1}, {GGUF_TYPE_UINT32, 4}, {GGUF_TYPE_INT32, 4}, {GGUF_TYPE_FLOAT32, 4}};
-  std::map<int, std::size_t> keys;
-  for (int key = 0; key < gguf_get_n_kv(header); ++key) {
-    if (gguf_get_kv_type(header, key) == GGUF_TYPE_ARRAY &&
-        std::cmp_equal(gguf_get_arr_n(header, key), blocks) &&
-        sizes.contains(gguf_get_arr_type(header, key)) &&
-        !std::string_view(gguf_get_key(header, key)).ends_with("sections")) {
-      keys[key] = sizes.at(gguf_get_arr_type(header, key));
-    }
-  }
-  return keys;
+std::string shape_text(const GgufTensor& tensor) {
+  Shape sizes = tensor.sizes;
+  sizes.resize(4, 1);
+  return to_string(sizes);
 }
 
-std::string entry_of_block(const gguf_context* header, int key, std::size_t bytes, int block) {
-  return {static_cast<const char*>(gguf_get_arr_data(header, key)) + bytes * block, bytes};
+std::string type_name(const GgufTensor& tensor) {
+  return api::ggml_type_name(static_cast<int>(tensor.type));
 }
 
 void write_at(const ScratchFile& file, std::uint64_t offset, std::span<const char> bytes) {
@@ -51,27 +44,27 @@ void write_at(const ScratchFile& file, std::uint64_t offset, std::span<const cha
   }
 }
 
-/// Returns where the tensors start. They are holes until they are written.
-std::uint64_t write_header(const gguf_context* header, const ScratchFile& file) {
-  std::vector<char> bytes(gguf_get_meta_size(header));
-  gguf_get_meta_data(header, bytes.data());
-  write_at(file, 0, bytes);
-  const std::int64_t last = gguf_get_n_tensors(header) - 1;
-  const std::uint64_t end =
-      bytes.size() + gguf_get_tensor_offset(header, last) + gguf_get_tensor_size(header, last);
+/// The tensors are holes until they are written.
+void write_header(GgufHeader& header, const ScratchFile& file) {
+  write_at(file, 0, header.lay_out());
+  const GgufTensor& last = header.tensors.back();
+  const std::uint64_t end = header.data_offset_bytes + last.offset_bytes + last.bytes();
   if (::ftruncate(file.fd.get(), static_cast<off_t>(end)) != 0)
     throw os_error("cannot write a part of the model");
-  return bytes.size();
 }
 
-/// "Q4_K_M" of "llama 8B Q4_K - Medium".
-std::string quantisation_of(const llama_model& model) {
-  std::array<char, 256> text{};
-  llama_model_desc(&model, text.data(), text.size());
-  std::cmatch found;
-  if (!std::regex_search(text.data(), found, std::regex(R"( ([A-Z]+\d\w*)(?: - ([SML]))?)")))
+/// Returns "Q4_K_M" for a log that has "file type = Q4_K - Medium".
+std::string quantisation_in(const std::string& log) {
+  std::smatch found;
+  if (!std::regex_search(log, found, std::regex(R"(file type +=.* ([A-Z]+\d\w*)(?: - ([SML]))?)")))
     return "unknown";
   return found[1].str() + (found[2].matched ? "_" + found[2].str() : "");
+}
+
+/// Builds differ in what they leave in the file, above all in the blocks for drafting.
+std::set<std::string> ignored_tensors_in(const std::string& log) {
+  const std::regex pattern(R"(model has unused tensor (\S+))");
+  return {std::sregex_token_iterator(log.begin(), log.end(), pattern, 1), {}};
 }
 
 Error does_not_generate(const std::string& path, const std::string& kind) {
@@ -79,13 +72,10 @@ Error does_not_generate(const std::string& path, const std::string& kind) {
                ", which does not generate token by token; give the GGUF file of a decoder");
 }
 
-void refuse_unless_decoder(const llama_model& model, const std::string& path) {
-  if (llama_model_has_decoder(&model) && !llama_model_has_encoder(&model) &&
-      !llama_model_is_diffusion(&model)) {
-    return;
-  }
-  throw does_not_generate(
-      path, llama_model_is_diffusion(&model) ? diffusion_model : "a model with an encoder");
+void refuse_unless_decoder(const Model& model, const std::string& path) {
+  if (api::llama_model_is_diffusion(model.get())) throw does_not_generate(path, diffusion_model);
+  if (!api::llama_model_has_decoder(model.get()) || api::llama_model_has_encoder(model.get()))
+    throw does_not_generate(path, "a model with an encoder");
 }
 
 /// The first `owners` blocks keep a cache. llama.cpp has a later block read that of the last of
@@ -109,68 +99,58 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
 
 GgufFile::GgufFile(const fs::path& path) {
   std::smatch named;
-  const std::string whole = path;
-  if (std::regex_match(whole, named, std::regex(R"((.*)-\d{5}-of-(\d{5})\.gguf)"))) {
-    for (int index = 0; index < std::max(std::stoi(named[2]), 1); ++index) {
-      std::vector<char> name(whole.size() + 1);
-      llama_split_path(name.data(), name.size(), named[1].str().c_str(), index,
-                       std::stoi(named[2]));
-      if (!fs::exists(name.data())) {
-        throw Error(std::string(name.data()) +
-                    " is missing; put all the files of a split model in one folder");
-      }
-      open(name.data());
+  const std::string whole = subject() = path;
+  if (std::regex_match(whole, named, std::regex(R"((.*)-\d{5}(-of-(\d{5})\.gguf))"))) {
+    for (int index = 1; index <= std::max(std::stoi(named[3]), 1); ++index) {
+      const std::string number = std::to_string(100'000 + index).substr(1);
+      const std::string name = named[1].str().append("-").append(number).append(named[2]);
+      if (!fs::exists(name))
+        throw Error(name + " is missing; put all the files of a split model in one folder");
+      open(name);
     }
   } else {
     open(path);
   }
-  if (const std::int64_t files = count("split.count"); files > std::ssize(parts_)) {
+  if (const std::int64_t files = header().count("split.count"); files > std::ssize(parts_)) {
     throw Error(whole + " is one of " + std::to_string(files) +
                 " files; give them their names again, as in NAME-00001-of-00002.gguf");
   }
 }
 
 void GgufFile::open(const fs::path& path) {
-  Part part{.path = path, .fd = UniqueFd(::open(path.c_str(), O_RDONLY | O_CLOEXEC))};
-  if (!part.fd) throw os_error("cannot read " + path.string());
-  const Log log;
-  ggml_context* tensors = nullptr;
-  part.header.reset(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = &tensors}));
-  if (!part.header) {
-    throw Error(log.failure(path.string() + " is truncated, damaged or no GGUF file").what() +
-                std::string("; download it again"));
-  }
-  part.tensors.reset(tensors);
-  const gguf_context* own = part.header.get();
-  const std::uint64_t size = fs::file_size(path);
-  for (ggml_tensor* tensor = ggml_get_first_tensor(tensors); tensor != nullptr;
-       tensor = ggml_get_next_tensor(tensors, tensor)) {
-    const std::uint64_t offset = gguf_get_data_offset(own) +
-                                 gguf_get_tensor_offset(own, gguf_find_tensor(own, tensor->name));
-    if (offset + ggml_nbytes(tensor) > size) {
-      throw Error(path.string() + " is truncated: it ends before its tensor " +
-                  valid_utf8(tensor->name) + " does; download it again");
-    }
-    tensors_[tensor->name] = {*tensor, parts_.size(), offset, index_in(tensor->name, "blk.", ".")};
-  }
+  Part part{path, GgufHeader::read(path), UniqueFd(::open(path.c_str(), O_RDONLY | O_CLOEXEC))};
+  for (const GgufTensor& tensor : part.header.tensors)
+    tensors_[tensor.name] = {tensor, parts_.size(), block_of(tensor.name)};
   parts_.push_back(std::move(part));
 }
 
+void GgufFile::refuse_if_truncated() const {
+  for (const auto& [name, tensor] : tensors_) {
+    const auto& [file, own, fd] = parts_[tensor.part];
+    if (own.data_offset_bytes + tensor.offset_bytes + tensor.bytes() <= fs::file_size(file)) continue;
+    throw Error(file.string() + " is truncated: it ends before its tensor " + valid_utf8(name) +
+                " does; download it again");
+  }
+}
+
 std::string GgufFile::key(const std::string& name) const {
-  const std::string architecture = text("general.architecture");
+  const std::string architecture = header().text("general.architecture");
   if (architecture.empty()) throw Error(path() + " names no architecture, so it is not a model");
   return architecture + "." + name;
 }
 
-std::string GgufFile::text(const std::string& key) const {
-  const std::int64_t id = gguf_find_key(header(), key.c_str());
-  const bool is_text = id >= 0 && gguf_get_kv_type(header(), id) == GGUF_TYPE_STRING;
-  return is_text ? gguf_get_val_str(header(), id) : "";
+std::vector<std::string> GgufFile::keys_by_block() const {
+  std::vector<std::string> keys = header().keys();
+  std::erase_if(keys, [&](const std::string& name) {
+    return !name.starts_with(key("")) || name.ends_with("sections") ||
+           std::ssize(header().entries(name)) != blocks();
+  });
+  return keys;
 }
 
 void GgufFile::refuse_other_kinds() const {
-  const std::string type = text("general.type");
-  const std::string architecture = text("general.architecture");
+  const std::string type = header().text("general.type");
+  const std::string architecture = header().text("general.architecture");
   const auto companion = [&](const std::string& kind) {
     return Error(path() + " is " + kind + "; give the GGUF file of the model that it belongs to");
   };
@@ -181,20 +161,20 @@ void GgufFile::refuse_other_kinds() const {
   if (is_among(architecture, {"eagle3", "dflash", "gemma4-assistant"}))
     throw companion("a draft model that cannot run alone");
   if (tensors_.empty()) {
-    throw companion(text("tokenizer.ggml.model").empty() ? "only a header, with no weights"
+    throw companion(header().text("tokenizer.ggml.model").empty() ? "only a header, with no weights"
                                                          : "only a vocabulary, with no weights");
   }
 
   if (architecture == "wavtokenizer-dec") throw does_not_generate(path(), "a vocoder");
   if (is_among(architecture, {"dream", "llada", "llada-moe", "rnd1"}))
     throw does_not_generate(path(), diffusion_model);
-  const std::int64_t pooling = count(key("pooling_type"));
-  if (pooling == LLAMA_POOLING_TYPE_RANK || tensors_.contains("cls.output.weight"))
+  constexpr int pooling_to_rank = 4;
+  const std::int64_t pooling = header().count(key("pooling_type"));
+  if (pooling == pooling_to_rank || tensors_.contains("cls.output.weight"))
     throw does_not_generate(path(), "a reranker or classifier");
-  const std::int64_t causal = gguf_find_key(header(), key("attention.causal").c_str());
-  const bool looks_ahead = causal >= 0 && gguf_get_kv_type(header(), causal) == GGUF_TYPE_BOOL &&
-                           !gguf_get_val_bool(header(), causal);
-  const bool pools = pooling > LLAMA_POOLING_TYPE_NONE && pooling < LLAMA_POOLING_TYPE_RANK;
+  const std::string causal = key("attention.causal");
+  const bool looks_ahead = header().has(causal) && header().count(causal) == 0;
+  const bool pools = pooling > 0 && pooling < pooling_to_rank;
   // Both keys are optional, so the architectures that only ever embed are known by their names.
   if (pools || looks_ahead || architecture == "t5encoder" ||
       std::regex_search(architecture, std::regex("bert|embed"))) {
@@ -202,30 +182,23 @@ void GgufFile::refuse_other_kinds() const {
   }
 }
 
-std::int64_t GgufFile::count(const std::string& key) const {
-  const std::int64_t id = gguf_find_key(header(), key.c_str());
-  const gguf_type type = id < 0 ? GGUF_TYPE_COUNT : gguf_get_kv_type(header(), id);
-  if (type == GGUF_TYPE_UINT16) return gguf_get_val_u16(header(), id);
-  return type == GGUF_TYPE_UINT32 ? gguf_get_val_u32(header(), id) : 0;
-}
-
-int GgufFile::blocks() const { return static_cast<int>(count(key("block_count"))); }
+int GgufFile::blocks() const { return static_cast<int>(header().count(key("block_count"))); }
 
 int GgufFile::running_blocks() const {
-  return blocks() - static_cast<int>(count(key(drafting_key)));
+  return blocks() - static_cast<int>(header().count(key(drafting_key)));
 }
 
 int GgufFile::blocks_with_caches() const {
   // llama.cpp has this number in its code, and ignores the file's key.
   constexpr int of_gemma3n = 20;
-  if (text("general.architecture") == "gemma3n") return std::min(blocks(), of_gemma3n);
-  return blocks() - static_cast<int>(count(key("attention.shared_kv_layers")));
+  if (header().text("general.architecture") == "gemma3n") return std::min(blocks(), of_gemma3n);
+  return blocks() - static_cast<int>(header().count(key("attention.shared_kv_layers")));
 }
 
 void GgufFile::read(const Tensor& tensor, std::uint64_t from_bytes, std::span<char> into) const {
   const Part& part = parts_[tensor.part];
   if (::pread(part.fd.get(), into.data(), into.size(),
-              static_cast<off_t>(tensor.offset_bytes + from_bytes)) != std::ssize(into)) {
+              static_cast<off_t>(part.header.data_offset_bytes + tensor.offset_bytes + from_bytes)) != std::ssize(into)) {
     throw os_error("cannot read " + part.path.string());
   }
 }
@@ -235,68 +208,82 @@ std::string GgufFile::hash() const {
   constexpr std::size_t sample_bytes = 4096;
   Hasher hasher;
   for (const auto& [name, tensor] : tensors_) {
-    std::string sample(std::min(ggml_nbytes(&tensor.described), sample_bytes), ' ');
+    std::string sample(std::min<std::uint64_t>(tensor.bytes(), sample_bytes), ' ');
     read(tensor, 0, sample);
-    hasher.add(name + shape_text(tensor.described) + ggml_type_name(tensor.described.type));
+    hasher.add(name + shape_text(tensor) + type_name(tensor));
     hasher.add(sample);
   }
   return hasher.hex();
 }
 
 std::string GgufFile::metadata_hash() const {
-  const gguf_context_ptr copy = header_for_one_file();
-  for (int id = 0; id < gguf_get_n_kv(header()); ++id) {
-    const char* name = gguf_get_key(header(), id);
-    if (!std::string_view(name).starts_with(key(""))) gguf_remove_key(copy.get(), name);
+  GgufHeader copy = header_for_one_file();
+  for (const std::string& name : header().keys()) {
+    if (!name.starts_with(key(""))) copy.erase(name);
   }
-  std::string bytes(gguf_get_meta_size(copy.get()), ' ');
-  gguf_get_meta_data(copy.get(), bytes.data());
-  return hash_of(bytes);
+  return hash_of(copy.lay_out());
 }
 
-void GgufFile::describe_block(int index, const llama_model& model, LayerInfo& layer) const {
-  // The worker will see the true size. This one only decides how many blocks are loaded at once.
-  const std::int64_t head_size = count(key("attention.key_length"));
-  const std::int64_t width =
-      llama_model_n_head_kv(&model) *
-      (head_size > 0 ? head_size
-                     : llama_model_n_embd(&model) / std::max(llama_model_n_head(&model), 1));
+// The worker will see the true size. This one only decides how many blocks are loaded at once.
+void GgufFile::describe_cache(const Model& model, LayerInfo& block) const {
+  constexpr int whole_blocks = 256;  // Every quantised type divides so many values.
+  const std::int64_t stated = header().count(key("attention.key_length"));
+  const std::int64_t head_size = stated > 0 ? stated
+                                            : api::llama_model_n_embd(model.get()) /
+                                                  std::max(api::llama_model_n_head(model.get()), 1);
   for (const std::string& name : {settings().cache_type_k, settings().cache_type_v}) {
-    const ggml_type type = cache_type(name);
-    const auto bytes =
-        static_cast<std::int64_t>(width * ggml_type_size(type)) / ggml_blck_size(type);
-    layer.cache->tensors.push_back(
+    const std::int64_t bytes = api::llama_model_n_head_kv(model.get()) * head_size *
+                               static_cast<int>(api::ggml_row_size(cache_type(name), whole_blocks)) /
+                               whole_blocks;
+    block.cache->tensors.push_back(
         {.dtype = "torch.uint8", .dims = {Dim::batch(), {1, Workload::Axis::context}, {bytes}}});
   }
-  std::string shape = std::to_string(layer.cache->window);
-  for (const auto& [id, bytes] : keys_by_period(header(), blocks()))
-    shape += entry_of_block(header(), id, bytes, index);
+}
+
+void GgufFile::describe_weights(int index, const std::set<std::string>& ignored,
+                                LayerInfo& block) const {
+  // These are the tensors that llama.cpp's --n-cpu-moe moves.
+  static const std::regex expert(R"(\.(ffn_(up|down|gate|gate_up)_(ch|)exps))");
+  std::string shape = std::to_string(block.cache->window);
+  for (const std::string& name : keys_by_block()) shape += header().entries(name)[index];
   // The last block computes only the tokens that get logits.
   std::string types = index + 1 == running_blocks() ? "last" : "";
+  Experts experts{std::max<std::int64_t>(header().count(key("expert_count")), 1),
+                  std::max<std::int64_t>(header().count(key("expert_used_count")), 1)};
   for (const auto& [name, tensor] : tensors_) {
-    if (tensor.block != index) continue;
-    shape += without_block(name) + shape_text(tensor.described);
-    types += ggml_type_name(tensor.described.type);
-    layer.weights_bytes += ggml_nbytes(&tensor.described);
+    if (tensor.block != index || ignored.contains(name)) continue;
+    shape += without_block(name) + shape_text(tensor);
+    types += type_name(tensor);
+    block.weights_bytes += tensor.bytes();
+    if (std::smatch found; std::regex_search(name, found, expert))
+      experts.tensors[found[1]] += tensor.bytes();
   }
-  layer.shape = hash_of(shape);
-  layer.work = hash_of(shape + types);
+  if (!experts.tensors.empty()) block.experts = std::move(experts);
+  block.shape = hash_of(shape + block.kind);
+  block.work = hash_of(block.shape + types);
 }
 
 Manifest GgufFile::describe() const {
   refuse_other_kinds();
   const Log log;
-  llama_model_ptr model;
+  std::optional<Model> loaded;
   try {
-    model = load_model(path(), {}, Weights::absent, log);
-  } catch (const Error&) {
-    throw log.failure("llama.cpp (ggml " SHARDPROF_GGML_VERSION ") cannot load " + path());
+    loaded.emplace(path(), all_on(nullptr), Weights::absent);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find("file bounds") != std::string_view::npos)
+      refuse_if_truncated();
+    throw;
   }
-  refuse_unless_decoder(*model, path());
-  const int vocabulary = vocabulary_of(*model);
+  const Model& model = *loaded;
+  refuse_unless_decoder(model, path());
+  const std::vector<LoggedLayer> logged = logged_layers(log.text());
+  if (std::ssize(logged) <= running_blocks())
+    throw Error("this llama.cpp cannot be measured, as it does not log where its layers are");
+  const std::set<std::string> ignored = ignored_tensors_in(log.text());
+  const int vocabulary = model.vocabulary();
   const Dim tokens{1, Workload::Axis::tokens};
   const TensorSpec hidden{
-      "hidden", "torch.float32", {Dim::batch(), tokens, {llama_model_n_embd(model.get())}}};
+      "hidden", "torch.float32", {Dim::batch(), tokens, {api::llama_model_n_embd(model.get())}}};
   const auto layer_named = [&](const std::string& name, const char* kind) {
     return LayerInfo{.file = fs::path(path()).filename(),
                      .name = name,
@@ -311,11 +298,11 @@ Manifest GgufFile::describe() const {
   LayerInfo head = layer_named("output", "head");
   head.outputs = {{"logits", "torch.float32", {Dim::batch(), {vocabulary}}}};
   for (const auto& [name, tensor] : tensors_) {
-    if (tensor.block) continue;
-    (name.starts_with("output") ? head : embedding).weights_bytes += ggml_nbytes(&tensor.described);
+    if (tensor.block || ignored.contains(name)) continue;
+    (name.starts_with("output") ? head : embedding).weights_bytes += tensor.bytes();
   }
   if (!tensors_.contains("output.weight") && tensors_.contains(embedding_name)) {
-    const std::uint64_t bytes = ggml_nbytes(&tensors_.at(embedding_name).described);
+    const std::uint64_t bytes = tensors_.at(embedding_name).bytes();
     head.weights_bytes += bytes;
     head.shared_weights = embedding.shared_weights = {{embedding_name, bytes}};
   }
@@ -323,48 +310,46 @@ Manifest GgufFile::describe() const {
   Manifest manifest{.config_hash = metadata_hash(),
                     .types = {"torch.float32"},
                     .layers = {embedding},
-                    .decoder = Decoder{llama_model_n_ctx_train(model.get())},
-                    .gguf = Gguf{{}, quantisation_of(*model), hash()}};
+                    .decoder = Decoder{api::llama_model_n_ctx_train(model.get())},
+                    .gguf = Gguf{{}, quantisation_in(log.text()), hash()}};
   for (int index = 0; index < blocks(); ++index) {
     const bool runs = index < running_blocks();
     LayerInfo& layer = manifest.layers.emplace_back(
         layer_named("blk." + std::to_string(index), runs ? "block" : "other"));
-    if (log.has_window(index)) layer.cache->window = llama_model_n_swa(model.get());
-    if (runs) describe_block(index, *model, layer);
+    if (runs && logged[index].has_window) layer.cache->window = api::llama_model_n_swa(model.get());
+    if (runs) describe_cache(model, layer);
+    describe_weights(index, ignored, layer);
   }
   manifest.layers.push_back(head);
-  if (blocks_with_caches() < blocks()) note_shared_caches(manifest.layers, blocks_with_caches());
+  if (!has_own_caches()) note_shared_caches(manifest.layers, blocks_with_caches());
   for (const Part& part : parts_) manifest.gguf->files.push_back(part.path.filename());
   return manifest;
 }
 
-gguf_context_ptr GgufFile::header_for_one_file() const {
-  gguf_context_ptr copy(gguf_init_empty());
-  gguf_set_kv(copy.get(), header());
+GgufHeader GgufFile::header_for_one_file() const {
+  GgufHeader copy = header();
+  copy.tensors.clear();
   for (const char* name : {"split.no", "split.count", "split.tensors.count", "general.alignment"})
-    gguf_remove_key(copy.get(), name);
+    copy.erase(name);
   return copy;
 }
 
 ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::path& folder) const {
-  if (blocks_with_caches() < blocks()) {
-    throw Error(
-        "the model's blocks share their caches, so it can only be measured whole; give "
-        "--no-distinct, and a --memory-budget that holds it");
-  }
-  const gguf_context_ptr copy = header_for_one_file();
-  gguf_set_val_u32(copy.get(), key("block_count").c_str(), indices.size());
-  gguf_remove_key(copy.get(), key(drafting_key).c_str());
-  for (const auto& [id, bytes] : keys_by_period(header(), blocks())) {
-    std::string entries;
-    for (const int index : indices) entries += entry_of_block(header(), id, bytes, index);
-    gguf_set_arr_data(copy.get(), gguf_get_key(header(), id), gguf_get_arr_type(header(), id),
-                      entries.data(), indices.size());
+  GgufHeader copy = header_for_one_file();
+  copy.set_count(key("block_count"), indices.size());
+  copy.erase(key(drafting_key));
+  // Without this key llama.cpp knows DeepSeek-V2-Lite only by its depth, which the copy lacks.
+  if (copy.has(key("attention.kv_lora_rank")) && !copy.has(key("attention.q_lora_rank")))
+    copy.set_count(key("attention.q_lora_rank"), 0);
+  for (const std::string& name : keys_by_block()) {
+    const std::vector<std::string> all = header().entries(name);
+    std::vector<std::string> kept(indices.size());
+    std::ranges::transform(indices, kept.begin(), [&](int index) { return all.at(index); });
+    copy.set_entries(name, kept);
   }
   std::vector<const Tensor*> sources;
   const auto add = [&](const Tensor& tensor, const std::string& name) {
-    ggml_tensor renamed = tensor.described;
-    gguf_add_tensor(copy.get(), ggml_set_name(&renamed, name.c_str()));
+    copy.tensors.push_back({name, tensor.sizes, tensor.type});
     sources.push_back(&tensor);
   };
   for (const auto& [name, tensor] : tensors_) {
@@ -379,14 +364,14 @@ ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::pat
   ScratchFile file{UniqueFd(::mkostemp(name.data(), O_CLOEXEC))};
   if (!file.fd) throw os_error("cannot write in " + folder.string());
   ::unlink(name.c_str());
-  const std::uint64_t start = write_header(copy.get(), file);
+  write_header(copy, file);
   std::vector<char> buffer(1 << 20);
-  for (std::int64_t id = 0; id < std::ssize(sources); ++id) {
-    const std::size_t bytes = ggml_nbytes(&sources[id]->described);
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const std::size_t bytes = sources[i]->bytes();
     for (std::size_t done = 0; done < bytes; done += buffer.size()) {
       const std::span piece = std::span(buffer).first(std::min(buffer.size(), bytes - done));
-      read(*sources[id], done, piece);
-      write_at(file, start + gguf_get_tensor_offset(copy.get(), id) + done, piece);
+      read(*sources[i], done, piece);
+      write_at(file, copy.data_offset_bytes + copy.tensors[i].offset_bytes + done, piece);
     }
   }
   ::fdatasync(file.fd.get());  // or the kernel would write it out during the passes
@@ -394,28 +379,21 @@ ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::pat
 }
 
 ScratchFile GgufFile::outline(int vocabulary) const {
-  const gguf_context_ptr copy = header_for_one_file();
-  for (int id = 0; id < gguf_get_n_kv(header()); ++id) {
-    const char* name = gguf_get_key(header(), id);
-    if (std::string_view(name).starts_with("tokenizer.")) gguf_remove_key(copy.get(), name);
+  GgufHeader copy = header_for_one_file();
+  for (const std::string& name : header().keys()) {
+    if (name.starts_with("tokenizer.")) copy.erase(name);
   }
-  gguf_set_val_str(copy.get(), "tokenizer.ggml.model", "none");
-  gguf_set_val_u32(copy.get(), key("vocab_size").c_str(), 1);
-  const ggml_context_ptr shapes(
-      ggml_init({.mem_size = tensors_.size() * ggml_tensor_overhead(), .no_alloc = true}));
+  copy.set_text("tokenizer.ggml.model", "none");
+  copy.set_count(key("vocab_size"), 1);
   for (const auto& [name, tensor] : tensors_) {
-    Shape sizes(std::begin(tensor.described.ne), std::end(tensor.described.ne));
-    std::int64_t& last = sizes[ggml_n_dims(&tensor.described) - 1];
+    std::int64_t& last = copy.tensors.emplace_back(name, tensor.sizes, tensor.type).sizes.back();
     const bool has_tokens = name.find("token") != std::string::npos ||
                             name.find("shared_head_head") != std::string::npos ||
                             name.starts_with("output.");
     if (has_tokens && last == vocabulary) last = 1;
-    ggml_tensor* smaller =
-        ggml_new_tensor(shapes.get(), tensor.described.type, GGML_MAX_DIMS, sizes.data());
-    gguf_add_tensor(copy.get(), ggml_set_name(smaller, name.c_str()));
   }
   ScratchFile file{UniqueFd(::memfd_create("outline", MFD_CLOEXEC))};
-  write_header(copy.get(), file);
+  write_header(copy, file);
   return file;
 }
 

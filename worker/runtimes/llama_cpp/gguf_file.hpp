@@ -1,10 +1,8 @@
-// A GGUF file as a list of layers, and smaller models that are made of it. ggml reads and writes.
+// A GGUF file as a list of layers, and smaller models that are made of it.
 #pragma once
 
-#include <filesystem>
-#include <ggml-cpp.h>
-
-#include "worker/runtimes/llama_cpp/model.hpp"
+#include "worker/runtimes/llama_cpp/context.hpp"
+#include "worker/runtimes/llama_cpp/gguf_header.hpp"
 
 namespace shardprof::llama {
 
@@ -16,7 +14,7 @@ struct ScratchFile {
 
 class GgufFile {
  public:
-  /// Of a split model, any of its files. Throws if one is missing or truncated.
+  /// Of a split model, any of its files. Throws if one is missing or damaged.
   explicit GgufFile(const std::filesystem::path& path);
 
   /// That which llama.cpp must be given.
@@ -24,6 +22,8 @@ class GgufFile {
   int blocks() const;
   /// Some models end with blocks for drafting tokens, which llama.cpp counts but does not run.
   int running_blocks() const;
+  /// Otherwise some blocks read the cache of others, and no smaller model can be made.
+  bool has_own_caches() const { return blocks_with_caches() == blocks(); }
   Manifest describe() const;
 
   /// The same model with only those blocks, by index.
@@ -35,33 +35,31 @@ class GgufFile {
  private:
   struct Part {
     std::filesystem::path path;
-    gguf_context_ptr header;
-    ggml_context_ptr tensors;
+    GgufHeader header;
     UniqueFd fd;
   };
-  struct Tensor {
-    ggml_tensor described{};
+  struct Tensor : GgufTensor {
     std::size_t part = 0;
-    std::uint64_t offset_bytes = 0;
     std::optional<int> block;
   };
 
   void open(const std::filesystem::path& path);
-  const gguf_context* header() const { return parts_.front().header.get(); }
+  const GgufHeader& header() const { return parts_.front().header; }
   /// Of one of the architecture's own keys.
   std::string key(const std::string& name) const;
-  std::int64_t count(const std::string& key) const;
-  /// Empty if the file has no such text.
-  std::string text(const std::string& key) const;
+  /// Returns the keys that have a number for each block.
+  std::vector<std::string> keys_by_block() const;
   /// Judges by the header, since llama.cpp fails on most such files, and blames something else.
   void refuse_other_kinds() const;
+  void refuse_if_truncated() const;
   /// The blocks before the first that reads another one's KV cache.
   int blocks_with_caches() const;
   std::string hash() const;
   /// Of the architecture's own keys, such as the number of experts that a token uses.
   std::string metadata_hash() const;
-  void describe_block(int index, const llama_model& model, LayerInfo& layer) const;
-  gguf_context_ptr header_for_one_file() const;
+  void describe_cache(const Model& model, LayerInfo& block) const;
+  void describe_weights(int index, const std::set<std::string>& ignored, LayerInfo& block) const;
+  GgufHeader header_for_one_file() const;
   void read(const Tensor& tensor, std::uint64_t from_bytes, std::span<char> into) const;
 
   std::vector<Part> parts_;

@@ -1,7 +1,8 @@
 #include "worker/runtimes/llama_cpp/joint_job.hpp"
 
-#include <cmath>
 #include <numeric>
+
+#include "common/llama_log.hpp"
 
 namespace shardprof::llama {
 namespace {
@@ -10,17 +11,56 @@ namespace {
 constexpr double no_time_s = 1e-9;
 
 /// Tokens that are skipped leave the cache as it is, and zeros would be quicker than real values.
-void fill_with_noise(ggml_tensor& cache) {
+void fill_with_noise(api::Tensor* cache, int type) {
   constexpr std::int64_t rows = 257;
+  const std::int64_t width = api::ggml_nelements(cache) / api::ggml_nrows(cache);
+  const std::size_t bytes = api::ggml_nbytes(cache);
+  if (api::ggml_row_size(type, width) * api::ggml_nrows(cache) != bytes) return;
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): runs must be alike
   std::uniform_real_distribution<float> draw(-1, 1);
-  std::vector<float> values(rows * cache.ne[0]);
+  std::vector<float> values(rows * width);
   std::ranges::generate(values, [&] { return draw(random); });
-  std::vector<char> stored(rows * cache.nb[1]);
-  ggml_quantize_chunk(cache.type, values.data(), stored.data(), 0, rows, cache.ne[0], nullptr);
-  const std::size_t bytes = ggml_nbytes(&cache);
+  std::vector<char> stored(rows * api::ggml_row_size(type, width));
+  api::ggml_quantize_chunk(type, values.data(), stored.data(), 0, rows, width, nullptr);
   for (std::size_t done = 0; done < bytes; done += stored.size())
-    ggml_backend_tensor_set(&cache, stored.data(), done, std::min(stored.size(), bytes - done));
+    api::ggml_backend_tensor_set(cache, stored.data(), done, std::min(stored.size(), bytes - done));
+}
+
+double sum_of(const Laps& laps) {
+  return std::reduce(laps.times.seconds.begin(), laps.times.seconds.end());
+}
+
+/// Returns the samples in order of size, after a few that warm up.
+std::vector<double> sorted_samples(const std::function<double()>& sample) {
+  constexpr int warm_ups = 2;
+  std::vector<double> all(warm_ups + 11);
+  std::ranges::generate(all, sample);
+  all.erase(all.begin(), all.begin() + warm_ups);
+  std::ranges::sort(all);
+  return all;
+}
+
+double median_seconds(const Work& work) {
+  const std::vector<double> all = sorted_samples([&] { return time_plainly(work); });
+  return all[all.size() / 2];
+}
+
+/// llama.cpp knows some models by their depth, and so could take a part for another model.
+bool is_faithful(const GgufFile& file, const ScratchFile& part, const std::vector<int>& blocks) {
+  const auto layers_of = [](const std::string& path) {
+    const Log log;
+    const Model model(path, all_on(nullptr), Weights::absent);
+    return logged_layers(log.text());
+  };
+  const std::vector<LoggedLayer> whole = layers_of(file.path());
+  try {
+    const std::vector<LoggedLayer> own = layers_of(part.path());
+    return std::ranges::equal(std::span(own).first(blocks.size()), blocks, {},
+                              &LoggedLayer::has_window,
+                              [&](int block) { return whole.at(block).has_window; });
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 /// Between these a buffer's size is close to a straight line.
@@ -47,134 +87,182 @@ JointJob::Kind JointJob::kind_of(const Workload& workload) {
 JointJob::JointJob(const msg::LoadTogether& request) : workloads_(request.workloads) {
   const GgufFile file(request.path);
   Device device = find_device(request.device);
-  is_on_cpu_ = device == nullptr;
   loaded_.layers.resize(file.blocks() + 2, {.kv_bytes_per_token = 0});
-  add_compute_buffers(file, device);
+  if (request.sizes_buffers) add_compute_buffers(file, device);
+  load(file, request, device);
+  stops_ = Stops::everywhere(static_cast<int>(layers_.size()), device != nullptr);
+  api::Tensor* largest = make_contexts(std::max(request.largest_micro_batch, settings().micro_batch));
+  if (device == nullptr) return;
+  loaded_.device = measure_device(device, largest);
+  stops_.cost_s = loaded_.device->stop_s;
+}
 
-  std::vector<int> blocks(request.blocks.empty() ? file.running_blocks() : request.blocks.size());
-  std::iota(blocks.begin(), blocks.end(), 0);
+void JointJob::load(const GgufFile& file, const msg::LoadTogether& request, Device device) {
+  std::vector<int> blocks(request.blocks.size());
   std::ranges::transform(request.blocks, blocks.begin(), [](int layer) { return layer - 2; });
+  if (!blocks.empty() && file.has_own_caches()) part_ = file.with_blocks(blocks, request.scratch);
+  if (part_ && !is_faithful(file, *part_, blocks)) part_.reset();
+  if (!part_ && !blocks.empty() && !request.whole_fits) {
+    throw Error(std::string(file.has_own_caches() ? "llama.cpp knows the model by its depth"
+                                                  : "the model's blocks share their caches") +
+                ", so it can only be measured whole; give a memory budget that holds it");
+  }
+  if (!part_) {
+    blocks.resize(file.blocks());
+    std::iota(blocks.begin(), blocks.end(), 0);
+  }
   layers_ = {0};
   for (const int block : blocks) layers_.push_back(block + 1);
-  for (int layer = 0; layer < std::ssize(layers_); ++layer) stops_.insert(layer);
   layers_.push_back(file.blocks() + 1);
-
-  const std::optional<ScratchFile> part =
-      request.blocks.empty() ? std::nullopt
-                             : std::optional(file.with_blocks(blocks, request.scratch));
-  model_ = load_model(part ? part->path() : file.path(), Offload::all_on(device), Weights::loaded,
-                      Log());
-  watch_.emplace(static_cast<int>(blocks.size()));
-  if (!is_on_cpu_) stop_s_ = measure_stop();
-  make_contexts();
+  const Allocations weights;
+  model_.emplace(part_ ? part_->path() : file.path(),
+                 all_on(device) + (request.repacks ? Flags{} : Flags{"--no-repack"}),
+                 Weights::loaded);
+  loaded_.is_repacked = weights.are_repacked();
 }
 
 void JointJob::add_compute_buffers(const GgufFile& file, Device device) {
-  const Offload offload = Offload::all_on(device);
-  const llama_model_ptr whole = load_model(file.path(), offload, Weights::absent, Log());
-  const ScratchFile outline = file.outline(vocabulary_of(*whole));
-  const llama_model_ptr headless = load_model(outline.path(), offload, Weights::absent, Log());
+  const Model whole(file.path(), all_on(device), Weights::absent);
+  const ScratchFile outline = file.outline(whole.vocabulary());
+  const Model headless(outline.path(), all_on(device), Weights::absent);
   std::set<bool> variants;
   for (const Workload& workload : workloads_) variants.insert(workload.without_flash);
   for (const bool without_flash : variants) {
     for (const std::int64_t context :
-         contexts_to_size(llama_model_n_ctx_train(whole.get()), workloads_)) {
-      const auto bytes_of = [&](llama_model& model) {
+         contexts_to_size(api::llama_model_n_ctx_train(whole.get()), workloads_)) {
+      const auto bytes_of = [&](const Model& model) {
         const Log log;
-        const Context sized(model, {1, context, kind_of({.without_flash = without_flash}).first},
-                            nullptr, log);
-        return log.compute_bytes(device);
+        const Context sized(
+            model, Room{1, context, kind_of({.without_flash = without_flash}).first}.flags());
+        return log.compute_bytes()[name_of(device)];
       };
       // The main host makes the mask and the hidden states, wherever the blocks are.
-      const std::uint64_t inputs = sizeof(float) *
-                                   std::min<std::int64_t>(settings().micro_batch, context) *
-                                   (context + std::int64_t{2} * llama_model_n_embd(whole.get()));
-      const std::uint64_t of_block = bytes_of(*headless);
+      const std::uint64_t inputs =
+          sizeof(float) * std::min<std::int64_t>(settings().micro_batch, context) *
+          (context + std::int64_t{2} * api::llama_model_n_embd(whole.get()));
+      const std::uint64_t of_block = bytes_of(headless);
       for (msg::Loaded& layer : loaded_.layers)
         layer.compute_buffers.push_back({context, of_block, without_flash});
       loaded_.layers.front().compute_buffers.back().bytes =
-          is_on_cpu_ ? std::min(inputs, of_block) : inputs;
-      loaded_.layers.back().compute_buffers.back().bytes = bytes_of(*whole);
+          device == nullptr ? std::min(inputs, of_block) : inputs;
+      loaded_.layers.back().compute_buffers.back().bytes = bytes_of(whole);
     }
   }
 }
 
-void JointJob::make_contexts() {
+api::Tensor* JointJob::make_contexts(int micro_batch) {
   std::map<Kind, Room> rooms;
   for (const Workload& workload : workloads_) {
     Room& room = rooms[kind_of(workload)];
     room = {std::max(room.users, static_cast<int>(workload.batch)),
-            std::max(room.context, in_whole_steps(workload.context)), kind_of(workload).first};
+            std::max(room.context, in_whole_steps(workload.context)), kind_of(workload).first,
+            micro_batch};
   }
+  api::Tensor* largest = nullptr;
   for (const auto& [kind, room] : rooms) {
-    Context& context = contexts_.try_emplace(kind, *model_, room, &*watch_, Log()).first->second;
-    const std::vector<Usage>& usage = watch_->observe([&] { context.step(made_up(1)); });
-    for (std::size_t i = 0; i < usage.size(); ++i) {
-      msg::Loaded& layer = loaded_.layers[layers_[i]];
-      layer.kv_bytes_per_token = layer.state_bytes = 0;
-      for (ggml_tensor* cache : usage[i].cache) {
-        *layer.kv_bytes_per_token += cache->nb[1];
-        fill_with_noise(*cache);
+    const Allocations caches;
+    contexts_.try_emplace(kind, *model_, room.flags());
+    for (msg::Loaded& layer : loaded_.layers) layer.kv_bytes_per_token = layer.state_bytes = 0;
+    for (const auto& [tensor, buffer_type] : caches.tensors) {
+      const std::optional<CacheTensor> cache = CacheTensor::of(tensor);
+      const std::size_t bytes = api::ggml_nbytes(tensor);
+      if (!cache || bytes == 0) continue;
+      if (largest == nullptr || bytes > api::ggml_nbytes(largest)) largest = tensor;
+      msg::Loaded& layer = loaded_.layers[layers_.at(cache->block + 1)];
+      if (!cache->has_row_per_token()) {
+        layer.state_bytes += bytes / room.users;
+        continue;
       }
-      for (const ggml_tensor* state : usage[i].state)
-        layer.state_bytes += ggml_nbytes(state) / room.users;
+      *layer.kv_bytes_per_token += bytes / api::ggml_nrows(tensor);
+      fill_with_noise(tensor, cache_type(cache->kind == "k" ? settings().cache_type_k
+                                                            : settings().cache_type_v));
     }
   }
+  if (largest == nullptr)
+    throw Error("this llama.cpp cannot measure " + subject() + ", as no cache of it was found");
+  return largest;
 }
 
-/// Each stop waits for the device, and keeps it from working ahead. 0 if noise could explain it.
-double JointJob::measure_stop() {
-  constexpr int warm_ups = 3;
-  constexpr int pairs = 15;
-  const Room room{1, llama_cache_step, kind_of(workloads_.at(0)).first};
-  Context plain(*model_, room, nullptr, Log());
-  Context watched(*model_, room, &*watch_, Log());
-  const auto seconds_in = [&](Context& context) {
-    const std::vector<double>& laps = watch_->time(stops_, [&] { context.step(made_up(1)); });
-    return std::reduce(laps.begin(), laps.end());
-  };
-  std::vector<double> added_s;
-  for (int pair = -warm_ups; pair < pairs; ++pair) {
-    const double plain_s = seconds_in(plain);
-    const double watched_s = seconds_in(watched);
-    if (pair >= 0) added_s.push_back(watched_s - plain_s);
-  }
-  std::ranges::sort(added_s);
-  return added_s[pairs / 4] > 0 ? added_s[pairs / 2] / static_cast<double>(stops_.size() - 1) : 0;
+LlamaDevice JointJob::measure_device(Device device, api::Tensor* largest) {
+  constexpr std::size_t most_bytes = 16 << 20;
+  std::vector<char> values(std::min(api::ggml_nbytes(largest), most_bytes));
+  api::ggml_backend_tensor_get(largest, values.data(), 0, values.size());
+  const Work round_trip = [&] { api::ggml_backend_tensor_get(largest, values.data(), 0, 1); };
+  const double trip_s = median_seconds(round_trip);
+  const double copy_s = median_seconds([&] {
+    api::ggml_backend_tensor_set(largest, values.data(), 0, values.size());
+    round_trip();
+  });
+
+  // A stop waits for the device, and keeps it from working ahead.
+  Context& context = contexts_.begin()->second;
+  const std::vector<double> added_s = sorted_samples([&] {
+    const auto [laps, plain_s] = time_token(context, 1, 4);
+    return (sum_of(laps) - plain_s) / laps.stops;
+  });
+  const bool is_noise = added_s[added_s.size() / 4] <= 0;
+
+  const Work prompt = [&] { context.read(0, made_up(llama_lent_tokens)); };
+  return {.latency_s = trip_s / 2,
+          .bytes_per_s = static_cast<double>(values.size()) / std::max(copy_s - trip_s, copy_s / 2),
+          .stop_s = is_noise ? 0 : added_s[added_s.size() / 2],
+          .is_lent = would_take_products(device, prompt),
+          .overlaps = api::ggml_backend_event_new(device) != nullptr,
+          .has_host_buffer = api::ggml_backend_dev_host_buffer_type(device) != nullptr};
 }
 
 std::vector<std::int64_t> JointJob::made_up(std::int64_t count) {
   std::vector<std::int64_t> ids(count);
-  std::ranges::generate(ids, [&] { return random_() % vocabulary_of(*model_); });
+  std::ranges::generate(ids, [&] { return random_() % model_->vocabulary(); });
   return ids;
+}
+
+void JointJob::fill_cache(Context& context, std::int64_t users, std::int64_t tokens) {
+  context.forget();
+  if (tokens <= 0) return;
+  skip([&] {
+    for (int user = 0; user < users; ++user) context.read(user, made_up(tokens - 1), 0);
+    context.step(made_up(users));
+  });
+}
+
+std::pair<Laps, double> JointJob::time_token(Context& context, std::int64_t users,
+                                             std::int64_t length) {
+  const Work token = [&] { context.step(made_up(users)); };
+  // A device keeps the graph of the token before, which it cannot do with one that was stopped.
+  const int plain_tokens = stops_.waits ? 2 : 1;
+  fill_cache(context, users, length - 1 - plain_tokens);
+  const Laps laps = time_with_stops(stops_, token);
+  if (plain_tokens > 1) token();
+  return {laps, time_plainly(token)};
 }
 
 msg::PassedTogether JointJob::pass(const msg::PassTogether& request) {
   const Workload& workload = workloads_.at(request.workload);
   Context& context = contexts_.at(kind_of(workload));
-  const std::vector<std::int64_t> ids = made_up(workload.batch * workload.tokens);
-  const bool is_prompt = workload.kind == Workload::Kind::prefill;
-  context.forget();
-  // The token before builds the graph, which later ones use again.
-  watch_->skip([&] {
-    for (int user = 0; !is_prompt && user < workload.batch; ++user)
-      context.read(user, made_up(std::max<std::int64_t>(workload.context - 2, 0)), 0);
-    if (!is_prompt && workload.context > 1) context.step(made_up(workload.batch));
-  });
-  // A CPU has no kernels to compile, so a prompt's start warms it up as well as the whole would.
-  constexpr std::size_t warming_tokens = 32;
-  const std::size_t tokens = is_on_cpu_ && !request.timed ? warming_tokens : ids.size();
-  const std::vector<double>& seconds = watch_->time(stops_, [&] {
-    is_prompt ? context.read(0, std::span(ids).first(std::min(tokens, ids.size())))
-              : context.step(ids);
-  });
-
-  const double micro_batches = std::ceil(static_cast<double>(ids.size()) / settings().micro_batch);
-  msg::PassedTogether passed{std::vector(loaded_.layers.size(), no_time_s)};
-  for (std::size_t i = 0; i < seconds.size(); ++i) {
-    const bool is_block = i > 0 && i + 1 < seconds.size();
-    passed.seconds[layers_[i]] =
-        std::max(seconds[i] - (is_block ? micro_batches * stop_s_ : 0), no_time_s);
+  const int count = request.threads > 0 ? request.threads : threads();
+  context.use_threads(count, count);
+  Laps laps;
+  double scale = 1;
+  if (workload.kind == Workload::Kind::prefill) {
+    // A CPU has no kernels to compile, so a prompt's start warms it up as well as the whole would.
+    constexpr std::int64_t warming_tokens = 32;
+    const bool is_whole = stops_.waits || request.timed;
+    const std::vector<std::int64_t> ids =
+        made_up(is_whole ? workload.tokens : std::min(workload.tokens, warming_tokens));
+    context.forget();
+    laps = time_with_stops(stops_, [&] { context.read(0, ids, 1, request.micro_batch); });
+  } else {
+    // The stops cost a token too much to go by its laps, which only divide a plain one's time.
+    double plain_s = 0;
+    std::tie(laps, plain_s) = time_token(context, workload.batch, workload.context);
+    scale = plain_s / sum_of(laps);
+  }
+  msg::PassedTogether passed{std::vector(loaded_.layers.size(), no_time_s),
+                             std::vector(loaded_.layers.size(), 0.0)};
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    passed.seconds[layers_[i]] = std::max(scale * laps.times.seconds[i], no_time_s);
+    passed.experts_s[layers_[i]] = scale * laps.times.experts_s[i];
   }
   return passed;
 }

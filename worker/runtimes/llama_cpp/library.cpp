@@ -1,147 +1,162 @@
 #include "worker/runtimes/llama_cpp/library.hpp"
 
-#include <cmath>
 #include <filesystem>
-#include <ggml-cpp.h>
-#include <iomanip>
-#include <sstream>
+#include <mutex>
+#include <regex>
 
+#include "common/llama_log.hpp"
 #include "common/text.hpp"
 
 namespace shardprof::llama {
 namespace {
 
 msg::Setup process_setup;
+std::function<void(const std::string&)> on_abort;
+Allocations* allocations = nullptr;
 
-void ignore_log(ggml_log_level /*level*/, const char* /*text*/, void* /*data*/) {}
+/// A backend may log from a thread of its own.
+struct Logged {
+  std::mutex mutex;
+  int readers = 0;
+  std::string text;
+  std::vector<std::string> errors;
+} logged;
 
-/// Another version may return a longer struct, which must not overrun the stack.
-template <typename Parameters>
-Parameters defaults_from(Parameters (*function)()) {
-  struct Roomy {
-    Parameters parameters;
-    std::array<char, 1024> rest;
-  };
-  // NOLINTNEXTLINE(bugprone-casting-through-void): both are returned through a hidden pointer
-  return reinterpret_cast<Roomy (*)()>(reinterpret_cast<void*>(function))().parameters;
+void keep_log(int level, const char* text, void* /*data*/) {
+  const std::scoped_lock lock(logged.mutex);
+  if (logged.readers == 0) return;
+  logged.text += text;
+  if (level == api::error_level) logged.errors.push_back(trim(text));
 }
 
-std::filesystem::path library_folder() {
-  Dl_info found{};
-  ::dladdr(::dlsym(RTLD_NEXT, "llama_backend_init"), &found);
-  return std::filesystem::path(found.dli_fname).parent_path();
+std::string this_llama_cpp() {
+  return "the llama.cpp in " + std::filesystem::read_symlink("/proc/self/exe").parent_path().string();
 }
 
-/// Its structs change more often than its version, so their defaults must lie where we expect too.
-void check_version() {
-  const llama_context_params context = defaults_from(llama_context_default_params);
-  const llama_model_params model = defaults_from(llama_model_default_params);
-  if (std::string_view(ggml_version()) == SHARDPROF_GGML_VERSION &&
-      context.flash_attn_type == LLAMA_FLASH_ATTN_TYPE_AUTO && context.type_k == GGML_TYPE_F16 &&
-      context.type_v == GGML_TYPE_F16 && model.split_mode == LLAMA_SPLIT_MODE_LAYER) {
-    return;
+template <typename Signature>
+Signature* function_of(api::Registry* backend, const char* name) {
+  if (backend == nullptr) return nullptr;
+  return reinterpret_cast<Signature*>(api::ggml_backend_reg_get_proc_address(backend, name));
+}
+
+struct DeviceMemory {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+
+  explicit DeviceMemory(api::Device* device) {
+    api::ggml_backend_dev_memory(device, &free_bytes, &total_bytes);
   }
-  throw Error("the llama.cpp in " + library_folder().string() + " (ggml " + ggml_version() +
-              ") is of another version than shardprof was built for (ggml " SHARDPROF_GGML_VERSION
-              "); build shardprof for yours with `make LLAMA_CPP=FOLDER`");
-}
-
-template <typename Function>
-Function* function_of(ggml_backend_reg_t backend, const char* name) {
-  void* address = backend != nullptr ? ggml_backend_reg_get_proc_address(backend, name) : nullptr;
-  return reinterpret_cast<Function*>(address);
-}
+};
 
 void add_server(const std::string& address) {
-  auto* add = function_of<ggml_backend_reg_t(const char*)>(ggml_backend_reg_by_name("RPC"),
-                                                           "ggml_backend_rpc_add_server");
+  auto* add = function_of<api::Registry*(const char*)>(api::ggml_backend_reg_by_name("RPC"),
+                                                       "ggml_backend_rpc_add_server");
   if (add == nullptr) {
-    throw Error("the llama.cpp in " + library_folder().string() +
-                " has no RPC backend, so it cannot reach " + address +
-                "; docs/llama-cpp.md says how to get one");
+    throw Error(this_llama_cpp() + " has no RPC backend, so it cannot reach " + address +
+                "; build it with -DGGML_RPC=ON");
   }
-  ggml_backend_reg_t server = add(address.c_str());
-  if (server == nullptr)
-    throw Error("no rpc-server of this version answers at " + address + "; start one there");
-  if (ggml_backend_reg_dev_count(server) != 1) {
-    throw Error("the rpc-server at " + address +
-                " offers several devices; start one for each with its --device");
+  subject() = "the rpc-server at " + address;
+  api::Registry* server = add(address.c_str());
+  if (server == nullptr) {
+    throw Error("no rpc-server of this version answers at " + address +
+                " with a device; start one there, and name its device with -d");
   }
-  ggml_backend_register(server);
+  if (api::ggml_backend_reg_dev_count(server) != 1)
+    throw Error(subject() + " offers several devices; start one for each with its -d");
+  if (DeviceMemory(api::ggml_backend_reg_dev_get(server, 0)).total_bytes == 0) {
+    throw Error(subject() +
+                " offers no usable device: its own has no memory, as a BLAS library has none; "
+                "start it with -d CPU, or with a GPU's name");
+  }
+  api::ggml_backend_register(server);
 }
 
-bool helps_cpu(ggml_backend_dev_t device) {
-  const auto type = ggml_backend_dev_type(device);
-  return type == GGML_BACKEND_DEVICE_TYPE_CPU || type == GGML_BACKEND_DEVICE_TYPE_ACCEL;
+bool helps_cpu(api::Device* device) {
+  return api::ggml_backend_buft_is_host(api::ggml_backend_dev_buffer_type(device));
 }
 
-std::vector<ggml_backend_dev_t> all_devices() {
-  std::vector<ggml_backend_dev_t> devices(ggml_backend_dev_count());
-  for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = ggml_backend_dev_get(i);
+Device device_of(api::BufferType* type) {
+  if (api::ggml_backend_buft_is_host(type)) return nullptr;
+  api::Device* device = api::ggml_backend_buft_get_device(type);
+  return device == nullptr || helps_cpu(device) ? nullptr : device;
+}
+
+std::vector<api::Device*> all_devices() {
+  std::vector<api::Device*> devices(api::ggml_backend_dev_count());
+  for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = api::ggml_backend_dev_get(i);
   return devices;
 }
 
-ggml_backend_reg_t cpu_backend() {
-  ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-  if (cpu == nullptr)
-    throw Error("the llama.cpp in " + library_folder().string() + " has no backend for this CPU");
-  return ggml_backend_dev_backend_reg(cpu);
+api::Registry* cpu_backend() {
+  api::Device* cpu = api::ggml_backend_dev_by_name("CPU");
+  if (cpu == nullptr) throw Error(this_llama_cpp() + " has no backend for this CPU");
+  return api::ggml_backend_dev_backend_reg(cpu);
 }
 
 std::string cpu_features() {
-  auto* features_of = function_of<ggml_backend_feature*(ggml_backend_reg_t)>(
-      cpu_backend(), "ggml_backend_get_features");
+  auto* features_of =
+      function_of<const char* const*(api::Registry*)>(cpu_backend(), "ggml_backend_get_features");
   std::vector<std::string> names;
-  for (const auto* feature = features_of(cpu_backend()); feature->name != nullptr; ++feature)
-    names.emplace_back(feature->name);
+  // Each name is followed by its value.
+  for (const char* const* name = features_of(cpu_backend()); *name != nullptr; name += 2)
+    names.emplace_back(*name);
   return join(names, " ");
 }
 
 msg::AcceleratorInfo describe_accelerator(Device device) {
-  const ggml_backend_ptr in_use(ggml_backend_dev_init(device, nullptr));
-  if (!in_use) throw Error(name_of(device) + " cannot be used");
-  ggml_backend_dev_props properties{};
-  ggml_backend_dev_get_props(device, &properties);
-  return {
-      .name = properties.description,
-      .total_bytes = properties.memory_total,
-      .free_bytes = properties.memory_free,
-      .count = static_cast<int>(ggml_backend_reg_dev_count(ggml_backend_dev_backend_reg(device))),
-      .bus_id = properties.device_id != nullptr ? properties.device_id : "",
-      // llama.cpp too can use only what others leave free.
-      .process_bytes =
-          properties.memory_total - std::min(properties.memory_free, properties.memory_total)};
+  // The backend stays, so that its own memory is not counted as free.
+  if (api::ggml_backend_dev_init(device, nullptr) == nullptr)
+    throw Error(name_of(device) + " cannot be used");
+  const auto [free_bytes, total_bytes] = DeviceMemory(device);
+  return {.name = api::ggml_backend_dev_description(device),
+          .total_bytes = total_bytes,
+          .free_bytes = free_bytes,
+          .count = static_cast<int>(
+              api::ggml_backend_reg_dev_count(api::ggml_backend_dev_backend_reg(device))),
+          // llama.cpp too can use only what others leave free.
+          .process_bytes = total_bytes - std::min(free_bytes, total_bytes)};
 }
 
 }  // namespace
 
-void set_up(const msg::Setup& request) {
+void set_up(const msg::Setup& request, std::function<void(const std::string&)> last_words) {
   volunteer_for_oom_kill();
   process_setup = request;
-  llama_log_set(ignore_log, nullptr);
-  check_version();
-  ggml_backend_load_all_from_path(library_folder().c_str());
-  llama_backend_init();
+  on_abort = std::move(last_words);
+  api::llama_log_set(keep_log, nullptr);
+  api::ggml_set_abort_callback([](const char* message) {
+    on_abort("llama.cpp has aborted on " + subject() + ": " + valid_utf8(trim(message)));
+  });
+  subject() = "its backends";
+  api::ggml_backend_load_all();
   std::ranges::for_each(settings().rpc_servers, add_server);
+}
+
+std::string& subject() {
+  static std::string text;
+  return text;
 }
 
 int threads() { return std::max(process_setup.threads, 1); }
 
 const LlamaSettings& settings() { return process_setup.llama_cpp.value(); }
 
-ggml_threadpool_t thread_pool() {
-  static ggml_threadpool_t pool = [] {
-    ggml_threadpool_params parameters = ggml_threadpool_params_default(threads());
-    return function_of<decltype(ggml_threadpool_new)>(cpu_backend(),
-                                                      "ggml_threadpool_new")(&parameters);
-  }();
-  return pool;
+api::ThreadPool* thread_pool(int threads) {
+  static std::map<int, api::ThreadPool*> pools;
+  if (!pools.contains(threads)) {
+    api::Opaque parameters{};
+    api::ggml_threadpool_params_init(&parameters, threads);
+    pools[threads] = function_of<api::ThreadPool*(api::Opaque*)>(
+        cpu_backend(), "ggml_threadpool_new")(&parameters);
+  }
+  return pools[threads];
 }
 
-ggml_type cache_type(const std::string& name) {
-  for (int type = 0; type < GGML_TYPE_COUNT; ++type) {
-    const char* own = ggml_type_name(static_cast<ggml_type>(type));
-    if (own != nullptr && name == own) return static_cast<ggml_type>(type);
+int cache_type(const std::string& name) {
+  constexpr int last_type = 30;  // This is bf16's number in every GGUF file.
+  for (int type = 0; type <= last_type; ++type) {
+    const char* own = api::ggml_type_name(type);
+    if (own != nullptr && name == own) return type;
   }
   throw Error("llama.cpp has no cache type " + name);
 }
@@ -149,22 +164,16 @@ ggml_type cache_type(const std::string& name) {
 Device find_device(const std::string& name) {
   std::string wanted = lower_case(name);
   std::erase(wanted, ':');
-  for (ggml_backend_dev_t device : all_devices()) {
-    const std::string own = lower_case(ggml_backend_dev_name(device));
+  for (api::Device* device : all_devices()) {
+    const std::string own = lower_case(api::ggml_backend_dev_name(device));
     if (own == wanted || own == wanted + "0") return helps_cpu(device) ? nullptr : device;
   }
   throw Error("llama.cpp has no device " + name + "; it lists " +
-              join(all_devices(), ", ", ggml_backend_dev_name));
+              join(all_devices(), ", ", api::ggml_backend_dev_name));
 }
 
 std::string name_of(Device device) {
-  return device != nullptr ? ggml_backend_dev_name(device) : "cpu";
-}
-
-Device device_of(ggml_backend_buffer_t buffer) {
-  if (ggml_backend_buffer_is_host(buffer)) return nullptr;
-  ggml_backend_dev_t device = ggml_backend_buft_get_device(ggml_backend_buffer_get_type(buffer));
-  return device == nullptr || helps_cpu(device) ? nullptr : device;
+  return device != nullptr ? api::ggml_backend_dev_name(device) : "cpu";
 }
 
 msg::RuntimeInfo describe_runtime(const std::string& device_name) {
@@ -175,64 +184,116 @@ msg::RuntimeInfo describe_runtime(const std::string& device_name) {
       .threads = threads(),
       .device = name_of(device),
       .resident_bytes = ProcFile("/proc/self/status").bytes("VmRSS"),
-      .llama_cpp = std::string("ggml ") + ggml_version() + ", commit " + ggml_commit()};
-  if (ggml_backend_dev_t helper = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL))
-    info.blas = ggml_backend_dev_description(helper);
+      .llama_cpp = std::string("ggml ") + api::ggml_version() + ", commit " + api::ggml_commit()};
+  for (api::Device* other : all_devices()) {
+    if (helps_cpu(other) && name_of(other) != "CPU")
+      info.blas = api::ggml_backend_dev_description(other);
+  }
   if (device != nullptr) info.accelerator = describe_accelerator(device);
   return info;
 }
 
 Log::Log() {
-  llama_log_set(
-      [](ggml_log_level level, const char* text, void* data) {
-        auto& log = *static_cast<Log*>(data);
-        log.text_ += text;
-        if (level == GGML_LOG_LEVEL_ERROR) log.errors_.push_back(trim(text));
-      },
-      this);
+  const std::scoped_lock lock(logged.mutex);
+  if (logged.readers++ == 0) {
+    logged.text.clear();
+    logged.errors.clear();
+  }
+  start_ = logged.text.size();
+  first_error_ = logged.errors.size();
 }
 
-Log::~Log() { llama_log_set(ignore_log, nullptr); }
+Log::~Log() {
+  const std::scoped_lock lock(logged.mutex);
+  --logged.readers;
+}
+
+std::string Log::text() const {
+  const std::scoped_lock lock(logged.mutex);
+  return logged.text.substr(start_);
+}
 
 Error Log::failure(const std::string& what) const {
-  if (errors_.empty()) return Error{what};
-  const std::string& first = errors_.front();
-  const std::size_t after_function = first.find(": ");
-  const std::string cause =
-      valid_utf8(after_function == std::string::npos ? first : first.substr(after_function + 2));
-  const bool lacks_memory = std::ranges::any_of(errors_, [](const std::string& error) {
+  const std::scoped_lock lock(logged.mutex);
+  const std::span errors = std::span(logged.errors).subspan(first_error_);
+  if (errors.empty()) return Error{what};
+  const std::size_t after_function = errors[0].find(": ");
+  const std::string cause = valid_utf8(
+      after_function == std::string::npos ? errors[0] : errors[0].substr(after_function + 2));
+  const bool lacks_memory = std::ranges::any_of(errors, [](const std::string& error) {
     return error.find("to allocate") != std::string::npos;
   });
   return Error{what + (lacks_memory ? ", as it is out of memory: " : ": ") + cause};
 }
 
-std::uint64_t Log::compute_bytes(Device device) const {
+std::map<std::string, std::uint64_t> Log::compute_bytes() const {
   std::map<std::string, Device> owners;
-  for (ggml_backend_dev_t other : all_devices()) {
+  for (api::Device* other : all_devices()) {
     if (!helps_cpu(other))
-      owners[ggml_backend_buft_name(ggml_backend_dev_buffer_type(other))] = other;
+      owners[api::ggml_backend_buft_name(api::ggml_backend_dev_buffer_type(other))] = other;
   }
-  constexpr std::string_view mark = " compute buffer size =";
-  std::map<std::string, double> mebibytes;  // a buffer that backends share can be logged by each
-  for (const std::string& line : split(text_, '\n')) {
-    const std::size_t at = line.find(mark);
-    const std::size_t name_at = line.find(' ');
-    if (at != std::string::npos)
-      mebibytes[trim(line.substr(name_at, at - name_at))] =
-          std::stod(line.substr(at + mark.size()));
-  }
-  if (mebibytes.empty()) throw Error("this version of llama.cpp does not log its compute buffers");
-  double total = 0;
-  for (const auto& [name, size] : mebibytes) total += owners[name] == device ? size : 0;
-  return std::llround(total * (1 << 20));
+  std::map<std::string, std::uint64_t> bytes;
+  for (const auto& [type, buffer] : logged_compute_buffers(text()))
+    bytes[name_of(owners[type])] += buffer.bytes;
+  if (bytes.empty())
+    throw Error("this llama.cpp cannot be measured, as it does not log its compute buffers");
+  return bytes;
 }
 
-bool Log::has_window(int block) const {
-  std::ostringstream start;
-  start << "layer " << std::setw(3) << block << " assigned to device ";
-  const std::size_t at = text_.find(start.str());
-  return at != std::string::npos &&
-         std::string_view(text_).substr(at, text_.find('\n', at) - at).ends_with("is_swa = 1");
+Allocations::Allocations() { allocations = this; }
+
+Allocations::~Allocations() { allocations = nullptr; }
+
+std::vector<msg::PlacedTensor> Allocations::placed() const {
+  std::vector<msg::PlacedTensor> all;
+  for (const auto& [tensor, type] : tensors) {
+    const std::string name = valid_utf8(api::ggml_get_name(tensor));
+    if (name.ends_with("(view)")) continue;
+    all.push_back({name, name_of(device_of(type)),
+                   api::ggml_backend_buft_get_alloc_size(type, tensor),
+                   CacheTensor::of(tensor).has_value()});
+  }
+  return all;
+}
+
+bool Allocations::are_repacked() const {
+  return std::ranges::any_of(tensors, [](const auto& entry) {
+    return !api::ggml_backend_buft_is_host(entry.second) && device_of(entry.second) == nullptr;
+  });
+}
+
+std::optional<CacheTensor> CacheTensor::of(const api::Tensor* tensor) {
+  static const std::regex pattern(R"(cache_(\w+)_l(\d+))");
+  std::cmatch found;
+  if (!std::regex_match(api::ggml_get_name(tensor), found, pattern)) return std::nullopt;
+  return CacheTensor{std::stoi(found[2]), found[1]};
+}
+
+// The program and libllama call these in place of the library's.
+
+extern "C" void llama_log_set(api::LogCallback callback, void* data) {
+  if (!on_abort) api::llama_log_set(callback, data);
+}
+
+/// Some builds would register each backend again.
+extern "C" void ggml_backend_load_all() {
+  if (!on_abort) api::ggml_backend_load_all();
+}
+
+extern "C" api::Buffer* ggml_backend_alloc_ctx_tensors_from_buft(api::Tensors* tensors,
+                                                                 api::BufferType* type) {
+  for (api::Tensor* tensor = api::ggml_get_first_tensor(tensors);
+       allocations != nullptr && tensor != nullptr;
+       tensor = api::ggml_get_next_tensor(tensors, tensor))
+    allocations->tensors[tensor] = type;
+  return api::ggml_backend_alloc_ctx_tensors_from_buft(tensors, type);
+}
+
+/// Weights that are mapped from the file come this way.
+extern "C" int ggml_backend_tensor_alloc(api::Buffer* buffer, api::Tensor* tensor, void* address) {
+  if (allocations != nullptr)
+    allocations->tensors[tensor] = api::ggml_backend_buffer_get_type(buffer);
+  return api::ggml_backend_tensor_alloc(buffer, tensor, address);
 }
 
 }  // namespace shardprof::llama

@@ -1,27 +1,33 @@
-// llama.cpp as this process has it: its settings, its devices and what it logs.
+// llama.cpp as this process has it: its settings, its devices, and what it logs and allocates.
 #pragma once
 
-#include <llama.h>
+#include <functional>
+#include <set>
 
 #include "common/messages.hpp"
+#include "worker/runtimes/llama_cpp/api.hpp"
 
 namespace shardprof::llama {
 
-/// Before all else. Throws if the library is of another version, or a server does not answer.
-void set_up(const msg::Setup& request);
+/// It comes before all else, and throws if a server cannot be used. If llama.cpp ever aborts,
+/// `last_words` is told why.
+void set_up(const msg::Setup& request, std::function<void(const std::string&)> last_words);
+
+/// This is the file or the server that llama.cpp is at work on, for messages.
+std::string& subject();
 
 int threads();
 const LlamaSettings& settings();
-ggml_threadpool_t thread_pool();
-ggml_type cache_type(const std::string& name);
+api::ThreadPool* thread_pool(int threads);
+/// Returns ggml's number for one of the `cache_types`.
+int cache_type(const std::string& name);
 
 /// Null stands for the CPU, with the libraries that help it.
-using Device = ggml_backend_dev_t;
+using Device = api::Device*;
 
 /// By ggml's name in either case, or as PyTorch spells it. Throws if there is none.
 Device find_device(const std::string& name);
 std::string name_of(Device device);
-Device device_of(ggml_backend_buffer_t buffer);
 
 msg::RuntimeInfo describe_runtime(const std::string& device_name);
 
@@ -33,16 +39,41 @@ class Log {
   Log& operator=(const Log&) = delete;
   ~Log();
 
+  std::string text() const;
   /// `what` has failed, for the first reason that was logged.
   Error failure(const std::string& what) const;
-  /// That a context has set aside. The CPU's include those for copies to other devices.
-  std::uint64_t compute_bytes(Device device) const;
-  /// By index, of a model that was loaded.
-  bool has_window(int block) const;
+  /// Returns what a context has set aside on each device, by its name. The CPU's include the
+  /// buffers for copies to other devices.
+  std::map<std::string, std::uint64_t> compute_bytes() const;
 
  private:
-  std::string text_;
-  std::vector<std::string> errors_;
+  std::size_t start_;
+  std::size_t first_error_;
+};
+
+/// The tensors of weights and of cache that the library allocates while this lives.
+class Allocations {
+ public:
+  Allocations();
+  Allocations(const Allocations&) = delete;
+  Allocations& operator=(const Allocations&) = delete;
+  ~Allocations();
+
+  std::vector<msg::PlacedTensor> placed() const;
+  /// Whether some lie in a buffer of the CPU's that only its own kernels can read.
+  bool are_repacked() const;
+
+  std::map<api::Tensor*, api::BufferType*> tensors;
+};
+
+/// What the name of one of the cache's tensors says, as in "cache_k_l12".
+struct CacheTensor {
+  int block = 0;
+  std::string kind;
+
+  static std::optional<CacheTensor> of(const api::Tensor* tensor);
+  /// Otherwise it is a recurrent state, which has a row for each user.
+  bool has_row_per_token() const { return kind == "k" || kind == "v"; }
 };
 
 }  // namespace shardprof::llama

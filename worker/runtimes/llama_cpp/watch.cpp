@@ -1,0 +1,183 @@
+#include "worker/runtimes/llama_cpp/watch.hpp"
+
+#include <charconv>
+#include <chrono>
+#include <unordered_map>
+
+namespace shardprof::llama {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// While it is set, it stands in for the computing of each graph.
+std::function<int(api::Scheduler*, api::Graph*)> computer;
+
+void run_with(decltype(computer) compute, const Work& work) {
+  computer = std::move(compute);
+  try {
+    work();
+  } catch (...) {
+    computer = nullptr;
+    throw;
+  }
+  computer = nullptr;
+}
+
+std::vector<api::Tensor*> nodes_of(api::Graph* graph) {
+  std::vector<api::Tensor*> nodes(api::ggml_graph_n_nodes(graph));
+  for (int i = 0; i < std::ssize(nodes); ++i) nodes[i] = api::ggml_graph_node(graph, i);
+  return nodes;
+}
+
+/// llama.cpp ends the name of most nodes with their block's index, as in "ffn_inp-12".
+std::optional<int> block_in(std::string_view name) {
+  const std::size_t dash = name.rfind('-');
+  if (dash == std::string_view::npos) return std::nullopt;
+  int block = 0;
+  const char* end = name.data() + name.size();
+  const auto [stop, error] = std::from_chars(name.data() + dash + 1, end, block);
+  return error == std::errc() && stop == end ? std::optional(block) : std::nullopt;
+}
+
+/// Returns the index of the last node of the embedding and of each block that has any, by layer.
+/// A block that lacks its feed-forward part has no output by name, and ends with its last name.
+std::map<int, int> ends_of_layers(const std::vector<api::Tensor*>& nodes, int layers) {
+  std::map<int, int> ends;
+  std::set<int> with_output;
+  for (int i = 0; i < std::ssize(nodes); ++i) {
+    const std::string_view name = api::ggml_get_name(nodes[i]);
+    const std::optional<int> block = block_in(name);
+    if (!block || *block + 2 >= layers || with_output.contains(*block)) continue;
+    ends.emplace(0, i - 1);
+    ends[*block + 1] = i;
+    if (name.starts_with("l_out-")) with_output.insert(*block);
+  }
+  return ends;
+}
+
+class Stopwatch {
+ public:
+  explicit Stopwatch(const Stops& stops)
+      : stops_(stops),
+        laps_{{std::vector<double>(stops.layers), std::vector<double>(stops.layers)}} {}
+
+  int compute(api::Scheduler* scheduler, api::Graph* graph) {
+    const Clock::time_point start = Clock::now();
+    mark(nodes_of(graph));
+    last_ += Clock::now() - start;
+    api::ggml_backend_sched_set_eval_callback(scheduler, on_node, this);
+    const int status = api::ggml_backend_sched_graph_compute_async(scheduler, graph);
+    api::ggml_backend_sched_set_eval_callback(scheduler, nullptr, nullptr);
+    return status;
+  }
+
+  Laps finish() {
+    if (!has_blocks_) {
+      throw Error(
+          "llama.cpp's graph for this architecture does not name its blocks, so they cannot be "
+          "timed apart");
+    }
+    lap({stops_.layers - 1});
+    return laps_;
+  }
+
+ private:
+  struct Mark {
+    int layer = 0;
+    bool ends_experts = false;
+  };
+
+  /// Only the products with the routed experts' weights, and what lies between them, run where those
+  /// weights are. The router and any shared expert stay with the rest of the block.
+  void mark(const std::vector<api::Tensor*>& nodes) {
+    marks_.clear();
+    int from = 0;
+    for (const auto& [layer, end] : ends_of_layers(nodes, stops_.layers)) {
+      has_blocks_ = true;
+      std::vector<int> products;
+      for (int i = from; i <= end && stops_.around_experts.contains(layer); ++i) {
+        if (std::string_view(api::ggml_op_desc(nodes[i])) == "MUL_MAT_ID") products.push_back(i);
+      }
+      if (!products.empty() && products.front() > 0) {
+        marks_.emplace(nodes[products.front() - 1], Mark{layer});
+        marks_.emplace(nodes[products.back()], Mark{layer, true});
+      }
+      if (end >= from && stops_.after.contains(layer)) marks_.emplace(nodes[end], Mark{layer});
+      from = std::max(from, end + 1);
+    }
+  }
+
+  static bool on_node(api::Tensor* node, bool is_asking, void* watch) {
+    auto& self = *static_cast<Stopwatch*>(watch);
+    if (is_asking) return self.marks_.contains(node);
+    if (float first = 0; self.stops_.waits && api::ggml_nbytes(node) >= sizeof first)
+      api::ggml_backend_tensor_get(node, &first, 0, sizeof first);
+    self.lap(self.marks_.at(node));
+    return true;
+  }
+
+  void lap(const Mark& mark) {
+    const Clock::time_point now = Clock::now();
+    double seconds = std::chrono::duration<double>(now - std::exchange(last_, now)).count();
+    if (mark.layer > 0 && mark.layer + 1 < stops_.layers) {
+      seconds = std::max(seconds - stops_.cost_s, 0.0);
+      ++laps_.stops;
+    }
+    laps_.times.seconds[mark.layer] += seconds;
+    if (mark.ends_experts) laps_.times.experts_s[mark.layer] += seconds;
+  }
+
+  const Stops& stops_;
+  Laps laps_;
+  std::unordered_map<const api::Tensor*, Mark> marks_;
+  bool has_blocks_ = false;
+  Clock::time_point last_ = Clock::now();
+};
+
+}  // namespace
+
+Stops Stops::everywhere(int layers, bool waits) {
+  Stops stops{.layers = layers, .waits = waits};
+  for (int layer = 0; layer < layers; ++layer) stops.after.insert(layer);
+  stops.around_experts = stops.after;
+  return stops;
+}
+
+Laps time_with_stops(const Stops& stops, const Work& work) {
+  Stopwatch watch(stops);
+  run_with(std::bind_front(&Stopwatch::compute, &watch), work);
+  return watch.finish();
+}
+
+double time_plainly(const Work& work) {
+  const Clock::time_point start = Clock::now();
+  work();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+void skip(const Work& work) {
+  run_with([](api::Scheduler* /*scheduler*/, api::Graph* /*graph*/) { return 0; }, work);
+}
+
+bool would_take_products(Device device, const Work& work) {
+  bool would = false;
+  run_with(
+      [&](api::Scheduler* /*scheduler*/, api::Graph* graph) {
+        would = would || std::ranges::any_of(nodes_of(graph), [&](const api::Tensor* node) {
+                  return std::string_view(api::ggml_op_desc(node)).starts_with("MUL_MAT") &&
+                         api::ggml_backend_dev_offload_op(device, node);
+                });
+        return 0;
+      },
+      work);
+  return would;
+}
+
+/// libllama calls this in place of ggml's.
+extern "C" int ggml_backend_sched_graph_compute_async(api::Scheduler* scheduler,
+                                                      api::Graph* graph) {
+  return computer ? computer(scheduler, graph)
+                  : api::ggml_backend_sched_graph_compute_async(scheduler, graph);
+}
+
+}  // namespace shardprof::llama
