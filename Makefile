@@ -76,7 +76,7 @@ demo: all
 	build/bin/shardprof profile -m facebook/deit-tiny-distilled-patch16-224 --random-weights \
 		-o build/demo.yml
 
-test: build-tests llama-cpp
+test: build-tests llama-cpp .toolchain/oldest-llama-cpp/.ready
 	$(RUN) ctest --test-dir build --output-on-failure --no-tests=error --progress -j $(JOBS)
 	$(RUN) python scripts/run_tests.py
 
@@ -103,7 +103,7 @@ venv: wheel
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
 
 WHEEL_TEST := SHARDPROF_PROGRAM="$(abspath $(VENV))/bin/shardprof" $(VENV)/bin/pytest -o pythonpath=tests
-test-wheel: venv
+test-wheel: venv llama-cpp
 	$(WHEEL_TEST) -m "not gpu" $(WHEEL_TESTS)
 
 # Needs an NVIDIA GPU.
@@ -172,6 +172,9 @@ $(READY): environment.yml
 	$(INSTALL)
 
 .toolchain/fuzz/.ready: tests/fuzz/environment.yml | $(READY)
+	$(INSTALL)
+
+.toolchain/oldest-llama-cpp/.ready: tests/support/environment-llama.yml | $(READY)
 	$(INSTALL)
 
 .toolchain/package/.ready: packaging/environment.yml

@@ -21,7 +21,8 @@ from generation import report_generation
 from gpu import report_gpu
 from harness import PROGRAM, CheckError
 from large_models import report_distinct, report_large_shapes
-from llama_cpp import report_llama_cpp, report_llama_cpp_plans
+from llama_cpp import report_llama_cpp
+from llama_placement import report_llama_cpp_placement
 from pipelines import MADE_UP, report_cuts, report_pipelines
 from planning import report_planner
 from speed import report_speed
@@ -44,7 +45,7 @@ _PARTS = (
     "large",
     "distinct",
     "llama",
-    "servers",
+    "experts",
     "fleet",
     "compiling",
     "compiled-generation",
@@ -110,7 +111,7 @@ def main() -> int:
             "large": lambda: report_large_shapes(folder),
             "distinct": lambda: report_distinct(runs, folder),
             "llama": lambda: report_llama_cpp(runs, folder),
-            "servers": lambda: report_llama_cpp_plans(runs, folder),
+            "experts": lambda: report_llama_cpp_placement(runs, folder),
             "fleet": lambda: report_fleet(plan_runs, flags, folder),
             "compiling": lambda: report_compiling(pretrained, plan_runs, folder),
             "compiled-generation": lambda: report_compiled_generation(runs, folder),

@@ -120,7 +120,9 @@ def write_model(path: Path, shape: Shape) -> Path:
     return path
 
 
-def run_tool(name: str, *arguments: object, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def run_tool(
+    name: str, *arguments: object, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     """One of llama.cpp's programs."""
     return subprocess.run(
         [LLAMA_CPP / name, *map(str, arguments)],
@@ -153,9 +155,7 @@ def rpc_server(wrapper: Sequence[str] = (), device: str = "CPU") -> Iterator[str
         host, port = probe.getsockname()
     program = str(LLAMA_CPP / "ggml-rpc-server")
     command = [*wrapper, program, "-H", host, "-p", str(port), "-t", "1", "-d", device]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:
                 with contextlib.suppress(ConnectionError), socket.create_connection((host, port)):

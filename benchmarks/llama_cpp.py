@@ -1,4 +1,4 @@
-"""Predictions for GGUF files beside llama-bench, and a plan beside llama.cpp's own split."""
+"""Predictions for GGUF files beside llama-bench."""
 
 import contextlib
 import json
@@ -8,11 +8,8 @@ import statistics
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
-import yaml
-
-from gguf_models import RPC_BACKEND, TOOLCHAIN, Shape, quantise, rpc_server, write_model
+from gguf_models import LLAMA_CPP, Shape, quantise, write_model
 from harness import (
     PROGRAM,
     Argument,
@@ -31,7 +28,7 @@ _SHAPES = {
     "Experts": Shape(blocks=6, width=512, inner=256, heads=8, vocabulary=8192, experts=8),
 }
 _PROMPT, _DEPTH, _TOKENS = 200, 800, 8
-_BENCH = TOOLCHAIN / "bin/llama-bench"
+_BENCH = LLAMA_CPP / "llama-bench"
 _PROMPTS_A_TURN, _MOST_TURNS = 5, 200
 
 
@@ -87,12 +84,13 @@ def _take_turn(sweep: subprocess.Popen[str], seconds: float) -> bool:
 def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
     """In the speed of a prompt and of generation. The programs take turns on the same CPUs."""
     pinned = ("taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:threads])))
-    bench = (*pinned, _BENCH, "-m", model, "-t", threads, "-fa", 1, "-r", 1, "-o", "jsonl")
+    bench = (*pinned, _BENCH, "-m", model, "-t", threads, "-fa", "on", "-r", 1, "-o", "jsonl")
     tests = (
         ("-n", 0, "-p", ",".join([str(_PROMPT)] * _MOST_TURNS)),
         ("-p", 0, "-d", _DEPTH, "-n", ",".join([str(_TOKENS)] * _MOST_TURNS)),
     )
     flags = ("-M", model, "-p", 256, "-n", 32, "--threads", threads, "--flash-attn", "on", "-i", 7)
+    own = ("--llama-cpp", LLAMA_CPP, "--no-trial", "-o", results)
     results.unlink(missing_ok=True)
     with contextlib.ExitStack() as stack:
         peers, first, turns = [], [], []
@@ -100,7 +98,7 @@ def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
             peers.append(stack.enter_context(_running(*bench, *test)))
             first.append(_next_test(peers[-1]))
         turn_s = _PROMPTS_A_TURN * _PROMPT * first[0]
-        sweep = stack.enter_context(_running(*pinned, PROGRAM, "profile", *flags, "-o", results))
+        sweep = stack.enter_context(_running(*pinned, PROGRAM, "profile", *flags, *own))
         while _take_turn(sweep, turn_s):
             turns.append([_next_test(peer) for peer in peers])
     prompt_s, token_s = map(statistics.mean, zip(*turns, strict=True))
@@ -108,6 +106,13 @@ def _errors(model: Path, threads: int, results: Path) -> tuple[float, float]:
     short = json_of("plan", results, "--stages", 1, "-p", _PROMPT, "-n", 1)
     deep = json_of("plan", results, "--stages", 1, "-p", _DEPTH, "-n", _TOKENS)
     return _PROMPT * prompt_s / short["ttft_s"] - 1, deep["tokens_per_s"] * token_s - 1
+
+
+def _report_profile_time(runs: int, folder: Path) -> None:
+    model = quantise(write_model(folder / "smol.gguf", _SMOL), "Q8_0")
+    flags = ("-M", model, "-p", 512, "-n", 128, "--llama-cpp", LLAMA_CPP)
+    seconds = statistics.median(profile(folder / "smol.yml", *flags) for _ in range(runs))
+    print(f"\nA profile of SmolLM2-135M's shape takes {against(f'{seconds:.0f} s', seconds < 60)}.")
 
 
 def report_llama_cpp(runs: int, folder: Path) -> None:
@@ -123,45 +128,4 @@ def report_llama_cpp(runs: int, folder: Path) -> None:
                 print_row([name, kind, str(threads), *_spreads(errors)])
                 pooled += errors
     print_row(["All", "", "", *_spreads(pooled)])
-
-
-def _report_servers(model: Path, runs: int, folder: Path) -> None:
-    """The slow server has the more memory, and is held to half of the time on its core."""
-    slicer = PROGRAM.parents[1] / "tests/libtime_slice.so"
-    slowly = ["env", f"LD_PRELOAD={slicer}", "SLICE_START=0", "SLICE_END=0.5"]
-    with (
-        mock.patch.dict(os.environ, RPC_BACKEND),
-        rpc_server(["taskset", "-c", "0"]) as fast,
-        rpc_server(["taskset", "-c", "1", *slowly]) as slow,
-    ):
-        types = {}
-        for name, (address, memory) in {"slow": (slow, 400), "fast": (fast, 250)}.items():
-            flags = ("-p", 32, "-n", 32, "--flash-attn", "on", "--threads", 1, "-i", 5)
-            profile(folder / f"{name}.yml", "-M", model, *flags, "--rpc", address)
-            types[name] = {"results": f"{name}.yml", "hosts": 1, "memory": f"{memory}MB"}
-        cluster = folder / "servers.yml"
-        cluster.write_text(yaml.safe_dump({"types": types}, sort_keys=False))
-        own = json_of("plan", "--cluster", cluster, "-c", 64)["split_by_memory"]["partition"]
-        cuts = {"The plan": (), "llama.cpp's split by memory": ("--partition", own)}
-        verdicts = [
-            [
-                json_of("verify", "--cluster", cluster, "-c", 64, "--microbatches", 2, *cut)
-                for cut in cuts.values()
-            ]
-            for _ in range(runs)
-        ]
-    print_heading(["Split", "-ts", "Predicted tokens/s", "Measured"])
-    for name, ran in zip(cuts, zip(*verdicts, strict=True), strict=True):
-        speeds = [
-            statistics.median(one[side]["tokens_per_s"] for one in ran)
-            for side in ("predicted", "measured")
-        ]
-        print_row([name, ran[0]["flags"].split()[3], *(f"{speed:.1f}" for speed in speeds)])
-
-
-def report_llama_cpp_plans(runs: int, folder: Path) -> None:
-    model = quantise(write_model(folder / "smol.gguf", _SMOL), "Q8_0")
-    flags = ("-M", model, "-p", 512, "-n", 128)
-    seconds = statistics.median(profile(folder / "smol.yml", *flags) for _ in range(runs))
-    print(f"A profile of SmolLM2-135M's shape takes {against(f'{seconds:.0f} s', seconds < 60)}.\n")
-    _report_servers(model, runs, folder)
+    _report_profile_time(runs, folder)

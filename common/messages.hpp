@@ -599,9 +599,9 @@ using Message =
                  StreamedStages, Queued, CheckOutputs, Release, Released, Inspect, Inspected,
                  WeightTypes, Warned, MakePrompt, Texts, HashComputations, EmbedWeights,
                  MakeUpOutputs, Evict, Chained, Preload, DescribeModel, Ids, EncodeText, DecodeIds,
-                 LoadedTogether, LoadTogether, PassedTogether, PassTogether, WatchedPlan, WatchPlan, CheckTokens, Loop,
-                 HandOvers, TimeHandOvers, TimeReference, Seconds, Uncompiled, FindUncompiled,
-                 JoinLayers, FirstStep, TrainUnsplit>;
+                 LoadedTogether, LoadTogether, PassedTogether, PassTogether, WatchedPlan, WatchPlan,
+                 CheckTokens, Loop, HandOvers, TimeHandOvers, TimeReference, Seconds, Uncompiled,
+                 FindUncompiled, JoinLayers, FirstStep, TrainUnsplit>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

@@ -96,8 +96,7 @@ std::vector<Action> pass_actions(int batches, int stages) {
     for (int stage = 0; stage < stages; ++stage) {
       // What returns from the last stage is a few ids, which do not keep a link busy.
       const int link = stage + 1 < stages ? link_after(stage) : Action::none;
-      before = append(
-          actions, {ActionKind::forward, stage, batch, device_of(stage), before});
+      before = append(actions, {ActionKind::forward, stage, batch, device_of(stage), before});
       before = append(actions, {ActionKind::transfer, stage, batch, link, before});
     }
   }

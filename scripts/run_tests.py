@@ -14,9 +14,10 @@ TESTS_OF = {
     "orchestrator/fleet/": "cli/test_fleet*",
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
-    "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_plans"
+    "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_*"
     " cli/test_trial cli/test_training cli/test_saved_plans cli/test_changed_models",
     "orchestrator/plan/formats/": "cli/test_plan* cli/test_convert api/test_*",
+    "orchestrator/plan/workloads/llama": "cli/test_llama_cpp*",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
     "orchestrator/profile/": "cli/test_sweep cli/test_resume cli/test_measurement cli/test_trial"
     " cli/test_distinct cli/test_inputs cli/test_worker_faults cli/test_generation",

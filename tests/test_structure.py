@@ -48,7 +48,6 @@ def test_no_folders_depend_on_each_other():
         (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/main.cpp")),
         ("<torch/csrc/inductor/", (AOTI,)),
         (f'"{AOTI}', (AOTI, "worker/main.cpp")),
-        ("<(llama|ggml|gguf)", ("worker/runtimes/llama_cpp/",)),
         ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
         ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),
         ("<CLI/", ("orchestrator/cli/",)),
@@ -61,10 +60,14 @@ def test_a_library_is_used_only_where_it_belongs(header, homes):
     assert [user for user in users if not user.startswith(homes)] == []
 
 
+def test_nothing_is_compiled_against_llama_cpp():
+    assert [path for path, text in SOURCES.items() if re.search("#include <(llama|gg)", text)] == []
+
+
 def test_the_workloads_stay_in_their_folder():
     """Other code knows only `Pipeline`. The cost model and the searches work on a `Problem`."""
     own = r"(Generation|Training|LlamaCpp|Forward)Pipeline|workloads/(training|generation)"
-    fields = r"(problem|real|as_run)_?(\.|->)(step|is_relayed|token_bytes|tied)\b"
+    fields = r"(problem|real|as_run)_?(\.|->)(step|token_bytes|tied)\b"
     homes = {
         own: ("plan/workloads/", "report/drawn_plan.hpp"),
         fields: (

@@ -14,7 +14,8 @@ fs::path own_program();
 fs::path worker_program();
 fs::path fleet_program();
 fs::path llama_worker_library();
-/// This is where `make llama-cpp` puts llama.cpp's programs, or where they were installed from there.
+/// This is where `make llama-cpp` puts llama.cpp's programs, or where they were installed from
+/// there.
 fs::path own_llama_cpp_folder();
 fs::path presets_folder();
 /// The folder to put on Python's path for the exporter.

@@ -57,7 +57,8 @@ std::string describe_llama_cpp() {
   }
   const msg::RuntimeInfo runtime =
       Spawner({.setup = {.llama_cpp = LlamaSettings{}}}).start()->ask(msg::DescribeRuntime{"cpu"});
-  return fmt::format("{} in {}, with kernels for {}", runtime.llama_cpp, folder.string(), runtime.cpu_capability);
+  return fmt::format("{} in {}, with kernels for {}", runtime.llama_cpp, folder.string(),
+                     runtime.cpu_capability);
 }
 
 std::string describe_cpu() {

@@ -84,16 +84,18 @@ class LlamaTransport final : public Transport {
                                  [&](const PlacedStage& one) { return one.layers.last < layer; });
   }
 
-  /// Has llama-completion load the same flags, to see where the tensors are and what each stage takes.
+  /// Has llama-completion load the same flags, to see where the tensors are and what each stage
+  /// takes.
   void watch(const msg::Generate& generate, std::vector<msg::Streamed>& stages) {
     msg::Setup setup = setup_;
     for (const LlamaRun::Device& device : run_.devices) {
       if (!device.address.empty()) setup.llama_cpp->rpc_servers.push_back(device.address);
     }
     msg::WatchPlan request{path_, run_.flags, generate};
-    // The worker has reached the servers by then, and has said what is wrong with any.
-    if (const auto rpc = std::ranges::find(request.flags, "--rpc"); rpc != request.flags.end())
-      request.flags.erase(rpc, rpc + 2);
+    // The worker has reached the servers by then. A build with no GPU would warn of -ngl 0.
+    const char* needless = stages.size() > 1 ? "--rpc" : "-ngl";
+    if (const auto flag = std::ranges::find(request.flags, needless); flag != request.flags.end())
+      request.flags.erase(flag, flag + 2);
     for (const PlacedStage& stage : stages_) request.stops.push_back(stage.layers.last);
     for (const LlamaRun::ExpertTensor& tensor : run_.experts) {
       if (tensor.stage != stage_of(tensor.layer)) request.expert_stops.push_back(tensor.layer);
@@ -107,8 +109,9 @@ class LlamaTransport final : public Transport {
       const std::string& device = run_.devices[i].name;
       msg::Streamed& own = stages[i];
       const auto buffer = watched.compute_bytes.find(device);
-      own.sizes = {{"weights_bytes", 0},
-                   {"compute_buffer_bytes", buffer != watched.compute_bytes.end() ? buffer->second : 0}};
+      own.sizes = {
+          {"weights_bytes", 0},
+          {"compute_buffer_bytes", buffer != watched.compute_bytes.end() ? buffer->second : 0}};
       for (const msg::PlacedTensor& tensor : watched.tensors) {
         if (tensor.device == device)
           (tensor.is_cache ? own.cache_bytes : own.sizes["weights_bytes"]) += tensor.bytes;
@@ -140,7 +143,8 @@ class LlamaTransport final : public Transport {
       require(fmt::format("layer {}", layer), found, stage_of(layer));
     }
     for (const LlamaRun::ExpertTensor& planned : run_.experts) {
-      const auto found = std::ranges::find(watched.tensors, planned.name + ".weight", &msg::PlacedTensor::name);
+      const auto found =
+          std::ranges::find(watched.tensors, planned.name + ".weight", &msg::PlacedTensor::name);
       if (found != watched.tensors.end()) require(found->name, found->device, planned.stage);
     }
   }

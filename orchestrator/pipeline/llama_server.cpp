@@ -56,7 +56,8 @@ void LlamaServer::throw_if_ended() {
   siginfo_t state{};
   if (::waitid(P_PID, pid_, &state, WEXITED | WNOHANG | WNOWAIT) != 0 || state.si_pid == 0) return;
   const ChildState end = wait_for_child(std::exchange(pid_, 0), Until::ended);
-  throw Error("llama-server " + to_string(end) + ": " + cause_in_log(read_file(folder_.path() / "log")));
+  throw Error("llama-server " + to_string(end) + ": " +
+              cause_in_log(read_file(folder_.path() / "log")));
 }
 
 void LlamaServer::wait_until_loaded() {
@@ -82,20 +83,22 @@ std::optional<Json> LlamaServer::ask(const std::string& request_line, const std:
   const std::string reply = read_to_end(socket.get(), timeout_s_);
   const std::size_t headers_end = reply.find("\r\n\r\n");
   if (headers_end == std::string::npos) return std::nullopt;
-  Json json = Json::parse(valid_utf8(reply.substr(headers_end)), nullptr, /*allow_exceptions=*/false);
+  Json json =
+      Json::parse(valid_utf8(reply.substr(headers_end)), nullptr, /*allow_exceptions=*/false);
   return json.is_structured() ? std::optional(std::move(json)) : std::nullopt;
 }
 
 msg::Tokens LlamaServer::converse(const msg::Tokens& prompts, int tokens, msg::Generated& times) {
-  const Json request{{"prompt", prompts},   {"n_predict", tokens},   {"temperature", 0},
-                     {"ignore_eos", true},  {"cache_prompt", false}, {"return_tokens", true}};
+  const Json request{{"prompt", prompts},  {"n_predict", tokens},   {"temperature", 0},
+                     {"ignore_eos", true}, {"cache_prompt", false}, {"return_tokens", true}};
   std::optional<Json> reply = ask("POST /completion", request.dump());
   if (!reply) {
     wait_for_any({}, {std::chrono::milliseconds(500)});  // It may still be on its way out.
     throw_if_ended();
     throw Error("llama-server has closed the connection with no answer");
   }
-  if (reply->contains("error")) throw Error("llama-server has refused the prompt: " + reply->at("error").dump());
+  if (reply->contains("error"))
+    throw Error("llama-server has refused the prompt: " + reply->at("error").dump());
   if (!reply->is_array()) reply = Json::array({*reply});
   msg::Tokens answers(prompts.size());
   double first_ms = 0;

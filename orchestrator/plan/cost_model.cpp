@@ -362,8 +362,7 @@ void add_step(PipelineCost& total, const Problem& problem, const Stages& stages)
 }
 
 void add_pass(PipelineCost& total) {
-  const std::vector<Action> actions =
-      pass_actions(1, static_cast<int>(total.stages.size()));
+  const std::vector<Action> actions = pass_actions(1, static_cast<int>(total.stages.size()));
   std::vector<double> seconds(actions.size());
   std::ranges::transform(actions, seconds.begin(), [&](const Action& action) {
     const StageCost& stage = total.stages[action.stage];

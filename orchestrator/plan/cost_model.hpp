@@ -144,8 +144,8 @@ struct Problem {
   std::vector<double> token_bytes;  // as `cut_bytes`, of one token
   std::vector<double> slot_bytes;   // the same of the largest pass, for which the queues have room
   std::optional<double> return_bytes;  // from the last stage to the first
-  bool is_one_machine = false;      // the hosts are its cores, and slow each other down
-  double most_at_once = unlimited;  // of the stages, as far as the schedule has work for them
+  bool is_one_machine = false;         // the hosts are its cores, and slow each other down
+  double most_at_once = unlimited;     // of the stages, as far as the schedule has work for them
   // In training:
   std::optional<Step> step;
   std::vector<double> gradient_bytes;  // as `cut_bytes`, of what comes back
@@ -192,9 +192,7 @@ class StageModel {
   double copy_in_s() const { return capacity_.layer(first_).copy_in_s + receiving_s(); }
   /// That of the range if it was measured, else `summed_s`.
   double layers_s() const;
-  double copy_out_s() const {
-    return capacity_.layer(last_).copy_out_s + sending_s();
-  }
+  double copy_out_s() const { return capacity_.layer(last_).copy_out_s + sending_s(); }
   double summed_s() const { return time_.seconds(); }
   bool is_measured() const { return capacity_.ranges.contains({first_, last_}); }
   /// The part of the copies that the queues to its neighbours take.
@@ -207,9 +205,7 @@ class StageModel {
   double send_s() const { return last_ < problem_.layers() ? link_s(last_) : 0; }
 
   /// Its end of the transfer from the last stage to the first, where those differ.
-  double return_s() const {
-    return problem_.return_bytes ? transfer_s(*problem_.return_bytes) : 0;
-  }
+  double return_s() const { return problem_.return_bytes ? transfer_s(*problem_.return_bytes) : 0; }
 
   double bytes() const { return least_bytes() + out_buffer_bytes(); }
   /// No longer stage takes less.
@@ -244,9 +240,7 @@ class StageModel {
   void add_input_of(const LayerCost& layer);
   double transfer_s(double bytes) const { return capacity_.transfer_s(bytes); }
   double output_bytes() const { return last_ < problem_.layers() ? problem_.cut_bytes[last_] : 0; }
-  double link_s(int cut) const {
-    return transfer_s(problem_.cut_bytes[cut]);
-  }
+  double link_s(int cut) const { return transfer_s(problem_.cut_bytes[cut]); }
   double receiving_s() const { return cost_at(capacity_.receiving_s, first_ - 1); }
   double sending_s() const { return cost_at(capacity_.sending_s, last_); }
   double cost_at(const Line& by_bytes, int cut) const;

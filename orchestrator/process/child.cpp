@@ -59,7 +59,8 @@ int start_child(const Launch& launch) {
     boost::asio::io_context context;
     bp::process child(context, program, launch.arguments, bp::process_stdio{.in = nullptr},
                       bp::posix::bind_fd(launch.as_fd, passed.get()),
-                      bp::process_environment(environment_with(launch.environment)), TieToParent{launch.joins_errors});
+                      bp::process_environment(environment_with(launch.environment)),
+                      TieToParent{launch.joins_errors});
     const int pid = child.id();
     child.detach();
     return pid;

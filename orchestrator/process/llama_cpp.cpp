@@ -13,8 +13,8 @@ namespace {
 constexpr std::array llama_programs{"llama-completion", "llama-server", "llama-cli", "llama-bench"};
 
 bool has_llama_programs(const fs::path& folder) {
-  return std::ranges::any_of(llama_programs,
-                             [&](const char* name) { return !find_program(folder / name).empty(); });
+  return std::ranges::any_of(
+      llama_programs, [&](const char* name) { return !find_program(folder / name).empty(); });
 }
 
 /// A prefix has them in bin, a checkout in build/bin, and a release archive in a folder of its own.
@@ -63,9 +63,10 @@ void refuse_unless_measurable(const fs::path& program) {
                 "` shows; add its folder to LD_LIBRARY_PATH, or install llama.cpp again");
   }
   if (listed.output.find("libllama.") != std::string::npos) return;
-  throw Error(program.string() +
-              " is linked statically, so its layers cannot be timed; use a release of llama.cpp, or "
-              "build it with -DBUILD_SHARED_LIBS=ON, which is its default");
+  throw Error(
+      program.string() +
+      " is linked statically, so its layers cannot be timed; use a release of llama.cpp, or "
+      "build it with -DBUILD_SHARED_LIBS=ON, which is its default");
 }
 
 }  // namespace
@@ -79,7 +80,8 @@ fs::path llama_cpp_folder() {
   }
   if (fs::path own = own_llama_cpp_folder(); has_llama_programs(own)) return own;
   throw Error(
-      "GGUF files need llama.cpp, and there is none on the PATH; name yours with --llama-cpp DIR, or "
+      "GGUF files need llama.cpp, and there is none on the PATH; name yours with --llama-cpp DIR, "
+      "or "
       "in a checkout of shardprof run `make llama-cpp`");
 }
 
@@ -121,14 +123,15 @@ std::string rpc_server_name() {
 }
 
 std::string cause_in_log(const std::string& log) {
-  const std::regex failure(R"(error|failed|GGML_ASSERT|crashed|^\S+ E )", std::regex::icase);
+  const std::regex failure(R"(\berror\b|failed|GGML_ASSERT|crashed|^\S+ E )", std::regex::icase);
   const std::regex stamp(R"(^[\d.]+ [A-Z] )");
   const std::vector<std::string> lines = split(trim(log), '\n');
   const auto found = std::ranges::find_if(lines, [&](const std::string& line) {
     return line.size() < 1000 && std::regex_search(line, failure);
   });
   if (lines.empty()) return "";
-  return valid_utf8(std::regex_replace(trim(found != lines.end() ? *found : lines.back()), stamp, ""));
+  return valid_utf8(
+      std::regex_replace(trim(found != lines.end() ? *found : lines.back()), stamp, ""));
 }
 
 }  // namespace shardprof

@@ -150,8 +150,7 @@ void Spawner::prime() {
 
 std::unique_ptr<Worker> Spawner::exec() const {
   auto [ours, theirs] = Channel::connected_pair();
-  Launch launch =
-      options_.setup.llama_cpp ? llama_worker_launch() : worker_launch({"--serve"});
+  Launch launch = options_.setup.llama_cpp ? llama_worker_launch() : worker_launch({"--serve"});
   launch.fd = theirs.fd();
   launch.as_fd = worker_channel_fd;
   const int pid = start_child(launch);

@@ -59,7 +59,8 @@ std::uint64_t share_of(const Footprint& limit, const std::string& device) {
 
 /// Compute buffers and the system need some too, and one process has no others to leave it to.
 std::uint64_t room_for_model(const Budget& budget, const std::string& device) {
-  return std::min(share_of(budget.largest_range, device), share_of(budget.capacity, device) / 4 * 3);
+  return std::min(share_of(budget.largest_range, device),
+                  share_of(budget.capacity, device) / 4 * 3);
 }
 
 msg::LoadTogether load_of(const LayerFolder& model, const std::vector<int>& blocks,

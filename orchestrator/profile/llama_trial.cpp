@@ -96,7 +96,8 @@ class SettingsTrial {
     time(workload, {}, false);
     for (const Alternative& setting : all) time(workload, setting, false);
     std::vector<std::vector<double>> ratios(all.size());
-    for (double spent_s = 0; ratios[0].size() < (spent_s < enough_s ? most_rounds : least_rounds);) {
+    for (double spent_s = 0;
+         ratios[0].size() < (spent_s < enough_s ? most_rounds : least_rounds);) {
       const double profiled_s = time(workload, {}, true);
       spent_s += profiled_s;
       for (std::size_t i = 0; i < all.size(); ++i)
@@ -126,8 +127,9 @@ RowUpdates try_llama_cpp(const std::vector<Job>& jobs, const ProfileSetup& setup
   try {
     return {.llama_trial = SettingsTrial(setup, host, between_passes).run(compares)};
   } catch (const Error& error) {
-    return {.warnings = {std::string("the trial failed, so plans will keep the profile's settings: ") +
-                         error.what()}};
+    return {
+        .warnings = {std::string("the trial failed, so plans will keep the profile's settings: ") +
+                     error.what()}};
   }
 }
 

@@ -20,7 +20,8 @@ int context_that_fits(const Results& results, const Generation& generation,
   const int first = results.under_llama_cpp() && results.is_accelerated() ? 2 : 1;
   // A plan goes by llama.cpp's dry run, and rounds each of its figures up to whole MiB.
   constexpr double rounding_bytes = 3 << 20;
-  if (results.under_llama_cpp()) memory -= rounding_bytes + generation.users * problem.token_bytes.back();
+  if (results.under_llama_cpp())
+    memory -= rounding_bytes + generation.users * problem.cut_bytes.back();
   const auto fits = [&](const Generation& one) {
     return serving_cost(problem, one, 1, {{.layers = {first, results.layers}}}).fits;
   };

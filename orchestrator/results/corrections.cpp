@@ -29,7 +29,8 @@ Line factors_at(const std::vector<Factor>& factors, const Workload& workload) {
 template <typename Measured>
 void scale(Measured& one, double factor) {
   one.time_s *= factor;
-  for (std::optional<double>* part : {&one.compute_s, &one.launch_s, &one.device_s, &one.experts_s}) {
+  for (std::optional<double>* part :
+       {&one.compute_s, &one.launch_s, &one.device_s, &one.experts_s}) {
     if (*part) **part *= factor;
   }
 }

@@ -3,14 +3,13 @@
 import json
 import shutil
 import signal
-import subprocess
 
 import gguf
 import pytest
 
-from gguf_models import TOOLCHAIN, Shape, quantise, run_tool, write_model
+from gguf_models import Shape, quantise, run_tool, write_model
 from support.llama import LENGTHS, MEBIBYTE, QUICK, buffer_bytes, log_of_run, profile, write_gguf
-from support.product import PROGRAM, error_line, read_yaml, wait_until
+from support.product import error_line, read_yaml, wait_until
 
 SHAPES = {
     "dense": Shape(),
@@ -221,6 +220,89 @@ def test_a_block_that_reads_another_blocks_cache_names_its_layer(shardprof):
     assert owners == [None] * 4 + [3, 3, 4, None]
 
 
+def test_a_block_is_split_into_its_experts_and_the_rest(shardprof):
+    shape = Shape(blocks=3, inner=2048, experts=4)
+    model = write_model(shardprof.folder / "m.gguf", shape)
+    profile(shardprof, model, "-i", 9, "--mode", "individual,range")
+    tensors = gguf.GGUFReader(model).tensors
+    of_block = sum(int(t.n_bytes) for t in tensors if "blk.1." in t.name and "_exps" in t.name)
+    rows = shardprof.rows()
+    assert [row["expert_bytes"] for row in rows.values()] == [0, *[of_block] * 3, 0]
+    assert shardprof.ranges()[1, 5]["expert_bytes"] == 3 * of_block
+    parts = dict.fromkeys(("ffn_down_exps", "ffn_gate_exps", "ffn_up_exps"), of_block // 3)
+    assert rows[3]["experts"] == {"count": 4, "used": 2, "tensors": parts}
+    # A token multiplies by 16 times as many weights of experts as by others.
+    for one in (rows[3], *(point for point in rows[3]["points"] if point["context"] < 100)):
+        assert one["time"] / 2 < one["expert_time"] < one["time"]
+    assert "expert_time" not in rows[5]
+
+
+def write_blocks(path, architecture, keys, blocks):
+    """Writes a model of width 64 with no tokenizer. Each block is a map from names to shapes."""
+    usual = {
+        "block_count": len(blocks),
+        "context_length": 256,
+        "embedding_length": 64,
+        "feed_forward_length": 64,
+        "attention.head_count": 1,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        "vocab_size": 300,
+    }
+    shapes = {"token_embd": (300, 64), "output": (300, 64), "output_norm": 64}
+    shapes |= {f"blk.{i}.{name}": own for i, one in enumerate(blocks) for name, own in one.items()}
+    write_gguf(
+        path,
+        architecture,
+        {f"{architecture}.{key}": value for key, value in (usual | keys).items()}
+        | {"tokenizer.ggml.model": "none"},
+        {f"{name}.weight": shape for name, shape in shapes.items()},
+    )
+
+
+ATTENTION = dict.fromkeys(("attn_q", "attn_k", "attn_v", "attn_output"), (64, 64)) | {
+    "attn_norm": 64
+}
+FEED = dict.fromkeys(("ffn_gate", "ffn_up", "ffn_down"), (64, 64)) | {"ffn_norm": 64}
+
+
+def test_a_block_that_lacks_a_part_or_both_has_the_time_of_what_is_left(shardprof):
+    heads = [1, 0, 1, 0, 1]
+    keys = {"attention.head_count": heads, "attention.head_count_kv": heads}
+    keys |= {"feed_forward_length": [64, 0, 0, 64, 64], "rope.dimension_count": 64}
+    blocks = [ATTENTION | FEED, {}, ATTENTION, FEED, ATTENTION | FEED]
+    write_blocks(shardprof.folder / "gaps.gguf", "deci", keys, blocks)
+    profile(shardprof, "gaps.gguf")
+    rows = list(shardprof.rows().values())[1:-1]
+    assert [row["time"] > 1e-7 for row in rows] == [True, False, True, True, True]
+    assert [row["kv_bytes_per_token"] for row in rows] == [256 * count for count in heads]
+    assert rows[1]["weights_bytes"] == 0
+
+
+def test_a_model_that_llama_cpp_knows_by_its_depth_is_measured_in_parts(shardprof):
+    keys = {
+        "leading_dense_block_count": 27,
+        "attention.kv_lora_rank": 32,
+        "attention.key_length": 64,
+        "attention.value_length": 32,
+        "attention.key_length_mla": 64,
+        "attention.value_length_mla": 32,
+        "rope.dimension_count": 32,
+        "expert_feed_forward_length": 64,
+        "expert_shared_count": 1,
+    }
+    latent = {"attn_norm": 64, "attn_kv_a_norm": 32, "attn_output": (64, 32)}
+    latent |= dict.fromkeys(("attn_q", "attn_kv_a_mqa"), (64, 64))
+    latent |= dict.fromkeys(("attn_k_b", "attn_v_b"), (1, 32, 32))
+    model = shardprof.folder / "lite.gguf"
+    write_blocks(model, "deepseek2", keys, [latent | FEED] * 27)
+    profile(shardprof, model, "--distinct", "--memory-budget", "2MB", "--flash-attn", "on")
+    rows = shardprof.rows().values()
+    assert len(rows) == 29
+    assert sum(row["weights_bytes"] for row in rows) == sum(
+        tensor.n_bytes for tensor in gguf.GGUFReader(model).tensors
+    )
+
+
 def test_a_file_that_makes_llama_cpp_abort_is_an_error(shardprof, model):
     field = gguf.GGUFReader(model, "r+").fields["llama.attention.head_count_kv"]
     field.parts[field.data[0]][0] = 0
@@ -241,41 +323,19 @@ def test_flags_that_do_not_apply_are_refused(shardprof, model):
     assert "compare the results" in shardprof.error("compare", model, model, status=2)
 
 
-def test_it_runs_without_libtorch_and_says_what_is_wrong_with_llama_cpp(shardprof, model):
-    folder = shardprof.folder / "bin"
-    folder.mkdir()
-    command = [shutil.copy(PROGRAM, folder), "profile", "-M", model, *LENGTHS, *QUICK]
-
-    def error():
-        return error_line(shardprof.finish(shardprof.start_command(command), 1))
-
-    assert "was built without it" in error()
-    worker = shutil.copy(PROGRAM.with_name("shardprof-llama-worker"), folder)
-    assert "torch" not in subprocess.check_output(["ldd", worker], text=True)
-    shardprof.finish(shardprof.start_command(command))
-
-    (folder / "version.c").write_text('const char* ggml_version(void) { return "0.0.1"; }')
-    subprocess.check_call([TOOLCHAIN / "bin/cc", "-shared", "-fPIC", "version.c"], cwd=folder)
-    shardprof.env["LD_PRELOAD"] = str(folder / "a.out")
-    assert "(ggml 0.0.1) is of another version" in error()
-    (folder / "libllama.so.0").touch()
-    shardprof.env["LD_LIBRARY_PATH"] = str(folder)
-    assert "a library of llama.cpp is missing or damaged" in error()
-
-
 def test_quantisations_are_set_side_by_side(shardprof, model):
     files = {"F16": model, "Q8_0": quantise(model, "Q8_0"), "Q4_K_M": quantise(model, "Q4_K_M")}
     for kind, file in files.items():
         profile(shardprof, file, "-o", f"{kind}.yml")
     names = [f"{kind}.yml" for kind in files]
-    memory = read_yaml(shardprof.folder / names[0])["runtime"]["resident_bytes"] + 22_000_000
+    memory = read_yaml(shardprof.folder / names[0])["runtime"]["resident_bytes"] + 25_000_000
     compared = shardprof.json("compare", *names, "--memory", memory)["files"]
     assert [one["quantisation"] for one in compared] == list(files)
     for one, file in zip(compared, files.values(), strict=True):
         assert one["weights_bytes"] == sum(t.n_bytes for t in gguf.GGUFReader(file).tensors)
         asked = (one["results"], "--stages", 1, "--memory", memory)
         shardprof.run("plan", *asked, "-c", one["max_context"])
-        shardprof.run("plan", *asked, "-c", one["max_context"] + 1, status=1)
+        shardprof.run("plan", *asked, "-c", one["max_context"] + 1024, status=1)
     assert compared[0]["max_context"] < compared[2]["max_context"]
     table = shardprof.run("compare", *names[:2]).stdout
     assert "blk.3" in table

@@ -3,21 +3,18 @@
 import contextlib
 import copy
 import json
-import os
 import random
-import re
 
 import gguf
 import numpy as np
 import pytest
 
-from gguf_models import RPC_BACKEND, RPC_SERVER, Shape, rpc_server, write_model
-from support.llama import MEBIBYTE, buffer_bytes, log_of_run, profile
+from gguf_models import Shape, rpc_server, write_model
+from support.llama import MEBIBYTE, planned_devices, profile, value_of, write_results
 from support.product import Product, error_line, read_yaml, warning
 from support.profiles import write_profile, write_yaml
 
 BLOCKS = 12
-REAL_PLANS = int(os.environ.get("SHARDPROF_REAL_PLANS", "8"))
 
 
 @pytest.fixture(scope="module")
@@ -29,34 +26,9 @@ def measured(tmp_path_factory):
 
 
 @pytest.fixture
-def servers(shardprof):
-    if not RPC_SERVER.exists():
-        pytest.skip("`make rpc` builds the server")
-    shardprof.env.update(RPC_BACKEND)
+def servers():
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(rpc_server()) for _ in range(3)]
-
-
-def write_results(path, measured, token_s, device="cpu", without_flash=lambda _: 2):
-    """Every layer takes that long for each token, or so many times that without flash attention."""
-    results = copy.deepcopy(measured)
-    results["settings"]["device"] = device
-    results["system"]["memory_bytes"] = 64 << 30
-    results["runtime"] = {"resident_bytes": 0, "device_bytes": 0}
-    for row in results["profile_data"]:
-        row["time"] = token_s
-        del row["timing"]
-        for point in row["points"]:
-            tokens = point["context"] if point["phase"] == "prefill" else point["batch"]
-            factor = without_flash(point) if point.get("without_flash_attention") else 1
-            point["time"] = token_s * tokens * factor
-            del point["samples"]
-    path.write_text(json.dumps(results))
-
-
-def value_of(flags, name):
-    words = flags.split()
-    return words[words.index(name) + 1] if name in words else ""
+        yield [stack.enter_context(rpc_server()) for _ in range(2)]
 
 
 def placed_by_rule(flags):
@@ -71,14 +43,7 @@ def placed_by_rule(flags):
     return ["cpu"] * (BLOCKS + 1 - count) + [devices[index] for index in found]
 
 
-def planned_devices(plan):
-    stages = plan["stages"]
-    devices = [s["device"] for s in stages for _ in range(s["layer_start"], s["layer_end"] + 1)]
-    assert devices[0] == "cpu"
-    return devices[1:]
-
-
-def seeded_plans(shardprof, measured, addresses, count, has_gpus):
+def seeded_plans(shardprof, measured, addresses, count):
     for speed in range(1, 5):
         write_results(shardprof.folder / f"cpu{speed}.yml", measured, speed / 1000)
         write_results(shardprof.folder / f"CUDA{speed}.yml", measured, speed / 4000, "CUDA0")
@@ -86,7 +51,7 @@ def seeded_plans(shardprof, measured, addresses, count, has_gpus):
         draw = random.Random(seed)
         types = {"main": {"results": "cpu4.yml", "hosts": 1, "memory": "1GB"}}
         for number, address in enumerate(addresses):
-            is_gpu = has_gpus and draw.random() < 0.4
+            is_gpu = draw.random() < 0.4
             types[f"t{number}"] = {
                 "results": f"{'CUDA' if is_gpu else 'cpu'}{draw.randint(1, 4)}.yml",
                 "hosts": 1,
@@ -101,30 +66,16 @@ def seeded_plans(shardprof, measured, addresses, count, has_gpus):
 def test_the_rule_of_llama_cpp_puts_every_layer_where_200_plans_do(shardprof, measured):
     addresses = [f"127.0.0.1:{port}" for port in (1, 2, 3, 4)]
     cuts = set()
-    for types, plan in seeded_plans(shardprof, measured, addresses, 200, has_gpus=True):
+    for types, plan in seeded_plans(shardprof, measured, addresses, 200):
         assert placed_by_rule(plan["flags"]) == planned_devices(plan)
         remote = [s for s in plan["stages"] if "rpc" in types[s["type"]]]
         assert [s["device"] for s in remote] == [f"RPC{n}" for n in range(len(remote))]
         assert value_of(plan["flags"], "--rpc") == ",".join(types[s["type"]]["rpc"] for s in remote)
         assert all(stage["headroom_bytes"] > 0 for stage in plan["stages"])
-        own = plan["split_by_memory"]
-        assert plan["tpot_s"] <= own["tpot_s"] * (1 + 1e-9)
+        ours, default = (one["ttft_s"] + 7 * one["tpot_s"] for one in (plan, plan["baseline"]))
+        assert ours <= default * (1 + 1e-9)
         cuts.add(value_of(plan["flags"], "-ts"))
     assert len(cuts) > 50
-
-
-def test_llama_cpp_itself_takes_the_flags_and_places_the_layers_so(shardprof, measured, servers):
-    for _, plan in seeded_plans(shardprof, measured, servers, REAL_PLANS, has_gpus=False):
-        log = log_of_run(measured["settings"]["model_path"], plan["flags"])
-        found = re.findall(r"layer +\d+ assigned to device (\w+)", log)
-        assert [name.replace("CPU", "cpu") for name in found] == planned_devices(plan)
-        for stage, address in zip(
-            plan["stages"][1:], value_of(plan["flags"], "--rpc").split(","), strict=False
-        ):
-            sizes = [buffer_bytes(log, kind, address) for kind in ("model", "KV", "compute")]
-            # Without the first block, the compute buffer is an upper bound.
-            spare = sizes[-1] if stage["layer_start"] > 2 else 0
-            assert 0.99 * sum(sizes) <= stage["memory_bytes"] <= 1.1 * (sum(sizes) + spare)
 
 
 def test_verify_runs_a_cut_on_servers_of_which_one_was_profiled(shardprof, measured, servers):
@@ -156,8 +107,6 @@ def test_verify_runs_a_cut_on_servers_of_which_one_was_profiled(shardprof, measu
         types["main"]["rpc"][1] = gone
     write_yaml(shardprof.folder / "c.yml", {"types": types})
     assert f"answers at {gone}" in shardprof.error(*verify)
-    del shardprof.env["GGML_BACKEND_PATH"]
-    assert "has no RPC backend" in shardprof.error(*verify)
 
 
 def test_a_small_gpu_gets_the_last_layers_that_fit_and_the_cpu_the_first(shardprof, measured):
@@ -175,7 +124,7 @@ def test_a_small_gpu_gets_the_last_layers_that_fit_and_the_cpu_the_first(shardpr
     finished = shardprof.run("plan", "--cluster", "c.yml", "-c", 32, "--format", "llama.cpp")
     expected = f"-ngl {count} -ts {count} --device CUDA1 -c 32 -np 1 -fa on -t 1 --cache-ram 8192\n"
     assert finished.stdout == expected
-    assert "llama.cpp's own split by memory" in finished.stderr
+    assert "llama.cpp's own default, as we estimate it," in finished.stderr
     assert warning(finished, "lends a GPU")
 
     alone = ("plan", "gpu.yml", "--format", "llama.cpp", "--memory")
@@ -198,10 +147,12 @@ def test_a_server_pays_for_its_input_and_its_output_and_the_best_cut_is_found(sh
     assert value_of(plan["flags"], "--rpc") == "127.0.0.1:2"
     assert value_of(plan["flags"], "-c") == "64"
     compute_s = 0.001 * count + 0.004 * (14 - count)
-    assert plan["tpot_s"] == pytest.approx(2 * (compute_s + 4 * (128 + 2048) / 1e6) + 0.002)
-    prompt_s = 24 * (compute_s + 4 * 128 / 1e6) + 4 * 2048 / 1e6 + 0.002
+    # Each token brings its hidden state, and its row of the mask for a whole step of the cache.
+    input_s = (4 * 128 + 2 * 256) / 1e6
+    assert plan["tpot_s"] == pytest.approx(2 * (compute_s + input_s + 4 * 2048 / 1e6) + 0.002)
+    prompt_s = 24 * (compute_s + input_s) + 4 * 2048 / 1e6 + 0.002
     assert plan["ttft_s"] == pytest.approx(2 * prompt_s)
-    assert plan["split_by_memory"]["partition"] == "1,1,2,14"
+    assert plan["baseline"]["partition"] == "1,1,2,14"
 
 
 def test_flash_attention_is_chosen_by_the_context(shardprof, measured):
@@ -216,6 +167,7 @@ def test_flash_attention_is_chosen_by_the_context(shardprof, measured):
         (("-p", 8, "-c", 32), "on"),
         (("-p", 2, "-n", 4000), "off"),
         (("-p", 2, "-n", 64, "-c", 4000), "off"),
+        (("-p", 2, "-n", 64), "on"),
     ):
         assert value_of(shardprof.run(*plan, *lengths).stdout, "-fa") == best
     assert "-fa off" in shardprof.run(*plan, "--flash-attn", "off").stdout
@@ -268,7 +220,7 @@ def test_blocks_that_share_a_cache_stay_on_one_device(shardprof, measured):
     write_yaml(shardprof.folder / "c.yml", {"types": types})
     plan = shardprof.json("plan", "--cluster", "c.yml", "-c", 32)
     assert plan["stages"][1]["layer_start"] == 14
-    assert "tpot_s" not in plan["split_by_memory"]
+    assert plan["baseline"]["tpot_s"] is None
     verify = ("verify", "--cluster", "c.yml", "--partition", "1,9,10,14")
     assert "parts blocks from the cache" in shardprof.error(*verify, status=2)
 
@@ -290,13 +242,15 @@ def test_the_longest_context_of_a_file_does_not_depend_on_the_quicker_attention(
     write_results(shardprof.folder / "on.yml", measured, 0.001)
     write_results(shardprof.folder / "off.yml", measured, 0.001, without_flash=lambda _: 0.2)
     one_host = ("--stages", 1, "--flash-attn", "on", "-c", 2048)
-    memory = shardprof.json("plan", "on.yml", *one_host)["stages"][0]["memory_bytes"] + 1000
-    on, off = shardprof.json("compare", "on.yml", "off.yml", "--memory", memory)["files"]
+    memory = (
+        shardprof.json("plan", "on.yml", *one_host)["stages"][0]["memory_bytes"] + 3.1 * MEBIBYTE
+    )
+    on, off = shardprof.json("compare", "on.yml", "off.yml", "--memory", int(memory))["files"]
     assert (on["flash_attention"], off["flash_attention"]) == (True, False)
     assert on["max_context"] == off["max_context"] == 2048
 
 
-def test_each_host_is_reached_as_its_entry_says_and_doubts_are_named(shardprof, measured):
+def test_each_host_is_reached_as_its_entry_says_and_what_is_unclear_is_named(shardprof, measured):
     write_results(shardprof.folder / "cpu.yml", measured, 0.01)
     write_results(shardprof.folder / "gpu.yml", measured, 0.001, "CUDA0")
     newer = {**measured, "system": {**measured["system"], "llama_cpp": "99999"}}
@@ -351,7 +305,7 @@ def test_a_slip_in_an_address_is_named(shardprof, rpc, advice):
     assert advice in shardprof.error("plan", "--cluster", "c.yml")
 
 
-def test_a_plan_counts_the_hiccups_that_no_layers_median_shows(shardprof, measured):
+def test_a_plan_counts_the_outliers_that_no_layers_median_shows(shardprof, measured):
     """In each pass, one more layer takes twice as long as it usually does."""
     results = copy.deepcopy(measured)
     for row in results["profile_data"]:

@@ -71,6 +71,7 @@ class Product:
         # The hub's cache would otherwise move with XDG_CACHE_HOME.
         hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
         self.env = {"HF_HOME": str(hub), **os.environ, "XDG_CACHE_HOME": str(folder / "cache")}
+        self.env["SHARDPROF_LLAMA_CPP"] = str(ROOT / ".toolchain/llama-cpp")
         self._started = []
 
     def start(self, *arguments, **options):

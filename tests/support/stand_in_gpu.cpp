@@ -4,6 +4,7 @@
 // the host's memory, and refuse to allocate more than they have. llama.cpp loads it from
 // $GGML_BACKEND_PATH. $STAND_IN_MIB lists each device's memory, and $STAND_IN_KERNELS may name a
 // quicker libggml-cpu than the program's own.
+#include <cstdint>
 #include <cstdlib>
 #include <deque>
 #include <dlfcn.h>
@@ -38,7 +39,8 @@ ggml_backend_t new_cpu_backend() {
 }
 
 ggml_backend_buffer_t allocate_on_host(ggml_backend_buffer_type_t type, std::size_t bytes) {
-  ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
+  ggml_backend_buffer_t buffer =
+      ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
   buffer->buft = type;
   return buffer;
 }
@@ -126,11 +128,13 @@ extern "C" ggml_backend_reg_t ggml_backend_init() {
   for (std::string size; std::getline(sizes, size, ',');) {
     Gpu& gpu = gpus.emplace_back("GPU" + std::to_string(gpus.size()), std::stoull(size) << 20);
     gpu.device = {device_interface, &registry, &gpu};
-    gpu.buffers = {{.get_name = [](ggml_backend_buffer_type_t own) { return gpu_of(own->device).name.c_str(); },
-                    .alloc_buffer = allocate,
-                    .get_alignment = [](ggml_backend_buffer_type_t) { return std::size_t{64}; }},
-                   &gpu.device,
-                   nullptr};
+    gpu.buffers = {
+        {.get_name =
+             [](ggml_backend_buffer_type_t own) { return gpu_of(own->device).name.c_str(); },
+         .alloc_buffer = allocate,
+         .get_alignment = [](ggml_backend_buffer_type_t) { return std::size_t{64}; }},
+        &gpu.device,
+        nullptr};
   }
   host_buffers = {ggml_backend_cpu_buffer_type()->iface, &gpus.at(0).device, nullptr};
   host_buffers.iface.get_name = [](ggml_backend_buffer_type_t) { return "GPU_Host"; };

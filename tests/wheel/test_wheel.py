@@ -35,6 +35,18 @@ def test_it_profiles_plans_and_verifies_with_the_environments_pytorch(bare):
     assert bare.finish(scheduler).stdout == bare.run("plan", *flags).stdout
 
 
+def test_it_measures_a_llama_cpp_that_it_was_not_built_with(bare):
+    model = bare.folder / "model.gguf"
+    script = f"from gguf_models import *; write_model(Path({str(model)!r}), Shape(experts=4))"
+    subprocess.run(
+        [ROOT / ".toolchain/bin/python", "-c", script], cwd=ROOT / "benchmarks", check=True
+    )
+    bare.run("profile", "-M", model, "-p", 24, "-n", 8, "-i", 2, "-o", "results.yml")
+    assert bare.rows()[2]["expert_bytes"] > 0
+    assert bare.json("plan", "results.yml", "--stages", 1)["memory_from"] == "dry run"
+    assert bare.json("verify", "results.yml", "--stages", 1, "--microbatches", 2)["outputs_match"]
+
+
 @pytest.mark.hub
 def test_the_readmes_first_commands_run_on_the_pretrained_model(bare):
     commands = re.search(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]

@@ -227,8 +227,9 @@ std::optional<int> GenerationPipeline::longest_context() const {
 }
 
 double GenerationPipeline::objective_s(const Stages& stages) const {
-  return objective_ == Objective::latency ? lone_token_s(scenario.problem, generation_, stages)
-                                          : token_cost(scenario.problem, generation_, groups_, stages).tpot_s;
+  return objective_ == Objective::latency
+             ? lone_token_s(scenario.problem, generation_, stages)
+             : token_cost(scenario.problem, generation_, groups_, stages).tpot_s;
 }
 
 /// This is how each server divides the blocks when it is told nothing.
@@ -280,8 +281,8 @@ std::string GenerationPipeline::tables(const Style& style) const {
 std::string GenerationPipeline::contexts_table(const Style& style) const {
   const Problem& problem = scenario.problem;
   const Stages& stages = plan.stages;
-  std::set<int> contexts = doublings_to(std::max(
-      longest_context().value_or(0), generation_.context));
+  std::set<int> contexts =
+      doublings_to(std::max(longest_context().value_or(0), generation_.context));
   contexts.insert(generation_.context);
   std::int64_t measured = limits::tokens;
   for (const Stage& stage : stages) {
@@ -296,8 +297,7 @@ std::string GenerationPipeline::contexts_table(const Style& style) const {
     columns.push_back({(context > measured ? "~" : "") + std::to_string(context), Look::number});
     const Generation at_its_end = at_full_context(with_context(generation_, context));
     lines[0].push_back(format_seconds(token_times(at_its_end).tpot_s));
-    const PipelineCost cost =
-        token_stages(with_context(generation_, context));
+    const PipelineCost cost = token_stages(with_context(generation_, context));
     for (std::size_t i = 0; i < stages.size(); ++i)
       lines[i + 1].push_back(format_bytes(cost.stages[i].memory_bytes));
   }
@@ -381,8 +381,7 @@ SummaryLines GenerationPipeline::room() const {
   const std::string capacity = describe_capacity();
   all.push_back({capacity.empty() ? "" : "Capacity",
                  capacity,
-                 {{"kv_capacity_tokens",
-                   bytes_json(cache_capacity(cost({}), generation_))}}});
+                 {{"kv_capacity_tokens", bytes_json(cache_capacity(cost({}), generation_))}}});
   return all;
 }
 

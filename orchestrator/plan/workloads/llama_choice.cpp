@@ -147,7 +147,11 @@ std::vector<llama::RunSettings> LlamaChooser::settings_for(bool flash_attention,
       best_threads(main, generation, generation.users, is_alone ? 0 : generation.gen - 1);
   first.threads = is_alone ? best_threads(main, generation, 0, 1) : first.prompt_threads;
   std::vector<llama::RunSettings> all{first};
-  if (!request_.micro_batch && first.micro_batch == LlamaSettings().micro_batch) {
+  // A profile of short prompts does not show what another micro-batch would cost a long one.
+  const auto has_compared = [](const llama::Host& host) {
+    return std::ranges::any_of(host.alternatives, &Alternative::micro_batch);
+  };
+  if (!request_.micro_batch && std::ranges::all_of(cluster_->hosts, has_compared)) {
     for (int size = llama_batch_tokens; size >= llama_least_micro_batch; size /= 2) {
       const bool may_gain =
           size > first.micro_batch ? size / 2 < generation.prompt : size >= generation.users;
@@ -176,7 +180,9 @@ llama::Question LlamaChooser::question_for(const Generation& generation,
           return most_s ? seconds / std::max(*most_s, 1e-12) : 0;
         };
         const double loaded_s = times_s.back() + prompts_per_token(generation) * times_s[0];
-        return std::max({share(users * times_s[0], limits.ttft_s), share(loaded_s, limits.tpot_s), 1.0}) - 1;
+        return std::max({share(users * times_s[0], limits.ttft_s), share(loaded_s, limits.tpot_s),
+                         1.0}) -
+               1;
       },
       server_threads_,
       corrections};
@@ -213,7 +219,8 @@ llama::Judged LlamaChooser::best_for(const llama::Question& question) const {
   };
   const Generation& asked = question.generation;
   return is_better([&](const llama::Judged& one) { return compared_s(one, asked); }) &&
-                 is_better([&](const llama::Judged& one) { return mean_answer_s(one.placement, asked); })
+                 is_better(
+                     [&](const llama::Judged& one) { return mean_answer_s(one.placement, asked); })
              ? all.back()
              : all.front();
 }
@@ -310,7 +317,8 @@ void LlamaChooser::explain_failure(const Found& nearest) const {
   double lacking = 0;
   for (const Stage& stage : placement.stages) {
     const llama::Host& host = cluster_->hosts[stage.type];
-    lacking = std::max(lacking, memories[stage.type].bytes() + host.runtime_bytes - host.memory_bytes);
+    lacking =
+        std::max(lacking, memories[stage.type].bytes() + host.runtime_bytes - host.memory_bytes);
   }
   // A dry run of the roomier plan would round each figure up.
   constexpr double rounding_bytes = 3 << 20;
@@ -336,7 +344,8 @@ LlamaPlan LlamaChooser::estimate(const Stages& stages, const LlamaPlan& like,
                                  const Generation& generation) const {
   llama::Question question = question_for(generation, like.corrections, request_.limits);
   question.stages = stages;
-  return {find_placement(*cluster_, question, {like.placement.settings}).placement, like.corrections};
+  return {find_placement(*cluster_, question, {like.placement.settings}).placement,
+          like.corrections};
 }
 
 LlamaPlan LlamaChooser::read(const Stages& stages, const std::string& flags,
@@ -350,7 +359,8 @@ LlamaPlan LlamaChooser::read(const Stages& stages, const std::string& flags,
 LlamaBaseline LlamaChooser::baseline(const Generation& generation) {
   const llama::RunSettings settings = default_settings(attentions().front());
   const std::vector<std::size_t> hosts = default_hosts(*cluster_);
-  if (const auto fitted = hosts.empty() ? std::nullopt : dry_runs_.fit(hosts, settings, generation)) {
+  if (const auto fitted =
+          hosts.empty() ? std::nullopt : dry_runs_.fit(hosts, settings, generation)) {
     if (!fitted->placement) return {.flags = fitted->flags};
     return {tried(*fitted->placement, generation)};
   }

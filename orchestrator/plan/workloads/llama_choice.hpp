@@ -1,5 +1,5 @@
-// Chooses a plan for llama.cpp. The search proposes, llama.cpp's dry runs correct its memory, and the
-// result must beat what llama.cpp would do by itself.
+// Chooses a plan for llama.cpp. The search proposes, llama.cpp's dry runs correct its memory, and
+// the result must beat what llama.cpp would do by itself.
 #pragma once
 
 #include "orchestrator/plan/workloads/llama/dry_run.hpp"
@@ -11,8 +11,9 @@ namespace shardprof {
 /// A placement, with what is known of its memory.
 struct LlamaPlan {
   llama::Placement placement;
-  llama::Corrections corrections;  // They make the estimate for this placement the dry run's figure.
-  std::string obstacle;            // This says why it has had no dry run, and is empty if it has.
+  llama::Corrections
+      corrections;       // They make the estimate for this placement the dry run's figure.
+  std::string obstacle;  // This says why it has had no dry run, and is empty if it has.
 };
 
 struct LlamaBaseline {
@@ -37,7 +38,8 @@ class LlamaChooser {
   bool is_as_good(const LlamaBaseline& baseline, const LlamaPlan& plan,
                   const Generation& generation) const;
   /// Returns the same as `complete` by the estimates alone.
-  LlamaPlan estimate(const Stages& stages, const LlamaPlan& like, const Generation& generation) const;
+  LlamaPlan estimate(const Stages& stages, const LlamaPlan& like,
+                     const Generation& generation) const;
 
   const llama::Cluster& cluster() const { return *cluster_; }
   int server_threads(std::size_t host) const { return server_threads_[host]; }
@@ -58,7 +60,8 @@ class LlamaChooser {
 
   std::vector<bool> attentions() const;
   llama::RunSettings default_settings(bool flash_attention) const;
-  std::vector<llama::RunSettings> settings_for(bool flash_attention, const Generation& generation) const;
+  std::vector<llama::RunSettings> settings_for(bool flash_attention,
+                                               const Generation& generation) const;
   llama::Question question_for(const Generation& generation, const llama::Corrections& corrections,
                                const Limits& limits) const;
   bool has_plan(const Generation& generation, const Limits& limits) const;

@@ -80,7 +80,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
   void adopt(const Stages& stages) override {
     for (const Stage& stage : stages) {
       if ((stage.type == 0) != (stage.layers.first == 1))
-        throw UsageError("under llama.cpp the first stage, and no other, is on the main host's CPU");
+        throw UsageError(
+            "under llama.cpp the first stage, and no other, is on the main host's CPU");
       if (!parts_shared_cache(scenario, stage.layers.last)) continue;
       throw UsageError(fmt::format(
           "a cut after layer {} parts blocks from the cache that they read, which llama.cpp would "
@@ -102,7 +103,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
   // Describing it
 
   PipelineCost cost(Period period) const override {
-    return stage_costs(own_, generation(), chooser_->token_times(own_.placement, generation(), period));
+    return stage_costs(own_, generation(),
+                       chooser_->token_times(own_.placement, generation(), period));
   }
   double objective_s(const Stages& stages) const override {
     const LlamaPlan other = chooser_->estimate(stages, own_, generation());
@@ -112,7 +114,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
   std::string objective_name() const override { return "time for an answer"; }
 
   EvenSplit even_split() const override {
-    const LlamaPlan even = chooser_->estimate(split_evenly(scenario.problem, plan.stages), own_, generation());
+    const LlamaPlan even =
+        chooser_->estimate(split_evenly(scenario.problem, plan.stages), own_, generation());
     const llama::RelayTimes times = chooser_->token_times(even.placement, generation());
     return even_split_with(even.placement.stages, stage_costs(even, generation(), times),
                            times.total_s, chooser_->judge(even, generation()).excess == 0);
@@ -167,15 +170,17 @@ class LlamaCppPipeline final : public GenerationPipeline {
     const auto interval = [&](const Problem& problem, const TimeIn& time_in) {
       return interval_json(interval_of(problem, plan.stages, time_in));
     };
-    return {{"bottleneck_interval_s",
-             interval(scenario.problem, [&](Period period) { return cost(period).bottleneck_s(); })},
-            {"ttft_interval_s", interval(prefill,
-                                         [&](Period period) {
-                                           return generation().users *
-                                                  chooser_->prompt_times(own_.placement, generation(), period).total_s;
-                                         })},
-            {"tpot_interval_s",
-             interval(scenario.problem, [&](Period period) { return cost(period).latency_s; })}};
+    return {
+        {"bottleneck_interval_s",
+         interval(scenario.problem, [&](Period period) { return cost(period).bottleneck_s(); })},
+        {"ttft_interval_s",
+         interval(prefill,
+                  [&](Period period) {
+                    return generation().users *
+                           chooser_->prompt_times(own_.placement, generation(), period).total_s;
+                  })},
+        {"tpot_interval_s",
+         interval(scenario.problem, [&](Period period) { return cost(period).latency_s; })}};
   }
 
   ConsumerPlan for_consumer(const std::string& format) const override {
@@ -205,8 +210,9 @@ class LlamaCppPipeline final : public GenerationPipeline {
                         stage.host, profile.system.llama_cpp.text(), build.text()));
       }
       if (host.served_device == "CPU" && !profile.runtime.llama_cpp) {
-        warnings.push_back("a server does not repack its weights, and the profile of " + stage.host +
-                           " has not tried that, so it may be slower; profile it again with --force");
+        warnings.push_back(
+            "a server does not repack its weights, and the profile of " + stage.host +
+            " has not tried that, so it may be slower; profile it again with --force");
       }
     }
     const llama::Company company(cluster(), plan.stages, own_.placement.settings);
@@ -227,7 +233,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
   // Running it. The stages share a process, so llama.cpp's buffers take the place of their peaks.
 
   std::unique_ptr<Pipeline> runtimes_own() const override {
-    if (!baseline_->plan || baseline_->is_imitated || is_default() || !can_be_predicted(*baseline_->plan))
+    if (!baseline_->plan || baseline_->is_imitated || is_default() ||
+        !can_be_predicted(*baseline_->plan))
       return nullptr;
     auto other = std::make_unique<LlamaCppPipeline>(*this);
     other->take(*baseline_->plan);
@@ -241,13 +248,14 @@ class LlamaCppPipeline final : public GenerationPipeline {
     Figures figures{{"bottleneck_s", cost(period).bottleneck_s()}};
     for (const auto& [host, name, layers] : plan.stages) {
       // A stage's transfers cannot be timed apart from it.
-      figures["stages"].push_back({{"layer_start", layers.first},
-                                   {"layer_end", layers.last},
-                                   {"time_s", token.compute_s[host] + token.arrival_s[host]},
-                                   {"prefill_s", prompt.compute_s[host] + prompt.arrival_s[host]},
-                                   {"kv_cache_bytes", whole_bytes(memories[host].cache_bytes)},
-                                   {"weights_bytes", whole_bytes(memories[host].weights_bytes)},
-                                   {"compute_buffer_bytes", whole_bytes(memories[host].buffer_bytes)}});
+      figures["stages"].push_back(
+          {{"layer_start", layers.first},
+           {"layer_end", layers.last},
+           {"time_s", token.compute_s[host] + token.arrival_s[host]},
+           {"prefill_s", prompt.compute_s[host] + prompt.arrival_s[host]},
+           {"kv_cache_bytes", whole_bytes(memories[host].cache_bytes)},
+           {"weights_bytes", whole_bytes(memories[host].weights_bytes)},
+           {"compute_buffer_bytes", whole_bytes(memories[host].buffer_bytes)}});
     }
     add_token_figures(figures, generation().users * prompt.total_s, token.total_s);
     return figures;
@@ -369,7 +377,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
   }
   double loaded_token_s() const override {
     return chooser_->token_times(own_.placement, at_full_context(generation())).total_s +
-           prompts_per_token(generation()) * chooser_->prompt_times(own_.placement, generation()).total_s;
+           prompts_per_token(generation()) *
+               chooser_->prompt_times(own_.placement, generation()).total_s;
   }
 
   /// llama.cpp's buffers are measured up to the model's longest context.
@@ -383,8 +392,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
   std::uint64_t prompt_cache_bytes(const LlamaPlan& one) const {
     constexpr double servers_default_mib = 8192;
     const llama::Host& main = cluster().hosts[0];
-    const double free_bytes =
-        main.memory_bytes - main.runtime_bytes - chooser_->memories_of(one, generation())[0].bytes();
+    const double free_bytes = main.memory_bytes - main.runtime_bytes -
+                              chooser_->memories_of(one, generation())[0].bytes();
     return whole_bytes(std::clamp(std::floor(free_bytes / mib), 0.0, servers_default_mib) * mib);
   }
 
@@ -417,10 +426,13 @@ class LlamaCppPipeline final : public GenerationPipeline {
     // It listens only on an address in numbers.
     const bool is_number = name.find_first_not_of("0123456789.") == std::string::npos;
     std::string command = fmt::format("{} -H {} -p {}", rpc_server_name(),
-                                      is_number ? name : name == "localhost" ? "127.0.0.1" : "ADDRESS",
+                                      is_number             ? name
+                                      : name == "localhost" ? "127.0.0.1"
+                                                            : "ADDRESS",
                                       host.rpc.substr(colon + 1));
     if (host.served_device.empty()) return command;
-    return fmt::format("{} -t {} -d {}", command, chooser_->server_threads(index), host.served_device);
+    return fmt::format("{} -t {} -d {}", command, chooser_->server_threads(index),
+                       host.served_device);
   }
 
   Json servers_json() const {
@@ -428,7 +440,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
     for (const Stage& stage : plan.stages) {
       const std::string& address = reaches_[stage.type].rpc;
       if (address.empty() || address == unknown_rpc_address) continue;
-      all.push_back({{"host", stage.host}, {"address", address}, {"command", server_command(stage.type)}});
+      all.push_back(
+          {{"host", stage.host}, {"address", address}, {"command", server_command(stage.type)}});
     }
     return all;
   }
@@ -439,7 +452,9 @@ class LlamaCppPipeline final : public GenerationPipeline {
       const std::string command = server["command"];
       lines.push_back(printable(fmt::format(
           "on {}: {}{}{}", server["host"].get<std::string>(), command,
-          command.find(" -d ") == std::string::npos ? ", with the -t and -d that it was profiled with" : "",
+          command.find(" -d ") == std::string::npos
+              ? ", with the -t and -d that it was profiled with"
+              : "",
           command.find("ADDRESS") != std::string::npos ? "; ADDRESS is its IP address" : "")));
     }
     return lines;
@@ -469,14 +484,18 @@ class LlamaCppPipeline final : public GenerationPipeline {
     });
   }
 
-  bool is_default() const { return baseline_->plan && baseline_->plan->placement == own_.placement; }
+  bool is_default() const {
+    return baseline_->plan && baseline_->plan->placement == own_.placement;
+  }
 
   bool parts_cache(const LlamaPlan& one) const {
     return std::ranges::any_of(one.placement.stages, [&](const Stage& stage) {
       return parts_shared_cache(scenario, stage.layers.last);
     });
   }
-  bool fits(const LlamaPlan& one) const { return chooser_->judge(one, generation()).lacking_bytes == 0; }
+  bool fits(const LlamaPlan& one) const {
+    return chooser_->judge(one, generation()).lacking_bytes == 0;
+  }
   bool can_be_predicted(const LlamaPlan& one) const { return fits(one) && !parts_cache(one); }
 
   Json baseline_values() const {
@@ -516,7 +535,7 @@ class LlamaCppPipeline final : public GenerationPipeline {
                                100 * std::abs(longer), longer >= 0 ? "longer" : "less time");
   }
 
-  std::vector<llama::Reach> reaches_;  // There is one for each type.
+  std::vector<llama::Reach> reaches_;          // There is one for each type.
   std::shared_ptr<const Scenario> unsettled_;  // It still has both kinds of attention.
   std::optional<LlamaChooser> chooser_;
   LlamaPlan own_;

@@ -110,9 +110,7 @@ std::string plan_json(const Pipeline& pipeline) {
   const Plan& plan = pipeline.plan;
   const PipelineCost cost = pipeline.cost({});
   const double least_s = pipeline.objective_s(plan.is_preferred ? plan.ties[0] : plan.stages);
-  const auto latency_s = [&](Period period) {
-    return pipeline.cost(period).latency_s;
-  };
+  const auto latency_s = [&](Period period) { return pipeline.cost(period).latency_s; };
   Json json(
       {{"model_name", scenario.model_name},
        {"batch_size", scenario.batch_size},

@@ -142,8 +142,7 @@ class TokenSearch {
 
   Measure prompt(bool counts_latency) {
     const double at_once = prompts_at_once(problem_, generation_.users);
-    return {{{&pass(Workload::prefill(generation_.prompt), 1, at_once).table, 1}},
-            counts_latency};
+    return {{{&pass(Workload::prefill(generation_.prompt), 1, at_once).table, 1}}, counts_latency};
   }
 
   /// No plan is held up for less by one more prompt.
@@ -172,10 +171,8 @@ class TokenSearch {
     const Ticks most_first = std::max(ticks(limits.ttft_s.value_or(unlimited)), 0.5);
     const auto share_of_limits = [=, users = generation_.users](const Measured& times) {
       const auto [latency, round] = times[first];
-      const Ticks loaded = token_time(times[full].latency, times[full].round) +
-                           prompts * round;
-      return std::max(loaded / most_token,
-                      first_token_time(users, latency, round) / most_first);
+      const Ticks loaded = token_time(times[full].latency, times[full].round) + prompts * round;
+      return std::max(loaded / most_token, first_token_time(users, latency, round) / most_first);
     };
     if (aim == Aim::limits) {
       question.objective = share_of_limits;

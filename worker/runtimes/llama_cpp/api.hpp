@@ -76,7 +76,8 @@ constexpr int error_level = 4;
 constexpr int decode_process = 1;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the second argument is a name that is declared
-#define SHARDPROF_IMPORT(result, name, arguments) inline const Function<result arguments> name(#name)
+#define SHARDPROF_IMPORT(result, name, arguments) \
+  inline const Function<result arguments> name(#name)
 
 SHARDPROF_IMPORT(const char*, ggml_version, ());
 SHARDPROF_IMPORT(const char*, ggml_commit, ());
@@ -84,7 +85,8 @@ SHARDPROF_IMPORT(void*, ggml_set_abort_callback, (void (*)(const char*)));
 SHARDPROF_IMPORT(const char*, ggml_type_name, (int));
 SHARDPROF_IMPORT(std::size_t, ggml_row_size, (int, std::int64_t));
 SHARDPROF_IMPORT(std::size_t, ggml_quantize_chunk,
-                 (int, const float*, void*, std::int64_t, std::int64_t, std::int64_t, const float*));
+                 (int, const float*, void*, std::int64_t, std::int64_t, std::int64_t,
+                  const float*));
 SHARDPROF_IMPORT(void, ggml_threadpool_params_init, (Opaque*, int));
 
 SHARDPROF_IMPORT(const char*, ggml_get_name, (const Tensor*));

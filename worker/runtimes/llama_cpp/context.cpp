@@ -3,7 +3,7 @@
 namespace shardprof::llama {
 
 Flags all_on(Device device) {
-  if (device == nullptr) return {"--device", "none", "-ngl", "0"};
+  if (device == nullptr) return {"--device", "none"};
   return {"--device", name_of(device), "-ngl", std::to_string(limits::layers)};
 }
 

@@ -89,7 +89,7 @@ msg::Text check_tokens(const msg::CheckTokens& request) {
     }
     if (4 * unlikely <= answer.size()) continue;
     return {std::to_string(unlikely) + " of user " + std::to_string(user + 1) + "'s " +
-           std::to_string(answer.size()) + " are not among the likeliest on the CPU alone"};
+            std::to_string(answer.size()) + " are not among the likeliest on the CPU alone"};
   }
   return {};
 }
@@ -98,9 +98,9 @@ msg::Ids encode_text(const msg::EncodeText& request) {
   const Model model = load_with_tokenizer(request.path);
   const auto encode = [&](std::vector<std::int32_t>& into) {
     return api::llama_tokenize(api::llama_model_get_vocab(model.get()), request.text.data(),
-                          static_cast<int>(request.text.size()), into.data(),
-                          static_cast<int>(into.size()), /*add_special=*/true,
-                          /*parse_special=*/true);
+                               static_cast<int>(request.text.size()), into.data(),
+                               static_cast<int>(into.size()), /*add_special=*/true,
+                               /*parse_special=*/true);
   };
   std::vector<std::int32_t> ids;
   ids.resize(std::abs(encode(ids)));
@@ -113,9 +113,9 @@ msg::Text decode_ids(const msg::DecodeIds& request) {
   const std::vector<std::int32_t> ids(request.ids.begin(), request.ids.end());
   const auto decode = [&](std::string& into) {
     return api::llama_detokenize(api::llama_model_get_vocab(model.get()), ids.data(),
-                            static_cast<int>(ids.size()), into.data(),
-                            static_cast<int>(into.size()), /*remove_special=*/false,
-                            /*unparse_special=*/false);
+                                 static_cast<int>(ids.size()), into.data(),
+                                 static_cast<int>(into.size()), /*remove_special=*/false,
+                                 /*unparse_special=*/false);
   };
   std::string text;
   text.resize(std::abs(decode(text)));

@@ -22,7 +22,8 @@ std::string without_block(const std::string& name) { return name.substr(name.fin
 std::optional<int> block_of(const std::string& name) {
   static const std::regex pattern(R"(^blk\.(\d{1,9})\.)");
   std::smatch found;
-  return std::regex_search(name, found, pattern) ? std::optional(std::stoi(found[1])) : std::nullopt;
+  return std::regex_search(name, found, pattern) ? std::optional(std::stoi(found[1]))
+                                                 : std::nullopt;
 }
 
 std::string shape_text(const GgufTensor& tensor) {
@@ -127,7 +128,8 @@ void GgufFile::open(const fs::path& path) {
 void GgufFile::refuse_if_truncated() const {
   for (const auto& [name, tensor] : tensors_) {
     const auto& [file, own, fd] = parts_[tensor.part];
-    if (own.data_offset_bytes + tensor.offset_bytes + tensor.bytes() <= fs::file_size(file)) continue;
+    if (own.data_offset_bytes + tensor.offset_bytes + tensor.bytes() <= fs::file_size(file))
+      continue;
     throw Error(file.string() + " is truncated: it ends before its tensor " + valid_utf8(name) +
                 " does; download it again");
   }
@@ -161,8 +163,9 @@ void GgufFile::refuse_other_kinds() const {
   if (is_among(architecture, {"eagle3", "dflash", "gemma4-assistant"}))
     throw companion("a draft model that cannot run alone");
   if (tensors_.empty()) {
-    throw companion(header().text("tokenizer.ggml.model").empty() ? "only a header, with no weights"
-                                                         : "only a vocabulary, with no weights");
+    throw companion(header().text("tokenizer.ggml.model").empty()
+                        ? "only a header, with no weights"
+                        : "only a vocabulary, with no weights");
   }
 
   if (architecture == "wavtokenizer-dec") throw does_not_generate(path(), "a vocoder");
@@ -198,7 +201,8 @@ int GgufFile::blocks_with_caches() const {
 void GgufFile::read(const Tensor& tensor, std::uint64_t from_bytes, std::span<char> into) const {
   const Part& part = parts_[tensor.part];
   if (::pread(part.fd.get(), into.data(), into.size(),
-              static_cast<off_t>(part.header.data_offset_bytes + tensor.offset_bytes + from_bytes)) != std::ssize(into)) {
+              static_cast<off_t>(part.header.data_offset_bytes + tensor.offset_bytes +
+                                 from_bytes)) != std::ssize(into)) {
     throw os_error("cannot read " + part.path.string());
   }
 }
@@ -232,9 +236,9 @@ void GgufFile::describe_cache(const Model& model, LayerInfo& block) const {
                                             : api::llama_model_n_embd(model.get()) /
                                                   std::max(api::llama_model_n_head(model.get()), 1);
   for (const std::string& name : {settings().cache_type_k, settings().cache_type_v}) {
-    const std::int64_t bytes = api::llama_model_n_head_kv(model.get()) * head_size *
-                               static_cast<int>(api::ggml_row_size(cache_type(name), whole_blocks)) /
-                               whole_blocks;
+    const std::int64_t bytes =
+        api::llama_model_n_head_kv(model.get()) * head_size *
+        static_cast<int>(api::ggml_row_size(cache_type(name), whole_blocks)) / whole_blocks;
     block.cache->tensors.push_back(
         {.dtype = "torch.uint8", .dims = {Dim::batch(), {1, Workload::Axis::context}, {bytes}}});
   }

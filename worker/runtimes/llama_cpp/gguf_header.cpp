@@ -114,7 +114,8 @@ GgufHeader GgufHeader::read(const std::filesystem::path& path) {
 }
 
 std::string GgufHeader::lay_out() {
-  std::string bytes = "GGUF" + bytes_of<std::uint32_t>(3) + bytes_of<std::uint64_t>(tensors.size()) +
+  std::string bytes = "GGUF" + bytes_of<std::uint32_t>(3) +
+                      bytes_of<std::uint64_t>(tensors.size()) +
                       bytes_of<std::uint64_t>(values_.size());
   for (const auto& [key, type, own] : values_) bytes += bytes_of_text(key) + bytes_of(type) + own;
   std::uint64_t end = 0;

@@ -1,7 +1,8 @@
 // The header of a GGUF file: its keys, and where its tensors lie.
 //
-// ggml's own reader and writer give and take its structs, to which the worker has no tie. The file's
-// format is versioned and steady, so it is read here. Values stay as the bytes that they were.
+// ggml's own reader and writer give and take its structs, to which the worker has no tie. The
+// file's format is versioned and steady, so it is read here. Values stay as the bytes that they
+// were.
 #pragma once
 
 #include <filesystem>

@@ -91,10 +91,9 @@ JointJob::JointJob(const msg::LoadTogether& request) : workloads_(request.worklo
   if (request.sizes_buffers) add_compute_buffers(file, device);
   load(file, request, device);
   stops_ = Stops::everywhere(static_cast<int>(layers_.size()), device != nullptr);
-  api::Tensor* largest = make_contexts(std::max(request.largest_micro_batch, settings().micro_batch));
-  if (device == nullptr) return;
-  loaded_.device = measure_device(device, largest);
-  stops_.cost_s = loaded_.device->stop_s;
+  api::Tensor* largest =
+      make_contexts(std::max(request.largest_micro_batch, settings().micro_batch));
+  if (device != nullptr) loaded_.device = measure_device(device, largest);
 }
 
 void JointJob::load(const GgufFile& file, const msg::LoadTogether& request, Device device) {
@@ -166,16 +165,17 @@ api::Tensor* JointJob::make_contexts(int micro_batch) {
     for (const auto& [tensor, buffer_type] : caches.tensors) {
       const std::optional<CacheTensor> cache = CacheTensor::of(tensor);
       const std::size_t bytes = api::ggml_nbytes(tensor);
-      if (!cache || bytes == 0) continue;
+      if (!cache || cache->kind == CacheTensor::Kind::constant || bytes == 0) continue;
       if (largest == nullptr || bytes > api::ggml_nbytes(largest)) largest = tensor;
       msg::Loaded& layer = loaded_.layers[layers_.at(cache->block + 1)];
-      if (!cache->has_row_per_token()) {
+      if (cache->kind == CacheTensor::Kind::state) {
         layer.state_bytes += bytes / room.users;
         continue;
       }
       *layer.kv_bytes_per_token += bytes / api::ggml_nrows(tensor);
-      fill_with_noise(tensor, cache_type(cache->kind == "k" ? settings().cache_type_k
-                                                            : settings().cache_type_v));
+      fill_with_noise(tensor,
+                      cache_type(cache->kind == CacheTensor::Kind::keys ? settings().cache_type_k
+                                                                        : settings().cache_type_v));
     }
   }
   if (largest == nullptr)
@@ -194,18 +194,28 @@ LlamaDevice JointJob::measure_device(Device device, api::Tensor* largest) {
     round_trip();
   });
 
-  // A stop waits for the device, and keeps it from working ahead.
+  // A stop waits for the device, and keeps it from working ahead. A graph that may be stopped is
+  // also handed over anew for every token, which one that llama.cpp has divided itself is not.
   Context& context = contexts_.begin()->second;
-  const std::vector<double> added_s = sorted_samples([&] {
-    const auto [laps, plain_s] = time_token(context, 1, 4);
-    return (sum_of(laps) - plain_s) / laps.stops;
-  });
-  const bool is_noise = added_s[added_s.size() / 4] <= 0;
+  const auto cost_of_stop = [&](bool with_hand_over) {
+    const std::vector<double> added_s = sorted_samples([&] {
+      const auto [laps, plain_s] = time_token(context, 1, 4);
+      const double unstopped_s =
+          with_hand_over
+              ? plain_s
+              : sum_of(time_with_stops({stops_.layers}, [&] { context.step(made_up(1)); }));
+      return (sum_of(laps) - unstopped_s) / laps.stops;
+    });
+    const bool is_noise = added_s[added_s.size() / 4] <= 0;
+    return is_noise ? 0 : added_s[added_s.size() / 2];
+  };
+  const double stop_s = cost_of_stop(false);
+  stops_.cost_s = cost_of_stop(true);
 
   const Work prompt = [&] { context.read(0, made_up(llama_lent_tokens)); };
   return {.latency_s = trip_s / 2,
           .bytes_per_s = static_cast<double>(values.size()) / std::max(copy_s - trip_s, copy_s / 2),
-          .stop_s = is_noise ? 0 : added_s[added_s.size() / 2],
+          .stop_s = stop_s,
           .is_lent = would_take_products(device, prompt),
           .overlaps = api::ggml_backend_event_new(device) != nullptr,
           .has_host_buffer = api::ggml_backend_dev_host_buffer_type(device) != nullptr};

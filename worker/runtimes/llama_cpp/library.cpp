@@ -30,7 +30,8 @@ void keep_log(int level, const char* text, void* /*data*/) {
 }
 
 std::string this_llama_cpp() {
-  return "the llama.cpp in " + std::filesystem::read_symlink("/proc/self/exe").parent_path().string();
+  return "the llama.cpp in " +
+         std::filesystem::read_symlink("/proc/self/exe").parent_path().string();
 }
 
 template <typename Signature>
@@ -248,10 +249,10 @@ std::vector<msg::PlacedTensor> Allocations::placed() const {
   std::vector<msg::PlacedTensor> all;
   for (const auto& [tensor, type] : tensors) {
     const std::string name = valid_utf8(api::ggml_get_name(tensor));
-    if (name.ends_with("(view)")) continue;
+    const std::optional<CacheTensor> cache = CacheTensor::of(tensor);
+    if (name.ends_with("(view)") || (cache && cache->kind == CacheTensor::Kind::constant)) continue;
     all.push_back({name, name_of(device_of(type)),
-                   api::ggml_backend_buft_get_alloc_size(type, tensor),
-                   CacheTensor::of(tensor).has_value()});
+                   api::ggml_backend_buft_get_alloc_size(type, tensor), cache.has_value()});
   }
   return all;
 }
@@ -263,10 +264,15 @@ bool Allocations::are_repacked() const {
 }
 
 std::optional<CacheTensor> CacheTensor::of(const api::Tensor* tensor) {
-  static const std::regex pattern(R"(cache_(\w+)_l(\d+))");
+  static const std::regex pattern(R"((\w+)_l(\d+))");
   std::cmatch found;
   if (!std::regex_match(api::ggml_get_name(tensor), found, pattern)) return std::nullopt;
-  return CacheTensor{std::stoi(found[2]), found[1]};
+  const std::string name = found[1];
+  CacheTensor cache{std::stoi(found[2])};
+  if (name.starts_with("cache_") && name.ends_with('k')) cache.kind = Kind::keys;
+  if (name.starts_with("cache_") && name.ends_with('v')) cache.kind = Kind::values;
+  if (name.ends_with("_rot")) cache.kind = Kind::constant;  // It turns quantised keys or values.
+  return cache;
 }
 
 // The program and libllama call these in place of the library's.

@@ -68,12 +68,13 @@ class Allocations {
 
 /// What the name of one of the cache's tensors says, as in "cache_k_l12".
 struct CacheTensor {
+  /// Keys and values have a row for each token, and a recurrent state has one for each user.
+  enum class Kind { keys, values, state, constant };
+
   int block = 0;
-  std::string kind;
+  Kind kind = Kind::state;
 
   static std::optional<CacheTensor> of(const api::Tensor* tensor);
-  /// Otherwise it is a recurrent state, which has a row for each user.
-  bool has_row_per_token() const { return kind == "k" || kind == "v"; }
 };
 
 }  // namespace shardprof::llama

@@ -87,8 +87,8 @@ class Stopwatch {
     bool ends_experts = false;
   };
 
-  /// Only the products with the routed experts' weights, and what lies between them, run where those
-  /// weights are. The router and any shared expert stay with the rest of the block.
+  /// Only the products with the routed experts' weights, and what lies between them, run where
+  /// those weights are. The router and any shared expert stay with the rest of the block.
   void mark(const std::vector<api::Tensor*>& nodes) {
     marks_.clear();
     int from = 0;

@@ -44,7 +44,8 @@ bool is_micro_batch_known(const Cluster& cluster, int micro_batch, int prompt) {
   if (size == std::min(cluster.settings.micro_batch, prompt)) return true;
   return std::ranges::all_of(cluster.hosts, [&](const Host& host) {
     const Line line = micro_batch_factors(cluster, host);
-    return line.size() > 1 && line.begin()->first <= 1.0 / size && 1.0 / size <= line.rbegin()->first;
+    return line.size() > 1 && line.begin()->first <= 1.0 / size &&
+           1.0 / size <= line.rbegin()->first;
   });
 }
 
@@ -60,10 +61,9 @@ Pass::Pass(const Cluster& cluster, const RunSettings& settings,
       tokens_(workload.batch * workload.tokens),
       micro_batches_((tokens_ + settings.micro_batch - 1) / settings.micro_batch),
       times_(cluster.hosts.size()) {
-  const bool has_cache = std::ranges::any_of(cluster.hosts[0].layers.at(settings.flash_attention),
-                                             [](const LayerCurves& one) {
-                                               return one.whole.kv_bytes_per_token > 0;
-                                             });
+  const bool has_cache =
+      std::ranges::any_of(cluster.hosts[0].layers.at(settings.flash_attention),
+                          [](const LayerCurves& one) { return one.whole.kv_bytes_per_token > 0; });
   const double entry_bytes = !has_cache ? 0 : settings.flash_attention ? 2 : 4;
   for (std::int64_t done = 0; done < tokens_; done += settings.micro_batch) {
     const std::int64_t count = std::min<std::int64_t>(settings.micro_batch, tokens_ - done);
@@ -284,8 +284,9 @@ class Pass::Walk {
     for (std::size_t i = layer.first_tensor; i < layer.end_tensor; ++i) {
       const std::size_t own = placement_.experts[i];
       go_to(pass_.computing(own, index, true, company_), own, bytes, true);
-      compute(own, index,
-              pass_.experts_s(own, index, company_) * cluster_.experts[i].bytes / layer.expert_bytes);
+      compute(
+          own, index,
+          pass_.experts_s(own, index, company_) * cluster_.experts[i].bytes / layer.expert_bytes);
       bytes = pass_.hidden_bytes(index, true) * layer.used_experts;
     }
     go_to(host, holder, bytes, true);
@@ -320,9 +321,11 @@ void Corrections::learn(const Cluster& cluster, const Placement& placement,
   for (const Stage& stage : placement.stages) {
     const std::size_t host = stage.type;
     const double buffer_bytes = found[host].buffer_bytes - estimated[host].buffer_bytes;
-    const HostMemory more{.buffer_bytes = buffer_bytes,
-                          .other_bytes = found[host].bytes() - estimated[host].bytes() - buffer_bytes};
-    if (!only_adds || !added.contains(host) || more.bytes() > added[host].bytes()) added[host] = more;
+    const HostMemory more{
+        .buffer_bytes = buffer_bytes,
+        .other_bytes = found[host].bytes() - estimated[host].bytes() - buffer_bytes};
+    if (!only_adds || !added.contains(host) || more.bytes() > added[host].bytes())
+      added[host] = more;
   }
 }
 
@@ -388,7 +391,8 @@ Memories MemoryModel::estimate(const Placement& placement) const {
   }
   for (std::size_t i = 0; i < cluster_.experts.size(); ++i) {
     const ExpertTensor& tensor = cluster_.experts[i];
-    hold(placement.experts[i], tensor.layer, tensor.bytes, cluster_.layers[tensor.layer].expert_bytes);
+    hold(placement.experts[i], tensor.layer, tensor.bytes,
+         cluster_.layers[tensor.layer].expert_bytes);
   }
   all[lender].buffer_bytes += copied_bytes;
   if (placement.stages.size() == 1) all[0].weights_bytes -= cluster_.tied_bytes;

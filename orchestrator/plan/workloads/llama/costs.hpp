@@ -40,7 +40,8 @@ class Pass {
   double dense_s(std::size_t host, int layer, const Company& company) const;
   double experts_s(std::size_t host, int layer, const Company& company) const;
   /// Returns what it adds when the block is on one host and its experts on the other.
-  double detour_s(std::size_t host, std::size_t of_experts, int layer, const Company& company) const;
+  double detour_s(std::size_t host, std::size_t of_experts, int layer,
+                  const Company& company) const;
   double entry_s(std::size_t host) const;
   double exit_s(std::size_t host, bool ends_model) const;
 

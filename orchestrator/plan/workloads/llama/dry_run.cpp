@@ -61,8 +61,10 @@ std::string DryRuns::run(std::vector<std::string> flags, double timeout_s) const
 DryRuns::Report DryRuns::report_on(const std::vector<std::string>& flags,
                                    const Devices& devices) const {
   static const std::regex row(R"(\| +- (\S+).*?(\d+) = +(\d+) \+ +(\d+) \+ +(\d+))");
+  // With this margin anything fits. Otherwise the program may fail, and lose the end of its log.
   const std::string log =
-      run(joined(joined({"-m", model_}, flags), {"--fit-target", "0", "-v"}), dry_run_timeout_s);
+      run(joined(joined({"-m", model_}, flags), {"--fit-target", "-100000000", "-v"}),
+          dry_run_timeout_s);
   const std::size_t table = log.find("memory breakdown [MiB]");
   if (table == std::string::npos)
     throw Error("llama.cpp's dry run of " + join(flags, " ") + " has failed: " + cause_in_log(log));
@@ -158,6 +160,13 @@ const Memories& DryRuns::memories_of(const Placement& placement, const Generatio
                 "before 2026 do that leave the head out of -ngl; update it");
   }
   report.memories[0].other_bytes += cluster_->logits_bytes * generation.users;
+  // Among several devices, a real load may pack a buffer a few hidden states less tightly.
+  constexpr double spare_states = 3;
+  const std::size_t devices = placement.stages.size() - 1;
+  for (const Stage& stage : std::span(placement.stages).last(devices > 1 ? devices : 0)) {
+    report.memories[stage.type].other_bytes +=
+        spare_states * cluster_->hidden_bytes * placement.settings.micro_batch;
+  }
   return memories_[flags] = std::move(report.memories);
 }
 
@@ -225,7 +234,8 @@ Placement imitate_fit(const Cluster& cluster, const RunSettings& settings,
     });
   };
   for (int layers = hosts.empty() ? 0 : cluster.head();; --layers) {
-    Placement whole = whole_blocks(cluster, placed_by_shares(cluster, hosts, shares, layers), settings);
+    Placement whole =
+        whole_blocks(cluster, placed_by_shares(cluster, hosts, shares, layers), settings);
     if (fits(whole)) return whole;
     Placement placement{whole.stages, std::vector<std::size_t>(cluster.experts.size()), settings};
     if (!fits(placement)) continue;

@@ -27,7 +27,7 @@ std::string free_device(const std::string& profiled, const std::vector<ArrangedH
 }
 
 Reach reach_of(const ClusterType& type, std::size_t index, const Results& profile,
-                   const std::vector<ArrangedHost>& earlier, bool has_local_cpu) {
+               const std::vector<ArrangedHost>& earlier, bool has_local_cpu) {
   const bool is_stated = !type.rpc.empty();
   if (is_stated && !type.rpc[index].empty()) return {.rpc = type.rpc[index]};
   const std::string& name = type.hosts[index];
@@ -120,7 +120,8 @@ void add_experts(Cluster& cluster, const Results& profile) {
     if (!row.experts || row.experts->bytes() == 0) continue;
     for (const auto& [name, bytes] : row.experts->tensors) {
       if (name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos)
-        throw Error("'" + name + "' is not a tensor of experts, such as ffn_up_exps; profile again");
+        throw Error("'" + name +
+                    "' is not a tensor of experts, such as ffn_up_exps; profile again");
       cluster.experts.push_back({index, name, static_cast<double>(bytes)});
     }
     layer.end_tensor = cluster.experts.size();
@@ -181,7 +182,8 @@ Cluster::Cluster(const Scenario& scenario, const std::vector<Reach>& reaches)
       const Results corrected = as_in_stages(own->profiles[type]);
       for (const auto& [range, row] : corrected.layer_rows) {
         const LayerCost& cost = own->problem.types[type].capacity.layer(range.first);
-        hosts[type].layers[flash_attention].push_back({cost.curves, Curves::of_experts(row, corrected),
+        hosts[type].layers[flash_attention].push_back({cost.curves,
+                                                       Curves::of_experts(row, corrected),
                                                        cost.variation, cost.prefill_variation});
       }
     }

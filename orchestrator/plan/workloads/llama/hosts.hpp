@@ -47,8 +47,8 @@ struct Host : Reach {
   double memory_bytes = unlimited;
   double runtime_bytes = 0;
   Link link;
-  Link profiled_link;  // The rows' times include the transfers over this one.
-  double split_s = 0;  // It takes this long to leave its graph and go on, beside the transfers.
+  Link profiled_link;     // The rows' times include the transfers over this one.
+  double split_s = 0;     // It takes this long to leave its graph and go on, beside the transfers.
   bool is_tried = false;  // Otherwise the next three are assumed.
   bool is_lent = false;
   bool overlaps = false;

@@ -10,7 +10,9 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-void append(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
+void append(Words& words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+}
 
 std::string tensor_name(const ExpertTensor& tensor) {
   return fmt::format("blk.{}.{}", tensor.layer - 1, tensor.name);
@@ -162,7 +164,8 @@ Placement read_flags(const Cluster& cluster, const Devices& devices, const Stage
   };
   Placement placement = whole_blocks(cluster, stages, settings);
   placement.settings.threads = count_after("-t", settings.threads);
-  placement.settings.prompt_threads = count_after("-tb", count_after("-t", settings.prompt_threads));
+  placement.settings.prompt_threads =
+      count_after("-tb", count_after("-t", settings.prompt_threads));
   placement.settings.lends = std::ranges::count(flags, "--no-op-offload") == 0;
   Words overrides;
   for (std::size_t i = 1; i < flags.size(); ++i) {

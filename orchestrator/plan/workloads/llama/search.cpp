@@ -9,7 +9,10 @@ namespace {
 class Judge {
  public:
   Judge(const Cluster& hosts, const Question& asked, const RunSettings& chosen)
-      : cluster(hosts), question(asked), settings(chosen), memory(cluster, settings, question.generation) {
+      : cluster(hosts),
+        question(asked),
+        settings(chosen),
+        memory(cluster, settings, question.generation) {
     for (const auto& [workload, span, weight] : question.passes)
       passes_.emplace_back(cluster, settings, question.server_threads, workload, span);
   }
@@ -64,7 +67,8 @@ class ExpertDealer {
     const Memories memories = judge.memories_of(placement_);
     for (const Stage& stage : stages) {
       const Host& host = cluster_.hosts[stage.type];
-      room_bytes_[stage.type] = host.memory_bytes - host.runtime_bytes - memories[stage.type].bytes();
+      room_bytes_[stage.type] =
+          host.memory_bytes - host.runtime_bytes - memories[stage.type].bytes();
     }
     for (const ExpertTensor& tensor : cluster_.experts) room_bytes_[0] += tensor.bytes;
   }
@@ -127,7 +131,8 @@ class ExpertDealer {
 
   /// Gives the host the first or the last tensors of one more block, which takes only one detour.
   void fill_up(std::size_t host) {
-    std::tuple<double, std::size_t, std::size_t> best{};  // It has the gain, and the tensors' range.
+    std::tuple<double, std::size_t, std::size_t>
+        best{};  // It has the gain, and the tensors' range.
     for (int index = 0; index < cluster_.head(); ++index) {
       const Layer& layer = cluster_.layers[index];
       if (layer.expert_bytes == 0 || !can_hold(host, index)) continue;
@@ -166,7 +171,10 @@ class Proposer {
   enum class Spill { never, as_needed, as_little_as_can_be };
 
   Proposer(const Judge& judge, const HostKinds& kinds)
-      : judge_(judge), cluster_(judge.cluster), kinds_(kinds), company_(cluster_, all_hosts(), judge.settings) {}
+      : judge_(judge),
+        cluster_(judge.cluster),
+        kinds_(kinds),
+        company_(cluster_, all_hosts(), judge.settings) {}
 
   /// They are empty if none fit.
   Stages propose(Spill spill) const {
@@ -206,9 +214,10 @@ class Proposer {
     const std::size_t cpu = 0;
     const double own_s = judge_.weigh(&Pass::experts_s, host, layer, company_);
     share.whole_s += own_s;
-    share.spilled_s = std::max(judge_.weigh(&Pass::experts_s, cpu, layer, company_) +
-                                   judge_.weigh(&Pass::detour_s, host, cpu, layer, company_) - own_s,
-                               0.0);
+    share.spilled_s =
+        std::max(judge_.weigh(&Pass::experts_s, cpu, layer, company_) +
+                     judge_.weigh(&Pass::detour_s, host, cpu, layer, company_) - own_s,
+                 0.0);
     return share;
   }
 
