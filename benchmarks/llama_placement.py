@@ -11,6 +11,7 @@ import functools
 import itertools
 import json
 import os
+import random
 import re
 import statistics
 from collections.abc import Iterator, Sequence
@@ -55,14 +56,14 @@ def _build_slow_kernels(folder: Path) -> Path:
 
 
 def _answer_s(model: Path, flags: str) -> float:
-    """Returns llama-bench's time for the prompt and the answer."""
+    """Returns llama-bench's time for the prompt and the answer: the least of three."""
     words = re.sub(r" (-c|-np|--cache-ram) \d+", "", flags).split()
     for index, word in enumerate(words[1:], 1):
         separator = {"-ts": "/", "--device": "/", "-ot": ";"}.get(words[index - 1], ",")
         words[index] = word.replace(",", separator).replace("--no-op-offload", "-nopo 1")
-    lengths = ("-p", 0, "-n", 0, "-pg", f"{_PROMPT},{_ANSWER}", "-r", 1, "-o", "jsonl")
+    lengths = ("-p", 0, "-n", 0, "-pg", f"{_PROMPT},{_ANSWER}", "-r", 3, "-o", "jsonl")
     done = run_tool("llama-bench", "-m", model, *" ".join(words).split(), *lengths, "--no-warmup")
-    return float(json.loads(done.stdout)["avg_ns"]) / 1e9
+    return float(min(json.loads(done.stdout)["samples_ns"])) / 1e9
 
 
 def _flags(devices: Sequence[_Device], layers: Sequence[int], on_cpu: int) -> str:
@@ -121,7 +122,11 @@ def _report_case(
     grid = sorted(_grid(model, devices), key=lambda flags: _answer_s(model, flags))
     default = plan["baseline"]["flags"]
     entries = [plan["flags"], default, default, *grid[:_FINALISTS]]
-    rounds = [[_answer_s(model, flags) for flags in entries] for _ in range(3 * runs + 1)]
+    rounds = []
+    for number in range(3 * runs + 1):
+        order = random.Random(number).sample(range(len(entries)), len(entries))
+        timed = {index: _answer_s(model, entries[index]) for index in order}
+        rounds.append([timed[index] for index in sorted(timed)])
     over_default, _, *over_grid = (
         statistics.median(times[index] / times[0] for times in rounds) - 1
         for index in range(1, len(entries))
@@ -179,7 +184,7 @@ def report_llama_cpp_placement(runs: int, folder: Path) -> None:
     ):
         places = {name: ("--rpc", address) for name, address in servers.items()}
         for name, place in (places | {"cpu": (), "gpu": ("-d", "GPU0")}).items():
-            flags = ("--threads", 1, "--flash-attn", "on", "-i", 7, *place)
+            flags = ("--threads", 1, "--flash-attn", "on", "-i", 15, *place)
             profile(folder / f"{name}.yml", "-M", model, *_LENGTHS, *flags)
 
         def device(name: str, share: float) -> _Device:

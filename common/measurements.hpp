@@ -158,7 +158,7 @@ struct ComputeBuffer {
 struct LlamaDevice {
   double latency_s = 0;
   double bytes_per_s = 0;
-  double stop_s = 0;
+  double detour_s = 0;
   bool is_lent = false;
   bool overlaps = false;
   bool has_host_buffer = false;
@@ -167,7 +167,7 @@ struct LlamaDevice {
     return std::tuple{
         field::required("latency", &LlamaDevice::latency_s).rounded(7),
         field::required("bytes_per_s", &LlamaDevice::bytes_per_s).rounded(0),
-        field::required("stop_time", &LlamaDevice::stop_s).rounded(7),
+        field::required("detour_time", &LlamaDevice::detour_s).rounded(7),
         field::required("computes_for_cpu", &LlamaDevice::is_lent),
         field::required("overlaps", &LlamaDevice::overlaps),
         field::required("host_buffer", &LlamaDevice::has_host_buffer),

@@ -536,8 +536,8 @@ struct LoadTogether {
   std::vector<int> blocks;
   std::string scratch;
   bool whole_fits = false;  // The whole model may then stand in for a copy that would differ.
-  // These are for comparing settings:
-  bool sizes_buffers = true;
+  bool is_trial = false;    // The device is then measured, and the compute buffers are not.
+  // The trial compares these with the profile's:
   bool repacks = true;
   int largest_micro_batch = 0;
 };

@@ -337,7 +337,7 @@ msg::LoadTogether load_of_a_few_blocks(const LayerFolder& model, std::uint64_t l
     blocks = blocks_around({}, no_limit, model);
   msg::LoadTogether request = load_of(model, blocks, device, workloads);
   request.whole_fits = whole_bytes <= room;
-  request.sizes_buffers = false;
+  request.is_trial = true;
   return request;
 }
 

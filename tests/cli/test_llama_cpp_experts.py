@@ -156,7 +156,7 @@ def test_a_plan_is_no_slower_than_any_of_a_grid_and_never_slower_with_more_memor
     cache = rows[1]["kv_bytes_per_token"] * 256
     buffer = max(row["compute_buffers"][0]["bytes"] for row in rows[1:])
     write_results(shardprof.folder / "cpu.yml", measured["cpu"], 0.01, experts=0.6)
-    trial = gpu_trial(stop_time=0.0005)
+    trial = gpu_trial(detour_time=0.0005)
     write_results(shardprof.folder / "gpu.yml", measured["GPU0"], 0.001, "GPU0", trial=trial)
     before_s = 1
     for memory in range(4 * MEBIBYTE, 32 * MEBIBYTE, MEBIBYTE * 3 // 2):
@@ -227,7 +227,7 @@ def test_gpus_overlap_micro_batches_and_keep_copies_of_the_inputs(shardprof, mea
     write_cluster(shardprof, cpu={"memory": "1GB"}, GPU0={"memory": "1GB"}, GPU1={"memory": "1GB"})
     plans = {}
     for overlaps in (True, False):
-        trial = gpu_trial(overlaps=overlaps, stop_time=10)
+        trial = gpu_trial(overlaps=overlaps, detour_time=10)
         for name in ("GPU0", "GPU1"):
             write_results(
                 shardprof.folder / f"{name}.yml", measured["GPU0"], 0.001, name, trial=trial

@@ -81,6 +81,9 @@ def test_the_rule_of_llama_cpp_puts_every_layer_where_200_plans_do(shardprof, me
 def test_verify_runs_a_cut_on_servers_of_which_one_was_profiled(shardprof, measured, servers):
     profile(shardprof, measured["settings"]["model_path"], "--rpc", servers[0])
     assert shardprof.results()["settings"]["device"] == "RPC0"
+    link = shardprof.results()["runtime"]["llama_cpp"]["device"]
+    assert link["latency"] > 0
+    assert not link["computes_for_cpu"]
     write_yaml(shardprof.folder / "cpu.yml", measured)
     types = {
         "main": {"results": "cpu.yml", "hosts": 2, "rpc": ["local", servers[1]]},

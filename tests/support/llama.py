@@ -63,7 +63,7 @@ def write_results(path, measured, token_s, device="cpu", without_flash=lambda _:
 def gpu_trial(bytes_per_s=1e15, **traits):
     """Returns what the trial finds of a GPU with such a link."""
     usual = {"computes_for_cpu": True, "overlaps": True, "host_buffer": True}
-    return {"device": {"latency": 0, "bytes_per_s": bytes_per_s, "stop_time": 0} | usual | traits}
+    return {"device": {"latency": 0, "bytes_per_s": bytes_per_s, "detour_time": 0} | usual | traits}
 
 
 def value_of(flags, name):

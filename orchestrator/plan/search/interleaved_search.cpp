@@ -18,20 +18,10 @@ class InterleavedSearch {
   /// Returns a time that no such plan can beat: that of the least work, shared out equally.
   double bound_s() const {
     const Problem relaxed = least_slowed(problem_, 1, static_cast<int>(hosts_));
-    const std::vector<int>& cuts = kinds_.cuts();
-    std::vector<double> least_s(cuts.size(), unlimited);
-    least_s[0] = 0;
-    for (std::size_t from = 0; from < kinds_.goal(); ++from) {
-      for (std::size_t kind = 0; kind < kinds_.kinds(); ++kind) {
-        StageModel stage(relaxed, relaxed.types[kinds_.type_of(kind)].capacity,
-                         {cuts[from] + 1, cuts[from + 1]});
-        for (std::size_t to = from + 1; to < cuts.size(); ++to) {
-          stage.extend_to(cuts[to]);
-          least_s[to] = std::min(least_s[to], least_s[from] + stage.layers_s());
-        }
-      }
-    }
-    return least_s.back() * problem_.step->microbatches / static_cast<double>(hosts_);
+    const double least_s = least_total_s(
+        relaxed, problem_, 1,
+        [](const StageModel& quickest, const StageModel& /*real*/) { return quickest.layers_s(); });
+    return least_s * problem_.step->microbatches / static_cast<double>(hosts_);
   }
 
   /// Returns whether it has tried every plan.
@@ -44,9 +34,10 @@ class InterleavedSearch {
       return true;
     }
     const auto weigh_one = std::bind_front(&InterleavedSearch::weigh, this);
-    improve(balanced([&](std::size_t kind) { return -total_s(kind); }), hosts_, effort_, weigh_one);
-    improve(balanced([&](std::size_t kind) { return capacity_of(kind).memory_bytes; }), hosts_,
-            effort_, weigh_one);
+    for (const Placing& start :
+         {balanced([&](std::size_t kind) { return -total_s(kind); }),
+          balanced([&](std::size_t kind) { return capacity_of(kind).memory_bytes; })})
+      improve(start, hosts_, HostCounts::of(kinds_), effort_, weigh_one);
     return false;
   }
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
-#include "orchestrator/plan/search/routes.hpp"
+#include "orchestrator/plan/search/timing_search.hpp"
 
 namespace shardprof {
 namespace {
@@ -79,6 +79,7 @@ class StepSearcher {
 
   Plan run() {
     const std::vector<Start> starts = fill_bounds();
+    for (const KindStages& kind : kinds_) sizes_.sizes.push_back(hosts_.hosts(kind.kind));
     // Good plans first, so that the bounds have something to beat.
     const double reserve = effort_ / 2;
     for (const Start& start : starts) {
@@ -92,6 +93,10 @@ class StepSearcher {
       } else {
         left_out_s_ = std::min(left_out_s_, start.bound_s);
       }
+    }
+    if (left_out_s_ < unlimited && !real_.is_one_machine && !best_.empty()) {
+      effort_ = reserve / 2;
+      improve_by_formula();
     }
     Plan plan{stages_of(best_)};
     if (left_out_s_ < unlimited) plan.bound_s = std::min(left_out_s_, best_s_);
@@ -306,7 +311,8 @@ class StepSearcher {
   void branch(std::size_t selection, const Prefix& before, bool dives) {
     if (selection == 0) {
       if (dives) {
-        improve(placing_, placing_.size(), effort_, std::bind_front(&StepSearcher::weigh, this));
+        improve(placing_, placing_.size(), sizes_, effort_,
+                std::bind_front(&StepSearcher::weigh, this));
       } else {
         weigh(placing_);
       }
@@ -323,6 +329,34 @@ class StepSearcher {
       placing_.pop_back();
       if (dives) return;
     }
+  }
+
+  /// A step takes about one microbatch's way there and back, and the slowest stage's time for each
+  /// other one. The best plan by that never gets worse with more resources, so it is a steady
+  /// start.
+  void improve_by_formula() {
+    constexpr double largest_exact = 1e7;
+    FitTable fitting(hosts_.kinds());
+    for (const KindStages& kind : kinds_) {
+      for (std::size_t from = 0; from < parts_; ++from) {
+        const int held = held_by(1 + (best_.size() - 1) * (parts_ - from) / parts_);
+        Ends& ends = fitting[kind.kind].emplace_back(from);
+        for (const Candidate& stage : kind.stages[from]) ends.add(stage.holding(held).has_value());
+      }
+    }
+    const PassTable times = pass_table(problem_, hosts_);
+    const RouteQuestion question{&fitting, {Measure{{{&times, 1}}}}, [&](const Measured& all) {
+                                   return all[0].latency + (step_.microbatches - 1) * all[0].round;
+                                 }};
+    Placing start;
+    for (const Move& move :
+         TimingSearch(problem_, hosts_, largest_exact).find(question, unlimited).route) {
+      const auto kind = std::ranges::find(kinds_, move.kind, &KindStages::kind);
+      start.push_back({static_cast<std::size_t>(kind - kinds_.begin()), move.to});
+    }
+    if (std::cmp_less(start.size(), std::max(least_hosts_, 1)) || start.size() > most_stages_)
+      return;
+    improve(start, start.size(), sizes_, effort_, std::bind_front(&StepSearcher::weigh, this));
   }
 
   Stages stages_of(const Placing& placing) const {
@@ -366,6 +400,7 @@ class StepSearcher {
   HostKinds hosts_;
   StepSimulator simulator_;
   std::vector<KindStages> kinds_;
+  HostCounts sizes_;  // They are in the order of `kinds_`.
   Pools pools_;
   Selections selections_;
   std::vector<Rest> rests_;  // by the hosts that the stages take, and then by cut
@@ -381,25 +416,14 @@ class StepSearcher {
 /// How many stages are busy at least, in any plan of so many that takes less than `to_beat_s`. No
 /// stage of such a plan takes longer for all its microbatches, which limits the slowest.
 double least_busy(const Problem& real, const Problem& relaxed, int stages, double to_beat_s) {
-  const std::vector<int> cuts = real.cuts();
-  std::vector<double> least_sum_s(cuts.size(), unlimited);  // of the stages up to each cut
-  least_sum_s[0] = 0;
   double slowest_s = 0;
-  for (std::size_t from = 0; from + 1 < cuts.size(); ++from) {
-    for (std::size_t type = 0; type < real.types.size(); ++type) {
-      const LayerRange layers{cuts[from] + 1, cuts[from + 1]};
-      StageModel quickest(relaxed, relaxed.types[type].capacity, layers);
-      StageModel among_all(real, real.types[type].capacity, layers, {}, stages);
-      for (std::size_t to = from + 1; to < cuts.size(); ++to) {
-        quickest.extend_to(cuts[to]);
-        if (real.step->microbatches * quickest.layers_s() >= to_beat_s) continue;
-        among_all.extend_to(cuts[to]);
+  const double total_s = least_total_s(
+      relaxed, real, stages, [&](const StageModel& quickest, const StageModel& among_all) {
+        if (real.step->microbatches * quickest.layers_s() >= to_beat_s) return unlimited;
         slowest_s = std::max(slowest_s, among_all.compute_s());
-        least_sum_s[to] = std::min(least_sum_s[to], least_sum_s[from] + among_all.compute_s());
-      }
-    }
-  }
-  return slowest_s > 0 ? std::clamp<double>(least_sum_s.back() / slowest_s, 1, stages) : 1;
+        return among_all.compute_s();
+      });
+  return slowest_s > 0 ? std::clamp<double>(total_s / slowest_s, 1, stages) : 1;
 }
 
 /// Each number of stages has a search of its own, which does not depend on how many more are
@@ -427,7 +451,7 @@ Plan search_one_machine(const Problem& problem, const StepSearch& options) {
 
 }  // namespace
 
-void improve(Placing placing, std::size_t hosts, const double& effort,
+void improve(Placing placing, std::size_t hosts, const HostCounts& sizes, const double& effort,
              const std::function<double(const Placing&)>& weigh) {
   double step_s = weigh(placing);
   bool has_gained = true;
@@ -448,8 +472,35 @@ void improve(Placing placing, std::size_t hosts, const double& effort,
         std::swap(swapped[first].kind, swapped[last].kind);
         if (last < hosts && placing[first].kind != placing[last].kind) try_out(swapped);
       }
+      for (std::size_t kind = 0; kind < sizes.sizes.size() && first < hosts; ++kind) {
+        Placing replaced = placing;
+        replaced[first].kind = kind;
+        const auto taken = std::ranges::count(std::span(placing).first(hosts), kind, &Placed::kind);
+        if (kind != placing[first].kind && std::cmp_less(taken, sizes.sizes[kind]))
+          try_out(replaced);
+      }
     }
   }
+}
+
+double least_total_s(const Problem& relaxed, const Problem& real, double busy,
+                     const std::function<double(const StageModel&, const StageModel&)>& seconds) {
+  const std::vector<int> cuts = real.cuts();
+  std::vector<double> least_s(cuts.size(), unlimited);  // These are of the stages up to each cut.
+  least_s[0] = 0;
+  for (std::size_t from = 0; from + 1 < cuts.size(); ++from) {
+    for (std::size_t type = 0; type < real.types.size(); ++type) {
+      const LayerRange layers{cuts[from] + 1, cuts[from + 1]};
+      StageModel quickest(relaxed, relaxed.types[type].capacity, layers);
+      StageModel own(real, real.types[type].capacity, layers, {}, busy);
+      for (std::size_t to = from + 1; to < cuts.size(); ++to) {
+        quickest.extend_to(cuts[to]);
+        own.extend_to(cuts[to]);
+        least_s[to] = std::min(least_s[to], least_s[from] + seconds(quickest, own));
+      }
+    }
+  }
+  return least_s.back();
 }
 
 Problem least_slowed(Problem problem, double busy, int hosts) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "orchestrator/plan/search/planner.hpp"
+#include "orchestrator/plan/search/routes.hpp"
 
 namespace shardprof {
 
@@ -24,10 +25,16 @@ using Placing = std::vector<Placed>;
 /// Steps that differ by less than this share are equally long.
 constexpr double step_rounding = 1e-9;
 
-/// Moves one part from a stage to any other, or swaps the kinds of two of the first `hosts` stages,
-/// for as long as that lowers `weigh` and there is `effort` left.
-void improve(Placing placing, std::size_t hosts, const double& effort,
+/// Moves one part from a stage to any other, swaps the kinds of two of the first `hosts` stages, or
+/// gives one of those a host that is idle, for as long as that lowers `weigh` and there is `effort`
+/// left. `sizes` has the hosts of each kind.
+void improve(Placing placing, std::size_t hosts, const HostCounts& sizes, const double& effort,
              const std::function<double(const Placing&)>& weigh);
+
+/// Returns the least sum of the stages' times over all ways to cut the model, on any of the hosts.
+/// `seconds` is given each stage as both problems have it, and is infinite for one to leave out.
+double least_total_s(const Problem& relaxed, const Problem& real, double busy,
+                     const std::function<double(const StageModel&, const StageModel&)>& seconds);
 
 /// Returns the problem for plans on at most so many `hosts` of one machine, with each layer's least
 /// slowdown for `busy` hosts or more.

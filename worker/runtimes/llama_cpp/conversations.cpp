@@ -46,12 +46,11 @@ msg::WatchedPlan watch_plan(const msg::WatchPlan& request) {
   context.forget();
   std::vector<std::int64_t> latest;
   for (int user = 0; user < std::ssize(prompts); ++user) {
-    watched.prompts.push_back(
-        time_with_stops(stops, [&] { context.read(user, prompts[user]); }).times);
+    watched.prompts.push_back(time_with_stops(stops, [&] { context.read(user, prompts[user]); }));
     latest.push_back(likeliest(context.logits(-1)));
   }
   for (int token = 1; token < request.generate.tokens; ++token) {
-    watched.tokens.push_back(time_with_stops(stops, [&] { context.step(latest); }).times);
+    watched.tokens.push_back(time_with_stops(stops, [&] { context.step(latest); }));
     for (int user = 0; user < std::ssize(prompts); ++user)
       latest[user] = likeliest(context.logits(user));
   }

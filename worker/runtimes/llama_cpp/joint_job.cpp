@@ -26,23 +26,20 @@ void fill_with_noise(api::Tensor* cache, int type) {
     api::ggml_backend_tensor_set(cache, stored.data(), done, std::min(stored.size(), bytes - done));
 }
 
-double sum_of(const Laps& laps) {
-  return std::reduce(laps.times.seconds.begin(), laps.times.seconds.end());
-}
+double sum_of(const Laps& laps) { return std::reduce(laps.seconds.begin(), laps.seconds.end()); }
 
-/// Returns the samples in order of size, after a few that warm up.
-std::vector<double> sorted_samples(const std::function<double()>& sample) {
+/// The first few samples only warm up.
+double median_of(const std::function<double()>& sample) {
   constexpr int warm_ups = 2;
-  std::vector<double> all(warm_ups + 11);
+  constexpr int count = 21;
+  std::vector<double> all(warm_ups + count);
   std::ranges::generate(all, sample);
-  all.erase(all.begin(), all.begin() + warm_ups);
-  std::ranges::sort(all);
-  return all;
+  std::sort(all.begin() + warm_ups, all.end());
+  return all[warm_ups + count / 2];
 }
 
 double median_seconds(const Work& work) {
-  const std::vector<double> all = sorted_samples([&] { return time_plainly(work); });
-  return all[all.size() / 2];
+  return median_of([&] { return time_plainly(work); });
 }
 
 /// llama.cpp knows some models by their depth, and so could take a part for another model.
@@ -88,12 +85,12 @@ JointJob::JointJob(const msg::LoadTogether& request) : workloads_(request.worklo
   const GgufFile file(request.path);
   Device device = find_device(request.device);
   loaded_.layers.resize(file.blocks() + 2, {.kv_bytes_per_token = 0});
-  if (request.sizes_buffers) add_compute_buffers(file, device);
+  if (!request.is_trial) add_compute_buffers(file, device);
   load(file, request, device);
   stops_ = Stops::everywhere(static_cast<int>(layers_.size()), device != nullptr);
   api::Tensor* largest =
       make_contexts(std::max(request.largest_micro_batch, settings().micro_batch));
-  if (device != nullptr) loaded_.device = measure_device(device, largest);
+  if (device != nullptr && request.is_trial) loaded_.device = measure_device(device, largest);
 }
 
 void JointJob::load(const GgufFile& file, const msg::LoadTogether& request, Device device) {
@@ -194,31 +191,41 @@ LlamaDevice JointJob::measure_device(Device device, api::Tensor* largest) {
     round_trip();
   });
 
-  // A stop waits for the device, and keeps it from working ahead. A graph that may be stopped is
-  // also handed over anew for every token, which one that llama.cpp has divided itself is not.
   Context& context = contexts_.begin()->second;
-  const auto cost_of_stop = [&](bool with_hand_over) {
-    const std::vector<double> added_s = sorted_samples([&] {
-      const auto [laps, plain_s] = time_token(context, 1, 4);
-      const double unstopped_s =
-          with_hand_over
-              ? plain_s
-              : sum_of(time_with_stops({stops_.layers}, [&] { context.step(made_up(1)); }));
-      return (sum_of(laps) - unstopped_s) / laps.stops;
-    });
-    const bool is_noise = added_s[added_s.size() / 4] <= 0;
-    return is_noise ? 0 : added_s[added_s.size() / 2];
-  };
-  const double stop_s = cost_of_stop(false);
-  stops_.cost_s = cost_of_stop(true);
-
+  context.forget();
   const Work prompt = [&] { context.read(0, made_up(llama_lent_tokens)); };
   return {.latency_s = trip_s / 2,
           .bytes_per_s = static_cast<double>(values.size()) / std::max(copy_s - trip_s, copy_s / 2),
-          .stop_s = stop_s,
+          .detour_s = measure_detour(device),
           .is_lent = would_take_products(device, prompt),
           .overlaps = api::ggml_backend_event_new(device) != nullptr,
           .has_host_buffer = api::ggml_backend_dev_host_buffer_type(device) != nullptr};
+}
+
+// A second copy of the model has one small weight of each block on the CPU. That sends a token on
+// the same detours as experts there would, with next to nothing to compute.
+double JointJob::measure_detour(Device device) {
+  std::optional<Model> divided;
+  std::ptrdiff_t detours = 0;
+  try {
+    const Allocations weights;
+    divided.emplace(model_->path(), all_on(device) + Flags{"-ot", "attn_norm.weight=CPU"},
+                    Weights::loaded);
+    detours = std::ranges::count_if(weights.placed(), [](const msg::PlacedTensor& tensor) {
+      return tensor.name.ends_with("attn_norm.weight");
+    });
+  } catch (const Error&) {
+    return 0;  // The device has no room for it, and a plan counts only the link's latency.
+  }
+  const Flags room = Room{1, llama_cache_step, kind_of({}).first}.flags();
+  Context with(*divided, room);
+  Context without(*model_, room);
+  const auto token_s = [&](Context& context) {
+    context.step(made_up(1));
+    return time_plainly([&] { context.step(made_up(1)); });
+  };
+  const double added_s = median_of([&] { return token_s(with) - token_s(without); });
+  return detours > 0 ? std::max(added_s, 0.0) / static_cast<double>(detours) : 0;
 }
 
 std::vector<std::int64_t> JointJob::made_up(std::int64_t count) {
@@ -271,8 +278,8 @@ msg::PassedTogether JointJob::pass(const msg::PassTogether& request) {
   msg::PassedTogether passed{std::vector(loaded_.layers.size(), no_time_s),
                              std::vector(loaded_.layers.size(), 0.0)};
   for (std::size_t i = 0; i < layers_.size(); ++i) {
-    passed.seconds[layers_[i]] = std::max(scale * laps.times.seconds[i], no_time_s);
-    passed.experts_s[layers_[i]] = scale * laps.times.experts_s[i];
+    passed.seconds[layers_[i]] = std::max(scale * laps.seconds[i], no_time_s);
+    passed.experts_s[layers_[i]] = scale * laps.experts_s[i];
   }
   return passed;
 }

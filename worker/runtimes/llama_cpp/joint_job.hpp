@@ -24,7 +24,7 @@ class JointJob {
   /// Returns the largest tensor of their caches.
   api::Tensor* make_contexts(int micro_batch);
   void add_compute_buffers(const GgufFile& file, Device device);
-  /// It also sets what a stop costs.
+  double measure_detour(Device device);
   LlamaDevice measure_device(Device device, api::Tensor* largest);
   /// Leaves each user so many tokens in the cache, and llama.cpp with a graph for the next.
   void fill_cache(Context& context, std::int64_t users, std::int64_t tokens);

@@ -34,6 +34,7 @@ class Model {
   Model(std::string path, Flags flags, Weights weights);
 
   api::Model* get() const { return model_.get(); }
+  const std::string& path() const { return path_; }
   int vocabulary() const;
   /// Returns the parameters of a context, for the model's own flags and those.
   api::Opaque context_parameters(const Flags& more) const;

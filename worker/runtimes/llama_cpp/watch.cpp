@@ -57,9 +57,7 @@ std::map<int, int> ends_of_layers(const std::vector<api::Tensor*>& nodes, int la
 
 class Stopwatch {
  public:
-  explicit Stopwatch(const Stops& stops)
-      : stops_(stops),
-        laps_{{std::vector<double>(stops.layers), std::vector<double>(stops.layers)}} {}
+  explicit Stopwatch(const Stops& stops) : stops_(stops), layers_(stops.layers) {}
 
   int compute(api::Scheduler* scheduler, api::Graph* graph) {
     const Clock::time_point start = Clock::now();
@@ -78,14 +76,51 @@ class Stopwatch {
           "timed apart");
     }
     lap({stops_.layers - 1});
-    return laps_;
+    Laps laps;
+    for (int index = 0; index < stops_.layers; ++index) {
+      const double cost_s = cost_near(index);
+      const auto& [others, experts, empty] = layers_[index];
+      laps.experts_s.push_back(experts.without(cost_s));
+      laps.seconds.push_back(
+          laps.experts_s.back() +
+          Tally{others.seconds + empty.seconds, others.stops + empty.stops}.without(cost_s));
+    }
+    return laps;
   }
 
  private:
+  struct Tally {
+    double seconds = 0;
+    int stops = 0;
+
+    double without(double cost_s) const { return std::max(seconds - stops * cost_s, 0.0); }
+  };
+  struct Tallies {
+    Tally others;
+    Tally experts;
+    Tally empty;  // These laps have only the block's first node, which is next to nothing.
+  };
   struct Mark {
     int layer = 0;
-    bool ends_experts = false;
+    Tally Tallies::* tally = &Tallies::others;
   };
+
+  /// A stop on a server costs the more the deeper it lies, since each piece of a graph is sent with
+  /// all that it depends on. So each layer goes by the median of the three nearest empty laps.
+  double cost_near(int layer) const {
+    std::multimap<int, double> by_distance;
+    for (int other = 1; other < stops_.layers && layer > 0; ++other) {
+      const Tally& empty = layers_[other].empty;
+      if (empty.stops > 0)
+        by_distance.emplace(std::abs(other - layer), empty.seconds / empty.stops);
+    }
+    std::vector<double> costs_s;
+    for (const auto& [distance, seconds] : by_distance) {
+      if (costs_s.size() < 3) costs_s.push_back(seconds);
+    }
+    std::ranges::sort(costs_s);
+    return costs_s.empty() ? 0 : costs_s[(costs_s.size() - 1) / 2];
+  }
 
   /// Only the products with the routed experts' weights, and what lies between them, run where
   /// those weights are. The router and any shared expert stay with the rest of the block.
@@ -94,13 +129,15 @@ class Stopwatch {
     int from = 0;
     for (const auto& [layer, end] : ends_of_layers(nodes, stops_.layers)) {
       has_blocks_ = true;
+      if (stops_.measures_cost && layer > 0 && from < end)
+        marks_.emplace(nodes[from], Mark{layer, &Tallies::empty});
       std::vector<int> products;
       for (int i = from; i <= end && stops_.around_experts.contains(layer); ++i) {
         if (std::string_view(api::ggml_op_desc(nodes[i])) == "MUL_MAT_ID") products.push_back(i);
       }
       if (!products.empty() && products.front() > 0) {
         marks_.emplace(nodes[products.front() - 1], Mark{layer});
-        marks_.emplace(nodes[products.back()], Mark{layer, true});
+        marks_.emplace(nodes[products.back()], Mark{layer, &Tallies::experts});
       }
       if (end >= from && stops_.after.contains(layer)) marks_.emplace(nodes[end], Mark{layer});
       from = std::max(from, end + 1);
@@ -118,17 +155,13 @@ class Stopwatch {
 
   void lap(const Mark& mark) {
     const Clock::time_point now = Clock::now();
-    double seconds = std::chrono::duration<double>(now - std::exchange(last_, now)).count();
-    if (mark.layer > 0 && mark.layer + 1 < stops_.layers) {
-      seconds = std::max(seconds - stops_.cost_s, 0.0);
-      ++laps_.stops;
-    }
-    laps_.times.seconds[mark.layer] += seconds;
-    if (mark.ends_experts) laps_.times.experts_s[mark.layer] += seconds;
+    Tally& tally = layers_[mark.layer].*mark.tally;
+    tally.seconds += std::chrono::duration<double>(now - std::exchange(last_, now)).count();
+    ++tally.stops;
   }
 
   const Stops& stops_;
-  Laps laps_;
+  std::vector<Tallies> layers_;
   std::unordered_map<const api::Tensor*, Mark> marks_;
   bool has_blocks_ = false;
   Clock::time_point last_ = Clock::now();
@@ -137,7 +170,7 @@ class Stopwatch {
 }  // namespace
 
 Stops Stops::everywhere(int layers, bool waits) {
-  Stops stops{.layers = layers, .waits = waits};
+  Stops stops{.layers = layers, .waits = waits, .measures_cost = waits};
   for (int layer = 0; layer < layers; ++layer) stops.after.insert(layer);
   stops.around_experts = stops.after;
   return stops;

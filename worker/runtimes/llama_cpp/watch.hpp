@@ -16,15 +16,13 @@ struct Stops {
   std::set<int> after;           // The pass ends with the head, which needs no stop.
   std::set<int> around_experts;  // These layers have their experts timed apart.
   bool waits = false;            // A device shows that it has finished only by giving a value.
-  double cost_s = 0;             // Each stop in a block takes this long, which is left out.
+  bool measures_cost = false;    // What the stops cost is then left out.
 
   static Stops everywhere(int layers, bool waits);
 };
 
-struct Laps {
-  msg::PassedTogether times;  // A layer has the time since the stop before it.
-  int stops = 0;              // So many were in blocks.
-};
+/// A layer has the time since the stop before it.
+using Laps = msg::PassedTogether;
 
 /// It throws if the graphs do not name their blocks.
 Laps time_with_stops(const Stops& stops, const Work& work);

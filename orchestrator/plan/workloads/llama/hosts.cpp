@@ -96,7 +96,7 @@ Host host_of(const HostType& type, const Reach& reach, const Results& profile) {
   const LlamaDevice& device = *trial.device;
   host.is_tried = true;
   host.profiled_link = {device.latency_s, std::max(device.bytes_per_s, 1.0)};
-  host.split_s = std::max(device.stop_s - 2 * device.latency_s, 0.0);
+  host.split_s = std::max(device.detour_s - 2 * device.latency_s, 0.0);
   if (!host.served_device.empty()) return host;
   if (host.link.bytes_per_s == unlimited) host.link.bytes_per_s = host.profiled_link.bytes_per_s;
   if (host.link.latency_s == 0) host.link.latency_s = device.latency_s;
