@@ -28,6 +28,7 @@ from planning import report_planner
 from speed import report_speed
 from tally import LEAST_RUNS, Runs
 from training import report_pipelining, report_training, report_training_planner
+from tuning import report_tuning
 from waiting import report_waiting
 
 _PARTS = (
@@ -46,6 +47,7 @@ _PARTS = (
     "distinct",
     "llama",
     "experts",
+    "tune",
     "fleet",
     "compiling",
     "compiled-generation",
@@ -112,6 +114,7 @@ def main() -> int:
             "distinct": lambda: report_distinct(runs, folder),
             "llama": lambda: report_llama_cpp(runs, folder),
             "experts": lambda: report_llama_cpp_placement(runs, folder),
+            "tune": lambda: report_tuning(runs, folder),
             "fleet": lambda: report_fleet(plan_runs, flags, folder),
             "compiling": lambda: report_compiling(pretrained, plan_runs, folder),
             "compiled-generation": lambda: report_compiled_generation(runs, folder),

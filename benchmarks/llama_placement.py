@@ -50,18 +50,19 @@ class _Device:
 def _build_slow_kernels(folder: Path) -> Path:
     settings = Path(__file__).resolve().parents[1] / "cmake/llama_cpp.cmake"
     without = [f"-DGGML_{name}=OFF" for name in "NATIVE SSE42 AVX AVX2 BMI2 FMA F16C".split()]
+    without += [f"-DCMAKE_{language}_FLAGS=-fno-tree-vectorize" for language in ("C", "CXX")]
     run("cmake", "-G", "Ninja", "-S", LLAMA_SOURCES, "-B", folder, "-C", settings, *without)
     run("cmake", "--build", folder, "--target", "ggml-cpu")
     return folder / "bin"
 
 
-def _answer_s(model: Path, flags: str) -> float:
-    """Returns llama-bench's time for the prompt and the answer: the least of three."""
+def _answer_s(model: Path, flags: str, repeats: int = 2) -> float:
+    """Returns the least of llama-bench's times for the prompt and the answer."""
     words = re.sub(r" (-c|-np|--cache-ram) \d+", "", flags).split()
     for index, word in enumerate(words[1:], 1):
         separator = {"-ts": "/", "--device": "/", "-ot": ";"}.get(words[index - 1], ",")
         words[index] = word.replace(",", separator).replace("--no-op-offload", "-nopo 1")
-    lengths = ("-p", 0, "-n", 0, "-pg", f"{_PROMPT},{_ANSWER}", "-r", 3, "-o", "jsonl")
+    lengths = ("-p", 0, "-n", 0, "-pg", f"{_PROMPT},{_ANSWER}", "-r", repeats, "-o", "jsonl")
     done = run_tool("llama-bench", "-m", model, *" ".join(words).split(), *lengths, "--no-warmup")
     return float(min(json.loads(done.stdout)["samples_ns"])) / 1e9
 
@@ -119,7 +120,7 @@ def _report_case(
     cluster = model.with_name("cluster.yml")
     cluster.write_text(yaml.safe_dump({"types": types}, sort_keys=False))
     plan = json_of("plan", "--cluster", cluster, "-c", _CONTEXT)
-    grid = sorted(_grid(model, devices), key=lambda flags: _answer_s(model, flags))
+    grid = sorted(_grid(model, devices), key=lambda flags: _answer_s(model, flags, 1))
     default = plan["baseline"]["flags"]
     entries = [plan["flags"], default, default, *grid[:_FINALISTS]]
     rounds = []

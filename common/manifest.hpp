@@ -204,6 +204,9 @@ struct Gguf {
   std::vector<std::string> files;  // several, if it is split
   std::string quantisation;
   std::string hash;
+  std::string architecture;
+  std::uint64_t parameters = 0;
+  bool is_header_only = false;  // It has no weights, so seeded ones are measured in their place.
 };
 
 struct Manifest {

@@ -504,6 +504,29 @@ struct DescribeModel {
   std::string path;
 };
 
+/// Writes a GGUF file with the model's header, but with no tokenizer and with holes for its
+/// weights. It is answered with that file's manifest.
+struct CopyHeader {
+  using Reply = SplitDone;
+  std::string path;
+  std::string output;
+};
+
+struct ListedDevice {
+  std::string name;
+  std::string backend;
+  std::string description;
+  bool is_integrated = false;  // Its memory is a part of the CPU's.
+};
+
+struct ListedDevices {
+  std::vector<ListedDevice> devices;  // The CPU, and the libraries that help it, are left out.
+};
+
+struct ListDevices {
+  using Reply = ListedDevices;
+};
+
 struct Ids {
   std::vector<std::int64_t> ids;
 };
@@ -592,16 +615,15 @@ struct CheckTokens {
   Tokens answers;
 };
 
-using Message =
-    std::variant<Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo,
-                 Text, HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed,
-                 Split, SplitDone, ListModules, ModuleTree, LoadStage, Connect, Stream,
-                 StreamedStages, Queued, CheckOutputs, Release, Released, Inspect, Inspected,
-                 WeightTypes, Warned, MakePrompt, Texts, HashComputations, EmbedWeights,
-                 MakeUpOutputs, Evict, Chained, Preload, DescribeModel, Ids, EncodeText, DecodeIds,
-                 LoadedTogether, LoadTogether, PassedTogether, PassTogether, WatchedPlan, WatchPlan,
-                 CheckTokens, Loop, HandOvers, TimeHandOvers, TimeReference, Seconds, Uncompiled,
-                 FindUncompiled, JoinLayers, FirstStep, TrainUnsplit>;
+using Message = std::variant<
+    Done, Failed, Fork, Forked, Wait, ChildState, Setup, DescribeRuntime, RuntimeInfo, Text,
+    HashFiles, FindDtype, MakeInputs, MadeInputs, Load, Loaded, Pass, Passed, Split, SplitDone,
+    ListModules, ModuleTree, LoadStage, Connect, Stream, StreamedStages, Queued, CheckOutputs,
+    Release, Released, Inspect, Inspected, WeightTypes, Warned, MakePrompt, Texts, HashComputations,
+    EmbedWeights, MakeUpOutputs, Evict, Chained, Preload, DescribeModel, Ids, EncodeText, DecodeIds,
+    LoadedTogether, LoadTogether, PassedTogether, PassTogether, WatchedPlan, WatchPlan, CheckTokens,
+    Loop, HandOvers, TimeHandOvers, TimeReference, Seconds, Uncompiled, FindUncompiled, JoinLayers,
+    FirstStep, TrainUnsplit, CopyHeader, ListDevices, ListedDevices>;
 
 Bytes encode(const Message& message);
 /// Throws `Error` on anything that `encode` did not write.

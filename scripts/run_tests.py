@@ -11,13 +11,16 @@ EVERYTHING = "*/test_* test_*"
 # in none of them gets every test.
 TESTS_OF = {
     "orchestrator/doctor/": "cli/test_doctor",
+    "orchestrator/tune/": "cli/test_tune",
+    "orchestrator/model/gguf": "cli/test_tune",
+    "python/shardprof_export/hf/gguf": "cli/test_tune",
     "orchestrator/fleet/": "cli/test_fleet*",
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
     "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_*"
     " cli/test_trial cli/test_training cli/test_saved_plans cli/test_changed_models",
     "orchestrator/plan/formats/": "cli/test_plan* cli/test_convert api/test_*",
-    "orchestrator/plan/workloads/llama": "cli/test_llama_cpp*",
+    "orchestrator/plan/workloads/llama": "cli/test_llama_cpp* cli/test_tune",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
     "orchestrator/profile/": "cli/test_sweep cli/test_resume cli/test_measurement cli/test_trial"
     " cli/test_distinct cli/test_inputs cli/test_worker_faults cli/test_generation",
@@ -25,7 +28,7 @@ TESTS_OF = {
     " cli/test_released_files cli/test_untidy_files cli/test_compare",
     "orchestrator/report/": "cli/test_show cli/test_report cli/test_compare cli/test_trace"
     " cli/test_plan* cli/test_operators cli/test_verify test_docs",
-    "worker/runtimes/llama_cpp/": "cli/test_llama_cpp*",
+    "worker/runtimes/llama_cpp/": "cli/test_llama_cpp* cli/test_tune",
     "worker/pipeline/": "cli/test_*verify cli/test_generation cli/test_training",
     "worker/runtimes/cuts/": "cli/test_split* cli/test_presets export/test_programs_to_compile",
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
@@ -38,7 +41,8 @@ TESTS_OF = {
     "examples/": "api/test_* test_docs",
     "README.md": "test_docs",
     "docs/": "test_docs",
-    "benchmarks/gguf_models.py": "cli/test_llama_cpp*",
+    "benchmarks/gguf_models.py": "cli/test_llama_cpp* cli/test_tune",
+    "benchmarks/loopback_hub.py": "cli/test_tune cli/test_large_models export/test_repositories",
     "benchmarks/": "",
     "tests/common/": "",
     "tests/fuzz/": "",

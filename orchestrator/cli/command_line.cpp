@@ -50,6 +50,7 @@ int run_command(const Texts& arguments, const Context& context) {
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
   Program program{app, context};
+  add_tune_command(program);
   add_profile_commands(program);
   add_results_commands(program);
   add_plan_commands(program);

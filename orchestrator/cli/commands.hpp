@@ -30,6 +30,7 @@ struct Program {
   }
 };
 
+void add_tune_command(Program& program);
 void add_profile_commands(Program& program);
 void add_results_commands(Program& program);
 void add_plan_commands(Program& program);
@@ -89,6 +90,11 @@ void add_cpus(CLI::App& app, std::optional<Cpus>& cpus);
 void add_format(CLI::App& app, std::string& format, const Texts& formats);
 void add_libraries(CLI::App& app, Texts& libraries);
 void add_llama_cpp(CLI::App& app);
+/// These are the flags for the threads, the CPUs, the budgets and the timeout.
+void add_host_options(CLI::App& app, HostRequest& host);
+/// They get a group of their own, which has --llama-cpp too.
+void add_llama_settings(CLI::App& app, LlamaSettings& settings);
+void complete_llama_settings(LlamaSettings& settings);
 void add_inputs(CLI::App& app, std::vector<TensorSpec>& shapes, std::string& file,
                 const std::string& of);
 void add_export_options(CLI::App& app, ExportOptions& options);

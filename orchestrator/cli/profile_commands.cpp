@@ -4,6 +4,7 @@
 
 #include "orchestrator/cli/commands.hpp"
 #include "orchestrator/cli/config_file.hpp"
+#include "orchestrator/model/gguf_headers.hpp"
 #include "orchestrator/report/results_view.hpp"
 
 namespace shardprof::cli {
@@ -12,7 +13,8 @@ namespace {
 void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_batch_size) {
   app.option_defaults()->group("Model");
   app.add_option("-m,--model-name", request.model.name,
-                 "Model to export: any source that `export` takes. With -M, only a label")
+                 "Any source that `export` takes, or any GGUF model that `tune` does. With -M, "
+                 "only a label")
       ->type_name("NAME")
       ->default_str(default_model);
   add_value(app, "-M,--model-file", "PATH", request.model.source.file,
@@ -117,15 +119,7 @@ void define_machine(CLI::App& app, ProfileRequest& request) {
   app.add_option("-d,--device", request.host.device,
                  "cpu, cuda or cuda:N; under llama.cpp, any that it lists")
       ->capture_default_str();
-  add_count(app, "--threads", request.host.setup.threads, 1, limits::threads,
-            "Threads per pass; by default one per core that affinity and CPU quota allow");
-  add_cpus(app, request.host.cpus);
-  add_value(app, "--memory-budget", "SIZE", request.host.memory_budget_bytes,
-            "Memory for all live workers, such as 2GB; by default half of what is available",
-            parse_size);
-  add_value(app, "--device-memory-budget", "SIZE", request.host.device_budget_bytes,
-            "The same on a GPU; by default half of what is free there", parse_size);
-  add_timeout(app, request.host.timeout_s);
+  add_host_options(app, request.host);
   app.add_option_function<std::string>(
          "--spawn",
          [&](const std::string& how) {
@@ -139,21 +133,8 @@ void define_machine(CLI::App& app, ProfileRequest& request) {
 constexpr const char* llama_cpp_group = "Under llama.cpp";
 
 void define_llama_cpp(CLI::App& app, ProfileRequest& request) {
-  app.option_defaults()->group(llama_cpp_group);
-  add_llama_cpp(app);
   LlamaSettings& settings = request.host.setup.llama_cpp.emplace();
-  app.add_option("--flash-attn", settings.flash_attention, "With both, a plan takes the better")
-      ->check(CLI::IsMember({"on", "off", "both"}))
-      ->capture_default_str();
-  app.add_option("--cache-type-k", settings.cache_type_k, "Type of the keys in the cache")
-      ->check(CLI::IsMember(split(cache_types, ' ')))
-      ->capture_default_str();
-  app.add_option("--cache-type-v", settings.cache_type_v, "And of the values")
-      ->check(CLI::IsMember(split(cache_types, ' ')))
-      ->capture_default_str();
-  add_tokens(app, "--ubatch-size", settings.micro_batch, 1,
-             "Tokens of a prompt that go through at once; a plan keeps any but the default")
-      ->default_str(std::to_string(settings.micro_batch));
+  add_llama_settings(app, settings);
   add_flag(app, "--rpc", "HOST:PORT", "Measure the device of that rpc-server",
            [&](const std::string& text) { settings.rpc_servers = {parse_rpc_address(text)}; });
 }
@@ -253,11 +234,33 @@ void complete_compiled(const CLI::App& app, const std::string& runtime, ProfileR
   }
 }
 
-void complete_runtime(const CLI::App& app, ProfileRequest& request) {
+/// Turns a folder, a URL or a repository into one GGUF file, or into a copy of its header.
+void find_named_gguf(const std::string& runtime, ModelRequest& model, Console& console) {
+  const std::string name = model.source.file.value_or(model.name);
+  const bool is_asked = runtime == llama_cpp_name && !name.empty() && !looks_like_gguf(name) &&
+                        !fs::is_regular_file(name);
+  if (!is_asked && !surely_names_gguf(name)) return;
+  const std::vector<NamedGguf> all = find_ggufs(name, false, console);
+  if (all.empty()) {
+    if (is_asked) throw UsageError(name + " has no GGUF file, and llama.cpp runs no other");
+    return;
+  }
+  const NamedGguf& file = usual_gguf(all);
+  if (all.size() > 1)
+    console.note("of its " + counted(std::ssize(all), "file") + ", this is " + file.name());
+  if (!model.source.file || model.name.empty()) model.name = fs::path(file.name()).filename();
+  model.source.file = file.held();
+  if (model.source.file) return;
+  model.source.file = header_of(file, console).path;
+  console.note(file.name() + " is not on this machine, so it is measured with seeded weights");
+}
+
+void complete_runtime(const CLI::App& app, ProfileRequest& request, Console& console) {
   ModelSource& source = request.model.source;
+  const std::string runtime = app.count("--runtime") > 0 ? app["--runtime"]->as<std::string>() : "";
+  find_named_gguf(runtime, request.model, console);
   if (!source.file && looks_like_gguf(request.model.name))
     source.file = std::exchange(request.model.name, "");
-  const std::string runtime = app.count("--runtime") > 0 ? app["--runtime"]->as<std::string>() : "";
   source.is_gguf = source.file && (runtime == llama_cpp_name || looks_like_gguf(*source.file));
   if (!runtime.empty() && source.is_gguf != (runtime == llama_cpp_name))
     throw UsageError("llama.cpp, and no other runtime, runs a GGUF file, which you give with -M");
@@ -277,11 +280,7 @@ void complete_runtime(const CLI::App& app, ProfileRequest& request) {
   }
   request.rule = request.rule.for_joint_passes();
   LlamaSettings& settings = request.host.setup.llama_cpp.value();
-  if (settings.cache_type_v.find('q') != std::string::npos) {
-    if (settings.flash_attention == "off")
-      throw UsageError("llama.cpp can quantise the cache's values only with flash attention on");
-    settings.flash_attention = "on";
-  }
+  complete_llama_settings(settings);
   if (settings.rpc_servers.empty()) return;
   if (app.count("--device") > 0 && !lower_case(request.host.device).starts_with("rpc"))
     throw UsageError("--rpc chooses the device; leave out -d");
@@ -289,12 +288,12 @@ void complete_runtime(const CLI::App& app, ProfileRequest& request) {
 }
 
 /// Applies the config file, checks the flags against each other, and fills in what follows.
-void complete(CLI::App& app, ProfileRequest& request) {
+void complete(CLI::App& app, ProfileRequest& request, Console& console) {
   if (app.count("--config") > 0) {
     request.config = app["--config"]->as<std::string>();
     apply_config(app, request.config);
   }
-  complete_runtime(app, request);
+  complete_runtime(app, request, console);
   complete_training(app, request.model);
   complete_generation(app, request.model);
   // A download may take longer than the default.
@@ -358,7 +357,7 @@ struct ProfileCommand {
   }
 
   int run(CLI::App& app, const Context& context) {
-    complete(app, request);
+    complete(app, request, context.console);
     const char* gap = "";
     const auto show = [&](const Results& results) {
       print_result(std::exchange(gap, "\n") +
@@ -418,7 +417,7 @@ struct FleetCommand {
   }
 
   int run(CLI::App& app, const Context& context) {
-    complete(app, request.profile);
+    complete(app, request.profile, context.console);
     if (request.folder.empty()) throw UsageError("fleet needs -o DIR");
     if (request.profile.batch_sizes.size() > 1) {
       throw UsageError("a fleet is profiled at one batch size; give each its own run and folder");
@@ -442,6 +441,43 @@ void add_generation(CLI::App& app, GenerationRequest& request, bool is_profiled)
   add_tokens(app, "-c,--context", request.context, 2,
              help("Tokens of cache to keep room for, per user, such as 8k", "prompt + gen"));
   add_count(app, "--users", request.users, 1, limits::users, help("Conversations at once", "1"));
+}
+
+void add_host_options(CLI::App& app, HostRequest& host) {
+  add_count(app, "--threads", host.setup.threads, 1, limits::threads,
+            "Threads per pass; by default one per core that affinity and CPU quota allow");
+  add_cpus(app, host.cpus);
+  add_value(app, "--memory-budget", "SIZE", host.memory_budget_bytes,
+            "Memory for all live workers, such as 2GB; by default half of what is available",
+            parse_size);
+  add_value(app, "--device-memory-budget", "SIZE", host.device_budget_bytes,
+            "The same on a GPU; by default half of what is free there", parse_size);
+  add_timeout(app, host.timeout_s);
+}
+
+void add_llama_settings(CLI::App& app, LlamaSettings& settings) {
+  app.option_defaults()->group(llama_cpp_group);
+  add_llama_cpp(app);
+  app.add_option("--flash-attn", settings.flash_attention, "With both, a plan takes the better")
+      ->check(CLI::IsMember({"on", "off", "both"}))
+      ->capture_default_str();
+  app.add_option("--cache-type-k", settings.cache_type_k, "Type of the keys in the cache")
+      ->check(CLI::IsMember(split(cache_types, ' ')))
+      ->capture_default_str();
+  app.add_option("--cache-type-v", settings.cache_type_v, "And of the values")
+      ->check(CLI::IsMember(split(cache_types, ' ')))
+      ->capture_default_str();
+  add_tokens(app, "--ubatch-size", settings.micro_batch, 1,
+             "Tokens of a prompt that go through at once; a plan keeps any but the default")
+      ->default_str(std::to_string(settings.micro_batch));
+}
+
+void complete_llama_settings(LlamaSettings& settings) {
+  if (settings.cache_type_v.find('q') != std::string::npos) {
+    if (settings.flash_attention == "off")
+      throw UsageError("llama.cpp can quantise the cache's values only with flash attention on");
+    settings.flash_attention = "on";
+  }
 }
 
 void add_rank_options(CLI::App& app, fleet::RankOptions& rank) {

@@ -122,7 +122,7 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
         bytes_to_evict(inbox_.setup().model, jobs, own.is_accelerated(), settings.budget);
   }
   if (!request.is_trial) {
-    RowUpdates tried = try_llama_cpp(jobs, inbox_.setup(), profiler(), true, hooks_.pause);
+    RowUpdates tried = try_llama_cpp(jobs, inbox_.setup(), profiler(), Compared::all, hooks_.pause);
     std::ranges::for_each(std::exchange(tried.warnings, {}), warnings_to(console_));
     if (tried.llama_trial) save(std::move(tried));
   }

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <fcntl.h>
 #include <regex>
+#include <sys/stat.h>
 
 #include "common/hasher.hpp"
 #include "common/text.hpp"
@@ -107,7 +108,10 @@ CacheEntry describe_entry(const fs::path& folder) {
   std::error_code vanished;
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder, vanished)) {
     const std::uint64_t size = file.file_size(vanished);
-    if (!vanished) entry.bytes += size;
+    // The holes in a file take no room.
+    constexpr std::uint64_t block_bytes = 512;
+    if (struct stat status{}; !vanished && ::stat(file.path().c_str(), &status) == 0)
+      entry.bytes += file.path().extension() == ".gguf" ? status.st_blocks * block_bytes : size;
   }
   try {
     const yaml::Node origin = read_origin(folder / "layers");
@@ -187,6 +191,15 @@ fs::path received_layers(const std::string& model, const std::string& hash) {
   create_privately(layers);
   OutputFile(layers / origin_name, OutputFile::read_first).replace(origin_text(request, {}));
   return layers;
+}
+
+CachedFolder cached_folder(const std::string& model, const std::string& contents) {
+  const CacheRequest request{.model = model, .options = {contents}};
+  const fs::path entry = cache_folder() / entry_name(request);
+  CachedFolder folder{entry / "layers", hold_entry(entry, {})};
+  if (!fs::exists(folder.path / origin_name))
+    OutputFile(folder.path / origin_name, OutputFile::read_first).replace(origin_text(request, {}));
+  return folder;
 }
 
 void open_compiled_entry(const fs::path& layers, const std::string& target) {

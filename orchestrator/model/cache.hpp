@@ -58,6 +58,15 @@ fs::path received_layers(const std::string& model, const std::string& hash);
 /// this process ends.
 void open_compiled_entry(const fs::path& layers, const std::string& target);
 
+/// An entry's folder for other files than layers. It cannot be cleared while this lives.
+struct CachedFolder {
+  fs::path path;
+  std::shared_ptr<UniqueFd> lock;
+};
+
+/// Makes it if need be. `contents` tells the user what it has.
+CachedFolder cached_folder(const std::string& model, const std::string& contents);
+
 struct CacheEntry {
   fs::path folder;
   std::string model;  // empty if the entry is unfinished

@@ -279,6 +279,10 @@ Verdict run_plan(const VerifyRequest& request, std::unique_ptr<Pipeline> opened,
     note_unmeasured_sharing(pipeline.scenario.problem, pipeline.plan.stages, console);
   const ProfileSetup setup =
       find_profiled_model(model_place(request), profile, transport.spawner(), console);
+  if (setup.model.manifest.gguf && setup.model.manifest.gguf->is_header_only) {
+    throw Error("these results were measured from the header of " + profile.model_name +
+                ", and verify needs its weights; give the file with -M");
+  }
   if (request.emitted && !request.emitted->are_of(setup.description)) {
     throw Error("the stages in " + request.emitted->folder.string() +
                 " are not of the model that was profiled; write them again with `plan --emit`");

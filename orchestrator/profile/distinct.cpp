@@ -6,6 +6,8 @@
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/profile/input_chain.hpp"
+#include "orchestrator/results/curves.hpp"
+#include "orchestrator/results/results_file.hpp"
 
 namespace shardprof {
 namespace {
@@ -85,6 +87,7 @@ std::uint64_t with_training_state(std::uint64_t weights_bytes, const Results& de
 bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const Footprint& capacity,
                     const Results* earlier, Console& console) {
   if (flag) return *flag;
+  if (setup.model.manifest.gguf && setup.model.manifest.gguf->is_header_only) return true;
   const auto exceeds = [&](std::uint64_t bytes, const char* what, std::uint64_t room) {
     if (bytes <= room) return false;
     console.note(fmt::format(
@@ -149,7 +152,8 @@ LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor&
 }
 
 std::set<int> thin_out(std::vector<Job>& jobs, const LayerClasses& classes,
-                       const LayerFolder& model, const Results* earlier) {
+                       const LayerFolder& model, const Results* earlier,
+                       std::optional<std::uint64_t> enough_bytes) {
   std::map<int, const Job*> wanted;
   for (const Job& job : jobs) {
     if (job.as_layer) wanted[job.range.first] = &job;
@@ -163,9 +167,11 @@ std::set<int> thin_out(std::vector<Job>& jobs, const LayerClasses& classes,
       return !wanted.contains(layer) || wanted[layer]->as_range || !wanted[layer]->samples.empty();
     };
     std::size_t count = std::ranges::count_if(members, is_settled);
+    const std::size_t few =
+        enough_bytes ? 1 + members.size() * *enough_bytes / model.weights_bytes({1, model.size()})
+                     : few_of(members.size(), model.layer(first).weights_bytes);
     for (const int layer : members) {
-      if (!is_settled(layer) && ++count > few_of(members.size(), model.layer(first).weights_bytes))
-        skipped.insert(layer);
+      if (!is_settled(layer) && ++count > few) skipped.insert(layer);
     }
   }
   std::erase_if(jobs,
@@ -186,19 +192,52 @@ std::map<int, int> find_stand_ins(const LayerClasses& classes, const std::set<in
   return stand_ins;
 }
 
-std::uint64_t bytes_to_evict(const LayerFolder& model, const std::vector<Job>& jobs,
-                             bool is_accelerated, const Budget& budget) {
+std::uint64_t bytes_beyond_caches(bool is_accelerated) {
   // Caches keep a share of what is streamed through them, so it takes many times their size.
   constexpr std::uint64_t times_the_caches = 12;
   constexpr std::uint64_t large_cache_bytes = 128'000'000;
+  return times_the_caches * (is_accelerated
+                                 ? large_cache_bytes
+                                 : cpu_cache_bytes(allowed_cpus()).value_or(large_cache_bytes));
+}
+
+std::uint64_t bytes_to_evict(const LayerFolder& model, const std::vector<Job>& jobs,
+                             bool is_accelerated, const Budget& budget) {
   if (budget.most_workers < 2) return 0;
   std::uint64_t left_out = model.weights_bytes({1, model.size()});
   for (const Job& job : jobs) left_out -= std::min(left_out, model.weights_bytes(job.range));
-  const std::uint64_t cache_bytes =
-      is_accelerated ? large_cache_bytes
-                     : cpu_cache_bytes(allowed_cpus()).value_or(large_cache_bytes);
-  return std::min({left_out, times_the_caches * cache_bytes, budget.memory.host_bytes / 2,
+  return std::min({left_out, bytes_beyond_caches(is_accelerated), budget.memory.host_bytes / 2,
                    budget.memory.device_bytes / 2});
+}
+
+void borrow_from_relative(const fs::path& relative, const ProfileSetup& setup, Spawner& spawner,
+                          ResultsStore& store) {
+  const std::string attention = setup.description.settings.flash_attention.text();
+  Results theirs = read_results(relative);
+  if (attention != "both") theirs = with_attention(std::move(theirs), attention == "on");
+  if (theirs.measured_workloads() != setup.description.measured_workloads() ||
+      theirs.settings.flash_attention.text() != attention)
+    return;
+  const Manifest other =
+      spawner.start()->ask(msg::DescribeModel{theirs.settings.model_path.text()}).manifest;
+  // The embedding is left out, since its job is the one that brings the trial.
+  std::multimap<std::string, int> offered;
+  for (int layer = 2; layer <= std::ssize(other.layers); ++layer) {
+    if (is_measured(layer, &theirs)) offered.emplace(other.layers[layer - 1].work, layer);
+  }
+  for (int layer = 2; layer <= setup.model.size() && store.saved() != nullptr; ++layer) {
+    if (store.saved()->layer_row(layer) != nullptr) offered.erase(setup.model.layer(layer).work);
+  }
+  RowUpdates updates;
+  for (int layer = 2; layer <= setup.model.size(); ++layer) {
+    const auto source = offered.find(setup.model.layer(layer).work);
+    if (source == offered.end()) continue;
+    Row row = row_like(offered.extract(source).mapped(), layer, setup.model, theirs);
+    row.same_as.reset();
+    row.group.reset();
+    updates.rows.push_back({{layer, layer}, true, std::move(row)});
+  }
+  if (!updates.rows.empty()) store.save(std::move(updates));
 }
 
 void copy_rows(const std::set<int>& skipped, const LayerClasses& classes, const LayerFolder& model,

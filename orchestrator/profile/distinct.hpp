@@ -20,9 +20,19 @@ bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const F
 LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor& executor);
 
 /// Takes out the jobs of the layers that need not be measured, and returns those layers. The
-/// finished rows of `earlier` count as measured.
+/// finished rows of `earlier` count as measured. With `enough_bytes`, each class keeps its share of
+/// so many weights, and at least one layer.
 std::set<int> thin_out(std::vector<Job>& jobs, const LayerClasses& classes,
-                       const LayerFolder& model, const Results* earlier);
+                       const LayerFolder& model, const Results* earlier,
+                       std::optional<std::uint64_t> enough_bytes = {});
+
+/// Returns how many weights it takes to push all others out of the device's caches.
+std::uint64_t bytes_beyond_caches(bool is_accelerated);
+
+/// For a GGUF file. Saves the rows that the results of another file of the same model have for
+/// layers with the same work, as far as the store lacks any for that work.
+void borrow_from_relative(const fs::path& relative, const ProfileSetup& setup, Spawner& spawner,
+                          ResultsStore& store);
 
 /// For each layer that is not among `run`, an earlier one of its class, whose outputs will do.
 std::map<int, int> find_stand_ins(const LayerClasses& classes, const std::set<int>& run);

@@ -66,8 +66,8 @@ std::uint64_t room_for_model(const Budget& budget, const std::string& device) {
 msg::LoadTogether load_of(const LayerFolder& model, const std::vector<int>& blocks,
                           const std::string& device, const std::vector<Workload>& workloads) {
   msg::LoadTogether request{model.file(1), device, workloads};
-  if (blocks == blocks_around({}, no_limit, model)) return request;
-  request.blocks = blocks;
+  if (blocks != blocks_around({}, no_limit, model)) request.blocks = blocks;
+  if (request.blocks.empty() && !model.manifest.gguf->is_header_only) return request;
   request.scratch = cache_folder();
   create_folder(request.scratch);
   check_disk(request.scratch, weights_with(model, blocks), "a part of the model",
@@ -195,13 +195,16 @@ class JointExecutor final : public Executor {
     const std::uint64_t room = room_for_model(budget, device_);
     least_bytes_ = std::min(settings.evict_bytes, room / 2);
     whole_fits_ = bytes_with(all_blocks()) <= room;
-    if (settings.evict_bytes == 0 && whole_fits_) {
+    const bool shares_caches = model.layer(1).structure.has_value();
+    if (whole_fits_ && (shares_caches || (settings.evict_bytes == 0 &&
+                                          bytes_with(all_blocks()) <= settings.part_bytes))) {
       parts_.push_back({layers_of(jobs), all_blocks()});
       return;
     }
     for (const Job& job : jobs) {
       const std::set<int> layers = layers_of({job});
-      if (part_with(job.range) == nullptr && !extend_last_part(layers, room))
+      if (part_with(job.range) == nullptr &&
+          !extend_last_part(layers, std::min(room, settings.part_bytes)))
         parts_.push_back({layers, blocks_around(layers, least_bytes_, model_)});
     }
   }

@@ -37,20 +37,22 @@ class SettingsTrial {
     load_.largest_micro_batch = prompt_;
   }
 
-  LlamaTrial run(bool compares) {
+  LlamaTrial run(Compared compared) {
     profiled_ = host_.spawner().start();
     const msg::LoadedTogether loaded = profiled_->ask(load_);
     LlamaTrial found{loaded.device};
-    if (!compares) return found;
-    if (is_cpu_ && loaded.is_repacked) {
+    if (compared == Compared::nothing) return found;
+    if (compared == Compared::all && is_cpu_ && loaded.is_repacked) {
       profiled_->pause();
       load_.repacks = false;
       unpacked_ = host_.spawner().start();
       unpacked_->ask(load_);
       unpacked_->pause();
     }
-    for (const std::size_t workload : {one_token, short_prompt, long_prompt})
-      std::ranges::copy(compare(workload), std::back_inserter(found.alternatives));
+    for (const std::size_t workload : {one_token, short_prompt, long_prompt}) {
+      if (workload != long_prompt || compared == Compared::all)
+        std::ranges::copy(compare(workload), std::back_inserter(found.alternatives));
+    }
     return found;
   }
 
@@ -119,13 +121,13 @@ class SettingsTrial {
 }  // namespace
 
 RowUpdates try_llama_cpp(const std::vector<Job>& jobs, const ProfileSetup& setup, ProfileHost& host,
-                         bool compares, const std::function<void()>& between_passes) {
+                         Compared compared, const std::function<void()>& between_passes) {
   const auto is_first = [](const Job& job) { return job.as_layer && job.range.first == 1; };
   if (!setup.model.manifest.gguf || std::ranges::none_of(jobs, is_first) ||
-      (!compares && !setup.description.is_accelerated()))
+      (compared == Compared::nothing && !setup.description.is_accelerated()))
     return {};
   try {
-    return {.llama_trial = SettingsTrial(setup, host, between_passes).run(compares)};
+    return {.llama_trial = SettingsTrial(setup, host, between_passes).run(compared)};
   } catch (const Error& error) {
     return {
         .warnings = {std::string("the trial failed, so plans will keep the profile's settings: ") +

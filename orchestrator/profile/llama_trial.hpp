@@ -6,9 +6,12 @@
 
 namespace shardprof {
 
+/// Micro-batches and repacking bear on a plan only where there is a device beside the CPU.
+enum class Compared { nothing, threads, all };
+
 /// It returns nothing unless the jobs start a GGUF file's profile. If the trial fails, it returns a
-/// warning. Without `compares`, only the device is measured. `between_passes` may be empty.
+/// warning. A device is measured even if nothing is compared. `between_passes` may be empty.
 RowUpdates try_llama_cpp(const std::vector<Job>& jobs, const ProfileSetup& setup, ProfileHost& host,
-                         bool compares, const std::function<void()>& between_passes = {});
+                         Compared compared, const std::function<void()>& between_passes = {});
 
 }  // namespace shardprof

@@ -7,7 +7,6 @@
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/distinct.hpp"
-#include "orchestrator/profile/llama_trial.hpp"
 #include "orchestrator/profile/timeline.hpp"
 #include "orchestrator/profile/trial.hpp"
 
@@ -15,6 +14,9 @@ namespace shardprof {
 namespace {
 
 using ShowResults = std::function<void(const Results&)>;
+
+/// This bounds the disk and the memory that a brief profile takes, unless its blocks are larger.
+constexpr std::uint64_t brief_part_bytes = 2'000'000'000;
 
 /// With several batch sizes, results.yml becomes results-b4.yml.
 fs::path path_for(fs::path path, const ProfileRequest& request, std::optional<int> batch_size) {
@@ -66,6 +68,10 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (request.trial.value_or(false) && !wants_trial(request, setup) && !setup.model.manifest.gguf)
     console.warning("--trial needs all the single layers of a PyTorch model, so it is left out");
   store.begin(setup.description);
+  const Brief brief = request.brief.value_or(
+      Brief{.compared = request.trial.value_or(true) ? Compared::all : Compared::nothing});
+  for (const fs::path& relative : brief.relatives)
+    borrow_from_relative(relative, setup, host.spawner(), store);
   const std::vector<Workload> workloads = setup.description.measured_workloads();
   if (store.saved() != nullptr && asks_for_refined_range(request.modes, setup, *store.saved()))
     store.drop_refined_ranges();
@@ -83,7 +89,12 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (request.modes.individual &&
       wants_distinct(request.distinct, setup, budget.capacity, earlier, console)) {
     classes = host.find_classes(setup);
-    skipped = thin_out(jobs, classes, setup.model, earlier);
+    std::optional<std::uint64_t> enough_bytes;
+    if (request.brief && setup.model.manifest.gguf) {
+      enough_bytes = bytes_beyond_caches(setup.description.is_accelerated());
+      settings.part_bytes = std::max(brief_part_bytes, 2 * *enough_bytes);
+    }
+    skipped = thin_out(jobs, classes, setup.model, earlier, enough_bytes);
     settings.stand_ins = find_stand_ins(classes, layers_of(jobs));
     settings.evict_bytes =
         bytes_to_evict(setup.model, jobs, setup.description.is_accelerated(), budget);
@@ -107,9 +118,11 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
     // It would say nothing of rows that an earlier run has measured.
     if (wants_trial(request, setup) && !setup.description.is_accelerated() && is_fresh)
       hooks.between_steps = [&] { reference.time_if_due(); };
-    const RowUpdates tried = try_llama_cpp(jobs, setup, host, request.trial.value_or(true));
+    const RowUpdates tried = brief.trial ? RowUpdates{.llama_trial = brief.trial}
+                                         : try_llama_cpp(jobs, setup, host, brief.compared);
     store.put(tried);
-    outcome = host.sweep(jobs, settings, setup, watch.log(), hooks, Progress::Lines::per_row);
+    outcome = host.sweep(jobs, settings, setup, watch.log(), hooks,
+                         request.brief ? Progress::Lines::few : Progress::Lines::per_row);
     std::ranges::for_each(tried.warnings, warnings_to(console));
     if (const std::optional<double> seconds = reference.finish()) store.put_reference(*seconds);
     ProcessExecutor executor = host.executor_for(setup.model, watch.log());
@@ -142,7 +155,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (std::vector<std::string> given = console.take_warnings(); !given.empty()) {
     store.save({.warnings = std::move(given)});
   }
-  remark_on_rows(jobs, *store.saved(), settings.rule, console);
+  if (!request.brief) remark_on_rows(jobs, *store.saved(), settings.rule, console);
   report_blocked(jobs, console);
   return outcome.failures + extras.failures == 0;
 }

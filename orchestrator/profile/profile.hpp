@@ -2,12 +2,21 @@
 #pragma once
 
 #include "orchestrator/profile/host.hpp"
+#include "orchestrator/profile/llama_trial.hpp"
 #include "orchestrator/profile/row_extras.hpp"
 #include "orchestrator/profile/setup.hpp"
 
 namespace shardprof {
 
 constexpr const char* default_results = "profiler_results.yml";
+
+/// How a profile measures as little as a plan needs.
+struct Brief {
+  /// These are results of other GGUF files of the model, with the same device and settings.
+  std::vector<fs::path> relatives;
+  Compared compared = Compared::all;
+  std::optional<LlamaTrial> trial;  // If there is one, it takes the place of the profile's own.
+};
 
 struct ProfileRequest {
   std::string results = default_results;
@@ -20,6 +29,7 @@ struct ProfileRequest {
   bool force = false;
   std::optional<bool> distinct;  // empty: only for a model that does not fit
   std::optional<bool> trial;     // empty: unless the sweep is a quick one
+  std::optional<Brief> brief;
   Extras extras;
   bool timeline = false;
   std::string trace;

@@ -219,7 +219,8 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
   }
   if (!source.exported.revision.empty()) settings.revision.set(source.exported.revision);
   if (!model.manifest.model_commit.empty()) settings.model_commit.set(model.manifest.model_commit);
-  if (source.exported.random_weights) settings.random_weights.set(true);
+  if (source.exported.random_weights || (source.is_gguf && model.manifest.gguf->is_header_only))
+    settings.random_weights.set(true);
   if (!source.split.granularity.empty()) settings.granularity.set(source.split.granularity);
   if (!source.split.at.empty()) settings.at.set(source.split.at);
 }
@@ -347,7 +348,8 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   description.layers = setup.model.size();
   description.structure = structure_of(setup.model);
   describe_model(description.settings, request.source, setup.model, hash);
-  if (earlier != nullptr && !has_like_hashes(*earlier, description))
+  if (earlier != nullptr && (!has_like_hashes(*earlier, description) ||
+                             (source.is_gguf && earlier->settings.random_weights)))
     check_sizes(*earlier, setup.model);
   if (generates || !request.makes_inputs) return setup;
 

@@ -23,6 +23,8 @@ struct SweepSettings {
   // Where layers are left out because others do the same:
   std::map<int, int> stand_ins;  // as `InputChain` takes them
   std::uint64_t evict_bytes = 0;
+  /// A copy with a few blocks takes no further ones beyond so many bytes.
+  std::uint64_t part_bytes = no_limit;
 };
 
 struct SweepAction {

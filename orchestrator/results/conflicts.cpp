@@ -128,8 +128,9 @@ std::vector<Conflict> find_model_conflicts(const Results& first, const Results& 
   const Settings& b = second.settings;
   compare("layer count", first.layers, second.layers);
   const bool are_gguf = first.under_llama_cpp() && second.under_llama_cpp();
-  if (are_gguf) compare("model hash", a.model_hash.text(), b.model_hash.text());
-  if (first.is_of_stand_in() || second.is_of_stand_in())
+  if (are_gguf && a.model_hash && b.model_hash)
+    compare("model hash", a.model_hash.text(), b.model_hash.text());
+  if ((are_gguf && conflicts.empty()) || first.is_of_stand_in() || second.is_of_stand_in())
     compare("quantisation", a.quantisation.value_or("none"), b.quantisation.value_or("none"));
   for (const auto& [range, row] : first.layer_rows) {
     const Row* other = second.layer_row(range.first);

@@ -7,6 +7,7 @@ underscores. docs/python.md has examples.
 from shardprof._plan import Plan, Stage, Verification, plan, verify
 from shardprof._program import Error, UsageError
 from shardprof._results import Results, Row, load, profile
+from shardprof._tune import Tuning, tune
 
 __all__ = [
     "Error",
@@ -14,10 +15,12 @@ __all__ = [
     "Results",
     "Row",
     "Stage",
+    "Tuning",
     "UsageError",
     "Verification",
     "load",
     "plan",
     "profile",
+    "tune",
     "verify",
 ]

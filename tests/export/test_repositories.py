@@ -11,6 +11,7 @@ import torch
 from huggingface_hub import constants
 from huggingface_hub.utils import _http
 
+import loopback_hub
 from support import hub
 
 GPT2 = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}
@@ -21,7 +22,7 @@ IDS = torch.arange(12).view(3, 4)
 def server(tmp_path, monkeypatch):
     """It serves the folder `saved`, and the hub's library does not wait between its tries."""
     (tmp_path / "saved").mkdir()
-    with hub.running(tmp_path / "saved") as running:
+    with loopback_hub.running(tmp_path / "saved") as running:
         template = running.address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", running.address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -65,7 +66,7 @@ def test_an_adapter_and_its_base_each_have_their_revision(export_source, save_mo
     flags = ("--seq-len=4", "--revision=new", "--dependencies=used")
     module, metadata = export_source("someone/tuned", *flags).load()
     torch.testing.assert_close(module(IDS), model(IDS).logits)
-    assert (metadata["name"], metadata["commit"]) == ("someone/tuned", hub.COMMIT)
+    assert (metadata["name"], metadata["commit"]) == ("someone/tuned", loopback_hub.COMMIT)
     used = Path("used").read_text()
     assert "--tuned/refs/new\n" in used
     assert "--model/refs/old\n" in used

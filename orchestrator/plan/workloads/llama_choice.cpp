@@ -205,6 +205,12 @@ int LlamaChooser::most_users(const Generation& generation) const {
   });
 }
 
+int LlamaChooser::longest_context(const Generation& generation) const {
+  const auto fits = [&](int length) { return has_plan(with_context(generation, length), {}); };
+  const auto most = static_cast<int>(tokens_kept(limits::tokens, generation.positions));
+  return fits(most) ? most : longest_where(most, fits);
+}
+
 llama::Judged LlamaChooser::best_for(const llama::Question& question) const {
   std::vector<llama::Judged> all;
   for (const bool flash_attention : attentions())

@@ -41,6 +41,9 @@ class LlamaChooser {
   LlamaPlan estimate(const Stages& stages, const LlamaPlan& like,
                      const Generation& generation) const;
 
+  /// Returns the longest context with which any placement fits, by the estimates. It may be 0.
+  int longest_context(const Generation& generation) const;
+
   const llama::Cluster& cluster() const { return *cluster_; }
   int server_threads(std::size_t host) const { return server_threads_[host]; }
   llama::RelayTimes prompt_times(const llama::Placement& placement, const Generation& generation,

@@ -288,6 +288,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
     return "llama-server's tokens do not match those of the CPU alone";
   }
 
+  int longest_context() { return chooser().longest_context(generation()); }
+
   LlamaRun run() const {
     if (const std::string obstacle = obstacle_to_flags(plan.stages); !obstacle.empty())
       throw UsageError(obstacle);
@@ -381,11 +383,13 @@ class LlamaCppPipeline final : public GenerationPipeline {
                chooser_->prompt_times(own_.placement, generation()).total_s;
   }
 
-  /// llama.cpp's buffers are measured up to the model's longest context.
+  /// llama.cpp's buffers are measured up to the model's longest context. A dry run needs no profile
+  /// of the context at all.
   int needed_context() const override {
     const Generation& asked = generation();
-    return asked.is_context_given && !request.is_context_saved ? asked.context
-                                                               : asked.prompt + asked.gen;
+    return asked.is_context_given && !request.is_context_saved && !own_.obstacle.empty()
+               ? asked.context
+               : asked.prompt + asked.gen;
   }
 
   /// Returns what the main host has left for llama-server to keep earlier prompts in.
@@ -546,6 +550,10 @@ class LlamaCppPipeline final : public GenerationPipeline {
 
 std::unique_ptr<Pipeline> llama_cpp_pipeline(const PlanRequest& request, Scenario scenario) {
   return std::make_unique<LlamaCppPipeline>(request, std::move(scenario));
+}
+
+int longest_llama_context(Pipeline& pipeline) {
+  return dynamic_cast<LlamaCppPipeline&>(pipeline).longest_context();
 }
 
 LlamaRun llama_run_of(const Pipeline& pipeline) {

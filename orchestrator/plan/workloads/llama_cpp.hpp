@@ -31,4 +31,8 @@ struct LlamaRun {
 /// unknown.
 LlamaRun llama_run_of(const Pipeline& pipeline);
 
+/// For such a pipeline, with stages or without. Returns the longest context that any placement has
+/// room for, which may be 0.
+int longest_llama_context(Pipeline& pipeline);
+
 }  // namespace shardprof

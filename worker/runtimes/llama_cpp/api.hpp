@@ -74,6 +74,8 @@ using LogCallback = void (*)(int level, const char* text, void* data);
 using NodeCallback = bool (*)(Tensor* node, bool is_asking, void* data);
 constexpr int error_level = 4;
 constexpr int decode_process = 1;
+constexpr int gpu_type = 1;
+constexpr int integrated_gpu_type = 2;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the second argument is a name that is declared
 #define SHARDPROF_IMPORT(result, name, arguments) \
@@ -87,6 +89,7 @@ SHARDPROF_IMPORT(std::size_t, ggml_row_size, (int, std::int64_t));
 SHARDPROF_IMPORT(std::size_t, ggml_quantize_chunk,
                  (int, const float*, void*, std::int64_t, std::int64_t, std::int64_t,
                   const float*));
+SHARDPROF_IMPORT(bool, ggml_quantize_requires_imatrix, (int));
 SHARDPROF_IMPORT(void, ggml_threadpool_params_init, (Opaque*, int));
 
 SHARDPROF_IMPORT(const char*, ggml_get_name, (const Tensor*));
@@ -103,6 +106,7 @@ SHARDPROF_IMPORT(void, ggml_backend_load_all, ());
 SHARDPROF_IMPORT(void, ggml_backend_register, (Registry*));
 SHARDPROF_IMPORT(Registry*, ggml_backend_reg_by_name, (const char*));
 SHARDPROF_IMPORT(void*, ggml_backend_reg_get_proc_address, (Registry*, const char*));
+SHARDPROF_IMPORT(const char*, ggml_backend_reg_name, (Registry*));
 SHARDPROF_IMPORT(std::size_t, ggml_backend_reg_dev_count, (Registry*));
 SHARDPROF_IMPORT(Device*, ggml_backend_reg_dev_get, (Registry*, std::size_t));
 SHARDPROF_IMPORT(std::size_t, ggml_backend_dev_count, ());
@@ -110,6 +114,7 @@ SHARDPROF_IMPORT(Device*, ggml_backend_dev_get, (std::size_t));
 SHARDPROF_IMPORT(Device*, ggml_backend_dev_by_name, (const char*));
 SHARDPROF_IMPORT(const char*, ggml_backend_dev_name, (Device*));
 SHARDPROF_IMPORT(const char*, ggml_backend_dev_description, (Device*));
+SHARDPROF_IMPORT(int, ggml_backend_dev_type, (Device*));
 SHARDPROF_IMPORT(void, ggml_backend_dev_memory, (Device*, std::size_t*, std::size_t*));
 SHARDPROF_IMPORT(Registry*, ggml_backend_dev_backend_reg, (Device*));
 SHARDPROF_IMPORT(void*, ggml_backend_dev_init, (Device*, const char*));

@@ -1,12 +1,14 @@
 #include "worker/runtimes/llama_cpp/gguf_file.hpp"
 
 #include <fcntl.h>
+#include <numeric>
 #include <regex>
 #include <sys/mman.h>
 
 #include "common/hasher.hpp"
 #include "common/llama_log.hpp"
 #include "common/text.hpp"
+#include "worker/runtimes/llama_cpp/seeded_weights.hpp"
 
 namespace shardprof::llama {
 namespace {
@@ -15,6 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* embedding_name = "token_embd.weight";
 constexpr const char* drafting_key = "nextn_predict_layers";
+/// A copy of a header has the hash of the original's keys under this one.
+constexpr const char* copied_key = "shardprof.config_hash";
 constexpr const char* diffusion_model = "a diffusion model";
 
 std::string without_block(const std::string& name) { return name.substr(name.find('.', 4)); }
@@ -185,6 +189,8 @@ void GgufFile::refuse_other_kinds() const {
   }
 }
 
+bool GgufFile::is_header_only() const { return header().has(copied_key); }
+
 int GgufFile::blocks() const { return static_cast<int>(header().count(key("block_count"))); }
 
 int GgufFile::running_blocks() const {
@@ -221,6 +227,7 @@ std::string GgufFile::hash() const {
 }
 
 std::string GgufFile::metadata_hash() const {
+  if (is_header_only()) return header().text(copied_key);
   GgufHeader copy = header_for_one_file();
   for (const std::string& name : header().keys()) {
     if (!name.starts_with(key(""))) copy.erase(name);
@@ -301,13 +308,19 @@ Manifest GgufFile::describe() const {
   embedding.inputs = {{"input_ids", "torch.int64", {Dim::batch(), tokens}, vocabulary}};
   LayerInfo head = layer_named("output", "head");
   head.outputs = {{"logits", "torch.float32", {Dim::batch(), {vocabulary}}}};
+  std::uint64_t parameters = 0;
   for (const auto& [name, tensor] : tensors_) {
-    if (tensor.block || ignored.contains(name)) continue;
-    (name.starts_with("output") ? head : embedding).weights_bytes += tensor.bytes();
+    if (ignored.contains(name)) continue;
+    parameters += std::reduce(tensor.sizes.begin(), tensor.sizes.end(), 1L, std::multiplies());
+    if (tensor.block) continue;
+    LayerInfo& layer = name.starts_with("output") ? head : embedding;
+    layer.weights_bytes += tensor.bytes();
+    layer.work += name + shape_text(tensor) + type_name(tensor);
   }
   if (!tensors_.contains("output.weight") && tensors_.contains(embedding_name)) {
     const std::uint64_t bytes = tensors_.at(embedding_name).bytes();
     head.weights_bytes += bytes;
+    head.work += embedding.work;
     head.shared_weights = embedding.shared_weights = {{embedding_name, bytes}};
   }
 
@@ -315,7 +328,12 @@ Manifest GgufFile::describe() const {
                     .types = {"torch.float32"},
                     .layers = {embedding},
                     .decoder = Decoder{api::llama_model_n_ctx_train(model.get())},
-                    .gguf = Gguf{{}, quantisation_in(log.text()), hash()}};
+                    .gguf = Gguf{{},
+                                 quantisation_in(log.text()),
+                                 hash(),
+                                 header().text("general.architecture"),
+                                 parameters,
+                                 is_header_only()}};
   for (int index = 0; index < blocks(); ++index) {
     const bool runs = index < running_blocks();
     LayerInfo& layer = manifest.layers.emplace_back(
@@ -336,6 +354,37 @@ GgufHeader GgufFile::header_for_one_file() const {
   for (const char* name : {"split.no", "split.count", "split.tensors.count", "general.alignment"})
     copy.erase(name);
   return copy;
+}
+
+GgufHeader GgufFile::header_without_tokenizer(int vocabulary) const {
+  GgufHeader copy = header_for_one_file();
+  for (const std::string& name : header().keys()) {
+    if (name.starts_with("tokenizer.")) copy.erase(name);
+  }
+  copy.set_text("tokenizer.ggml.model", "none");
+  copy.set_count(key("vocab_size"), vocabulary);
+  for (const auto& [name, tensor] : tensors_)
+    copy.tensors.push_back({name, tensor.sizes, tensor.type});
+  return copy;
+}
+
+void GgufFile::copy_header(const fs::path& output) const {
+  const Manifest manifest = describe();
+  GgufHeader copy = header_without_tokenizer(static_cast<int>(manifest.layers[0].inputs[0].limit));
+  copy.set_text(copied_key, manifest.config_hash);
+  const ScratchFile file{UniqueFd(::creat(output.c_str(), S_IRUSR | S_IWUSR))};
+  if (!file.fd) throw os_error("cannot write " + output.string());
+  write_header(copy, file);
+}
+
+ScratchFile GgufFile::with_all_blocks(const fs::path& folder) const {
+  GgufHeader copy = header_for_one_file();
+  std::vector<const Tensor*> sources;
+  for (const auto& [name, tensor] : tensors_) {
+    copy.tensors.push_back({name, tensor.sizes, tensor.type});
+    sources.push_back(&tensor);
+  }
+  return write_model(std::move(copy), sources, folder);
 }
 
 ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::path& folder) const {
@@ -363,19 +412,27 @@ ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::pat
         add(tensor, "blk." + std::to_string(place) + without_block(name));
     }
   }
+  return write_model(std::move(copy), sources, folder);
+}
 
+ScratchFile GgufFile::write_model(GgufHeader header, const std::vector<const Tensor*>& sources,
+                                  const fs::path& folder) const {
   std::string name = folder / "part-XXXXXX";
   ScratchFile file{UniqueFd(::mkostemp(name.data(), O_CLOEXEC))};
   if (!file.fd) throw os_error("cannot write in " + folder.string());
   ::unlink(name.c_str());
-  write_header(copy, file);
+  write_header(header, file);
+  SeededWeights seeded(std::max<std::int64_t>(header.count(key("expert_count")), 1));
   std::vector<char> buffer(1 << 20);
   for (std::size_t i = 0; i < sources.size(); ++i) {
+    const std::span<const char> values =
+        is_header_only() ? seeded.pattern_for(*sources[i]) : buffer;
     const std::size_t bytes = sources[i]->bytes();
-    for (std::size_t done = 0; done < bytes; done += buffer.size()) {
-      const std::span piece = std::span(buffer).first(std::min(buffer.size(), bytes - done));
-      read(*sources[i], done, piece);
-      write_at(file, copy.data_offset_bytes + copy.tensors[i].offset_bytes + done, piece);
+    for (std::size_t done = 0; done < bytes; done += values.size()) {
+      const std::size_t count = std::min(values.size(), bytes - done);
+      if (!is_header_only()) read(*sources[i], done, std::span(buffer).first(count));
+      write_at(file, header.data_offset_bytes + header.tensors[i].offset_bytes + done,
+               values.first(count));
     }
   }
   ::fdatasync(file.fd.get());  // or the kernel would write it out during the passes
@@ -383,14 +440,9 @@ ScratchFile GgufFile::with_blocks(const std::vector<int>& indices, const fs::pat
 }
 
 ScratchFile GgufFile::outline(int vocabulary) const {
-  GgufHeader copy = header_for_one_file();
-  for (const std::string& name : header().keys()) {
-    if (name.starts_with("tokenizer.")) copy.erase(name);
-  }
-  copy.set_text("tokenizer.ggml.model", "none");
-  copy.set_count(key("vocab_size"), 1);
-  for (const auto& [name, tensor] : tensors_) {
-    std::int64_t& last = copy.tensors.emplace_back(name, tensor.sizes, tensor.type).sizes.back();
+  GgufHeader copy = header_without_tokenizer(1);
+  for (auto& [name, sizes, type, offset_bytes] : copy.tensors) {
+    std::int64_t& last = sizes.back();
     const bool has_tokens = name.find("token") != std::string::npos ||
                             name.find("shared_head_head") != std::string::npos ||
                             name.starts_with("output.");

@@ -24,8 +24,13 @@ class GgufFile {
   int running_blocks() const;
   /// Otherwise some blocks read the cache of others, and no smaller model can be made.
   bool has_own_caches() const { return blocks_with_caches() == blocks(); }
+  /// Whether `copy_header` has written it. The models that are made of it get seeded weights.
+  bool is_header_only() const;
   Manifest describe() const;
 
+  /// The copy is one file. It has holes for the weights, and no tokenizer, so it loads at once.
+  void copy_header(const std::filesystem::path& output) const;
+  ScratchFile with_all_blocks(const std::filesystem::path& folder) const;
   /// The same model with only those blocks, by index.
   ScratchFile with_blocks(const std::vector<int>& indices,
                           const std::filesystem::path& folder) const;
@@ -60,6 +65,10 @@ class GgufFile {
   void describe_cache(const Model& model, LayerInfo& block) const;
   void describe_weights(int index, const std::set<std::string>& ignored, LayerInfo& block) const;
   GgufHeader header_for_one_file() const;
+  GgufHeader header_without_tokenizer(int vocabulary) const;
+  /// Each of the header's tensors gets the values of its source.
+  ScratchFile write_model(GgufHeader header, const std::vector<const Tensor*>& sources,
+                          const std::filesystem::path& folder) const;
   void read(const Tensor& tensor, std::uint64_t from_bytes, std::span<char> into) const;
 
   std::vector<Part> parts_;

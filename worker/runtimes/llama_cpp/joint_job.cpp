@@ -106,6 +106,7 @@ void JointJob::load(const GgufFile& file, const msg::LoadTogether& request, Devi
   if (!part_) {
     blocks.resize(file.blocks());
     std::iota(blocks.begin(), blocks.end(), 0);
+    if (file.is_header_only()) part_ = file.with_all_blocks(request.scratch);
   }
   layers_ = {0};
   for (const int block : blocks) layers_.push_back(block + 1);

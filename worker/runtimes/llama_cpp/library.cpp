@@ -177,6 +177,18 @@ std::string name_of(Device device) {
   return device != nullptr ? api::ggml_backend_dev_name(device) : "cpu";
 }
 
+msg::ListedDevices list_devices() {
+  msg::ListedDevices listed;
+  for (api::Device* device : all_devices()) {
+    const int type = api::ggml_backend_dev_type(device);
+    if ((type != api::gpu_type && type != api::integrated_gpu_type) || helps_cpu(device)) continue;
+    listed.devices.push_back(
+        {name_of(device), api::ggml_backend_reg_name(api::ggml_backend_dev_backend_reg(device)),
+         valid_utf8(api::ggml_backend_dev_description(device)), type == api::integrated_gpu_type});
+  }
+  return listed;
+}
+
 msg::RuntimeInfo describe_runtime(const std::string& device_name) {
   Device device = find_device(device_name);
   msg::RuntimeInfo info{

@@ -29,6 +29,7 @@ using Device = api::Device*;
 Device find_device(const std::string& name);
 std::string name_of(Device device);
 
+msg::ListedDevices list_devices();
 msg::RuntimeInfo describe_runtime(const std::string& device_name);
 
 /// What the library logs while this lives. It tells a few things only so.

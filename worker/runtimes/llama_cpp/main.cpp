@@ -27,6 +27,11 @@ class Server {
   msg::Message answer(const msg::DescribeModel& request) {
     return msg::SplitDone{GgufFile(request.path).describe()};
   }
+  msg::Message answer(const msg::CopyHeader& request) {
+    GgufFile(request.path).copy_header(request.output);
+    return msg::SplitDone{GgufFile(request.output).describe()};
+  }
+  msg::Message answer(const msg::ListDevices& /*request*/) { return list_devices(); }
   msg::Message answer(const msg::LoadTogether& request) { return job_.emplace(request).loaded(); }
   msg::Message answer(const msg::PassTogether& request) { return job_.value().pass(request); }
   msg::Message answer(const msg::WatchPlan& request) { return watch_plan(request); }
