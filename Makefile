@@ -102,7 +102,7 @@ venv: wheel
 		accelerate pandas pytest timm torchgpipe
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
 
-WHEEL_TEST := SHARDPROF_PROGRAM="$(abspath $(VENV))/bin/shardprof" $(VENV)/bin/pytest -o pythonpath=tests
+WHEEL_TEST := SHARDPROF_PROGRAM="$(abspath $(VENV))/bin/shardprof" $(VENV)/bin/pytest -o pythonpath="tests benchmarks"
 test-wheel: venv llama-cpp
 	$(WHEEL_TEST) -m "not gpu" $(WHEEL_TESTS)
 

@@ -46,3 +46,4 @@ dependencies:
   - pip
   - pip:
       - torchgpipe
+      - sentencepiece  # for llama.cpp's converter, in the benchmarks

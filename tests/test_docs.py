@@ -57,6 +57,7 @@ case "$1 $* " in
   *" -i "* | *" --max-time "* | *" --config "* | *" --no-warmup "* | *" --help "*) ;;
   profile*" --trial "*) ;;
   profile*) set -- "$@" -i 3 --warmup-passes 1 ;;
+  tune*) set -- "$@" -i 3 ;;
   fleet*) set -- "$@" -i 3 --warmup-passes 1 ;;
   verify*" --train "*) set -- "$@" --steps 3 ;;
   verify*" --microbatches "*) ;;
@@ -135,7 +136,7 @@ def give_files(page, shardprof):
             ("second", whole["profile_data"][24:]),
         ):
             write_yaml(folder / f"{name}-half.yml", {**whole, "profile_data": rows})
-    if page == "llama-cpp":
+    if page in {"llama-cpp", "tune"}:
         whole = write_model(folder / "model.gguf", Shape(blocks=1, inner=256, vocabulary=512))
         for kind in ("Q4_K_M", "Q8_0"):
             quantise(whole, kind)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import sys
 
 import gguf
 import pytest
@@ -23,8 +24,8 @@ from gguf_models import (
     write_model,
 )
 from support import decoders, hub
-from support.llama import MEBIBYTE, answer_of_server, buffer_bytes, log_of_run, value_of, write_gguf
-from support.product import PROGRAM, error_line, read_yaml, wait_until, warning
+from support.llama import MEBIBYTE, buffer_bytes, log_of_run, value_of, write_gguf
+from support.product import PROGRAM, ROOT, answer_of_server, error_line, read_yaml, wait_until, warning
 
 QUICK = ("-p", 24, "-n", 8, "-i", 2, "--threads", 1)
 SHAPE = Shape(blocks=8, experts=16, inner=256, vocabulary=512)
@@ -334,6 +335,17 @@ def test_profile_takes_the_same_names(shardprof, served):
     shardprof.run("profile", "-M", served.folder / "Q8_0", "-o", "folder.yml", *QUICK)
     settings = read_yaml(shardprof.folder / "folder.yml")["settings"]
     assert (settings["quantisation"], settings.get("random_weights")) == ("Q8_0", None)
+
+
+def test_python_gets_the_same_answer(shardprof, files):
+    script = (
+        "import shardprof, sys; "
+        "best = shardprof.tune(sys.argv[1], prompt=24, gen=8, iterations=2, threads=1, min_speed=0); "
+        "print(best.recommended.quantisation, best.files[0].flags)"
+    )
+    shardprof.env["PYTHONPATH"] = str(ROOT / "python")
+    printed = shardprof.finish(shardprof.start_command([sys.executable, "-c", script, files])).stdout
+    assert printed == f"Q8_0 {tune(shardprof, files)['files'][0]['flags']}\n"
 
 
 def test_the_flags_work_in_a_command_substitution(shardprof, files):

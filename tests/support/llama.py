@@ -1,18 +1,13 @@
 """What the tests of llama.cpp share."""
 
-import contextlib
 import copy
 import json
 import re
-import socket
-import subprocess
-import urllib.request
 
 import gguf
 import numpy as np
 
 from gguf_models import run_tool
-from support.product import wait_until
 
 QUICK = ("-i", 2, "--warmup-passes", 1, "--threads", 1)
 LENGTHS = ("-p", 24, "-n", 8)
@@ -92,31 +87,6 @@ def log_of_run(model, flags, env=None):
     ).stderr
     # It first tries whether the model fits, with nothing allocated.
     return log[log.rindex("loading model tensors") :]
-
-
-def answer_of_server(shardprof, command):
-    """Pastes the command into a shell, and returns the llama-server's answer of four tokens."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    pasted = ["/bin/bash", "-c", f"exec {command} --host 127.0.0.1 --port {port}"]
-    log = shardprof.folder / "server.log"
-    with log.open("w") as file:
-        server = shardprof.start_command(pasted, stdout=file, stderr=subprocess.STDOUT)
-    body = {"prompt": "w300", "n_predict": 4, "ignore_eos": True, "return_tokens": True}
-    body |= {"temperature": 0, "logit_bias": [[300, 100]]}
-    opener, answer = urllib.request.build_opener(urllib.request.ProxyHandler({})), {}
-
-    def has_answered():
-        assert server.poll() is None, log.read_text(errors="replace")
-        url = f"http://127.0.0.1:{port}/completion"
-        with contextlib.suppress(OSError), opener.open(url, json.dumps(body).encode()) as reply:
-            answer.update(json.load(reply))
-        return answer
-
-    wait_until(has_answered)
-    server.terminate()
-    server.wait()
-    return answer
 
 
 def logged_devices(log):

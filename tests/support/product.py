@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -151,6 +153,31 @@ class Product:
         """What `Probe` layers have recorded, in order."""
         log = Path(self.log)
         return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def answer_of_server(shardprof, command):
+    """Pastes the command into a shell, and returns the llama-server's answer of four tokens."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    pasted = ["/bin/bash", "-c", f"exec {command} --host 127.0.0.1 --port {port}"]
+    log = shardprof.folder / "server.log"
+    with log.open("w") as file:
+        server = shardprof.start_command(pasted, stdout=file, stderr=subprocess.STDOUT)
+    body = {"prompt": "w300", "n_predict": 4, "ignore_eos": True, "return_tokens": True}
+    body |= {"temperature": 0, "logit_bias": [[300, 100]]}
+    opener, answer = urllib.request.build_opener(urllib.request.ProxyHandler({})), {}
+
+    def has_answered():
+        assert server.poll() is None, log.read_text(errors="replace")
+        url = f"http://127.0.0.1:{port}/completion"
+        with contextlib.suppress(OSError), opener.open(url, json.dumps(body).encode()) as reply:
+            answer.update(json.load(reply))
+        return answer
+
+    wait_until(has_answered)
+    server.terminate()
+    server.wait()
+    return answer
 
 
 def warning(finished, word):

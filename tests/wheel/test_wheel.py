@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import shardprof as api
-from support.product import PROGRAM, ROOT, error_line, read_yaml
+from support import hub
+from support.product import PROGRAM, ROOT, answer_of_server, error_line, read_yaml
 
 pytestmark = pytest.mark.wheel
 
@@ -46,10 +47,17 @@ def test_it_measures_a_llama_cpp_that_it_was_not_built_with(bare):
     assert bare.json("plan", "results.yml", "--stages", 1)["memory_from"] == "dry run"
     assert bare.json("verify", "results.yml", "--stages", 1, "--microbatches", 2)["outputs_match"]
 
+    # The wheel's Python fetches the header, and llama.cpp the file.
+    (bare.folder / "served").mkdir()
+    model.rename(bare.folder / "served/model-F16.gguf")
+    with hub.serving(bare.folder / "served", bare):
+        file = bare.json("tune", hub.REPOSITORY, "-p", 24, "-n", 8, "-i", 2)["files"][0]
+        assert answer_of_server(bare, file["command"])["tokens"]
+
 
 @pytest.mark.hub
 def test_the_readmes_first_commands_run_on_the_pretrained_model(bare):
-    commands = re.search(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    commands = re.search(r"\n\n```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     bare.env["PATH"] = str(PROGRAM.parent)
     printed = bare.finish(bare.start_command(["/bin/bash", "-exc", commands])).stdout
     results = read_yaml(bare.folder / "r.yml")
