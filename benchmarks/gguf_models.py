@@ -134,7 +134,7 @@ def _is_small(name: str, sizes: tuple[int, ...]) -> bool:
 
 
 def _values(name: str, sizes: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-    values = random.standard_normal(sizes, np.float32) * sizes[-1] ** -0.5
+    values: np.ndarray = random.standard_normal(sizes, np.float32) * sizes[-1] ** -0.5
     if len(sizes) == 1 or name.endswith("ssm_a"):
         values = np.full(sizes, 1 if len(sizes) == 1 else -1, np.float32)
     return values if _is_small(name, sizes) else values.astype(np.float16)

@@ -49,7 +49,9 @@ class _Device:
 
 def _build_slow_kernels(folder: Path) -> Path:
     settings = Path(__file__).resolve().parents[1] / "cmake/llama_cpp.cmake"
-    without = [f"-DGGML_{name}=OFF" for name in "NATIVE SSE42 AVX AVX2 BMI2 FMA F16C".split()]
+    without = [
+        f"-DGGML_{name}=OFF" for name in ["NATIVE", "SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C"]
+    ]
     without += [f"-DCMAKE_{language}_FLAGS=-fno-tree-vectorize" for language in ("C", "CXX")]
     run("cmake", "-G", "Ninja", "-S", LLAMA_SOURCES, "-B", folder, "-C", settings, *without)
     run("cmake", "--build", folder, "--target", "ggml-cpu")
@@ -97,7 +99,7 @@ def _most_layers(model: Path, order: tuple[_Device, ...], later: list[int], on_c
 
 def _grid(model: Path, devices: Sequence[_Device]) -> set[str]:
     """For each --n-cpu-moe and each order of some devices, they take all the layers that fit."""
-    grid = {}
+    grid: dict[tuple[object, ...], str] = {}
     for count in range(1, len(devices) + 1):
         orders = itertools.permutations(devices, count)
         for order, on_cpu in itertools.product(orders, range(_SHAPE.blocks + 1)):

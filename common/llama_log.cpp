@@ -17,16 +17,15 @@ std::vector<LoggedLayer> logged_layers(const std::string& log) {
   return layers;
 }
 
-std::map<std::string, LoggedBuffer> logged_compute_buffers(const std::string& log) {
+std::map<std::string, std::uint64_t> logged_compute_buffers(const std::string& log) {
   static const std::regex pattern(R"((\S+) compute buffer size = +(\d+)\.(\d\d) MiB)");
-  std::map<std::string, LoggedBuffer> buffers;
+  std::map<std::string, std::uint64_t> buffers;
   for (const std::string& line : split(log, '\n')) {
     std::smatch found;
     if (line.find(" compute buffer size") == std::string::npos ||
         !std::regex_search(line, found, pattern))
       continue;
-    LoggedBuffer& buffer = buffers[found[1]];
-    buffer = {std::stoull(found[2].str() + found[3].str()) * (1 << 20) / 100, buffer.times + 1};
+    buffers[found[1]] = std::stoull(found[2].str() + found[3].str()) * (1 << 20) / 100;
   }
   return buffers;
 }

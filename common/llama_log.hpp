@@ -16,13 +16,8 @@ struct LoggedLayer {
 
 std::vector<LoggedLayer> logged_layers(const std::string& log);
 
-/// Backends that share a compute buffer, as the CPU and a BLAS do, each log it.
-struct LoggedBuffer {
-  std::uint64_t bytes = 0;
-  int times = 0;
-};
-
 /// The keys name the types of buffer, such as "CUDA0", "CUDA_Host" or "RPC0[attic:50052]".
-std::map<std::string, LoggedBuffer> logged_compute_buffers(const std::string& log);
+/// Backends that share a buffer, as the CPU and a BLAS do, each log it, and it counts once.
+std::map<std::string, std::uint64_t> logged_compute_buffers(const std::string& log);
 
 }  // namespace shardprof

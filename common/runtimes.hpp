@@ -43,16 +43,22 @@ inline std::int64_t in_whole_steps(std::int64_t tokens) {
   return (tokens + llama_cache_step - 1) / llama_cache_step * llama_cache_step;
 }
 
-/// Returns llama.cpp's flags for the micro-batch and the cache, where they are not its defaults.
-inline std::vector<std::string> llama_flags_for(const LlamaSettings& settings) {
+/// Like llama.cpp's own `--fit`, a plan with no stated context keeps room for so many tokens before
+/// it puts more layers on the quicker devices.
+constexpr int llama_useful_context = 4096;
+
+/// Returns llama.cpp's flags for the micro-batch and the cache. It leaves out those with their
+/// usual values, unless it `states_all`, as it must where a config.ini could have changed them.
+inline std::vector<std::string> llama_flags_for(const LlamaSettings& settings,
+                                                bool states_all = false) {
   const LlamaSettings usual;
   std::vector<std::string> flags;
   const auto add = [&](bool is_needed, const char* flag, const std::string& value) {
-    if (is_needed) flags.insert(flags.end(), {flag, value});
+    if (is_needed || states_all) flags.insert(flags.end(), {flag, value});
   };
-  const std::string tokens = std::to_string(settings.micro_batch);
-  add(settings.micro_batch > llama_batch_tokens, "-b", tokens);
-  add(settings.micro_batch != usual.micro_batch, "-ub", tokens);
+  add(settings.micro_batch > llama_batch_tokens, "-b",
+      std::to_string(std::max(settings.micro_batch, llama_batch_tokens)));
+  add(settings.micro_batch != usual.micro_batch, "-ub", std::to_string(settings.micro_batch));
   add(settings.cache_type_k != usual.cache_type_k, "-ctk", settings.cache_type_k);
   add(settings.cache_type_v != usual.cache_type_v, "-ctv", settings.cache_type_v);
   return flags;

@@ -244,4 +244,13 @@ int run_main(const std::function<int(Console&)>& work) {
   return exit_status_of([&] { return work(console); }, console);
 }
 
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("_@%+=:,./-").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  return "'" + join(split(word, '\''), R"('\'')") + "'";
+}
+
 }  // namespace shardprof

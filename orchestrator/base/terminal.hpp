@@ -109,4 +109,7 @@ int exit_status_of(const std::function<int()>& work, Console& console);
 /// The same for a whole program. On a terminal it shows that it is alive while `work` is silent.
 int run_main(const std::function<int(Console&)>& work);
 
+/// Returns the word as it can be pasted into a shell, with quotes if it needs them.
+std::string shell_word(const std::string& word);
+
 }  // namespace shardprof

@@ -160,7 +160,7 @@ void add_config(CLI::App& app) {
 
 void complete_generation(const CLI::App& app, ModelRequest& model) {
   const GenerationRequest& generation = model.generation;
-  if (!model.generates()) {
+  if (!generation.prompt && !model.source.is_gguf) {
     if (generation.any())
       throw UsageError("-n, -c and --users are for generation; give the prompt's length with -p");
     return;

@@ -64,10 +64,6 @@ struct TuneCommand {
   }
 
   std::string consumer_text(const Tuning& tuning, Console& console) const {
-    if ((format == "device-map") != (tuning.device_map != nullptr)) {
-      throw UsageError(tuning.device_map ? "this model has no GGUF files; use --format device-map"
-                                         : "GGUF files have no device map; use --format llama.cpp");
-    }
     for (const std::string& line :
          split(tuning.verdict ? verify_table(*tuning.verdict, {}) : "", '\n')) {
       if (!line.empty()) console.note(line);
@@ -88,6 +84,7 @@ struct TuneCommand {
     if (const auto& folder = request.output;
         folder && fs::exists(*folder) && !(fs::is_directory(*folder) && fs::is_empty(*folder)))
       throw UsageError(folder->string() + " is not an empty folder; give -o a new one");
+    if (format != "table" && format != "json") request.consumer = format;
     const Tuning tuning = tune(request, console);
     if (tuning.device_map) {
       std::ranges::for_each(tuning.device_map->for_consumer("device-map").warnings,

@@ -16,6 +16,10 @@ struct HeaderCopy {
   std::uint64_t weights_bytes = 0;
   std::uint64_t parameters = 0;
   std::int64_t positions = 0;
+
+  double bits_per_weight() const {
+    return 8 * static_cast<double>(weights_bytes) / static_cast<double>(parameters);
+  }
 };
 
 /// Makes it unless the cache has it. It fetches the header only if the file is not at hand.

@@ -341,7 +341,12 @@ const NamedGguf& usual_gguf(const std::vector<NamedGguf>& all) {
 fs::path fetch_headers(const NamedGguf& file, const fs::path& folder) {
   std::vector<std::string> request{"headers"};
   for (const GgufPart& part : file.parts) {
-    if (part.url.empty()) throw Error(part.name + " is missing, and the model needs all its parts");
+    if (part.url.empty()) {
+      const auto lacking = std::ranges::find_if(
+          file.parts, [](const GgufPart& one) { return one.url.empty() && !one.held(); });
+      throw Error((lacking != file.parts.end() ? *lacking : part).name +
+                  " is missing, and the model needs all its parts");
+    }
     const std::string name = file_name_of(part.name);
     request.insert(request.end(), {folder / (is_gguf_name(name) ? name : "model.gguf"), part.url});
   }

@@ -241,6 +241,7 @@ std::vector<Verdict> baselines_of(const VerifyRequest& request, const Pipeline& 
 std::unique_ptr<Pipeline> pipeline_for(const VerifyRequest& request, Console& console) {
   PlanRequest wanted = request.plan;
   wanted.will_run = true;
+  wanted.model_file = request.model;
   wanted.fills_stages = wanted.stages.has_value();
   // The run loads the model a second time to check it.
   wanted.most_main_bytes = static_cast<double>(available_memory_bytes()) / 2;

@@ -8,10 +8,10 @@ namespace {
 constexpr double mebibyte = 1 << 20;
 constexpr double gibibyte = 1 << 30;
 
-/// llama.cpp's own `--fit` leaves 1 GiB on every device. A small board could not spare that much.
+/// A small board could not spare a gibibyte.
 double usual_reserve(double memory_bytes, const Results& profile) {
   const bool is_llama_device = profile.under_llama_cpp() && profile.is_accelerated();
-  return is_llama_device ? gibibyte : std::min(gibibyte, memory_bytes / 4);
+  return is_llama_device ? llama_reserve_bytes : std::min(gibibyte, memory_bytes / 4);
 }
 
 /// What a server keeps from the weights and the cache on a GPU, under its default settings.

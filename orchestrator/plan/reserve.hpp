@@ -6,6 +6,9 @@
 
 namespace shardprof {
 
+/// llama.cpp's own `--fit` leaves so much on every device.
+constexpr double llama_reserve_bytes = 1 << 30;
+
 struct Reserve {
   std::optional<double> asked_bytes;  // in place of the usual amount, for memory that was detected
   std::string consumer;

@@ -412,7 +412,7 @@ std::string allow_for_python(Scenario& scenario) {
     for (Capacity* host : hosts) host->runtime_bytes = std::max(host->runtime_bytes, bytes);
     return fmt::format(
         "each stage is allowed {} for Python and its libraries, as measured on this machine; "
-        "--runtime-memory sets another figure",
+        "plan's --runtime-memory sets another figure",
         format_bytes(bytes));
   } catch (const Error& error) {
     throw Error(

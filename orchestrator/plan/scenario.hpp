@@ -87,7 +87,8 @@ struct PlanRequest {
   Limits limits;
   std::optional<bool> flash_attention;
   std::optional<int> micro_batch;
-  bool asks_llama_cpp = true;  // Its own dry runs then give the memory and the baseline.
+  bool asks_llama_cpp = true;          // Its own dry runs then give the memory and the baseline.
+  std::optional<fs::path> model_file;  // They take this in place of the file that was profiled.
   bool is_one_machine = false;
   bool will_run = false;
   bool is_context_saved = false;  // It is that of a saved plan, and so yields to what a run needs.

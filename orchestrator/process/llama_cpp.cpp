@@ -81,8 +81,7 @@ fs::path llama_cpp_folder() {
   if (fs::path own = own_llama_cpp_folder(); has_llama_programs(own)) return own;
   throw Error(
       "GGUF files need llama.cpp, and there is none on the PATH; name yours with --llama-cpp DIR, "
-      "or "
-      "in a checkout of shardprof run `make llama-cpp`");
+      "or in a checkout of shardprof run `make llama-cpp`");
 }
 
 Launch llama_cpp_launch(const std::string& program, std::vector<std::string> arguments) {
@@ -111,6 +110,15 @@ Launch llama_worker_launch() {
     launch.environment[name] = users.empty() ? own : std::string(users).append(":").append(own);
   }
   return launch;
+}
+
+std::vector<fs::path> llama_config_files() {
+  const std::string named = variable("XDG_CONFIG_HOME");
+  const fs::path own = named.empty() ? fs::path(variable("HOME")) / ".config" : fs::path(named);
+  std::vector<fs::path> files{"/etc/llama.cpp/config.ini", own / "llama.cpp/config.ini"};
+  std::error_code absent;
+  std::erase_if(files, [&](const fs::path& file) { return !fs::exists(file, absent); });
+  return files;
 }
 
 std::string rpc_server_name() {

@@ -25,4 +25,7 @@ std::string rpc_server_name();
 /// Returns the line of a program's output that best says why it has failed.
 std::string cause_in_log(const std::string& log);
 
+/// Returns the files on this machine from which the newer builds take their defaults.
+std::vector<fs::path> llama_config_files();
+
 }  // namespace shardprof

@@ -228,7 +228,7 @@ void borrow_from_relative(const fs::path& relative, const ProfileSetup& setup, S
   for (int layer = 2; layer <= setup.model.size() && store.saved() != nullptr; ++layer) {
     if (store.saved()->layer_row(layer) != nullptr) offered.erase(setup.model.layer(layer).work);
   }
-  RowUpdates updates;
+  RowUpdates updates{.warnings = theirs.warnings};
   for (int layer = 2; layer <= setup.model.size(); ++layer) {
     const auto source = offered.find(setup.model.layer(layer).work);
     if (source == offered.end()) continue;

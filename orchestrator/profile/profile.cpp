@@ -51,6 +51,35 @@ bool asks_for_refined_range(const Modes& modes, const ProfileSetup& setup, const
       plan_jobs(modes, setup.layers, {setup.description.workload()}, nullptr), is_refined);
 }
 
+/// Drops the jobs of layers that others stand for, and returns those layers.
+std::set<int> keep_distinct(std::vector<Job>& jobs, const LayerClasses& classes, bool is_brief,
+                            const ProfileSetup& setup, const Results* earlier,
+                            SweepSettings& settings) {
+  const bool is_accelerated = setup.description.is_accelerated();
+  std::optional<std::uint64_t> enough_bytes;
+  if (is_brief && setup.model.manifest.gguf) {
+    enough_bytes = bytes_beyond_caches(is_accelerated);
+    settings.part_bytes = std::max(brief_part_bytes, 2 * *enough_bytes);
+  }
+  std::set<int> skipped = thin_out(jobs, classes, setup.model, earlier, enough_bytes);
+  settings.stand_ins = find_stand_ins(classes, layers_of(jobs));
+  settings.evict_bytes = bytes_to_evict(setup.model, jobs, is_accelerated, settings.budget);
+  return skipped;
+}
+
+void note_trial(const ProfileRequest& request, ProfileSetup& setup, Console& console) {
+  if (wants_trial(request, setup)) {
+    setup.description.settings.trial.set(true);
+  } else if (request.trial.value_or(false) && !setup.model.manifest.gguf) {
+    console.warning("--trial needs all the single layers of a PyTorch model, so it is left out");
+  }
+}
+
+Brief brief_of(const ProfileRequest& request) {
+  return request.brief.value_or(
+      Brief{.compared = request.trial.value_or(true) ? Compared::all : Compared::nothing});
+}
+
 /// False if a layer failed.
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
@@ -64,12 +93,9 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
       set_up_profile(model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
-  if (wants_trial(request, setup)) setup.description.settings.trial.set(true);
-  if (request.trial.value_or(false) && !wants_trial(request, setup) && !setup.model.manifest.gguf)
-    console.warning("--trial needs all the single layers of a PyTorch model, so it is left out");
+  note_trial(request, setup, console);
   store.begin(setup.description);
-  const Brief brief = request.brief.value_or(
-      Brief{.compared = request.trial.value_or(true) ? Compared::all : Compared::nothing});
+  const Brief brief = brief_of(request);
   for (const fs::path& relative : brief.relatives)
     borrow_from_relative(relative, setup, host.spawner(), store);
   const std::vector<Workload> workloads = setup.description.measured_workloads();
@@ -89,15 +115,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (request.modes.individual &&
       wants_distinct(request.distinct, setup, budget.capacity, earlier, console)) {
     classes = host.find_classes(setup);
-    std::optional<std::uint64_t> enough_bytes;
-    if (request.brief && setup.model.manifest.gguf) {
-      enough_bytes = bytes_beyond_caches(setup.description.is_accelerated());
-      settings.part_bytes = std::max(brief_part_bytes, 2 * *enough_bytes);
-    }
-    skipped = thin_out(jobs, classes, setup.model, earlier, enough_bytes);
-    settings.stand_ins = find_stand_ins(classes, layers_of(jobs));
-    settings.evict_bytes =
-        bytes_to_evict(setup.model, jobs, setup.description.is_accelerated(), budget);
+    skipped = keep_distinct(jobs, classes, request.brief.has_value(), setup, earlier, settings);
   }
   if (!jobs.empty()) warn_of_machine(setup.description, console);
   check_jobs(request.force ? replaced : jobs, request.force, setup.description, store.saved(),

@@ -19,7 +19,7 @@ struct ModelRequest {
   std::optional<Training> training;
   bool makes_inputs = true;  // or only opens and describes the model
 
-  bool generates() const { return generation.prompt || source.is_gguf; }
+  bool generates() const { return generation.any() || source.is_gguf; }
 };
 
 struct ProfileSetup {

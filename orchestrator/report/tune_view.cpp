@@ -7,10 +7,6 @@
 namespace shardprof {
 namespace {
 
-double bits_per_weight(const HeaderCopy& header) {
-  return 8 * static_cast<double>(header.weights_bytes) / static_cast<double>(header.parameters);
-}
-
 double prompt_tokens_of(const Json& plan) {
   return plan.at("prompt").get<double>() * plan.at("users").get<double>();
 }
@@ -57,7 +53,7 @@ std::string files_table(const Tuning& tuning, const Style& style) {
     std::vector<std::string> cells{
         is_best ? "*" : "", printable(label_of(tuned, tuning)),
         format_bytes(static_cast<double>(tuned.file.bytes())),
-        tuned.header ? fmt::format("{:.2f}", bits_per_weight(*tuned.header)) : "",
+        tuned.header ? fmt::format("{:.2f}", tuned.header->bits_per_weight()) : "",
         tuned.pipeline     ? "yes"
         : tuned.has_failed ? "error"
                            : "no"};
@@ -110,7 +106,7 @@ Json file_json(const TunedFile& tuned) {
             {"quantisation", tuned.quantisation()},
             {"file_bytes", tuned.file.bytes()},
             {"weights_bytes", tuned.header ? Json(tuned.header->weights_bytes) : Json()},
-            {"bits_per_weight", tuned.header ? Json(bits_per_weight(*tuned.header)) : Json()},
+            {"bits_per_weight", tuned.header ? Json(tuned.header->bits_per_weight()) : Json()},
             {"path", tuned.file.held() ? Json(tuned.file.held()->string()) : Json()},
             {"projector", tuned.file.projector ? Json(tuned.file.projector->name) : Json()},
             {"fits", tuned.has_failed ? Json() : Json(tuned.pipeline != nullptr)},

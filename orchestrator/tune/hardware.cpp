@@ -21,6 +21,7 @@ std::string state_of_llama_cpp() {
         stamps.insert(name + file_stamp(file));
     }
   }
+  for (const fs::path& file : llama_config_files()) stamps.insert(read_file(file));
   return join(stamps, "\n");
 }
 

@@ -20,6 +20,7 @@ struct TuneRequest {
   bool force = false;
   bool verifies = false;
   std::optional<fs::path> output;
+  std::string consumer;  // The answer is printed in this one's format, unless it is empty.
 };
 
 struct FoundDevice {

@@ -13,27 +13,35 @@ namespace shardprof {
 
 class KeptProfiles {
  public:
-  KeptProfiles(const TuneRequest& request, std::vector<FoundDevice> devices, Console& console)
-      : request_(request), devices_(std::move(devices)), console_(console) {}
+  KeptProfiles(const TuneRequest& request, std::vector<FoundDevice> devices, Console& console);
 
   const std::vector<FoundDevice>& devices() const { return devices_; }
 
-  /// Returns a type for each device, with the file's results on it. It measures those that it
-  /// lacks. `name` is for the progress and the results.
+  /// Returns a type for each device that has room, with the file's results on it. It measures those
+  /// that it lacks. `name` is for the progress and the results.
   Cluster cluster_for(const HeaderCopy& header, const std::string& name);
 
   /// All of a model's files attend alike, so the others need not be measured without it.
   void settle_on_flash_attention(const HeaderCopy& header) { settled_.insert(header.model.path); }
 
  private:
+  void leave_out(const FoundDevice& device, const std::string& cause);
+  bool may_use(const fs::path& results) const;
+  fs::path folder_of(const FoundDevice& device, const HeaderCopy& header,
+                     const GenerationRequest& generation) const;
+  std::optional<fs::path> finished_on(const FoundDevice& device, const HeaderCopy& header,
+                                      const GenerationRequest& generation) const;
+  GenerationRequest generation_for(const HeaderCopy& header) const;
   fs::path profile_on(const FoundDevice& device, const HeaderCopy& header, const std::string& name,
-                      const fs::path& folder, const GenerationRequest& generation);
+                      const GenerationRequest& generation);
 
   const TuneRequest& request_;
   std::vector<FoundDevice> devices_;
   Console& console_;
   std::set<fs::path> settled_;
   std::set<fs::path> measured_;  // These are the results of this run.
+  std::set<std::string> left_out_;
+  std::set<std::string> repeated_;  // These warnings of earlier runs have been given again.
 };
 
 /// Returns the rule for passes that `tune` measures by.

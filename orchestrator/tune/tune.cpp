@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/hasher.hpp"
+#include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/output_file.hpp"
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
@@ -13,14 +14,6 @@
 
 namespace shardprof {
 namespace {
-
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_@%+=:,./-").find(c) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  return "'" + join(split(word, '\''), R"('\'')") + "'";
-}
 
 PlanRequest plan_request_for(Cluster cluster, const TuneRequest& request,
                              const std::string& consumer) {
@@ -92,7 +85,8 @@ class GgufTuner {
       return " --no-mmproj";
     }
     const std::vector<FoundDevice>& devices = profiles_.devices();
-    const bool has_gpu = devices.size() > 1 && !devices[1].is_server();
+    const bool has_gpu =
+        devices.size() > 1 && !devices[1].is_server() && cluster.size() == devices.size();
     // With -d it cannot be told which of them llama-server would take.
     const bool is_on_gpu = has_gpu && request_.devices.empty() && request_.servers.empty();
     std::optional<double>& bytes = cluster[is_on_gpu ? 1 : 0].resources.runtime_bytes;
@@ -122,6 +116,8 @@ class GgufTuner {
                {.prompt = default_prompt, .gen = default_gen, .positions = header.positions});
     asked.generation = {generation.prompt, generation.gen, request_.generation.context,
                         generation.users};
+    // What the user has not asked for takes no memory that other programs are using.
+    if (!request_.memory_bytes) asked.most_main_bytes = spare_main_bytes_;
     const std::string& attention = request_.host.setup.llama_cpp.value().flash_attention;
     if (attention != "both") asked.flash_attention = attention == "on";
     search(tuned, asked);
@@ -139,6 +135,8 @@ class GgufTuner {
 
   const TuneRequest& request_;
   Console& console_;
+  double spare_main_bytes_ = static_cast<double>(available_memory_bytes()) -
+                             request_.reserve_bytes.value_or(llama_reserve_bytes);
   KeptProfiles profiles_;
 };
 
@@ -146,10 +144,14 @@ void recommend(Tuning& tuning, const TuneRequest& request) {
   const auto reaches = [&](const TunedFile& tuned) {
     return tuned.tokens_per_s() >= request.least_tokens_per_s;
   };
+  const auto has_context = [&](const TunedFile& tuned) {
+    return request.generation.context ||
+           tuned.plan.at("context") >= tokens_kept(llama_useful_context, tuned.header->positions);
+  };
   const auto merit = [&](const TunedFile& tuned) {
-    if (!tuned.pipeline) return std::pair(0, 0.0);
-    return reaches(tuned) ? std::pair(2, static_cast<double>(tuned.header->weights_bytes))
-                          : std::pair(1, tuned.tokens_per_s());
+    if (!tuned.pipeline) return std::tuple(0, false, 0.0);
+    return std::tuple(has_context(tuned) ? 2 : 1, reaches(tuned),
+                      reaches(tuned) ? tuned.header->bits_per_weight() : tuned.tokens_per_s());
   };
   const auto best = std::ranges::max_element(tuning.files, {}, merit);
   if (!best->pipeline) {
@@ -168,19 +170,30 @@ void recommend(Tuning& tuning, const TuneRequest& request) {
     tuning.rule = reaches(*best) ? "of the files that reach " + speed + ", it has the most bits"
                                  : "no file reaches " + speed + ", and it is the fastest";
   }
+  const auto is_passed_over = [&](const TunedFile& tuned) {
+    return tuned.pipeline && !has_context(tuned);
+  };
+  if (has_context(*best) && std::ranges::any_of(tuning.files, is_passed_over))
+    tuning.rule += ", leaving aside those with little room for a context (-c)";
 }
 
 Tuning tune_ggufs(std::vector<NamedGguf> files, const TuneRequest& request, Console& console) {
+  if (request.consumer == "device-map")
+    throw UsageError("GGUF files have no device map; use --format llama.cpp");
   std::ranges::stable_sort(files, {}, &NamedGguf::bytes);
   GgufTuner tuner(request, console);
   Tuning tuning;
   for (NamedGguf& file : files) {
     TunedFile& tuned = tuning.files.emplace_back(std::move(file));
     tuner.answer(tuned);
-    if (tuned.has_failed && files.size() > 1)
-      console.warning(tuned.file.name() + " is left out: " + tuned.obstacle);
     if (tuned.pipeline && files.size() > 1)
       console.note(tuned.file.name() + ": " + token_rate_text(tuned.tokens_per_s()));
+  }
+  const bool fail_alike = std::ranges::count(tuning.files, tuning.files[0].obstacle,
+                                             &TunedFile::obstacle) == std::ssize(files);
+  for (const TunedFile& tuned : tuning.files) {
+    if (tuned.has_failed && !fail_alike)
+      console.warning(tuned.file.name() + " is left out: " + tuned.obstacle);
   }
   recommend(tuning, request);
   const TunedFile& best = tuning.files[tuning.recommended];
@@ -215,10 +228,11 @@ Cluster profile_transformers(const std::string& name, const GenerationRequest& g
                            .trial = false,
                            .brief = Brief()};
     profile.model.generation.context.reset();
+    const bool generates = generation.any();
     profile.model.source.exported = {.source = name,
                                      .random_weights = !source_path(name),
-                                     .generation = generation.prompt.has_value(),
-                                     .context = generation.prompt ? generation.least_context() : 0};
+                                     .generation = generates,
+                                     .context = generates ? generation.least_context() : 0};
     profile.model.source.device = device.host.device;
     console.note(fmt::format("measuring {} on {}", name, device.name));
     run_brief_profile(profile, console);
@@ -232,11 +246,13 @@ Tuning tune_transformers(const std::string& name, const TuneRequest& request, Co
   if (!request.servers.empty() || llama_flags_for(settings) != llama_flags_for(LlamaSettings()) ||
       settings.flash_attention != "both")
     throw UsageError(name + " has no GGUF files, so leave out the flags for llama.cpp");
+  if (request.consumer == llama_cpp_name)
+    throw UsageError(name + " has no GGUF files; use --format device-map");
   const std::vector<FoundDevice> devices = find_torch_devices(request, console);
   const CachedFolder kept = cached_folder(canonical_source(name), "(profiles)");
   GenerationRequest generation = request.generation;
-  if (!generation.prompt)
-    generation.prompt = settle(generation, {.prompt = default_prompt, .gen = default_gen}).prompt;
+  // That asks for generation, and leaves the lengths to the model.
+  generation.users = generation.users.value_or(1);
   Cluster cluster;
   try {
     cluster = profile_transformers(name, generation, devices, kept.path, request, console);
@@ -274,9 +290,9 @@ std::string TunedFile::command() const {
   const fs::path server = llama_cpp_folder() / "llama-server";
   std::error_code absent;
   const bool is_on_path = fs::equivalent(find_program("llama-server"), server, absent);
-  return fmt::format("{} {} {}",
-                     is_on_path ? "llama-server" : shell_word(server.lexically_normal()),
-                     join(file.server_flags(), " ", shell_word), flags);
+  return fmt::format(
+      "{} {} {}", is_on_path ? "llama-server" : shell_word(server.lexically_normal()),
+      join(file.server_flags(), " ", shell_word), join(split(flags, ' '), " ", shell_word));
 }
 
 Tuning tune(const TuneRequest& request, Console& console) {

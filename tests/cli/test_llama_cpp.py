@@ -278,6 +278,29 @@ def test_a_block_that_lacks_a_part_or_both_has_the_time_of_what_is_left(shardpro
     assert rows[1]["weights_bytes"] == 0
 
 
+def test_a_block_for_drafting_takes_no_time_and_only_the_memory_that_is_loaded(shardprof):
+    keys = {
+        "rope.dimension_sections": [6, 5, 5, 0],
+        "rope.dimension_count": 32,
+        "full_attention_interval": 1,
+        "nextn_predict_layers": 1,
+    }
+    sizes = {"conv_kernel": 4, "inner_size": 64, "state_size": 64}
+    keys |= {f"ssm.{key}": size for key, size in sizes.items()}
+    keys |= {"ssm.time_step_rank": 1, "ssm.group_count": 1}
+    feed = {name.replace("ffn_norm", "post_attention_norm"): own for name, own in FEED.items()}
+    full = ATTENTION | feed | {"attn_q": (128, 64), "attn_q_norm": 64, "attn_k_norm": 64}
+    drafting = full | {"nextn.eh_proj": (64, 128), "nextn.enorm": 64, "nextn.hnorm": 64}
+    model = shardprof.folder / "drafting.gguf"
+    write_blocks(model, "qwen35", keys, [full, full, drafting])
+    profile(shardprof, model)
+    rows = list(shardprof.rows().values())
+    assert [row["time"] > 1e-7 for row in rows[1:-1]] == [True, True, False]
+    plan = shardprof.json("plan", "results.yml", "--stages", 1)
+    loaded = buffer_bytes(log_of_run(model, plan["flags"] + " --load-mode none"), "model")
+    assert plan["stages"][0]["weights_bytes"] == pytest.approx(loaded, abs=0.01 * MEBIBYTE)
+
+
 def test_a_model_that_llama_cpp_knows_by_its_depth_is_measured_in_parts(shardprof):
     keys = {
         "leading_dense_block_count": 27,

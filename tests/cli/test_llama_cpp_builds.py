@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gguf_models import LLAMA_CPP, Shape, rpc_server, stand_in_gpus, write_model
-from support.llama import LENGTHS, QUICK, profile, write_gguf
+from support.llama import LENGTHS, QUICK, buffer_bytes, log_of_run, profile, write_gguf
 from support.product import PROGRAM, ROOT, error_line
 
 OLDEST = ROOT / ".toolchain/oldest-llama-cpp"
@@ -71,6 +71,18 @@ def test_its_variables_do_not_change_what_is_measured(shardprof, model):
     profile(shardprof, model)
     assert shardprof.rows()[2]["kv_bytes_per_token"] == 512
     assert shardprof.json("verify", "results.yml", "--stages", 1)["outputs_match"]
+
+
+def test_its_config_file_changes_neither_the_profile_nor_what_the_flags_load(shardprof, model):
+    config = shardprof.folder / "config/llama.cpp/config.ini"
+    config.parent.mkdir(parents=True)
+    config.write_text("[*]\ncache-type-k = q4_0\ncache-type-v = q4_0\nubatch-size = 64\n")
+    home = {"XDG_CONFIG_HOME": str(config.parents[1])}
+    shardprof.env |= home
+    profile(shardprof, model)
+    assert shardprof.rows()[2]["kv_bytes_per_token"] == 512
+    flags = shardprof.run("plan", "results.yml", "-c", 2048, "--format", "llama.cpp").stdout
+    assert buffer_bytes(log_of_run(model, flags, home), "KV") == 2 * 2048 * 512
 
 
 def test_a_build_that_cannot_be_measured_gets_a_sentence_that_says_why(shardprof, model):

@@ -21,7 +21,7 @@ from support.llama import (
     value_of,
     write_results,
 )
-from support.product import Product
+from support.product import Product, warning
 from support.profiles import write_yaml
 
 BLOCKS = 8
@@ -291,3 +291,61 @@ def test_verify_runs_the_saved_plan_in_llama_server_in_turns_with_the_default(sh
     shardprof.env |= stand_in_gpus(8, 64)
     error = shardprof.error("verify", "--plan", "plan.json")
     assert "out of memory" in error
+
+
+def test_a_saved_plans_own_settings_do_not_become_the_defaults(shardprof, measured):
+    write_results(shardprof.folder / "cpu.yml", measured["cpu"], 0.01)
+    plan = shardprof.json("plan", "cpu.yml", "--stages", 1, "-p", 8, "-n", 4, "--flash-attn", "off")
+    assert [value_of(one["flags"], "-fa") for one in (plan, plan["baseline"])] == ["off", "on"]
+    (shardprof.folder / "plan.json").write_text(json.dumps(plan))
+    # The results name a file that has moved, so the dry runs too must take this one.
+    model = ("-M", measured["cpu"]["settings"]["model_path"])
+    verdict = shardprof.json("verify", "--plan", "plan.json", *model, "--microbatches", 2)
+    assert (verdict["flags"], verdict["baseline"]["flags"]) == (
+        plan["flags"],
+        plan["baseline"]["flags"],
+    )
+
+
+def test_a_plan_counts_on_no_more_than_a_gpu_has_free(shardprof, measured):
+    model = measured["cpu"]["settings"]["model_path"]
+    write_results(shardprof.folder / "cpu.yml", measured["cpu"], 0.01, is_here=True)
+    write_results(shardprof.folder / "gpu.yml", measured["GPU0"], 0.001, "GPU0", trial=gpu_trial())
+    gpus = stand_in_gpus(16)
+    shardprof.env |= gpus
+    asked = ("-p", 8, "-c", 256, "--format", "llama.cpp")
+    done = shardprof.run("plan", "cpu.yml", "gpu.yml", "--reserve", 0, *asked)
+    assert warning(done, "less free than when it was profiled")
+    assert 8 * MEBIBYTE < taken_bytes(log_of_run(model, done.stdout, gpus), "GPU0") < 16 * MEBIBYTE
+    write_cluster(shardprof, cpu={}, gpu={"memory": "1GB"})
+    assert warning(shardprof.run("plan", "--cluster", "c.yml", *asked), "would not load now")
+
+
+def test_two_small_servers_always_get_a_plan_a_baseline_and_flags_to_paste(shardprof, measured):
+    write_results(shardprof.folder / "cpu.yml", measured["cpu"], 0.1, is_here=True)
+    for name, token_s in (("quick", 0.001), ("slow", 0.01)):
+        write_results(shardprof.folder / f"{name}.yml", measured["cpu"], token_s)
+    asked = ("-p", 8, "-n", 200, "-c", 256)
+    with rpc_server() as first, rpc_server() as second:
+        for size in range(14, 18):
+            quick, slow = {"memory": f"{size}MB", "rpc": first}, {"memory": "17MB", "rpc": second}
+            write_cluster(shardprof, cpu={}, quick=quick, slow=slow)
+            plan = plan_of(shardprof, *asked)
+            assert plan["baseline"]["fits"] is not False
+            assert min(stage["headroom_bytes"] for stage in plan["stages"]) > 0
+        table = shardprof.run("plan", "--cluster", "c.yml", *asked).stdout
+    line = re.search(r"^Flags +(.*)", table, re.MULTILINE)[1]
+    assert "RPC0[" in line
+    pasted = subprocess.check_output(["bash", "-O", "failglob", "-c", f"printf '%s ' {line}"])
+    assert pasted.decode().split() == plan["flags"].split()
+
+
+def test_a_server_with_several_devices_and_an_odd_device_are_named(shardprof, measured):
+    write_results(shardprof.folder / "cpu.yml", measured["cpu"], 0.01, is_here=True)
+    write_results(shardprof.folder / "far.yml", measured["GPU0"], 0.001, "GPU0")
+    variables = [f"{name}={value}" for name, value in stand_in_gpus(64, 64).items()]
+    with rpc_server(["env", *variables], "GPU0,GPU1") as address:
+        write_cluster(shardprof, cpu={}, far={"rpc": address, "memory": "1GB"})
+        assert "offers several devices" in shardprof.error("plan", "--cluster", "c.yml")
+    write_results(shardprof.folder / "far.yml", measured["GPU0"], 0.001, "GPU0; echo")
+    assert "is not a device of llama.cpp" in shardprof.error("plan", "--cluster", "c.yml")

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 import shlex
 import shutil
 import signal
 import struct
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import pytest
@@ -25,7 +28,15 @@ from gguf_models import (
 )
 from support import decoders, hub
 from support.llama import MEBIBYTE, buffer_bytes, log_of_run, value_of, write_gguf
-from support.product import PROGRAM, ROOT, answer_of_server, error_line, read_yaml, wait_until, warning
+from support.product import (
+    PROGRAM,
+    ROOT,
+    answer_of_server,
+    error_line,
+    read_yaml,
+    wait_until,
+    warning,
+)
 
 QUICK = ("-p", 24, "-n", 8, "-i", 2, "--threads", 1)
 SHAPE = Shape(blocks=8, experts=16, inner=256, vocabulary=512)
@@ -153,8 +164,76 @@ def set_times(path, token_s):
             one.pop("samples", None)
             one.pop("expert_samples", None)
             one.update({"expert_time": one["time"] / 2} if row["expert_bytes"] else {})
-    with open(path, "w") as file:  # noqa: PTH123
-        json.dump(results, file)
+    Path(path).write_text(json.dumps(results))
+
+
+def test_the_recommendation_has_the_most_bits_among_the_files_that_will_do(shardprof, files):
+    deeper = write_model(shardprof.folder / "deeper.gguf", replace(SHAPE, blocks=20))
+    names = (files, quantise(deeper, "Q4_0"), "--flash-attn", "on")
+
+    def recommended(*flags):
+        answer = tune(shardprof, *names, *flags)
+        return answer["files"][answer["recommended"]]["quantisation"], answer["rule"]
+
+    layer_s = {"Q4_K_M": 0.002, "Q8_0": 0.005, "Q4_0": 0.002}
+    found = {file["quantisation"]: file for file in tune(shardprof, *names)["files"]}
+    for kind, file in found.items():
+        set_times(file["results"]["cpu"], layer_s[kind])
+    # They give 50, 20 and 23 tokens a second, and the last is the largest.
+    assert recommended()[0] == "Q8_0"
+    assert recommended("--min-speed", 21)[0] == "Q4_K_M"
+    tight = ("--memory", found["Q8_0"]["stages"][0]["memory_bytes"] - 4 * MEBIBYTE)
+    assert recommended(*tight, "-c", 256)[0] == "Q8_0"
+    kind, rule = recommended(*tight)
+    assert kind == "Q4_K_M"
+    assert "little room for a context" in rule
+
+
+def test_a_context_that_nobody_asked_for_takes_only_free_memory(shardprof):
+    shape = Shape(blocks=64, kv_heads=4, positions=1 << 20, vocabulary=512)
+    model = write_large_model(shardprof.folder / "long.gguf", shape, "Q8_0", has_weights=False)
+
+    def available_bytes():
+        return int(re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+
+    before = available_bytes()
+    (file,) = tune(shardprof, model, "--flash-attn", "on", "--reserve", "2GiB")["files"]
+    assert file["stages"][0]["memory_bytes"] < max(before, available_bytes()) - (1 << 30)
+    assert file["context"] > 4096
+
+
+def test_a_gpu_with_no_room_is_left_out(shardprof, files):
+    shardprof.env |= stand_in_gpus(2048, 8)
+    asked = ("tune", files / "tiny-Q4_K_M.gguf", *QUICK, "-c", 256)
+    done = shardprof.run(*asked)
+    assert "no more than the reserve" in warning(done, "GPU1 is left out")
+    assert "error" not in done.stderr
+    done = shardprof.run(*asked, "--reserve", 0, "-d", "GPU1")
+    assert "too little memory" in warning(done, "GPU1 is left out")
+    assert "--device none" in done.stdout
+
+
+def test_kept_profiles_serve_when_they_are_whole_and_keep_their_warnings(shardprof, files):
+    model = files / "tiny-Q4_K_M.gguf"
+    path = Path(tune(shardprof, model)["files"][0]["results"]["cpu"])
+    (path.parents[2] / "1000-8-1").mkdir()  # An interrupted question leaves such a folder.
+    path.write_text(json.dumps(read_yaml(path) | {"warnings": ["the machine was busy"]}))
+    again = shardprof.run("tune", model, *QUICK, "-p", 16)
+    assert "measuring" not in again.stderr
+    assert warning(again, "when cpu was measured, the machine was busy")
+    other = shardprof.json("tune", files / "Q8_0", *QUICK, "-p", 16)["files"][0]
+    assert read_yaml(other["results"]["cpu"])["generation"]["prompt"] == 16
+
+
+def test_a_file_that_llama_cpp_has_fetched_from_an_address_is_used_in_place(shardprof, served):
+    url = f"{served.address}/a/b/resolve/main/tiny-Q4_K_M.gguf"
+    (file,) = tune(shardprof, url, "-c", 256)["files"]
+    assert answer_of_server(shardprof, file["command"])["tokens"]
+    path = str(shardprof.folder / "cache/llama.cpp/tiny-Q4_K_M.gguf")
+    assert tune(shardprof, url)["files"][0]["path"] == path
+    model = served.folder / "tiny-Q4_K_M.gguf"
+    model.write_bytes(model.read_bytes()[:-64] + bytes(64))
+    assert tune(shardprof, url, "--force")["files"][0]["path"] is None
 
 
 def test_a_large_model_has_a_few_blocks_measured_and_shares_them(shardprof):
@@ -235,7 +314,10 @@ def test_the_token_goes_to_the_hub_alone(shardprof, served):
         served.store = other.address
         tune(shardprof, f"{REPOSITORY}:Q4_K_M")
         url = f"{other.address}/a/b/resolve/main/Q8_0/tiny-Q8_0-00002-of-00002.gguf?key=hush"
-        file = tune(shardprof, url)["files"][0]
+        other.busy_answers = [503]
+        done = shardprof.run("tune", url, *QUICK, "--format", "json")
+    assert "hush" not in done.stderr
+    file = json.loads(done.stdout)["files"][0]
     assert (served.tokens - {None}, other.tokens) == ({"Bearer hf_secret"}, {None})
     assert shlex.split(file["command"])[1:3] == ["-mu", url.replace("00002-of", "00001-of")]
     for path in (shardprof.folder / "cache").rglob("*"):
@@ -250,11 +332,14 @@ def test_what_the_hub_cannot_give_is_named(shardprof, served):
     name = f"{REPOSITORY}:Q4_K_M"
     served.is_gated = True
     assert "is gated; accept its terms" in refusal(shardprof, name)
+    assert shardprof.run("tune", REPOSITORY, status=1).stderr.count("is gated") == 1
+    assert "no device map" in refusal(shardprof, name, "--format", "device-map", status=2)
     served.is_gated, served.ignores_ranges = False, True
     assert "ignores requests for a range" in refusal(shardprof, name)
     served.ignores_ranges = False
     assert "does not fit: its weights take" in refusal(shardprof, name, "--memory", "5MB")
     next(served.folder.glob("Q8_0/*00002-of*")).unlink()
+    assert "00002-of-00002.gguf is missing" in refusal(shardprof, served.folder / "Q8_0")
     among_others = shardprof.run("tune", REPOSITORY, *QUICK, "--force", status=1)
     assert "00002-of-00002.gguf is missing" in warning(among_others, "is left out")
     assert f"-hf {name} " in among_others.stdout
@@ -332,6 +417,9 @@ def test_profile_takes_the_same_names(shardprof, served):
         True,
     )
     assert shardprof.json("plan", "results.yml", "--stages", 1)["memory_from"] == "dry run"
+    plain = ("profile", "-m", "someone/quants", "-o", "plain.yml", *QUICK)
+    assert "add --runtime llama.cpp" in shardprof.error(*plain)
+    shardprof.run(*plain, "--runtime", "llama.cpp")
     shardprof.run("profile", "-M", served.folder / "Q8_0", "-o", "folder.yml", *QUICK)
     settings = read_yaml(shardprof.folder / "folder.yml")["settings"]
     assert (settings["quantisation"], settings.get("random_weights")) == ("Q8_0", None)
@@ -340,12 +428,15 @@ def test_profile_takes_the_same_names(shardprof, served):
 def test_python_gets_the_same_answer(shardprof, files):
     script = (
         "import shardprof, sys; "
-        "best = shardprof.tune(sys.argv[1], prompt=24, gen=8, iterations=2, threads=1, min_speed=0); "
+        "quick = dict(prompt=24, gen=8, iterations=2, threads=1); "
+        "best = shardprof.tune(sys.argv[1], min_speed=0, memory='1GB', **quick); "
         "print(best.recommended.quantisation, best.files[0].flags)"
     )
     shardprof.env["PYTHONPATH"] = str(ROOT / "python")
-    printed = shardprof.finish(shardprof.start_command([sys.executable, "-c", script, files])).stdout
-    assert printed == f"Q8_0 {tune(shardprof, files)['files'][0]['flags']}\n"
+    printed = shardprof.finish(
+        shardprof.start_command([sys.executable, "-c", script, files])
+    ).stdout
+    assert printed == f"Q8_0 {tune(shardprof, files, '--memory', '1GB')['files'][0]['flags']}\n"
 
 
 def test_the_flags_work_in_a_command_substitution(shardprof, files):
@@ -358,10 +449,11 @@ def test_a_model_of_transformers_gets_a_device_map_without_its_weights(shardprof
     saved = shardprof.folder / "saved"
     decoders.save(saved, "llama")
     with hub.serving(saved, shardprof) as server:
-        answer = tune(shardprof, hub.REPOSITORY)
+        answer = shardprof.json("tune", hub.REPOSITORY, "-i", 2, "--threads", 1)
         assert "model.safetensors" not in server.downloaded
     assert set(answer["device_map"].values()) == {"cpu"}
     assert {"lm_head", "model.embed_tokens", "model.layers.0"} <= answer["device_map"].keys()
-    assert answer["prompt"] == 24
+    positions = json.loads((saved / "config.json").read_text())["max_position_embeddings"]
+    assert answer["prompt"] + answer["gen"] == positions
     done = shardprof.run("tune", saved, *QUICK, "--rpc", "127.0.0.1:1", status=2)
     assert "leave out the flags for llama.cpp" in error_line(done)

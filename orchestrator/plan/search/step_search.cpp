@@ -449,6 +449,20 @@ Plan search_one_machine(const Problem& problem, const StepSearch& options) {
   return best;
 }
 
+/// Tries moving a layer between the two stages, and swapping their hosts. A try may change
+/// `placing`.
+void try_between(const Placing& placing, std::size_t first, std::size_t last, std::size_t hosts,
+                 const std::function<void(const Placing&)>& try_out) {
+  for (const int shift : {-1, 1}) {
+    Placing moved = placing;
+    for (std::size_t i = first; i < last; ++i) moved[i].end += shift;
+    if (moved[last - 1].end < moved.back().end) try_out(moved);
+  }
+  Placing swapped = placing;
+  std::swap(swapped[first].kind, swapped[last].kind);
+  if (last < hosts && placing[first].kind != placing[last].kind) try_out(swapped);
+}
+
 }  // namespace
 
 void improve(Placing placing, std::size_t hosts, const HostCounts& sizes, const double& effort,
@@ -462,16 +476,8 @@ void improve(Placing placing, std::size_t hosts, const HostCounts& sizes, const 
   };
   while (std::exchange(has_gained, false)) {
     for (std::size_t first = 0; first < placing.size() && effort > 0; ++first) {
-      for (std::size_t last = first + 1; last < placing.size(); ++last) {
-        for (const int shift : {-1, 1}) {
-          Placing moved = placing;
-          for (std::size_t i = first; i < last; ++i) moved[i].end += shift;
-          if (moved[last - 1].end < moved.back().end) try_out(moved);
-        }
-        Placing swapped = placing;
-        std::swap(swapped[first].kind, swapped[last].kind);
-        if (last < hosts && placing[first].kind != placing[last].kind) try_out(swapped);
-      }
+      for (std::size_t last = first + 1; last < placing.size(); ++last)
+        try_between(placing, first, last, hosts, try_out);
       for (std::size_t kind = 0; kind < sizes.sizes.size() && first < hosts; ++kind) {
         Placing replaced = placing;
         replaced[first].kind = kind;

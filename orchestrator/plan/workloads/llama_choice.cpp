@@ -31,11 +31,11 @@ int best_threads(const llama::Host& host, const Generation& generation, double p
   return best.second;
 }
 
-std::shared_ptr<const llama::Cluster> checked_cluster(const Scenario& scenario,
-                                                      const std::vector<llama::Reach>& reaches,
-                                                      const PlanRequest& request,
-                                                      const Generation& asked) {
-  auto cluster = std::make_shared<const llama::Cluster>(scenario, reaches);
+std::shared_ptr<llama::Cluster> checked_cluster(const Scenario& scenario,
+                                                const std::vector<llama::Reach>& reaches,
+                                                const PlanRequest& request,
+                                                const Generation& asked) {
+  auto cluster = std::make_shared<llama::Cluster>(scenario, reaches);
   if (request.flash_attention && !cluster->has_attention(*request.flash_attention)) {
     throw UsageError(
         fmt::format("a profile lacks flash attention {0}; profile with --flash-attn {0}",
@@ -61,10 +61,14 @@ LlamaChooser::LlamaChooser(const Scenario& scenario, const std::vector<llama::Re
                            const PlanRequest& request, const Generation& asked)
     : cluster_(checked_cluster(scenario, reaches, request, asked)),
       request_(request),
-      dry_runs_(cluster_, scenario.profiles[0].settings.model_path.text(),
+      dry_runs_(cluster_,
+                request.model_file.value_or(scenario.profiles[0].settings.model_path.text()),
                 request.asks_llama_cpp ? "" : "--no-dry-run was given") {
   for (const llama::Host& host : cluster_->hosts)
     server_threads_.push_back(best_threads(host, asked, asked.users, asked.gen - 1));
+  for (std::size_t host = 1; host < cluster_->hosts.size(); ++host) {
+    if (const auto bytes = dry_runs_.free_bytes_of(host)) cluster_->note_free_memory(host, *bytes);
+  }
 }
 
 // Costs
@@ -231,15 +235,12 @@ llama::Judged LlamaChooser::best_for(const llama::Question& question) const {
              : all.front();
 }
 
-// Like llama.cpp's own `--fit`, a plan with no stated context keeps room for 4,096 tokens before it
-// puts more layers on the quicker devices.
 Generation LlamaChooser::settled(Generation asked) const {
-  constexpr int useful = 4096;
   if (request_.limits.are_on_tokens())
     return request_.generation.users ? asked : with_users(asked, std::max(most_users(asked), 1));
   if (asked.is_context_given) return asked;
-  const int longest =
-      longest_where(static_cast<int>(tokens_kept(useful, asked.positions)), [&](int length) {
+  const int longest = longest_where(
+      static_cast<int>(tokens_kept(llama_useful_context, asked.positions)), [&](int length) {
         return length <= asked.context || has_plan(with_context(asked, length), {});
       });
   asked.context = std::max(asked.context, longest);
@@ -261,21 +262,24 @@ Generation LlamaChooser::extended(const llama::Placement& placement,
 }
 
 // The search goes by estimates of the buffers. Each dry run corrects those, and the search is
-// repeated until it finds nothing new.
+// repeated until it finds nothing new. If nothing has fitted by then, it keeps ever wider margins.
 LlamaChooser::Found LlamaChooser::find_and_correct(const Generation& asked, const Stages& stages) {
   constexpr int most_rounds = 12;
   std::optional<Found> best;
   std::set<std::vector<std::string>> seen;
   bool has_overflowed = false;
-  for (int round = 0; round < most_rounds; ++round) {
+  const auto has_fitted = [&] { return best && best->judged.lacking_bytes == 0; };
+  for (int round = 0; round < (has_fitted() ? most_rounds : 3 * most_rounds); ++round) {
     const Generation searched = stages.empty() ? settled(asked) : asked;
     llama::Question question = question_for(searched, corrections_, request_.limits);
     question.stages = stages;
     Found found{best_for(question), searched, searched};
     const llama::Placement& placement = found.judged.placement;
     if (stages.empty()) found.extended = extended(placement, searched);
-    if (!dry_runs_.obstacle_to(placement.stages).empty())
-      return best && best->judged.is_allowed() && !found.judged.is_allowed() ? *best : found;
+    if (!dry_runs_.obstacle_to(placement.stages).empty()) {
+      if (!best || !best->judged.is_allowed() || found.judged.is_allowed()) best = std::move(found);
+      break;
+    }
     if (!seen.insert(flags_of(*cluster_, placement, found.extended)).second) break;
     const llama::Memories& memories = dry_runs_.memories_of(placement, found.extended);
     found.judged.lacking_bytes = lacking_bytes(*cluster_, placement, memories);
@@ -284,6 +288,8 @@ LlamaChooser::Found LlamaChooser::find_and_correct(const Generation& asked, cons
         *cluster_, placement,
         llama::MemoryModel(*cluster_, placement.settings, found.extended).estimate(placement),
         memories, has_overflowed);
+    if (round >= most_rounds / 2 && !has_fitted())
+      corrections_.widen_margins(*cluster_, placement, memories);
     const auto rank = [&](const Found& one) {
       return std::tuple(one.judged.lacking_bytes, one.judged.excess, -one.searched.users,
                         -one.searched.context, compared_s(one.judged, one.searched),
@@ -291,6 +297,7 @@ LlamaChooser::Found LlamaChooser::find_and_correct(const Generation& asked, cons
     };
     if (!best || rank(found) < rank(*best)) best = std::move(found);
   }
+  corrections_.drop_margins();
   return best.value();
 }
 
@@ -361,9 +368,11 @@ LlamaPlan LlamaChooser::read(const Stages& stages, const std::string& flags,
                generation);
 }
 
-// By default llama.cpp takes flash attention wherever it can.
+// By default llama.cpp takes flash attention wherever it can. What the request fixes is for the
+// plan alone.
 LlamaBaseline LlamaChooser::baseline(const Generation& generation) {
-  const llama::RunSettings settings = default_settings(attentions().front());
+  llama::RunSettings settings = default_settings(cluster_->has_attention(true));
+  settings.micro_batch = cluster_->settings.micro_batch;
   const std::vector<std::size_t> hosts = default_hosts(*cluster_);
   if (const auto fitted =
           hosts.empty() ? std::nullopt : dry_runs_.fit(hosts, settings, generation)) {
@@ -378,6 +387,9 @@ bool LlamaChooser::is_as_good(const LlamaBaseline& baseline, const LlamaPlan& pl
   constexpr double least_gain = 0.01;
   if (!baseline.plan) return false;
   const llama::Placement& own = baseline.plan->placement;
+  if (own.settings.micro_batch != request_.micro_batch.value_or(own.settings.micro_batch) ||
+      std::ranges::count(attentions(), own.settings.flash_attention) == 0)
+    return false;
   const std::vector<int> cuts = cluster_->problem.cuts();
   const auto ends_well = [&](const Stage& stage) {
     return std::ranges::binary_search(cuts, stage.layers.last);

@@ -78,7 +78,7 @@ class LlamaChooser {
   LlamaPlan tried(const llama::Placement& placement, const Generation& generation);
   [[noreturn]] void explain_failure(const Found& nearest) const;
 
-  std::shared_ptr<const llama::Cluster> cluster_;
+  std::shared_ptr<llama::Cluster> cluster_;
   PlanRequest request_;
   std::vector<int> server_threads_;
   llama::DryRuns dry_runs_;

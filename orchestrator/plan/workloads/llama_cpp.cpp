@@ -152,9 +152,11 @@ class LlamaCppPipeline final : public GenerationPipeline {
         {.values = GenerationPipeline::gain().front().values},
         {"Gain", describe_speed(), {{"baseline", baseline}}},
         {is_default() || baseline["flags"].is_null() ? "" : "Default",
-         baseline["flags"].is_null() ? "" : baseline["flags"].get<std::string>()},
+         baseline["flags"].is_null() ? ""
+                                     : join(llama::words_of(baseline["flags"]), " ", shell_word)},
         {"Flags",
-         obstacle.empty() ? join(server_flags(own_), " ") : "none yet: " + printable(obstacle),
+         obstacle.empty() ? join(server_flags(own_), " ", shell_word)
+                          : "none yet: " + printable(obstacle),
          {{"flags", flags_json(own_)},
           {"prompt_cache_bytes", prompt_cache_bytes(own_)},
           {"flash_attention", settings.flash_attention},
@@ -215,6 +217,7 @@ class LlamaCppPipeline final : public GenerationPipeline {
             " has not tried that, so it may be slower; profile it again with --force");
       }
     }
+    std::ranges::copy(warnings_of_free_memory(), std::back_inserter(warnings));
     const llama::Company company(cluster(), plan.stages, own_.placement.settings);
     if (company.lender > 0 && !cluster().hosts[company.lender].is_tried &&
         plan.stages[0].layers.size() > 1) {
@@ -222,7 +225,7 @@ class LlamaCppPipeline final : public GenerationPipeline {
           "llama.cpp lends a GPU to the CPU's blocks for a long prompt, which its profile has not "
           "tried, so the first token may be off; profile it again with --force");
     }
-    if (!baseline_->plan && cluster().experts.empty()) {
+    if (baseline_->flags.find(" -ot ") != std::string::npos && cluster().experts.empty()) {
       warnings.emplace_back(
           "a profile does not time the experts apart from their blocks, so llama.cpp's default may "
           "well be quicker than this plan; profile again with --force");
@@ -233,9 +236,7 @@ class LlamaCppPipeline final : public GenerationPipeline {
   // Running it. The stages share a process, so llama.cpp's buffers take the place of their peaks.
 
   std::unique_ptr<Pipeline> runtimes_own() const override {
-    if (!baseline_->plan || baseline_->is_imitated || is_default() ||
-        !can_be_predicted(*baseline_->plan))
-      return nullptr;
+    if (baseline_->is_imitated || is_default() || !is_default_predictable()) return nullptr;
     auto other = std::make_unique<LlamaCppPipeline>(*this);
     other->take(*baseline_->plan);
     return other;
@@ -392,12 +393,35 @@ class LlamaCppPipeline final : public GenerationPipeline {
                : asked.prompt + asked.gen;
   }
 
+  std::vector<std::string> warnings_of_free_memory() const {
+    constexpr double notable_share = 0.05;
+    const llama::Memories memories = chooser_->memories_of(own_, generation());
+    std::vector<std::string> all;
+    for (std::size_t index = 1; index < cluster().hosts.size(); ++index) {
+      const llama::Host& host = cluster().hosts[index];
+      if (host.taken_bytes > notable_share * host.memory_bytes) {
+        all.push_back(fmt::format(
+            "{} has {} less free than when it was profiled, so the plan does without that; stop "
+            "what uses it and plan again, or state its memory",
+            host.name, format_bytes(host.taken_bytes)));
+      } else if (memories[index].bytes() > host.free_bytes) {
+        all.push_back(fmt::format(
+            "these flags would not load now, as they take {} of {}, which has less free than the "
+            "memory that you have stated",
+            format_bytes(memories[index].bytes()), host.name));
+      }
+    }
+    return all;
+  }
+
   /// Returns what the main host has left for llama-server to keep earlier prompts in.
   std::uint64_t prompt_cache_bytes(const LlamaPlan& one) const {
     constexpr double servers_default_mib = 8192;
     const llama::Host& main = cluster().hosts[0];
-    const double free_bytes = main.memory_bytes - main.runtime_bytes -
-                              chooser_->memories_of(one, generation())[0].bytes();
+    double room_bytes = main.memory_bytes - main.runtime_bytes;
+    // A run keeps no prompts, and must have the very flags of its plan.
+    if (!request.will_run) room_bytes = std::min(room_bytes, request.most_main_bytes);
+    const double free_bytes = room_bytes - chooser_->memories_of(one, generation())[0].bytes();
     return whole_bytes(std::clamp(std::floor(free_bytes / mib), 0.0, servers_default_mib) * mib);
   }
 
@@ -497,10 +521,16 @@ class LlamaCppPipeline final : public GenerationPipeline {
       return parts_shared_cache(scenario, stage.layers.last);
     });
   }
-  bool fits(const LlamaPlan& one) const {
-    return chooser_->judge(one, generation()).lacking_bytes == 0;
+  /// llama.cpp fits its own choice without the allowances that a plan keeps.
+  bool default_fits() const {
+    const LlamaPlan& own = baseline_->plan.value();
+    const auto devices = static_cast<double>(own.placement.stages.size() - 1);
+    return chooser_->judge(own, generation()).lacking_bytes <=
+           (baseline_->is_imitated ? 0 : devices * allowance_bytes(cluster(), own.placement));
   }
-  bool can_be_predicted(const LlamaPlan& one) const { return fits(one) && !parts_cache(one); }
+  bool is_default_predictable() const {
+    return baseline_->plan && default_fits() && !parts_cache(*baseline_->plan);
+  }
 
   Json baseline_values() const {
     Json values{{"from", baseline_->is_imitated ? "estimate" : "llama.cpp"},
@@ -511,8 +541,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
     const LlamaPlan& own = *baseline_->plan;
     values.update({{"flags", flags_json(own)},
                    {"partition", partition_text(own.placement.stages)},
-                   {"fits", fits(own)}});
-    if (!can_be_predicted(own)) return values;
+                   {"fits", default_fits()}});
+    if (!is_default_predictable()) return values;
     const TokenCost cost = chooser_->cost_of(own.placement, generation());
     values.update(
         {{"ttft_s", cost.ttft_s}, {"tpot_s", cost.tpot_s}, {"tokens_per_s", cost.tokens_per_s}});
@@ -531,7 +561,7 @@ class LlamaCppPipeline final : public GenerationPipeline {
     if (is_default()) return start + "is as fast as any plan, so these are its flags";
     if (!baseline_->plan) return start + "cannot be predicted from these profiles";
     const LlamaPlan& own = *baseline_->plan;
-    if (!fits(own)) return start + "does not fit, or was not measured";
+    if (!default_fits()) return start + "does not fit, or was not measured";
     if (parts_cache(own)) return start + "would send a cache between devices for every token";
     const TokenCost usual = chooser_->cost_of(own.placement, generation());
     const double longer = usual.answer_s(generation()) / cost.answer_s(generation()) - 1;

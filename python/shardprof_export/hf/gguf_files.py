@@ -6,6 +6,7 @@ URL's header to the path before it, with a hole in place of the weights.
 
 import contextlib
 import json
+import logging
 import os
 import re
 import sys
@@ -149,13 +150,26 @@ def _write_header(path: str, url: str) -> None:
         raise ExportError(f"cannot write {path}: {error.strerror}; make room there") from error
 
 
+def _llama_cache() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "llama.cpp")
+    return Path(os.environ.get("LLAMA_CACHE") or usual).absolute()
+
+
 def _list_addresses(urls: list[str]) -> dict[str, Any]:
     files = []
     for url in urls:
         with _reaching(url):
             file = _RemoteFile(url, 1)
         name = urlsplit(url).path.rpartition("/")[2]
-        files.append({"name": name, "bytes": file.size_bytes, "version": file.version})
+        # llama.cpp keeps a download under its bare name, which another file may have had.
+        place, stamp = _llama_cache() / name, _llama_cache() / f"{name}.etag"
+        is_other = place.is_file() and not (
+            stamp.is_file() and stamp.read_bytes() == file.version.encode()
+        )
+        places = [] if is_other else [str(place)]
+        files.append(
+            {"name": name, "bytes": file.size_bytes, "version": file.version, "places": places}
+        )
     return {"files": files}
 
 
@@ -172,8 +186,7 @@ def _places(repo: str, commit: str, name: str, digest: str) -> list[str]:
     earlier = (one / name for snapshots in _snapshots(repo) for one in snapshots.glob("*"))
     places += (path for path in earlier if path.resolve().name == digest)
     # The builds of llama.cpp from before 2026 keep all their files in one folder.
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "llama.cpp")
-    flat = Path(os.environ.get("LLAMA_CACHE") or usual, f"{repo}/{name}".replace("/", "_"))
+    flat = _llama_cache() / f"{repo}/{name}".replace("/", "_")
     return [str(path.absolute()) for path in (*places, flat)]
 
 
@@ -221,6 +234,8 @@ def _list_repository(repo: str) -> dict[str, Any]:
 
 
 def _main(action: str, *given: str) -> None:
+    # The client's warnings of a retry would show the whole address.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if action == "headers":
         for path, url in zip(given[::2], given[1::2], strict=True):
             _write_header(path, url)

@@ -138,6 +138,13 @@ def _diagnose(repo: str, revision: str | None, error: BaseException) -> str:
         )
     if revision is not None:
         repo = f"{repo} at the revision {revision}"
+    if any(isinstance(c, errors.RemoteEntryNotFoundError) for c in chain) and "config.json" in text:
+        return f"{repo} has no config.json; if it has GGUF files, add --runtime llama.cpp"
+    return _diagnose_transfer(repo, error)
+
+
+def _diagnose_transfer(repo: str, error: BaseException) -> str:
+    chain = _causes_of(error)
     for status in map(_status_of, chain):
         if status in _BUSY_STATUSES:
             return (

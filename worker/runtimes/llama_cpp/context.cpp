@@ -12,7 +12,7 @@ Flags Room::flags() const {
   own.micro_batch = micro_batch;
   return Flags{"-c",  std::to_string(context * users), "-np", std::to_string(users),
                "-fa", flash_attention ? "on" : "off",  "-t",  std::to_string(threads())} +
-         llama_flags_for(own);
+         llama_flags_for(own, /*states_all=*/true);
 }
 
 Context::Context(const Model& model, const Flags& flags)

@@ -29,7 +29,7 @@ std::string bytes_of_text(const std::string& text) {
 template <typename Number>
 Number number_in(std::string_view bytes) {
   Number number = 0;
-  std::memcpy(&number, bytes.data(), std::min(bytes.size(), sizeof number));
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
   return number;
 }
 

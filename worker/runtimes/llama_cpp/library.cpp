@@ -246,8 +246,8 @@ std::map<std::string, std::uint64_t> Log::compute_bytes() const {
       owners[api::ggml_backend_buft_name(api::ggml_backend_dev_buffer_type(other))] = other;
   }
   std::map<std::string, std::uint64_t> bytes;
-  for (const auto& [type, buffer] : logged_compute_buffers(text()))
-    bytes[name_of(owners[type])] += buffer.bytes;
+  for (const auto& [type, own_bytes] : logged_compute_buffers(text()))
+    bytes[name_of(owners[type])] += own_bytes;
   if (bytes.empty())
     throw Error("this llama.cpp cannot be measured, as it does not log its compute buffers");
   return bytes;

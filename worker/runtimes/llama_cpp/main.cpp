@@ -71,7 +71,7 @@ int serve(int argc, char** argv, char** /*environment*/) try {
 }  // namespace
 
 /// A package may start the program through a shell, which is left alone.
-// NOLINTNEXTLINE(bugprone-reserved-identifier): this is the C library's own way into `main`
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): libc's own name
 extern "C" int __libc_start_main(Main main, int argc, char** argv, void* initialise, void* finish,
                                  void* finish_loader, void* stack_end) {
   using Start = api::Function<int(Main, int, char**, void*, void*, void*, void*)>;

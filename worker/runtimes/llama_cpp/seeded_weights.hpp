@@ -15,6 +15,7 @@ namespace shardprof::llama {
 class SeededWeights {
  public:
   /// A table that names experts gets numbers below `experts`.
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs must be alike
   explicit SeededWeights(std::int64_t experts) : experts_(experts) {}
 
   /// Returns bytes that fill the tensor if they are repeated. They last until the next call.

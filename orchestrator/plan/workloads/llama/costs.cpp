@@ -5,10 +5,6 @@
 namespace shardprof::llama {
 namespace {
 
-bool holds_more_than_embedding(const Placement& placement) {
-  return placement.stages[0].layers.last > 1 || std::ranges::count(placement.experts, 0U) > 0;
-}
-
 /// Each micro-batch has a fixed cost, so the factor is about linear in the inverse of its size.
 Line micro_batch_factors(const Cluster& cluster, const Host& host) {
   Line line;
@@ -331,6 +327,7 @@ void Corrections::learn(const Cluster& cluster, const Placement& placement,
 
 void Corrections::apply(const Cluster& cluster, const Placement& placement,
                         Memories& estimated) const {
+  for (const auto& [host, bytes] : margin_bytes_) estimated[host].other_bytes += bytes;
   const auto found = added_.empty() ? added_.end() : added_.find(kind_of(cluster, placement));
   if (found == added_.end()) return;
   for (const Stage& stage : placement.stages) {
@@ -339,6 +336,16 @@ void Corrections::apply(const Cluster& cluster, const Placement& placement,
     HostMemory& own = estimated[stage.type];
     own.buffer_bytes = std::max(own.buffer_bytes + more->second.buffer_bytes, 0.0);
     own.other_bytes += more->second.other_bytes;
+  }
+}
+
+void Corrections::widen_margins(const Cluster& cluster, const Placement& placement,
+                                const Memories& found) {
+  constexpr double least_bytes = 1 << 20;
+  for (const Stage& stage : placement.stages) {
+    const Host& host = cluster.hosts[stage.type];
+    if (found[stage.type].bytes() + host.runtime_bytes >= host.memory_bytes)
+      margin_bytes_[stage.type] = std::max(2 * margin_bytes_[stage.type], least_bytes);
   }
 }
 

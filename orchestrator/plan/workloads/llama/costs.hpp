@@ -97,11 +97,16 @@ class Corrections {
              const Memories& found, bool only_adds);
   void apply(const Cluster& cluster, const Placement& placement, Memories& estimated) const;
 
+  /// Each host that `found` overfills gets a margin in every placement, or twice the one it has.
+  void widen_margins(const Cluster& cluster, const Placement& placement, const Memories& found);
+  void drop_margins() { margin_bytes_.clear(); }
+
  private:
   using Kind = std::tuple<bool, int, bool, bool, bool>;
   static Kind kind_of(const Cluster& cluster, const Placement& placement);
 
   std::map<Kind, std::map<std::size_t, HostMemory>> added_;
+  std::map<std::size_t, double> margin_bytes_;
 };
 
 /// The memory of any placement with the same settings.

@@ -44,7 +44,28 @@ Stages placed_by_shares(const Cluster& cluster, const std::vector<std::size_t>& 
   return stages_with(cluster, layer_hosts);
 }
 
+/// Among several devices, a real load may pack a buffer a few hidden states less tightly.
+double spare_bytes(const Cluster& cluster, const Placement& placement) {
+  constexpr double spare_states = 3;
+  const bool has_several = placement.stages.size() > 2;
+  return has_several ? spare_states * cluster.hidden_bytes * placement.settings.micro_batch : 0;
+}
+
+/// Whether the GPU that computes the CPU's part of a prompt has no layer, and so is no stage.
+bool lends_without_layers(const Cluster& cluster, const std::vector<std::size_t>& hosts,
+                          const Placement& placement, const Generation& generation) {
+  const auto lender =
+      std::ranges::find_if(hosts, [&](std::size_t host) { return cluster.hosts[host].is_lent; });
+  return lender != hosts.end() && generation.prompt >= llama_lent_tokens &&
+         holds_more_than_embedding(placement) &&
+         std::ranges::count(placement.stages, *lender, &Stage::type) == 0;
+}
+
 }  // namespace
+
+double allowance_bytes(const Cluster& cluster, const Placement& placement) {
+  return mebibyte + spare_bytes(cluster, placement);
+}
 
 DryRuns::DryRuns(std::shared_ptr<const Cluster> cluster, std::string model, std::string obstacle)
     : cluster_(std::move(cluster)), model_(std::move(model)) {
@@ -72,8 +93,8 @@ DryRuns::Report DryRuns::report_on(const std::vector<std::string>& flags,
   const std::string before = log.substr(0, table);
   for (const LoggedLayer& layer : logged_layers(before))
     report.layer_hosts.push_back(devices.host_named(layer.device));
-  for (const auto& [type, buffer] : logged_compute_buffers(before))
-    report.memories[devices.host_named(type)].buffer_bytes += static_cast<double>(buffer.bytes);
+  for (const auto& [type, bytes] : logged_compute_buffers(before))
+    report.memories[devices.host_named(type)].buffer_bytes += static_cast<double>(bytes);
 
   std::map<std::size_t, std::pair<double, double>> totals;  // Each has all, and the buffers in it.
   const std::vector<std::string> lines = split(log.substr(table), '\n');
@@ -115,7 +136,7 @@ std::string DryRuns::obstacle_to_model() const {
   }
 }
 
-std::optional<double> DryRuns::free_bytes_of(std::size_t index) {
+std::optional<double> DryRuns::listed_free_bytes(std::size_t index) {
   // A server that is busy with another client would keep this one waiting.
   constexpr double server_timeout_s = 10;
   const Host& host = cluster_->hosts[index];
@@ -130,6 +151,10 @@ std::optional<double> DryRuns::free_bytes_of(std::size_t index) {
     }
   }
   const std::string& listing = listings_[host.rpc];
+  if (!host.rpc.empty() && listing.find(" RPC1: ") != std::string::npos) {
+    throw Error("the rpc-server at " + host.rpc +
+                " offers several devices; start one for each with its -d");
+  }
   const std::regex pattern("\n +" + (host.rpc.empty() ? host.device : "RPC0") +
                            R"(: .*\([1-9]\d* MiB, (\d+) MiB free\))");
   std::smatch found;
@@ -142,12 +167,16 @@ std::string DryRuns::obstacle_to(const Stages& stages) {
   if (!obstacle_->empty()) return *obstacle_;
   for (const Stage& stage : std::span(stages).subspan(1)) {
     const Host& host = cluster_->hosts[stage.type];
-    if (free_bytes_of(stage.type)) continue;
+    if (listed_free_bytes(stage.type)) continue;
     if (host.rpc.empty()) return "the llama.cpp here has no device " + host.device;
     return host.rpc == unknown_rpc_address ? "the address of " + host.name + " is not known"
                                            : "no rpc-server offers a device at " + host.rpc;
   }
   return "";
+}
+
+std::optional<double> DryRuns::free_bytes_of(std::size_t host) {
+  return obstacle_to({Stage{}, Stage{host}}).empty() ? listed_free_bytes(host) : std::nullopt;
 }
 
 const Memories& DryRuns::memories_of(const Placement& placement, const Generation& generation) {
@@ -160,13 +189,8 @@ const Memories& DryRuns::memories_of(const Placement& placement, const Generatio
                 "before 2026 do that leave the head out of -ngl; update it");
   }
   report.memories[0].other_bytes += cluster_->logits_bytes * generation.users;
-  // Among several devices, a real load may pack a buffer a few hidden states less tightly.
-  constexpr double spare_states = 3;
-  const std::size_t devices = placement.stages.size() - 1;
-  for (const Stage& stage : std::span(placement.stages).last(devices > 1 ? devices : 0)) {
-    report.memories[stage.type].other_bytes +=
-        spare_states * cluster_->hidden_bytes * placement.settings.micro_batch;
-  }
+  for (const Stage& stage : std::span(placement.stages).subspan(1))
+    report.memories[stage.type].other_bytes += spare_bytes(*cluster_, placement);
   return memories_[flags] = std::move(report.memories);
 }
 
@@ -176,9 +200,9 @@ std::optional<DryRuns::Fitted> DryRuns::fit(const std::vector<std::size_t>& host
   std::vector<std::string> margins;
   for (const std::size_t index : hosts) {
     const Host& host = cluster_->hosts[index];
-    if (!obstacle_to({Stage{}, Stage{index}}).empty()) return std::nullopt;
-    const double margin =
-        (free_bytes_of(index).value() - host.memory_bytes + host.runtime_bytes) / mebibyte;
+    const std::optional<double> free_bytes = free_bytes_of(index);
+    if (!free_bytes) return std::nullopt;
+    const double margin = (*free_bytes - host.memory_bytes + host.runtime_bytes) / mebibyte;
     if (margin < -1) return std::nullopt;
     // The free memory was rounded down, and the margin must make up for that.
     margins.push_back(fmt::format("{:.0f}", std::max(std::ceil(margin) + 1, 0.0)));
@@ -203,7 +227,9 @@ std::optional<DryRuns::Fitted> DryRuns::fit(const std::vector<std::size_t>& host
   const auto has_stage = [&](std::size_t host) {
     return std::ranges::count(stages, host, &Stage::type) == 1;
   };
-  if (std::ranges::all_of(placement.experts, has_stage)) fitted.placement = placement;
+  if (std::ranges::all_of(placement.experts, has_stage) &&
+      !lends_without_layers(*cluster_, hosts, placement, generation))
+    fitted.placement = placement;
   return fitted;
 }
 

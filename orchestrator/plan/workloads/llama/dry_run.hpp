@@ -14,6 +14,9 @@ class DryRuns {
   /// Says why llama.cpp cannot try those stages on this machine. It is empty if it can.
   std::string obstacle_to(const Stages& stages);
 
+  /// It is empty if there is an obstacle to that host.
+  std::optional<double> free_bytes_of(std::size_t host);
+
   /// Returns each host's memory, rounded up. It throws if llama.cpp refuses the flags, or would put
   /// a layer elsewhere.
   const Memories& memories_of(const Placement& placement, const Generation& generation);
@@ -36,7 +39,7 @@ class DryRuns {
   Report report_on(const std::vector<std::string>& flags, const Devices& devices) const;
   std::string obstacle_to_model() const;
   /// It is empty if llama.cpp has no such device here, or its server does not answer.
-  std::optional<double> free_bytes_of(std::size_t host);
+  std::optional<double> listed_free_bytes(std::size_t host);
 
   std::shared_ptr<const Cluster> cluster_;
   std::string model_;
@@ -44,6 +47,9 @@ class DryRuns {
   std::map<std::string, std::string> listings_;  // The key is a server's address, or empty.
   std::map<std::vector<std::string>, Memories> memories_;
 };
+
+/// Returns the most by which `DryRuns::memories_of` overstates each device's memory.
+double allowance_bytes(const Cluster& cluster, const Placement& placement);
 
 /// Returns the hosts that llama.cpp would use by itself, in its order: the servers come first.
 std::vector<std::size_t> default_hosts(const Cluster& cluster);

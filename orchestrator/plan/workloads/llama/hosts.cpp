@@ -1,6 +1,7 @@
 #include "orchestrator/plan/workloads/llama/hosts.hpp"
 
 #include "common/text.hpp"
+#include "orchestrator/process/llama_cpp.hpp"
 #include "orchestrator/results/corrections.hpp"
 
 namespace shardprof::llama {
@@ -14,10 +15,16 @@ struct ArrangedHost {
   bool is_main() const { return reach.device.empty() && reach.rpc.empty(); }
 };
 
+/// The name goes into commands, so it must be one that llama.cpp could have given.
+std::string device_of(const Results& profile) {
+  std::string name = profile.settings.device.text();
+  if (!std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0; }))
+    throw Error("'" + name + "' is not a device of llama.cpp, such as CUDA0; profile it again");
+  return name;
+}
+
 /// The profiled one, or if that is taken the next of its kind.
 std::string free_device(const std::string& profiled, const std::vector<ArrangedHost>& hosts) {
-  if (!std::ranges::all_of(profiled, [](unsigned char c) { return std::isalnum(c) != 0; }))
-    throw Error("'" + profiled + "' is not a device of llama.cpp, such as CUDA0; profile it again");
   const std::string kind = profiled.substr(0, profiled.find_last_not_of("0123456789") + 1);
   const auto device = [](const ArrangedHost& host) { return host.reach.device; };
   std::string name = profiled;
@@ -46,7 +53,7 @@ Reach reach_of(const ClusterType& type, std::size_t index, const Results& profil
   }
   if (profile.is_accelerated()) {
     return {
-        .device = free_device(profile.settings.device.text(), earlier),
+        .device = free_device(device_of(profile), earlier),
         .has_unused_link = !is_stated && (type.resources.bytes_per_s || type.resources.latency_s)};
   }
   return is_stated || (!has_main && !has_local_cpu) ? Reach{} : unknown;
@@ -85,7 +92,7 @@ Host host_of(const HostType& type, const Reach& reach, const Results& profile) {
   host.threads = profile.settings.threads.value_or(1);
   host.prompt = profile.generation.value().prompt;
   if (is_server && !profile.settings.rpc)
-    host.served_device = profile.is_accelerated() ? profile.settings.device.text() : "CPU";
+    host.served_device = profile.is_accelerated() ? device_of(profile) : "CPU";
   for (const LayerCost& layer : capacity.layers)
     host.is_measured.push_back(layer.overhead_bytes != unlimited);
   host.is_lent = host.overlaps = host.has_host_buffer = !reach.device.empty();
@@ -173,7 +180,8 @@ Cluster::Cluster(const Scenario& scenario, const std::vector<Reach>& reaches)
       hidden_bytes(problem.token_bytes.at(1)),
       logits_bytes(problem.token_bytes.back()),
       settings(scenario.profiles[0].llama_settings()),
-      has_blas(scenario.profiles[0].system.blas.value_or("none") != "none") {
+      has_blas(scenario.profiles[0].system.blas.value_or("none") != "none"),
+      has_config_file(!llama_config_files().empty()) {
   for (std::size_t type = 0; type < reaches.size(); ++type)
     hosts.push_back(host_of(problem.types[type], reaches[type], scenario.profiles[type]));
   for (const bool flash_attention : {true, false}) {
@@ -204,6 +212,19 @@ Cluster::Cluster(const Scenario& scenario, const std::vector<Reach>& reaches)
   if (std::ranges::all_of(scenario.profiles, splits_blocks)) add_experts(*this, first);
 }
 
+void Cluster::note_free_memory(std::size_t index, double bytes) {
+  constexpr double rounding_bytes = 1 << 20;
+  Host& host = hosts[index];
+  Capacity& capacity = problem.types[index].capacity;
+  host.free_bytes = bytes + rounding_bytes;
+  const double missing_bytes =
+      host.memory_bytes + capacity.reserve_bytes - host.runtime_bytes - bytes;
+  if (host.states_memory || host.memory_bytes == unlimited || missing_bytes < rounding_bytes)
+    return;
+  host.taken_bytes = missing_bytes;
+  capacity.runtime_bytes = host.runtime_bytes += missing_bytes;
+}
+
 std::vector<Reach> arrange_hosts(Scenario& scenario, const Reserve& reserve) {
   const shardprof::Cluster& cluster = scenario.cluster;
   bool has_local_cpu = false;
@@ -218,6 +239,7 @@ std::vector<Reach> arrange_hosts(Scenario& scenario, const Reserve& reserve) {
       hosts.push_back({{type.name, {type.hosts[i]}, scenario.problem.types[index].capacity},
                        index,
                        reach_of(type, i, scenario.profiles[index], hosts, has_local_cpu)});
+      hosts.back().reach.states_memory = type.resources.states_memory();
     }
   }
   if (std::ranges::none_of(hosts, &ArrangedHost::is_main)) {

@@ -15,6 +15,7 @@ struct Reach {
   std::string device;            // It is empty unless the host is a device of the main host.
   std::string rpc;               // It may be `unknown_rpc_address`.
   bool has_unused_link = false;  // It is such a device, though the user has given it a link.
+  bool states_memory = false;    // Otherwise its memory was detected.
 };
 
 /// Makes each host a type of its own, with the main host's CPU first, and returns how each is
@@ -47,9 +48,11 @@ struct Host : Reach {
   double memory_bytes = unlimited;
   double runtime_bytes = 0;
   Link link;
-  Link profiled_link;     // The rows' times include the transfers over this one.
-  double split_s = 0;     // It takes this long to leave its graph and go on, beside the transfers.
-  bool is_tried = false;  // Otherwise the next three are assumed.
+  double free_bytes = unlimited;  // It has so much free now, if llama.cpp could be asked.
+  double taken_bytes = 0;  // Of `runtime_bytes`, others have taken so much since its profile.
+  Link profiled_link;      // The rows' times include the transfers over this one.
+  double split_s = 0;      // It takes this long to leave its graph and go on, beside the transfers.
+  bool is_tried = false;   // Otherwise the next three are assumed.
   bool is_lent = false;
   bool overlaps = false;
   bool has_host_buffer = false;
@@ -98,6 +101,10 @@ struct Cluster {
   double tied_bytes = 0;  // The head shares so many with the embedding.
   LlamaSettings settings;
   bool has_blas = false;
+  bool has_config_file = false;  // The flags cannot then rely on the usual defaults.
+
+  /// A host whose memory was detected then counts on no more than that.
+  void note_free_memory(std::size_t host, double bytes);
 
   int head() const { return static_cast<int>(layers.size()) - 1; }
   bool has_attention(bool flash_attention) const {

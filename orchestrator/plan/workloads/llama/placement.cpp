@@ -85,6 +85,10 @@ std::vector<std::size_t> hosts_of_layers(const Stages& stages) {
   return hosts;
 }
 
+bool holds_more_than_embedding(const Placement& placement) {
+  return placement.stages[0].layers.last > 1 || std::ranges::count(placement.experts, 0U) > 0;
+}
+
 Placement whole_blocks(const Cluster& cluster, const Stages& stages, const RunSettings& settings) {
   Placement placement{stages, std::vector<std::size_t>(cluster.experts.size()), settings};
   const std::vector<std::size_t> own = hosts_of_layers(stages);
@@ -134,7 +138,7 @@ Words settings_flags(const Cluster& cluster, const RunSettings& settings,
     append(flags, {"-tb", std::to_string(settings.prompt_threads)});
   LlamaSettings own = cluster.settings;
   own.micro_batch = settings.micro_batch;
-  append(flags, llama_flags_for(own));
+  append(flags, llama_flags_for(own, cluster.has_config_file));
   if (!settings.lends) flags.emplace_back("--no-op-offload");
   return flags;
 }

@@ -29,6 +29,9 @@ struct Placement {
 /// Returns a placement in which all experts are with the rest of their blocks.
 Placement whole_blocks(const Cluster& cluster, const Stages& stages, const RunSettings& settings);
 
+/// Whether the main host's CPU has a block, or some experts.
+bool holds_more_than_embedding(const Placement& placement);
+
 /// Returns the host of each layer, apart from its experts.
 std::vector<std::size_t> hosts_of_layers(const Stages& stages);
 

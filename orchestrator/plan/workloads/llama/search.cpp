@@ -349,8 +349,8 @@ class PlacementSearch {
     return stages_of(ending);
   }
 
-  /// Any number of layers move from one stage to another, two stages swap their hosts, or a host
-  /// that is not in use takes a stage's place or one of its layers.
+  /// Any number of layers move from one stage to another, two stages swap their hosts, or another
+  /// host comes in.
   std::vector<Stages> neighbours_of(const Stages& stages) const {
     Ending ending;
     for (const Stage& stage : stages) {
@@ -374,21 +374,28 @@ class PlacementSearch {
         if (first > 0) add(swapped);
       }
     }
+    for (const Ending& other : with_another_host(ending)) add(other);
+    return all;
+  }
+
+  /// A host that is not in use takes a stage's place, or one of its layers.
+  std::vector<Ending> with_another_host(const Ending& ending) const {
+    std::vector<Ending> all;
     std::set<std::size_t> tried_kinds;
     for (std::size_t host = 1; host < cluster_.hosts.size(); ++host) {
-      if (std::ranges::count(stages, host, &Stage::type) > 0 ||
+      if (std::ranges::count(ending, host, &Ending::value_type::first) > 0 ||
           !tried_kinds.insert(kinds_.kind_of(host)).second)
         continue;
       for (std::ptrdiff_t i = 0; i < std::ssize(ending); ++i) {
         Ending other = ending;
         other[i].first = host;
-        if (i > 0) add(other);
+        if (i > 0) all.push_back(other);
         other = ending;
         other.insert(other.begin() + i + 1, {host, other[i].second--});
-        add(other);
+        all.push_back(other);
         other = ending;
         if (i > 0) other.insert(other.begin() + i, {host, other[i - 1].second + 1});
-        add(other);
+        all.push_back(other);
       }
     }
     return all;
