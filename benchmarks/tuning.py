@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -91,11 +92,13 @@ def _bench(model: Path, flags: str, repeats: int) -> tuple[float, float]:
     words = flags.split()
     own = [word for flag in ("-fa", "-t") for word in (flag, words[words.index(flag) + 1])]
 
-    def seconds(*lengths: Argument) -> float:
-        done = run_tool("llama-bench", "-m", model, *own, *lengths, "-r", repeats, "-o", "jsonl")
+    def seconds(count: int, *lengths: Argument) -> float:
+        done = run_tool("llama-bench", "-m", model, *own, *lengths, "-r", count, "-o", "jsonl")
         return float(statistics.median(json.loads(done.stdout)["samples_ns"])) / 1e9
 
-    return seconds("-p", _PROMPT, "-n", 0), seconds("-p", 0, "-d", _PROMPT, "-n", _ANSWER) / _ANSWER
+    # The first answer after a load is slow, so the median takes several.
+    answer_s = seconds(max(repeats, 5), "-p", 0, "-d", _PROMPT, "-n", _ANSWER)
+    return seconds(repeats, "-p", _PROMPT, "-n", 0), answer_s / _ANSWER
 
 
 def _errors(predicted: Any, measured: Sequence[float]) -> tuple[float, float]:
@@ -104,12 +107,13 @@ def _errors(predicted: Any, measured: Sequence[float]) -> tuple[float, float]:
 
 
 def _memory_difference(model: Path, answer: Any) -> float:
-    """Returns by how many MiB the plan's memory is above llama.cpp's own for the whole file."""
+    """Returns by how many MiB the plan is above the buffers of llama.cpp's load of the whole file."""
     flags = answer["flags"].partition(" --cache-ram")[0].split()
-    table = run_tool("llama-fit-params", "-m", model, *flags, "--fit-print", "on").stdout
+    once = ("-p", "a", "-n", 1, "-v", "--fit", "off", "--load-mode", "none")
+    log = run_tool("llama-completion", "-m", model, *flags, *once).stderr
+    loaded = sum(map(float, re.findall(r"(?:model|KV|RS|compute) buffer size = +(\S+)", log)))
     parts = ("weights_bytes", "kv_cache_bytes", "compute_buffer_bytes")
-    planned = sum(stage[part] for stage in answer["stages"] for part in parts)
-    return float(planned / 2**20 - sum(int(word) for word in table.split() if word.isdigit()))
+    return float(sum(stage[part] for stage in answer["stages"] for part in parts) / 2**20 - loaded)
 
 
 def _llmfit_cell(name: str, kind: str, token_s: float) -> str:

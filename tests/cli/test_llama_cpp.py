@@ -255,7 +255,10 @@ def write_blocks(path, architecture, keys, blocks):
         architecture,
         {f"{architecture}.{key}": value for key, value in (usual | keys).items()}
         | {"tokenizer.ggml.model": "none"},
-        {f"{name}.weight": shape for name, shape in shapes.items()},
+        {
+            name if name.endswith(("ssm_a", ".bias")) else f"{name}.weight": shape
+            for name, shape in shapes.items()
+        },
     )
 
 
@@ -282,7 +285,7 @@ def test_a_block_for_drafting_takes_no_time_and_only_the_memory_that_is_loaded(s
     keys = {
         "rope.dimension_sections": [6, 5, 5, 0],
         "rope.dimension_count": 32,
-        "full_attention_interval": 1,
+        "full_attention_interval": 2,
         "nextn_predict_layers": 1,
     }
     sizes = {"conv_kernel": 4, "inner_size": 64, "state_size": 64}
@@ -290,14 +293,18 @@ def test_a_block_for_drafting_takes_no_time_and_only_the_memory_that_is_loaded(s
     keys |= {"ssm.time_step_rank": 1, "ssm.group_count": 1}
     feed = {name.replace("ffn_norm", "post_attention_norm"): own for name, own in FEED.items()}
     full = ATTENTION | feed | {"attn_q": (128, 64), "attn_q_norm": 64, "attn_k_norm": 64}
+    recurrent = feed | {"attn_norm": 64, "attn_qkv": (192, 64), "ssm_conv1d": (192, 4)}
+    recurrent |= {"attn_gate": (64, 64), "ssm_out": (64, 64), "ssm_norm": 64}
+    recurrent |= {"ssm_beta": (1, 64), "ssm_alpha": (1, 64), "ssm_a": 1, "ssm_dt.bias": 1}
     drafting = full | {"nextn.eh_proj": (64, 128), "nextn.enorm": 64, "nextn.hnorm": 64}
     model = shardprof.folder / "drafting.gguf"
-    write_blocks(model, "qwen35", keys, [full, full, drafting])
+    write_blocks(model, "qwen35", keys, [recurrent, full, drafting])
     profile(shardprof, model)
     rows = list(shardprof.rows().values())
     assert [row["time"] > 1e-7 for row in rows[1:-1]] == [True, True, False]
     plan = shardprof.json("plan", "results.yml", "--stages", 1)
-    loaded = buffer_bytes(log_of_run(model, plan["flags"] + " --load-mode none"), "model")
+    log = run_tool("llama-bench", "-m", model, "-p", 1, "-n", 0, "-r", 1, "-v").stderr
+    loaded = buffer_bytes(log, "model")
     assert plan["stages"][0]["weights_bytes"] == pytest.approx(loaded, abs=0.01 * MEBIBYTE)
 
 

@@ -95,6 +95,7 @@ SHARDPROF_IMPORT(void, ggml_threadpool_params_init, (Opaque*, int));
 SHARDPROF_IMPORT(const char*, ggml_get_name, (const Tensor*));
 SHARDPROF_IMPORT(const char*, ggml_op_desc, (const Tensor*));
 SHARDPROF_IMPORT(std::size_t, ggml_nbytes, (const Tensor*));
+SHARDPROF_IMPORT(void*, ggml_get_data, (const Tensor*));
 SHARDPROF_IMPORT(std::int64_t, ggml_nelements, (const Tensor*));
 SHARDPROF_IMPORT(std::int64_t, ggml_nrows, (const Tensor*));
 SHARDPROF_IMPORT(Tensor*, ggml_get_first_tensor, (const Tensors*));

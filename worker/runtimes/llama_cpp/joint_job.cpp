@@ -263,9 +263,13 @@ msg::PassedTogether JointJob::pass(const msg::PassTogether& request) {
   Laps laps;
   double scale = 1;
   if (workload.kind == Workload::Kind::prefill) {
-    // A CPU has no kernels to compile, so a prompt's start warms it up as well as the whole would.
+    // A CPU has no kernels to compile, so a prompt's start warms it up, once its memory is mapped.
     constexpr std::int64_t warming_tokens = 32;
     const bool is_whole = stops_.waits || request.timed;
+    if (!is_whole) {
+      context.forget();
+      map_memory_of([&] { context.read(0, made_up(workload.tokens), 1, request.micro_batch); });
+    }
     const std::vector<std::int64_t> ids =
         made_up(is_whole ? workload.tokens : std::min(workload.tokens, warming_tokens));
     context.forget();

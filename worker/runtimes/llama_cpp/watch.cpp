@@ -2,12 +2,17 @@
 
 #include <charconv>
 #include <chrono>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <unordered_map>
 
 namespace shardprof::llama {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+/// This is Linux's MADV_POPULATE_WRITE, which the headers of an older C library lack.
+constexpr int populate_write = 23;
 
 /// While it is set, it stands in for the computing of each graph.
 std::function<int(api::Scheduler*, api::Graph*)> computer;
@@ -190,6 +195,21 @@ double time_plainly(const Work& work) {
 
 void skip(const Work& work) {
   run_with([](api::Scheduler* /*scheduler*/, api::Graph* /*graph*/) { return 0; }, work);
+}
+
+void map_memory_of(const Work& work) {
+  const auto page_bytes = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
+  run_with(
+      [&](api::Scheduler* /*scheduler*/, api::Graph* graph) {
+        for (const api::Tensor* node : nodes_of(graph)) {
+          auto* data = static_cast<char*>(api::ggml_get_data(node));
+          const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(data) % page_bytes;
+          // This changes no value, and refuses the weights that a node only views.
+          ::madvise(data - offset, offset + api::ggml_nbytes(node), populate_write);
+        }
+        return 0;
+      },
+      work);
 }
 
 bool would_take_products(Device device, const Work& work) {

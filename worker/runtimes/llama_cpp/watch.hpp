@@ -29,6 +29,10 @@ Laps time_with_stops(const Stops& stops, const Work& work);
 double time_plainly(const Work& work);
 /// The tokens of `work` take their places in the cache, but nothing is computed.
 void skip(const Work& work);
+
+/// Like `skip`, but it has the kernel map the memory that the work would write. That must be the
+/// CPU's.
+void map_memory_of(const Work& work);
 /// Whether the device would take a product of `work` from the CPU, were its weights there.
 bool would_take_products(Device device, const Work& work);
 
