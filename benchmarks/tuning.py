@@ -107,7 +107,7 @@ def _errors(predicted: Any, measured: Sequence[float]) -> tuple[float, float]:
 
 
 def _memory_difference(model: Path, answer: Any) -> float:
-    """Returns by how many MiB the plan is above the buffers of llama.cpp's load of the whole file."""
+    """Returns the MiB by which the plan is above llama.cpp's buffers for the whole file."""
     flags = answer["flags"].partition(" --cache-ram")[0].split()
     once = ("-p", "a", "-n", 1, "-v", "--fit", "off", "--load-mode", "none")
     log = run_tool("llama-completion", "-m", model, *flags, *once).stderr
