@@ -80,6 +80,19 @@ Brief brief_of(const ProfileRequest& request) {
       Brief{.compared = request.trial.value_or(true) ? Compared::all : Compared::nothing});
 }
 
+/// The warnings so far are also saved with the rows.
+void remark_on_sweep(const ProfileRequest& request, const std::vector<Job>& jobs,
+                     const ProfileHost::Outcome& outcome, const ProfileSetup& setup,
+                     const SweepSettings& settings, ResultsStore& store, Console& console) {
+  for (const std::string& warning : outcome.disturbances) console.warning(warning);
+  remark_on_jobs(jobs, setup.description.layers, console);
+  if (std::vector<std::string> given = console.take_warnings(); !given.empty()) {
+    store.save({.warnings = std::move(given)});
+  }
+  if (!request.brief) remark_on_rows(jobs, *store.saved(), settings.rule, console);
+  report_blocked(jobs, console);
+}
+
 /// False if a layer failed.
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
@@ -168,13 +181,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   }
   show(*store.saved());
   if (jobs.empty()) return extras.failures == 0;
-  for (const std::string& warning : outcome.disturbances) console.warning(warning);
-  remark_on_jobs(jobs, setup.description.layers, console);
-  if (std::vector<std::string> given = console.take_warnings(); !given.empty()) {
-    store.save({.warnings = std::move(given)});
-  }
-  if (!request.brief) remark_on_rows(jobs, *store.saved(), settings.rule, console);
-  report_blocked(jobs, console);
+  remark_on_sweep(request, jobs, outcome, setup, settings, store, console);
   return outcome.failures + extras.failures == 0;
 }
 
