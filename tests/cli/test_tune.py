@@ -436,7 +436,10 @@ def test_python_gets_the_same_answer(shardprof, files):
     printed = shardprof.finish(
         shardprof.start_command([sys.executable, "-c", script, files])
     ).stdout
-    assert printed == f"Q8_0 {tune(shardprof, files, '--memory', '1GB')['files'][0]['flags']}\n"
+    flags = tune(shardprof, files, "--memory", "1GB")["files"][0]["flags"]
+    # --cache-ram is what llama.cpp's own memory leaves over, and each run reads that anew.
+    assert printed.partition("--cache-ram")[0] == f"Q8_0 {flags.partition('--cache-ram')[0]}"
+    assert int(printed.split()[-1]) == pytest.approx(int(value_of(flags, "--cache-ram")), rel=0.02)
 
 
 def test_the_flags_work_in_a_command_substitution(shardprof, files):
