@@ -15,7 +15,7 @@ import torch
 from shardprof_export.errors import ExportError
 from shardprof_export.model import Model
 
-_LIBRARIES = ("torch", "transformers", "tokenizers", "timm", "torchvision", "peft")
+_LIBRARIES = ("torch", "transformers", "tokenizers", "timm", "torchvision", "peft", "diffusers")
 
 
 def _version_files(library: str) -> Iterator[Path]:

@@ -1,6 +1,5 @@
 """Repositories on a stand-in for the hub, and folders that hold no model of ours."""
 
-import json
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -71,16 +70,3 @@ def test_an_adapter_and_its_base_each_have_their_revision(export_source, save_mo
     assert "--tuned/refs/new\n" in used
     assert "--model/refs/old\n" in used
     assert "adapter_model.safetensors" in server.downloaded
-
-
-@pytest.mark.usefixtures("server")
-@pytest.mark.parametrize("source", ["saved", hub.REPOSITORY])
-@pytest.mark.parametrize(
-    ("file", "kind"), [("model_index.json", "a pipeline"), ("config.json", "a model")]
-)
-def test_diffusers_is_named(export_source, source, file, kind):
-    config = {"_class_name": "Flux", "text_encoder": ["transformers", "CLIPTextModel"]}
-    Path("saved", file).write_text(json.dumps(config))
-    line = export_source(source).error()
-    assert f"{source} is {kind} of diffusers (Flux)" in line
-    assert "package.module:function" in line

@@ -26,6 +26,7 @@ from huggingface_hub.utils._validators import validate_repo_id
 from shardprof_export.errors import ExportError, size_text, summarise
 
 CONFIG_FILE = "config.json"
+PIPELINE_FILE = "model_index.json"
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 NO_DOWNLOAD = "use --random-weights, which needs no download"

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import safetensors
@@ -18,14 +18,20 @@ from shardprof_export.errors import ExportError, summarise, warn
 from shardprof_export.hf import hub
 from shardprof_export.weights import Origin, Pieces, Weights
 
-_SINGLE_FILE = "model.safetensors"
-_INDEX_FILE = "model.safetensors.index.json"
 FLOATING = {
     "F16": torch.float16,
     "BF16": torch.bfloat16,
     "F32": torch.float32,
     "F64": torch.float64,
 }
+
+
+@dataclass(frozen=True)
+class FileNames:
+    """The paths, within a repository, of a checkpoint's one file and of the index of its shards."""
+
+    single: str = "model.safetensors"
+    index: str = "model.safetensors.index.json"
 
 
 @dataclass(frozen=True)
@@ -53,19 +59,23 @@ class Gaps:
 class Shards:
     """A shard that is only on the hub is not fetched, and is known by the index alone."""
 
-    def __init__(self, repo: str, revision: str | None, first: Path) -> None:
+    def __init__(self, repo: str, revision: str | None, names: FileNames, first: Path) -> None:
+        """`first` is where the index is on this machine, or else the single file."""
+        inner = PurePosixPath(names.index).parent
         self._repo = "" if Path(repo).is_dir() else repo
         self._commit = hub.commit_of(repo, revision)
-        self._folder = first.parent
+        self._folder = first.parents[len(inner.parts)]
+        self._single = names.single
         self.headers: dict[str, Header] = {}
         """By key, of the files that are on this machine."""
-        self.is_sharded = first.name == _INDEX_FILE
-        self.files: dict[str, str] = (
-            hub.read_json(repo, _INDEX_FILE, revision)["weight_map"]
-            if self.is_sharded
-            else dict.fromkeys(self._read_header(_SINGLE_FILE), _SINGLE_FILE)
-        )
-        """By key."""
+        self.is_sharded = first == self._folder / names.index
+        self.files: dict[str, str]
+        """By key, as paths within the repository."""
+        if self.is_sharded:
+            listed = hub.read_json(repo, names.index, revision)["weight_map"]
+            self.files = {key: str(inner / name) for key, name in listed.items()}
+        else:
+            self.files = dict.fromkeys(self._read_header(names.single), names.single)
         for name in sorted(set(self.files.values())) if self.is_sharded else ():
             if (self._folder / name).exists():
                 self._read_header(name)
@@ -114,7 +124,7 @@ class Shards:
         tail_bytes = 1 << 16
         digest = hashlib.sha256(self._commit.encode())
         if not self.is_sharded:
-            with (path := self._folder / _SINGLE_FILE).open("rb") as file:
+            with (path := self._folder / self._single).open("rb") as file:
                 file.seek(-min(tail_bytes, path.stat().st_size), os.SEEK_END)
                 digest.update(file.read())
         return Origin(self._folder, self._repo, digest.hexdigest()[:16])
@@ -179,14 +189,15 @@ class Shards:
         return Weights(sources, origin=self._origin() if sources else None)
 
 
-def find(repo: str, revision: str | None) -> Shards | None:
-    """None if the weights are in another format."""
+def find(repo: str, revision: str | None, names: FileNames | None = None) -> Shards | None:
+    """None if the weights are in another format. The names are by default those of transformers."""
+    names = names or FileNames()
     if Path(repo).is_dir():
-        found = [Path(repo, n) for n in (_SINGLE_FILE, _INDEX_FILE) if Path(repo, n).is_file()]
-        return Shards(repo, revision, found[0]) if found else None
-    if hub.read_optional_json(repo, _INDEX_FILE, revision):
-        return Shards(repo, revision, hub.fetch(repo, _INDEX_FILE, revision))
+        found = [Path(repo, n) for n in (names.single, names.index) if Path(repo, n).is_file()]
+        return Shards(repo, revision, names, found[0]) if found else None
+    if hub.read_optional_json(repo, names.index, revision):
+        return Shards(repo, revision, names, hub.fetch(repo, names.index, revision))
     try:
-        return Shards(repo, revision, *hub.fetch_weights(repo, [_SINGLE_FILE], revision))
+        return Shards(repo, revision, names, *hub.fetch_weights(repo, [names.single], revision))
     except errors.EntryNotFoundError:
         return None

@@ -20,7 +20,7 @@ _PICKLE_FILE = "pytorch_model.bin"
 # These say where a config came from, or how its model is to be used, and change no layer.
 _INCIDENTAL_KEYS = {
     *("_name_or_path", "_commit_hash", "transformers_version", "dtype", "torch_dtype"),
-    *("use_cache", "bos_token_id", "eos_token_id", "pad_token_id"),
+    *("_diffusers_version", "use_cache", "bos_token_id", "eos_token_id", "pad_token_id"),
 }
 
 
@@ -61,10 +61,10 @@ def commonest_type(headers: Mapping[str, Header]) -> torch.dtype | None:
     return sizes.most_common(1)[0][0] if sizes else None
 
 
-def _type_of_pickle(repo: str, revision: str | None) -> torch.dtype | None:
+def type_of_pickle(repo: str, revision: str | None, file: str = _PICKLE_FILE) -> torch.dtype | None:
     """None if there is no such file, or one that the model's library will refuse."""
-    index = hub.read_optional_json(repo, f"{_PICKLE_FILE}.index.json", revision)
-    name = min(index["weight_map"].values()) if index else _PICKLE_FILE
+    index = hub.read_optional_json(repo, f"{file}.index.json", revision)
+    name = min(index["weight_map"].values()) if index else file
     with contextlib.suppress(Exception):
         stored = torch.load(hub.fetch(repo, name, revision), "meta", weights_only=True)
         floating = (t for t in stored.values() if t.dtype in FLOATING.values())
@@ -78,9 +78,7 @@ def _type_of_files(repo: str, options: Options) -> torch.dtype | None:
     if options.random_weights and not Path(repo).is_dir():
         return None
     found = shards.find(repo, options.revision)
-    return (
-        commonest_type(found.some_headers()) if found else _type_of_pickle(repo, options.revision)
-    )
+    return commonest_type(found.some_headers()) if found else type_of_pickle(repo, options.revision)
 
 
 def configured_type(config: Any) -> torch.dtype | None:

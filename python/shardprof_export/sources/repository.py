@@ -1,8 +1,7 @@
-"""A Hugging Face name or folder, which holds a model of transformers or timm, or an adapter."""
+"""A Hugging Face name or folder: a model of transformers, timm or diffusers, or an adapter."""
 
 # ruff: noqa: PLC0415 (only one of the libraries is needed)
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +24,18 @@ def load(repo: str, options: Options) -> Model:
         )
     with hub.access(repo, _way_out(repo), options.revision):
         adapter = hub.read_optional_json(repo, hub.ADAPTER_CONFIG_FILE, options.revision)
-        config = {} if adapter else _read_config(repo, options.revision)
+        config, pipeline = ({}, {}) if adapter else _read_configs(repo, options.revision)
     if adapter:
         require("transformers")
         from shardprof_export.sources import adapted_model
 
         return adapted_model.load(repo, adapter, options)
+    if pipeline or _is_of_diffusers(config):
+        options.refuse_generation(repo)
+        require("diffusers")
+        from shardprof_export.sources import diffusers_model
+
+        return diffusers_model.load(repo, config, pipeline, options)
     if "architecture" in config and "model_type" not in config:
         options.refuse_generation(repo)
         require("timm")
@@ -54,32 +59,20 @@ def _way_out(repo: str) -> str:
     return f"name its library, as in timm:{repo} or torchvision:{repo}"
 
 
-def _read_config(repo: str, revision: str | None) -> dict[str, Any]:
+def _is_of_diffusers(config: dict[str, Any]) -> bool:
+    is_claimed = "model_type" in config or "architecture" in config
+    return "_class_name" in config and ("_diffusers_version" in config or not is_claimed)
+
+
+def _read_configs(repo: str, revision: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's config, and the index of a pipeline of diffusers. One of them may be empty."""
     config = hub.read_optional_json(repo, hub.CONFIG_FILE, revision)
-    if "model_type" not in config and "architecture" not in config:
-        _refuse_diffusers(repo, config, revision)
+    is_claimed = "model_type" in config or "architecture" in config
+    if not is_claimed and (pipeline := hub.read_optional_json(repo, hub.PIPELINE_FILE, revision)):
+        return config, pipeline
     if Path(repo).is_dir() and not Path(repo, hub.CONFIG_FILE).is_file():
         raise ExportError(
             f"the folder {repo} has no {hub.CONFIG_FILE}; give one written by "
             "save_pretrained, or give a folder of layer files to profile -M"
         )
-    return config or hub.read_json(repo, hub.CONFIG_FILE, revision)
-
-
-def _refuse_diffusers(repo: str, config: Mapping[str, Any], revision: str | None) -> None:
-    function = "a function that builds {}, as package.module:function, with -s or --inputs"
-    if index := hub.read_optional_json(repo, "model_index.json", revision):
-        libraries = {key: value[0] for key, value in index.items() if isinstance(value, list)}
-        encoders = [k for k, v in libraries.items() if v == "transformers" and "encoder" in k]
-        fix = function.format("one of them")
-        if encoders and Path(repo).is_dir():
-            fix += f", or the folder {Path(repo, encoders[0])}"
-        raise ExportError(
-            f"{repo} is a pipeline of diffusers ({index.get('_class_name', 'of no class')}), which "
-            f"holds several models; give {fix}"
-        )
-    if "_class_name" in config:
-        raise ExportError(
-            f"{repo} is a model of diffusers ({config['_class_name']}), and only those of "
-            f"transformers and timm load by name; give {function.format('it')}"
-        )
+    return config or hub.read_json(repo, hub.CONFIG_FILE, revision), {}
