@@ -118,7 +118,7 @@ soak: build-tests
 sanitize: build-tests llama-cpp
 	@$(CONFIGURE) -B build/sanitize -DSHARDPROF_SANITIZE=ON -DSHARDPROF_WORKER=OFF -DSHARDPROF_WERROR=OFF
 	@$(RUN) cmake --build build/sanitize -j $(JOBS)
-	@ln -sf ../../bin/shardprof-worker ../../bin/libshardprof-llama.so build/sanitize/bin/
+	@ln -sf ../../bin/shardprof-worker $(addprefix ../../bin/libshardprof-,worker.so llama.so) build/sanitize/bin/
 	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error
 	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" pytest tests/cli
 

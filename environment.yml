@@ -29,6 +29,7 @@ dependencies:
   - timm
   - transformers=5
   - peft
+  - diffusers
   - pyyaml
   # Tests and linters
   - gtest

@@ -65,6 +65,7 @@ inline std::int64_t tokens_kept(std::int64_t context, std::int64_t window) {
 struct LayerCache {
   std::vector<TensorSpec> tensors;  // each with a `batch` first, and a `context`
   std::int64_t window = 0;
+  std::uint64_t state_bytes = 0;  // One user has these too, whatever the context.
 
   /// For one user.
   std::uint64_t bytes_per_token() const {
@@ -73,13 +74,15 @@ struct LayerCache {
     return bytes;
   }
   std::uint64_t bytes(const Workload& workload) const {
-    return bytes_per_token() * workload.batch * tokens_kept(workload.context, window);
+    return workload.batch *
+           (bytes_per_token() * tokens_kept(workload.context, window) + state_bytes);
   }
 
   static constexpr auto fields() {
     return std::tuple{
         field::required("tensors", &LayerCache::tensors),
         field::optional("window", &LayerCache::window).within(1, limits::tokens),
+        field::optional("state_bytes", &LayerCache::state_bytes),
     };
   }
 };
@@ -87,13 +90,15 @@ struct LayerCache {
 /// A model that has been exported to generate text.
 struct Decoder {
   std::int64_t positions = 0;  // the longest context that it is made for; 0 if it names none
-  std::vector<std::int64_t> special_ids;  // which made-up prompts leave out
+  std::vector<std::int64_t> special_ids;   // which made-up prompts leave out
+  std::vector<std::int64_t> prompt_start;  // Every prompt has these first, such as its pictures'.
 
   static constexpr auto fields() {
     return std::tuple{
         field::optional("positions", &Decoder::positions)
             .within(1, std::numeric_limits<int>::max()),
         field::always("special_ids", &Decoder::special_ids),
+        field::optional("prompt_start", &Decoder::prompt_start),
     };
   }
 };
@@ -225,9 +230,12 @@ struct Manifest {
   std::vector<LayerInfo> layers;
   std::optional<Decoder> decoder;
   std::optional<Gguf> gguf;
-  bool trains = false;  // the layers were cut in training mode
+  bool trains = false;    // the layers were cut in training mode
+  std::string why_eager;  // It is empty if the user has asked for that runtime.
 
-  bool is_compiled() const { return !layers.empty() && layers[0].file.ends_with(aoti_extension); }
+  std::string runtime() const { return runtime_of_file(layers.empty() ? "" : layers[0].file); }
+  bool is_compiled() const { return runtime() == aoti_name; }
+  bool is_eager() const { return runtime() == eager_name; }
   bool has_references() const {
     return std::ranges::any_of(layers,
                                [](const auto& layer) { return layer.referenced_bytes > 0; });
@@ -247,6 +255,7 @@ struct Manifest {
             .within(1, limits::batch_size),
         field::optional("generation", &Manifest::decoder),
         field::optional("training", &Manifest::trains),
+        field::optional("why_eager", &Manifest::why_eager),
         field::always("warnings", &Manifest::warnings),
         field::required("layers", &Manifest::layers),
     };

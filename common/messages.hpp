@@ -234,6 +234,7 @@ struct Passed {
   PassTime time;
   PassMemory memory;
   bool led_in = false;
+  std::vector<TensorInfo> inputs;  // Only generation has these, as it takes a part of its bundle.
   std::vector<TensorInfo> outputs;
   std::optional<BundleLayout> published;
   std::string backward_failure;  // the forward pass and its outputs are good even so

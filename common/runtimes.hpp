@@ -8,12 +8,23 @@
 namespace shardprof {
 
 constexpr const char* torchscript_name = "torchscript";
+constexpr const char* eager_name = "eager";
 constexpr const char* aoti_name = "aoti";
 constexpr const char* llama_cpp_name = "llama.cpp";
 
 // Of the layer files of those that have such.
 constexpr const char* torchscript_extension = ".pt";
 constexpr const char* aoti_extension = ".pt2";
+constexpr const char* eager_extension = ".pte";
+
+/// It asks for TorchScript where a trace does what the model does, and else for eager PyTorch.
+constexpr const char* auto_runtime_name = "auto";
+
+/// Returns the runtime whose layers have such names.
+inline std::string runtime_of_file(const std::string& name) {
+  if (name.ends_with(eager_extension)) return eager_name;
+  return name.ends_with(aoti_extension) ? aoti_name : torchscript_name;
+}
 
 /// What changes llama.cpp's figures, beside the threads and the device. The defaults are its own.
 struct LlamaSettings {

@@ -42,7 +42,7 @@ requirements:
 
 tests:
   - package_contents:
-      bin: [shardprof, shardprof-worker, libshardprof-llama.so, shardprof-fleet, sched-pipeline]
+      bin: [shardprof, shardprof-worker, libshardprof-worker.so, libshardprof-llama.so, shardprof-fleet, sched-pipeline]
       files:
         - share/man/man1/shardprof.1
         - share/bash-completion/completions/shardprof

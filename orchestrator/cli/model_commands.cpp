@@ -12,9 +12,17 @@ namespace shardprof::cli {
 namespace {
 
 void add_runtime(CLI::App& app, ExportOptions& options, const std::string& help) {
-  app.add_option_function<std::string>(
-         "--runtime", [&](const std::string& name) { options.compiles = name == aoti_name; }, help)
+  app.add_option("--runtime", options.runtime, help)
       ->check(CLI::IsMember({torchscript_name, aoti_name}));
+}
+
+std::string parse_image_size(const std::string& text) {
+  constexpr int most_pixels = 1 << 14;
+  const Texts sides = split(text, text.find(',') == std::string::npos ? 'x' : ',');
+  if (sides.empty() || sides.size() > 2)
+    throw UsageError("'" + text + "' is not a picture's height and width, such as 480,640");
+  return fmt::format("{},{}", parse_count("--image-size", sides.front(), 1, most_pixels),
+                     parse_count("--image-size", sides.back(), 1, most_pixels));
 }
 
 void report_layers(const Manifest& manifest, const std::string& folder, Console& console) {
@@ -101,7 +109,7 @@ struct SplitCommand {
                                     .shapes = options.inputs,
                                     .inputs_file = options.inputs_file,
                                     .timeout_s = timeout_s,
-                                    .compiles = true,
+                                    .runtime = aoti_name,
                                     .trains = options.trains},
                        .split = options};
     if (!fs::is_regular_file(model)) throw Error("there is no file " + model + "; check the path");
@@ -116,7 +124,7 @@ struct SplitCommand {
   int run(CLI::App& app, const Context& context) const {
     if (!list && folder.empty()) throw UsageError("split needs -o DIR, or --list");
     catch_signals();
-    if (app.count("--runtime") > 0 ? exported.compiles : is_exported_program(model)) {
+    if (app.count("--runtime") > 0 ? exported.compiles() : is_exported_program(model)) {
       split_program(context.console);
       return 0;
     }
@@ -231,6 +239,9 @@ void add_export_options(CLI::App& app, ExportOptions& options) {
          "Floating-point type to export in; auto is the type that the checkpoint is stored in")
       ->check(CLI::IsMember({"auto", "float32", "float16", "bfloat16"}))
       ->default_str("auto");
+  add_flag(app, "--image-size", "H,W",
+           "Height and width of each picture of --images, or of a diffusion model's, in pixels",
+           [&](const std::string& text) { options.image_size = parse_image_size(text); });
   app.add_option("--revision", options.revision,
                  "Branch, tag or commit of a model on the Hugging Face hub")
       ->type_name("NAME");

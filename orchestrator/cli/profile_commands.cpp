@@ -19,10 +19,12 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
       ->default_str(default_model);
   add_value(app, "-M,--model-file", "PATH", request.model.source.file,
             "A whole exported model, a folder of layer files, or a GGUF file");
-  app.add_option(
-         "--runtime",
-         "What runs it; by default llama.cpp for a GGUF file, and aoti for a folder of .pt2 files")
-      ->check(CLI::IsMember({torchscript_name, aoti_name, llama_cpp_name}));
+  app.add_option("--runtime",
+                 "What runs it. For -m, auto takes torchscript where a trace does what the model "
+                 "does, and else eager, its own Python")
+      ->check(CLI::IsMember(
+          {auto_runtime_name, torchscript_name, eager_name, aoti_name, llama_cpp_name}))
+      ->default_str(auto_runtime_name);
   add_export_options(app, request.model.source.exported);
   add_split_options(app, request.model.source.split);
   add_libraries(app, request.host.setup.libraries);
@@ -45,6 +47,8 @@ void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_
 
 void define_generation(CLI::App& app, ProfileRequest& request) {
   add_generation(app, request.model.generation, false);
+  add_count(app, "--images", request.model.source.exported.images, 0, limits::tokens,
+            "Pictures in each prompt, whose tokens count towards -p");
 }
 
 void define_training(CLI::App& app) {
@@ -161,6 +165,8 @@ void add_config(CLI::App& app) {
 void complete_generation(const CLI::App& app, ModelRequest& model) {
   const GenerationRequest& generation = model.generation;
   if (!generation.prompt && !model.source.is_gguf) {
+    if (model.source.exported.images > 0)
+      throw UsageError("--images is for generation; give the prompt's whole length with -p");
     if (generation.any())
       throw UsageError("-n, -c and --users are for generation; give the prompt's length with -p");
     return;
@@ -170,7 +176,6 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
            {"--batch-size", "--users sets the largest batch"},
            {"--seq-len", "-p and -n set the lengths"},
            {"--shape-input", "-p and -n set the lengths"},
-           {"--inputs", "the prompts are made up"},
            {"--granularity", "each block is a layer"},
            {"--at", "each block is a layer"},
            {"--backward", "there is no backward pass"}}) {
@@ -180,10 +185,25 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
                                    generation.prompt ? "-p" : "a GGUF file", reason));
     }
   }
+  ExportOptions& exported = model.source.exported;
+  const bool has_inputs = !model.inputs.file.empty();
+  if ((has_inputs || exported.images > 0) &&
+      (model.source.file ||
+       (exported.runtime != auto_runtime_name && exported.runtime != eager_name))) {
+    throw UsageError(fmt::format(
+        "with -p, {} needs the model's own Python; name the model with -m, and leave out --runtime",
+        has_inputs ? "--inputs" : "--images"));
+  }
+  if (has_inputs && exported.images > 0)
+    throw UsageError("--inputs has the prompt's pictures already; leave out --images");
+  if (!exported.image_size.empty() && exported.images == 0)
+    throw UsageError("--image-size is of a prompt's pictures; say how many with --images");
   if (!model.source.file) {
+    exported.is_accelerated =
+        exported.runtime == auto_runtime_name && device_kind(model.source.device) != "cpu";
     if (model.name.empty()) throw UsageError("-p needs a language model; name one with -m");
-    model.source.exported.generation = true;
-    model.source.exported.context = generation.least_context();
+    exported.generation = true;
+    exported.context = generation.least_context();
   } else if (fs::is_regular_file(*model.source.file) && !model.source.is_gguf &&
              model.source.file->extension() != ".onnx") {
     throw UsageError(model.source.file->string() +
@@ -210,21 +230,24 @@ void complete_training(const CLI::App& app, ModelRequest& model) {
   }
 }
 
-void complete_compiled(const CLI::App& app, const std::string& runtime, ProfileRequest& request) {
+void complete_pytorch(const CLI::App& app, const std::string& runtime, ProfileRequest& request) {
   ModelSource& source = request.model.source;
   source.device = request.host.device;
   bool compiles = runtime == aoti_name;
   if (source.file && fs::is_directory(*source.file)) {
     const Texts names = layer_file_names(*source.file);
-    const bool are_compiled = names.empty() ? compiles : names[0].ends_with(aoti_extension);
-    if (!runtime.empty() && are_compiled != compiles) {
+    const std::string own = names.empty() ? runtime : runtime_of_file(names[0]);
+    if (!runtime.empty() && own != runtime) {
       throw UsageError(
           fmt::format("{} holds layers for {}; leave out --runtime, or give the whole model",
-                      source.file->string(), are_compiled ? aoti_name : torchscript_name));
+                      source.file->string(), own));
     }
-    compiles = are_compiled;
-  } else {
-    source.exported.compiles = compiles;
+    compiles = own == aoti_name;
+  } else if (source.file && runtime == eager_name) {
+    throw UsageError(source.file->string() +
+                     " has no Python to run; name the model with -m, or leave out --runtime");
+  } else if (!runtime.empty() || !source.file) {
+    source.exported.runtime = runtime.empty() ? auto_runtime_name : runtime;
   }
   for (const std::string flag : {"--ops", "--backward", "--train"}) {
     const CLI::Option* option = app.get_option_no_throw(flag);
@@ -257,7 +280,8 @@ void find_named_gguf(const std::string& runtime, ModelRequest& model, Console& c
 
 void complete_runtime(const CLI::App& app, ProfileRequest& request, Console& console) {
   ModelSource& source = request.model.source;
-  const std::string runtime = app.count("--runtime") > 0 ? app["--runtime"]->as<std::string>() : "";
+  std::string runtime = app.count("--runtime") > 0 ? app["--runtime"]->as<std::string>() : "";
+  if (runtime == auto_runtime_name) runtime.clear();
   find_named_gguf(runtime, request.model, console);
   if (!source.file && looks_like_gguf(request.model.name))
     source.file = std::exchange(request.model.name, "");
@@ -275,7 +299,7 @@ void complete_runtime(const CLI::App& app, ProfileRequest& request, Console& con
   }
   if (!source.is_gguf) {
     request.host.setup.llama_cpp.reset();
-    complete_compiled(app, runtime, request);
+    complete_pytorch(app, runtime, request);
     return;
   }
   request.rule = request.rule.for_joint_passes();
@@ -325,6 +349,8 @@ void complete(CLI::App& app, ProfileRequest& request, Console& console) {
     request.model.name = (path.has_filename() ? path : path.parent_path()).filename().string();
   }
   if (export_if_program(source)) return;
+  if (fs::is_directory(*source.file) && !layer_file_names(*source.file, eager_extension).empty())
+    source.is_trusted = std::exchange(source.exported.trust_remote_code, false);
   if (const Texts flags = export_flags(source.exported); !flags.empty()) {
     throw UsageError(flags[0] + " shapes an export, but -M takes a model as it is");
   }

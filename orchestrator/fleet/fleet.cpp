@@ -160,6 +160,7 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
       profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
   const ProfileSetup setup = set_up_profile(resumed_model(profile.model, folder), batch_size,
                                             server.describe(), nullptr, server.spawner(), console);
+  say_why_eager(setup.model, console);
   // So that what is wrong with the folder or the types is found before anything is measured.
   const std::vector<DeviceGroup> kinds = open_groups(folder, descriptions, setup.description);
   for (const DeviceGroup& group : kinds) check_alike(group, descriptions, leader.hosts(), console);

@@ -82,6 +82,7 @@ struct ModelFiles {
   int batch_size = 0;
   std::optional<Generation> generation;
   std::optional<Training> training;
+  bool is_trusted = false;  // See `LayerFolder`.
 };
 
 /// Of a file that the rank lacks. They come in order. One that refers to a checkpoint comes with

@@ -106,6 +106,7 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
                     .samples = samples,
                     .others = others});
   }
+  profiler().take_on(inbox_.setup().model);
   check_room_for_cache(jobs, inbox_.setup().model, profiler().platform().budget);
   Results own = describe();
   own.generation = inbox_.setup().description.generation;
@@ -113,6 +114,8 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
   if (!request.is_trial) warn_of_machine(own, console_);
   const auto save = [&](RowUpdates updates) {
     for (const RowUpdates::Measured& one : updates.rows) own.layer_rows[one.range] = one.row;
+    if (inbox_.setup().model.manifest.is_eager())
+      updates.resident_bytes = profiler().platform().runtime.resident_bytes;
     hooks_.tell(std::move(updates), request.waits);
   };
   SweepSettings settings{request.rule, profiler().platform().budget};

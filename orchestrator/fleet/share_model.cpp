@@ -62,7 +62,8 @@ rpc::ModelFiles LayerSender::offer_to(int rank) {
                         .manifest = setup_.model.manifest,
                         .batch_size = description.batch_size,
                         .generation = description.generation,
-                        .training = description.training};
+                        .training = description.training,
+                        .is_trusted = setup_.model.is_trusted};
   const fs::path within =
       fs::weakly_canonical(folder).lexically_relative(fs::weakly_canonical(cache_folder()));
   offer.is_in_cache = !within.empty() && *within.begin() != "..";
@@ -156,7 +157,7 @@ rpc::MissingFiles LayerInbox::consider(const rpc::ModelFiles& offer, const std::
     }
     check_disk(cache_folder(), bytes, "its layers", "make room, or set XDG_CACHE_HOME there");
   }
-  setup_.model = {folder, offer.manifest, hold_folder(folder)};
+  setup_.model = {folder, offer.manifest, hold_folder(folder), offer.is_trusted};
   return missing;
 }
 

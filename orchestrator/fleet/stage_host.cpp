@@ -183,6 +183,7 @@ StageHost::StageHost(double timeout_s, LeaderHooks& hooks, Console& console)
 
 rpc::TakenDevice StageHost::load(const rpc::LoadStage& request, const ProfileSetup& setup) {
   auto& [worker, stage, stream] = pipelines_[request.pipeline];
+  if (spawner_.run_in(setup.model.python())) first_worker_.reset();
   worker = first_worker_ ? std::move(first_worker_) : spawner_.start_anew();
   stage = request.stage;
   Place& place = stage.place;

@@ -85,11 +85,11 @@ constexpr FileKind arrays_kind{
     [](const fs::path& path, const std::string& /*start*/) { return has_entry(path, ".npy"); }};
 
 /// The exporter takes no file but code and programs. A worker can tell what any other is.
-void refuse_other_file(const fs::path& file, bool compiles) {
+void refuse_other_file(const fs::path& file, const std::string& runtime) {
   if (!fs::is_regular_file(file) || file.extension() == ".py" || is_exported_program(file)) return;
   if (file.filename() == "config.json") throw Error("give the folder that holds " + file.string());
   Spawner({}).start()->ask(msg::HashFiles{{file}});
-  if (compiles) {
+  if (runtime == aoti_name) {
     throw UsageError(file.string() + " is TorchScript, which AOTInductor does not take; give the " +
                      "Python model or a torch.export program, or leave out --runtime");
   }
@@ -126,17 +126,16 @@ fs::path staging_path(const fs::path& parent) {
   return parent / (prefix + std::to_string(::getpid()));
 }
 
-std::string python_path() {
-  const std::string users = variable("PYTHONPATH");
-  return exporter_folder().string() + (users.empty() ? "" : ":" + users);
-}
-
 }  // namespace
 
 std::vector<std::string> export_flags(const ExportOptions& options) {
   std::vector<std::string> flags;
   if (options.generation) flags.emplace_back("--generation");
-  if (options.compiles) flags.emplace_back("--runtime=aoti");
+  if (options.compiles() || options.runtime == eager_name)
+    flags.push_back("--runtime=" + options.runtime);
+  if (options.images > 0) flags.push_back("--images=" + std::to_string(options.images));
+  if (!options.image_size.empty()) flags.push_back("--image-size=" + options.image_size);
+  if (options.is_accelerated) flags.emplace_back("--accelerated");
   if (options.trains) flags.emplace_back("--train");
   if (options.random_weights) flags.emplace_back("--random-weights");
   if (options.trust_remote_code) flags.emplace_back("--trust-remote-code");
@@ -190,7 +189,7 @@ std::optional<std::string> export_state(const std::string& source) {
 
 void export_model(const ExportOptions& options, const fs::path& output,
                   const std::vector<std::string>& more_flags) {
-  if (const auto path = local_path(options.source)) refuse_other_file(*path, options.compiles);
+  if (const auto path = local_path(options.source)) refuse_other_file(*path, options.runtime);
   if (find_program(python_program()).empty()) {
     throw Error("exporting " + options.source + " needs Python, but there is no " +
                 python_program() + "; set SHARDPROF_PYTHON to one with PyTorch, or export and " +
@@ -201,13 +200,15 @@ void export_model(const ExportOptions& options, const fs::path& output,
       "--output=" + output.string(),
       preset ? "--preset=" + preset->file.string() : "--source=" + options.source};
   for (const std::string& flag : export_flags(options)) arguments.push_back(flag);
+  if (options.runtime == auto_runtime_name) arguments.emplace_back("--runtime=auto");
   arguments.insert(arguments.end(), more_flags.begin(), more_flags.end());
   if (!options.inputs_file.empty()) arguments.push_back("--inputs=" + options.inputs_file);
   if (options.generation) arguments.push_back("--context=" + std::to_string(options.context));
   try {
-    // It has a worker choose the cuts for AOTInductor.
-    run_python("shardprof_export", arguments, options.timeout_s,
-               options.compiles ? worker_launch().environment : Launch().environment);
+    // It has a worker choose the cuts, except for TorchScript.
+    run_python(
+        "shardprof_export", arguments, options.timeout_s,
+        options.runtime != torchscript_name ? worker_launch().environment : Launch().environment);
   } catch (const TimedOut& error) {
     throw Error("exporting " + options.source + " " + error.what());
   }
@@ -216,16 +217,11 @@ void export_model(const ExportOptions& options, const fs::path& output,
 std::string run_python(const std::string& module, std::vector<std::string> arguments,
                        std::optional<double> timeout_s,
                        std::map<std::string, std::string> environment) {
-  // Unlike -m, this leaves the working folder off the path, where a profile.py would be imported.
-  constexpr const char* start = R"(import sys
-sys.path[:] = filter(None, sys.path)
-import runpy
-runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
-  arguments.insert(arguments.begin(), {"-c", start, module});
   const StagingFolder scratch = StagingFolder::temporary();  // for what PyTorch leaves behind
-  environment.insert({{"PYTHONPATH", python_path()}, {"TMPDIR", scratch.path()}});
-  const ProgramResult result =
-      run_program({python_program(), std::move(arguments), std::move(environment)}, timeout_s);
+  Launch launch = python_launch(module, std::move(arguments));
+  launch.environment.merge(environment);
+  launch.environment["TMPDIR"] = scratch.path();
+  const ProgramResult result = run_program(std::move(launch), timeout_s);
   std::string output = trim(result.output);
   if (result.has_succeeded()) return output;
   constexpr int wrong_usage = 2;
@@ -243,9 +239,9 @@ void export_to_file(const ExportOptions& options, const std::string& file,
   const std::vector<fs::path> read{options.source, whole, whole.substr(0, whole.rfind(':')),
                                    sentences, options.inputs_file};
   refuse_to_overwrite("-o", file, read);
-  if (options.compiles && fs::path(file).extension() != aoti_extension)
+  if (options.compiles() && fs::path(file).extension() != aoti_extension)
     throw UsageError("a program for AOTInductor goes in a .pt2 file; end -o with that");
-  const fs::path output = OutputFile(file, options.compiles ? program_kind : script_kind).path();
+  const fs::path output = OutputFile(file, options.compiles() ? program_kind : script_kind).path();
   // The exporter cannot tidy up when it is killed, so it works in a folder of ours.
   const StagingFolder staging(staging_path(output.parent_path()));
   // Only it can tell what the model's own code reads.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/runtimes.hpp"
 #include "common/tensors.hpp"
 #include "orchestrator/base/files.hpp"
 #include "orchestrator/base/terminal.hpp"
@@ -25,8 +26,13 @@ struct ExportOptions {
   std::optional<double> timeout_s;
   bool generation = false;  // it gives a decoder's layers, and not one file
   int context = 0;          // that a decoder must have positions for; it changes no export
-  bool compiles = false;    // it is for AOTInductor, and not TorchScript
-  bool trains = false;      // it is traced in training mode, and keeps which weights are frozen
+  std::string runtime = torchscript_name;
+  bool trains = false;          // it is traced in training mode, and keeps which weights are frozen
+  int images = 0;               // Each prompt has so many.
+  std::string image_size;       // It reads "HEIGHT,WIDTH".
+  bool is_accelerated = false;  // It is set only where that may decide the runtime.
+
+  bool compiles() const { return runtime == aoti_name; }
 };
 
 /// The options that shape the model, as the exporter takes them. They leave out its inputs file.

@@ -102,8 +102,9 @@ void check_cache(const Manifest& manifest, const LayerInfo& layer, const Node& r
     }
   }
   for (const char* side : {"inputs", "outputs"}) {
-    if (node.at(side).as_list().size() != 1) node.at(side).reject("one tensor, in a decoder");
-    node.at(side).items[0].at("dtype");
+    if (node.at(side).as_list().size() != 1 && !manifest.is_eager())
+      node.at(side).reject("one tensor, in a decoder");
+    for (const Node& tensor : node.at(side).items) tensor.at("dtype");
   }
   if (&layer == &manifest.layers.front()) node.at("inputs").items[0].at("limit").as_int(1);
 }
@@ -153,6 +154,14 @@ std::vector<msg::LayerFile> LayerFolder::files(const LayerRange& range) const {
   return all;
 }
 
+std::optional<PythonModel> LayerFolder::python() const {
+  if (!manifest.is_eager()) return std::nullopt;
+  // A host of a fleet has only some of the layers.
+  int layer = 1;
+  while (layer < size() && !fs::exists(file(layer))) ++layer;
+  return PythonModel{file(layer), is_trusted};
+}
+
 std::uint64_t LayerFolder::weights_bytes(const LayerRange& range) const {
   DistinctWeights weights;
   for (int number = range.first; number <= range.last; ++number) {
@@ -179,9 +188,14 @@ std::optional<ModelWeights> LayerFolder::model_weights(const LayerRange& range) 
   return differs ? std::optional(all) : std::nullopt;
 }
 
+bool is_library_folder(const fs::path& folder) {
+  return fs::exists(folder / "config.json") || fs::exists(folder / "adapter_config.json") ||
+         fs::exists(folder / "model_index.json");
+}
+
 bool is_model_file_name(const std::string& name) {
   return name == manifest_name || is_layer_name(name, torchscript_extension) ||
-         is_layer_name(name, aoti_extension);
+         is_layer_name(name, aoti_extension) || is_layer_name(name, eager_extension);
 }
 
 std::vector<std::string> layer_file_names(const fs::path& folder, const char* extension) {
@@ -200,13 +214,16 @@ std::vector<std::string> layer_file_names(const fs::path& folder, const char* ex
 }
 
 std::vector<std::string> layer_file_names(const fs::path& folder) {
-  std::vector<std::string> names = layer_file_names(folder, torchscript_extension);
-  return names.empty() ? layer_file_names(folder, aoti_extension) : names;
+  std::vector<std::string> names;
+  for (const char* extension : {torchscript_extension, aoti_extension, eager_extension}) {
+    if (names.empty()) names = layer_file_names(folder, extension);
+  }
+  return names;
 }
 
 LayerFolder open_layer_folder(const fs::path& path) {
   const std::vector<std::string> names = layer_file_names(path);
-  if (names.empty() && fs::exists(path / "config.json")) {
+  if (names.empty() && is_library_folder(path)) {
     throw Error(path.string() + " is a Hugging Face model, not TorchScript; give it with -m");
   }
   if (names.empty()) {

@@ -6,6 +6,7 @@
 #include "common/manifest.hpp"
 #include "common/messages.hpp"
 #include "orchestrator/base/files.hpp"
+#include "orchestrator/process/worker.hpp"
 #include "orchestrator/results/results.hpp"
 
 namespace shardprof {
@@ -25,6 +26,7 @@ struct LayerFolder {
   /// Without a manifest.yml, each layer has its file's name, and its file's size as its weights.
   Manifest manifest;
   std::shared_ptr<UniqueFd> lock;  // see cache.hpp
+  bool is_trusted = false;         // The user allows any code that eager layers name to be run.
 
   int size() const { return static_cast<int>(manifest.layers.size()); }
   const LayerInfo& layer(int number) const { return manifest.layers.at(number - 1); }
@@ -34,6 +36,8 @@ struct LayerFolder {
   std::uint64_t weights_bytes(const LayerRange& range) const;
   /// Empty where the layers' files hold just the weights that the model has there.
   std::optional<ModelWeights> model_weights(const LayerRange& range) const;
+  /// It is empty unless workers need Python for these layers.
+  std::optional<PythonModel> python() const;
   /// For a worker to load.
   std::vector<msg::LayerFile> files(const LayerRange& range) const;
 };
@@ -45,7 +49,10 @@ LayerFolder open_layer_folder(const fs::path& path);
 bool is_model_file_name(const std::string& name);
 /// The names of a folder's files of that kind in natural order, so 2 before 10.
 std::vector<std::string> layer_file_names(const fs::path& folder, const char* extension);
-/// Its TorchScript files, or if it has none its compiled ones.
+/// Whether transformers, PEFT or diffusers has saved a model there.
+bool is_library_folder(const fs::path& folder);
+
+/// Its TorchScript files, or if it has none its compiled ones, or else its eager ones.
 std::vector<std::string> layer_file_names(const fs::path& folder);
 
 }  // namespace shardprof

@@ -19,6 +19,8 @@
 namespace shardprof {
 namespace {
 
+constexpr const char* exported_manifest_name = "manifest.json";
+
 /// The folder's layer files, all of which must be ones that a split wrote. New TorchScript layers
 /// hide any other .pt2 files.
 std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::path& model,
@@ -32,9 +34,10 @@ std::vector<std::string> replaceable_layers(const fs::path& folder, const fs::pa
   std::vector<std::string> names = layer_file_names(folder, torchscript_extension);
   std::ranges::copy_if(layer_file_names(folder, aoti_extension), std::back_inserter(names),
                        [&](const std::string& name) { return compiles || listed.contains(name); });
+  std::ranges::copy(layer_file_names(folder, eager_extension), std::back_inserter(names));
   for (const std::string& name : names) {
     std::error_code absent;
-    static const std::regex split_name(R"(layer_\d{3,}\.pt2?)");
+    static const std::regex split_name(R"(layer_\d{3,}\.pt[2e]?)");
     if (!listed.contains(name) || !std::regex_match(name, split_name) ||
         fs::equivalent(folder / name, model, absent)) {
       throw Error(folder.string() + " holds " + name +
@@ -87,6 +90,9 @@ CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
                .state = export_state(source.exported.source),
                .python = find_program(python_program())};
   }
+  // With auto, the entry may hold eager layers.
+  if (!source.file && source.exported.runtime == torchscript_name)
+    request.options.emplace_back("--runtime=torchscript");
   const SplitOptions& split = source.split;
   for (const TensorSpec& spec : split.inputs) request.options.push_back("-s " + shape_text(spec));
   if (!split.inputs_file.empty()) request.options.push_back("--inputs=" + split.inputs_file);
@@ -97,7 +103,7 @@ CacheRequest cache_request(const ModelSource& source, Spawner& spawner) {
   if (request.state) {
     Hasher state;
     state.add(*request.state);
-    state.add(sha256_of(worker_launch().program));
+    state.add(sha256_of(worker_library()));
     if (!split.inputs_file.empty()) state.add(sha256_of(split.inputs_file));
     request.state = state.hex();
   }
@@ -130,7 +136,7 @@ LayerFolder export_layers(const ModelSource& source, std::vector<std::string> fl
   if (!source.exported.generation)
     std::ranges::copy(cutting_flags(source.split), std::back_inserter(flags));
   export_model(source.exported, folder, flags);
-  LayerFolder layers{folder, read_manifest(folder / "manifest.json")};
+  LayerFolder layers{folder, read_manifest(folder / exported_manifest_name)};
   compile_into_files(layers, source.device, spawner);
   return layers;
 }
@@ -139,19 +145,34 @@ LayerFolder export_layers(const ModelSource& source, std::vector<std::string> fl
 std::vector<fs::path> export_and_split(const ModelSource& source, const fs::path& layers,
                                        const fs::path& scratch, Spawner& spawner,
                                        Console& console) {
+  const ExportOptions& exported = source.exported;
   const fs::path list = scratch / "dependencies";
-  const std::vector<std::string> flags{"--dependencies=" + list.string(), "--only-record-warnings",
-                                       "--references"};
-  console.note("exporting " + source.exported.source);
-  if (source.exported.generation || source.exported.compiles) {
+  std::vector<std::string> flags{"--dependencies=" + list.string(), "--only-record-warnings",
+                                 "--references"};
+  console.note("exporting " + exported.source);
+  if (exported.generation || exported.compiles()) {
     const auto write = [&](const fs::path& staging) {
+      flags.push_back("--eager-output=" + staging.string());
       return export_layers(source, flags, staging, spawner).manifest;
     };
-    write_layers(layers, source.exported.source, {write, source.exported.compiles}, {});
+    write_layers(layers, exported.source, {write, exported.compiles()}, {});
   } else {
-    export_model(source.exported, scratch / "model.pt", flags);
-    console.note("splitting " + source.exported.source);
-    split_into(layers, scratch / "model.pt", source.split, spawner);
+    // The exporter writes either the model's trace, or else its eager layers.
+    const fs::path eager = scratch / "eager";
+    create_folder(eager);
+    flags.push_back("--eager-output=" + eager.string());
+    std::ranges::copy(cutting_flags(source.split), std::back_inserter(flags));
+    export_model(exported, scratch / "model.pt", flags);
+    if (fs::exists(eager / exported_manifest_name)) {
+      const auto take = [&](const fs::path& staging) {
+        fs::rename(eager, staging);
+        return read_manifest(staging / exported_manifest_name);
+      };
+      write_layers(layers, exported.source, {take}, {});
+    } else {
+      console.note("splitting " + exported.source);
+      split_into(layers, scratch / "model.pt", source.split, spawner);
+    }
   }
   std::vector<fs::path> files;
   for (const std::string& line : split(read_file(list), '\n')) {
@@ -190,7 +211,7 @@ Manifest export_layers_into(const fs::path& folder, const ModelSource& source, C
     embed_weights(layers, folder / ".shardprof-written", console);
     return layers.manifest;
   };
-  return write_layers(folder, options.source, {write, options.compiles},
+  return write_layers(folder, options.source, {write, options.compiles()},
                       told_wait(folder, options.timeout_s, console));
 }
 
@@ -214,7 +235,7 @@ LockWait told_wait(const std::string& what, std::optional<double> timeout_s, Con
 
 bool export_if_program(ModelSource& source) {
   if (!source.file || fs::is_directory(*source.file)) return false;
-  if (!source.exported.compiles && !is_exported_program(*source.file)) return false;
+  if (!source.exported.compiles() && !is_exported_program(*source.file)) return false;
   source.exported.source = std::exchange(source.file, std::nullopt)->string();
   return true;
 }

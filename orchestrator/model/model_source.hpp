@@ -40,6 +40,7 @@ struct ModelSource {
   SplitOptions split;
   bool is_gguf = false;        // the file is
   std::string device = "cpu";  // that new layers are compiled for
+  bool is_trusted = false;     // The code that a folder's eager layers name may be run.
 };
 
 /// As `split_into`, for a model that the exporter cuts: a decoder, or any for AOTInductor. The

@@ -26,7 +26,7 @@ msg::Tokens made_up_prompts(const Manifest& decoder, int users, int tokens) {
   const std::int64_t vocabulary = vocabulary_of(decoder);
   // NOLINTNEXTLINE(bugprone-random-generator-seed): every run and every host must get the same
   std::mt19937_64 random;
-  msg::Tokens prompts(users);
+  msg::Tokens prompts(users, decoder.decoder->prompt_start);
   for (std::vector<std::int64_t>& prompt : prompts) {
     while (std::ssize(prompt) < tokens) {
       const auto id = static_cast<std::int64_t>(random() % vocabulary);
@@ -47,6 +47,8 @@ std::vector<std::int64_t> encode_text(const LayerFolder& decoder, const std::str
   if (std::ranges::max(ids) >= vocabulary_of(decoder.manifest)) {
     throw Error("the tokenizer gives ids that the model does not know; leave out --text");
   }
+  const std::vector<std::int64_t>& start = decoder.manifest.decoder.value().prompt_start;
+  ids.insert(ids.begin(), start.begin(), start.end());
   return ids;
 }
 

@@ -165,9 +165,9 @@ class LocalTransport final : public Transport {
   void start(const PlacedStage& stage, const ProfileSetup& setup) {
     const Pinned pinned(stage.place.cpus);
     // The libraries of another type's profile would be at that host's paths.
-    workers_.push_back(
-        Spawner(options_for(Spawn::exec, {stage.place.threads, stages_.front().libraries}))
-            .start());
+    Spawner own(options_for(Spawn::exec, {stage.place.threads, stages_.front().libraries}));
+    own.run_in(setup.model.python());
+    workers_.push_back(own.start());
     workers_.back()->ask(stage.load_request(setup), setup.inputs.at(1)->segment.fd());
   }
 

@@ -40,6 +40,7 @@ Bundle run_layers(const ProfileSetup& setup, const std::string& pipeline_device,
   // Compiled layers have code only for the device that they have run on.
   const std::string device = model.manifest.is_compiled() ? pipeline_device : "cpu";
   compile_layers(model, device, spawner);
+  spawner.run_in(model.python());
   const Bundle& inputs = *setup.inputs.at(1);
   const std::unique_ptr<Worker> worker = spawner.start();
   worker->multiply_timeout(model.size());

@@ -15,7 +15,10 @@ namespace {
 ModelSource source_like(const Results& profile) {
   const Settings& settings = profile.settings;
   ModelSource source{.is_gguf = profile.under_llama_cpp()};
-  source.exported.compiles = settings.runtime.text() == aoti_name;
+  // Most profiles of TorchScript have had auto, and so have their layers in the cache under that.
+  const std::string runtime = settings.runtime.text();
+  source.exported.runtime =
+      runtime == aoti_name || runtime == eager_name ? runtime : auto_runtime_name;
   source.split.granularity = settings.granularity.text();
   source.split.at = settings.at.value_or({});
   return source;
@@ -24,12 +27,14 @@ ModelSource source_like(const Results& profile) {
 ModelSource source_of_file(const fs::path& path, const Results& profile) {
   ModelSource source = source_like(profile);
   source.file = path;
+  source.is_trusted = profile.settings.trust_remote_code.value_or(false) ||
+                      keeps_own_type(profile.settings.model_source.value_or(""));
   if (!source.is_gguf) export_if_program(source);
   return source;
 }
 
 bool has_weights(const fs::path& folder) {
-  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::path& file) {
+  return std::ranges::any_of(fs::recursive_directory_iterator(folder), [](const fs::path& file) {
     return file.extension() == ".safetensors" || file.extension() == ".bin";
   });
 }
@@ -44,6 +49,9 @@ ModelSource source_to_export(const std::string& name, const Results& profile) {
   exported.trains = profile.training.has_value();
   exported.trust_remote_code = settings.trust_remote_code.value_or(false);
   if (settings.seq_len) exported.seq_len = settings.seq_len.value_or(0);
+  exported.images = settings.images.value_or(0);
+  exported.image_size = settings.image_size.value_or("");
+  exported.inputs_file = source.split.inputs_file = settings.prompt_inputs.value_or("");
   const bool is_recorded = name == settings.model_source.value_or(profile.model_name);
   exported.random_weights = settings.random_weights.value_or(false) &&
                             (is_recorded || (fs::is_directory(name) && !has_weights(name)));
@@ -60,8 +68,7 @@ bool names_a_source(const fs::path& name, const Results& profile) {
            (name == profile.settings.model_source.value_or(profile.model_name) &&
             !name.string().starts_with('.') && !name.is_absolute());
   }
-  return !fs::exists(name / manifest_name) &&
-         (fs::exists(name / "config.json") || fs::exists(name / "adapter_config.json"));
+  return !fs::exists(name / manifest_name) && is_library_folder(name);
 }
 
 /// Empty if the results record no source, or one that is not on this machine any more.

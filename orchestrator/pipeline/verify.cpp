@@ -324,7 +324,8 @@ Verdict run_plan(const VerifyRequest& request, std::unique_ptr<Pipeline> opened,
         *original, setup, {verdict.prompts, verdict.tokens, verdict.places.front().device},
         request.timeout_s, here->spawner(), console);
   }
-  if (request.text) {
+  if (request.text ||
+      (profile.settings.prompt_inputs && fs::exists(setup.model.path / tokenizer_name))) {
     verdict.answer = decode_ids(setup.model, verdict.tokens.at(0), new_transport()->spawner());
   }
   return verdict;

@@ -53,6 +53,7 @@ Problem narrowed_to(const Problem& problem, const Stages& stages) {
                  .buffers = problem.buffers,
                  .most_stages = problem.usable_hosts(),
                  .token_bytes = problem.token_bytes,
+                 .prompt_bytes = problem.prompt_bytes,
                  .is_one_machine = problem.is_one_machine};
   for (const auto& [name, hosts, all] : problem.types) {
     LayerRange used{problem.layers() + 1, 0};

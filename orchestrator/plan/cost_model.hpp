@@ -141,8 +141,9 @@ struct Problem {
   std::vector<int> ends;
   int most_stages = std::numeric_limits<int>::max();
   // In generation:
-  std::vector<double> token_bytes;  // as `cut_bytes`, of one token
-  std::vector<double> slot_bytes;   // the same of the largest pass, for which the queues have room
+  std::vector<double> token_bytes;   // as `cut_bytes`, of one token
+  std::vector<double> prompt_bytes;  // A prompt sends these too, whatever its length.
+  std::vector<double> slot_bytes;    // the same of the largest pass, for which the queues have room
   std::optional<double> return_bytes;  // from the last stage to the first
   bool is_one_machine = false;         // the hosts are its cores, and slow each other down
   double most_at_once = unlimited;     // of the stages, as far as the schedule has work for them

@@ -145,7 +145,16 @@ void add_gradients(Problem& problem, const Results& results) {
 
 void add_cuts(Problem& problem, const Results& results, const QueueDepths& queues) {
   problem.cut_bytes = bytes_at_cuts(results);
-  if (results.generation) problem.token_bytes = problem.cut_bytes;
+  if (results.generation) {
+    problem.token_bytes = problem.cut_bytes;
+    problem.prompt_bytes.resize(problem.cut_bytes.size());
+    for (const auto& [range, row] : results.layer_rows) {
+      if (!row.prompt_bytes_out) continue;
+      problem.prompt_bytes.at(range.last) =
+          static_cast<double>(*row.prompt_bytes_out) -
+          problem.token_bytes.at(range.last) * results.generation->prompt;
+    }
+  }
   if (results.training) add_gradients(problem, results);
   // A stage computes on its input where that arrives, and the last sends nothing.
   const int in = std::max(1, queues.in);

@@ -108,6 +108,34 @@ Launch worker_launch(std::vector<std::string> arguments) {
           std::move(arguments), library_path(libraries_of(torch))};
 }
 
+std::string worker_library() {
+  const fs::path program = worker_launch().program;
+  return program.parent_path() / ("lib" + program.filename().string() + ".so");
+}
+
+Launch python_launch(const std::string& module, std::vector<std::string> arguments) {
+  // Unlike -m, this leaves the working folder off the path, where a profile.py would be imported.
+  constexpr const char* start = R"(import sys
+sys.path[:] = filter(None, sys.path)
+import runpy
+runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
+  arguments.insert(arguments.begin(), {"-c", start, module});
+  const std::string users = variable("PYTHONPATH");
+  return {python_program(),
+          std::move(arguments),
+          {{"PYTHONPATH", exporter_folder().string() + (users.empty() ? "" : ":" + users)}}};
+}
+
+Launch python_worker_launch(const std::string& layer_file, bool is_trusted) {
+  if (find_program(python_program()).empty()) {
+    throw Error("the model runs in its own Python, but this host has no " + python_program() +
+                "; set SHARDPROF_PYTHON to one with PyTorch and the model's packages");
+  }
+  Launch launch = python_launch("shardprof_export.eager", {worker_library(), layer_file});
+  if (is_trusted) launch.arguments.emplace_back("--trust-remote-code");
+  return launch;
+}
+
 Launch fleet_launch(std::vector<std::string> arguments) {
   if (fs::exists(fleet_program())) return {fleet_program(), std::move(arguments)};
   if (versions_with_workers().empty()) {

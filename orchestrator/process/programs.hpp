@@ -14,4 +14,12 @@ Launch worker_launch(std::vector<std::string> arguments = {});
 /// Throws, saying what to install, if none can run here.
 Launch fleet_launch(std::vector<std::string> arguments = {});
 
+/// It has all of that worker's code.
+std::string worker_library();
+
+/// Runs one of the exporter's modules.
+Launch python_launch(const std::string& module, std::vector<std::string> arguments);
+/// Python, as a worker for the model that has that eager layer.
+Launch python_worker_launch(const std::string& layer_file, bool is_trusted);
+
 }  // namespace shardprof

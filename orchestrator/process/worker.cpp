@@ -144,6 +144,12 @@ std::vector<int> Spawner::parents() const {
   return {::getpid(), primed_->pid()};
 }
 
+bool Spawner::run_in(const std::optional<PythonModel>& python) {
+  if (std::exchange(options_.python, python) == python) return false;
+  primed_.reset();
+  return true;
+}
+
 void Spawner::prime() {
   if (!primed_ || primed_->has_ended()) primed_ = exec();
 }
@@ -151,6 +157,8 @@ void Spawner::prime() {
 std::unique_ptr<Worker> Spawner::exec() const {
   auto [ours, theirs] = Channel::connected_pair();
   Launch launch = options_.setup.llama_cpp ? llama_worker_launch() : worker_launch({"--serve"});
+  if (const auto& python = options_.python)
+    launch = python_worker_launch(python->layer_file, python->is_trusted);
   launch.fd = theirs.fd();
   launch.as_fd = worker_channel_fd;
   const int pid = start_child(launch);

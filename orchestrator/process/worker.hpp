@@ -99,11 +99,20 @@ class Worker {
 
 enum class Spawn { fork, exec };
 
+/// Workers for eager layers are Python processes, each of which has built the model.
+struct PythonModel {
+  std::string layer_file;   // Any one of the model's will do.
+  bool is_trusted = false;  // The user allows the code that the file names to be run.
+
+  bool operator==(const PythonModel&) const = default;
+};
+
 struct WorkerOptions {
   Spawn spawn = Spawn::exec;
   msg::Setup setup;
   WaitPolicy wait_policy;
   Warn warn;
+  std::optional<PythonModel> python;
 };
 
 /// Starts fresh workers. It starts a primed process when it first needs one, and again if that
@@ -119,6 +128,10 @@ class Spawner {
   void prime();
   /// For the workers that start from now on.
   void set_up_with(msg::Setup setup) { options_.setup = std::move(setup); }
+
+  /// The same. Returns whether they differ from those so far. Its old primed process ends with the
+  /// last of its workers.
+  bool run_in(const std::optional<PythonModel>& python);
 
   /// This process and the primed one: those that reap workers.
   std::vector<int> parents() const;

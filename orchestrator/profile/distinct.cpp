@@ -18,10 +18,11 @@ std::string text_of(const std::vector<TensorSpec>& specs) {
 
 /// All that the manifest says of the layer's work.
 std::string described_work(const LayerInfo& layer) {
-  return fmt::format("{} > {}, {} {} {} {}", text_of(layer.inputs), text_of(layer.outputs),
+  return fmt::format("{} > {}, {} {} {} {} {}", text_of(layer.inputs), text_of(layer.outputs),
                      layer.weights_bytes, layer.structure && layer.structure->takes_strided,
                      layer.cache ? text_of(layer.cache->tensors) : "",
-                     layer.cache ? layer.cache->window : 0);
+                     layer.cache ? layer.cache->window : 0,
+                     layer.cache ? layer.cache->state_bytes : 0);
 }
 
 std::string text_of(const BundleLayout& layout) {

@@ -42,8 +42,9 @@ struct PassOutcome {
   PassTime time;
   PassMemory memory;
   bool led_in = false;
-  double turn_s = 0;       // from waking the worker until it is stopped again
-  bool disturbed = false;  // the run was suspended meanwhile, so the times mean nothing
+  double turn_s = 0;               // from waking the worker until it is stopped again
+  bool disturbed = false;          // the run was suspended meanwhile, so the times mean nothing
+  std::vector<TensorInfo> inputs;  // See `msg::Passed`.
   std::vector<TensorInfo> outputs;
   SharedBundle published;
   std::string backward_failure;

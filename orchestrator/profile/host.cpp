@@ -211,7 +211,14 @@ ProfileHost::ProfileHost(const HostRequest& request, Console& console,
                 .warn = warnings_to(console)}),
       platform_(find_platform(request, spawner_)) {}
 
+void ProfileHost::take_on(const LayerFolder& model) {
+  if (!spawner_.run_in(model.python())) return;
+  if (console_.style().terminal) console_.set_status("starting the model's Python");
+  platform_ = find_platform(request_, spawner_);
+}
+
 ProcessExecutor ProfileHost::executor_for(const LayerFolder& model, SweepLog& log) {
+  take_on(model);
   compile_layers(model, platform_.runtime.device, spawner_);
   return {spawner_, model, platform_.runtime.device, platform_.budgeted_context_bytes(), log};
 }

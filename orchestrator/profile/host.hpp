@@ -54,6 +54,8 @@ class ProfileHost {
   const Platform& platform() const { return platform_; }
   /// All of a results file's description that does not depend on the model.
   Results describe(const StoppingRule& rule, const Labels& labels) const;
+  /// From now on its workers can run that model, and the platform is theirs.
+  void take_on(const LayerFolder& model);
   ProcessExecutor executor_for(const LayerFolder& model, SweepLog& log);
   LayerClasses find_classes(const ProfileSetup& setup);
 

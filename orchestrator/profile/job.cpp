@@ -44,6 +44,7 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
   memory = outcome.memory;
   led_in = outcome.led_in;
   if (!outcome.backward_failure.empty()) backward_failure = std::move(outcome.backward_failure);
+  if (!outcome.inputs.empty()) inputs = std::move(outcome.inputs);
   outputs = std::move(outcome.outputs);
   if (!timed) warmups_s.push_back(time.total_s);
   if (outcome.disturbed) return;
@@ -185,17 +186,33 @@ Measured with_times(Measured measured, const Samples& samples) {
   return measured;
 }
 
-/// What only a decoder's row has. Its inputs are those of the main workload, not the whole prompt.
+/// An encoder's or a tower's outputs cross a cut only with the prompt.
+std::optional<std::uint64_t> uneven_prompt_bytes(const Job& job, const LayerFolder& model) {
+  std::int64_t tokens = 0;
+  for (const Workload& workload : job.workloads()) tokens = std::max(tokens, workload.tokens);
+  std::uint64_t bytes = 0;
+  for (const TensorSpec& spec : model.layer(job.range.last).outputs)
+    bytes += bytes_at(spec, Workload::prefill(tokens));
+  const bool is_even = !model.manifest.is_eager() || job.range.last == model.size() ||
+                       bytes == tokens * total_bytes(job.outputs);
+  return is_even ? std::nullopt : std::optional(bytes);
+}
+
+/// What only a decoder's row has.
 void add_generation(Row& row, const Job& job, const LayerFolder& model) {
-  const TensorSpec& input = model.layer(job.range.first).inputs.at(0);
-  row.shape_in = {sample_shape(sizes_at(input, job.workload), job.workload.batch, &input)};
-  row.bytes_in = bytes_at(input, job.workload);
+  if (model.manifest.gguf) {
+    const TensorSpec& input = model.layer(job.range.first).inputs.at(0);
+    row.shape_in = {sample_shape(sizes_at(input, job.workload), job.workload.batch, &input)};
+    row.bytes_in = bytes_at(input, job.workload);
+  }
+  row.prompt_bytes_out = uneven_prompt_bytes(job, model);
   row.first_pass_s.reset();  // a prefill has come before it
   row.kv_bytes_per_token = 0;
   std::set<std::int64_t> windows;
   for (int layer = job.range.first; layer <= job.range.last; ++layer) {
     const LayerCache& cache = model.layer(layer).cache.value();
     *row.kv_bytes_per_token += cache.bytes_per_token();
+    if (!model.manifest.gguf) row.state_bytes += cache.state_bytes;
     if (!cache.tensors.empty()) windows.insert(cache.window);
     const std::optional<Experts>& experts = model.layer(layer).experts;
     if (model.manifest.gguf)
@@ -203,7 +220,7 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
     if (job.range.size() == 1) row.experts = experts;
   }
   row.kv_bytes_per_token = job.loaded.kv_bytes_per_token.value_or(*row.kv_bytes_per_token);
-  row.state_bytes = job.loaded.state_bytes;
+  row.state_bytes += job.loaded.state_bytes;
   row.compute_buffers = job.loaded.compute_buffers;
   if (windows.size() == 1 && *windows.begin() > 0) row.kv_window = *windows.begin();
   for (const Series& series : job.others) {

@@ -31,6 +31,15 @@ void check_answer(std::initializer_list<double> seconds, bool is_whole = true) {
   }
 }
 
+std::int64_t tokens_in(const std::vector<TensorInfo>& prompt,
+                       const std::vector<TensorSpec>& specs) {
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    const auto found = std::ranges::find(specs[i].dims, Dim{1, Workload::Axis::tokens});
+    if (found != specs[i].dims.end()) return prompt.at(i).sizes.at(found - specs[i].dims.begin());
+  }
+  return prompt.at(0).sizes.at(1);
+}
+
 class ProcessWorker final : public LoopWorker {
  public:
   ProcessWorker(std::unique_ptr<Worker> worker, std::size_t track, const msg::Load& load,
@@ -68,6 +77,7 @@ class ProcessWorker final : public LoopWorker {
         .led_in = passed.led_in,
         .turn_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
         .disturbed = times_resumed() != resumed,
+        .inputs = std::move(passed.inputs),
         .outputs = std::move(passed.outputs),
         .backward_failure = std::move(passed.backward_failure)};
     if (request.publish) {
@@ -189,7 +199,9 @@ SharedBundle ProcessExecutor::make_up_outputs(int layer, const Workload& workloa
   const std::vector<TensorSpec>& specs = model_.layer(layer).outputs;
   if (specs.empty()) return nullptr;
   const Workload whole =
-      workload.generates() ? Workload::prefill(inputs.layout.tensors.at(0).sizes.at(1)) : workload;
+      workload.generates()
+          ? Workload::prefill(tokens_in(inputs.layout.tensors, model_.layer(layer).inputs))
+          : workload;
   UniqueFd segment;
   msg::MadeInputs made = spawner_.start()->ask(msg::MakeUpOutputs{specs, whole}, -1, &segment);
   return std::make_shared<Bundle>(

@@ -106,6 +106,9 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
       set_up_profile(model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
+  say_why_eager(setup.model, console);
+  host.take_on(setup.model);
+  setup.description.runtime = host.describe(request.rule, {}).runtime;
   note_trial(request, setup, console);
   store.begin(setup.description);
   const Brief brief = brief_of(request);

@@ -52,10 +52,15 @@ Inputs model_inputs_given(const Inputs& given, int start, const Results* earlier
 /// For a sweep from `start`: what was given, else what `earlier` began with at or before it, else
 /// the manifest's first layer.
 FirstInputs choose_first_inputs(const Inputs& given, int start, const LayerFolder& model,
-                                const Results* earlier) {
+                                bool is_exported, const Results* earlier) {
   if (given.are_given()) {
     FirstInputs first{start, given};
-    first.inputs.tensors = laid_out_as(given.shapes, model.layer(start).inputs);
+    const std::vector<TensorSpec>& known = model.layer(start).inputs;
+    first.inputs.tensors = laid_out_as(given.shapes, known);
+    // A library's model knows the sizes of the inputs that the user has left out.
+    for (std::size_t i = given.shapes.size();
+         is_exported && start == 1 && i > 0 && i < known.size(); ++i)
+      first.inputs.tensors.push_back(known[i]);
     return first;
   }
   if (earlier != nullptr) {
@@ -187,6 +192,10 @@ void describe_source(Settings& settings, const ExportOptions& exported) {
   settings.model_source.set(canonical_source(exported.source));
   if (!exported.dtype.empty()) settings.export_dtype.set(exported.dtype);
   if (exported.seq_len) settings.seq_len.set(*exported.seq_len);
+  if (exported.images > 0) settings.images.set(exported.images);
+  if (!exported.image_size.empty()) settings.image_size.set(exported.image_size);
+  if (exported.generation && !exported.inputs_file.empty())
+    settings.prompt_inputs.set(exported.inputs_file);
   if (exported.trust_remote_code) settings.trust_remote_code.set(true);
 }
 
@@ -207,7 +216,7 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
   if (source.is_gguf) {
     settings.quantisation.set(model.manifest.gguf->quantisation);
   } else {
-    settings.runtime.set(model.manifest.is_compiled() ? aoti_name : torchscript_name);
+    settings.runtime.set(model.manifest.runtime());
   }
   settings.model_hash.set(hash);
   if (!model.manifest.config_hash.empty()) settings.config_hash.set(model.manifest.config_hash);
@@ -271,9 +280,11 @@ void check_kind(const ModelRequest& request, const LayerFolder& model) {
 /// Every workload takes its tokens from one prompt of the longest length.
 void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Spawner& spawner) {
   const Manifest& manifest = setup.model.manifest;
-  const Generation generation = settle(request, {.prompt = default_prompt,
-                                                 .gen = default_gen,
-                                                 .positions = manifest.decoder.value().positions});
+  const Generation generation =
+      settle(request, {.prompt = default_prompt,
+                       .gen = default_gen,
+                       .positions = manifest.decoder.value().positions,
+                       .least_prompt = static_cast<int>(manifest.decoder->prompt_start.size())});
   setup.description.generation = generation;
   setup.description.batch_size = 1;
   setup.description.inputs = {{1, {manifest.layers.at(0).inputs}}};
@@ -314,14 +325,22 @@ ModelRequest in_type_of(const Results& earlier, ModelRequest request) {
   return request;
 }
 
+void say_why_eager(const LayerFolder& model, Console& console) {
+  if (!model.manifest.why_eager.empty())
+    console.note("the model's own Python is measured, since " + model.manifest.why_eager);
+}
+
 ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> asked_batch_size,
                             const Results& platform, const Results* earlier, Spawner& spawner,
                             Console& console) {
   const bool generates = request.generates();
   ModelSource source =
-      generates ? request.source
-                : source_with(request.source,
-                              model_inputs_given(request.inputs, request.layer_start, earlier));
+      generates && request.inputs.file.empty()
+          ? request.source
+          : source_with(request.source,
+                        generates
+                            ? request.inputs
+                            : model_inputs_given(request.inputs, request.layer_start, earlier));
   const bool trains = request.training.has_value();
   source.exported.trains = source.split.trains = trains;
   ProfileSetup setup{.model = prepare_layers(source, spawner, console), .description = platform};
@@ -334,6 +353,8 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
     source.exported.batch_size = asked_batch_size;  // tracing bakes in whichever it is given
     setup.model = prepare_layers(source, spawner, console);
   }
+  setup.model.is_trusted = source.is_trusted || source.exported.trust_remote_code ||
+                           (!source.file && keeps_own_type(source.exported.source));
   for (const std::string& warning : setup.model.manifest.warnings) console.warning(warning);
   setup.layers = chosen_layers(request, setup.model);
   const std::string hash = hash_of_layers(setup.model, spawner);
@@ -347,13 +368,14 @@ ProfileSetup set_up_profile(const ModelRequest& request, std::optional<int> aske
   description.float_dtype = types.float_dtype;
   description.layers = setup.model.size();
   description.structure = structure_of(setup.model);
-  describe_model(description.settings, request.source, setup.model, hash);
+  describe_model(description.settings, source, setup.model, hash);
   if (earlier != nullptr && (!has_like_hashes(*earlier, description) ||
                              (source.is_gguf && earlier->settings.random_weights)))
     check_sizes(*earlier, setup.model);
   if (generates || !request.makes_inputs) return setup;
 
-  FirstInputs first = choose_first_inputs(request.inputs, setup.layers.first, setup.model, earlier);
+  FirstInputs first =
+      choose_first_inputs(request.inputs, setup.layers.first, setup.model, !source.file, earlier);
   if (trains && first.layer > 1) {
     console.warning(fmt::format(
         "layer {} is given its input, which is taken to want a gradient; if all the weights before "

@@ -47,4 +47,7 @@ inline TensorSpec batched(const Shape& shape, const std::string& dtype) {
   return spec;
 }
 
+/// Says so if `--runtime auto` has chosen eager PyTorch.
+void say_why_eager(const LayerFolder& model, Console& console);
+
 }  // namespace shardprof

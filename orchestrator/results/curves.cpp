@@ -175,7 +175,8 @@ PassCost pass_cost_of(const Measured& one, std::uint64_t peak_bytes) {
 Curves Curves::of(const Row& row, const Results& results) {
   Curves curves{{{results.workload(), pass_cost_of(row, row.memory.peak_bytes.value_or(0))}},
                 row.kv_bytes_per_token.value_or(0),
-                row.kv_window.value_or(0)};
+                row.kv_window.value_or(0),
+                row.state_bytes};
   curves.points.reserve(row.points.size() + 1);
   for (const WorkloadPoint& point : row.points) {
     if (!point.without_flash)
@@ -183,7 +184,6 @@ Curves Curves::of(const Row& row, const Results& results) {
   }
   if (!results.under_llama_cpp()) return curves;
   const LlamaSettings settings = results.llama_settings();
-  curves.state_bytes = row.state_bytes;
   curves.micro_batch = settings.micro_batch;
   // Only a CPU's flash attention passes over the places that are empty.
   curves.reads_whole_steps = results.is_accelerated() || settings.flash_attention == "off";

@@ -32,8 +32,8 @@ struct Curves {
   std::vector<std::pair<Workload, PassCost>> points;
   std::uint64_t kv_bytes_per_token = 0;
   std::int64_t kv_window = 0;
-  // Under llama.cpp:
   std::uint64_t state_bytes = 0;
+  // Under llama.cpp:
   std::int64_t micro_batch = 0;           // for which a window has room too
   bool reads_whole_steps = false;         // of the cache, so that time rises in steps
   bool divides_cache = false;             // of one user among threads, with that same effect

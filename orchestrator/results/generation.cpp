@@ -28,10 +28,17 @@ Generation settle(const GenerationRequest& request, const Generation& defaults) 
   const int room = request.context.value_or(most);
   Generation settled{.users = request.users.value_or(defaults.users),
                      .positions = positions,
-                     .is_context_given = request.context || defaults.has_own_context()};
+                     .is_context_given = request.context || defaults.has_own_context(),
+                     .least_prompt = defaults.least_prompt};
   const int usual_gen = request.gen.value_or(std::min(defaults.gen, room / 2));
   settled.prompt =
       request.prompt.value_or(std::max(std::min(defaults.prompt, room - usual_gen), 1));
+  if (settled.prompt < settled.least_prompt) {
+    throw UsageError(fmt::format(
+        "the prompt's pictures or given inputs alone take {} tokens, and -p counts those too; "
+        "raise it from {}",
+        settled.least_prompt, settled.prompt));
+  }
   settled.gen = request.gen.value_or(std::max(std::min(defaults.gen, room - settled.prompt), 1));
   const int needed = settled.prompt + settled.gen;
   settled.context =
@@ -68,9 +75,8 @@ std::vector<Workload> workloads_of(const Generation& generation) {
   };
   // Short prompts make poorer use of a processor, so the lengths are closer together there.
   for (const int divisor : {1, 2, 8, 32}) {
-    if (divisor == 1 || generation.prompt / divisor > 1) {
-      add(Workload::prefill(generation.prompt / divisor));
-    }
+    const int tokens = std::max(generation.prompt / divisor, generation.least_prompt);
+    if (divisor == 1 || tokens > 1) add(Workload::prefill(tokens));
   }
   // Time is about linear in the context. One point between the ends shows whether it is.
   if (4 * typical < longest || 4 * typical > 3 * longest) {

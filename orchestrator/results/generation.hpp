@@ -22,6 +22,7 @@ struct Generation {
   int users = 1;
   std::int64_t positions = 0;  // of the model; 0 if it names none
   bool is_context_given = false;
+  int least_prompt = 0;  // Every prompt starts with so many given tokens, such as its pictures'.
 
   /// Whether the context is the user's choice, and not just the prompt and the answer.
   bool has_own_context() const { return is_context_given || context > prompt + gen; }
@@ -39,6 +40,7 @@ struct Generation {
             .within(1, std::numeric_limits<int>::max()),
         field::optional("context_given", &Generation::is_context_given)
             .unless([](const Generation& one) { return one.context > one.prompt + one.gen; }),
+        field::optional("least_prompt", &Generation::least_prompt).within(1, limits::tokens),
     };
   }
 };

@@ -112,6 +112,9 @@ struct Settings {
   Recorded<std::string> model_source;
   Recorded<std::string> export_dtype;
   Recorded<int> seq_len;
+  Recorded<int> images;
+  Recorded<std::string> image_size;
+  Recorded<std::string> prompt_inputs;
   Recorded<bool> trust_remote_code;
   Recorded<std::string> revision;
   Recorded<std::string> model_commit;
@@ -132,7 +135,7 @@ struct Settings {
   static constexpr auto fields() {
     return std::tuple{
         field::optional("runtime", &Settings::runtime)
-            .one_of("torchscript aoti llama.cpp")
+            .one_of("torchscript eager aoti llama.cpp")
             .must_match("runtime"),
         field::optional("device", &Settings::device)
             .spelled(read_device, to_yaml<Recorded<std::string>>),
@@ -162,6 +165,9 @@ struct Settings {
         field::optional("model_source", &Settings::model_source).path(),
         field::optional("export_dtype", &Settings::export_dtype).one_of("float32 float16 bfloat16"),
         field::optional("seq_len", &Settings::seq_len).within(1, limits::tokens),
+        field::optional("images", &Settings::images).within(1, limits::tokens),
+        field::optional("image_size", &Settings::image_size),
+        field::optional("prompt_inputs", &Settings::prompt_inputs).path(),
         field::optional("trust_remote_code", &Settings::trust_remote_code),
         field::optional("revision", &Settings::revision),
         field::optional("model_commit", &Settings::model_commit),
@@ -413,6 +419,8 @@ struct RowUpdates {
   std::vector<Failed> failures;
   std::vector<std::string> warnings;
   std::optional<LlamaTrial> llama_trial;
+  /// A host of a fleet learns what a worker in Python takes only once it has the model.
+  std::optional<std::uint64_t> resident_bytes;
 };
 
 }  // namespace shardprof

@@ -232,7 +232,9 @@ Cluster profile_transformers(const std::string& name, const GenerationRequest& g
     profile.model.source.exported = {.source = name,
                                      .random_weights = !source_path(name),
                                      .generation = generates,
-                                     .context = generates ? generation.least_context() : 0};
+                                     .context = generates ? generation.least_context() : 0,
+                                     .runtime = auto_runtime_name,
+                                     .is_accelerated = generates && device.name != "cpu"};
     profile.model.source.device = device.host.device;
     console.note(fmt::format("measuring {} on {}", name, device.name));
     run_brief_profile(profile, console);

@@ -18,9 +18,9 @@ def main(toolchain: Path, prefix: Path) -> None:
     libraries = prefix / "lib"
     libraries.mkdir(exist_ok=True)
     # The worker for llama.cpp must bring no library into the user's program.
-    waiting = [file for file in (prefix / "bin").iterdir() if file.suffix != ".so"]
+    waiting = [file for file in (prefix / "bin").iterdir() if "llama" not in file.name]
     for program in waiting:
-        search_first(program, "$ORIGIN/../lib")
+        search_first(program, "$ORIGIN:$ORIGIN/../lib")
     while waiting:
         for name in run("patchelf", "--print-needed", waiting.pop()).split():
             if (toolchain / "lib" / name).exists() and not (libraries / name).exists():

@@ -6,19 +6,24 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from shardprof_export import dependencies
-from shardprof_export.errors import ExportError, size_text, summarise
+from shardprof_export.errors import ExportError, UntraceableError, size_text, summarise
 from shardprof_export.weights import Weights
 
 MANIFEST_FILE = "manifest.json"
 METADATA_FILE = "shardprof.json"
 LIBRARIES_FILE = "shardprof_libraries"
 REFERENCES_FILE = "shardprof_references"
+# These two are records of a layer that is no TorchScript.
+DESCRIPTION = "shardprof/layer.json"
+WEIGHT = "shardprof/weights/{}"
 
 # Generous for the code and debug records, which take under 1 MB for ViT-B.
 _CODE_BYTES = 8 << 20
@@ -95,11 +100,45 @@ def save(
             module._c.save(os.fsencode(draft), _extra_files=records)
         except RuntimeError as error:
             if call := re.search(r"Could not export Python function call '(.*?)'", str(error)):
-                raise ExportError(
-                    f"the model calls {call[1]}, which runs only in Python; "
-                    "write it with torch's operators, or as a custom operator in C++"
+                raise UntraceableError(
+                    f"the model calls {call[1]}, which runs only in Python",
+                    "write it with torch's operators, or as a custom operator in C++",
                 ) from error
             raise _unwritable(path, error) from error
+
+
+def strides_of(tensor: torch.Tensor) -> list[int]:
+    """Those that it is stored and compiled with. A stand-in's own may overlap."""
+    has_channels_last = tensor.is_contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if has_channels_last else torch.contiguous_format
+    layout = torch.contiguous_format if tensor.is_contiguous() else layout
+    return list(torch.empty(tensor.shape, device="meta", memory_format=layout).stride())
+
+
+def save_layer(
+    path: Path,
+    description: Mapping[str, object],
+    records: Mapping[str, str | bytes],
+    tensors: Sequence[torch.Tensor],
+    weights: Weights,
+) -> None:
+    """Writes a layer that is no TorchScript, as docs/formats.md describes it."""
+    check_room_for(sum(one.nbytes for one in tensors if one not in weights.sources), path)
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+
+        def add(name: str, content: Any) -> None:
+            archive.writestr(zipfile.ZipInfo(f"layer/{name}"), content)  # It has no date.
+
+        add("archive_format", "pt2")
+        add(".data/version", "6\n")
+        add(DESCRIPTION, json.dumps(description))
+        for name, content in records.items():
+            add(name, content)
+        for number, tensor in enumerate(tensors):
+            if (stored := weights.reference_to(tensor)) is None:
+                dense = tensor.new_empty_strided(tensor.shape, strides_of(tensor), device="cpu")
+                stored = dense.copy_(tensor.detach()).as_strided((tensor.numel(),), (1,))
+            add(WEIGHT.format(number), stored.view(torch.uint8).numpy().data)
 
 
 def layer_name(number: int, extension: str) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch.jit._fuser import optimized_execution
 
 from shardprof_export import devices, outputs, trace, training
-from shardprof_export.errors import ExportError, describe, may_be_of_inputs, warn
+from shardprof_export.errors import ExportError, UntraceableError, describe, may_be_of_inputs, warn
 from shardprof_export.model import SEED, Model
 
 # Shares of an output's largest value. Libraries choose other kernels under a tracer, which round
@@ -31,9 +31,10 @@ def to_script(model: Model, batch_size: int) -> tuple[torch.jit.ScriptModule, in
         return script, None
     if not _agree(model, script, size):
         if _agree(model, model.run, size):
-            raise ExportError(
+            raise UntraceableError(
                 f"the trace of {model.name} is wrong for inputs other than the traced ones, so its "
-                f"Python code depends on their values; {_way_out(model)}"
+                "Python code depends on their values",
+                _way_out(model),
             )
         warn(f"{model.name} gives another output on every call, so its trace cannot be checked")
         if not failure and model.batch_size is None and runs(model, script, size + 1):
@@ -69,14 +70,16 @@ def _first_that_runs(model: Model, wanted: int) -> tuple[torch.jit.ScriptModule,
             errors.append(error)
     failure = describe(errors[0])
     if runs(model, model.run, model.batch_size or wanted):
-        raise ExportError(f"{model.name} runs but cannot be traced ({failure}); {_way_out(model)}")
+        raise UntraceableError(
+            f"{model.name} runs but cannot be traced ({failure})", _way_out(model)
+        )
     raise rejection(model, errors[0])
 
 
 def _way_out(model: Model) -> str:
     from shardprof_export.aoti import program  # noqa: PLC0415 (it takes seconds)
 
-    exports = "it works with torch.export, so add --runtime aoti, or " * program.would_export(model)
+    exports = "add --runtime aoti, as it works with torch.export, or " * program.would_export(model)
     return (
         f"{exports}give a function that returns torch.jit.script(model), or a part of the model "
         "as SOURCE#MODULE"

@@ -1,11 +1,17 @@
 """Lets a model that names a GPU be exported on the CPU. A worker moves it to its own device."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
 import torch
+
+from shardprof_export.model import Model
+
+AS_WRITTEN = ContextVar("AS_WRITTEN", default=False)
+"""While it is set, the user's code runs on the devices that it names, and at its full speed."""
 
 
 def _on_cpu(device: object) -> object:
@@ -32,6 +38,24 @@ class CpuForGpu(torch.overrides.TorchFunctionMode):
         if "device" in kwargs:
             kwargs["device"] = _on_cpu(kwargs["device"])
         return func(*args, **kwargs)
+
+
+def running_on_cpu() -> AbstractContextManager[object]:
+    return nullcontext() if AS_WRITTEN.get() else CpuForGpu()
+
+
+def is_named_by(model: Model) -> bool:
+    """Whether it runs here only because the CPU takes the place of a GPU."""
+    token = AS_WRITTEN.set(True)
+    try:
+        with torch.no_grad(), model.weights.computing():
+            if model.inputs:
+                model.run(*model.examples(model.batch_size or 2))
+    except Exception:  # noqa: BLE001 (a model's code can raise anything)
+        return True
+    finally:
+        AS_WRITTEN.reset(token)
+    return False
 
 
 def loading_on_cpu() -> AbstractContextManager[object]:

@@ -21,6 +21,15 @@ class UsageError(ExportError):
     """The flags ask for something that this model cannot do."""
 
 
+class UntraceableError(ExportError):
+    """A trace cannot do what the model does, though the model's own Python may be measured."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        eager = "profile it with -m and --runtime eager"
+        super().__init__(f"{cause}; {eager}, or {fix}" if fix else f"{cause}; {eager}")
+        self.cause = cause
+
+
 def does_not_generate(name: str, what_it_is: str) -> UsageError:
     return UsageError(
         f"{name} does not generate text, as it is {what_it_is}; leave out -p to profile its "
@@ -118,8 +127,8 @@ def recording_warnings(*, show: bool) -> Iterator[list[str]]:
     token = _recorded.set(warnings)
     try:
         yield warnings
-    except Exception:
-        show = True
+    except Exception as error:
+        show = show or not isinstance(error, UntraceableError)  # They would be of the trace.
         raise
     finally:
         _recorded.reset(token)

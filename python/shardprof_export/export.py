@@ -9,22 +9,42 @@ import numpy as np
 import torch
 
 from shardprof_export import archive, convert, dependencies, original, quiet, sources, trace
-from shardprof_export.errors import ExportError, note, recording_warnings, require
+from shardprof_export.cutting import Cutting
+from shardprof_export.errors import (
+    ExportError,
+    UntraceableError,
+    UsageError,
+    note,
+    recording_warnings,
+    require,
+)
 from shardprof_export.model import Model
 from shardprof_export.options import Options, Shape, read_shapes
 from shardprof_export.weights import LOADS_WHOLE, NeedsWeightsError, Weights
 
 
 def run(args: argparse.Namespace) -> None:
+    options = _options_of(args)
     if args.compare:
-        return _compare(args)
+        return _compare(args, options)
+    if args.runtime != "auto":
+        return _export_with_enough_weights(args, options)
     try:
-        return _export(args)
+        return _export_with_enough_weights(args, replace(options, runtime="torchscript"))
+    except UntraceableError as error:
+        cause = error.cause
+    # Tracing has changed the model, so it is loaded again.
+    return _export_with_enough_weights(args, replace(options, runtime="eager"), cause)
+
+
+def _export_with_enough_weights(args: argparse.Namespace, options: Options, why: str = "") -> None:
+    try:
+        return _export(args, options, why)
     except NeedsWeightsError as error:
         note(f"all the model's weights are loaded, since {error}")
     token = LOADS_WHOLE.set(True)
     try:
-        return _export(args)
+        return _export(args, options, why)
     finally:
         LOADS_WHOLE.reset(token)
 
@@ -40,8 +60,10 @@ def _options_of(args: argparse.Namespace) -> Options:
         padded_text=args.text is not None,
         generation=args.generation,
         context=args.context,
-        compiles=args.runtime == "aoti",
+        runtime=args.runtime,
         trains=args.train,
+        images=args.images,
+        image_size=args.image_size and tuple(map(int, args.image_size.split(","))),
     )
 
 
@@ -51,19 +73,19 @@ def _load(args: argparse.Namespace, options: Options) -> Model:
     return sources.load(args.source, options)
 
 
-def _compare(args: argparse.Namespace) -> None:
-    options = _options_of(args)
+def _compare(args: argparse.Namespace, options: Options) -> None:
     LOADS_WHOLE.set(True)
     with quiet.libraries(), recording_warnings(show=False):
         answer = original.compare(
-            lambda: replace(_load(args, options), trains=options.trains), args.compare
+            lambda: replace(_load(args, options), trains=options.trains), options, args.compare
         )
     args.output.write_text(json.dumps(answer), "utf-8")
 
 
-def _export(args: argparse.Namespace) -> None:
-    options = _options_of(args)
-    is_folder = options.generation or (args.cut_with and not args.list)
+def _export(args: argparse.Namespace, options: Options, why_eager: str) -> None:
+    if options.generation and options.runtime != "eager" and (options.images or options.shapes):
+        raise UntraceableError("a trace for generation takes only text")
+    is_folder = options.generation or (options.compiles and args.cut_with and not args.list)
     first_file = args.output / "layer" if is_folder else args.output
     for path in filter(None, (first_file, args.inputs_output, args.dependencies)):
         archive.check_writable(path)
@@ -80,10 +102,16 @@ def _export(args: argparse.Namespace) -> None:
         if options.trains:
             model = replace(model, trains=True, weights=replace(model.weights, trains=True))
         arrays = _tokenise(model, sentences, options) if sentences else {}
-        if options.generation:
+        if options.runtime == "eager":
+            described = _save_eager(model, args, options)
+            described |= {"warnings": [*model.warnings, *warnings], "why_eager": why_eager}
+            archive.save_manifest(described, args.eager_output)
+        elif options.generation:
             require("transformers")
             from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
 
+            if args.accelerated:
+                export.refuse_other_kernels(model)
             export.save(export.capture_layers(model, options), args.output, warnings)
         elif options.compiles:
             _save_for_compiler(model, args, warnings)
@@ -104,11 +132,29 @@ def _export(args: argparse.Namespace) -> None:
             draft.write_text(dependencies.listing(model), "utf-8", "surrogateescape")
 
 
+def _save_eager(model: Model, args: argparse.Namespace, options: Options) -> dict[str, object]:
+    from shardprof_export.eager import forward, recipe  # noqa: PLC0415 (it takes seconds)
+
+    if isinstance(model.module, torch.jit.ScriptModule) or model.program is not None:
+        raise UsageError(f"{model.name} has no Python of its own to run; leave out --runtime eager")
+    model = replace(model, loaded_by=recipe.loading(model, args.source, args.preset, options))
+    if not options.generation:
+        return forward.save(model, args.batch_size, _cutting_of(args), args.eager_output)
+    require("transformers")
+    from shardprof_export.eager import generation  # noqa: PLC0415 (it takes seconds)
+
+    return generation.save(model, options, args.eager_output)
+
+
+def _cutting_of(args: argparse.Namespace) -> Cutting:
+    return Cutting(args.cut_with, args.at, args.granularity or "")
+
+
 def _save_for_compiler(model: Model, args: argparse.Namespace, warnings: list[str]) -> None:
     from shardprof_export.aoti import program, split  # noqa: PLC0415 (it takes seconds)
 
     batch_size = args.batch_size or trace.BATCH_SIZE
-    cutting = split.Cutting(args.cut_with, args.at, args.granularity or "")
+    cutting = _cutting_of(args)
     if args.list:
         split.save_modules(model, cutting, args.output)
     elif args.cut_with:

@@ -118,6 +118,10 @@ class Model:
     """It is traced in training mode, and its weights go on wanting gradients."""
     in_eval_mode: tuple[torch.nn.Module, ...] = ()
     """Parts that stay so even then."""
+    is_plain: bool = False
+    """It is a class of transformers, called with its inputs by name, so its config tells all."""
+    loaded_by: Mapping[str, object] = field(default_factory=dict)
+    """What a worker needs to load it again."""
 
     def set_mode(self) -> None:
         self.module.train(self.trains)

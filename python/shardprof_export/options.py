@@ -45,7 +45,7 @@ class Shape:
         """Reads `3,224,224`, `128:torch.int64`, or `:int64` for one number a sample."""
         numbers, colon, type_name = text.partition(":")
         dtype = getattr(torch, type_name.removeprefix("torch."), None)
-        parts = [part.strip() for part in numbers.split(",")] if numbers else []
+        parts = [part.strip() for part in numbers.split(",")] if numbers.strip("()") else []
         if (colon and not isinstance(dtype, torch.dtype)) or not all(
             part.isdecimal() and int(part) > 0 for part in parts
         ):
@@ -87,15 +87,22 @@ class Options:
     """The model is to be cut into a decoder's layers, and so needs no inputs."""
     context: int = 0
     """For generation: the tokens that it must have positions for."""
-    compiles: bool = False
-    """The runtime is AOTInductor."""
+    runtime: str = "torchscript"
     trains: bool = False
+    images: int = 0
+    """For generation: the pictures in each prompt."""
+    image_size: tuple[int, int] | None = None
+    """The height and width of a picture, in pixels."""
 
     def __post_init__(self) -> None:
         if self.trains and self.compiles:
             raise UsageError("a compiled layer has no backward pass; leave out --runtime aoti")
         if self.seq_len is not None and self.seq_len < 1:
             raise ExportError(f"--seq-len must be at least 1, not {self.seq_len}")
+
+    @property
+    def compiles(self) -> bool:
+        return self.runtime == "aoti"
 
     @property
     def library_dtype(self) -> torch.dtype:

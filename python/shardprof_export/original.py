@@ -14,6 +14,7 @@ import torch
 from shardprof_export import convert, outputs
 from shardprof_export.errors import ExportError
 from shardprof_export.model import Model
+from shardprof_export.options import Options
 
 # In 16 bits, rounding sends some tokens to other experts, which then pick another token.
 _HALF_PRECISION_MISSES = 0.25
@@ -62,6 +63,19 @@ def _outputs_of(model: Model, inputs: Sequence[torch.Tensor]) -> list[torch.Tens
     return list({id(tensor): tensor for _, tensor in outputs.leaves(result)}.values())
 
 
+def _logits_with_cache(
+    model: Model, options: Options, prompt: list[int], tokens: list[int]
+) -> torch.Tensor:
+    """As its `generate` gives them, if it is made to pick those tokens."""
+    from shardprof_export.eager import generate  # noqa: PLC0415 (it needs transformers)
+    from shardprof_export.hf.prompts import prompt_for  # noqa: PLC0415
+
+    model.module.eval()
+    rest = prompt_for(model, options)
+    program = generate.program_for(model, rest)
+    return generate.logits_for(program, rest, torch.tensor([prompt]), tokens)
+
+
 def _logits_of(model: Model, prompt: list[int], tokens: list[int]) -> torch.Tensor:
     """For each of the tokens, given all before it."""
     from shardprof_export.decoder import scripted  # noqa: PLC0415 (it needs transformers)
@@ -103,7 +117,7 @@ def _difference_in_outputs(
 
 
 @torch.no_grad()
-def compare(load: Callable[[], Model], folder: Path) -> dict[str, str]:
+def compare(load: Callable[[], Model], options: Options, folder: Path) -> dict[str, str]:
     """Gives a `difference`, an `obstacle` to comparing, or neither if the two agree."""
     question = json.loads((folder / "question.json").read_text("utf-8"))
 
@@ -111,7 +125,10 @@ def compare(load: Callable[[], Model], folder: Path) -> dict[str, str]:
         model = load()
         torch.manual_seed(seed)
         if "tokens" in question:
-            return [_logits_of(model, question["prompt"], question["tokens"])], _tolerance(model)
+            asked = question["prompt"], question["tokens"]
+            if options.runtime == "eager":
+                return [_logits_with_cache(model, options, *asked)], _tolerance(model)
+            return [_logits_of(model, *asked)], _tolerance(model)
         found = _outputs_of(model, _tensors_in(folder / "inputs", question["inputs"]))
         return found, _tolerance(model, *found)
 

@@ -49,10 +49,13 @@ class Preset:
     block_cuts: tuple[str, ...]
 
 
+def shipped(file_name: str = "") -> Path:
+    """The folder of the presets that come with the exporter, or a file in it."""
+    return Path(__file__).parents[2] / "configs" / "models" / file_name
+
+
 def shipped_names() -> list[str]:
-    """The names of the presets that come with the exporter."""
-    folder = Path(__file__).parents[2] / "configs" / "models"
-    return [read(path).name for path in sorted(folder.glob("*.yml"))]
+    return [read(path).name for path in sorted(shipped().glob("*.yml"))]
 
 
 def read(path: Path) -> Preset:

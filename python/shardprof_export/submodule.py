@@ -69,6 +69,7 @@ def select(model: Model, path: str) -> Model:
         return module(*(given[index] for index in range(count)), **keywords)
 
     part = replace(model, name=name, module=module, inputs=(*inputs.values(),), run=run, cuts=None)
+    part = replace(part, is_plain=False)
     return probe.with_limits(part)
 
 

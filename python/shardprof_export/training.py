@@ -11,7 +11,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import saved_tensors_hooks
 
 from shardprof_export import outputs, trace
-from shardprof_export.errors import ExportError, is_users_file
+from shardprof_export.errors import UntraceableError, is_users_file
 from shardprof_export.model import Model
 
 _CHECKPOINTING = (
@@ -68,7 +68,7 @@ def _functions_among(nodes: set[Any]) -> Iterator[_Loss]:
         else:
             yield (
                 f"computes gradients with {name}.backward, of a torch.autograd.Function",
-                "write that function with plain operators, or profile only the forward pass",
+                "write that function with plain operators",
             )
 
 
@@ -116,18 +116,25 @@ def _outputs_with_graph(model: Model, batch_size: int, lost: list[_Loss]) -> lis
     return []
 
 
-def prepare(model: Model, batch_size: int) -> None:
-    """Refuses a model whose trace would have another backward pass than its own.
+def _freeze_others(model: Model, tensors: list[torch.Tensor], nodes: set[Any]) -> None:
+    reached = {*tensors, *(node.variable for node in nodes if hasattr(node, "variable"))}
+    # The older kind of checkpoint hides its weights until the backward pass.
+    if tensors and not any(type(node).__name__.startswith("CheckpointFunction") for node in nodes):
+        for weight in model.module.parameters():
+            weight.requires_grad_(weight.requires_grad and weight in reached)
 
-    It also freezes the weights that no gradient reaches, such as those under `torch.no_grad()`.
-    """
+
+def freeze_unreached(model: Model, batch_size: int) -> None:
+    """Freezes the weights that no gradient reaches, such as those under `torch.no_grad()`."""
+    tensors = _outputs_with_graph(model, batch_size, [])
+    _freeze_others(model, tensors, _nodes_behind(tensors))
+
+
+def prepare(model: Model, batch_size: int) -> None:
+    """Does the same, but refuses a model whose trace would have another backward pass."""
     lost = list(_hooks_on(model.module))
     tensors = _outputs_with_graph(model, batch_size, lost)
     nodes = _nodes_behind(tensors)
     for cause, fix in (*lost, *_functions_among(nodes)):
-        raise ExportError(
-            f"{model.name} {cause}, which a trace loses, so its training cannot be measured; {fix}"
-        )
-    reached = {*tensors, *(node.variable for node in nodes if hasattr(node, "variable"))}
-    for weight in model.module.parameters() if tensors else ():
-        weight.requires_grad_(weight.requires_grad and weight in reached)
+        raise UntraceableError(f"{model.name} {cause}, which a trace loses", fix)
+    _freeze_others(model, tensors, nodes)

@@ -41,6 +41,19 @@ LOADS_WHOLE = ContextVar("LOADS_WHOLE", default=False)
 """While it is set, no model gets stand-ins."""
 
 
+_ARE_UNWANTED = ContextVar("ARE_UNWANTED", default=False)
+
+
+@contextlib.contextmanager
+def unwanted() -> Iterator[None]:
+    """Meanwhile every seeded model gets stand-ins, as a worker brings the weights itself."""
+    token = _ARE_UNWANTED.set(True)
+    try:
+        yield
+    finally:
+        _ARE_UNWANTED.reset(token)
+
+
 class Holder(Protocol):
     """A module, or what holds weights as one does."""
 
@@ -144,7 +157,8 @@ class Weights:
             return contextlib.nullcontext()
         # Left to adapt, glibc keeps activations in its heap, which grows with every block.
         mmap_threshold, own_mapping_bytes = -3, 1 << 19
-        ctypes.CDLL(None).mallopt(mmap_threshold, own_mapping_bytes)
+        if not _ARE_UNWANTED.get():  # A worker measures under the allocator's own settings.
+            ctypes.CDLL(None).mallopt(mmap_threshold, own_mapping_bytes)
         return _folding_products(self._storages)
 
 
@@ -294,7 +308,7 @@ def seeded(build: Callable[[], _Module]) -> tuple[_Module, Weights]:
     """The model that `build` makes with random weights."""
     torch.manual_seed(SEED)
     module = skeleton(build)
-    if module is not None and is_too_large(module):
+    if module is not None and (is_too_large(module) or _ARE_UNWANTED.get()):
         return module, Weights(give_stand_ins(module), are_stand_ins=True)
     torch.manual_seed(SEED)
     module = build()

@@ -6,6 +6,7 @@ import pytest
 
 from shardprof_export import original
 from shardprof_export.model import Model
+from shardprof_export.options import Options
 from support import decoders
 
 PROMPT = [5, 9, 17, 33]
@@ -13,7 +14,7 @@ PROMPT = [5, 9, 17, 33]
 
 def compare(folder, build, tokens):
     (folder / "question.json").write_text(json.dumps({"prompt": PROMPT, "tokens": tokens}))
-    return original.compare(lambda: Model("tiny", module := build(), (), module), folder)
+    return original.compare(lambda: Model("tiny", module := build(), (), module), Options(), folder)
 
 
 @pytest.mark.parametrize("family", decoders.FAMILIES)

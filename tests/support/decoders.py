@@ -70,7 +70,9 @@ def export(folder, family, *, compiles=False, **changes):
     """The model, and its layers in `folder`. Exporting in this process saves seconds."""
     model = build(family, **changes)
     folder.mkdir()
-    capture = decoder.capture_layers(Model(family, model, (), model), Options(compiles=compiles))
+    capture = decoder.capture_layers(
+        Model(family, model, (), model), Options(runtime="aoti" if compiles else "torchscript")
+    )
     decoder.save(capture, folder, [])
     (folder / MANIFEST_FILE).replace(folder / "manifest.yml")
     return model

@@ -320,6 +320,7 @@ std::vector<OpEvent> typical_operators(const Runtime& runtime, const msg::Load& 
   return record_operators(device.id(), [&](const Record& record) {
     for (int i = 0; i < warmup_passes + recorded_passes; ++i) {
       const c10::IValue input = device.copy_in(inputs.next(workload));
+      if (KvCache* cache = shard->cache()) cache->rewind();
       device.synchronize();
       const auto pass = [&] {
         shard->forward(input);

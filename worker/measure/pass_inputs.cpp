@@ -1,7 +1,6 @@
 #include "worker/measure/pass_inputs.hpp"
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
 #include "worker/measure/passes.hpp"
@@ -12,8 +11,9 @@ namespace shardprof {
 c10::IValue PassInputs::prepare(Shard& shard, Device& device, std::vector<Workload> workloads) {
   KvCache* cache = shard.cache();
   if (cache == nullptr) return {};
+  cache_ = cache;
   const c10::IValue prompt = reader_.fresh_value();
-  const Workload whole = workloads.emplace_back(Workload::prefill(prompt.toTensor().size(1)));
+  const Workload whole = workloads.emplace_back(Workload::prefill(cache->tokens_in(prompt)));
   cache->reserve(workloads, device.id());
   seek(shard, whole);
   c10::IValue output = timed_pass(shard, device, prompt).output;
@@ -31,12 +31,10 @@ void PassInputs::seek(Shard& shard, const Workload& workload) {
 c10::IValue PassInputs::next(const Workload& workload) {
   c10::IValue value = reader_.fresh_value();
   if (!workload.generates()) return value;
-  const at::Tensor& prompt = value.toTensor();
-  if (workload.kind == Workload::Kind::prefill) return prompt.narrow(1, 0, workload.tokens);
-  // Other tokens each time, as those would go to other experts.
-  const std::int64_t first = std::exchange(decoded_, decoded_ + workload.batch);
-  const at::Tensor chosen = at::arange(first, decoded_).remainder(prompt.size(1));
-  return prompt[0].index_select(0, chosen).unsqueeze(1);
+  // A decode gets other tokens each time, as those would go to other experts.
+  const std::int64_t first = decoded_;
+  if (workload.kind == Workload::Kind::decode) decoded_ += workload.batch;
+  return cache_->input_for(workload, value, first);
 }
 
 c10::IValue made_up_outputs(const msg::MakeUpOutputs& request) {

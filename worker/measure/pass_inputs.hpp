@@ -25,6 +25,7 @@ class PassInputs {
 
  private:
   BundleReader reader_;
+  const KvCache* cache_ = nullptr;  // It is that of the shard which was prepared last.
   std::int64_t decoded_ = 0;
 };
 

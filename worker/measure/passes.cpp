@@ -90,19 +90,23 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, co
   };
   PassResult result;
   PassParts parts;
+  if (KvCache* cache = shard.cache()) cache->rewind();
   device.synchronize();
   const c10::IValue there = timed(parts.copy_in_s, [&] { return device.copy_in(input); });
   device.reset_peak();
   result.bytes_before = device.memory().allocated;
   const c10::IValue output = timed(parts.compute_s, [&] { return shard.forward(there); });
   result.memory = device.memory();
+  result.overhead_s = std::min(shard.take_overhead_s(), parts.compute_s);
+  parts.compute_s -= result.overhead_s;
   result.output = timed(parts.copy_out_s, [&] { return device.copy_out(output); });
   result.leaves_on_host = std::ranges::any_of(tensors_in(output), [](const at::Tensor& tensor) {
     return tensor.is_cpu() && tensor.dim() > 0;
   });
-  result.time = device.id().is_cpu()
-                    ? PassTime{parts.compute_s}
-                    : PassTime{std::chrono::duration<double>(total).count(), parts};
+  result.time =
+      device.id().is_cpu()
+          ? PassTime{parts.compute_s}
+          : PassTime{std::chrono::duration<double>(total).count() - result.overhead_s, parts};
   return result;
 }
 
@@ -115,10 +119,20 @@ std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& devic
   const c10::IValue first = before != nullptr ? device.copy_in(input()) : c10::IValue();
   const c10::IValue second = device.copy_in(input());
   const auto lead_in = [&] {
-    if (before != nullptr) before->forward(first);
+    if (before == nullptr) return;
+    before->forward(first);
+    before->take_overhead_s();
   };
-  return device.time_queued(
-      lead_in, [&] { shard.forward(second); }, outlier_s + margin * compute_s);
+  // It would find its cache one token further on.
+  if (before == &shard && shard.cache() != nullptr && shard.cache()->grows()) before = nullptr;
+  for (Shard* one : {before, &shard}) {
+    if (one != nullptr && one->cache() != nullptr) one->cache()->rewind();
+  }
+  std::optional<QueuedTime> time =
+      device.time_queued(lead_in, [&] { shard.forward(second); }, outlier_s + margin * compute_s);
+  const double overhead_s = shard.take_overhead_s();
+  if (time) time->launch_s -= std::min(overhead_s, time->launch_s);
+  return time;
 }
 
 double time_reference() {

@@ -91,7 +91,7 @@ RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load&
     trainer_.emplace(*shard_, *device_, request.files, request.is_last, workload.optimizer);
     memory_.set_aside_bytes = trainer_->memory().state_bytes();
   }
-  keep_freed_memory();
+  if (!shard_->keeps_usual_allocator()) keep_freed_memory();
   lead_in_.emplace(runtime, request, *shard_, *device_, inputs_);
 }
 
@@ -136,7 +136,11 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
     inputs_.reader().unshare();  // otherwise the warm-up takes those faults
   }
   PassResult result;
-  const auto run = [&] { result = timed_pass(*shard_, *device_, inputs_.next(workload)); };
+  const auto run = [&] {
+    const c10::IValue input = inputs_.next(workload);
+    if (workload.generates()) reply.inputs = describe_tensors(input);
+    result = timed_pass(*shard_, *device_, input);
+  };
   if (passes_ < loading_passes || !shortest_s) {
     watching_libraries(run);
   } else {
@@ -146,6 +150,8 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
   const double compute_s = result.time.parts ? result.time.parts->compute_s : result.time.total_s;
   shortest_s = std::min(compute_s, shortest_s.value_or(compute_s));
   reply.time = result.time;
+  if (const KvCache* cache = shard_->cache(); cache != nullptr && cache->grows())
+    memory_.set_aside_bytes = cache->bytes();
   reply.memory = memory_after(result);
   if (request.timed && reply.time.parts) time_queued(workload, *reply.time.parts);
   reply.memory.footprint.device_bytes = reserved_bytes();
@@ -275,7 +281,8 @@ PassMemory RangeJob::memory_after(const PassResult& result) {
   if (!lead_in_->has_twin()) figures.peak_rss_bytes = resident.bytes;
   if (device_memory_) {
     const DeviceUse use = device_memory_->use(result.memory);
-    figures.device_peak_bytes = use.peak_bytes - lead_in_->twin_bytes() - memory_.set_aside_bytes;
+    figures.device_peak_bytes =
+        use.peak_bytes - std::min(use.peak_bytes, lead_in_->twin_bytes() + memory_.set_aside_bytes);
     figures.device_library_bytes = use.library_bytes;
     // The allocator keeps what it has reserved for the twin, and for a queued pass's second input.
     if (!figures.device_reserved_bytes || !(lead_in_->has_twin() || has_queued_))

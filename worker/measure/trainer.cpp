@@ -221,10 +221,28 @@ void Trainer::update_together() const {
   }
 }
 
+void Trainer::update_by_shard() const {
+  std::vector<at::Tensor> tensors;
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    const auto& [master, mean, mean_square] = states_[i];
+    if (master.defined()) master.mutable_grad() = weights_[i].tensor.grad().to(at::kFloat);
+    tensors.push_back(master.defined() ? master : weights_[i].tensor);
+    if (mean.defined()) tensors.insert(tensors.end(), {mean, mean_square});
+  }
+  shard_.step(optimizer_.value(), learning_rate, tensors);
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    if (!states_[i].master.defined()) continue;
+    states_[i].master.mutable_grad().reset();
+    weights_[i].tensor.copy_(states_[i].master);
+  }
+}
+
 void Trainer::update() {
   const c10::NoGradGuard no_autograd;
   ++updates_;
-  if (device_.id().is_cpu()) {
+  if (shard_.has_own_optimizer() && !weights_.empty()) {
+    update_by_shard();
+  } else if (device_.id().is_cpu()) {
     for (std::size_t i = 0; i < weights_.size(); ++i) update(weights_[i].tensor, states_[i]);
   } else if (!weights_.empty()) {
     update_together();
@@ -257,7 +275,9 @@ PassResult Trainer::timed_pass(const c10::IValue& input,
   for (const std::uint64_t bytes : inputs.kept_bytes()) result.bytes_before -= bytes;
   device_.reset_peak();
 
+  shard_.take_overhead_s();
   double forward_s = seconds_on(device_, [&] { value = run(0, layers_, std::move(value), 0); });
+  forward_s -= std::min(shard_.take_overhead_s(), forward_s);
   {
     c10::IValue output;
     parts.copy_out_s = seconds_on(device_, [&] { output = device_.copy_out(detached(value)); });

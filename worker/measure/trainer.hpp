@@ -59,6 +59,7 @@ class Trainer {
   c10::IValue with_loss(c10::IValue output, std::size_t end, std::int64_t number) const;
   void update(const at::Tensor& weight, const State& state) const;
   void update_together() const;
+  void update_by_shard() const;
   std::int64_t count_gradient_writes() const;
 
   Shard& shard_;

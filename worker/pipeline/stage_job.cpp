@@ -35,7 +35,7 @@ StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const 
   for (const auto& files : request.later_stages)
     later_shards_.push_back(load_onto(*device_, runtime_, files));
   settled_resident_bytes();  // returns what loading has freed
-  keep_freed_memory();
+  if (!shard_->keeps_usual_allocator()) keep_freed_memory();
   let_idle_threads_sleep();
 }
 
@@ -124,7 +124,7 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
     const PassResult result = timed_pass(*shard_, *device_, input);
     clocks.tick(request.stage);
     if (number >= request.warmups && number < first_checked) {
-      reply.pass_s.push_back(result.time.total_s);
+      reply.pass_s.push_back(result.time.total_s + result.overhead_s);
     }
 
     if (number >= first_checked) checked_.push_back(variant);
@@ -158,9 +158,9 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
     PassResult result = timed_pass(*shard_, *device_, input);
     clocks.tick(request.stage);
     if (turn.is_prefill()) {
-      reply.generated.prefill_s.push_back(result.time.total_s);
+      reply.generated.prefill_s.push_back(result.time.total_s + result.overhead_s);
     } else if (turn.users == schedule.groups.at(0)) {
-      reply.pass_s.push_back(result.time.total_s);
+      reply.pass_s.push_back(result.time.total_s + result.overhead_s);
     }
     return std::move(result.output);
   };

@@ -1,6 +1,7 @@
 #include "worker/runtimes/kv_cache.hpp"
 
 #include <ATen/Context.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
@@ -10,11 +11,11 @@
 
 namespace shardprof {
 
-Shape KvCache::Part::sizes_for(const Workload& workload) const {
+Shape FixedCache::Part::sizes_for(const Workload& workload) const {
   return sizes_at(spec, Workload::decode(workload.batch, tokens_kept(workload.context, window)));
 }
 
-KvCache::KvCache(const std::vector<msg::LayerFile>& files) {
+FixedCache::FixedCache(const std::vector<msg::LayerFile>& files) {
   // From the H100 on, attention prefers cuDNN, which makes a new plan for each length of the cache.
   // A profile repeats one length and would hide that, while a conversation pays it for each token.
   at::globalContext().setSDPUseCuDNN(false);
@@ -28,7 +29,7 @@ KvCache::KvCache(const std::vector<msg::LayerFile>& files) {
   }
 }
 
-void KvCache::reserve(const std::vector<Workload>& workloads, c10::Device device) {
+void FixedCache::reserve(const std::vector<Workload>& workloads, c10::Device device) {
   for (Part& part : std::views::join(layers_)) {
     std::int64_t elements = 0;
     for (const Workload& workload : workloads) {
@@ -40,19 +41,19 @@ void KvCache::reserve(const std::vector<Workload>& workloads, c10::Device device
   arrange(workloads.at(0));
 }
 
-void KvCache::arrange(const Workload& workload) {
+void FixedCache::arrange(const Workload& workload) {
   for (Part& part : std::views::join(layers_)) {
     const Shape sizes = part.sizes_for(workload);
     part.arranged = part.memory.narrow(0, 0, c10::multiply_integers(sizes)).view(sizes);
   }
 }
 
-void KvCache::seek(std::int64_t user, std::int64_t position) {
+void FixedCache::seek(std::int64_t user, std::int64_t position) {
   user_ = user;
   position_ = at::scalar_tensor(position, at::kLong);
 }
 
-void KvCache::repeat() {
+void FixedCache::repeat() {
   for (const Part& part : std::views::join(layers_)) {
     const std::int64_t all = part.memory.numel();
     for (std::int64_t done = part.arranged.numel(); done > 0 && done < all; done *= 2) {
@@ -62,19 +63,32 @@ void KvCache::repeat() {
   }
 }
 
-std::vector<at::Tensor> KvCache::tensors() const {
+std::vector<at::Tensor> FixedCache::tensors() const {
   std::vector<at::Tensor> all;
   for (const Part& part : std::views::join(layers_)) all.push_back(part.arranged);
   return all;
 }
 
-std::uint64_t KvCache::bytes() const {
+std::uint64_t FixedCache::bytes() const {
   std::uint64_t bytes = 0;
   for (const Part& part : std::views::join(layers_)) bytes += part.memory.nbytes();
   return bytes;
 }
 
-std::vector<c10::IValue> KvCache::arguments(std::size_t layer, std::int64_t batch) const {
+std::int64_t FixedCache::tokens_in(const c10::IValue& prompt) const {
+  return prompt.toTensor().size(1);
+}
+
+c10::IValue FixedCache::input_for(const Workload& workload, const c10::IValue& prompt,
+                                  std::int64_t first_token) const {
+  const at::Tensor& all = prompt.toTensor();
+  if (workload.kind == Workload::Kind::prefill) return all.narrow(1, 0, workload.tokens);
+  const at::Tensor chosen =
+      at::arange(first_token, first_token + workload.batch).remainder(all.size(1));
+  return all[0].index_select(0, chosen).unsqueeze(1);
+}
+
+std::vector<c10::IValue> FixedCache::arguments(std::size_t layer, std::int64_t batch) const {
   std::vector<c10::IValue> values{position_};
   for (const Part& part : layers_.at(layer))
     values.emplace_back(part.arranged.narrow(0, user_, batch));

@@ -35,12 +35,24 @@ class Shard {
   virtual bool has_side_effects() const = 0;
   /// Null unless the layers are a decoder's. Writing to it counts as no side effect.
   virtual KvCache* cache() { return nullptr; }
+  /// Returns how much of the passes since the last call went into finding the way to the layers.
+  /// A stage spends that once, so it is no part of a layer's time.
+  virtual double take_overhead_s() { return 0; }
+  /// Whether it stands for a program that leaves `malloc` as it comes.
+  virtual bool keeps_usual_allocator() const { return false; }
 
   // For training, after `move_to`.
   /// Puts the layers in training mode, and returns the weights that are not frozen, each once.
   virtual std::vector<TrainedWeight> start_training() { throw cannot_train(); }
   /// One of its layers, counted from 0.
   virtual c10::IValue forward_layer(std::size_t /*index*/, c10::IValue&& /*input*/) {
+    throw cannot_train();
+  }
+
+  virtual bool has_own_optimizer() const { return false; }
+  /// With that optimiser. `tensors` has each weight, followed for AdamW by its two moments.
+  virtual void step(Optimizer /*optimizer*/, double /*learning_rate*/,
+                    const std::vector<at::Tensor>& /*tensors*/) {
     throw cannot_train();
   }
 
@@ -94,7 +106,8 @@ class Runtime {
 
  private:
   static Error cannot(const std::string& what, const std::string& path) {
-    return Error{path + " is compiled, and cannot be " + what + "; give its folder to profile -M"};
+    return Error{path + " is no TorchScript, and cannot be " + what +
+                 "; give its folder to profile -M"};
   }
 };
 

@@ -37,6 +37,10 @@ void set_pass(Problem& problem, const Workload& workload, int span) {
   for (std::size_t cut = 0; cut < problem.cut_bytes.size(); ++cut) {
     problem.cut_bytes[cut] =
         problem.token_bytes[cut] * static_cast<double>(workload.batch * workload.tokens);
+    if (workload.kind == Workload::Kind::prefill && cut < problem.prompt_bytes.size()) {
+      problem.cut_bytes[cut] =
+          std::max(problem.cut_bytes[cut] + problem.prompt_bytes[cut], problem.token_bytes[cut]);
+    }
   }
   problem.return_bytes = id_bytes * static_cast<double>(workload.batch);
   for (HostType& type : problem.types) {

@@ -14,11 +14,9 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from shardprof_export.aoti.program import quietly
+from shardprof_export.archive import DESCRIPTION, WEIGHT
 
-ROOT = "layer/"
-DESCRIPTION = "shardprof/layer.json"
 PROGRAM = "shardprof/program.pt2"
-WEIGHT = "shardprof/weights/{}"
 TARGET = "shardprof/target"
 PACKAGE = "data/aotinductor/model"
 
@@ -67,24 +65,6 @@ def passing_on(results: Iterable[_T], given: Sequence[_T], passed: Mapping[int, 
     for place, argument in sorted(passed.items()):
         outputs.insert(place, given[argument])
     return outputs
-
-
-def write(
-    path: Path, description: Mapping[str, Any], program: bytes, weights: Iterable[torch.Tensor]
-) -> None:
-    """Each of `weights` is dense, or is a reference."""
-    with zipfile.ZipFile(path, "w") as archive:
-
-        def add(name: str, content: Any) -> None:
-            archive.writestr(zipfile.ZipInfo(ROOT + name), content)  # with no date
-
-        add("archive_format", "pt2")
-        add(".data/version", "6\n")
-        add(DESCRIPTION, json.dumps(description))
-        add(PROGRAM, program)
-        for number, weight in enumerate(weights):
-            stored = weight.detach().cpu().as_strided((weight.numel(),), (1,))
-            add(WEIGHT.format(number), stored.view(torch.uint8).numpy().data)
 
 
 class LayerFile:

@@ -1,13 +1,8 @@
-"""Has the worker choose a graph's cuts, by the rules that it has for TorchScript.
+"""Outlines a program's graph, for the worker to choose its cuts."""
 
-worker/runtimes/cuts/outline.hpp explains an outline.
-"""
-
-import json
 import math
 import re
-import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,22 +10,18 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from shardprof_export.aoti.flat_graph import MADE_UP_PREFIX, FlatGraph, tensors_of, value_of
+from shardprof_export.cutting import Cutting, is_product, operator_named
 from shardprof_export.errors import ExportError
+from shardprof_export.model import Model
 
 Entry = dict[str, Any]
 
-_PRODUCTS = {
-    *("addmm", "baddbmm", "bilinear", "bmm", "conv", "einsum", "grouped_mm", "gru", "gru_cell"),
-    *("lstm", "lstm_cell", "matmul", "mm", "rnn_relu", "rnn_tanh", "tensordot"),
-}
 _CONTROL_FLOW = {"cond": "If", "while_loop": "Loop", "scan": "Loop", "map_impl": "Loop"}
 
 
 def _operator(node: Node) -> str:
-    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0].strip("_")
-    if name.startswith("conv") and not name.startswith("convert"):
-        return "conv"
-    return _CONTROL_FLOW.get(name, "to" if name == "to_copy" else name)
+    name = operator_named(str(getattr(node.target, "__name__", node.target)).partition(".")[0])
+    return _CONTROL_FLOW.get(name, name)
 
 
 def _work(node: Node) -> int:
@@ -40,9 +31,7 @@ def _work(node: Node) -> int:
         return max(sum(map(_work, part.graph.nodes)) for part in inner)
     if not isinstance(node.target, torch._ops.OpOverload):
         return 0
-    name = _operator(node)
-    is_product = name in _PRODUCTS or name.startswith("linear") or name.endswith("attention")
-    return int(is_product or node.target.namespace not in {"aten", "prims"})
+    return int(is_product(_operator(node)) or node.target.namespace not in {"aten", "prims"})
 
 
 def _stack(node: Node) -> list[tuple[str, str, str]]:
@@ -159,27 +148,16 @@ def _outline(flat: FlatGraph) -> Entry:
     }
 
 
-def _ask(worker: str, question: Entry) -> Entry:
-    done = subprocess.run(
-        [worker, "--cuts"], input=json.dumps(question), capture_output=True, text=True, check=False
-    )
-    if done.returncode != 0:
-        raise ExportError(done.stderr.strip().removeprefix("shardprof-worker: "))
-    answer: Entry = json.loads(done.stdout)
-    return answer
-
-
-def choose_layers(flat: FlatGraph, worker: str, at: Sequence[str], granularity: str) -> Entry:
-    """Has `warnings`, and `layers` with the first step of each as `begin`."""
+def choose_layers(flat: FlatGraph, cutting: Cutting, model: Model) -> Entry:
     if not flat.steps or not flat.outputs:
         raise ExportError("the model computes no tensor; make it return one, or several")
-    return _ask(worker, {"outline": _outline(flat), "at": list(at), "granularity": granularity})
+    return cutting.layers_of(_outline(flat), model)
 
 
-def list_modules(flat: FlatGraph, worker: str) -> list[Entry]:
+def list_modules(flat: FlatGraph, cutting: Cutting) -> list[Entry]:
     """For `split --list`, each before its submodules."""
     outline = _outline(flat)
-    obstacles = _ask(worker, {"outline": outline})["obstacles"]
+    obstacles = cutting.ask({"outline": outline})["obstacles"]
     weights = set(flat.weights.values())
 
     def entry(name: str) -> Entry:

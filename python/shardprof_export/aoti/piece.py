@@ -12,6 +12,7 @@ import torch
 from torch.fx import GraphModule
 
 from shardprof_export.aoti import compiler, program
+from shardprof_export.archive import strides_of
 from shardprof_export.aoti.flat_graph import (
     FlatGraph,
     Slice,
@@ -50,14 +51,6 @@ def batch_dims(value: torch.Tensor, batch: set[Any]) -> list[int]:
         )
 
     return [dim for dim, size in enumerate(value.shape) if grows(size)]
-
-
-def strides_of(tensor: torch.Tensor) -> list[int]:
-    """Those that it is stored and compiled with. A stand-in's own may overlap."""
-    has_channels_last = tensor.is_contiguous(memory_format=torch.channels_last)
-    layout = torch.channels_last if has_channels_last else torch.contiguous_format
-    layout = torch.contiguous_format if tensor.is_contiguous() else layout
-    return list(torch.empty(tensor.shape, device="meta", memory_format=layout).stride())
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from torch.fx import Node
 from shardprof_export import archive, convert, model_weights, outputs, trace
 from shardprof_export.aoti import layer_file, outline, program
 from shardprof_export.aoti.flat_graph import FlatGraph, Slice, value_of, without_writes
-from shardprof_export.aoti.piece import Piece, batch_dims, batch_symbols, strides_of
+from shardprof_export.aoti.piece import Piece, batch_dims, batch_symbols
+from shardprof_export.cutting import Cutting
 from shardprof_export.errors import ExportError, describe, warn
 from shardprof_export.model import SEED, Model
 from shardprof_export.weights import Weights
@@ -22,22 +23,6 @@ from shardprof_export.weights import Weights
 EXTENSION = ".pt2"
 
 Entry = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Cutting:
-    worker: str
-    at: Sequence[str] = ()
-    granularity: str = ""
-
-
-def _stored(piece: Piece, weights: Weights) -> Iterator[torch.Tensor]:
-    for weight in piece.weights:
-        if (reference := weights.reference_to(weight.tensor)) is not None:
-            yield reference
-        else:
-            dense = weight.tensor.new_empty_strided(weight.tensor.shape, strides_of(weight.tensor))
-            yield dense.copy_(weight.tensor.detach())
 
 
 def write_layers(
@@ -69,7 +54,7 @@ def write_layers(
                     "name": weight.name,
                     "dtype": str(weight.tensor.dtype),
                     "shape": weight.tensor.shape,
-                    "strides": strides_of(weight.tensor),
+                    "strides": archive.strides_of(weight.tensor),
                 }
                 for weight in piece.weights
             ],
@@ -77,10 +62,9 @@ def write_layers(
             "generates": "cache" in entry,
             **({"structure": structure} if structure and number == len(pieces) else {}),
         }
-        stored = (w.tensor for w in piece.weights if w.tensor not in weights.sources)
-        archive.check_room_for(sum(tensor.nbytes for tensor in stored), folder / entry["file"])
-        with archive.replacing(folder / entry["file"]) as draft:
-            layer_file.write(draft, described, programs[piece.key], _stored(piece, weights))
+        records = {layer_file.PROGRAM: programs[piece.key]}
+        tensors = [weight.tensor for weight in piece.weights]
+        archive.save_layer(folder / entry["file"], described, records, tensors, weights)
 
 
 def flatten(model: Model, batch_size: int) -> FlatGraph:
@@ -186,8 +170,7 @@ def save(
 ) -> None:
     """Writes the layers, not yet compiled, and their manifest into a folder that exists."""
     flat = flatten(model, batch_size)
-    at = cutting.at if cutting.at or cutting.granularity else model.cuts or ()
-    plan = outline.choose_layers(flat, cutting.worker, at, cutting.granularity)
+    plan = outline.choose_layers(flat, cutting, model)
     entries: list[Entry] = plan["layers"]
     slices = flat.slices([entry.pop("begin") for entry in entries])
     run = _Run(model, flat)
@@ -237,5 +220,5 @@ def save(
 
 
 def save_modules(model: Model, cutting: Cutting, path: Path) -> None:
-    listed = outline.list_modules(flatten(model, trace.BATCH_SIZE), cutting.worker)
+    listed = outline.list_modules(flatten(model, trace.BATCH_SIZE), cutting)
     path.write_text(json.dumps(listed), "utf-8")

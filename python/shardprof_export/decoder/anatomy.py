@@ -12,7 +12,7 @@ from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shardprof_export.decoder import likeness
-from shardprof_export.errors import ExportError, UsageError, does_not_generate
+from shardprof_export.errors import UntraceableError, UsageError, does_not_generate
 from shardprof_export.options import Options
 
 _PROBE_TOKENS = 2
@@ -46,15 +46,13 @@ class Anatomy:
 def positions_of(config: PreTrainedConfig) -> int:
     """The longest context that the model is made for; 0 if it names none."""
     text = config.get_text_config(decoder=True)
-    found = (getattr(text, key, None) for key in ("max_position_embeddings", "max_seq_len"))
+    keys = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+    found = (getattr(text, key, None) for key in keys)
     return next((value for value in found if isinstance(value, int) and value > 0), 0)
 
 
-def cannot_export(name: str, cause: str) -> ExportError:
-    return ExportError(
-        f"{name} cannot be exported for generation: {cause}. Without -p, one forward pass of it "
-        "can be profiled"
-    )
+def cannot_export(name: str, cause: str) -> UntraceableError:
+    return UntraceableError(f"{name} cannot be exported for generation: {cause}")
 
 
 def _cache_argument(kind: type[PreTrainedModel]) -> str:
@@ -84,7 +82,8 @@ def refuse_unsuitable(name: str, kind: type[PreTrainedModel], config: PreTrained
 
 def vet(name: str, options: Options, kind: type[PreTrainedModel], config: PreTrainedConfig) -> None:
     """Refuses what it can before any weights are loaded."""
-    refuse_unsuitable(name, kind, config)
+    if not (options.runtime == "eager" and kind.can_generate()):
+        refuse_unsuitable(name, kind, config)
     positions = positions_of(config)
     if 0 < positions < options.context:
         raise UsageError(

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from shardprof_export import archive, tokens
 from shardprof_export.decoder import anatomy, check, layers, manifest, scripted
 from shardprof_export.decoder.parts import Layer
-from shardprof_export.errors import ExportError, describe, does_not_generate, warn
+from shardprof_export.errors import ExportError, UntraceableError, describe, does_not_generate, warn
 from shardprof_export.hf import text
 from shardprof_export.model import Model
 from shardprof_export.options import Options
@@ -79,13 +79,23 @@ def _save_exported(capture: Capture, folder: Path) -> manifest.Entry:
     return described
 
 
-def _save_tokenizer(model: Model, folder: Path, *, trust_remote_code: bool) -> None:
+def save_tokenizer(model: Model, folder: Path, *, trust_remote_code: bool) -> None:
     """The layers are whole without one."""
+    if not model.repos:
+        return
     with contextlib.suppress(ExportError, AttributeError):
         tokenizer: Any = text.load_tokenizer(
             model.repos[0], model.revision, trust_remote_code=trust_remote_code
         )
         (folder / tokens.FILE).write_text(tokenizer.backend_tokenizer.to_str(), "utf-8")
+
+
+def refuse_other_kernels(model: Model) -> None:
+    """On a GPU the library multiplies by all its experts at once, where a trace takes them in turn."""
+    if any("experts" in name and one.dim() == 3 for name, one in model.module.named_parameters()):
+        raise UntraceableError(
+            f"on a GPU a trace of {model.name} has other kernels for its experts"
+        )
 
 
 def capture_layers(model: Model, options: Options) -> Capture:
@@ -113,7 +123,6 @@ def save(capture: Capture, folder: Path, warnings: list[str]) -> None:
             "transformers, which drops it"
         )
     model.weights.link_into(folder)
-    if model.repos:
-        _save_tokenizer(model, folder, trust_remote_code=options.trust_remote_code)
+    save_tokenizer(model, folder, trust_remote_code=options.trust_remote_code)
     described |= {"warnings": warnings, **({"model_commit": model.commit} if model.commit else {})}
     archive.save_manifest(described, folder)

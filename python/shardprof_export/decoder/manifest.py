@@ -20,13 +20,13 @@ def _spec(name: str, dtype: torch.dtype, *shape: int | str) -> Entry:
     return {"name": name, "dtype": str(dtype), "shape": list(shape)}
 
 
-def _parts(module: torch.nn.Module, prefix: str, used: list[str]) -> Iterator[str]:
+def parts_beside(module: torch.nn.Module, used: list[str], prefix: str = "") -> Iterator[str]:
     """The outermost modules and weights that do not hold any of `used`, and those themselves."""
     own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
     yield from (prefix + name for name, _ in own)
     for name, child in module.named_children():
         if any(path.startswith(f"{prefix}{name}.") for path in used):
-            yield from _parts(child, f"{prefix}{name}.", used)
+            yield from parts_beside(child, used, f"{prefix}{name}.")
         else:
             yield prefix + name
 
@@ -67,7 +67,7 @@ def describe(source: Model, anatomy: Anatomy, layers: list[Layer], extension: st
             for path, module in layer.modules.items()
             for inner, part in module.named_modules()
         }
-        holds = [p for p in _parts(model, "", later) if p not in later] if is_first else paths
+        holds = [p for p in parts_beside(model, later) if p not in later] if is_first else paths
         buffers = sum(buffer.nbytes for buffer in layer.captured.buffers())
         entries.append(
             {

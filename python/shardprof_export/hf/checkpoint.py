@@ -29,7 +29,7 @@ class Loaded:
     """These got seeded values in place of pretrained ones."""
 
 
-def _build(
+def build(
     model_class: type[PreTrainedModel], config: PreTrainedConfig, dtype: torch.dtype
 ) -> PreTrainedModel:
     # Unlike a cast afterwards, this leaves rotary frequencies and the like in float32.
@@ -41,7 +41,7 @@ def _build(
 def seeded(
     model_class: type[PreTrainedModel], config: PreTrainedConfig, dtype: torch.dtype
 ) -> Loaded:
-    return Loaded(*weights.seeded(partial(_build, model_class, config, dtype)))
+    return Loaded(*weights.seeded(partial(build, model_class, config, dtype)))
 
 
 def _end_to_end(converter: WeightConverter, keys: Mapping[str, list[str]]) -> list[str]:
@@ -147,7 +147,7 @@ def pretrained(
     is_plain = not getattr(config, "transformers_weights", None)
     found = shards.find(repo, options.revision) if is_plain else None
     torch.manual_seed(SEED)
-    bare = weights.skeleton(partial(_build, model_class, config, options.library_dtype))
+    bare = weights.skeleton(partial(build, model_class, config, options.library_dtype))
     named = bare or wrappers.outline(model_class, config)
     key_mapping = key_mapping or wrappers.key_mapping(named, repo, options.revision, found)
     recipes = _recipes(bare, found.files, key_mapping) if found and bare is not None else {}

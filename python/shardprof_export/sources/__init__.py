@@ -30,6 +30,12 @@ def load(source: str, options: Options) -> Model:
     return _load_whole(source, options)
 
 
+def is_python(source: str) -> bool:
+    """Whether it may name the user's own code."""
+    is_library = source.startswith(("timm:", "torchvision:"))
+    return ":" in source and not is_library and not Path(source).is_dir()
+
+
 def _load_whole(source: str, options: Options) -> Model:
     if not source.strip():
         raise ExportError("the name of the model is empty; give one, such as timm:resnet18")

@@ -104,7 +104,7 @@ def bound(
 
     def called(way: binding.Binding) -> Model:
         def run(*tensors: torch.Tensor) -> object:
-            with devices.CpuForGpu() if keeps_to_cpu else contextlib.nullcontext():
+            with devices.running_on_cpu() if keeps_to_cpu else contextlib.nullcontext():
                 return way.call(*tensors)
 
         untyped = {shape.name for shape in way.shapes if not shape.dtype}

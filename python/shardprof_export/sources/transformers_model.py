@@ -69,6 +69,7 @@ def load(
         weights=loaded.weights,
         config_hash=storage.config_hash(raw_config),
         quantised=sizes,
+        is_plain=not adapter and architecture.built_in(model_class.__name__) is model_class,
     )
     if options.generation:
         return base
@@ -76,7 +77,7 @@ def load(
 
     def taking(names: list[str]) -> Model:
         described = describer.describe(names)
-        return replace(base, inputs=described, run=partial(_run, module, described))
+        return replace(base, inputs=described, run=partial(run, module, described))
 
     for names in choices if len(choices) > 1 else ():
         with contextlib.suppress(Exception), torch.no_grad(), loaded.weights.computing():
@@ -138,7 +139,7 @@ def _ended(tokens: torch.Tensor, end_id: int) -> torch.Tensor:
     return torch.cat([tokens[:, :-1], tokens[:, -1:].masked_fill(~has_end, end_id)], dim=1)
 
 
-def _run(module: PreTrainedModel, described: tuple[Input, ...], *tensors: torch.Tensor) -> object:
+def run(module: PreTrainedModel, described: tuple[Input, ...], *tensors: torch.Tensor) -> object:
     arguments: dict[str, Any] = {
         item.name: tensor for item, tensor in zip(described, tensors, strict=True)
     }

@@ -177,7 +177,7 @@ class CompiledShard final : public Shard {
   int first_layer_;
   c10::Device device_ = c10::kCPU;
   std::vector<CompiledLayer> layers_;
-  std::optional<KvCache> cache_;
+  std::optional<FixedCache> cache_;
 };
 
 }  // namespace

@@ -25,7 +25,8 @@ LayerGraph parse_graph(const std::string& text) {
   const nlohmann::json json = nlohmann::json::parse(text);
   LayerGraph graph{.key = fs::path(json.at("graph").get<std::string>()).filename(),
                    .passed = json.at("passed"),
-                   .changes_weights = json.at("changes_weights")};
+                   .changes_weights = json.at("changes_weights"),
+                   .trained = json.value("trained", std::vector<std::string>())};
   for (const nlohmann::json& entry : json.at("arguments")) {
     LayerGraph::Argument& argument = graph.arguments.emplace_back(LayerGraph::Argument{
         .type = parse_dtype(entry.at("dtype")), .channels_last = entry.at("channels_last")});

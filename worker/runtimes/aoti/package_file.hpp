@@ -32,6 +32,7 @@ struct LayerGraph {
   /// By their places among the outputs, the arguments that are handed on as they are.
   std::map<std::size_t, std::size_t> passed;
   bool changes_weights = false;
+  std::vector<std::string> trained;  // Only an eager layer has any: the names of those weights.
 };
 
 class PackageFile {

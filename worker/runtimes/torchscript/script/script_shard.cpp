@@ -255,7 +255,7 @@ class ScriptShard final : public Shard {
   bool trains_ = false;
   std::vector<jit::Module> modules_;
   std::vector<jit::Method> methods_;
-  std::optional<KvCache> cache_;
+  std::optional<FixedCache> cache_;
 };
 
 /// Code that hands `value`, of that type, to those parameters as `bind_arguments` does.

@@ -1,0 +1,22 @@
+"""Becomes a worker: LIBRARY LAYER_FILE [--trust-remote-code]. The orchestrator starts it."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+from shardprof_export import openmp
+from shardprof_export.errors import ExportError, require
+
+library = Path(sys.argv[1])
+# A wheel brings a newer one than the system's, which importing PyTorch would load.
+if (own := library.parent.parent / "lib/libstdc++.so.6").exists():
+    ctypes.CDLL(str(own))
+openmp.unregister()
+try:
+    require("numpy", "torch")
+except ExportError as error:
+    sys.exit(str(error))
+
+from shardprof_export.eager import worker  # noqa: E402 (it needs those packages)
+
+worker.serve(library, sys.argv[2], is_trusted="--trust-remote-code" in sys.argv[3:])
