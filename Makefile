@@ -12,7 +12,7 @@ CONFIGURE := $(RUN) cmake -G Ninja -S . --log-level=WARNING -DCMAKE_BUILD_TYPE=R
 	-DSHARDPROF_WERROR=ON -DSHARDPROF_TESTS=ON
 CXX_FILES = $(shell find common orchestrator worker tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: all gpu llama-cpp wheel venv test-wheel install package docs build-tests demo test check test-hub test-gpu soak sanitize fuzz \
+.PHONY: all gpu llama-cpp wheel venv test-wheel install package docs build-tests demo test check test-hub test-models test-gpu soak sanitize fuzz \
 	bench models lint format clean
 
 all: build/build.ninja
@@ -90,6 +90,10 @@ check: build-tests llama-cpp
 # Downloads pretrained models from huggingface.co.
 test-hub: build-tests llama-cpp
 	$(RUN) pytest -m "hub and not wheel"
+
+# Splits every causal language model that transformers lists, each tiny and random.
+test-models: $(READY)
+	$(RUN) pytest -m slow -n $(JOBS) tests/export/test_eager_generation.py
 
 # The wheel in a virtual environment, beside pip's PyTorch of that minor version.
 TESTED_TORCH ?= 2.16

@@ -42,6 +42,7 @@ struct PassTime {
   std::optional<PassParts> parts;
   std::optional<TrainingTime> training;
   std::optional<double> experts_s;  // This is the part of the total that routed experts take.
+  double entry_s = 0;               // The total leaves this out; see `Shard::take_entry_s`.
 };
 
 /// What a stage spends on passing on a value of that size, beside its layers.

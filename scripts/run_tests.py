@@ -34,6 +34,8 @@ TESTS_OF = {
     "worker/runtimes/torchscript/split/": "cli/test_split* cli/test_presets",
     "worker/runtimes/aoti/": "cli/test_compiling",
     "python/shardprof_export/aoti/": "export/test_programs_to_compile cli/test_compiling",
+    "worker/runtimes/eager/": "cli/test_eager",
+    "python/shardprof_export/eager/": "export/test_eager* export/test_real_kernels cli/test_eager",
     "python/shardprof/": "api/test_*",
     "python/shardprof_export/decoder/": "export/test_decoders cli/test_generation",
     "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets"
@@ -49,7 +51,7 @@ TESTS_OF = {
     "tests/orchestrator/": "",
     "tests/worker/": "",
 }
-USUAL = "not hub and not gpu and not wheel"
+USUAL = "not hub and not gpu and not wheel and not slow"
 NONE_SELECTED = 5
 
 

@@ -91,6 +91,7 @@ GradientCheck check_first_step(const Scenario& scenario, const ProfileSetup& set
                                const std::vector<msg::Streamed>& run, Spawner& spawner) {
   const PlacedStage& first = stages.front();
   const Bundle& inputs = *setup.inputs.at(1);
+  spawner.run_in(setup.model.python());
   msg::TrainUnsplit request{.device = device_kind(first.place.device),
                             .inputs = inputs.layout,
                             .microbatches = train.shape.microbatches};

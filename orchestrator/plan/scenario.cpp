@@ -20,7 +20,7 @@ namespace {
 /// `drift` is how much the machine's speed differed between groups of layers.
 LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   LayerCost cost{.time_s = row.in_stage_s(),
-                 .copy_in_s = row.copy_in_s.value_or(0),
+                 .copy_in_s = row.copy_in_s.value_or(0) + row.entry_s.value_or(0),
                  .copy_out_s = row.copy_out_s.value_or(0),
                  .queued = row.queued(),
                  .weights_bytes = row.memory.device_packed_bytes.value_or(

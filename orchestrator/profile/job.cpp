@@ -48,6 +48,7 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
   outputs = std::move(outcome.outputs);
   if (!timed) warmups_s.push_back(time.total_s);
   if (outcome.disturbed) return;
+  if (timed && time.entry_s > 0) entries_s.push_back(time.entry_s);
   last_turn_s = outcome.turn_s;
   if (timed) add_sample(samples, time);
 }
@@ -285,6 +286,7 @@ Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
       .group = job.group,
       .insight = job.released ? Insight{job.released->phases, find_growth(job.released->held)}
                               : Insight{}};
+  row.entry_s = median_of(job.entries_s);
   if (job.workload.generates()) add_generation(row, job, model);
   if (job.workload.trains()) add_training(row, job);
   if (const auto weights = model.model_weights(job.range))

@@ -40,6 +40,7 @@ struct Job {
   std::vector<double> warmups_s;
   std::size_t older_samples = 0;
   std::optional<double> first_pass_s;
+  std::vector<double> entries_s;  // These are of the main workload's timed passes.
   bool led_in = false;
   msg::Loaded loaded;
   PassMemory memory;

@@ -182,6 +182,8 @@ Curves Curves::of(const Row& row, const Results& results) {
     if (!point.without_flash)
       curves.points.emplace_back(point.workload(), pass_cost_of(point, point.peak_bytes));
   }
+  for (auto& [workload, cost] : curves.points) cost.copy_in_s += row.entry_s.value_or(0);
+  curves.keeps_prompt = results.settings.runtime.text() == eager_name;
   if (!results.under_llama_cpp()) return curves;
   const LlamaSettings settings = results.llama_settings();
   curves.micro_batch = settings.micro_batch;
@@ -259,9 +261,10 @@ std::int64_t Curves::tokens_held(std::int64_t context) const {
   return micro_batch > 0 ? in_whole_steps(kept) : kept;
 }
 
-double Curves::cache_bytes(std::int64_t users, std::int64_t context) const {
+double Curves::cache_bytes(std::int64_t users, std::int64_t context, std::int64_t prompt) const {
+  const std::int64_t tokens = std::max(tokens_held(context), keeps_prompt ? prompt : 0);
   return static_cast<double>(users) *
-         (static_cast<double>(kv_bytes_per_token) * static_cast<double>(tokens_held(context)) +
+         (static_cast<double>(kv_bytes_per_token) * static_cast<double>(tokens) +
           static_cast<double>(state_bytes));
 }
 

@@ -39,6 +39,8 @@ struct Curves {
   bool divides_cache = false;             // of one user among threads, with that same effect
   std::int64_t prompt_tile = 0;           // to which attention rounds a prompt up
   std::map<double, double> buffer_bytes;  // by context; they take the place of the peaks
+  // In eager PyTorch:
+  bool keeps_prompt = false;  // Its window holds a whole prompt until the first new token.
 
   /// Of a row of results that have a `generation`.
   static Curves of(const Row& row, const Results& results);
@@ -49,7 +51,7 @@ struct Curves {
   PassCost at(const Workload& workload, int span = 1) const;
   /// That one user's cache has room for.
   std::int64_t tokens_held(std::int64_t context) const;
-  double cache_bytes(std::int64_t users, std::int64_t context) const;
+  double cache_bytes(std::int64_t users, std::int64_t context, std::int64_t prompt = 0) const;
   /// With no decode slower than that of a larger batch.
   Curves rising_with_batch() const;
   bool operator==(const Curves&) const = default;

@@ -304,6 +304,8 @@ struct Row {
   std::optional<std::uint64_t> bytes_out;
   std::optional<double> load_s;
   std::optional<double> first_pass_s;
+  /// A stage of eager layers that starts with this one spends so long on getting there.
+  std::optional<double> entry_s;
   std::optional<std::uint64_t> warmup_passes;
   std::optional<Group> group;
   std::string host;  // in a fleet, the one that measured it
@@ -381,6 +383,7 @@ struct Row {
         field::optional("bytes_out", &Row::bytes_out),
         field::optional("load_time", &Row::load_s),
         field::optional("first_pass_time", &Row::first_pass_s),
+        field::optional("entry_time", &Row::entry_s),
         field::optional("compiled_bytes", &Row::compiled_bytes),
         field::optional("kv_bytes_per_token", &Row::kv_bytes_per_token),
         field::optional("kv_window", &Row::kv_window).within(1, limits::tokens),

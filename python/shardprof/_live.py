@@ -25,10 +25,16 @@ from shardprof._results import Examples
 sys.path.append(str(prefix() / "share/shardprof/python"))
 
 from shardprof_export import archive, binding, compiled, convert, quiet, trace, training
-from shardprof_export.errors import ExportError, recording_warnings, require
+from shardprof_export.errors import EAGER_ADVICE, ExportError, UntraceableError, recording_warnings, require
 from shardprof_export.model import Input, Model
 from shardprof_export.options import Options, Shape
 from shardprof_export.sources import python_object
+
+
+_NEEDS_NAME = (
+    "workers build an eager model themselves, so give its name, its folder or FILE.py:FUNCTION in "
+    "place of the module"
+)
 
 
 def _check_arguments(module: object, examples: object, flags: Mapping[str, Any]) -> None:
@@ -38,6 +44,8 @@ def _check_arguments(module: object, examples: object, flags: Mapping[str, Any])
         raise UsageError("in generation the prompts are made up; leave out the example inputs")
     if module is not None and str(flags.get("dtype") or "auto").lower() != "auto":
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
+    if module is not None and str(flags.get("runtime")).lower() == "eager" and not flags.get("prompt"):
+        raise UsageError(_NEEDS_NAME)
     if flags.get("train") and (str(flags.get("runtime")).lower() == "aoti" or flags.get("prompt")):
         raise UsageError("train goes with neither prompt nor the runtime aoti")
 
@@ -53,7 +61,8 @@ def flags_for(
     try:
         if module is not None and flags.get("prompt"):
             with _left_as_it_was(module), compiled.drop_wrappers(module), quiet.libraries():
-                return {**flags, "model_file": _save_decoder(module, compiles=compiles)}
+                runtime = str(flags.get("runtime") or "auto").lower()
+                return {**flags, "model_file": _save_generator(module, runtime)}
         if examples is None:
             raise UsageError("a module needs example inputs, as in profile(model, (x,))")
         tensors = _by_name(module, examples)
@@ -74,6 +83,9 @@ def flags_for(
             if compiles:
                 return {**flags, **cutting, "model_file": _save_program(model, batch_size)}
             return {**flags, "model_file": _save_layers(model, batch_size, inputs, words)}
+    except UntraceableError as error:
+        advice = str(error).replace(EAGER_ADVICE, "give its name or FILE.py:FUNCTION in its place")
+        raise Error(advice.replace(" as SOURCE#MODULE", "")) from error
     except ExportError as error:
         # The exporter's advice is about the command's flags.
         raise Error(str(error).replace(" as SOURCE#MODULE", "")) from error
@@ -246,13 +258,44 @@ def _save_program(model: Model, batch_size: int) -> Path:
     return path
 
 
-def _save_decoder(module: torch.nn.Module, *, compiles: bool) -> Path:
-    """As `_save_layers`."""
+def _save_generator(module: torch.nn.Module, runtime: str) -> Path:
     require("transformers")
+    if runtime == "eager":
+        return _save_eager(module, "")
+    try:
+        return _save_decoder(module, "torchscript" if runtime == "auto" else runtime)
+    except UntraceableError as error:
+        if runtime != "auto":
+            raise
+        return _save_eager(module, error.cause)
+
+
+def _save_eager(module: Any, why: str) -> Path:
+    """As `_save_layers`, for a model that a worker can build from its config."""
+    from shardprof_export.eager import generation  # noqa: PLC0415 (it takes seconds)
+    from shardprof_export.hf import architecture  # noqa: PLC0415
+
+    if architecture.built_in(type(module).__name__) is not type(module) or module.device.type != "cpu":
+        raise UsageError(_NEEDS_NAME)
+    name = module.name_or_path or type(module).__name__
+    texts = ["eager", why, str(module.config), run("--version")]
+    digest = _digest(texts, [*module.parameters(), *module.buffers()])
+    layers = _cache_entry(name, digest, "--generation --runtime=eager, from Python")
+    if not (layers / "manifest.yml").exists():
+        model = Model(name, module, (), module, is_plain=True)
+        described = generation.save(model, Options(generation=True, runtime="eager"), layers)
+        archive.save_manifest(described | {"why_eager": why}, layers)
+        (layers / archive.MANIFEST_FILE).replace(layers / "manifest.yml")
+    return layers
+
+
+def _save_decoder(module: torch.nn.Module, runtime: str) -> Path:
+    """As `_save_layers`."""
     from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
 
     name = str(getattr(module, "name_or_path", "") or type(module).__name__)
-    capture = export.capture_layers(Model(name, module, (), module), Options(compiles=compiles))
+    capture = export.capture_layers(Model(name, module, (), module), Options(runtime=runtime))
+    compiles = capture.options.compiles
     texts = [str(getattr(module, "config", "")), run("--version")]
     tensors = [*module.parameters(), *module.buffers()]
     for layer in (one.captured for one in capture.layers):

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
+EAGER_ADVICE = "profile it with -m and --runtime eager"
+
 
 class ExportError(Exception):
     """Its message gives the cause and the fix, and is all that the user sees."""
@@ -25,8 +27,7 @@ class UntraceableError(ExportError):
     """A trace cannot do what the model does, though the model's own Python may be measured."""
 
     def __init__(self, cause: str, fix: str = "") -> None:
-        eager = "profile it with -m and --runtime eager"
-        super().__init__(f"{cause}; {eager}, or {fix}" if fix else f"{cause}; {eager}")
+        super().__init__(f"{cause}; {EAGER_ADVICE}" + (f", or {fix}" if fix else ""))
         self.cause = cause
 
 

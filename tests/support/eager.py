@@ -36,11 +36,11 @@ class Stage:
         listed = {"names": list(weights), "trained": [], "files": [[*bytes(f)] for f in files]}
         self.call("load", list(weights.values()), listed)
 
-    def call(self, method, tensors, *numbers):
+    def call(self, method, tensors, *numbers, copies=True):
         with torch.no_grad():
             failure, result = self.server.call(json.dumps([method, 0, *numbers]), tensors)
         assert not failure, failure
-        return [tensor.clone() for tensor in result]
+        return [tensor.clone() for tensor in result] if copies else result
 
 
 def stages_of(manifest, folder, count):

@@ -97,16 +97,16 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, co
   result.bytes_before = device.memory().allocated;
   const c10::IValue output = timed(parts.compute_s, [&] { return shard.forward(there); });
   result.memory = device.memory();
-  result.overhead_s = std::min(shard.take_overhead_s(), parts.compute_s);
-  parts.compute_s -= result.overhead_s;
+  const double entry_s = std::min(shard.take_entry_s(), parts.compute_s);
+  parts.compute_s -= entry_s;
   result.output = timed(parts.copy_out_s, [&] { return device.copy_out(output); });
   result.leaves_on_host = std::ranges::any_of(tensors_in(output), [](const at::Tensor& tensor) {
     return tensor.is_cpu() && tensor.dim() > 0;
   });
-  result.time =
-      device.id().is_cpu()
-          ? PassTime{parts.compute_s}
-          : PassTime{std::chrono::duration<double>(total).count() - result.overhead_s, parts};
+  result.time = device.id().is_cpu()
+                    ? PassTime{parts.compute_s}
+                    : PassTime{std::chrono::duration<double>(total).count() - entry_s, parts};
+  result.time.entry_s = entry_s;
   return result;
 }
 
@@ -121,7 +121,7 @@ std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& devic
   const auto lead_in = [&] {
     if (before == nullptr) return;
     before->forward(first);
-    before->take_overhead_s();
+    before->take_entry_s();
   };
   // It would find its cache one token further on.
   if (before == &shard && shard.cache() != nullptr && shard.cache()->grows()) before = nullptr;
@@ -130,8 +130,8 @@ std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& devic
   }
   std::optional<QueuedTime> time =
       device.time_queued(lead_in, [&] { shard.forward(second); }, outlier_s + margin * compute_s);
-  const double overhead_s = shard.take_overhead_s();
-  if (time) time->launch_s -= std::min(overhead_s, time->launch_s);
+  const double entry_s = shard.take_entry_s();
+  if (time) time->launch_s -= std::min(entry_s, time->launch_s);
   return time;
 }
 

@@ -19,7 +19,6 @@ using Clock = std::function<std::chrono::steady_clock::time_point()>;
 struct PassResult {
   c10::IValue output;  // on the CPU
   PassTime time;
-  double overhead_s = 0;           // The time leaves this out; see `Shard::take_overhead_s`.
   std::uint64_t bytes_before = 0;  // that the device's allocator had given out, with the inputs
   AllocatorBytes memory;           // with the peak of this pass
   bool leaves_on_host = false;  // an output other than a scalar was on the CPU before the copy out

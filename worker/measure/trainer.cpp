@@ -275,9 +275,9 @@ PassResult Trainer::timed_pass(const c10::IValue& input,
   for (const std::uint64_t bytes : inputs.kept_bytes()) result.bytes_before -= bytes;
   device_.reset_peak();
 
-  shard_.take_overhead_s();
+  shard_.take_entry_s();
   double forward_s = seconds_on(device_, [&] { value = run(0, layers_, std::move(value), 0); });
-  forward_s -= std::min(shard_.take_overhead_s(), forward_s);
+  forward_s -= std::min(shard_.take_entry_s(), forward_s);
   {
     c10::IValue output;
     parts.copy_out_s = seconds_on(device_, [&] { output = device_.copy_out(detached(value)); });

@@ -124,7 +124,7 @@ msg::Streamed StageJob::run_microbatches(const msg::Stream& request, StageClocks
     const PassResult result = timed_pass(*shard_, *device_, input);
     clocks.tick(request.stage);
     if (number >= request.warmups && number < first_checked) {
-      reply.pass_s.push_back(result.time.total_s + result.overhead_s);
+      reply.pass_s.push_back(result.time.total_s + result.time.entry_s);
     }
 
     if (number >= first_checked) checked_.push_back(variant);
@@ -152,24 +152,29 @@ msg::Streamed StageJob::run_conversations(const msg::Stream& request, StageClock
   if (!schedule_) cache.reserve({room_for(request.generate.value())}, device_->id());
   const msg::Generate& schedule = schedule_.emplace(request.generate.value());
   msg::Streamed reply;
+  bool is_warming_up = true;
+  std::uint64_t most_cache_bytes = 0;
   const auto pass = [&](const Turn& turn, const c10::IValue& input) {
     cache.seek(turn.user, turn.position);
     clocks.tick(request.stage);
     PassResult result = timed_pass(*shard_, *device_, input);
     clocks.tick(request.stage);
     if (turn.is_prefill()) {
-      reply.generated.prefill_s.push_back(result.time.total_s + result.overhead_s);
+      // A window in a cache that grows holds the whole prompt until the first new token.
+      if (is_warming_up) most_cache_bytes = std::max(most_cache_bytes, cache.bytes());
+      reply.generated.prefill_s.push_back(result.time.total_s + result.time.entry_s);
     } else if (turn.users == schedule.groups.at(0)) {
-      reply.pass_s.push_back(result.time.total_s + result.overhead_s);
+      reply.pass_s.push_back(result.time.total_s + result.time.entry_s);
     }
     return std::move(result.output);
   };
   Conversations conversations(schedule, is_first_, before(), after(), pass);
   for (int run = 0; run < request.warmups + request.timed; ++run) {
     if (run == request.warmups) reply = {};
+    is_warming_up = run < request.warmups;
     conversations.run(request.tokens_in(run), reply.generated);
   }
-  reply.cache_bytes = cache.bytes();
+  reply.cache_bytes = std::max(most_cache_bytes, cache.bytes());
   read_memory(reply);
   return reply;
 }

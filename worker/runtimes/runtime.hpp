@@ -37,7 +37,7 @@ class Shard {
   virtual KvCache* cache() { return nullptr; }
   /// Returns how much of the passes since the last call went into finding the way to the layers.
   /// A stage spends that once, so it is no part of a layer's time.
-  virtual double take_overhead_s() { return 0; }
+  virtual double take_entry_s() { return 0; }
   /// Whether it stands for a program that leaves `malloc` as it comes.
   virtual bool keeps_usual_allocator() const { return false; }
 

@@ -131,6 +131,7 @@ void move_curves(const Curves& from, Curves& to, Curves& left) {
     cost.peak_bytes = std::max(cost.peak_bytes, moved.peak_bytes);
     left.points.emplace_back(workload, PassCost{});
   }
+  to.state_bytes += from.state_bytes;
   if (from.kv_bytes_per_token == 0) return;
   to.kv_window = to.kv_bytes_per_token == 0 || to.kv_window == from.kv_window ? from.kv_window : 0;
   to.kv_bytes_per_token += from.kv_bytes_per_token;

@@ -20,7 +20,8 @@ void make_room(Problem& pass, const Problem& prefill, const Generation& generati
     std::vector<LayerCost>& layers = pass.types[type].capacity.layers;
     for (std::size_t i = 0; i < layers.size(); ++i) {
       LayerCost& layer = layers[i];
-      layer.cache_bytes = layer.curves.cache_bytes(generation.users, generation.context);
+      layer.cache_bytes =
+          layer.curves.cache_bytes(generation.users, generation.context, generation.prompt);
       layer.peak_bytes = std::max(batch > 0 ? layer.curves.at(fullest).peak_bytes : 0,
                                   prefill.types[type].capacity.layers[i].peak_bytes);
       // A compute buffer has room for the input too.

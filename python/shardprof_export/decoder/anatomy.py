@@ -65,7 +65,7 @@ def refuse_unsuitable(name: str, kind: type[PreTrainedModel], config: PreTrained
     if not kind.can_generate():
         raise does_not_generate(name, f"a {kind.__name__}")
     if getattr(config, "is_encoder_decoder", False):
-        raise cannot_export(name, "it has an encoder, and only models with just a decoder can be")
+        raise cannot_export(name, "it has an encoder")
     types = set(getattr(config.get_text_config(decoder=True), "layer_types", None) or ())
     others = ", ".join(sorted(types - {"full_attention", "sliding_attention"}))
     # Newer releases of transformers have no such mark, and name those layers in `layer_types`.

@@ -17,6 +17,7 @@ try:
 except ExportError as error:
     sys.exit(str(error))
 
-from shardprof_export.eager import worker  # noqa: E402 (it needs those packages)
+from shardprof_export.eager import calls, worker  # noqa: E402 (it needs those packages)
 
+calls.keep_seeds_apart()
 worker.serve(library, sys.argv[2], is_trusted="--trust-remote-code" in sys.argv[3:])

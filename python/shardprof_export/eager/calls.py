@@ -105,5 +105,14 @@ def callers() -> dict[str, FrameType]:
     return found
 
 
+def keep_seeds_apart() -> None:
+    """A checkpoint keeps the state of the CPU's generator, 5 kB, which is no activation.
+
+    Outside PyTorch's allocator it stays out of a layer's saved bytes, as it does on a GPU.
+    """
+    usual = torch.get_rng_state
+    torch.get_rng_state = lambda: torch.from_numpy(usual().numpy().copy())
+
+
 def is_in_checkpoint() -> bool:
     return any(frame.f_globals is vars(checkpoint) for frame in _frames())

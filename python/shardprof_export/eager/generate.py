@@ -110,5 +110,7 @@ def learn_cache(
         empty = describe_cache(program, cache)
         empty["parts"] = [[key, within.get(key, part)] for key, part in empty["parts"]]
     left_out = [one for one in ("attention_mask", "position_ids") if one not in latest]
+    if prompt.inputs:  # With no mask, a model that sees works out a token's position by itself.
+        left_out.append("attention_mask")
     described |= {"cache": name, "empty": empty, "left_out": left_out}
     return logits

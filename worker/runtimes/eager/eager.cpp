@@ -150,7 +150,7 @@ class EagerShard final : public Shard {
   c10::IValue forward_layer(std::size_t index, c10::IValue&& input) override {
     return run({"forward_layer", number_, index}, std::move(input));
   }
-  double take_overhead_s() override { return std::exchange(overhead_s_, 0); }
+  double take_entry_s() override { return std::exchange(entry_s_, 0); }
 
   void move_to(c10::Device device) override {
     is_on_cpu_ = device.is_cpu();
@@ -186,7 +186,7 @@ class EagerShard final : public Shard {
     c10::IValue output = as_value(call_python(request, tensors_in(std::exchange(input, {}))));
     // An accelerator is still at work while Python returns.
     const Time end = is_on_cpu_ ? std::chrono::steady_clock::now() : marks[1];
-    overhead_s_ += std::chrono::duration<double>((marks[0] - start) + (end - marks[1])).count();
+    entry_s_ += std::chrono::duration<double>((marks[0] - start) + (end - marks[1])).count();
     return output;
   }
 
@@ -199,7 +199,7 @@ class EagerShard final : public Shard {
   std::map<std::string, bool> trained_;  // It says of each whether layers share it.
   std::optional<LibraryCache> cache_;
   bool is_on_cpu_ = true;
-  double overhead_s_ = 0;
+  double entry_s_ = 0;
 };
 
 /// Its files hold their weights and describe their inputs as those of compiled layers do.
