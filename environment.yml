@@ -47,4 +47,5 @@ dependencies:
   - pip
   - pip:
       - torchgpipe
+      - bitsandbytes
       - sentencepiece  # for llama.cpp's converter, in the benchmarks

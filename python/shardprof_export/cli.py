@@ -31,7 +31,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("-o", "--output", type=Path, required=True, help="the file to write")
     add("--runtime", choices=("auto", "torchscript", "eager", "aoti"), default="torchscript")
     add("--eager-output", type=Path, metavar="DIR", help="receives the layers if they are eager")
-    add("--accelerated", action="store_true", help="with auto, the layers are to run on a GPU")
+    add("--accelerated", action="store_true", help="the layers are to run on a GPU")
     add("--images", type=int, default=0, metavar="N", help="for generation, pictures in a prompt")
     add("--image-size", metavar="H,W", help="of a picture, in pixels")
     add("--cut-with", metavar="WORKER", help="chooses the cuts; for aoti, -o is then a folder")

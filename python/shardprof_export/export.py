@@ -14,11 +14,12 @@ from shardprof_export.errors import (
     ExportError,
     UntraceableError,
     UsageError,
+    describe,
     note,
     recording_warnings,
     require,
 )
-from shardprof_export.model import Model
+from shardprof_export.model import Model, NoKernelsError
 from shardprof_export.options import Options, Shape, read_shapes
 from shardprof_export.weights import LOADS_WHOLE, NeedsWeightsError, Weights
 
@@ -27,6 +28,14 @@ def run(args: argparse.Namespace) -> None:
     options = _options_of(args)
     if args.compare:
         return _compare(args, options)
+    try:
+        return _export_in_runtime(args, options)
+    except NoKernelsError as error:
+        cause = error.cause
+    return _export_in_runtime(args, replace(options, kernel_obstacle=cause))
+
+
+def _export_in_runtime(args: argparse.Namespace, options: Options) -> None:
     if args.runtime != "auto":
         return _export_with_enough_weights(args, options)
     try:
@@ -64,6 +73,10 @@ def _options_of(args: argparse.Namespace) -> Options:
         trains=args.train,
         images=args.images,
         image_size=args.image_size and tuple(map(int, args.image_size.split(","))),
+        wants_kernels=args.runtime in {"auto", "eager"},
+        kernel_obstacle="the layers are for a GPU, and are cut on a CPU"
+        if args.accelerated
+        else "",
     )
 
 
@@ -74,11 +87,15 @@ def _load(args: argparse.Namespace, options: Options) -> Model:
 
 
 def _compare(args: argparse.Namespace, options: Options) -> None:
+    def load() -> Model:
+        model = _load(args, options)
+        if model.quantised:
+            raise ExportError(f"the kernels for {model.quantised.method} cannot be run here")
+        return replace(model, trains=options.trains)
+
     LOADS_WHOLE.set(True)
     with quiet.libraries(), recording_warnings(show=False):
-        answer = original.compare(
-            lambda: replace(_load(args, options), trains=options.trains), options, args.compare
-        )
+        answer = original.compare(load, options, args.compare)
     args.output.write_text(json.dumps(answer), "utf-8")
 
 
@@ -107,37 +124,73 @@ def _export(args: argparse.Namespace, options: Options, why_eager: str) -> None:
             described |= {"warnings": [*model.warnings, *warnings], "why_eager": why_eager}
             archive.save_manifest(described, args.eager_output)
         elif options.generation:
-            require("transformers")
-            from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
-
-            if args.accelerated:
-                export.refuse_other_kernels(model)
-            export.save(export.capture_layers(model, options), args.output, warnings)
+            _save_decoder(model, args, options, warnings)
         elif options.compiles:
             _save_for_compiler(model, args, warnings)
         else:
-            if model.weights.sources and not args.references:
-                _prepare_to_embed(model, args.output)
-            with model.weights.computing():
-                script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
-            model = replace(model, batch_size=batch_size, warnings=tuple(warnings))
-            archive.save(script, model.metadata(), args.output, model.weights)
-            model.weights.link_into(args.output.parent)
+            _save_script(model, args, warnings)
 
     if arrays:
         with archive.replacing(args.inputs_output) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
     if args.dependencies:
-        with archive.replacing(args.dependencies) as draft:
-            draft.write_text(dependencies.listing(model), "utf-8", "surrogateescape")
+        _save_dependencies(model, options, args.dependencies)
+
+
+def _save_dependencies(model: Model, options: Options, path: Path) -> None:
+    listed = dependencies.listing(model)
+    if model.quantised and options.wants_kernels and not options.random_weights:
+        # Installing a package changes this folder, and may let the kernels run.
+        listed += f"{Path(torch.__file__).parents[1]}\n"
+    with archive.replacing(path) as draft:
+        draft.write_text(listed, "utf-8", "surrogateescape")
+
+
+def _save_script(model: Model, args: argparse.Namespace, warnings: list[str]) -> None:
+    if model.weights.sources and not args.references:
+        _prepare_to_embed(model, args.output)
+    with model.weights.computing():
+        script, batch_size = convert.to_script(model, args.batch_size or trace.BATCH_SIZE)
+    model = replace(model, batch_size=batch_size, warnings=tuple(warnings))
+    archive.save(script, model.metadata(), args.output, model.weights)
+    model.weights.link_into(args.output.parent)
+
+
+def _save_decoder(
+    model: Model, args: argparse.Namespace, options: Options, warnings: list[str]
+) -> None:
+    require("transformers")
+    from shardprof_export.decoder import export  # noqa: PLC0415 (it takes seconds)
+
+    if args.accelerated:
+        export.refuse_other_kernels(model)
+    export.save(export.capture_layers(model, options), args.output, warnings)
 
 
 def _save_eager(model: Model, args: argparse.Namespace, options: Options) -> dict[str, object]:
-    from shardprof_export.eager import forward, recipe  # noqa: PLC0415 (it takes seconds)
+    from shardprof_export.eager import kernels, layers, recipe  # noqa: PLC0415 (it takes seconds)
 
     if isinstance(model.module, torch.jit.ScriptModule) or model.program is not None:
         raise UsageError(f"{model.name} has no Python of its own to run; leave out --runtime eager")
     model = replace(model, loaded_by=recipe.loading(model, args.source, args.preset, options))
+    if not model.has_kernels:
+        return _cut_eager(model, args, options)
+    try:
+        kernels.expose_scales(model.module)
+        recipe.check_kernels(model)
+        return _cut_eager(model, args, options)
+    except Exception as error:
+        for file in args.eager_output.glob(f"*{layers.EXTENSION}"):
+            file.unlink()
+        if isinstance(error, NoKernelsError):
+            raise
+        cause = str(error).partition("; ")[0] if isinstance(error, ExportError) else describe(error)
+        raise NoKernelsError(f"it cannot be cut into layers with them ({cause})") from error
+
+
+def _cut_eager(model: Model, args: argparse.Namespace, options: Options) -> dict[str, object]:
+    from shardprof_export.eager import forward  # noqa: PLC0415 (it takes seconds)
+
     if not options.generation:
         return forward.save(model, args.batch_size, _cutting_of(args), args.eager_output)
     require("transformers")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import torch
 
+from shardprof_export.errors import UntraceableError
 from shardprof_export.weights import SEED, Weights
 
-__all__ = ["SEED", "Input", "Model", "Quantised", "Vocabulary", "cast"]
+__all__ = ["SEED", "Input", "Model", "NoKernelsError", "Quantised", "Vocabulary", "cast"]
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,13 @@ class Quantised:
     bytes_by_weight: Mapping[torch.Tensor, int]
 
 
+class NoKernelsError(UntraceableError):
+    """A quantised checkpoint has failed in its own modules, so a stand-in must take its place."""
+
+    def __str__(self) -> str:
+        return self.cause
+
+
 @dataclass(frozen=True)
 class Model:
     """A module, how to call it and what is known about it."""
@@ -110,6 +118,8 @@ class Model:
     commit: str = ""
     config_hash: str = ""
     quantised: Quantised | None = None
+    has_kernels: bool = False
+    """It is a quantised checkpoint in its own modules, and so no stand-in."""
     warnings: tuple[str, ...] = ()
     weights: Weights = field(default_factory=Weights)
     program: "torch.export.ExportedProgram | None" = None

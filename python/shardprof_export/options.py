@@ -93,6 +93,10 @@ class Options:
     """For generation: the pictures in each prompt."""
     image_size: tuple[int, int] | None = None
     """The height and width of a picture, in pixels."""
+    wants_kernels: bool = False
+    """A quantised checkpoint is to run in its own modules, in eager PyTorch, if it can."""
+    kernel_obstacle: str = ""
+    """Why it cannot, where that is known before it is loaded."""
 
     def __post_init__(self) -> None:
         if self.trains and self.compiles:

@@ -1,8 +1,9 @@
-"""Checkpoints with the tensors that each method of quantising stores, but with no real values."""
+"""Checkpoints with the tensors that each method of quantising stores. Most have no real values."""
 
 import json
 
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 GROUP = 16
@@ -101,3 +102,37 @@ def quantise(folder, method, kept=(), **more_settings):
         else:
             tensors[key] = weight.bfloat16()
     return save_as(folder, tensors, **settings | more_settings)
+
+
+BITSANDBYTES = {
+    "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
+    "nested fp4": {"load_in_4bit": True, "bnb_4bit_use_double_quant": True},
+    "int8": {"load_in_8bit": True},
+}
+
+
+def _ternary(weight):
+    """BitNet has four rows of -1, 0 and 1 in each row of bytes."""
+    scale = 1 / weight.abs().mean()
+    digits = ((weight * scale).round().clamp(-1, 1) + 1).to(torch.uint8).chunk(4)
+    packed = sum(rows << 2 * place for place, rows in enumerate(digits))
+    return {"weight": packed, "weight_scale": scale.reshape(1).bfloat16()}
+
+
+def quantise_for_real(folder, method, **more_settings):
+    """Replaces a decoder's checkpoint with one that transformers can run."""
+    if method in BITSANDBYTES:
+        settings = transformers.BitsAndBytesConfig(**BITSANDBYTES[method] | more_settings)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, quantization_config=settings, dtype=torch.bfloat16, device_map="cpu"
+        )
+        model.save_pretrained(folder)
+        return
+    tensors = {}
+    for key, weight in load_file(folder / "model.safetensors").items():
+        if ".layers." in key and weight.dim() == 2:
+            path = key.removesuffix(".weight")
+            tensors |= {f"{path}.{name}": part for name, part in _ternary(weight).items()}
+        else:
+            tensors[key] = weight.bfloat16()
+    save_as(folder, tensors, quant_method=method, **more_settings)

@@ -153,6 +153,8 @@ def save(model: Model, program: Program, layers: Sequence[Layer], folder: Path) 
         _write(layer, names, whole, model, folder / entries[-1]["file"])
     model_weights.count(model, entries, [layer.weights for layer in layers])
     model.weights.link_into(folder)
+    if model.has_kernels:  # Its scales may outweigh all that has the type that it computes in.
+        types = Counter([str(model.module.dtype)])
     return {
         "format_version": 2,
         "model_name": model.name,

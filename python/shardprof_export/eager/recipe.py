@@ -15,11 +15,11 @@ from typing import Any
 
 import torch
 
-from shardprof_export import devices, preset, sources, weights
-from shardprof_export.eager import templates
+from shardprof_export import convert, devices, outputs, preset, sources, weights
+from shardprof_export.eager import kernels, templates
 from shardprof_export.eager.stage import Program
-from shardprof_export.errors import ExportError
-from shardprof_export.model import Input, Model
+from shardprof_export.errors import ExportError, recording_warnings
+from shardprof_export.model import Input, Model, NoKernelsError
 from shardprof_export.options import Options, Shape
 
 MODEL_RECORD = "shardprof/model.json"
@@ -31,7 +31,7 @@ Recipe = Mapping[str, Any]
 
 
 def weights_of(program: Program) -> dict[str, torch.Tensor]:
-    """Those that layers hold, each under its first name. The model's code makes its other buffers."""
+    """Those that layers hold, each by its first name. The model's code makes its other buffers."""
     stored = program.module.state_dict(keep_vars=True)
     kept = {one for one in stored.values() if isinstance(one, torch.Tensor)}
     buffers = {name: one for name, one in program.module.named_buffers() if one in kept}
@@ -57,7 +57,10 @@ def _packages_of(root: torch.nn.Module) -> dict[str, str]:
 
 
 def of(model: Model) -> Recipe:
-    common = {"name": model.name, "packages": _packages_of(model.module)}
+    common: dict[str, Any] = {"name": model.name, "packages": _packages_of(model.module)}
+    if model.has_kernels:
+        own = weights_of(Program(model.module, model.run, {}))
+        common["quantizer"] = kernels.describe(model.module, own)
     if not model.is_plain:
         return common | {"load": model.loaded_by, "names_gpu": devices.is_named_by(model)}
     module: Any = model.module
@@ -195,6 +198,8 @@ def rebuild(whole: Recipe, *, is_trusted: bool) -> tuple[Program, Callable[[bool
         )
     else:
         model = _loaded(recipe["load"])
+    if "quantizer" in recipe:
+        kernels.convert(model.module, recipe["quantizer"])
     program = Program(model.module, model.run, whole)
     for name, entry in whole.get("generation", {}).get("fixed", {}).items():
         if "values" not in entry:
@@ -202,3 +207,41 @@ def rebuild(whole: Recipe, *, is_trusted: bool) -> tuple[Program, Callable[[bool
             program.large[name] = templates.hollow(entry["shape"], dtype, torch.device("cpu"), 1)
     _empty_out(program, whole["names"])
     return program, lambda trains: replace(model, trains=trains).set_mode()
+
+
+def _sample_outputs(model: Model, program: Program) -> list[torch.Tensor]:
+    torch.manual_seed(weights.SEED)
+    if model.inputs:
+        return program.forward(model.examples(1))
+    module: Any = program.module  # A model for generation has no inputs of its own.
+    ids = torch.arange(3, 7)[None]
+    more = {"decoder_input_ids": ids} if module.config.is_encoder_decoder else {}
+    result = module(input_ids=ids, use_cache=False, **more)
+    return [tensor for _, tensor in outputs.leaves(outputs.plain(result))]
+
+
+@torch.no_grad()
+def check_kernels(model: Model) -> None:
+    """Refuses a quantised model unless it stays so, and a worker's copy gives the same outputs."""
+    from shardprof_export.hf import quantised, shards  # noqa: PLC0415 (it takes seconds)
+
+    loaded = Program(model.module.eval(), model.run, {})
+    expected = _sample_outputs(model, loaded)
+    own = weights_of(loaded)
+    if any(hasattr(one, "__tensor_flatten__") for one in own.values()):
+        raise NoKernelsError("its weights are not plain tensors, which a layer's file needs")
+    whole = json.loads(json.dumps({"recipe": of(model), "names": list(own)}))
+    unpacked = {*shards.FLOATING.values(), torch.int64, torch.bool}
+    is_packed = any(one.dim() > 1 and one.dtype not in unpacked for one in own.values())
+    # bitsandbytes can pack its 4 bits into any type.
+    if not (is_packed or whole["recipe"]["quantizer"]["formats"]):
+        raise NoKernelsError(quantised.ONLY_DEQUANTISED)
+    with recording_warnings(show=False):
+        rebuilt = rebuild(whole, is_trusted=True)[0]  # Any code of its own has run here already.
+    for name, weight in weights_of(rebuilt).items():
+        weight.data = own[name].data
+    rebuilt.module.eval()
+    tolerance = convert.tolerance_for({torch.bfloat16})  # A CPU's repacked scales have that type.
+    pairs = zip(_sample_outputs(model, rebuilt), expected, strict=True)
+    if not all(convert.is_close(*pair, tolerance) for pair in pairs):
+        raise NoKernelsError("its modules hold more than their weights, which a worker would lack")

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import torch
 
 from shardprof_export import compiled, devices, environment, openmp, quiet
-from shardprof_export.eager import recipe, templates
+from shardprof_export.eager import kernels, recipe, templates
 from shardprof_export.eager.stage import Program, Stage
 from shardprof_export.errors import ExportError, describe, recording_warnings
 
@@ -43,14 +43,20 @@ class _Model:
         self.weights = recipe.weights_of(self.program)
         self.holders: dict[str, _Shard] = {}
         self._names_gpu = whole["recipe"].get("names_gpu", False)
+        self._is_quantised = "quantizer" in whole["recipe"]
         self._device = torch.device("cpu")
         devices.AS_WRITTEN.set(not self._names_gpu)
+
+    def put(self, name: str, data: torch.Tensor) -> None:
+        self.weights[name].data = data
+        if self._is_quantised and name.endswith(".weight"):
+            kernels.bind(self.program.modules[name.removesuffix(".weight")])
 
     def empty_out(self, name: str) -> None:
         weight = self.weights[name].requires_grad_(False)
         weight.grad = None
         value = int(name.startswith(recipe.PROMPT))  # A model may take zeros for padding.
-        weight.data = templates.hollow(weight.shape, weight.dtype, self._device, value)
+        self.put(name, templates.hollow(weight.shape, weight.dtype, self._device, value))
         self.holders.pop(name, None)
 
     def move_to(self, device: torch.device) -> None:
@@ -86,7 +92,7 @@ class _Shard:
         model.move_to(self._stage.device)
         for name, tensor in self._weights.items():
             if model.holders.get(name) is not self:
-                model.weights[name].data = tensor
+                model.put(name, tensor)
                 model.holders[name] = self
 
     def release(self, _: Tensors) -> None:
@@ -228,7 +234,8 @@ def serve(library: Path, layer_file: str, *, is_trusted: bool) -> NoReturn:
     wanted = worker.shardprof_torch_version().decode()
     if wanted.split(".")[:2] != torch.__version__.split(".")[:2]:
         sys.exit(
-            f"shardprof was built for PyTorch {wanted}, but {sys.executable} has {torch.__version__}"
+            f"shardprof was built for PyTorch {wanted}, but {sys.executable} has "
+            f"{torch.__version__}"
         )
     # A process that has started threads cannot fork.
     threads = torch.get_num_threads()
@@ -237,7 +244,7 @@ def serve(library: Path, layer_file: str, *, is_trusted: bool) -> NoReturn:
     with compiled.never_compiling(), quiet.libraries():
         server = _Server(layer_file, worker.shardprof_mark, is_trusted=is_trusted)
         torch.set_num_threads(threads)
-        operators: Any = torch.library.Library("shardprof", "FRAGMENT")  # type: ignore[no-untyped-call]
+        operators: Any = torch.library.Library("shardprof", "FRAGMENT")
         operators.define("python(str request, Tensor[] tensors) -> (str, Tensor[])")
         operators.impl("python", server.call, "CompositeImplicitAutograd")
         # The collector would otherwise write to every object, and each fork would copy them all.

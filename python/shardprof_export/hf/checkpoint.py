@@ -126,6 +126,8 @@ def _load_whole(
         dtype=options.library_dtype,
         revision=options.revision or "main",
         key_mapping=key_mapping or None,
+        # Some quantizers would take a GPU.
+        device_map="cpu" if getattr(config, "quantization_config", None) else None,
         weights_only=True,
         trust_remote_code=False,  # Here it would only fetch code for generate().
         ignore_mismatched_sizes=True,  # The caller refuses them, by name.
@@ -170,6 +172,18 @@ def pretrained(
     module, gaps = _load_whole(model_class, config, repo, options, key_mapping)
     in_place = {name: pieces for name, pieces in recipes.items() if pieces}
     return Loaded(module, found.behind_loaded(module, in_place) if found else Weights(), gaps)
+
+
+def with_quantizer(
+    unquantised: PreTrainedModel, settings: Mapping[str, Any], repo: str, options: Options
+) -> Loaded:
+    """Reads all of a quantised checkpoint, into the modules that its quantizer chooses."""
+    config = copy.deepcopy(unquantised.config)
+    config.quantization_config = copy.deepcopy(dict(settings))
+    found = shards.find(repo, options.revision)
+    key_mapping = wrappers.key_mapping(unquantised, repo, options.revision, found)
+    module, gaps = _load_whole(type(unquantised), config, repo, options, key_mapping)
+    return Loaded(module, Weights(), gaps)
 
 
 def listed(names: Collection[str]) -> str:

@@ -1,27 +1,36 @@
 """Counts a quantised checkpoint's weights as a server holds them, which is as they are stored.
 
-Their kernels are not run, so the model is built unquantised and with seeded weights, and stands in
-for the real one. The sizes come from the checkpoint's headers, or else from its config alone.
+It also decides whether their kernels can be run. If not, the model is built unquantised and with
+seeded weights, and stands in for the real one. The sizes come from the checkpoint's headers, or
+else from its config alone.
 """
 
+import contextlib
+import copy
 import fnmatch
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING, AutoHfQuantizer
 
-from shardprof_export.errors import ExportError
+from shardprof_export.errors import ExportError, size_text, summarise
 from shardprof_export.hf import checkpoint, hub
 from shardprof_export.hf.shards import FLOATING, Header
 from shardprof_export.model import Quantised
+from shardprof_export.options import Options
 
 Settings = Mapping[str, Any]
+
+ON_CPU = {"": "cpu"}
+ONLY_DEQUANTISED = "transformers would only dequantise its weights on a CPU"
 
 _MODELOPT_FILE = "hf_quant_config.json"
 _EXCLUDING_KEYS = (
@@ -240,3 +249,58 @@ def count(
     tensors = module.state_dict(keep_vars=True)
     by_weight = {tensors[name]: size for name, size in sizes.items()}
     return Quantised(_method_of(settings), by_weight) if sizes else None
+
+
+def quantizer_for(settings: Settings) -> Any:
+    """That of transformers. It raises whatever the library does if it cannot run on this CPU."""
+    quantizer = AutoHfQuantizer.from_config(copy.deepcopy(dict(settings)), pre_quantized=True)
+    quantizer.validate_environment(device_map=dict(ON_CPU), weights_only=True)
+    return quantizer
+
+
+def _available_bytes() -> int:
+    """The memory that this machine has available, within the limits of this process's cgroup."""
+    lines = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
+    limits = [1024 * int(words[1]) for words in lines if words[0] == "MemAvailable:"]
+    root = Path("/sys/fs/cgroup")
+    files = [root / "memory/memory.limit_in_bytes"]
+    with contextlib.suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        files += [root / group / "memory.max" for group in (own, *own.parents)]
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):  # Without a limit it says "max".
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _obstacle_in_library(settings: Settings, method: str) -> str:
+    if not (method == "bitsandbytes" or settings.get("quant_method") in AUTO_QUANTIZER_MAPPING):
+        return f"transformers has no quantizer for {method}"
+    # It expands its weights at the first pass, so installing its package would not help.
+    if method == "compressed-tensors":
+        return ONLY_DEQUANTISED
+    try:
+        quantizer = quantizer_for(settings)
+    except Exception as error:  # noqa: BLE001 (each quantizer has its own errors)
+        return f"transformers cannot run them here ({summarise(error)})"
+    return ONLY_DEQUANTISED if getattr(quantizer.quantization_config, "dequantize", False) else ""
+
+
+def obstacle_to_kernels(
+    settings: Settings, stand_in: PreTrainedModel, sizes: Quantised, options: Options
+) -> str:
+    """Why they cannot be run, as far as that shows before any weight is read. Empty if they can."""
+    if options.random_weights:
+        return "--random-weights loads no checkpoint"
+    if not options.wants_kernels:
+        return "a traced or compiled layer cannot run them"
+    if cause := options.kernel_obstacle or _obstacle_in_library(settings, sizes.method):
+        return cause
+    # A library may hold the weights twice while it loads them.
+    needed = 2 * sum(sizes.bytes_by_weight.get(one, one.nbytes) for one in stand_in.parameters())
+    if needed > (available := _available_bytes()):
+        return (
+            f"loading it may take {size_text(needed)}, and this machine has "
+            f"{size_text(available)} available"
+        )
+    return ""

@@ -11,9 +11,9 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from shardprof_export.decoder.anatomy import vet
-from shardprof_export.errors import ExportError, warn
+from shardprof_export.errors import ExportError, UntraceableError, describe, warn
 from shardprof_export.hf import architecture, checkpoint, hub, inputs, missing, quantised, storage
-from shardprof_export.model import Input, Model, Quantised, Vocabulary
+from shardprof_export.model import Input, Model, NoKernelsError, Quantised, Vocabulary
 from shardprof_export.options import Options
 
 if TYPE_CHECKING:
@@ -32,12 +32,15 @@ def load(
             adapter.size_head(config)
         if options.generation:
             vet(repo, options, model_class, config)
-        options, loaded, sizes = _stand_in(model_class, config, repo, options)
+        if adapter:
+            options = replace(options, kernel_obstacle="it has an adapter")
+        options, loaded, sizes = _quantised(model_class, config, repo, options)
         if sizes and options.trains and not adapter:
             raise ExportError(
                 f"{repo} is quantised in {sizes.method}, and such weights cannot be trained; give "
                 "a LoRA adapter for it, or the unquantised model"
             )
+        has_kernels = loaded is not None and sizes is None
         if loaded is None and options.random_weights:
             loaded = checkpoint.seeded(model_class, config, options.library_dtype)
         elif loaded is None:
@@ -69,6 +72,7 @@ def load(
         weights=loaded.weights,
         config_hash=storage.config_hash(raw_config),
         quantised=sizes,
+        has_kernels=has_kernels,
         is_plain=not adapter and architecture.built_in(model_class.__name__) is model_class,
     )
     if options.generation:
@@ -88,23 +92,42 @@ def load(
     return taking(next(names for names in choices if set(inputs.main_inputs(module)) <= set(names)))
 
 
-def _stand_in(
+def _quantised(
     model_class: type[PreTrainedModel], config: PreTrainedConfig, repo: str, options: Options
 ) -> tuple[Options, checkpoint.Loaded | None, Quantised | None]:
-    """The options with the stored type. For a quantised checkpoint, also the seeded model that
-    stands in for it and the sizes of its weights."""
+    """The options with the stored type. For a quantised checkpoint, also the model in its own
+    modules, or else the seeded one that stands in for it and the sizes of its weights."""
     configured = storage.configured_type(config)
     if settings := quantised.take_settings(repo, config, options.revision):
         headers = storage.headers_of(repo, options)
         dtype = options.dtype or configured or storage.commonest_type(headers) or torch.bfloat16
         loaded = checkpoint.seeded(model_class, config, dtype)
         if sizes := quantised.count(repo, loaded.module, settings, headers):
+            options = replace(options, dtype=dtype)
+            cause = quantised.obstacle_to_kernels(settings, loaded.module, sizes, options)
+            if not (cause or options.trains):
+                if options.runtime == "torchscript":
+                    raise UntraceableError(f"a trace cannot run the kernels for {sizes.method}")
+                return options, _with_kernels(loaded.module, settings, repo, options), None
             warn(
                 f"the kernels for {sizes.method} are not run, so layers in {dtype} with seeded "
-                f"weights stand in for those of {repo}"
+                f"weights stand in for those of {repo}; {cause or 'it is being trained'}"
             )
-            return replace(options, dtype=dtype), loaded, sizes
+            return options, loaded, sizes
     return storage.in_stored_type(options, repo, configured), None, None
+
+
+def _with_kernels(
+    unquantised: PreTrainedModel, settings: quantised.Settings, repo: str, options: Options
+) -> checkpoint.Loaded:
+    try:
+        loaded = checkpoint.with_quantizer(unquantised, settings, repo, options)
+        lacking = loaded.gaps.mismatched or missing.settle(loaded.module, loaded.gaps.missing)
+    except Exception as error:
+        raise NoKernelsError(f"transformers cannot load it ({describe(error)})") from error
+    if lacking:
+        raise NoKernelsError(f"transformers cannot load {checkpoint.listed(lacking)} from it")
+    return loaded
 
 
 def _pretrained(
