@@ -14,6 +14,7 @@ from pathlib import Path
 from accuracy import MODELS, report_models, report_short_layers
 from compiling import report_compiled_generation, report_compiling
 from corrections import report_corrections
+from eager_pytorch import report_eager, report_eager_sweeps
 from explaining import report_explaining
 from fleet import report_fleet
 from gate import report_gate
@@ -40,6 +41,8 @@ _PARTS = (
     "cuts",
     "corrections",
     "generation",
+    "eager",
+    "eager-sweeps",
     "training",
     "pipelining",
     "training-planner",
@@ -107,6 +110,8 @@ def main() -> int:
             "cuts": lambda: report_cuts(plan_runs.least, folder),
             "corrections": lambda: report_corrections(plan_runs.least, options.other, folder),
             "generation": lambda: report_generation(plan_runs, folder),
+            "eager": lambda: report_eager(plan_runs.least, folder),
+            "eager-sweeps": lambda: report_eager_sweeps(runs, folder),
             "training": lambda: report_training(pretrained, runs, folder),
             "pipelining": lambda: report_pipelining(runs, folder),
             "training-planner": lambda: report_training_planner(runs, folder),

@@ -45,7 +45,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
 _SMALL = _LLAMA | {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16}
 
 
-def _save_config(folder: Path, config: dict[str, Any]) -> Path:
+def save_config(folder: Path, config: dict[str, Any]) -> Path:
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     return folder
@@ -60,7 +60,7 @@ def _resident_bytes(pid: int) -> int:
     return 0
 
 
-def _peak_gigabytes(*command: Argument) -> float:
+def peak_gigabytes(*command: Argument) -> float:
     words = [str(word) for word in command]
     peak = 0
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -72,18 +72,18 @@ def _peak_gigabytes(*command: Argument) -> float:
     return peak / 1e9
 
 
-def _fresh_cache(folder: Path) -> contextlib.AbstractContextManager[object]:
+def fresh_cache(folder: Path) -> contextlib.AbstractContextManager[object]:
     shutil.rmtree(folder / "cache", ignore_errors=True)
     return mock.patch.dict(os.environ, XDG_CACHE_HOME=str(folder / "cache"))
 
 
 def _report_shape(name: str, folder: Path) -> None:
-    model, results = _save_config(folder / name, _SHAPES[name]), folder / f"{name}.yml"
+    model, results = save_config(folder / name, _SHAPES[name]), folder / f"{name}.yml"
     results.unlink(missing_ok=True)
     flags = ("--random-weights", "--dtype", "bfloat16", *_LENGTHS)
     start = time.perf_counter()
-    with _fresh_cache(folder):
-        memory = _peak_gigabytes(PROGRAM, "profile", "-m", model, *flags, "-o", results)
+    with fresh_cache(folder):
+        memory = peak_gigabytes(PROGRAM, "profile", "-m", model, *flags, "-o", results)
     stages = json_of("plan", results, "--stages", 8, "--memory", "24GB")["stages"]
     seconds = time.perf_counter() - start
     disk = sum(path.lstat().st_size for path in (results, *(folder / "cache").rglob("*")))
@@ -105,11 +105,11 @@ def _report_shape(name: str, folder: Path) -> None:
 
 
 def _report_export(folder: Path) -> None:
-    imports = _peak_gigabytes(sys.executable, "-c", "from transformers import LlamaForCausalLM")
+    imports = peak_gigabytes(sys.executable, "-c", "from transformers import LlamaForCausalLM")
     whole, layers = folder / "smol.pt", folder / "smol"
     peak = max(
-        _peak_gigabytes(PROGRAM, "export", _SMOL, "-o", whole),
-        _peak_gigabytes(PROGRAM, "split", whole, "-o", layers),
+        peak_gigabytes(PROGRAM, "export", _SMOL, "-o", whole),
+        peak_gigabytes(PROGRAM, "split", whole, "-o", layers),
     )
     ids = torch.randint(1000, (1, 128), generator=torch.Generator().manual_seed(0))
     value: Any = ids
@@ -150,9 +150,9 @@ def _report_distinct(name: str, flags: tuple[Argument, ...], runs: int, folder: 
 
 def _report_scaling(runs: int, folder: Path) -> None:
     def seconds_for(blocks: int) -> float:
-        model = _save_config(folder / f"{blocks}-blocks", _SMALL | {"num_hidden_layers": blocks})
+        model = save_config(folder / f"{blocks}-blocks", _SMALL | {"num_hidden_layers": blocks})
         flags = ("--random-weights", "--distinct", *_LENGTHS, "-i", 10)
-        with _fresh_cache(folder):
+        with fresh_cache(folder):
             return profile(folder / "scaling.yml", "-m", model, *flags)
 
     growth = statistics.median(seconds_for(80) / seconds_for(8) for _ in range(runs))

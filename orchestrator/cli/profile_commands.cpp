@@ -199,8 +199,6 @@ void complete_generation(const CLI::App& app, ModelRequest& model) {
   if (!exported.image_size.empty() && exported.images == 0)
     throw UsageError("--image-size is of a prompt's pictures; say how many with --images");
   if (!model.source.file) {
-    exported.is_accelerated =
-        exported.runtime == auto_runtime_name && device_kind(model.source.device) != "cpu";
     if (model.name.empty()) throw UsageError("-p needs a language model; name one with -m");
     exported.generation = true;
     exported.context = generation.least_context();
@@ -248,6 +246,7 @@ void complete_pytorch(const CLI::App& app, const std::string& runtime, ProfileRe
                      " has no Python to run; name the model with -m, or leave out --runtime");
   } else if (!runtime.empty() || !source.file) {
     source.exported.runtime = runtime.empty() ? auto_runtime_name : runtime;
+    source.exported.set_device(device_kind(source.device));
   }
   for (const std::string flag : {"--ops", "--backward", "--train"}) {
     const CLI::Option* option = app.get_option_no_throw(flag);

@@ -32,6 +32,10 @@ struct ExportOptions {
   std::string image_size;       // It reads "HEIGHT,WIDTH".
   bool is_accelerated = false;  // It is set only where that may decide the runtime.
 
+  /// It must follow the choice of the runtime.
+  void set_device(const std::string& device) {
+    is_accelerated = device != "cpu" && (runtime == auto_runtime_name || runtime == eager_name);
+  }
   bool compiles() const { return runtime == aoti_name; }
 };
 

@@ -19,6 +19,9 @@ ModelSource source_like(const Results& profile) {
   const std::string runtime = settings.runtime.text();
   source.exported.runtime =
       runtime == aoti_name || runtime == eager_name ? runtime : auto_runtime_name;
+  if (profile.is_of_stand_in() && source.exported.runtime == auto_runtime_name)
+    source.exported.runtime = torchscript_name;
+  source.exported.set_device(profile.kind_of_device());
   source.split.granularity = settings.granularity.text();
   source.split.at = settings.at.value_or({});
   return source;

@@ -233,8 +233,8 @@ Cluster profile_transformers(const std::string& name, const GenerationRequest& g
                                      .random_weights = !source_path(name),
                                      .generation = generates,
                                      .context = generates ? generation.least_context() : 0,
-                                     .runtime = auto_runtime_name,
-                                     .is_accelerated = generates && device.name != "cpu"};
+                                     .runtime = auto_runtime_name};
+    profile.model.source.exported.set_device(device_kind(device.host.device));
     profile.model.source.device = device.host.device;
     console.note(fmt::format("measuring {} on {}", name, device.name));
     run_brief_profile(profile, console);

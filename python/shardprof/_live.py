@@ -25,7 +25,13 @@ from shardprof._results import Examples
 sys.path.append(str(prefix() / "share/shardprof/python"))
 
 from shardprof_export import archive, binding, compiled, convert, quiet, trace, training
-from shardprof_export.errors import EAGER_ADVICE, ExportError, UntraceableError, recording_warnings, require
+from shardprof_export.errors import (
+    EAGER_ADVICE,
+    ExportError,
+    UntraceableError,
+    recording_warnings,
+    require,
+)
 from shardprof_export.model import Input, Model
 from shardprof_export.options import Options, Shape
 from shardprof_export.sources import python_object
@@ -44,7 +50,11 @@ def _check_arguments(module: object, examples: object, flags: Mapping[str, Any])
         raise UsageError("in generation the prompts are made up; leave out the example inputs")
     if module is not None and str(flags.get("dtype") or "auto").lower() != "auto":
         raise UsageError("a module is measured as it is; convert it and its examples with .to()")
-    if module is not None and str(flags.get("runtime")).lower() == "eager" and not flags.get("prompt"):
+    if (
+        module is not None
+        and str(flags.get("runtime")).lower() == "eager"
+        and not flags.get("prompt")
+    ):
         raise UsageError(_NEEDS_NAME)
     if flags.get("train") and (str(flags.get("runtime")).lower() == "aoti" or flags.get("prompt")):
         raise UsageError("train goes with neither prompt nor the runtime aoti")
@@ -275,7 +285,10 @@ def _save_eager(module: Any, why: str) -> Path:
     from shardprof_export.eager import generation  # noqa: PLC0415 (it takes seconds)
     from shardprof_export.hf import architecture  # noqa: PLC0415
 
-    if architecture.built_in(type(module).__name__) is not type(module) or module.device.type != "cpu":
+    if (
+        architecture.built_in(type(module).__name__) is not type(module)
+        or module.device.type != "cpu"
+    ):
         raise UsageError(_NEEDS_NAME)
     name = module.name_or_path or type(module).__name__
     texts = ["eager", why, str(module.config), run("--version")]

@@ -22,22 +22,27 @@ def export(module, folder, repos=(), **options):
 class Stage:
     """It makes the calls that the worker's library does."""
 
-    def __init__(self, files):
-        self.server = worker._Server(str(files[0]), lambda: None, is_trusted=False)
-        weights = {}
+    def __init__(self, files, *, is_trusted=False):
+        self.server = worker._Server(str(files[0]), lambda: None, is_trusted=is_trusted)
+        weights, self.trained = {}, []
         for file in files:
             with zipfile.ZipFile(io.BytesIO(file.read_bytes())) as archive:
                 described = json.loads(archive.read("layer/shardprof/layer.json"))
+                self.trained += described["trained"]
                 for number, one in enumerate(described["weights"]):
                     stored = bytearray(archive.read(f"layer/shardprof/weights/{number}"))
                     dtype = templates.dtype_named(one["dtype"])
                     flat = torch.frombuffer(stored, dtype=dtype) if stored else torch.empty(0)
                     weights[one["name"]] = flat.as_strided(one["shape"], one["strides"])
-        listed = {"names": list(weights), "trained": [], "files": [[*bytes(f)] for f in files]}
+        listed = {
+            "names": list(weights),
+            "trained": self.trained,
+            "files": [[*bytes(f)] for f in files],
+        }
         self.call("load", list(weights.values()), listed)
 
-    def call(self, method, tensors, *numbers, copies=True):
-        with torch.no_grad():
+    def call(self, method, tensors, *numbers, copies=True, trains=False):
+        with torch.set_grad_enabled(trains):
             failure, result = self.server.call(json.dumps([method, 0, *numbers]), tensors)
         assert not failure, failure
         return [tensor.clone() for tensor in result] if copies else result

@@ -270,7 +270,9 @@ class _Cutter:
         )
         working: list[Any] = [None] * len(made)
         for (first, end), own in zip(pairwise(reached), read, strict=True):
-            best = max(range(first, end), key=lambda i: (len(made[i].weights.keys() & own.weights), i))
+            best = max(
+                range(first, end), key=lambda i: (len(made[i].weights.keys() & own.weights), i)
+            )
             made[best].weights |= own.weights
             working[best] = (bounds[first], bounds[end])
             for index in range(first, end):
