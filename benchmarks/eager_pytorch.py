@@ -27,7 +27,7 @@ from harness import (
 from large_models import fresh_cache, peak_gigabytes, save_config
 
 _PROMPT, _GEN, _TRAINED_TOKENS = 128, 32, 128
-_EAGER = ("--runtime", "eager", "--threads", 1)
+_EAGER = ("--runtime", "eager", "--threads", 1, "--max-time", 10)
 _TRAINED = "distilbert/distilgpt2"
 _HYBRID = {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "head_dim": 256}
 _SMALL_HYBRID = _HYBRID | {
@@ -65,13 +65,14 @@ def _load(source: str) -> Any:
 
 def _generate(source: str) -> dict[str, float]:
     model = _load(source)
+    model.generation_config.eos_token_id = None
     moments: list[float] = []
     model.register_forward_hook(lambda *_: moments.append(time.perf_counter()))
     ids = torch.randint(3, 1000, (1, _PROMPT))
     means = []
     for _ in range(5):
         moments.clear()
-        model.generate(ids, min_new_tokens=_GEN, max_new_tokens=_GEN, do_sample=False)
+        model.generate(ids, max_new_tokens=_GEN, do_sample=False)
         means.append((moments[-1] - moments[0]) / (_GEN - 1))
     return {"seconds": statistics.median(means[1:]), "peak_bytes": _peak_bytes()}
 

@@ -336,10 +336,17 @@ def _folding_products(storages: set[int]) -> Iterator[None]:
             args = (*args[:place], folded, first_rows, *args[place + 2 :])
         return operator.redispatch(keys.remove(key), *args, **kwargs)
 
+    def convolution(keys: Any, given: torch.Tensor, *args: Any) -> Any:
+        """Many CPUs have no kernel for 16 bits, and take each of a thousand groups in turn."""
+        narrow = given.element_size() < 4
+        wide = [one.float() if narrow and torch.is_tensor(one) else one for one in (given, *args)]
+        return aten.convolution.default.redispatch(keys.remove(key), *wide).to(given.dtype)
+
     aten = torch.ops.aten
     plain = (aten.mm.default, aten.mm.out, aten.bmm.default, aten._grouped_mm.default)
     places = dict.fromkeys(plain, 0) | {aten.addmm.default: 1}
     with torch.library._scoped_library("aten", "IMPL") as library:
         for operator, place in places.items():
             library.impl(operator, partial(product, operator, place), key.name, with_keyset=True)
+        library.impl(aten.convolution.default, convolution, key.name, with_keyset=True)
         yield

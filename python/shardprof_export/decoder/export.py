@@ -90,6 +90,15 @@ def save_tokenizer(model: Model, folder: Path, *, trust_remote_code: bool) -> No
         (folder / tokens.FILE).write_text(tokenizer.backend_tokenizer.to_str(), "utf-8")
 
 
+def warn_of_long_rope(model: Model) -> None:
+    if switch := max(map(scripted.short_context_of, model.module.modules())):
+        warn(
+            f"{model.name} changes its rotary table beyond {switch} tokens; an answer that crosses "
+            "that length keeps its cache here, so its later tokens can differ from those of "
+            "transformers, which drops it"
+        )
+
+
 def refuse_other_kernels(model: Model) -> None:
     """On a GPU the library multiplies by all its experts at once, where a trace takes them in turn."""
     if any("experts" in name and one.dim() == 3 for name, one in model.module.named_parameters()):
@@ -116,12 +125,7 @@ def save(capture: Capture, folder: Path, warnings: list[str]) -> None:
     model, options = capture.model, capture.options
     with torch.no_grad():
         described = (_save_exported if options.compiles else _save_traced)(capture, folder)
-    if switch := max(map(scripted.short_context_of, model.module.modules())):
-        warn(
-            f"{model.name} changes its rotary table beyond {switch} tokens; an answer that crosses "
-            "that length keeps its cache here, so its later tokens can differ from those of "
-            "transformers, which drops it"
-        )
+    warn_of_long_rope(model)
     model.weights.link_into(folder)
     save_tokenizer(model, folder, trust_remote_code=options.trust_remote_code)
     described |= {"warnings": warnings, **({"model_commit": model.commit} if model.commit else {})}

@@ -429,6 +429,7 @@ def save(model: Model, options: Options, folder: Path) -> Entry:
     module = model.module
     prompt = prompt_for(model, options)
     program, made = capture(model, prompt)
+    export.warn_of_long_rope(model)
     export.save_tokenizer(model, folder, trust_remote_code=options.trust_remote_code)
     positions = anatomy.positions_of(module.config)
     generation = {"special_ids": sorted(prompt.special_ids), "prompt_start": prompt.ids}
