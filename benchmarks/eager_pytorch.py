@@ -1,5 +1,6 @@
 """How well profiles of a model's own Python predict that Python, and what they take."""
 
+import itertools
 import json
 import re
 import statistics
@@ -31,18 +32,22 @@ _EAGER = ("--runtime", "eager", "--threads", 1, "--max-time", 10)
 _TRAINED = "distilbert/distilgpt2"
 _HYBRID = {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "head_dim": 256}
 _SMALL_HYBRID = _HYBRID | {
-    **{
-        "hidden_size": 1024,
-        "intermediate_size": 3584,
-        "num_hidden_layers": 8,
-        "vocab_size": 32_000,
-    },
-    **{"num_attention_heads": 8, "num_key_value_heads": 2, "linear_num_value_heads": 16},
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_hidden_layers": 8,
+    "vocab_size": 32_000,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "linear_num_value_heads": 16,
     "tie_word_embeddings": True,
 }
 _27B = _HYBRID | {
-    **{"hidden_size": 5120, "intermediate_size": 17_408, "num_hidden_layers": 64},
-    **{"num_attention_heads": 24, "num_key_value_heads": 4, "linear_num_value_heads": 48},
+    "hidden_size": 5120,
+    "intermediate_size": 17_408,
+    "num_hidden_layers": 64,
+    "num_attention_heads": 24,
+    "num_key_value_heads": 4,
+    "linear_num_value_heads": 48,
     "vocab_size": 248_320,
 }
 
@@ -104,7 +109,7 @@ def _report_against(
         ours.append(predict())
         theirs.append(real())
     times = [one["seconds"] for one in theirs]
-    own_errors = [later / earlier - 1 for earlier, later in zip(times, times[1:], strict=False)]
+    own_errors = [later / earlier - 1 for earlier, later in itertools.pairwise(times)]
     memory = _errors([one["peak_bytes"] for one in ours], [one["peak_bytes"] for one in theirs])
     print_row(
         [

@@ -36,7 +36,6 @@ from shardprof_export.model import Input, Model
 from shardprof_export.options import Options, Shape
 from shardprof_export.sources import python_object
 
-
 _NEEDS_NAME = (
     "workers build an eager model themselves, so give its name, its folder or FILE.py:FUNCTION in "
     "place of the module"

@@ -1,4 +1,4 @@
-"""The model's own Python, through the real programs. Each worker that is not forked takes seconds."""
+"""The model's own Python, through the real programs. A worker takes seconds to start."""
 
 import json
 import shutil
@@ -36,8 +36,8 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed, self.head = nn.Embedding(100, 64), nn.Linear(64, 100)
-        block = lambda: nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Dropout(), nn.Linear(256, 64))
-        self.blocks = nn.ModuleList(block() for _ in range(3))
+        parts = lambda: (nn.Linear(64, 256), nn.GELU(), nn.Dropout(), nn.Linear(256, 64))
+        self.blocks = nn.ModuleList(nn.Sequential(*parts()) for _ in range(3))
         self.router = nn.Linear(64, 4)
 
     def forward(self, ids):
@@ -177,7 +177,8 @@ def answer_through_two_stages(shardprof, name, arrays, prompt, count):
         "--distinct",
     )
     verdict = verify(shardprof, "--stages", 2, "--microbatches", 2)
-    assert verdict["outputs_match"] and verdict["original_matches"]
+    assert verdict["outputs_match"]
+    assert verdict["original_matches"]
     return verdict
 
 

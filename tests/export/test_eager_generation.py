@@ -182,7 +182,7 @@ def test_an_encoder_reads_the_prompt_and_the_decoder_answers(kind, tmp_path):
 
 def test_a_failure_in_the_models_own_code_names_the_module(tmp_path):
     model = tiny_models.build("qwen3_5_text")
-    model.model.layers[2].mlp.act_fn.forward = lambda _: [][0]
+    model.model.layers[2].mlp.act_fn.forward = lambda hidden: hidden[99]
     with pytest.raises(ExportError, match=r"fails in model.layers.2.mlp.act_fn \(IndexError at"):
         eager.export(model, tmp_path / "layers")
 

@@ -12,7 +12,6 @@ import torch
 from torch.fx import GraphModule
 
 from shardprof_export.aoti import compiler, program
-from shardprof_export.archive import strides_of
 from shardprof_export.aoti.flat_graph import (
     FlatGraph,
     Slice,
@@ -22,6 +21,7 @@ from shardprof_export.aoti.flat_graph import (
     value_of,
 )
 from shardprof_export.aoti.layer_file import Argument, passing_on
+from shardprof_export.archive import strides_of
 
 
 def _smallest(size: torch.SymInt) -> int:

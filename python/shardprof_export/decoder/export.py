@@ -100,7 +100,7 @@ def warn_of_long_rope(model: Model) -> None:
 
 
 def refuse_other_kernels(model: Model) -> None:
-    """On a GPU the library multiplies by all its experts at once, where a trace takes them in turn."""
+    """On a GPU the library runs all its experts at once, where a trace takes them in turn."""
     if any("experts" in name and one.dim() == 3 for name, one in model.module.named_parameters()):
         raise UntraceableError(
             f"on a GPU a trace of {model.name} has other kernels for its experts"

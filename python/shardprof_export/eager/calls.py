@@ -1,4 +1,4 @@
-"""Steps into a model's calls of its modules, and finds the variables of the code that makes them."""
+"""Steps into a model's calls of its modules, and finds the variables of their callers."""
 
 import contextlib
 import sys
@@ -47,7 +47,7 @@ class Detours:
         self._undo[path] = lambda: vars(module).pop(_DETOUR)
 
     def _add_checkpoints(self) -> None:
-        """Both kinds keep their arguments before they call the module, so a cut must precede them."""
+        """Both kinds keep their arguments before they call a module, so a cut precedes them."""
 
         def detoured(usual: Callable[..., Any]) -> Callable[..., Any]:
             def detour(*args: Any, **kwargs: Any) -> Any:
@@ -95,7 +95,7 @@ def _frames() -> list[FrameType]:
 
 
 def callers() -> dict[str, FrameType]:
-    """The model's functions that are running, from the outermost, under names such as "forward 2"."""
+    """The model's running functions, from the outermost, under names such as "forward 2"."""
     found, seen = {}, Counter[str]()
     for frame in _frames():
         module = frame.f_globals.get("__name__", "")

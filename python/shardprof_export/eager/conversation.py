@@ -13,7 +13,7 @@ Description = Mapping[str, Any]
 """How a model generates. It has these keys:
 
 - `cache` is the argument that takes the cache. `empty` and `filled` are the cache's templates.
-  Every stage keeps the cache's tensors at the paths in `common`, which depend on no weight or token.
+  Every stage keeps the cache's tensors at the paths in `common`, which depend on no weight.
 - `left_out` names the arguments that `generate` does not pass with a new token.
 - `fixed` has the templates of the prompt's other inputs, such as pictures. A small one has its
   `values`, and one that has an entry for each token is marked `per_token`.
@@ -150,7 +150,7 @@ class Caches:
             if not any(one[: len(path)] == path for one in own)
         }
         self._held: dict[int, tuple[Any, bool]] = {}
-        """By its first user, a cache, and whether it is a batch's. After a prefill it is not yet."""
+        """By its first user, a cache, and whether it is a batch's. After a prefill it is not."""
 
     def _made(self, form: str, at: Point, device: torch.device, given: Any = None) -> Any:
         """The stage's own tensors are those of the cache that is given, or else zeros."""

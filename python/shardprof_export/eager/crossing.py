@@ -61,7 +61,7 @@ class Passes:
         return entered
 
     def _passed_inputs(self, cut: Call, entered: Sequence[tuple[Call, bool]]) -> set[int]:
-        """Those by whose values the model's code finds its way there, and those that it reads later."""
+        """Those by whose values the model finds its way there, and those that it reads later."""
         running = {None, *(call.key for call, is_skipped in entered if not is_skipped)}
         passed = {n for n, flow in enumerate(self.main.inputs) if flow.readers[-1:] >= [cut.begin]}
         for place, step in self._deciding:
@@ -114,7 +114,7 @@ class Passes:
                 skipped[call.path].append([self._output_of(call)] if is_skipped else None)
         later = {path for path, _ in others}
         counts = Counter(c.path for c in self.main.calls[: cut.entered] if c.path in later)
-        ends = {path: number for path, number in sorted(others)}
+        ends = dict(sorted(others))
         values = self._values(cut, self._passed_inputs(cut, entered) | set(also_passed))
         if not values:
             raise NoCutError("nothing crosses the cut")
@@ -128,7 +128,7 @@ class Passes:
         }
 
     def cuts_at(self, keys: Sequence[Key]) -> tuple[dict[Key, Cut], dict[Key, str]]:
-        """Those that can be made, and why the others cannot. `keys` are in the order of the pass."""
+        """Those that can be made, and why the others cannot. `keys` are in their order."""
         cuts: dict[Key, Cut] = {}
         obstacles: dict[Key, str] = {}
         passed: set[int] = set()

@@ -116,8 +116,9 @@ class _Cutter:
         values = check.values_of(model.module, self.program.forward, inputs, cuts)
         tolerance = convert.tolerance_for({one.dtype for one in model.module.parameters()})
         failures = {}
-        for start, stop in zip(cuts, [*list(cuts)[1:], check.END], strict=False):
-            entry = {"starts": {FORWARD: cuts[start]}, "stops": {FORWARD: cuts.get(stop)}}  # type: ignore[arg-type]
+        stops: list[Any] = [*list(cuts)[1:], check.END]
+        for start, stop in zip(cuts, stops, strict=False):
+            entry = {"starts": {FORWARD: cuts[start]}, "stops": {FORWARD: cuts.get(stop)}}
             run = Stage(self.program, [entry], check.reseed).forward
             if start not in values or stop not in values:
                 failures[start] = "the model's way there depends on its inputs' values"

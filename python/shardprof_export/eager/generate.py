@@ -56,7 +56,7 @@ def logits_for(
     def pick(_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         return torch.zeros_like(scores).index_fill_(1, torch.tensor([left.pop(0)]), 1)
 
-    settings = GenerationConfig(  # type: ignore[no-untyped-call]
+    settings = GenerationConfig(
         max_new_tokens=len(tokens),
         do_sample=False,
         use_cache=True,

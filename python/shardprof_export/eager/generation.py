@@ -1,9 +1,8 @@
 """Cuts a model of transformers for generation: before each block, and after each stack of them."""
 
 import copy
-import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +13,15 @@ from transformers import GenerationMixin
 
 from shardprof_export import convert
 from shardprof_export.decoder import anatomy, export, manifest
-from shardprof_export.eager import check, conversation, generate, layers, recipe, templates
+from shardprof_export.eager import (
+    cache_sizes,
+    check,
+    conversation,
+    generate,
+    layers,
+    recipe,
+    templates,
+)
 from shardprof_export.eager.crossing import Passes
 from shardprof_export.eager.generate import refusal
 from shardprof_export.eager.recording import Call, Key, Memory, Recording
@@ -55,48 +62,6 @@ def _block_cuts(recording: Recording, modules: Mapping[str, torch.nn.Module]) ->
     return cuts
 
 
-def _limit_to_windows(template: Template) -> None:
-    """The probes are too short to reach a window, before which the library keeps one token less."""
-    parts = dict(template.get("parts", ())) if isinstance(template, dict) else {}
-    for part in parts.values():
-        _limit_to_windows(part)
-    window = parts.get("sliding_window")
-    for name in ("keys", "values") if isinstance(window, int) else ():
-        for size in (parts.get(name) or {}).get("shape", ()):
-            if isinstance(size, dict) and size["of"] == "context":
-                size["most"] = window - 1  # type: ignore[operator]
-
-
-def _cache_entry(tensors: Sequence[tuple[CachePath, Template]]) -> Entry:
-    """As a manifest has it. Of several windows in one layer, the shorter ones count as full."""
-    parts = []
-    for path, template in tensors:
-        shape = list(template["shape"])
-        del shape[conversation.batch_dim(shape)]
-        terms = [size for size in shape if isinstance(size, dict)]
-        if len(terms) > 1 or any(term["times"] != 1 for term in terms):
-            raise templates.IndescribableError("it grows faster than the context")
-        width = math.prod(size for size in shape if isinstance(size, int))
-        width *= templates.dtype_named(template["dtype"]).itemsize
-        shape = ["batch", *("context" if isinstance(size, dict) else size for size in shape)]
-        spec = {"name": str(path[-1]), "dtype": template["dtype"], "shape": shape}
-        parts.append((spec, width, terms[0] if terms else None))
-    limits = [term["most"] for _, _, term in parts if term]
-    longest = None if None in limits else max(limits, default=None)
-    has_answer = any(term and term["of"] == "answer" for _, _, term in parts)
-    growing, state_bytes = [], 0
-    for spec, width, term in parts:
-        if term is None or term["most"] != longest:
-            state_bytes += width * (term["most"] + 1 if term else 1)
-            continue
-        state_bytes += width * max(term["plus"], 0)
-        # What attends to a prompt and what attends to its answer make up one context together.
-        if term["of"] != "prompt" or not has_answer:
-            growing.append(spec)
-    sizes = {"window": longest and longest + 1, "state_bytes": state_bytes}
-    return {"tensors": growing, **{key: size for key, size in sizes.items() if size}}
-
-
 @dataclass
 class _Probes:
     """Passes of one kind. `touched` has the memory of each tensor of the cache, in the first."""
@@ -116,7 +81,7 @@ class _Cutter:
     def __init__(self, model: Model, prompt: Prompt) -> None:
         self._model, self._prompt = model, prompt
         self._module: Any = model.module
-        self._tolerance = convert.tolerance_for({self._module.dtype})
+        self._tolerance = convert.tolerance_for({one.dtype for one in model.module.parameters()})
         self.program = generate.program_for(model, prompt)
         self._described: Entry = self.program.described["generation"]
         self._generator = torch.Generator().manual_seed(SEED)
@@ -205,7 +170,7 @@ class _Cutter:
         # Only the context counts here, and not how many of its tokens came in the last pass.
         points = [at._replace(tokens=0) for _, at in self._caches]
         filled = templates.fit([one for one, _ in self._caches], points, exact=True)
-        _limit_to_windows(filled)
+        cache_sizes.limit_to_windows(filled)
         touched = self._probes[PREFILL].touched
         common = [path for path in self._batched if not any(one.sources for one in touched[path])]
         self._described |= {"filled": filled, "common": common}
@@ -400,7 +365,7 @@ class _Cutter:
                 "outputs": specs[index + 1],
                 "structure": {"module": name, "blocks": count, "holds": holds}
                 | ({"takes_several": True} if len(specs[index]) > 1 else {}),
-                "cache": _cache_entry(cache),
+                "cache": cache_sizes.entry_for(cache),
             }
 
 
@@ -432,6 +397,6 @@ def save(model: Model, options: Options, folder: Path) -> Entry:
     export.warn_of_long_rope(model)
     export.save_tokenizer(model, folder, trust_remote_code=options.trust_remote_code)
     positions = anatomy.positions_of(module.config)
-    generation = {"special_ids": sorted(prompt.special_ids), "prompt_start": prompt.ids}
+    generation: Entry = {"special_ids": sorted(prompt.special_ids), "prompt_start": prompt.ids}
     generation |= {"positions": positions} if positions else {}
     return layers.save(model, program, made, folder) | {"generation": generation}

@@ -186,7 +186,8 @@ class Recording(TorchDispatchMode):
 
         def apply(kind: Any, *args: Any, **kwargs: Any) -> object:
             self._note("apply", list(_flat(args)), ())
-            return super(base, kind).apply(*args, **kwargs)
+            usual: Any = super(base, kind)
+            return usual.apply(*args, **kwargs)
 
         with (
             mock.patch.multiple(torch.Tensor, tolist=noting("tolist"), numpy=noting("numpy")),
@@ -196,7 +197,7 @@ class Recording(TorchDispatchMode):
             yield
 
     def _note_variables(self, key: Key, arguments: calls.Arguments) -> None:
-        scopes = {calls.ARGUMENTS: arguments}
+        scopes: dict[str, object] = {calls.ARGUMENTS: arguments}
         scopes |= {name: dict(one.f_locals) for name, one in reversed(calls.callers().items())}
         named = dict(templates.tensors_in(scopes, depth=5))
         self.variables[key] = [

@@ -133,7 +133,7 @@ class Replay:
                     self._detours.add(path)
                 if not start:
                     self._begin()
-                outputs = calls.enter(lambda: run(inputs))
+                outputs: list[torch.Tensor] = calls.enter(lambda: run(inputs))
                 self._mark()
         except _Reached:
             values = enumerate(stop["values"] if stop else ())

@@ -77,13 +77,13 @@ def tensors_in(value: object, path: Path = (), depth: int = 6) -> Iterator[tuple
             yield from tensors_in(item, (*path, key), depth - 1)
 
 
-def value_at(value: Any, path: Sequence[str | int]) -> Any:
+def value_at(value: Any, path: Sequence[Any]) -> Any:
     for key in path:
         value = value[key] if isinstance(value, Mapping | tuple | list) else vars(value)[key]
     return value
 
 
-def put(root: Any, path: Sequence[str | int], value: object) -> None:
+def put(root: Any, path: Sequence[Any], value: object) -> None:
     holder, key = value_at(root, path[:-1]), path[-1]
     if isinstance(holder, tuple):
         put(root, path[:-1], tuple(value if n == key else one for n, one in enumerate(holder)))
@@ -140,7 +140,7 @@ def fit(templates: Sequence[Template], points: Sequence[Point], *, exact: bool) 
             isinstance(one, dict) and one.keys() == last.keys() for one in templates
         ):
             return {key: fit([one[key] for one in templates], points, exact=exact) for key in last}
-        raise IndescribableError("its form changes from pass to pass")  # noqa: TRY301
+        raise IndescribableError("its form changes from pass to pass")
     except (IndescribableError, TypeError) as error:
         if exact:
             raise IndescribableError(str(error)) from error

@@ -1,4 +1,4 @@
-"""Makes what a prompt has beside its text: pictures or sound, and the tokens that stand for them."""
+"""Makes what a prompt has beside its text: pictures or sound, and their tokens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -59,7 +59,7 @@ def _with_pictures(model: Model, options: Options) -> dict[str, torch.Tensor]:
     quiet.transformers_progress()
     with hub.access(model.repos[0], way_out, model.revision), architecture.never_asking():
         try:
-            processor = AutoProcessor.from_pretrained(  # type: ignore[no-untyped-call]
+            processor = AutoProcessor.from_pretrained(
                 model.repos[0], revision=model.revision, trust_remote_code=options.trust_remote_code
             )
             if processor.chat_template:
