@@ -66,6 +66,7 @@ struct LayerCache {
   std::vector<TensorSpec> tensors;  // each with a `batch` first, and a `context`
   std::int64_t window = 0;
   std::uint64_t state_bytes = 0;  // One user has these too, whatever the context.
+  std::int64_t state_window = 0;  // Those may hold a full window of so many tokens.
 
   /// For one user.
   std::uint64_t bytes_per_token() const {
@@ -83,6 +84,7 @@ struct LayerCache {
         field::required("tensors", &LayerCache::tensors),
         field::optional("window", &LayerCache::window).within(1, limits::tokens),
         field::optional("state_bytes", &LayerCache::state_bytes),
+        field::optional("state_window", &LayerCache::state_window).within(1, limits::tokens),
     };
   }
 };

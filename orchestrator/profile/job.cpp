@@ -214,6 +214,7 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
     const LayerCache& cache = model.layer(layer).cache.value();
     *row.kv_bytes_per_token += cache.bytes_per_token();
     if (!model.manifest.gguf) row.state_bytes += cache.state_bytes;
+    row.state_window = std::max(row.state_window, cache.state_window);
     if (!cache.tensors.empty()) windows.insert(cache.window);
     const std::optional<Experts>& experts = model.layer(layer).experts;
     if (model.manifest.gguf)

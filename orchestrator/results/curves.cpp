@@ -184,6 +184,7 @@ Curves Curves::of(const Row& row, const Results& results) {
   }
   for (auto& [workload, cost] : curves.points) cost.copy_in_s += row.entry_s.value_or(0);
   curves.keeps_prompt = results.settings.runtime.text() == eager_name;
+  curves.state_window = row.state_window;
   if (!results.under_llama_cpp()) return curves;
   const LlamaSettings settings = results.llama_settings();
   curves.micro_batch = settings.micro_batch;
@@ -263,9 +264,12 @@ std::int64_t Curves::tokens_held(std::int64_t context) const {
 
 double Curves::cache_bytes(std::int64_t users, std::int64_t context, std::int64_t prompt) const {
   const std::int64_t tokens = std::max(tokens_held(context), keeps_prompt ? prompt : 0);
+  const double windows = state_window > 0 && prompt > state_window
+                             ? static_cast<double>(prompt) / static_cast<double>(state_window)
+                             : 1;
   return static_cast<double>(users) *
          (static_cast<double>(kv_bytes_per_token) * static_cast<double>(tokens) +
-          static_cast<double>(state_bytes));
+          static_cast<double>(state_bytes) * windows);
 }
 
 ModelCurves::ModelCurves(const Results& results) {

@@ -40,7 +40,8 @@ struct Curves {
   std::int64_t prompt_tile = 0;           // to which attention rounds a prompt up
   std::map<double, double> buffer_bytes;  // by context; they take the place of the peaks
   // In eager PyTorch:
-  bool keeps_prompt = false;  // Its window holds a whole prompt until the first new token.
+  bool keeps_prompt = false;      // Its window holds a whole prompt until the first new token.
+  std::int64_t state_window = 0;  // So does a window that counts as state.
 
   /// Of a row of results that have a `generation`.
   static Curves of(const Row& row, const Results& results);

@@ -316,6 +316,7 @@ struct Row {
   std::optional<std::uint64_t> kv_bytes_per_token;
   std::optional<std::int64_t> kv_window;
   std::uint64_t state_bytes = 0;
+  std::int64_t state_window = 0;  // See `LayerCache`.
   /// What the whole prompt sends on, unless that is `bytes_out` for each of its tokens.
   std::optional<std::uint64_t> prompt_bytes_out;
   std::vector<ComputeBuffer> compute_buffers;
@@ -388,6 +389,7 @@ struct Row {
         field::optional("kv_bytes_per_token", &Row::kv_bytes_per_token),
         field::optional("kv_window", &Row::kv_window).within(1, limits::tokens),
         field::optional("state_bytes", &Row::state_bytes),
+        field::optional("state_window", &Row::state_window).within(1, limits::tokens),
         field::optional("prompt_bytes_out", &Row::prompt_bytes_out),
         field::optional("compute_buffers", &Row::compute_buffers),
         field::optional("forward_time", &Row::forward_s),

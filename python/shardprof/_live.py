@@ -281,20 +281,18 @@ def _save_generator(module: torch.nn.Module, runtime: str) -> Path:
 
 def _save_eager(module: Any, why: str) -> Path:
     """As `_save_layers`, for a model that a worker can build from its config."""
-    from shardprof_export.eager import generation  # noqa: PLC0415 (it takes seconds)
+    from shardprof_export.eager import generation, recipe  # noqa: PLC0415 (it takes seconds)
     from shardprof_export.hf import architecture  # noqa: PLC0415
 
-    if (
-        architecture.built_in(type(module).__name__) is not type(module)
-        or module.device.type != "cpu"
-    ):
-        raise UsageError(_NEEDS_NAME)
     name = module.name_or_path or type(module).__name__
-    texts = ["eager", why, str(module.config), run("--version")]
+    model = Model(name, module, (), module, is_plain=True)
+    is_built_in = architecture.built_in(type(module).__name__) is type(module)
+    if not (is_built_in and module.device.type == "cpu" and recipe.is_stock(model)):
+        raise UsageError(_NEEDS_NAME)
+    texts = [module.config._attn_implementation, why, str(module.config), run("--version")]
     digest = _digest(texts, [*module.parameters(), *module.buffers()])
     layers = _cache_entry(name, digest, "--generation --runtime=eager, from Python")
     if not (layers / "manifest.yml").exists():
-        model = Model(name, module, (), module, is_plain=True)
         described = generation.save(model, Options(generation=True, runtime="eager"), layers)
         archive.save_manifest(described | {"why_eager": why}, layers)
         (layers / archive.MANIFEST_FILE).replace(layers / "manifest.yml")

@@ -11,7 +11,7 @@ from torch import nn
 from torch.jit._trace import trace
 
 import shardprof as api
-from support import decoders
+from support import decoders, tiny_models
 from support.product import wait_until
 from support.profiles import write_profile
 
@@ -216,6 +216,15 @@ def test_a_live_decoder_is_planned_within_limits_and_generates():
     verdict = api.verify(plan, microbatches=2)
     assert len(verdict.data["tokens"]) == 2
     decoders.assert_same_tokens(model.eval(), verdict.data)
+
+
+def test_a_live_model_that_no_trace_can_hold_is_measured_unless_it_was_changed():
+    model = tiny_models.build("qwen3_5_text")
+    results = api.profile(model, prompt=6, gen=3, **QUICK)
+    assert results.data["settings"]["runtime"] == "eager"
+    model.model.layers[0].mlp.act_fn = nn.Tanh()
+    with pytest.raises(api.UsageError, match="give its name"):
+        api.profile(model, prompt=6, gen=3, **QUICK)
 
 
 def test_the_layers_of_a_named_model_run_with_its_weights(tmp_path):

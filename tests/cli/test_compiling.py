@@ -128,7 +128,7 @@ def test_a_model_that_branches_goes_from_its_code_to_deployed_stages(shardprof):
     (shardprof.folder / "net.py").write_text(CODE)
     model = runpy.run_path(shardprof.folder / "net.py")["Net"]().requires_grad_(False)
     source = ["-m", "net.py:Net", "-s", 8]
-    assert "--runtime aoti" in shardprof.error("profile", *source)
+    assert "--runtime aoti" in shardprof.error("profile", *source, "--runtime", "torchscript")
 
     profile = ["profile", *source, "--runtime", "aoti", "-b", 5, *QUICK, "-o", "results.yml"]
     assert_interruption_loses_one_layer(shardprof, profile)

@@ -1,6 +1,7 @@
 """The model's own Python, through the real programs. A worker takes seconds to start."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -103,6 +104,10 @@ def test_pictures_are_in_the_prompt_and_their_tower_works_only_on_that(shardprof
     for row in tower:
         assert min(one["context"] for one in row["points"] if one["phase"] == "prefill") >= least
         assert row["bytes_out"] < 1000 < row["prompt_bytes_out"]
+    partition = shardprof.run("plan", "results.yml", "--stages", 2, "--format", "vllm").stdout
+    assert (
+        sum(map(int, re.findall(r"\d+", partition))) == 4
+    )  # They are the language model's blocks.
     refusal = shardprof.error("plan", "results.yml", "--stages", 2, "-p", least - 1, status=2)
     assert f"alone take {least} tokens" in refusal
 
@@ -122,13 +127,20 @@ def test_a_fleet_sends_eager_layers_and_runs_them(ranks):
     product = ranks.product
     model = tiny_models.build("gemma4_text")
     save_layers(product.folder / "layers", model)
-    lengths = ("-p", 12, "-n", 4)
+    lengths = ("-p", 100, "-n", 2)
     product.finish(
         ranks.start("fleet", "-M", "layers", "-o", "out", *lengths, *QUICK, "--type", "x")
     )
     # Python and its libraries take several times what LibTorch alone does.
     assert ranks.output("results-x.yml")["runtime"]["resident_bytes"] > 250e6
-    decoders.assert_same_tokens(model, ranks.verify("--partition", "1,2,3,5", "--users", 2))
+    verdict = ranks.verify("--partition", "1,2,3,5", "--users", 2)
+    decoders.assert_same_tokens(model, verdict)
+    # Each window holds the whole prompt at first, also that of the blocks which share their caches.
+    for planned, held in zip(
+        *(verdict[key]["stages"] for key in ("predicted", "measured")), strict=True
+    ):
+        assert planned["kv_cache_bytes"] == pytest.approx(held["kv_cache_bytes"], rel=0.02)
+        assert planned["kv_cache_bytes"] >= held["kv_cache_bytes"]
 
 
 def test_a_host_says_which_packages_it_lacks(shardprof):

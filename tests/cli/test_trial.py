@@ -176,6 +176,7 @@ def test_a_trial_that_covers_only_some_layers_or_cannot_run_is_named(shardprof):
     assert "trial" not in shardprof.results()["settings"]
 
 
+@pytest.mark.alone
 def test_only_what_the_reference_shows_is_blamed_on_the_machine(probed):
     probed.save_layers(Nap(0.01), Nap(0.01))
     probed.profile(*SMALL)

@@ -1,18 +1,23 @@
 """Eager layers for forward passes and training, against the whole model's outputs and gradients."""
 
+import gc
+import json
+import weakref
 from dataclasses import replace
 
 import pytest
 import torch
 
-from shardprof_export import sources
+from shardprof_export import compiled, sources
 from shardprof_export.cutting import Cutting
 from shardprof_export.eager import forward, recipe
 from shardprof_export.errors import recording_warnings
 from shardprof_export.options import Options, Shape
-from support import eager
+from shardprof_export.weights import Weights
+from support import eager, tiny_models
 from support.product import PROGRAM
 
+CUTTING = Cutting(str(PROGRAM.with_name("shardprof-worker")))
 BASE = """
 import torch
 from torch import nn
@@ -71,9 +76,8 @@ def cut(folder, body, *, trains=False):
     options = Options(shapes=(Shape((4,)),), runtime="eager", trains=trains)
     model = sources.load(source, options)
     model = replace(model, loaded_by=recipe.loading(model, source, None, options))
-    cutting = Cutting(str(PROGRAM.with_name("shardprof-worker")))
     with recording_warnings(show=False) as warnings:
-        return model.module, forward.save(model, None, cutting, folder), warnings
+        return model.module, forward.save(model, None, CUTTING, folder), warnings
 
 
 def each_alone(manifest, folder):
@@ -126,6 +130,61 @@ return self.head(self.blocks[3](x))"""
     for stage in each_alone(manifest, tmp_path):
         values = stage.call("forward", values)
     torch.testing.assert_close(values, [module(x).detach()])
+
+
+def test_a_pass_leaves_no_tensor_for_the_garbage_collector(tmp_path):
+    """It would count among the bytes that a layer saves."""
+    manifest = cut(tmp_path, BODIES["skips"])[1]
+    stage = eager.Stage([tmp_path / manifest["layers"][3]["file"]], is_trusted=True)
+    gc.disable()
+    try:
+        outputs = stage.call("forward", [torch.randn(2, 8), torch.randn(2, 8)], copies=False)
+        kept = [weakref.ref(one) for one in outputs]
+        del outputs
+        assert [one() for one in kept] == [None] * 3
+    finally:
+        gc.enable()
+
+
+RARE = "x = self.first(x)\nfor block in self.blocks[:3]:\n    x = block(x)\n{}\nreturn self.head(x)"
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        "x = self.blocks[3](x) if x.abs().max() > 100 else x",
+        "x = torch.cond(x.abs().max() > 100, self.blocks[3], torch.clone, (x,))",
+    ],
+)
+def test_a_branch_that_the_export_has_not_taken_has_its_weights(branch, tmp_path):
+    with compiled.never_compiling():
+        module, manifest, _ = cut(tmp_path, RARE.format(branch))
+        values = [x := torch.full((3, 4), 1e4)]
+        for stage in each_alone(manifest, tmp_path):
+            values = stage.call("forward", values)
+        with torch.no_grad():
+            torch.testing.assert_close(values, [module(x)])
+
+
+def test_a_branch_into_another_layer_is_an_error(tmp_path):
+    manifest = cut(tmp_path, RARE.format("x = self.blocks[0](x) if x.abs().max() > 100 else x"))[1]
+    (file,) = (one["file"] for one in manifest["layers"] if one["name"] == "blocks.2")
+    with pytest.raises(AssertionError, match=r"calls blocks\.0\.up here"):
+        eager.Stage([tmp_path / file], is_trusted=True).call("forward", [torch.full((3, 8), 1e4)])
+
+
+def test_a_config_that_turns_checkpointing_on_does_so_in_a_worker(tmp_path):
+    tiny_models.build("llama").save_pretrained(tmp_path / "saved")
+    path = tmp_path / "saved/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"gradient_checkpointing": True}))
+    model = sources.load(str(path.parent), Options(runtime="eager", trains=True, seq_len=8))
+    model = replace(model, trains=True, weights=Weights())
+    first = forward.save(model, None, CUTTING, tmp_path)["layers"][0]
+    stage = eager.Stage([tmp_path / first["file"]])
+    stage.call("start_training", [])
+    ids = torch.randint(100, (2, 8))
+    (hidden,) = stage.call("forward_layer", [ids], 0, trains=True)
+    torch.testing.assert_close(hidden, model.module.model.embed_tokens(ids))
 
 
 def test_a_worker_runs_no_code_that_a_layer_names_unless_it_is_allowed_to(tmp_path):

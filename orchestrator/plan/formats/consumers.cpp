@@ -91,6 +91,18 @@ void refuse_several_lists(const std::vector<Structure>& layers, const std::strin
               "; profile only the list to divide, as SOURCE#MODULE, or choose another format");
 }
 
+/// A server divides the language model's blocks, and keeps the tower before them in its first
+/// stage.
+void count_only_last_list(std::vector<Structure>& layers) {
+  std::string last;
+  for (Structure& layer : layers | std::views::reverse) {
+    if (layer.blocks == 0) continue;
+    const std::string list = layer.module.substr(0, layer.module.rfind('.'));
+    if (last.empty()) last = list;
+    if (list != last) layer.blocks = 0;
+  }
+}
+
 bool can_start_stage(const Structure& layer, int blocks_before, const std::string& format) {
   if (lays_out_blocks(format)) return !layer.mid_block && layer.blocks > 0;
   // They keep the embeddings with the first block, and the head with the last.
@@ -256,6 +268,8 @@ void restrict_cuts(Scenario& scenario, const std::string& format,
   if (!restricts_cuts(format)) return;
   if (format == "torchtitan") refuse_tied_weights(scenario);
   if (scenario.structure.empty()) guess_structure(scenario, format, warnings);
+  if (counts_blocks(format) && scenario.profiles.at(0).settings.images)
+    count_only_last_list(scenario.structure);
   const std::vector<Structure>& layers = scenario.structure;
   const bool needs_blocks = counts_blocks(format) || lays_out_blocks(format);
   if (needs_blocks && count_blocks(layers) == 0) {

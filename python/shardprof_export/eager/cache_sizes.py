@@ -38,6 +38,7 @@ def entry_for(tensors: Sequence[tuple[Path, Template]]) -> dict[str, Any]:
     longest = None if None in limits else max(limits, default=None)
     has_answer = any(term and term["of"] == "answer" for _, _, term in parts)
     growing, state_bytes = [], 0
+    shorter = [most + 1 for most in limits if most != longest]
     for spec, width, term in parts:
         if term is None or term["most"] != longest:
             state_bytes += width * (term["most"] + 1 if term else 1)
@@ -47,4 +48,5 @@ def entry_for(tensors: Sequence[tuple[Path, Template]]) -> dict[str, Any]:
         if term["of"] != "prompt" or not has_answer:
             growing.append(spec)
     sizes = {"window": longest and longest + 1, "state_bytes": state_bytes}
+    sizes["state_window"] = min(shorter, default=0)
     return {"tensors": growing, **{key: size for key, size in sizes.items() if size}}

@@ -87,7 +87,8 @@ def enter(run: Callable[[], Any]) -> Any:
 
 def _frames() -> list[FrameType]:
     frames = []
-    frame: FrameType | None = sys._getframe()
+    # In its own list, this frame would keep the model's tensors until the garbage is collected.
+    frame: FrameType | None = sys._getframe(2)
     while frame is not None and frame.f_code is not enter.__code__:
         frames.append(frame)
         frame = frame.f_back

@@ -1,6 +1,6 @@
 """Cuts a model for forward passes or for training, where the worker's rules choose the cuts."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ import torch
 from shardprof_export import convert, cutting, trace, training
 from shardprof_export.eager import calls, check, layers, recipe, templates
 from shardprof_export.eager.crossing import Passes, before_checkpoint
-from shardprof_export.eager.recording import Call, Key, Recording
+from shardprof_export.eager.recording import WEIGHTS, Call, Key, Recording
 from shardprof_export.eager.replay import Cut
 from shardprof_export.eager.stage import FORWARD, Program, Stage
 from shardprof_export.eager.templates import Point
@@ -165,7 +165,20 @@ class _Cutter:
         )
         starts = [recordings[0].by_key[keys[one["begin"]]] for one in plan["layers"][1:]]
         layers.take_weights(made, starts, recordings[0], self.program)
+        self._add_other_branches(made, starts, recordings[0])
         return made, plan["warnings"]
+
+    def _add_other_branches(
+        self, made: Sequence[layers.Layer], starts: Sequence[Call], recording: Recording
+    ) -> None:
+        """Code that goes by a tensor's values may call, for other values, what it has not here."""
+        held = {weight for layer in made for weight in layer.weights}
+        unused = [one for one in recipe.weights_of(self.program).items() if one[1] not in held]
+        for place, step in enumerate(recording.steps):
+            if WEIGHTS in step.decides_by or step.operator == "cond":
+                layer = made[bisect_right(starts, place, key=lambda call: call.begin)]
+                owner = f"{step.call.path}." if step.call else ""
+                layer.weights |= {weight: None for name, weight in unused if name.startswith(owner)}
 
     def _specs(self, values: Sequence[Any]) -> list[Entry]:
         specs = [layers.spec_of(value) for value in values]

@@ -71,6 +71,9 @@ def of(model: Model) -> Recipe:
         "config": config,
         "dtype": str(module.dtype),
         "inputs": inputs,
+        # A config's file has neither of these.
+        "checkpoints": module.is_gradient_checkpointing,
+        "plain_attention": module.config._attn_implementation == "eager",
     }
 
 
@@ -122,14 +125,45 @@ def _plain(recipe: Recipe) -> tuple[torch.nn.Module, Callable[..., object]]:
             f"{recipe['packages']['transformers']}"
         )
     config = kind.config_class.from_dict(kind.config_class._decode_special_floats(recipe["config"]))
-    config._attn_implementation = None  # A file must not name a kernel to download.
+    # A file must not name a kernel to download.
+    config._attn_implementation = "eager" if recipe["plain_attention"] else None
     build = partial(checkpoint.build, kind, config, templates.dtype_named(recipe["dtype"]))
-    module = weights.skeleton(build) or build()
+    module: Any = weights.skeleton(build) or build()
+    if recipe["checkpoints"]:
+        module.gradient_checkpointing_enable()
     inputs = tuple(
         Input(name, templates.dtype_named(dtype), tuple(shape))
         for name, dtype, shape in recipe["inputs"]
     )
     return module, partial(transformers_model.run, module, inputs)
+
+
+def is_stock(model: Model) -> bool:
+    """Whether a worker would build that very model from its config, but for the weights."""
+
+    def outline(root: torch.nn.Module) -> list[object]:
+        def are_foreign(hooks: Mapping[int, Any]) -> bool:
+            return any(not str(one.__module__).startswith("transformers") for one in hooks.values())
+
+        return [
+            (
+                path,
+                type(part),
+                "forward" in vars(part),
+                [w.shape for w in part.parameters(False)],
+                are_foreign(part._forward_hooks),
+                are_foreign(part._forward_pre_hooks),
+            )
+            for path, part in root.named_modules()
+        ]
+
+    module: Any = model.module
+    built: Any = _plain(of(model))[0]
+    attends_alike = built.config._attn_implementation == module.config._attn_implementation
+    homes = {type(part).forward.__module__.partition(".")[0] for part in module.modules()}
+    return (
+        attends_alike and homes <= {"torch", "transformers"} and outline(built) == outline(module)
+    )
 
 
 @contextlib.contextmanager

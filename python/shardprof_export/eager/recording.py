@@ -90,6 +90,8 @@ def _flat(values: object) -> Iterator[torch.Tensor]:
 
 
 def _decides(operator: Any, given: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    if isinstance(operator, torch._ops.HigherOrderOperator):  # It is torch.cond, or the like.
+        return given
     if operator.__name__.startswith("index"):
         return [tensor for tensor in given[1:] if tensor.dtype == torch.bool]
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -98,6 +100,8 @@ def _decides(operator: Any, given: Sequence[torch.Tensor]) -> Sequence[torch.Ten
 
 class Recording(TorchDispatchMode):
     """Without `follows_data` it has only the calls, and takes a fraction of the time."""
+
+    supports_higher_order_operators = True
 
     def __init__(
         self, root: torch.nn.Module, weights: Collection[torch.Tensor], *, follows_data: bool

@@ -46,6 +46,35 @@ class _Model:
         self._is_quantised = "quantizer" in whole["recipe"]
         self._device = torch.device("cpu")
         devices.AS_WRITTEN.set(not self._names_gpu)
+        self.is_at_work = False
+        """It is set between a shard's two cuts."""
+        self._guards: dict[str, Any] = {}
+        for name in self.weights:
+            self._guard(name)
+
+    def _guard(self, name: str) -> None:
+        """With an empty weight, a module would give a wrong result in a wrong time."""
+        path = name.rpartition(".")[0]
+        module = self.program.modules.get(path)
+        if module is None or not path or next(module.children(), None) is not None:
+            return
+
+        def refuse(*_: object) -> None:
+            if self.is_at_work:
+                raise ExportError(
+                    f"the model calls {path} here, which it did not when it was cut, as its way "
+                    "depends on its inputs' values; give real inputs with --inputs, or cut "
+                    "elsewhere with --at"
+                )
+
+        if name not in self._guards:
+            self._guards[name] = module.register_forward_pre_hook(refuse)
+
+    def hand_to(self, holder: "_Shard", name: str, tensor: torch.Tensor) -> None:
+        self.put(name, tensor)
+        self.holders[name] = holder
+        if name in self._guards:
+            self._guards.pop(name).remove()
 
     def put(self, name: str, data: torch.Tensor) -> None:
         self.weights[name].data = data
@@ -58,6 +87,7 @@ class _Model:
         value = int(name.startswith(recipe.PROMPT))  # A model may take zeros for padding.
         self.put(name, templates.hollow(weight.shape, weight.dtype, self._device, value))
         self.holders.pop(name, None)
+        self._guard(name)
 
     def move_to(self, device: torch.device) -> None:
         if device == self._device:
@@ -92,8 +122,7 @@ class _Shard:
         model.move_to(self._stage.device)
         for name, tensor in self._weights.items():
             if model.holders.get(name) is not self:
-                model.put(name, tensor)
-                model.holders[name] = self
+                model.hand_to(self, name, tensor)
 
     def release(self, _: Tensors) -> None:
         self._hooks.close()
@@ -195,7 +224,7 @@ class _Shard:
 
 class _Server:
     def __init__(self, layer_file: str, mark: Callable[[], object], *, is_trusted: bool) -> None:
-        self._mark = mark
+        self._tell_library = mark
         self._shards: dict[int, _Shard] = {}
         self._failure = ""
         try:
@@ -206,11 +235,16 @@ class _Server:
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
             self._failure = f"the model cannot be built here ({describe(error)})"
 
+    def _mark(self) -> None:
+        self._model.is_at_work = not self._model.is_at_work
+        self._tell_library()
+
     def call(self, request: str, tensors: Tensors) -> tuple[str, list[torch.Tensor]]:
         """Returns the cause of a failure, or else what the method gives."""
         method, number, *numbers = json.loads(request)
         if self._failure:
             return self._failure, []
+        self._model.is_at_work = False
         try:
             if method == "set_up":
                 openmp.unregister()
