@@ -141,21 +141,14 @@ def _plain(recipe: Recipe) -> tuple[torch.nn.Module, Callable[..., object]]:
 def is_stock(model: Model) -> bool:
     """Whether a worker would build that very model from its config, but for the weights."""
 
-    def outline(root: torch.nn.Module) -> list[object]:
-        def are_foreign(hooks: Mapping[int, Any]) -> bool:
-            return any(not str(one.__module__).startswith("transformers") for one in hooks.values())
+    def traits(part: torch.nn.Module) -> list[object]:
+        hooks = (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
+        foreign = [one for one in hooks if not str(one.__module__).startswith("transformers")]
+        shapes = [weight.shape for weight in part.parameters(recurse=False)]
+        return [type(part), "forward" in vars(part), len(foreign), shapes]
 
-        return [
-            (
-                path,
-                type(part),
-                "forward" in vars(part),
-                [w.shape for w in part.parameters(False)],
-                are_foreign(part._forward_hooks),
-                are_foreign(part._forward_pre_hooks),
-            )
-            for path, part in root.named_modules()
-        ]
+    def outline(root: torch.nn.Module) -> dict[str, list[object]]:
+        return {path: traits(part) for path, part in root.named_modules()}
 
     module: Any = model.module
     built: Any = _plain(of(model))[0]
