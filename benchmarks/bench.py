@@ -14,7 +14,12 @@ from pathlib import Path
 from accuracy import MODELS, report_models, report_short_layers
 from compiling import report_compiled_generation, report_compiling
 from corrections import report_corrections
-from eager_pytorch import report_eager, report_eager_sweeps
+from eager_pytorch import (
+    report_eager,
+    report_eager_allocator,
+    report_eager_large,
+    report_eager_sweeps,
+)
 from explaining import report_explaining
 from fleet import report_fleet
 from gate import report_gate
@@ -43,6 +48,8 @@ _PARTS = (
     "generation",
     "eager",
     "eager-sweeps",
+    "eager-allocator",
+    "eager-large",
     "training",
     "pipelining",
     "training-planner",
@@ -112,6 +119,8 @@ def main() -> int:
             "generation": lambda: report_generation(plan_runs, folder),
             "eager": lambda: report_eager(plan_runs.least, folder),
             "eager-sweeps": lambda: report_eager_sweeps(runs, folder),
+            "eager-allocator": lambda: report_eager_allocator(runs, folder),
+            "eager-large": lambda: report_eager_large(folder),
             "training": lambda: report_training(pretrained, runs, folder),
             "pipelining": lambda: report_pipelining(runs, folder),
             "training-planner": lambda: report_training_planner(runs, folder),

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import statistics
 import sys
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -29,6 +31,7 @@ from large_models import fresh_cache, peak_gigabytes, save_config
 
 _PROMPT, _GEN, _TRAINED_TOKENS = 128, 32, 128
 _EAGER = ("--runtime", "eager", "--threads", 1, "--max-time", 10)
+_VIT = "google/vit-base-patch16-224"
 _TRAINED = "distilbert/distilgpt2"
 _HYBRID = {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "head_dim": 256}
 _SMALL_HYBRID = _HYBRID | {
@@ -157,9 +160,9 @@ def report_eager(runs: int, folder: Path) -> None:
     )
 
 
-def _sweep_of_vit(results: Path, runtime: str) -> tuple[float, float, list[int]]:
+def _sweep_of_vit(results: Path, runtime: str, *flags: Any) -> tuple[float, float, list[int]]:
     """The seconds that it takes, the sum of its rows, and their weights."""
-    seconds = profile(results, "-m", "google/vit-base-patch16-224", "--runtime", runtime)
+    seconds = profile(results, "-m", _VIT, "--runtime", runtime, *flags)
     rows = read_yaml(results)["profile_data"]
     return seconds, sum(row["time"] for row in rows), [row["weights_bytes"] for row in rows]
 
@@ -167,9 +170,7 @@ def _sweep_of_vit(results: Path, runtime: str) -> tuple[float, float, list[int]]
 def report_eager_sweeps(runs: int, folder: Path) -> None:
     results = folder / "eager-sweep.yml"
     for runtime in ("torchscript", "eager"):  # This fills the cache.
-        profile(
-            results, "-m", "google/vit-base-patch16-224", "--runtime", runtime, "-i", 1, "-L", 1
-        )
+        profile(results, "-m", _VIT, "--runtime", runtime, "-i", 1, "-L", 1)
     traced, eager = [_sweep_of_vit(results, "torchscript")], []
     for _ in range(runs):
         eager.append(_sweep_of_vit(results, "eager"))
@@ -189,7 +190,39 @@ def report_eager_sweeps(runs: int, folder: Path) -> None:
         ["ViT-B: the sweep's time over TorchScript's (2)", against(f"{ratio:.2f}", ratio <= 2)]
     )
 
-    results.unlink()
+
+def _forward_vit(source: str) -> dict[str, float]:
+    model = transformers.AutoModelForImageClassification.from_pretrained(source)
+    batch, passes = torch.randn(8, 3, 224, 224), []
+    for _ in range(7):
+        start = time.perf_counter()
+        with torch.no_grad():
+            model(batch)
+        passes.append(time.perf_counter() - start)
+    return {"seconds": statistics.median(passes[2:])}
+
+
+def report_eager_allocator(runs: int, folder: Path) -> None:
+    """A worker for TorchScript keeps the memory that it frees, and Python by default does not."""
+    results = folder / "eager-allocator.yml"
+    keeping = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
+    quick = ("-i", 5, "--warmup-passes", 2, "--no-trial")
+    to_python, to_trace = [], []
+    for _ in range(runs):
+        real_s = _in_own_process(_forward_vit, _VIT)["seconds"]
+        to_python.append(_sweep_of_vit(results, "eager", *quick)[1] / real_s - 1)
+        with mock.patch.dict(os.environ, keeping):
+            eager_s = _sweep_of_vit(results, "eager", *quick)[1]
+        to_trace.append(eager_s / _sweep_of_vit(results, "torchscript", *quick)[1] - 1)
+    print_heading(["Figure", "Result"])
+    print_row(["ViT-B: the sum against the whole model in Python", error_cell(to_python, 0.05)])
+    print_row(["ViT-B: against TorchScript's, under its allocator", error_cell(to_trace, 0.05)])
+
+
+def report_eager_large(folder: Path) -> None:
+    results = folder / "eager-27B.yml"
+    results.unlink(missing_ok=True)
+    print_heading(["Figure", "Result"])
     flags = ("--random-weights", "--dtype", "bfloat16", "-p", 32, "-n", 8, "-o", results)
     start = time.perf_counter()
     with fresh_cache(folder):
@@ -206,4 +239,5 @@ def report_eager_sweeps(runs: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"_generate": _generate, "_train": _train}[sys.argv[1]](sys.argv[2])))
+    jobs = {job.__name__: job for job in (_generate, _train, _forward_vit)}
+    print(json.dumps(jobs[sys.argv[1]](sys.argv[2])))

@@ -45,9 +45,9 @@ def test_no_folders_depend_on_each_other():
         ("<(torch|ATen|c10)/", ("worker/",)),
         # Tensors cross between processes in LibTorch's pickle format, whatever the runtime.
         ("<torch/csrc/jit/(?!serialization/(un)?pickle)", (TORCHSCRIPT,)),
-        (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/main.cpp")),
+        (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/server.cpp")),
         ("<torch/csrc/inductor/", (AOTI,)),
-        (f'"{AOTI}', (AOTI, "worker/main.cpp")),
+        (f'"{AOTI}', (AOTI, "worker/server.cpp")),
         ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
         ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),
         ("<CLI/", ("orchestrator/cli/",)),

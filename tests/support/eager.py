@@ -1,5 +1,6 @@
 """Runs a model's eager layers in this process, each stage on a model that has only its weights."""
 
+import contextvars
 import io
 import json
 import zipfile
@@ -23,7 +24,10 @@ class Stage:
     """It makes the calls that the worker's library does."""
 
     def __init__(self, files, *, is_trusted=False):
-        self.server = worker._Server(str(files[0]), lambda: None, is_trusted=is_trusted)
+        # A worker sets variables for its whole process, which must not reach other tests.
+        self.server = contextvars.copy_context().run(
+            worker._Server, str(files[0]), lambda: None, is_trusted=is_trusted
+        )
         weights, self.trained = {}, []
         for file in files:
             with zipfile.ZipFile(io.BytesIO(file.read_bytes())) as archive:
