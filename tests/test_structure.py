@@ -47,7 +47,7 @@ def test_no_folders_depend_on_each_other():
         ("<torch/csrc/jit/(?!serialization/(un)?pickle)", (TORCHSCRIPT,)),
         (f'"{TORCHSCRIPT}', (TORCHSCRIPT, "worker/server.cpp")),
         ("<torch/csrc/inductor/", (AOTI,)),
-        (f'"{AOTI}', (AOTI, "worker/server.cpp")),
+        (f'"{AOTI}', (AOTI, "worker/runtimes/eager/", "worker/server.cpp")),
         ("<mpi.h>", ("orchestrator/fleet/world.cpp",)),
         ('"orchestrator/fleet/', ("orchestrator/fleet/", "orchestrator/cli/")),
         ("<CLI/", ("orchestrator/cli/",)),

@@ -114,7 +114,7 @@ void ResultsStore::put(RowUpdates updates) {
   for (auto& [range, cause, too_large] : updates.failures)
     own_.failures[range] = {valid_utf8(cause), too_large};
   own_.add_warnings(updates.warnings);
-  if (updates.resident_bytes) own_.runtime.resident_bytes = *updates.resident_bytes;
+  if (updates.resident_bytes) own_.runtime.resident_bytes = updates.resident_bytes;
   if (updates.llama_trial) own_.runtime.llama_cpp = std::move(updates.llama_trial);
 }
 

@@ -96,9 +96,10 @@ def require(*packages: str) -> None:
         try:
             importlib.import_module(package)
         except (ImportError, OSError) as error:
+            name = {"PIL": "pillow", "yaml": "pyyaml"}.get(package, package.partition(".")[0])
             raise ExportError(
                 f"{sys.executable} cannot import {package} ({summarise(error)}); install it with "
-                f"`{sys.executable} -m pip install {package.partition('.')[0]}`"
+                f"`{sys.executable} -m pip install {name}`"
             ) from error
 
 

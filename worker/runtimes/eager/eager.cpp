@@ -166,6 +166,7 @@ class EagerShard final : public Shard {
   std::vector<TrainedWeight> start_training() override {
     const Tensors tensors = call_python({"start_training", number_});
     std::vector<TrainedWeight> weights;
+    weights.reserve(trained_.size());
     for (const auto& [name, is_shared] : trained_)
       weights.push_back({name, tensors.at(weights.size()), is_shared});
     return weights;
