@@ -68,7 +68,7 @@ def test_by_default_a_model_that_no_trace_can_hold_is_planned_and_verified(shard
     before = shared_files()
     finished = profile(shardprof, "-m", "./hybrid", "-p", 12, "-n", 5, "--distinct", "--ops", 3)
     (note,) = (line for line in finished.stderr.splitlines() if "own Python is measured" in line)
-    assert "recurrent layers" in note
+    assert "linear_attention" in note
     rows = shardprof.rows()
     assert shardprof.results()["settings"]["runtime"] == "eager"
     weights_bytes = sum(weight.nbytes for weight in model.parameters())

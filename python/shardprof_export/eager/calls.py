@@ -22,6 +22,8 @@ Handler = Callable[[str, Arguments, Callable[[], Any]], Any]
 
 # A module that has this attribute is called through it, before any of its hooks.
 _DETOUR = "_compiled_call_impl"
+# The newer kind of checkpoint starts with this function. Later releases end its name in _impl.
+_GENERATOR = max(name for name in vars(checkpoint) if name.startswith("_checkpoint_without_reent"))
 
 
 class Detours:
@@ -58,12 +60,12 @@ class Detours:
             return detour
 
         module: Any = checkpoint
-        generator = module._checkpoint_without_reentrant_generator
-        module._checkpoint_without_reentrant_generator = detoured(generator)
+        generator = getattr(module, _GENERATOR)
+        setattr(module, _GENERATOR, detoured(generator))
         module.CheckpointFunction.apply = detoured(module.CheckpointFunction.apply)
 
         def undo() -> None:
-            module._checkpoint_without_reentrant_generator = generator
+            setattr(module, _GENERATOR, generator)
             del module.CheckpointFunction.apply
 
         self._undo[CHECKPOINT] = undo

@@ -220,7 +220,7 @@ class Recording(TorchDispatchMode):
         key = (path, self._counts[path])
         self._counts[path] += 1
         kind = type(self._modules.get(path)).__name__
-        is_within = self._counts[calls.CHECKPOINT] > 0 and calls.is_in_checkpoint()
+        is_within = calls.is_in_checkpoint()
         call = Call(key, kind, self._running, len(self.steps), len(self.calls), is_within)
         self.calls.append(call)
         self.by_key[key] = call

@@ -5,6 +5,7 @@ which a number that varies has become a formula.
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -107,7 +108,9 @@ def describe(value: object, known: Mapping[int, str | int], depth: int = 8) -> T
     if depth == 0 or callable(value) or not is_data or "<locals>" in name_of(type(value)):
         raise IndescribableError(f"it holds a {type(value).__name__}")
     parts = [[key, describe(item, known, depth - 1)] for key, item in parts_of(value)]
-    return {"class": name_of(type(value)), "parts": parts}
+    factory = value.default_factory if isinstance(value, defaultdict) else None
+    default = {"default": describe(factory, known)} if factory else {}
+    return {"class": name_of(type(value)), "parts": parts, **default}
 
 
 def _formula(sizes: Sequence[int], points: Sequence[Point]) -> Template:
@@ -182,6 +185,8 @@ def build(
     if "parts" not in template:
         return kind
     parts = {key: build(item, at, make, known, (*path, key)) for key, item in template["parts"]}
+    if kind is defaultdict:
+        return defaultdict(build(template.get("default"), at, make, known), parts)
     return _made_of(kind, parts)
 
 
