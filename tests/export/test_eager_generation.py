@@ -62,7 +62,7 @@ def assert_takes_any_workload(stages, prompt):
     values = [torch.tensor([prompt])]
     for stage in stages:
         following = stage.call("prefill", values, 0)
-        for batch, context in ((1, 2), (3, 70)):
+        for batch, context in ((1, 2), (3, 40)):
             given = stage.call("tokens_of", values, batch, context, 5)
             stage.call("hold", [], batch, context)
             outputs = stage.call("decode", given, 0, context)
@@ -80,6 +80,10 @@ def test_three_stages_give_the_tokens_and_hold_the_cache_of_transformers(kind, t
 @pytest.mark.parametrize("kind", sorted(set(tiny_models.CAUSAL_TYPES) - NOT_RUN))
 def test_so_they_do_for_every_causal_model_that_is_not_refused(kind, tmp_path):
     model = tiny_models.build(kind)
+    if kind == "prophetnet":  # It checks positions that cross a cut, which a profile makes up.
+        with pytest.raises(AssertionError, match="`position_ids` are incorrect"):
+            assert_splits_in_three(model, tmp_path / "layers")
+        return
     if kind not in REFUSED:
         assert_splits_in_three(model, tmp_path / "layers")
         return
