@@ -230,4 +230,5 @@ def test_whisper_transcribes_through_two_stages_as_it_does_whole(shardprof):
     arrays["decoder_input_ids"] = [processor.tokenizer.convert_tokens_to_ids(start)]
     verdict = answer_through_two_stages(shardprof, name, arrays, len(start), len(expected))
     assert verdict["tokens"] == [expected]
-    assert "good today" in verdict["text"]
+    # So small a model mishears a synthetic voice, and must do so alike.
+    assert verdict["text"] == processor.decode(expected)
