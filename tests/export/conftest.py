@@ -5,16 +5,20 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 import yaml
 from huggingface_hub import constants as hub_constants
+from huggingface_hub.utils import _http
 
+import loopback_hub
 from shardprof_export import cli
 
 ROOT = Path(__file__).parents[2]
@@ -112,6 +116,23 @@ def save_model(tmp_path):
         return model
 
     return save
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """It serves the folder `saved`, and the hub's library does not wait between its tries."""
+    (tmp_path / "saved").mkdir()
+    with loopback_hub.running(tmp_path / "saved") as running:
+        template = running.address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(hub_constants, "ENDPOINT", running.address)
+        monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(hub_constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(time) | {"sleep": lambda _: 0}))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        _http.close_session()  # It has read the proxy's variables.
+        yield running
+    _http.close_session()
 
 
 @pytest.fixture

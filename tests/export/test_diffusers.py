@@ -9,9 +9,7 @@ import diffusers
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import constants
 
-import loopback_hub
 from shardprof_export import dependencies, sources, weights
 from shardprof_export.errors import ExportError, UsageError, recording_warnings
 from shardprof_export.options import Options, Shape, read_shapes
@@ -200,19 +198,13 @@ def test_a_full_size_denoiser_needs_only_its_config():
     assert sum(storage.nbytes() for storage in storages.values()) < 500e6
 
 
-def test_only_the_denoiser_is_downloaded(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("server")
+def test_only_the_denoiser_is_downloaded():
     original = save("dit")
     Path("saved/vae/diffusion_pytorch_model.safetensors").write_text("weights")
-    with loopback_hub.running(tmp_path / "saved") as server:
-        template = server.address + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", server.address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        load(hub.REPOSITORY, random_weights=True)
-        assert not list(Path("hub").rglob("snapshots/**/*.safetensors"))
-        model = load(hub.REPOSITORY)
+    load(hub.REPOSITORY, random_weights=True)
+    assert not list(Path("hub").rglob("snapshots/**/*.safetensors"))
+    model = load(hub.REPOSITORY)
     assert [p.parent.name for p in Path("hub").rglob("snapshots/**/*.safetensors")] == [
         "transformer"
     ]

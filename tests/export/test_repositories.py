@@ -1,37 +1,16 @@
 """Repositories on a stand-in for the hub, and folders that hold no model of ours."""
 
-import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import peft
 import pytest
 import torch
-from huggingface_hub import constants
-from huggingface_hub.utils import _http
 
 import loopback_hub
 from support import hub
 
 GPT2 = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}
 IDS = torch.arange(12).view(3, 4)
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """It serves the folder `saved`, and the hub's library does not wait between its tries."""
-    (tmp_path / "saved").mkdir()
-    with loopback_hub.running(tmp_path / "saved") as running:
-        template = running.address + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", running.address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(time) | {"sleep": lambda _: 0}))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        _http.close_session()  # It has read the proxy's variables.
-        yield running
-    _http.close_session()
 
 
 @pytest.mark.parametrize("status", [429, 503])
