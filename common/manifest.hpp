@@ -225,6 +225,7 @@ struct Manifest {
   ModelTypes types;
   /// Of a checkpoint whose kernels are not run. The layers then stand in for the model's.
   std::string quantisation;
+  std::string kernels;  // It is the method of a quantised checkpoint whose kernels are run.
   /// For each block that reads the keys and values of another, that block. Both are module names.
   std::map<std::string, std::string> shared_caches;
   std::int64_t fixed_batch_size = 0;  // the only one that the model takes; 0 if it takes any
@@ -252,6 +253,7 @@ struct Manifest {
         field::optional("config_hash", &Manifest::config_hash),
         field::inlined(&Manifest::types),
         field::optional("quantisation", &Manifest::quantisation),
+        field::optional("kernels", &Manifest::kernels),
         field::optional("shared_caches", &Manifest::shared_caches),
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),

@@ -124,7 +124,7 @@ void emit_stages(const fs::path& folder, const Pipeline& pipeline, const Profile
   if (model.manifest.is_eager()) {
     throw UsageError(
         "these results are of the model's own Python, which no file of a stage can hold; run the "
-        "plan with --format device-map or pipelining, or profile with --runtime torchscript");
+        "plan with --format device-map or split-spec, or profile with --runtime torchscript");
   }
   const bool compiles = model.manifest.is_compiled();
   fetch_weights(model, layers_of({{.range = {1, model.size()}}}), console);

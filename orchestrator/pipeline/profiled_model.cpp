@@ -113,6 +113,12 @@ std::vector<ModelSource> sources_for(const ModelPlace& place, const Results& pro
   std::vector<ModelSource> sources;
   if (!lost && !(original && may_be_stale(path))) sources.push_back(source_of_file(path, profile));
   if (original) sources.push_back(*original);
+  // The user may have asked for a trace where auto takes eager.
+  if (original && original->exported.runtime == auto_runtime_name) {
+    ExportOptions& traced = sources.emplace_back(*original).exported;
+    traced.runtime = torchscript_name;
+    traced.set_device(profile.kind_of_device());
+  }
   if (sources.empty()) {
     throw Error(fmt::format("the model is no longer at {}; {}", lost.value().string(),
                             advice_for(place, "its new place")));

@@ -65,6 +65,15 @@ void add_curves(LayerCost& cost, const Row& row, const Results& results) {
     largest_bytes = std::max(largest_bytes, pass.peak_bytes);
   cost.overhead_bytes += std::max(cost.peak_bytes - largest_bytes, 0.0);
   cost.prefill_variation = prefill_variation_of(row, results);
+  if (row.batch_overhead_bytes == 0) return;
+  const double batch_bytes =
+      std::min(static_cast<double>(row.batch_overhead_bytes), cost.overhead_bytes);
+  cost.overhead_bytes -= batch_bytes;
+  double batch = 2;
+  for (const WorkloadPoint& point : row.points)
+    batch = std::max(batch, static_cast<double>(point.batch));
+  for (auto& [workload, pass] : cost.curves.points)
+    pass.peak_bytes += batch_bytes * static_cast<double>(workload.batch - 1) / (batch - 1);
 }
 
 /// Times with the trial's factors would not compare with those of rows that have none.

@@ -29,6 +29,7 @@ void Job::start(const msg::Loaded& by_worker, std::vector<TensorInfo> given) {
   warmups_s.clear();
   older_samples = samples.total_s.size();
   first_pass_s.reset();
+  lone_rss_bytes.reset();
   loaded = by_worker;
   inputs = std::move(given);
 }
@@ -54,6 +55,7 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
 }
 
 void Job::add_pass(Series& series, const PassOutcome& outcome, bool timed) {
+  if (series.workload.batch > 1 && !lone_rss_bytes) lone_rss_bytes = memory.figures.peak_rss_bytes;
   series.peak_bytes =
       std::max(timed ? series.peak_bytes : 0, outcome.memory.figures.peak_bytes.value_or(0));
   // These are of the process, whichever pass has raised them.
@@ -248,18 +250,32 @@ void add_training(Row& row, const Job& job) {
   row.training = job.memory.training;
 }
 
-std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint64_t> idle_bytes) {
+/// With `is_lone` it counts only the passes for one user, which come first.
+std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint64_t> idle_bytes,
+                                         bool is_lone = false) {
   if (!idle_bytes) return std::nullopt;
   std::uint64_t pass_bytes = job.memory.figures.peak_bytes.value_or(0);
-  for (const Series& series : job.others) pass_bytes = std::max(pass_bytes, series.peak_bytes);
+  for (const Series& series : job.others) {
+    if (!is_lone || series.workload.batch == 1)
+      pass_bytes = std::max(pass_bytes, series.peak_bytes);
+  }
   if (job.memory.training)
     pass_bytes = std::max(pass_bytes, job.memory.training->optimizer_peak_bytes);
   // A worker maps its input twice.
   const std::uint64_t explained =
       *idle_bytes + job.loaded.memory_bytes + job.memory.set_aside_bytes + pass_bytes +
       2 * total_bytes(job.inputs) + (job.released ? job.released->compiled_bytes : 0);
-  const std::uint64_t peak = job.memory.figures.peak_rss_bytes.value_or(0);
+  const std::uint64_t peak =
+      (is_lone ? job.lone_rss_bytes : job.memory.figures.peak_rss_bytes).value_or(0);
   return peak - std::min(peak, explained);
+}
+
+/// A cache that grows is made anew for each pass, and a large one leaves gaps in the heap.
+std::uint64_t batch_overhead_of(const Job& job, const LayerFolder& model,
+                                std::optional<std::uint64_t> idle_bytes) {
+  if (!model.manifest.is_eager() || !job.lone_rss_bytes || !idle_bytes) return 0;
+  const std::uint64_t all = *overhead_of(job, idle_bytes);
+  return all - std::min(all, *overhead_of(job, idle_bytes, true));
 }
 
 }  // namespace
@@ -278,6 +294,7 @@ Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
       .shared_weights = shared_beyond(job.range, model),
       .memory = job.memory.figures,
       .overhead_bytes = overhead_of(job, idle_worker_bytes),
+      .batch_overhead_bytes = batch_overhead_of(job, model, idle_worker_bytes),
       .compiled_bytes = job.released ? std::optional(job.released->compiled_bytes) : std::nullopt,
       .bytes_in = total_bytes(job.inputs),
       .bytes_out = total_bytes(job.outputs),

@@ -44,6 +44,7 @@ struct Job {
   bool led_in = false;
   msg::Loaded loaded;
   PassMemory memory;
+  std::optional<std::uint64_t> lone_rss_bytes;  // Its peak before any pass for several users.
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::string backward_failure;

@@ -67,6 +67,17 @@ std::set<int> keep_distinct(std::vector<Job>& jobs, const LayerClasses& classes,
   return skipped;
 }
 
+/// Where the caches are cleared anyway, more layers in a group would only take memory.
+void keep_groups_small(SweepSettings& settings, const std::vector<Job>& jobs,
+                       const LayerFolder& model) {
+  if (settings.evict_bytes == 0 || model.manifest.gguf) return;
+  std::uint64_t enough_bytes = 4'000'000'000;
+  for (const Job& job : jobs)
+    enough_bytes = std::max(enough_bytes, 2 * model.weights_bytes(job.range));
+  std::uint64_t& allowed = settings.budget.memory.host_bytes;
+  allowed = std::min(allowed, enough_bytes + settings.evict_bytes);
+}
+
 void note_trial(const ProfileRequest& request, ProfileSetup& setup, Console& console) {
   if (wants_trial(request, setup)) {
     setup.description.settings.trial.set(true);
@@ -132,6 +143,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
       wants_distinct(request.distinct, setup, budget.capacity, earlier, console)) {
     classes = host.find_classes(setup);
     skipped = keep_distinct(jobs, classes, request.brief.has_value(), setup, earlier, settings);
+    if (!request.host.memory_budget_bytes) keep_groups_small(settings, jobs, setup.model);
   }
   if (!jobs.empty()) warn_of_machine(setup.description, console);
   check_jobs(request.force ? replaced : jobs, request.force, setup.description, store.saved(),

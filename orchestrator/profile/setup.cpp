@@ -222,6 +222,7 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
   if (!model.manifest.config_hash.empty()) settings.config_hash.set(model.manifest.config_hash);
   describe_checkpoint(settings, model);
   if (!source.file) describe_source(settings, source.exported);
+  if (!model.manifest.kernels.empty()) settings.quantisation.set(model.manifest.kernels);
   if (!model.manifest.quantisation.empty()) {
     settings.quantisation.set(model.manifest.quantisation);
     settings.stand_in.set(true);

@@ -54,6 +54,13 @@ bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rul
          std::cmp_greater_equal(samples, rule.long_samples) && spent_s >= rule.long_s;
 }
 
+bool is_long_and_steady(const std::vector<double>& samples_s, const StoppingRule& rule) {
+  constexpr double long_pass_s = 0.1;
+  if (rule.iterations || rule.max_time_s || samples_s.size() < 2) return false;
+  const auto [least, most] = std::ranges::minmax(samples_s);
+  return least >= long_pass_s && most <= (1 + steady_gain) * least;
+}
+
 bool is_far_behind(std::size_t samples, double spent_s, std::size_t other_samples, double other_s,
                    const StoppingRule& rule) {
   return samples > 0 && other_s > 0 && has_taken_long(rule.long_samples, spent_s, rule) &&

@@ -38,8 +38,12 @@ bool has_enough(const std::vector<double>& samples_s, double spent_s, const Stop
 /// prompts would otherwise set the length of the sweep, though they are the steadiest passes.
 bool has_taken_long(std::size_t samples, double spent_s, const StoppingRule& rule);
 
-/// Whether it may rest sooner than that, since the same workload with the other kind of attention
-/// is quicker by more than noise could explain.
+/// Whether a workload that only shapes a job's curves may rest, since its passes are so long that
+/// each evens out short disturbances, and they agree.
+bool is_long_and_steady(const std::vector<double>& samples_s, const StoppingRule& rule);
+
+/// Whether it may rest sooner than `has_taken_long` says, since the same workload with the other
+/// kind of attention is quicker by more than noise could explain.
 bool is_far_behind(std::size_t samples, double spent_s, std::size_t other_samples, double other_s,
                    const StoppingRule& rule);
 

@@ -182,7 +182,10 @@ class Sweep {
     Workload other = series.workload;
     other.without_flash = !other.without_flash;
     const auto found = std::ranges::find(job.others, other, &Series::workload);
+    // The whole prompt keeps its samples, since the first token's interval comes from them.
+    const bool shapes_curves = evict_bytes_ > 0 && index > 0;
     return has_taken_long(count, spent_s, rule_) ||
+           (shapes_curves && is_long_and_steady(series.samples.total_s, rule_)) ||
            (found != job.others.end() &&
             is_far_behind(count, spent_s, found->samples.total_s.size(),
                           series_s_[found - job.others.begin()], rule_));

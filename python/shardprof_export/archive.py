@@ -141,6 +141,22 @@ def save_layer(
             add(WEIGHT.format(number), stored.view(torch.uint8).numpy().data)
 
 
+def read_record(path: Path | str, name: str) -> bytes:
+    """Of a layer that `save_layer` wrote."""
+    with zipfile.ZipFile(path) as archive:
+        return archive.read(root_of(archive) + name)
+
+
+def root_of(archive: zipfile.ZipFile) -> str:
+    """A worker's copy of a layer has its records under the name that it was saved as."""
+    return archive.namelist()[0].partition("/")[0] + "/"
+
+
+def dtype_named(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name.removeprefix("torch."))
+    return dtype
+
+
 def layer_name(number: int, extension: str) -> str:
     return f"layer_{number:03}{extension}"
 

@@ -162,3 +162,17 @@ def test_generated_token_ids_cover_the_vocabulary_and_are_the_same_each_run(prob
     counts = [total % 1000, total // 1000 % 1000, total // 1000_000]
     assert sum(counts) == 100
     assert min(counts) > 0
+
+
+def test_a_whole_model_whose_file_lacks_an_array_gets_one_line(shardprof):
+    """The model's name and warnings are held while its inputs are read."""
+    (shardprof.folder / "two.py").write_text(
+        "import torch\n"
+        "class TwoInputsAndALongName(torch.nn.Module):\n"
+        "    def forward(self, first, second):\n"
+        "        return (first + second).relu()\n"
+    )
+    shardprof.run("export", "two.py:TwoInputsAndALongName", "-s", 2, "-s", 2, "-o", "two.pt")
+    np.savez(shardprof.folder / "in.npz", first=np.ones((2, 2), "f"))
+    finished = shardprof.run("split", "two.pt", "--inputs", "in.npz", "-o", "parts", status=1)
+    assert "forward takes (first, second) but" in error_line(finished)

@@ -15,7 +15,7 @@ PROMPTS = [[(7 * n * n + 11 * n + user) % 110 + 5 for n in range(13)] for user i
 TOKENS = 6
 TODAYS = (
     *("qwen3_5_text", "qwen3_5_moe_text", "gemma4_text", "nemotron_h", "llama4_text", "gpt_oss"),
-    *("deepseek_v3", "glm_moe_dsa", "mamba2"),
+    *("deepseek_v3", "glm_moe_dsa", "mamba2", "prophetnet"),
 )
 # docs/eager.md lists these two sets.
 NOT_RUN = {"gemma4_assistant", "gemma4_unified_assistant", "musicgen", "musicgen_melody"}
@@ -80,10 +80,6 @@ def test_three_stages_give_the_tokens_and_hold_the_cache_of_transformers(kind, t
 @pytest.mark.parametrize("kind", sorted(set(tiny_models.CAUSAL_TYPES) - NOT_RUN))
 def test_so_they_do_for_every_causal_model_that_is_not_refused(kind, tmp_path):
     model = tiny_models.build(kind)
-    if kind == "prophetnet":  # It checks positions that cross a cut, which a profile makes up.
-        with pytest.raises(AssertionError, match="`position_ids` are incorrect"):
-            assert_splits_in_three(model, tmp_path / "layers")
-        return
     if kind not in REFUSED:
         assert_splits_in_three(model, tmp_path / "layers")
         return

@@ -36,7 +36,10 @@ def run_export(folder, *flags, runtime="auto"):
     layers.mkdir()
     paths = ["--source", folder / "model", "-o", layers, "--eager-output", layers]
     export.run(cli._parse([*map(str, paths), "--generation", "--runtime", runtime, *flags]))
-    return json.loads((layers / "manifest.json").read_text())
+    manifest = json.loads((layers / "manifest.json").read_text())
+    stored = json.loads((folder / "model/config.json").read_text())["quantization_config"]
+    assert manifest.get("quantisation") or manifest["kernels"] == stored["quant_method"]
+    return manifest
 
 
 def own_tokens(folder):

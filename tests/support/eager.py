@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import torch
 
+from shardprof_export.archive import dtype_named
 from shardprof_export.eager import generation, templates, worker
 from shardprof_export.model import Model
 from shardprof_export.options import Options
@@ -35,7 +36,7 @@ class Stage:
                 self.trained += described["trained"]
                 for number, one in enumerate(described["weights"]):
                     stored = bytearray(archive.read(f"layer/shardprof/weights/{number}"))
-                    dtype = templates.dtype_named(one["dtype"])
+                    dtype = dtype_named(one["dtype"])
                     flat = torch.frombuffer(stored, dtype=dtype) if stored else torch.empty(0)
                     weights[one["name"]] = flat.as_strided(one["shape"], one["strides"])
         listed = {
@@ -91,5 +92,5 @@ def listed_cache_bytes(manifest, context):
         for spec in cache["tensors"]:
             sizes = {"batch": 1, "context": min(context, cache.get("window", context))}
             shape = torch.Size(sizes.get(size, size) for size in spec["shape"])
-            total += shape.numel() * templates.dtype_named(spec["dtype"]).itemsize
+            total += shape.numel() * dtype_named(spec["dtype"]).itemsize
     return total

@@ -15,10 +15,10 @@ Shape FixedCache::Part::sizes_for(const Workload& workload) const {
   return sizes_at(spec, Workload::decode(workload.batch, tokens_kept(workload.context, window)));
 }
 
+void avoid_cudnn_attention() { at::globalContext().setSDPUseCuDNN(false); }
+
 FixedCache::FixedCache(const std::vector<msg::LayerFile>& files) {
-  // From the H100 on, attention prefers cuDNN, which makes a new plan for each length of the cache.
-  // A profile repeats one length and would hide that, while a conversation pays it for each token.
-  at::globalContext().setSDPUseCuDNN(false);
+  avoid_cudnn_attention();
   for (const msg::LayerFile& file : files) {
     std::vector<Part>& parts = layers_.emplace_back();
     const auto add = [&](const LayerCache& cache) {

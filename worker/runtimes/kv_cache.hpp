@@ -72,4 +72,8 @@ class FixedCache final : public KvCache {
   at::Tensor position_;  // on the CPU, so that reading it waits for no device
 };
 
+/// From the H100 on, attention prefers cuDNN, which makes a new plan for each length of the cache.
+/// A profile repeats one length and would hide that, while a conversation pays it for each token.
+void avoid_cudnn_attention();
+
 }  // namespace shardprof

@@ -144,6 +144,7 @@ void move_curves(const Curves& from, Curves& to, Curves& left) {
     left.points.emplace_back(workload, PassCost{});
   }
   to.state_bytes += from.state_bytes;
+  if (from.state_window > 0) to.state_window = tokens_kept(from.state_window, to.state_window);
   if (from.kv_bytes_per_token == 0) return;
   to.kv_window = to.kv_bytes_per_token == 0 || to.kv_window == from.kv_window ? from.kv_window : 0;
   to.kv_bytes_per_token += from.kv_bytes_per_token;

@@ -14,18 +14,13 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from shardprof_export.aoti.program import quietly
-from shardprof_export.archive import DESCRIPTION, WEIGHT
+from shardprof_export.archive import DESCRIPTION, WEIGHT, dtype_named, read_record, root_of
 
 PROGRAM = "shardprof/program.pt2"
 TARGET = "shardprof/target"
 PACKAGE = "data/aotinductor/model"
 
 _T = TypeVar("_T")
-
-
-def dtype_named(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, name.removeprefix("torch."))
-    return dtype
 
 
 @dataclass(frozen=True)
@@ -70,21 +65,15 @@ def passing_on(results: Iterable[_T], given: Sequence[_T], passed: Mapping[int, 
 class LayerFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with zipfile.ZipFile(path) as archive:  # A worker's copy has the name that it was saved as.
-            self._root = archive.namelist()[0].partition("/")[0] + "/"
-        self.description: dict[str, Any] = json.loads(self._read(DESCRIPTION))
+        self.description: dict[str, Any] = json.loads(read_record(self.path, DESCRIPTION))
         self.graph: str = self.description["graph"]
         self.label: str = self.description["label"]
         self.arguments = [Argument(**entry) for entry in self.description["arguments"]]
         self.passed = dict(self.description["passed"])
 
-    def _read(self, name: str) -> bytes:
-        with zipfile.ZipFile(self.path) as archive:
-            return archive.read(self._root + name)
-
     def program(self) -> ExportedProgram:
         with mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"), quietly():
-            return torch.export.load(io.BytesIO(self._read(PROGRAM)))
+            return torch.export.load(io.BytesIO(read_record(self.path, PROGRAM)))
 
     def empty_weights(self) -> list[torch.Tensor]:
         """They take no memory until they are written."""
@@ -95,14 +84,14 @@ class LayerFile:
 
     def stored_weight(self, number: int) -> torch.Tensor:
         """As bytes."""
-        content = bytearray(self._read(WEIGHT.format(number)))
+        content = bytearray(read_record(self.path, WEIGHT.format(number)))
         empty = torch.empty(0, dtype=torch.uint8)
         return torch.frombuffer(content, dtype=torch.uint8) if content else empty
 
     def add_package(self, package: Path, target: str) -> None:
         """From its folder in the cache."""
         with zipfile.ZipFile(self.path, "a") as archive:
-            archive.writestr(zipfile.ZipInfo(self._root + TARGET), target)
+            archive.writestr(zipfile.ZipInfo(root_of(archive) + TARGET), target)
             for file in sorted((package / PACKAGE).iterdir()):
-                entry = zipfile.ZipInfo(f"{self._root}{PACKAGE}/{file.name}")
+                entry = zipfile.ZipInfo(f"{root_of(archive)}{PACKAGE}/{file.name}")
                 archive.writestr(entry, file.read_bytes())

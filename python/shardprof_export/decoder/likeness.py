@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,13 +12,14 @@ from torch.utils._pytree import tree_leaves
 _PLACE = re.compile(r"(^|_)(idx|index|id|number)$")
 
 
-def _settings_of(block: torch.nn.Module) -> Iterator[object]:
-    """What could matter at other lengths than the one that is run, but not the block's number."""
-    for path, part in block.named_modules():
-        yield path, type(part)
-        for name, value in vars(part).items():
-            if isinstance(value, int | float | str | None) and not _PLACE.search(name):
-                yield name, value
+def settings_of(block: torch.nn.Module) -> list[object]:
+    """What could matter at other sizes than those that were run, but not the block's number."""
+    return [
+        (path, type(part).__name__, name, value)
+        for path, part in block.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, int | float | str | None) and not _PLACE.search(name)
+    ]
 
 
 class _Log(TorchFunctionMode):
@@ -26,7 +27,7 @@ class _Log(TorchFunctionMode):
 
     def __init__(self, block: torch.nn.Module, hidden: object) -> None:
         super().__init__()
-        self.entries: list[object] = list(_settings_of(block))
+        self.entries: list[object] = settings_of(block)
         own = [("", hidden), *block.named_parameters(), *block.named_buffers()]
         self._names: dict[object, object] = {tensor: name for name, tensor in own}
         self.entries += [(name, t.shape, t.dtype) for name, t in own if isinstance(t, torch.Tensor)]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from shardprof_export.archive import dtype_named
 from shardprof_export.eager import conversation, templates
 from shardprof_export.eager.templates import Path, Template
 
@@ -30,7 +31,7 @@ def entry_for(tensors: Sequence[tuple[Path, Template]]) -> dict[str, Any]:
         if len(terms) > 1 or any(term["times"] != 1 for term in terms):
             raise templates.IndescribableError("it grows faster than the context")
         width = math.prod(size for size in shape if isinstance(size, int))
-        width *= templates.dtype_named(template["dtype"]).itemsize
+        width *= dtype_named(template["dtype"]).itemsize
         shape = ["batch", *("context" if isinstance(size, dict) else size for size in shape)]
         spec = {"name": str(path[-1]), "dtype": template["dtype"], "shape": shape}
         parts.append((spec, width, terms[0] if terms else None))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from shardprof_export.archive import dtype_named
 from shardprof_export.eager import templates
 from shardprof_export.eager.templates import MakeTensor, Path, Point, Template
 
@@ -49,7 +50,7 @@ class Caller:
             values = entry["values"]
             if entry.get("per_token"):
                 values = [values[0] + [0] * (tokens - len(values[0]))]
-            dtype = templates.dtype_named(entry["dtype"])
+            dtype = dtype_named(entry["dtype"])
             made[name] = torch.tensor(values, dtype=dtype, device=device)
         return made
 

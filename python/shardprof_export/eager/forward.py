@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -222,5 +221,5 @@ def save(model: Model, batch_size: int | None, choices: cutting.Cutting, folder:
         warn(f"{model.name} fails at other batch sizes than {fixed}, so its layers take only that")
     for text in warnings:
         warn(text.partition("; for more layers")[0])
-    manifest = layers.save(replace(model, batch_size=fixed), cutter.program, made, folder)
+    manifest = layers.save(model, cutter.program, made, folder)
     return manifest | {"training": model.trains} | ({"fixed_batch_size": fixed} if fixed else {})

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from shardprof_export.archive import dtype_named
 from shardprof_export.eager import templates
 
 Described = Mapping[str, Any]
@@ -35,7 +36,7 @@ def _state_of(stored: Described, **tensors: object) -> object:
     from bitsandbytes.functional import QuantState  # noqa: PLC0415 (other methods do not need it)
 
     shape = stored["shape"] and torch.Size(stored["shape"])
-    settings: Any = {**stored, "shape": shape, "dtype": templates.dtype_named(stored["dtype"])}
+    settings: Any = {**stored, "shape": shape, "dtype": dtype_named(stored["dtype"])}
     return QuantState(**settings | tensors)  # type: ignore[no-untyped-call]
 
 
@@ -122,7 +123,7 @@ def convert(root: Any, described: Described) -> None:
         )
     for name, (dtype, shape, is_parameter) in described["tensors"].items():
         path, _, own = name.rpartition(".")
-        empty = templates.hollow(shape, templates.dtype_named(dtype), torch.device("cpu"))
+        empty = templates.hollow(shape, dtype_named(dtype), torch.device("cpu"))
         _reshape(root.get_submodule(path), own, empty, is_parameter=is_parameter)
     for path, part in root.eval().named_modules():
         if path in described["formats"]:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from shardprof_export import archive, model_weights
+from shardprof_export.decoder.likeness import settings_of
 from shardprof_export.eager import recipe
 from shardprof_export.eager.recording import Call, Recording
 from shardprof_export.eager.stage import Program
@@ -22,7 +23,6 @@ from shardprof_export.model import Model
 Entry = dict[str, Any]
 
 EXTENSION = ".pte"
-_PLACES = ("idx", "index", "id", "number")
 
 
 @dataclass
@@ -52,16 +52,6 @@ def outermost(recording: Recording, first: int, end: int) -> list[Call]:
     return found
 
 
-def _settings_of(module: torch.nn.Module) -> list[object]:
-    """What could matter at other sizes than those that were run, but not a block's number."""
-    return [
-        (path, type(part).__name__, name, value)
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if isinstance(value, int | float | str | None) and name.rpartition("_")[2] not in _PLACES
-    ]
-
-
 def take_weights(
     layers: Sequence[Layer], starts: Sequence[Call], recording: Recording, program: Program
 ) -> None:
@@ -82,7 +72,7 @@ def take_weights(
                 module = program.modules[call.path]
                 own = (*module.parameters(), *module.buffers())
                 layer.weights |= dict.fromkeys(tensor for tensor in own if tensor in known)
-                layer.work.append(_settings_of(module))
+                layer.work.append(settings_of(module))
 
 
 def spec_of(value: Template, *, batch_first: bool = False) -> Entry | None:
@@ -153,9 +143,11 @@ def save(model: Model, program: Program, layers: Sequence[Layer], folder: Path) 
         _write(layer, names, whole, model, folder / entries[-1]["file"])
     model_weights.count(model, entries, [layer.weights for layer in layers])
     model.weights.link_into(folder)
+    kernels = {}
     if model.has_kernels:  # Its scales may outweigh all that has the type that it computes in.
         types = Counter([str(model.module.dtype)])
-    return {
+        kernels["kernels"] = whole["recipe"]["quantizer"]["settings"]["quant_method"]
+    return kernels | {
         "format_version": 2,
         "model_name": model.name,
         "dtype": types.most_common(1)[0][0] if +types else "",

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from shardprof_export import convert, devices, outputs, preset, sources, weights
+from shardprof_export.archive import dtype_named
 from shardprof_export.eager import kernels, templates
 from shardprof_export.eager.stage import Program
 from shardprof_export.errors import ExportError, recording_warnings
@@ -127,13 +128,12 @@ def _plain(recipe: Recipe) -> tuple[torch.nn.Module, Callable[..., object]]:
     config = kind.config_class.from_dict(kind.config_class._decode_special_floats(recipe["config"]))
     # A file must not name a kernel to download.
     config._attn_implementation = "eager" if recipe["plain_attention"] else None
-    build = partial(checkpoint.build, kind, config, templates.dtype_named(recipe["dtype"]))
+    build = partial(checkpoint.build, kind, config, dtype_named(recipe["dtype"]))
     module: Any = weights.skeleton(build) or build()
     if recipe["checkpoints"]:
         module.gradient_checkpointing_enable()
     inputs = tuple(
-        Input(name, templates.dtype_named(dtype), tuple(shape))
-        for name, dtype, shape in recipe["inputs"]
+        Input(name, dtype_named(dtype), tuple(shape)) for name, dtype, shape in recipe["inputs"]
     )
     return module, partial(transformers_model.run, module, inputs)
 
@@ -173,10 +173,10 @@ def _working_in(folder: Path) -> Iterator[None]:
 def _loaded(load: Recipe) -> Model:
     shapes = []
     for sizes, name_of_type, name, is_given, batched in load["shapes"]:
-        dtype = name_of_type and templates.dtype_named(name_of_type)
+        dtype = name_of_type and dtype_named(name_of_type)
         given = torch.ones([1] * batched + sizes, dtype=dtype) if is_given else None
         shapes.append(Shape(tuple(sizes), dtype, name, given, batched))
-    dtype = load["dtype"] and templates.dtype_named(load["dtype"])
+    dtype = load["dtype"] and dtype_named(load["dtype"])
     options = Options(random_weights=True, dtype=dtype, shapes=tuple(shapes), **load["options"])
     with weights.unwanted(), _working_in(Path(load["folder"])):
         if load["preset"]:
@@ -230,7 +230,7 @@ def rebuild(whole: Recipe, *, is_trusted: bool) -> tuple[Program, Callable[[bool
     program = Program(model.module, model.run, whole)
     for name, entry in whole.get("generation", {}).get("fixed", {}).items():
         if "values" not in entry:
-            dtype = templates.dtype_named(entry["dtype"])
+            dtype = dtype_named(entry["dtype"])
             program.large[name] = templates.hollow(entry["shape"], dtype, torch.device("cpu"), 1)
     _empty_out(program, whole["names"])
     return program, lambda trains: replace(model, trains=trains).set_mode()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from shardprof_export import outputs
+from shardprof_export.archive import dtype_named
 from shardprof_export.eager import conversation, templates
 from shardprof_export.eager.replay import Cut, Replay
 from shardprof_export.eager.templates import Point, Template
@@ -97,7 +98,7 @@ class Stage:
             return [
                 torch.ones(
                     templates.shape_at(one, at),
-                    dtype=templates.dtype_named(one["dtype"]),
+                    dtype=dtype_named(one["dtype"]),
                     device=self.device,
                 )
                 for one in self._program.described.get("inputs", [_IDS])
@@ -152,13 +153,14 @@ class Stage:
         known = list(zip(self._takes(PREFILL), prompt, strict=True))
         made = []
         for value in self._takes(DECODE):
-            shape, dtype = templates.shape_at(value, at), templates.dtype_named(value["dtype"])
+            shape, dtype = templates.shape_at(value, at), dtype_named(value["dtype"])
             alike = [
                 pair for pair in known if (pair[1].dtype, pair[1].dim()) == (dtype, len(shape))
             ]
             alike.sort(key=lambda pair: pair[0].get("path") != value.get("path"))
             if not alike:
-                made.append(torch.ones(shape, dtype=dtype))
+                is_position = "position_ids" in value.get("path", ())  # A model may check it.
+                made.append(torch.full(shape, context if is_position else 1, dtype=dtype))
                 continue
             source, tensor = alike[0]
             growing = [dim for dim, size in enumerate(source["shape"]) if isinstance(size, dict)]

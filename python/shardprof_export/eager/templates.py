@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from shardprof_export.archive import dtype_named
+
 Template = Any
 Path = tuple[str | int, ...]
 
@@ -40,11 +42,6 @@ _TERMS: Mapping[str, Callable[[Point], int]] = {
 
 class IndescribableError(Exception):
     """The value is of a kind that has no template, or its templates follow no formula."""
-
-
-def dtype_named(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, name.removeprefix("torch."))
-    return dtype
 
 
 def name_of(kind: type) -> str:

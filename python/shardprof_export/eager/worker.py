@@ -11,14 +11,13 @@ import gc
 import json
 import os
 import sys
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
-from shardprof_export import compiled, devices, environment, openmp, quiet
+from shardprof_export import archive, compiled, devices, environment, openmp, quiet
 from shardprof_export.eager import kernels, recipe, templates
 from shardprof_export.eager.stage import Program, Stage
 from shardprof_export.errors import ExportError, describe, recording_warnings
@@ -27,9 +26,7 @@ Tensors = Sequence[torch.Tensor]
 
 
 def _record(path: str, name: str) -> Any:
-    with zipfile.ZipFile(path) as archive:  # A worker's copy has the name that it was saved as.
-        root = archive.namelist()[0].partition("/")[0]
-        return json.loads(archive.read(f"{root}/{name}"))
+    return json.loads(archive.read_record(path, name))
 
 
 class _Model:

@@ -26,6 +26,14 @@ int rounds(double noise, double round_s, const StoppingRule& rule = {}) {
   return static_cast<int>(samples.size());
 }
 
+TEST(FurtherWorkload, RestsAfterTwoLongPassesThatAgree) {
+  EXPECT_TRUE(is_long_and_steady({0.5, 0.52}, {}));
+  EXPECT_FALSE(is_long_and_steady({0.5}, {}));
+  EXPECT_FALSE(is_long_and_steady({0.5, 0.55}, {}));
+  EXPECT_FALSE(is_long_and_steady({0.05, 0.05}, {}));
+  EXPECT_FALSE(is_long_and_steady({0.5, 0.5}, {.iterations = 3}));
+}
+
 TEST(WarmUp, LastsUntilPassesStopGettingFaster) {
   EXPECT_EQ(warm_after({9, 1, 1, 1, 1}), 4);
   EXPECT_EQ(warm_after({9, 5, 4, 3, 2, 1, 0.99, 1.5, 1}), 8);

@@ -47,7 +47,7 @@ c10::IValue as_value(Tensors tensors) {
 /// set aside, and a profile makes it up anew for each pass.
 class LibraryCache final : public KvCache {
  public:
-  explicit LibraryCache(int shard) : shard_(shard) {}
+  explicit LibraryCache(int shard) : shard_(shard) { avoid_cudnn_attention(); }
 
   void reserve(const std::vector<Workload>& /*workloads*/, c10::Device /*device*/) override {}
   void arrange(const Workload& workload) override { arranged_ = workload; }

@@ -219,16 +219,16 @@ Survey survey_model(const msg::Split& request, const ExportNotes& notes) {
   const jit::Module module = load_script(request.model, notes.weights);
   const auto [dtype, quantised] = weight_types(module);
   Survey survey{
-      .manifest = {.model_name = notes.name,
-                   .model_commit = notes.commit,
-                   .repository = notes.repository,
-                   .config_hash = notes.config_hash,
-                   .types = ModelTypes::of(dtype, quantised),
-                   .quantisation = notes.quantisation,
-                   .shared_caches = notes.shared_caches,
-                   .fixed_batch_size = notes.batch_size,
-                   .warnings = notes.warnings,
-                   .trains = request.trains || notes.trains},
+      .manifest = Manifest{.model_name = notes.name,
+                           .model_commit = notes.commit,
+                           .repository = notes.repository,
+                           .config_hash = notes.config_hash,
+                           .types = ModelTypes::of(dtype, quantised),
+                           .quantisation = notes.quantisation,
+                           .shared_caches = notes.shared_caches,
+                           .fixed_batch_size = notes.batch_size,
+                           .warnings = notes.warnings,
+                           .trains = request.trains || notes.trains},
       .inputs = inputs_of(module, request.inputs_file, request.inputs, notes.inputs, dtype)};
   const auto warn = [&](const std::vector<std::string>& lines) {
     std::ranges::copy(lines, std::back_inserter(survey.manifest.warnings));
