@@ -28,6 +28,9 @@ constexpr std::uint64_t trace_depth = 100'000;
 /// Of a trace's distinct names, and as much again of its threads.
 constexpr std::uint64_t trace_name_bytes = 32'000'000;
 constexpr int threads = 4096;
+/// Of one host, and so also the largest degree of tensor parallelism.
+constexpr int devices = 1024;
+constexpr int requests = 2'000'000;
 constexpr int hosts = 100'000;
 /// Types of host times the square of the places to cut.
 constexpr std::uint64_t plan_moves = 4'000'000'000;

@@ -89,6 +89,28 @@ struct LayerCache {
   }
 };
 
+/// What the ranks of tensor parallelism do together in a layer's forward pass.
+struct Collective {
+  std::string kind;
+  std::uint64_t bytes = 0;  // It is the size of the result, for one token or else one sample.
+  int count = 1;
+  bool is_of_last_token = false;  // A prompt has it for only one of its tokens.
+
+  std::uint64_t bytes_at(const Workload& workload) const {
+    return bytes * workload.batch *
+           (workload.generates() && !is_of_last_token ? workload.tokens : 1);
+  }
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("kind", &Collective::kind).one_of("all_reduce all_gather"),
+        field::required("bytes", &Collective::bytes),
+        field::required("count", &Collective::count).within(1, limits::layers),
+        field::optional("last_token", &Collective::is_of_last_token),
+    };
+  }
+};
+
 /// A model that has been exported to generate text.
 struct Decoder {
   std::int64_t positions = 0;  // the longest context that it is made for; 0 if it names none
@@ -164,6 +186,8 @@ struct LayerInfo {
   std::optional<Experts> experts;
 
   static constexpr std::array more_keys{"layer"};
+  std::vector<Collective> collectives;
+
   static constexpr auto fields() {
     return std::tuple{
         field::required("file", &LayerInfo::file).path(),
@@ -180,6 +204,7 @@ struct LayerInfo {
         field::optional("checkpoint_files", &LayerInfo::checkpoint_files),
         field::optional("structure", &LayerInfo::structure),
         field::optional("cache", &LayerInfo::cache),
+        field::optional("collectives", &LayerInfo::collectives),
     };
   }
 };
@@ -233,8 +258,10 @@ struct Manifest {
   std::vector<LayerInfo> layers;
   std::optional<Decoder> decoder;
   std::optional<Gguf> gguf;
-  bool trains = false;    // the layers were cut in training mode
-  std::string why_eager;  // It is empty if the user has asked for that runtime.
+  bool trains = false;      // the layers were cut in training mode
+  std::string why_eager;    // It is empty if the user has asked for that runtime.
+  int tensor_parallel = 0;  // Unless it is 0, the layers are the share of one of so many ranks.
+  int cache_parts = 0;      // A server then divides the keys and values into so many.
 
   std::string runtime() const { return runtime_of_file(layers.empty() ? "" : layers[0].file); }
   bool is_compiled() const { return runtime() == aoti_name; }
@@ -254,6 +281,8 @@ struct Manifest {
         field::inlined(&Manifest::types),
         field::optional("quantisation", &Manifest::quantisation),
         field::optional("kernels", &Manifest::kernels),
+        field::optional("tensor_parallel", &Manifest::tensor_parallel).within(2, limits::devices),
+        field::optional("cache_parts", &Manifest::cache_parts).within(1, limits::devices),
         field::optional("shared_caches", &Manifest::shared_caches),
         field::optional("fixed_batch_size", &Manifest::fixed_batch_size)
             .within(1, limits::batch_size),

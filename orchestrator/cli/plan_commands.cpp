@@ -10,6 +10,7 @@
 #include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/formats/pipedream.hpp"
 #include "orchestrator/plan/formats/pipeedge.hpp"
+#include "orchestrator/plan/formats/server_command.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/plan/workloads/step_view.hpp"
 #include "orchestrator/report/plan_view.hpp"
@@ -41,16 +42,29 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
             parse_duration);
   add_value(app, "--runtime-memory", "SIZE", resources.runtime_bytes,
             "That a stage's process takes with no model; by default measured", parse_size);
+  add_count(app, "--devices-per-host", resources.devices, 1, limits::devices,
+            "Each has that memory; by default a host has those of one stage");
+  add_value(app, "--interconnect", "RATE", resources.interconnect_bytes_per_s,
+            "Between a host's devices, such as 450GB/s; by default the measured all-reduce",
+            parse_bandwidth);
+  add_count(app, "--tensor-parallel", options.tensor_parallel, 1, limits::devices,
+            "Ranks in each stage; by default the best that was measured");
+  add_count(
+      app, "--replicas", options.training.replicas, 1, limits::hosts,
+      "Copies of the pipeline, for training or generation; by default chosen for training, and for "
+      "hosts that state their devices");
   add_repeated(app, "--add", "N:TYPE,...",
                "Hosts that you do not have yet: so many more of a type, perhaps with other "
                "resources, as in 2:board,memory=8GB,bandwidth=10Gbps; may be repeated",
                [&](const std::string& text) { options.added.push_back(parse_added_hosts(text)); });
   app.add_flag("--one-machine", options.is_one_machine,
                "The hosts are cores of the profiled machine, and share its speed and its memory");
-  app.add_option("--cuts-for", options.cuts_for,
-                 "Plan for that format's consumer: its cuts and its memory")
-      ->check(CLI::IsMember({"split-spec", "device-map", "vllm", "sglang", "balance", "llama.cpp",
-                             "megatron", "torchtitan", "deepspeed", "layers"}));
+  app.add_option_function<std::string>(
+         "--cuts-for", [&](const std::string& format) { options.cuts_for = consumer_of(format); },
+         "Plan for that format's consumer: its cuts and its memory")
+      ->check(
+          CLI::IsMember({"split-spec", "device-map", "vllm", "sglang", "vllm-serve", "sglang-serve",
+                         "balance", "llama.cpp", "megatron", "torchtitan", "deepspeed", "layers"}));
 }
 
 void add_plan_generation(CLI::App& app, PlanRequest& options) {
@@ -75,6 +89,38 @@ void add_plan_generation(CLI::App& app, PlanRequest& options) {
       "Estimate llama.cpp's memory and its default, and do not ask it or its servers");
 }
 
+void add_traffic(CLI::App& app, Traffic& traffic) {
+  app.option_defaults()->group("Serving");
+  add_flag(
+      app, "--request-rate", "RATE",
+      "Requests that arrive in a second, or max for the highest rate",
+      [&](const std::string& text) {
+        constexpr double least_rate = 1e-6;
+        traffic.is_wanted = lower_case(text) == "max";
+        if (traffic.is_wanted) return;
+        traffic.rate = parse_number(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
+        if (traffic.rate.value_or(0) < least_rate)
+          throw UsageError("--request-rate takes a number above 0, such as 2.5, or max, not '" +
+                           text + "'");
+      });
+  add_value(app, "--requests", "FILE", traffic.requests_file,
+            "A CSV file of the requests' lengths, and perhaps their times")
+      ->excludes("--prompt", "--gen");
+  add_count(app, "--max-sequences", traffic.sequences, 1, limits::users,
+            "Requests that a replica works on at once; by default a measured batch for each stage");
+  add_tokens(app, "--max-batch-tokens", traffic.batch_tokens, 1,
+             "Tokens in a server's batch; by default 2048");
+  add_value(app, "--calibration", "FILE", traffic.calibration_file,
+            "Take the server's own times from what `verify --server --calibrate` wrote");
+}
+
+/// A calibration says which server the plan is for.
+void follow_calibration(PlanRequest& options) {
+  if (options.traffic.calibration_file.empty() || !options.cuts_for.empty()) return;
+  const std::string server = read_calibration(options.traffic.calibration_file).server;
+  if (counts_blocks(server)) options.cuts_for = server;
+}
+
 void add_plan_training(CLI::App& app, TrainingRequest& options) {
   app.option_defaults()->group("Training");
   app.add_flag("--train", options.is_wanted,
@@ -94,8 +140,6 @@ void add_plan_training(CLI::App& app, TrainingRequest& options) {
   add_count(
       app, "--global-batch", options.global_batch, 1, std::numeric_limits<int>::max(),
       "Samples in a step. The plan chooses the replicas, and among results at several batch sizes");
-  add_count(app, "--replicas", options.replicas, 1, limits::hosts,
-            "Copies of the pipeline; by default as many as its spare hosts allow");
   app.add_option_function<std::string>(
          "--recompute",
          [&](const std::string& name) {
@@ -166,8 +210,8 @@ struct PlanCommand {
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
     app.add_option("--format", format, "By default table, or with PipeEdge's files pipeedge")
         ->check(CLI::IsMember({"table", "json", "pipeedge", "pt", "split-spec", "device-map",
-                               "vllm", "sglang", "balance", "llama.cpp", "megatron", "torchtitan",
-                               "deepspeed"}));
+                               "vllm", "sglang", "vllm-serve", "sglang-serve", "balance",
+                               "llama.cpp", "megatron", "torchtitan", "deepspeed"}));
     add_value(app, "--max-latency", "TIME", options.limits.latency_s,
               "Of a forward pass. Given results at several batch sizes, it chooses among them",
               parse_duration);
@@ -184,12 +228,14 @@ struct PlanCommand {
     add_plan_generation(app, options);
     add_value(app, "--max-ttft", "TIME", options.limits.ttft_s,
               "Limit on the time to the first token. Without --users, plan for the most that the "
-              "limits allow",
+              "limits allow. For arriving requests, both are on the 99th percentile",
               parse_duration);
     add_value(app, "--max-tpot", "TIME", options.limits.tpot_s,
               "The same for the time per token, at the full context and with the other users' "
               "prompts in between",
               parse_duration);
+
+    add_traffic(app, options.traffic);
 
     add_plan_training(app, options.training);
     add_count(app, "--microbatches", options.training.microbatches, 1, limits::microbatches,
@@ -211,8 +257,9 @@ struct PlanCommand {
   }
 
   void complete(const CLI::App& app) {
-    for (const char* flag : {"--memory", "--reserve", "--bandwidth", "--latency",
-                             "--runtime-memory", "--add", "--emit", "--refine"}) {
+    for (const char* flag :
+         {"--memory", "--reserve", "--bandwidth", "--latency", "--runtime-memory", "--add",
+          "--emit", "--refine", "--devices-per-host", "--interconnect", "--tensor-parallel"}) {
       if (!options.has_results() && app.count(flag) > 0)
         throw UsageError(std::string(flag) + " needs a results file, or --cluster");
     }
@@ -227,11 +274,20 @@ struct PlanCommand {
     if (format.empty()) format = options.has_results() ? "table" : "pipeedge";
     if ((format == "balance" || format == "deepspeed") && options.cuts_for.empty())
       options.cuts_for = format;
-    if (!restricts_cuts(format) && format != llama_cpp_name) return;
-    if (!options.cuts_for.empty() && options.cuts_for != format) {
-      throw UsageError("--format " + format + " contradicts --cuts-for " + options.cuts_for);
+    if (emitted || refines || format == "pipeedge" || format == "pt") {
+      if (options.tensor_parallel > 1 && !emitted && !refines)
+        throw UsageError("--format " + format +
+                         " has no tensor parallelism; leave out --tensor-parallel");
+      options.tensor_parallel = options.tensor_parallel.value_or(1);
     }
-    options.cuts_for = format;
+    options.has_stages = !partition.empty();
+    if (const std::string consumer = consumer_of(format);
+        restricts_cuts(consumer) || consumer == llama_cpp_name) {
+      if (!options.cuts_for.empty() && options.cuts_for != consumer)
+        throw UsageError("--format " + format + " contradicts --cuts-for " + options.cuts_for);
+      options.cuts_for = consumer;
+    }
+    if (partition.empty()) follow_calibration(options);
   }
 
   int run(CLI::App& app, const Context& context) {
@@ -239,7 +295,7 @@ struct PlanCommand {
     Console& console = context.console;
     if (refines) refine_plan(options, console);
     if (!partition.empty()) {
-      if (options.limits.latency_s || options.limits.are_on_tokens())
+      if (options.limits.latency_s || (options.limits.are_on_tokens() && !options.traffic.any()))
         throw UsageError("limits on time guide the search; leave them out, or --partition");
       if (!options.cuts_for.empty())
         throw UsageError("--format " + format + " chooses its own cuts; leave out --partition");
@@ -263,6 +319,8 @@ struct PlanCommand {
     const bool is_json = format == "json";
     const std::string& consumer = is_json ? pipeline->scenario.consumer : format;
     ConsumerPlan given;
+    if (is_server_command(format))
+      pipeline->load();  // It throws unless the results are of generation.
     if (!consumer.empty() && consumer != "layers") given = pipeline->for_consumer(consumer);
     std::ranges::for_each(given.warnings, warnings_to(console));
     if (is_json) given = {plan_json(*pipeline)};
@@ -277,6 +335,7 @@ struct VerifyCommand {
   fleet::RankOptions rank;
   std::optional<fs::path> emitted;
   std::optional<std::string> saved;
+  ServerRequest server;
   std::string format = "table";
 
   void define(CLI::App& app) {
@@ -305,6 +364,19 @@ struct VerifyCommand {
               "Every user's prompt, in place of made-up tokens. The answer is printed")
         ->excludes("--prompt");
 
+    add_traffic(app, request.plan.traffic);
+    CLI::Option* url = add_value(app, "--server", "URL", server.url,
+                                 "Send the requests to this running OpenAI-compatible server, with "
+                                 "any key in SHARDPROF_API_KEY");
+    url->excludes("--emitted", "--against", "--text");
+    add_value(app, "--calibrate", "FILE", server.calibrate,
+              "First measure the server's own times, into this file for --calibration")
+        ->needs(url)
+        ->excludes("--calibration");
+    add_count(app, "--request-count", server.count, 1, limits::requests,
+              "How many to send at the rate; by default a minute's worth, and at least 20")
+        ->needs(url);
+
     add_plan_training(app, request.plan.training);
     add_count(app, "--steps", request.steps, 1, limits::iterations,
               "How many to time; by default 5 to 20 seconds' worth, and at least 3");
@@ -330,7 +402,22 @@ struct VerifyCommand {
     add_rank_options(app, rank);
   }
 
-  int run(CLI::App& /*app*/, const Context& context) {
+  int run_against_server(const CLI::App& app, Console& console) {
+    for (const char* flag :
+         {"--microbatches", "--devices", "--cpus", "--oversubscribe", "--inputs"}) {
+      if (app.count(flag) > 0)
+        throw UsageError(std::string(flag) +
+                         " is for our own stages, and does not go with --server");
+    }
+    if (app.count("--timeout") > 0) server.timeout_s = request.timeout_s;
+    request.plan.traffic.is_wanted = true;
+    if (request.partition.empty()) follow_calibration(request.plan);
+    const ServerVerdict verdict = verify_server(request, server, console);
+    print_result(format == "json" ? server_json(verdict) : server_table(verdict, stdout_style()));
+    return 0;
+  }
+
+  int run(CLI::App& app, const Context& context) {
     PlanRequest& options = request.plan;
     if (!options.has_results() && !saved)
       throw UsageError("verify needs a results file, or --cluster, or --plan");
@@ -352,6 +439,10 @@ struct VerifyCommand {
           options.stages = std::max(*options.stages, hosts_for(options, baseline.size()));
       }
     }
+    if (app.count("--server") > 0) return run_against_server(app, context.console);
+    if (options.traffic.any())
+      throw UsageError(
+          "arriving requests are for a running server; give its address with --server");
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
       if (verdict.matches()) return 0;
@@ -364,6 +455,7 @@ struct VerifyCommand {
     // One task of srun is how a command is run on a node, and may hold a whole pipeline.
     if (launcher.ranks > 1 || !rank.host.empty() ||
         (launcher.is_mpirun && !options.cluster.empty())) {
+      if (!saved) options.tensor_parallel = options.tensor_parallel.value_or(1);
       return context.verify_on_fleet(request, rank, report, context.console);
     }
     return report(verify_here(request, context.console));

@@ -123,6 +123,14 @@ void define_machine(CLI::App& app, ProfileRequest& request) {
   app.add_option("-d,--device", request.host.device,
                  "cpu, cuda or cuda:N; under llama.cpp, any that it lists")
       ->capture_default_str();
+  add_flag(app, "--tensor-parallel", "N,...",
+           "Also measure one rank's share at these degrees, and the all-reduce between the ranks",
+           [&](const std::string& text) {
+             std::set<int> degrees;
+             for (const std::string& part : split(text, ','))
+               degrees.insert(parse_count("--tensor-parallel", part, 1, limits::devices));
+             request.degrees.assign(degrees.upper_bound(1), degrees.end());
+           });
   add_host_options(app, request.host);
   app.add_option_function<std::string>(
          "--spawn",
@@ -285,6 +293,14 @@ void complete_runtime(const CLI::App& app, ProfileRequest& request, Console& con
   if (!source.file && looks_like_gguf(request.model.name))
     source.file = std::exchange(request.model.name, "");
   source.is_gguf = source.file && (runtime == llama_cpp_name || looks_like_gguf(*source.file));
+  if (!request.degrees.empty()) {
+    if (source.file || (!runtime.empty() && runtime != eager_name)) {
+      throw UsageError(
+          "--tensor-parallel divides the model's own Python; name a model of transformers with -m, "
+          "and leave out --runtime");
+    }
+    runtime = eager_name;
+  }
   if (!runtime.empty() && source.is_gguf != (runtime == llama_cpp_name))
     throw UsageError("llama.cpp, and no other runtime, runs a GGUF file, which you give with -M");
   for (const CLI::Option* option : app.get_options()) {

@@ -67,8 +67,8 @@ struct ShowCommand {
     warn_of_absent_details(results, details, console);
     if (output) {
       const html::DrawnPlan plan = plan_to_draw(results, console);
-      output->replace(
-          html::report_page(with_quicker_attention(results), plan, console.take_warnings()));
+      output->replace(html::report_page(with_quicker_attention(*results.at_degree(plan.degree)),
+                                        plan, console.take_warnings()));
       if (details.memory || details.operators) {
         console.warning(
             "the report lists neither each row's operators nor its memory by phase; leave out "

@@ -10,6 +10,7 @@
 #include "orchestrator/fleet/leader.hpp"
 #include "orchestrator/fleet/links.hpp"
 #include "orchestrator/fleet/types.hpp"
+#include "orchestrator/profile/shares.hpp"
 #include "orchestrator/results/sums.hpp"
 
 namespace shardprof::fleet {
@@ -39,9 +40,8 @@ std::vector<DeviceGroup> open_groups(const Folder& folder, const Descriptions& d
     const std::string& type = host.type.empty() ? host.kind : host.type;
     auto group = std::ranges::find(groups, type, &DeviceGroup::type);
     if (group == groups.end()) {
-      group = groups.insert(
-          group,
-          {type, {}, describe_run(model, description), ResultsStore(folder.results_path(type))});
+      ResultsStore store(folder.results_path(type), model.degree());
+      group = groups.insert(group, {type, {}, describe_run(model, description), std::move(store)});
       group->store.begin(group->description);
     }
     group->ranks.push_back(rank);
@@ -147,6 +147,44 @@ ModelRequest resumed_model(const ModelRequest& model, const Folder& folder) {
   return model;
 }
 
+/// A rank that has a machine to itself stands for all the machine's accelerators.
+void count_devices(std::vector<DeviceGroup>& groups, const Descriptions& descriptions,
+                   const Hosts& hosts) {
+  for (DeviceGroup& group : groups) {
+    group.devices = limits::devices;
+    for (const int rank : group.ranks) {
+      const auto& accelerator = descriptions.at(rank).accelerator;
+      const auto on_machine = std::ranges::count_if(
+          hosts, [&](const auto& one) { return one.self.hostname == hosts[rank].self.hostname; });
+      group.devices =
+          std::min(group.devices, accelerator && on_machine == 1 ? accelerator->count : 1);
+    }
+  }
+}
+
+/// The hosts have their types by now. It returns false if a layer has failed.
+bool survey_share(const ProfileRequest& profile, const ProfileSetup& setup, const Folder& folder,
+                  const Descriptions& descriptions, RankServer& server, Leader& leader,
+                  Console& console) {
+  const int degree = setup.description.degree();
+  console.note(fmt::format("the share of one of {} ranks", degree));
+  std::vector<DeviceGroup> groups = open_groups(folder, descriptions, setup.description);
+  const bool distinct = any_wants_distinct(profile, setup, groups, descriptions, console);
+  Supplier supplier(setup, distinct ? server.profiler().find_classes(setup) : LayerClasses(),
+                    descriptions, server.profiler(), leader, console);
+  const bool went_well =
+      gather_rows(groups, folder.inventory.hosts, profile, supplier, leader, console);
+  for (DeviceGroup& group : groups) {
+    const Results* saved = group.store.saved();
+    if (saved == nullptr || (!profile.force && !saved->runtime.collectives.empty())) continue;
+    const int rank = group.ranks.front();
+    const rpc::TimeCollectives request{degree, largest_collective_bytes(setup)};
+    group.store.put_collectives(leader.ask_each({rank}, request).at(rank).by_size);
+    group.store.save();
+  }
+  return went_well;
+}
+
 int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool& has_outdated,
            Console& console) {
   const ProfileRequest& profile = request.profile;
@@ -158,8 +196,15 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
                                profile.force ? std::vector<HostRecord>() : inventory.hosts);
   const auto batch_size =
       profile.batch_sizes.empty() ? std::nullopt : std::optional(profile.batch_sizes.front());
-  const ProfileSetup setup = set_up_profile(resumed_model(profile.model, folder), batch_size,
-                                            server.describe(), nullptr, server.spawner(), console);
+  const ModelRequest model = resumed_model(profile.model, folder);
+  const auto set_up = [&](int degree) {
+    return set_up_profile(share_of(model, degree), batch_size, server.describe(), nullptr,
+                          server.spawner(), console);
+  };
+  const ProfileSetup setup = set_up(1);
+  if (setup.description.degree() > 1)
+    throw UsageError("these layers are one rank's share; name the whole model with -m");
+  check_degrees(model, profile.degrees, batch_size, server.spawner(), console);
   say_why_eager(setup.model, console);
   // So that what is wrong with the folder or the types is found before anything is measured.
   const std::vector<DeviceGroup> kinds = open_groups(folder, descriptions, setup.description);
@@ -173,7 +218,13 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
   std::vector<DeviceGroup> groups = open_groups(folder, descriptions, setup.description);
   folder.save_inventory();
   has_outdated = profile.force;
-  const bool went_well = gather_rows(groups, inventory.hosts, profile, supplier, leader, console);
+  bool went_well = gather_rows(groups, inventory.hosts, profile, supplier, leader, console);
+  for (const int degree : profile.degrees) {
+    went_well =
+        survey_share(profile, set_up(degree), folder, descriptions, server, leader, console) &&
+        went_well;
+  }
+  if (!profile.degrees.empty()) count_devices(groups, descriptions, leader.hosts());
 
   folder.sum_up(groups, console);
   print_result(summary_table(groups, inventory, Style::of(STDOUT_FILENO)));

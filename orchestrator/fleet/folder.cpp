@@ -22,7 +22,10 @@ fs::path inventory_path(const fs::path& folder) {
 /// A type has what the least of its hosts has.
 ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
   ClusterType type{group.type, Folder::results_name(group.type)};
-  auto& [memory_bytes, bytes_per_s, latency_s, runtime_bytes, detected_bytes] = type.resources;
+  std::optional<double>& memory_bytes = type.resources.memory_bytes;
+  std::optional<double>& bytes_per_s = type.resources.bytes_per_s;
+  std::optional<double>& latency_s = type.resources.latency_s;
+  if (group.devices > 1) type.resources.devices = group.devices;
   std::map<std::uint64_t, HandOver> worst;
   for (const int rank : group.ranks) {
     const HostRecord& host = inventory.hosts[rank];
@@ -41,7 +44,7 @@ ClusterType cluster_type(const DeviceGroup& group, const Inventory& inventory) {
       latency_s = std::max(end->latency_s, latency_s.value_or(0));
     }
   }
-  detected_bytes = memory_bytes;
+  type.resources.detected_bytes = memory_bytes;
   for (const auto& [bytes, cost] : worst) type.hand_over.push_back(cost);
   return type;
 }

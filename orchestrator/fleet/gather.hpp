@@ -43,6 +43,7 @@ struct DeviceGroup {
   std::vector<int> ranks;
   Results description;
   ResultsStore store;
+  int devices = 1;  // Each of its hosts has so many.
 };
 
 /// Shares out the layers that each group's file lacks, and saves the rows as they come, also when a

@@ -157,6 +157,16 @@ struct Measure {
   int sharers = 1;  // the ranks of its machine that measure at once, and share its memory
 };
 
+struct Collectives {
+  std::vector<CollectiveTimes> by_size;
+};
+
+struct TimeCollectives {
+  using Reply = Collectives;
+  int degree = 0;
+  std::uint64_t largest_bytes = 0;
+};
+
 struct Measured {
   RowUpdates updates;
 };
@@ -206,11 +216,11 @@ struct CheckOutputs {
   int pipeline = 0;
 };
 
-using RankMessage =
-    std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name, ModelFiles,
-                 MissingFiles, FileChunk, LayerInputs, Describe, Description, ProbeLink,
-                 LinkFigures, Measure, Measured, LoadStage, TakenDevice, Chained, RunStage,
-                 msg::StreamedStages, CheckOutputs, TimeReference, msg::Seconds>;
+using RankMessage = std::variant<Done, Failed, Leave, Alive, Introduce, Introduction, Name,
+                                 ModelFiles, MissingFiles, FileChunk, LayerInputs, Describe,
+                                 Description, ProbeLink, LinkFigures, Measure, Measured, LoadStage,
+                                 TakenDevice, Chained, RunStage, msg::StreamedStages, CheckOutputs,
+                                 TimeReference, msg::Seconds, TimeCollectives, Collectives>;
 
 }  // namespace shardprof::fleet::rpc
 

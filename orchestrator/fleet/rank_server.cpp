@@ -1,9 +1,12 @@
 #include "orchestrator/fleet/rank_server.hpp"
 
+#include <future>
+
 #include "orchestrator/fleet/binding.hpp"
 #include "orchestrator/fleet/links.hpp"
 #include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/llama_trial.hpp"
+#include "orchestrator/profile/shares.hpp"
 
 namespace shardprof::fleet {
 namespace {
@@ -142,6 +145,15 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
   if (!given.warnings.empty()) hooks_.tell(std::move(given), request.waits);
   remark_on_rows(jobs, own, request.rule, console_);
   return rpc::Done{};
+}
+
+RankMessage RankServer::reply_to(const rpc::TimeCollectives& request) {
+  // The leader must go on hearing from this rank.
+  auto times = std::async(std::launch::async, [&] {
+    return time_collectives(profiler(), request.degree, request.largest_bytes, console_);
+  });
+  while (times.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) hooks_.poll();
+  return rpc::Collectives{times.get()};
 }
 
 RankMessage RankServer::reply_to(const rpc::LoadStage& request) {

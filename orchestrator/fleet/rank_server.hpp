@@ -32,6 +32,7 @@ class RankServer {
   RankMessage reply_to(const rpc::Describe& request);
   RankMessage reply_to(const rpc::ProbeLink& request);
   RankMessage reply_to(const rpc::Measure& request);
+  RankMessage reply_to(const rpc::TimeCollectives& request);
   RankMessage reply_to(const rpc::LoadStage& request);
   RankMessage reply_to(const rpc::RunStage& request);
   RankMessage reply_to(const rpc::TimeReference& request);

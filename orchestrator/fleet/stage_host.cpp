@@ -258,7 +258,7 @@ rpc::Chained StageHost::check(const rpc::CheckOutputs& request, const ProfileSet
     segment = UniqueFd(::dup(request.values->published().segment.fd()));
   }
   const msg::Chained chained =
-      run_unsplit_chain(*worker, setup.model, {stage}, stream, own, segment);
+      run_unsplit_chain({&*worker}, setup.model, {stage}, stream, own, segment);
   if (!chained.values) return {.difference = chained.difference};
   return {rpc::Values::of({*chained.values, Segment::adopt(std::move(segment))})};
 }

@@ -135,6 +135,8 @@ std::vector<std::string> export_flags(const ExportOptions& options) {
     flags.push_back("--runtime=" + options.runtime);
   if (options.images > 0) flags.push_back("--images=" + std::to_string(options.images));
   if (!options.image_size.empty()) flags.push_back("--image-size=" + options.image_size);
+  if (options.tensor_parallel > 1)
+    flags.push_back("--tensor-parallel=" + std::to_string(options.tensor_parallel));
   if (options.is_accelerated) flags.emplace_back("--accelerated");
   if (options.trains) flags.emplace_back("--train");
   if (options.random_weights) flags.emplace_back("--random-weights");

@@ -31,6 +31,7 @@ struct ExportOptions {
   int images = 0;               // Each prompt has so many.
   std::string image_size;       // It reads "HEIGHT,WIDTH".
   bool is_accelerated = false;  // It is set only where that may decide the runtime.
+  int tensor_parallel = 1;      // The layers are the share of one of so many ranks.
 
   /// It must follow the choice of the runtime.
   void set_device(const std::string& device) {

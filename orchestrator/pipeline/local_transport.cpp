@@ -53,20 +53,23 @@ class LocalTransport final : public Transport {
     std::vector<Place> wanted;
     wanted.reserve(stages.size());
     for (const PlacedStage& stage : stages) {
-      wanted.push_back({stage.place.device, stage.place.threads});
+      wanted.insert(wanted.end(), stage.ranks, {stage.place.device, stage.place.threads});
       warn_of_other_cpu(pipeline.scenario.profiles[stage.type], describe_machine().cpu, "here",
                         console_);
     }
-    const Placement placement =
-        place_stages(wanted, find_hardware(wanted, spawner()), pipeline.takes_turns());
+    ranks_ = stages.front().ranks;
+    const Placement placement = place_stages(wanted, find_hardware(wanted, spawner()),
+                                             pipeline.takes_turns(), stages.front().ranks);
     if (placement.shares_cores) {
       console_.warning(
           "some threads share a physical core, which can make them slower than profiled");
     }
     double needed_bytes = 0;
     for (std::size_t i = 0; i < stages.size(); ++i) {
-      stages[i].place = placement.places[i];
-      needed_bytes += stages[i].resident_bytes;
+      const std::span own = std::span(placement.places).subspan(i * ranks_, ranks_);
+      stages[i].place = own.front();
+      stages[i].other_ranks.assign(own.begin() + 1, own.end());
+      needed_bytes += stages[i].ranks * stages[i].resident_bytes;
     }
     return {placement.shortage,
             memory_shortage(needed_bytes, available_memory_bytes(), "this machine")};
@@ -83,7 +86,7 @@ class LocalTransport final : public Transport {
     disturbances_.emplace(allowed_cpus(), std::vector{::getpid()});
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       show(fmt::format("loading stage {} of {}", i + 1, stages_.size()));
-      in_stage(i, [&] { start(stages_[i], setup); });
+      for (std::size_t rank = 0; rank < ranks_; ++rank) in_stage(i, [&] { start(i, rank, setup); });
     }
     return {};
   }
@@ -91,13 +94,18 @@ class LocalTransport final : public Transport {
   std::vector<msg::Streamed> stream(const msg::Stream& request) override {
     stream_ = request;
     const std::size_t count = stages_.size();
-    if (!clocks_) {
-      for (const msg::Queue& queue : queues_of(request, count)) connect(queue);
+    const std::set<msg::Queue> queues =
+        clocks_ ? std::set<msg::Queue>() : queues_of(request, count);
+    for (const msg::Queue& queue : queues) {
+      for (std::size_t rank = 0; rank < ranks_; ++rank) connect(queue, rank);
     }
+    // Each rank has a pipeline of its own, and only the first one's progress is watched.
     clocks_.emplace(count);
+    const StageClocks unwatched(count);
     std::vector<int> running;
-    for (std::size_t i = 0; i < count; ++i) {
-      workers_[i]->post(stream_for(request, i, count), clocks_->fd());
+    for (std::size_t i = 0; i < workers_.size(); ++i) {
+      workers_[i]->post(stream_for(request, i / ranks_, count),
+                        (i % ranks_ == 0 ? *clocks_ : unwatched).fd());
       running.push_back(workers_[i]->fd());
     }
     stall_ = {};
@@ -108,34 +116,37 @@ class LocalTransport final : public Transport {
     for (std::size_t left = workers_.size(); left > 0; --left) {
       const std::size_t i = wait_for_any(running, {.while_waiting = [&] { watch(); }}).value();
       running[i] = -1;
-      in_stage(i, [&] { replies[i] = workers_[i]->collect<msg::Stream>(); });
+      in_stage(i / ranks_, [&] { replies[i] = workers_[i]->collect<msg::Stream>(); });
     }
     for (const auto& worker : workers_) worker->pause();
-    return by_stage(replies);
+    return ranks_ == 1 ? by_stage(replies) : of_first_ranks(by_stage(replies));
   }
 
   std::vector<double> time_reference() override {
     std::vector<double> times;
     for (std::size_t i = 0; i < stages_.size(); ++i) {
-      in_stage(i, [&] { times.push_back(workers_[i]->ask(msg::TimeReference{}).seconds); });
-      workers_[i]->pause();
+      in_stage(i, [&] { times.push_back(worker(i, 0).ask(msg::TimeReference{}).seconds); });
+      worker(i, 0).pause();
     }
     return times;
   }
 
   std::string check_outputs(const msg::Tokens& tokens) override {
     show("checking the outputs");
-    workers_.erase(workers_.begin(), workers_.end() - 1);
+    std::vector<Worker*> last;
+    for (std::size_t rank = 0; rank < ranks_; ++rank)
+      last.push_back(&worker(stages_.size() - 1, rank));
+    workers_.erase(workers_.begin(), workers_.end() - std::ssize(last));
     UniqueFd none;
-    std::string difference = stream_.train ? ""
-                                           : run_unsplit_chain(*workers_.back(), model_, stages_,
-                                                               stream_, {.tokens = tokens}, none)
-                                                 .difference;
+    std::string difference =
+        stream_.train ? ""
+                      : run_unsplit_chain(last, model_, stages_, stream_, {.tokens = tokens}, none)
+                            .difference;
     workers_.clear();  // their time counts as ours only once they are reaped
     console_.clear_status();
 
     int threads = 0;
-    for (const PlacedStage& stage : stages_) threads += stage.place.threads;
+    for (const PlacedStage& stage : stages_) threads += stage.ranks * stage.place.threads;
     threads = std::min(threads, static_cast<int>(allowed_cpus().size()));
     for (const std::string& warning :
          disturbances_->warnings({::getpid()}, threads, "verify again"))
@@ -162,21 +173,45 @@ class LocalTransport final : public Transport {
     }
   }
 
-  void start(const PlacedStage& stage, const ProfileSetup& setup) {
+  Worker& worker(std::size_t stage, std::size_t rank) const {
+    return *workers_[stage * ranks_ + rank];
+  }
+
+  /// A stage has its first rank's times, and the memory of its largest.
+  std::vector<msg::Streamed> of_first_ranks(const std::vector<msg::Streamed>& all) const {
+    std::vector<msg::Streamed> stages;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (i % ranks_ == 0) stages.push_back(all[i]);
+      stages.back().peak_rss_bytes = std::max(stages.back().peak_rss_bytes, all[i].peak_rss_bytes);
+    }
+    return stages;
+  }
+
+  void start(std::size_t index, std::size_t rank, const ProfileSetup& setup) {
+    PlacedStage stage = stages_[index];
+    if (rank > 0) stage.place = stage.other_ranks[rank - 1];
+    std::optional<PythonModel> python = setup.model.python();
+    if (ranks_ > 1) {
+      if (!meetings_)
+        meetings_.reset(new StagingFolder(
+            StagingFolder::temporary()));  // NOLINT(modernize-make-unique): it cannot be moved
+      python.value().meeting = meetings_->path() / std::to_string(index);
+      python->rank = static_cast<int>(rank);
+    }
     const Pinned pinned(stage.place.cpus);
     // The libraries of another type's profile would be at that host's paths.
     Spawner own(options_for(Spawn::exec, {stage.place.threads, stages_.front().libraries}));
-    own.run_in(setup.model.python());
+    own.run_in(python);
     workers_.push_back(own.start());
     workers_.back()->ask(stage.load_request(setup), setup.inputs.at(1)->segment.fd());
   }
 
-  void connect(const msg::Queue& queue) {
+  void connect(const msg::Queue& queue, std::size_t rank) {
     const auto ends = Channel::connected_pair();
     const std::size_t from = queue.from % stages_.size();
     const std::size_t to = queue.to % stages_.size();
-    in_stage(from, [&] { workers_[from]->ask(msg::Connect{true, queue}, ends.first.fd()); });
-    in_stage(to, [&] { workers_[to]->ask(msg::Connect{false, queue}, ends.second.fd()); });
+    in_stage(from, [&] { worker(from, rank).ask(msg::Connect{true, queue}, ends.first.fd()); });
+    in_stage(to, [&] { worker(to, rank).ask(msg::Connect{false, queue}, ends.second.fd()); });
   }
 
   void show(const std::string& status) const {
@@ -204,7 +239,9 @@ class LocalTransport final : public Transport {
   std::vector<PlacedStage> stages_;
   std::optional<DisturbanceWatch> disturbances_;
   std::optional<StageClocks> clocks_;
-  std::vector<std::unique_ptr<Worker>> workers_;
+  std::size_t ranks_ = 1;
+  std::unique_ptr<StagingFolder> meetings_;
+  std::vector<std::unique_ptr<Worker>> workers_;  // A stage's ranks follow each other.
   msg::Stream stream_;
   StallTimer stall_;
 };

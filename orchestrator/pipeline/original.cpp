@@ -89,6 +89,7 @@ OriginalCheck check_against_original(ModelSource original, const ProfileSetup& s
     }
     write_scratch(scratch.path() / "question.json", question.dump());
     original.exported.timeout_s = timeout_s;
+    original.exported.tensor_parallel = 1;
     const fs::path answer_file = scratch.path() / "answer.json";
     export_model(original.exported, answer_file,
                  {"--compare=" + scratch.path().string(), "--only-record-warnings"});

@@ -23,7 +23,7 @@ std::vector<int> best_first(const std::vector<Cpus>& cores) {
   return cpus;
 }
 
-void give_cpus(Placement& placement, const Hardware& hardware, bool take_turns) {
+void give_cpus(Placement& placement, const Hardware& hardware, bool take_turns, int ranks) {
   const std::vector<int> cpus = best_first(hardware.cores);
   std::size_t needed = 0;
   for (Place& place : placement.places) {
@@ -36,20 +36,20 @@ void give_cpus(Placement& placement, const Hardware& hardware, bool take_turns) 
     return;
   }
   const auto fits_alone = [&](const Place& place) {
-    return std::cmp_less_equal(place.threads, usable);
+    return std::cmp_less_equal(ranks * place.threads, usable);
   };
   if (take_turns && std::ranges::all_of(placement.places, fits_alone)) return;
   const std::size_t stages = placement.places.size();
   placement.shortage = fmt::format(
       "{} with the profile's threads would take {}, but this machine allows {}; {}",
-      counted(std::ssize(placement.places), "stage"),
+      counted(std::ssize(placement.places), ranks > 1 ? "rank" : "stage"),
       counted(static_cast<std::int64_t>(needed), "core"), usable,
       usable >= stages ? fmt::format("profile into a new file with --threads {}", usable / stages)
                        : fmt::format("profile with --threads 1 and verify with --stages {}",
-                                     std::max<std::size_t>(usable, 1)));
+                                     std::max<std::size_t>(usable / ranks, 1)));
 }
 
-void give_devices(Placement& placement, const Hardware& hardware) {
+void give_devices(Placement& placement, const Hardware& hardware, int ranks) {
   std::map<std::string, int> next;
   std::set<std::string> taken;
   for (const Place& place : placement.places) {
@@ -65,8 +65,8 @@ void give_devices(Placement& placement, const Hardware& hardware) {
     while (taken.contains(fmt::format("{}:{}", kind, next[kind]))) ++next[kind];
     if (next[kind] >= count) {
       placement.shortage =
-          fmt::format("each stage needs a device, but this machine has {}; use fewer stages",
-                      counted(count, kind + " device"));
+          fmt::format("each {0} needs a device, but this machine has {1}; use fewer {0}s",
+                      ranks > 1 ? "rank" : "stage", counted(count, kind + " device"));
     }
     place.device = fmt::format("{}:{}", kind, next[kind]++ % count);
   }
@@ -74,10 +74,11 @@ void give_devices(Placement& placement, const Hardware& hardware) {
 
 }  // namespace
 
-Placement place_stages(std::vector<Place> wanted, const Hardware& hardware, bool take_turns) {
+Placement place_stages(std::vector<Place> wanted, const Hardware& hardware, bool take_turns,
+                       int ranks) {
   Placement placement{std::move(wanted)};
-  give_cpus(placement, hardware, take_turns);
-  give_devices(placement, hardware);
+  give_cpus(placement, hardware, take_turns, ranks);
+  give_devices(placement, hardware, ranks);
   return placement;
 }
 

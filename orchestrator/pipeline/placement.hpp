@@ -28,7 +28,8 @@ struct Placement {
 };
 
 /// Completes each stage's place. Stages that take turns, as a lone user's do, may share cores.
-Placement place_stages(std::vector<Place> wanted, const Hardware& hardware,
-                       bool take_turns = false);
+/// Under tensor parallelism, each stage has so many `ranks` places in a row.
+Placement place_stages(std::vector<Place> wanted, const Hardware& hardware, bool take_turns = false,
+                       int ranks = 1);
 
 }  // namespace shardprof

@@ -52,6 +52,7 @@ ModelSource source_to_export(const std::string& name, const Results& profile) {
   exported.trains = profile.training.has_value();
   exported.trust_remote_code = settings.trust_remote_code.value_or(false);
   if (settings.seq_len) exported.seq_len = settings.seq_len.value_or(0);
+  exported.tensor_parallel = profile.degree();
   exported.images = settings.images.value_or(0);
   exported.image_size = settings.image_size.value_or("");
   exported.inputs_file = source.split.inputs_file = settings.prompt_inputs.value_or("");

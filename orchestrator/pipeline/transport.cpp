@@ -69,7 +69,7 @@ std::vector<msg::Streamed> by_stage(const std::vector<msg::StreamedStages>& host
   return stages;
 }
 
-msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,
+msg::Chained run_unsplit_chain(const std::vector<Worker*>& ranks, const LayerFolder& model,
                                const std::vector<PlacedStage>& stages, const msg::Stream& stream,
                                msg::CheckOutputs request, UniqueFd& segment) {
   for (const PlacedStage& stage : stages) {
@@ -80,10 +80,18 @@ msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,
   request.is_end = stages.back().layers.last == model.size();
   // A whole answer is allowed as long as a prompt.
   const auto passes = stream.generate ? 2 * stream.generate->prompts.size() : checked_microbatches;
-  worker.multiply_timeout(static_cast<int>(stages.size() * (1 + passes)));
   try {
     const UniqueFd given = std::move(segment);
-    return worker.ask(request, given.get(), &segment);
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+      // Ranks can add up their parts only on the devices that they have met on.
+      const PlacedStage& last = stages.back();
+      for (auto& layer :
+           std::span(request.chain).first(ranks.size() > 1 ? request.chain.size() : 0))
+        layer.device = (rank == 0 ? last.place : last.other_ranks[rank - 1]).device;
+      ranks[rank]->multiply_timeout(static_cast<int>(stages.size() * (1 + passes)));
+      ranks[rank]->post(request, given.get());
+    }
+    return ranks.front()->collect<msg::CheckOutputs>(&segment);
   } catch (const WorkerFailure& failure) {
     throw Error(std::string("cannot run the unsplit chain: ") + failure.what());
   }

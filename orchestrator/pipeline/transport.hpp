@@ -20,6 +20,8 @@ struct PlacedStage {
   double resident_bytes = 0;              // It is predicted to take this much of its host's memory.
   std::optional<msg::LayerFile> emitted;  // which runs in place of the layers
   std::vector<LayerRange> later_stages;   // An interleaved schedule gives the host these too.
+  int ranks = 1;                          // So many workers each run their share of the layers.
+  std::vector<Place> other_ranks;         // These are their places, once the stage has its own.
 
   msg::LoadStage load_request(const ProfileSetup& setup) const;
 };
@@ -71,9 +73,10 @@ std::set<msg::Queue> queues_of(const msg::Stream& stream, std::size_t hosts);
 /// Takes each host's reply. It throws if one was cut off.
 std::vector<msg::Streamed> by_stage(const std::vector<msg::StreamedStages>& hosts);
 
-/// Has a stage's worker run the layers of those stages, one at a time. `request` has the values and
-/// the tokens. `segment` is that of its values, and then that of the reply's.
-msg::Chained run_unsplit_chain(Worker& worker, const LayerFolder& model,
+/// Has a stage's workers, one for each of its ranks, run the layers of those stages one at a time.
+/// `request` has the values and the tokens. `segment` is that of its values, and then that of the
+/// reply's.
+msg::Chained run_unsplit_chain(const std::vector<Worker*>& ranks, const LayerFolder& model,
                                const std::vector<PlacedStage>& stages, const msg::Stream& stream,
                                msg::CheckOutputs request, UniqueFd& segment);
 

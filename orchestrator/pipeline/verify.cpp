@@ -123,6 +123,7 @@ std::vector<PlacedStage> wanted_places(const VerifyRequest& request, const Scena
     if (threads && !profile.is_accelerated())
       place.threads = static_cast<int>(threads.node.as_int(1, limits::threads));
     places.push_back({stage.layers, place, stage.type, libraries_for(request, profile)});
+    places.back().ranks = profile.degree();
   }
   for (std::size_t i = firsts.size(); i < stages.size(); ++i)
     places[i % firsts.size()].later_stages.push_back(stages[i].layers);
@@ -242,18 +243,19 @@ std::unique_ptr<Pipeline> pipeline_for(const VerifyRequest& request, Console& co
   PlanRequest wanted = request.plan;
   wanted.will_run = true;
   wanted.model_file = request.model;
+  wanted.has_stages = !request.partition.empty() || request.emitted || request.saved;
   wanted.fills_stages = wanted.stages.has_value();
   // The run loads the model a second time to check it.
   wanted.most_main_bytes = static_cast<double>(available_memory_bytes()) / 2;
   if (request.saved) request.saved->complete(wanted);
   std::unique_ptr<Pipeline> pipeline = open_pipeline(wanted, console);
   if (request.saved) request.saved->check(pipeline->scenario);
-  for (const auto& [is_asked, capability] :
-       {std::pair{!request.devices.empty(), Capability::devices},
-        {request.emitted.has_value(), Capability::run_emitted},
-        {request.steps.has_value(), Capability::steps},
-        {request.text.has_value(), Capability::text},
-        {!request.inputs_file.empty(), Capability::inputs}}) {
+  for (const auto& [is_asked, capability] : {std::pair{true, Capability::run},
+                                             {!request.devices.empty(), Capability::devices},
+                                             {request.emitted.has_value(), Capability::run_emitted},
+                                             {request.steps.has_value(), Capability::steps},
+                                             {request.text.has_value(), Capability::text},
+                                             {!request.inputs_file.empty(), Capability::inputs}}) {
     if (is_asked) pipeline->require(capability);
   }
   if (request.microbatches == 1 && !pipeline->can(Capability::steps))
@@ -332,6 +334,12 @@ Verdict run_plan(const VerifyRequest& request, std::unique_ptr<Pipeline> opened,
 }
 
 }  // namespace
+
+std::unique_ptr<Pipeline> plan_to_verify(const VerifyRequest& request, Console& console) {
+  std::unique_ptr<Pipeline> pipeline = pipeline_for(request, console);
+  choose_stages(request, *pipeline, console);
+  return pipeline;
+}
 
 Verdict verify_here(const VerifyRequest& request, Console& console) {
   std::unique_ptr<Pipeline> pipeline = pipeline_for(request, console);

@@ -56,6 +56,9 @@ struct Verdict {
 void emit_plan(const fs::path& folder, const std::optional<fs::path>& model,
                const Pipeline& pipeline, Console& console);
 
+/// Returns the plan that `verify` would run, with its stages.
+std::unique_ptr<Pipeline> plan_to_verify(const VerifyRequest& request, Console& console);
+
 /// On this machine, and under llama.cpp on its servers too.
 Verdict verify_here(const VerifyRequest& request, Console& console);
 /// Under LibTorch.

@@ -146,7 +146,8 @@ AddedHosts parse_added_hosts(const std::string& text) {
     given.set(trim(part.substr(0, equals)), yaml::text(trim(part.substr(equals + 1))));
   }
   try {
-    refuse_unknown_keys(given, {"memory", "bandwidth", "latency", "runtime_memory"});
+    refuse_unknown_keys(
+        given, {"memory", "bandwidth", "latency", "runtime_memory", "devices", "interconnect"});
     return {static_cast<int>(count), trim(first.substr(std::min(colon + 1, first.size()))),
             from_yaml<Resources>(given)};
   } catch (const Error& error) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/limits.hpp"
 #include "common/measurements.hpp"
 #include "orchestrator/base/files.hpp"
 #include "orchestrator/base/stored.hpp"
@@ -29,6 +30,9 @@ struct Resources {
   std::optional<double> latency_s;
   std::optional<double> runtime_bytes;   // that a stage's process takes with no model
   std::optional<double> detected_bytes;  // the memory that a fleet has found
+  std::optional<int> devices;            // Each has the memory, and the host has the link.
+  std::optional<double> interconnect_bytes_per_s;  // These two are between its devices.
+  std::optional<double> interconnect_latency_s;
 
   /// Whether the user has chosen the memory, so that all of it may be used.
   bool states_memory() const { return memory_bytes && memory_bytes != detected_bytes; }
@@ -44,6 +48,11 @@ struct Resources {
         amount<parse_bandwidth, format_bandwidth>("bandwidth", &Resources::bytes_per_s),
         amount<parse_duration, format_seconds>("latency", &Resources::latency_s),
         amount<parse_size, format_bytes>("runtime_memory", &Resources::runtime_bytes),
+        field::optional("devices", &Resources::devices).within(1, limits::devices),
+        amount<parse_bandwidth, format_bandwidth>("interconnect",
+                                                  &Resources::interconnect_bytes_per_s),
+        amount<parse_duration, format_seconds>("interconnect_latency",
+                                               &Resources::interconnect_latency_s),
     };
   }
 };

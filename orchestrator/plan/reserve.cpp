@@ -38,6 +38,15 @@ void Reserve::keep_in(Capacity& capacity, bool is_detected, const Results& profi
   capacity.memory_bytes -= capacity.reserve_bytes;
 }
 
+double further_reserve(const std::string& consumer, const Results& profile,
+                       const Capacity& capacity, int ranks, int sequences) {
+  if (consumer != "sglang" || !profile.is_accelerated()) return 0;
+  // It has buffers for every other rank, and a graph for each batch.
+  const double bytes =
+      servers_reserve(0, consumer) + (128.0 * (ranks - 1) + 2.0 * sequences) * mebibyte;
+  return std::max(bytes - capacity.reserve_bytes, 0.0);
+}
+
 std::string describe_reserves(const Problem& problem) {
   double most_bytes = 0;
   for (const HostType& type : problem.types)

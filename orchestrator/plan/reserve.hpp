@@ -19,6 +19,10 @@ struct Reserve {
   void keep_in(Capacity& capacity, bool is_detected, const Results& profile) const;
 };
 
+/// Returns what the consumer holds back beyond the capacity's reserve, for its ranks and sequences.
+double further_reserve(const std::string& consumer, const Results& profile,
+                       const Capacity& capacity, int ranks, int sequences);
+
 /// The end of a message about memory that is lacking. Empty if no host keeps a reserve.
 std::string describe_reserves(const Problem& problem);
 

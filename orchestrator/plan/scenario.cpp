@@ -241,54 +241,15 @@ std::vector<Results> read_profiles(const Cluster& cluster) {
   return profiles;
 }
 
-/// Reads each type's results, which must be whole and of one model and batch size. A type that
-/// states no memory has that of the machine or accelerator that was profiled.
-Scenario scenario_from_results(const Cluster& cluster, const PlanRequest& request,
-                               std::vector<std::string>& warnings) {
-  const Reserve reserve{request.reserve_bytes, request.cuts_for};
-  Scenario scenario{.cluster = cluster, .profiles = read_profiles(cluster)};
-  const std::vector<std::set<int>> too_large = borrow_rows(scenario.profiles);
-  for (const ClusterType& type : cluster) {
-    const std::size_t index = scenario.problem.types.size();
-    const Results& results = scenario.profiles[index];
-    check_whole(results, type.results);
-    std::ranges::copy(results.unused_keys, std::back_inserter(warnings));
-    scenario.profile_files.push_back(fs::absolute(type.results).lexically_normal());
-    check_same_model(cluster[0], scenario.profiles[0], type, results, warnings);
-    scenario.problem.types.push_back(
-        {type.name, type.hosts, yaml::in_file(type.results.string(), [&] {
-           return capacity_of(type, results, warnings);
-         })});
-    reserve.keep_in(scenario.problem.types[index].capacity, !type.resources.states_memory(),
-                    results);
-    for (const int layer : too_large[index])
-      scenario.problem.types[index].capacity.layers[layer - 1].overhead_bytes = unlimited;
-    if (scenario.structure.empty()) scenario.structure = results.structure;
-  }
-  const Results& first = scenario.profiles.at(0);
-  scenario.model_name = first.model_name;
-  scenario.batch_size = first.batch_size;
-  for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
-  scenario.has_bare_layers = first.layer_row(1)->is_bare() && scenario.names[0].empty();
-  add_cuts(scenario.problem, first, request.queues);
-  if (request.will_run) scenario.as_profiled = scenario.problem;
-  for (std::size_t type = 0; type < scenario.as_profiled.types.size(); ++type)
-    hold_measured_weights(scenario.as_profiled.types[type].capacity, scenario.profiles[type]);
-  for (const ClusterType& type : cluster) {
-    double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
-    bytes = type.resources.runtime_bytes.value_or(bytes);
-    scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
-  }
-  return scenario;
-}
-
 // The consumers of plans run in Python, which takes more memory than a worker does.
 
 double measure(const std::string& consumer) {
+  static std::map<std::string, double> known;  // Each layout and batch size asks again.
+  if (known.contains(consumer)) return known.at(consumer);
   const std::string output = run_python("shardprof_export.consumer_memory", {consumer});
   const std::optional<double> bytes = parse_number(output);
   if (!bytes) throw Error("Python printed '" + output + "'");
-  return *bytes;
+  return known[consumer] = *bytes;
 }
 
 /// One file stands for so many equal hosts; several stand for one host each.
@@ -385,10 +346,62 @@ Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warn
   }
   // A consumer may allow far fewer cuts than there are layers.
   if (request.cuts_for.empty()) refuse_if_too_large(cluster);
-  return scenario_from_results(cluster, request, warnings);
+  std::vector<Results> profiles = read_profiles(cluster);
+  std::shared_ptr<const std::vector<Results>> with_shares;
+  const auto has_devices = [](const ClusterType& type) { return type.resources.devices > 1; };
+  if (request.tensor_parallel > 1 || std::ranges::any_of(cluster, has_devices) ||
+      (request.training.replicas > 1 && profiles[0].generation) ||
+      std::ranges::any_of(profiles, [](const Results& one) { return !one.shares.empty(); }))
+    with_shares = std::make_shared<const std::vector<Results>>(profiles);
+  Scenario scenario = scenario_of(cluster, std::move(profiles), request, warnings);
+  scenario.with_shares = std::move(with_shares);
+  return scenario;
 }
 
 }  // namespace
+
+// The results must be whole, and of one model and batch size. A type that states no memory has that
+// of the machine or accelerator that was profiled.
+Scenario scenario_of(const Cluster& cluster, std::vector<Results> profiles,
+                     const PlanRequest& request, std::vector<std::string>& warnings) {
+  const Reserve reserve{request.reserve_bytes, request.cuts_for};
+  Scenario scenario{.cluster = cluster};
+  scenario.profiles = std::move(profiles);
+  for (Results& profile : scenario.profiles) profile.shares.clear();
+  const std::vector<std::set<int>> too_large = borrow_rows(scenario.profiles);
+  for (const ClusterType& type : cluster) {
+    const std::size_t index = scenario.problem.types.size();
+    const Results& results = scenario.profiles[index];
+    check_whole(results, type.results);
+    std::ranges::copy(results.unused_keys, std::back_inserter(warnings));
+    scenario.profile_files.push_back(fs::absolute(type.results).lexically_normal());
+    check_same_model(cluster[0], scenario.profiles[0], type, results, warnings);
+    scenario.problem.types.push_back(
+        {type.name, type.hosts, yaml::in_file(type.results.string(), [&] {
+           return capacity_of(type, results, warnings);
+         })});
+    reserve.keep_in(scenario.problem.types[index].capacity, !type.resources.states_memory(),
+                    results);
+    for (const int layer : too_large[index])
+      scenario.problem.types[index].capacity.layers[layer - 1].overhead_bytes = unlimited;
+    if (scenario.structure.empty()) scenario.structure = results.structure;
+  }
+  const Results& first = scenario.profiles.at(0);
+  scenario.model_name = first.model_name;
+  scenario.batch_size = first.batch_size;
+  for (const auto& [range, row] : first.layer_rows) scenario.names.push_back(row.name);
+  scenario.has_bare_layers = first.layer_row(1)->is_bare() && scenario.names[0].empty();
+  add_cuts(scenario.problem, first, request.queues);
+  if (request.will_run) scenario.as_profiled = scenario.problem;
+  for (std::size_t type = 0; type < scenario.as_profiled.types.size(); ++type)
+    hold_measured_weights(scenario.as_profiled.types[type].capacity, scenario.profiles[type]);
+  for (const ClusterType& type : cluster) {
+    double& bytes = scenario.problem.types[scenario.states_runtime.size()].capacity.runtime_bytes;
+    bytes = type.resources.runtime_bytes.value_or(bytes);
+    scenario.states_runtime.push_back(type.resources.runtime_bytes.has_value());
+  }
+  return scenario;
+}
 
 Problem problem_on_one_host(const Results& results) {
   std::vector<std::string> warnings;

@@ -39,11 +39,39 @@ struct TrainingRequest {
   int settled_stages_per_host() const {
     return stages_per_host.value_or(schedule == Schedule::interleaved ? 2 : 1);
   }
-  /// Beside the microbatches, which `verify` has for other workloads too.
+  /// Beside the microbatches, which `verify` has for other workloads too, and the replicas.
   bool any() const {
-    return is_wanted || optimizer || schedule || global_batch || replicas || recompute ||
-           stages_per_host;
+    return is_wanted || optimizer || schedule || global_batch || recompute || stages_per_host;
   }
+};
+
+/// Requests that arrive at a server, as the flags give them.
+struct Traffic {
+  std::optional<double> rate;
+  bool is_wanted = false;  // It is set even if no other flag is.
+  std::string requests_file;
+  std::string calibration_file;
+  // These two also hold for a server's plan with no arriving requests.
+  std::optional<int> sequences;
+  std::optional<int> batch_tokens;
+
+  bool any() const {
+    return is_wanted || rate || !requests_file.empty() || !calibration_file.empty();
+  }
+};
+
+/// How the hosts' devices are divided up. A stage runs on a group of `degree` devices of one host.
+struct Layout {
+  int degree = 1;
+  int groups_per_host = 0;  // One replica has so many of each of its hosts. With 0 it has all.
+  int host_sets = 1;        // Each type's hosts are divided among so many replicas.
+};
+
+/// Where a group of devices is.
+struct Seat {
+  std::string host;
+  int first_device = 0;
+  std::string name;  // It is the host's, unless that has several groups, as in "node-0:4-7".
 };
 
 /// The hosts, and what the model's layers cost on each.
@@ -63,6 +91,16 @@ struct Scenario {
   std::vector<std::string> profile_files;
   std::vector<std::string> warnings;  // They came up as the files were read.
 
+  // Where there is a choice of layouts, the problem's hosts are the groups of one replica.
+  Layout layout;
+  int replicas = 1;  // Training chooses its own, which are in the problem's step.
+  std::map<std::string, std::vector<Seat>> seats;  // Each group has one for each replica.
+  /// Each of the cluster's types has its whole results here, until a layout is chosen.
+  std::shared_ptr<const std::vector<Results>> with_shares;
+
+  Seat seat_of(const std::string& group, int replica = 0) const {
+    return seats.contains(group) ? seats.at(group).at(replica) : Seat{group, 0, group};
+  }
   bool is_of_stand_in() const { return !profiles.empty() && profiles[0].is_of_stand_in(); }
   std::string kind_text() const {
     return profiles.empty() ? Results().kind_text() : profiles[0].kind_text();
@@ -83,6 +121,10 @@ struct PlanRequest {
   std::function<Scenario(const QueueDepths&, std::vector<std::string>& warnings)> other_source;
   GenerationRequest generation;
   TrainingRequest training;
+  Traffic traffic;
+  std::optional<int> tensor_parallel;
+  std::optional<Layout> layout;  // A saved plan has chosen it.
+  bool has_stages = false;       // The user gives them, so there is no choice of layouts.
   std::optional<Objective> objective;
   Limits limits;
   std::optional<bool> flash_attention;
@@ -100,6 +142,10 @@ struct PlanRequest {
 };
 
 Scenario read_scenario(const PlanRequest& request);
+
+/// Each of the cluster's types has one of the profiles.
+Scenario scenario_of(const Cluster& cluster, std::vector<Results> profiles,
+                     const PlanRequest& request, std::vector<std::string>& warnings);
 
 /// Measures the scenario's consumer on this machine, and makes that the runtime's memory on the CPU
 /// hosts that state none. It returns a note that says so, which is empty if nothing has changed.

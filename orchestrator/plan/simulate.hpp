@@ -19,6 +19,21 @@ struct Simulation {
   double end_s = 0;
 };
 
+/// For a schedule that chooses its next actions by how long the earlier ones have taken.
+class Simulator {
+ public:
+  /// The action starts as early as it can from `ready_s` on.
+  Simulation::Span run(const Action& action, double ready_s, double seconds) {
+    if (action.resource == Action::none) return {ready_s, ready_s + seconds};
+    if (action.resource >= std::ssize(free_s_)) free_s_.resize(action.resource + 1);
+    const double start_s = std::max(ready_s, free_s_[action.resource]);
+    return {start_s, free_s_[action.resource] = start_s + seconds};
+  }
+
+ private:
+  std::vector<double> free_s_;
+};
+
 /// `seconds` has the duration of each action. Every action starts as early as it can.
 Simulation simulate(std::span<const Action> actions, std::span<const double> seconds);
 

@@ -126,12 +126,13 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__"))";
           {{"PYTHONPATH", exporter_folder().string() + (users.empty() ? "" : ":" + users)}}};
 }
 
-Launch python_worker_launch(const std::string& layer_file, bool is_trusted) {
+Launch python_worker_launch(std::vector<std::string> arguments, bool is_trusted) {
   if (find_program(python_program()).empty()) {
     throw Error("the model runs in its own Python, but this host has no " + python_program() +
                 "; set SHARDPROF_PYTHON to one with PyTorch and the model's packages");
   }
-  Launch launch = python_launch("shardprof_export.eager", {worker_library(), layer_file});
+  arguments.insert(arguments.begin(), worker_library());
+  Launch launch = python_launch("shardprof_export.eager", std::move(arguments));
   if (is_trusted) launch.arguments.emplace_back("--trust-remote-code");
   return launch;
 }

@@ -20,6 +20,6 @@ std::string worker_library();
 /// Runs one of the exporter's modules.
 Launch python_launch(const std::string& module, std::vector<std::string> arguments);
 /// Python, as a worker for the model that has that eager layer.
-Launch python_worker_launch(const std::string& layer_file, bool is_trusted);
+Launch python_worker_launch(std::vector<std::string> arguments, bool is_trusted);
 
 }  // namespace shardprof

@@ -158,7 +158,8 @@ std::unique_ptr<Worker> Spawner::exec() const {
   auto [ours, theirs] = Channel::connected_pair();
   Launch launch = options_.setup.llama_cpp ? llama_worker_launch() : worker_launch({"--serve"});
   if (const auto& python = options_.python)
-    launch = python_worker_launch(python->layer_file, python->is_trusted);
+    launch = python_worker_launch(
+        {python->layer_file, std::to_string(python->rank), python->meeting}, python->is_trusted);
   launch.fd = theirs.fd();
   launch.as_fd = worker_channel_fd;
   const int pid = start_child(launch);

@@ -103,6 +103,9 @@ enum class Spawn { fork, exec };
 struct PythonModel {
   std::string layer_file;   // Any one of the model's will do.
   bool is_trusted = false;  // The user allows the code that the file names to be run.
+  // The ranks of a stage find each other through this file. With none, a rank runs by itself.
+  std::string meeting;
+  int rank = 0;
 
   bool operator==(const PythonModel&) const = default;
 };

@@ -7,6 +7,7 @@
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/profile/checks.hpp"
 #include "orchestrator/profile/distinct.hpp"
+#include "orchestrator/profile/shares.hpp"
 #include "orchestrator/profile/timeline.hpp"
 #include "orchestrator/profile/trial.hpp"
 
@@ -104,6 +105,16 @@ void remark_on_sweep(const ProfileRequest& request, const std::vector<Job>& jobs
   report_blocked(jobs, console);
 }
 
+void add_collectives(const ProfileRequest& request, const ProfileSetup& setup,
+                     const ProfileHost& host, ResultsStore& store, Console& console) {
+  const Results* saved = store.saved();
+  if (saved == nullptr || saved->degree() == 1) return;
+  if (!request.force && !saved->runtime.collectives.empty()) return;
+  store.put_collectives(
+      time_collectives(host, saved->degree(), largest_collective_bytes(setup), console));
+  store.save();
+}
+
 /// False if a layer failed.
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
@@ -112,11 +123,14 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
     std::ranges::for_each(store.saved()->unused_keys, warnings_to(console));
   console.take_warnings();
   const ModelRequest model =
-      store.saved() != nullptr ? in_type_of(*store.saved(), request.model) : request.model;
+      store.whole() != nullptr ? in_type_of(*store.whole(), request.model) : request.model;
   ProfileSetup setup =
       set_up_profile(model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
+  if (setup.description.degree() != model.source.exported.tensor_parallel)
+    throw UsageError("these layers are one rank's share; name the whole model with -m");
+  check_degrees(model, request.degrees, run.batch_size, host.spawner(), console);
   say_why_eager(setup.model, console);
   host.take_on(setup.model);
   setup.description.runtime = host.describe(request.rule, {}).runtime;
@@ -186,6 +200,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
                          (request.trial || store.saved()->settings.trial) &&
                          lacks_trial(*store.saved());
   if (has_trial) run_trial(setup, host, store, console);
+  add_collectives(request, setup, host, store, console);
 
   console.clear_status();
   if (jobs.empty() && extras.jobs == 0 && !has_trial) {
@@ -198,6 +213,29 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   if (jobs.empty()) return extras.failures == 0;
   remark_on_sweep(request, jobs, outcome, setup, settings, store, console);
   return outcome.failures + extras.failures == 0;
+}
+
+/// On a CPU the ranks divide the cores among them, unless the threads are given.
+bool measure_share(ProfileRequest request, int degree, const Run& whole, const ShowResults& show,
+                   Console& console) {
+  request.model = share_of(request.model, degree);
+  request.degrees.clear();
+  request.extras.traced = false;
+  if (request.host.setup.threads == 0 && device_kind(request.host.device) == "cpu")
+    request.host.setup.threads = std::max(default_threads(allowed_cpus()) / degree, 1);
+  console.note(fmt::format("the share of one of {} ranks", degree));
+  ResultsStore store(whole.store.name(), degree);
+  Run run{whole.batch_size, std::move(store)};
+  ProfileHost host(request.host, console);
+  return measure(request, run, host, show, console);
+}
+
+bool measure_degrees(const ProfileRequest& request, Run& run, ProfileHost& host,
+                     const ShowResults& show, Console& console) {
+  bool all_done = measure(request, run, host, show, console);
+  for (const int degree : request.degrees)
+    all_done = measure_share(request, degree, run, show, console) && all_done;
+  return all_done;
 }
 
 void refuse_to_join_model(const std::string& flag, const fs::path& output,
@@ -254,12 +292,12 @@ bool measure_all(const ProfileRequest& request, std::list<Run>& runs, const Show
   check_limits(request, *std::ranges::min_element(runs, {}, &Run::batch_size));
 
   ProfileHost host(request.host, console);
-  if (runs.size() == 1) return measure(request, runs.front(), host, show, console);
+  if (runs.size() == 1) return measure_degrees(request, runs.front(), host, show, console);
   bool all_done = true;
   for (Run& run : runs) {
     console.note(fmt::format("batch size {}, into {}", *run.batch_size, run.store.name()));
     try {
-      all_done = measure(request, run, host, show, console) && all_done;
+      all_done = measure_degrees(request, run, host, show, console) && all_done;
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {

@@ -23,6 +23,7 @@ struct ProfileRequest {
   ModelRequest model;
   HostRequest host;
   Modes modes{.individual = true};
+  std::vector<int> degrees;      // These are the degrees of tensor parallelism above 1, in order.
   std::vector<int> batch_sizes;  // empty: the model's or the inputs' own, else the default
   StoppingRule rule;
   Labels labels;

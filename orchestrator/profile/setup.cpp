@@ -222,6 +222,10 @@ void describe_model(Settings& settings, const ModelSource& source, const LayerFo
   if (!model.manifest.config_hash.empty()) settings.config_hash.set(model.manifest.config_hash);
   describe_checkpoint(settings, model);
   if (!source.file) describe_source(settings, source.exported);
+  if (model.manifest.tensor_parallel > 1) {
+    settings.tensor_parallel.set(model.manifest.tensor_parallel);
+    settings.cache_parts.set(std::max(model.manifest.cache_parts, 1));
+  }
   if (!model.manifest.kernels.empty()) settings.quantisation.set(model.manifest.kernels);
   if (!model.manifest.quantisation.empty()) {
     settings.quantisation.set(model.manifest.quantisation);

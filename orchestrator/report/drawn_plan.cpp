@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/workloads/step_view.hpp"
 
 namespace shardprof::html {
@@ -43,6 +44,20 @@ DrawnTokens read_tokens(const yaml::Node& root, bool has_speed) {
     tokens.cost = {root.at("ttft_s").as_quantity(), tpot_s, generation.users / tpot_s};
   }
   if (const yaml::Node* longest = root.find("max_context")) tokens.max_context = longest->as_int(0);
+  if (const yaml::Node* replicas = root.find("replicas"))
+    tokens.replicas = static_cast<int>(replicas->as_int(1, generation.users));
+  const std::string consumer = root.section("made_from").text_or("cuts_for", "");
+  if (counts_blocks(consumer) || root.find("request_rate") != nullptr)
+    tokens.times_of = root.text_or("times_of", "pytorch");
+  const auto add_point = [&](const yaml::Node& node) {
+    const auto number = [&](const char* key) { return node.at(key).as_quantity(); };
+    const double rate = number("request_rate");
+    tokens.curve[rate] = {number("ttft_p50_s"), number("ttft_p99_s"), number("tpot_p50_s"),
+                          number("tpot_p99_s")};
+    return rate;
+  };
+  std::ranges::for_each(root.section("latency_curve").as_list(), add_point);
+  if (!tokens.curve.empty()) tokens.rate = add_point(root);
   return tokens;
 }
 
@@ -81,6 +96,10 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
   };
   DrawnPlan plan;
   refuse_misspelt_keys(root, {"even_split", "batch_size"});
+  if (const yaml::Node* degree = root.find("tensor_parallel")) {
+    plan.degree = static_cast<int>(degree->as_int(1, limits::devices));
+    if (results.at_degree(plan.degree) == nullptr) degree->reject("a degree that the results have");
+  }
   const bool has_speed = !results.is_of_stand_in();
   if (has_speed != (root.find("stand_in") == nullptr))
     throw yaml::BadValue(0, "of the plan and the results, only one is of a quantised model");

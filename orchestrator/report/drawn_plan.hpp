@@ -20,6 +20,11 @@ struct DrawnTokens {
   Generation generation;
   TokenCost cost;
   std::optional<std::int64_t> max_context;
+  int replicas = 1;  // The users are those of them all.
+  std::string times_of;
+  /// With arriving requests, these are by their rate, and the plan is for one of those.
+  std::map<double, Latencies> curve;
+  double rate = 0;
 };
 
 struct DrawnStep {
@@ -33,6 +38,7 @@ struct DrawnPlan {
   std::optional<Gain> gain;
   std::optional<DrawnTokens> tokens;
   std::optional<DrawnStep> step;
+  int degree = 1;
 };
 
 /// From the output of `plan --format json`. Throws `BadValue` unless it covers these results'

@@ -107,7 +107,8 @@ Markup memory_plot(const std::string& name, const Curve& bytes, std::optional<do
 }
 
 Markup memories_section(const Results& results, const DrawnPlan& plan) {
-  const Generation& generation = plan.tokens ? plan.tokens->generation : results.generation.value();
+  Generation generation = plan.tokens ? plan.tokens->generation : results.generation.value();
+  generation.users /= plan.tokens ? plan.tokens->replicas : 1;
   const auto longest = static_cast<int>(
       std::clamp<std::int64_t>(results.generation->positions, generation.context, limits::tokens));
   Markup plots;
@@ -134,7 +135,45 @@ Markup memories_section(const Results& results, const DrawnPlan& plan) {
                  plots);
 }
 
+Markup latency_plot(const char* title, const DrawnTokens& tokens, double Latencies::* median,
+                    double Latencies::* tail) {
+  constexpr double room_beyond = 1.05;
+  std::vector<Point> medians;
+  std::vector<Point> tails;
+  for (const auto& [rate, latencies] : tokens.curve) {
+    medians.push_back({rate, latencies.*median});
+    tails.push_back({rate, latencies.*tail});
+  }
+  const double highest = room_beyond * std::ranges::max(tails, {}, &Point::y).y;
+  Plot plot(
+      fmt::format("{} against requests a second", title),
+      {0, room_beyond * tails.back().x, [](double rate) { return fmt::format("{:.3g}", rate); }},
+      {0, highest, format_seconds}, 190);
+  plot.line({{tokens.rate, 0}, {tokens.rate, highest}}, "guide");
+  plot.line(medians, "first");
+  plot.line(tails, "second");
+  const Latencies& planned = tokens.curve.at(tokens.rate);
+  return element("h3",
+                 fmt::format("{}: {} at the median, and {} at the 99th percentile", title,
+                             format_seconds(planned.*median), format_seconds(planned.*tail))) +
+         plot.svg();
+}
+
 }  // namespace
+
+Markup load_section(const DrawnPlan& plan) {
+  if (!plan.tokens || plan.tokens->curve.empty()) return {};
+  const DrawnTokens& tokens = *plan.tokens;
+  return section(
+      "Latency against rate",
+      fmt::format(
+          "By requests a second. The dashed line and the figures are at the plan's {}.{}",
+          rate_text(tokens.rate, "requests"),
+          tokens.times_of == "pytorch" ? " The times are PyTorch's, and not a server's." : ""),
+      legend({{"first", "median"}, {"second", "99th percentile"}}) +
+          latency_plot("First token", tokens, &Latencies::ttft_p50_s, &Latencies::ttft_p99_s) +
+          latency_plot("Per token", tokens, &Latencies::tpot_p50_s, &Latencies::tpot_p99_s));
+}
 
 Markup context_sections(const Results& results, const DrawnPlan& plan) {
   if (!results.generation || !missing_layers(results).empty()) return {};

@@ -9,4 +9,7 @@ namespace shardprof::html {
 /// Empty unless the results are of generation, and have every layer.
 Markup context_sections(const Results& results, const DrawnPlan& plan);
 
+/// It is empty unless the plan is for arriving requests.
+Markup load_section(const DrawnPlan& plan);
+
 }  // namespace shardprof::html

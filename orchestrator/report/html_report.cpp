@@ -299,7 +299,11 @@ Markup plan_section(const DrawnPlan& plan, const Results& results) {
           : fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.",
                         format_seconds(slowest_s), throughput_text(results.batch_size / slowest_s),
                         format_seconds(latency_s));
-  return section("Plan", figures + (plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
+  const char* source = plan.tokens && !plan.tokens->times_of.empty() && !results.under_llama_cpp()
+                           ? " These are PyTorch's times, and not a server's."
+                           : "";
+  return section("Plan",
+                 figures + source + (plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
                  folded_if_long("stage", titles, lines));
 }
 
@@ -506,10 +510,10 @@ std::string report_page(const Results& results, const DrawnPlan& plan,
       element("h1", heading) + tiles(results) + warnings_section(results, warnings) +
       prefill_section(results, plan) + time_section(results, plan) +
       (plan.step ? step_section(plan, results.batch_size) : plan_section(plan, results)) +
-      context_sections(results, plan) + parts_section(results) + memory_section(results, plan) +
-      cuts_section(results, plan) + ranges_section(results) + operators_section(results) +
-      timeline_section(results.timeline) + notes(results) + system_section(results) +
-      layers_section(results);
+      load_section(plan) + context_sections(results, plan) + parts_section(results) +
+      memory_section(results, plan) + cuts_section(results, plan) + ranges_section(results) +
+      operators_section(results) + timeline_section(results.timeline) + notes(results) +
+      system_section(results) + layers_section(results);
   const Markup page =
       element("head", Markup::trusted(head) + element("title", heading)) + element("body", body);
   return "<!doctype html>\n" + element("html", page, {{"lang", "en"}}).source() + "\n";

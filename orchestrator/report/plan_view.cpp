@@ -217,6 +217,46 @@ std::string verify_table(const Verdict& verdict, const Style& style) {
          original_line(verdict, style) + (verdict.answer ? answer_text(*verdict.answer) : "");
 }
 
+std::string server_table(const ServerVerdict& verdict, const Style& style) {
+  const bool is_pytorch = verdict.times_of == "pytorch";
+  Table table({{""},
+               {is_pytorch ? "in PyTorch" : "predicted", Look::number},
+               {"measured", Look::number},
+               {is_pytorch ? "difference" : "error", Look::number}});
+  const std::vector<Metric> metrics{{"ttft_p50_s", "first token, median"},
+                                    {"ttft_p99_s", "first token, 99th percentile"},
+                                    {"tpot_p50_s", "per token, median"},
+                                    {"tpot_p99_s", "per token, 99th percentile"},
+                                    {"saturated_requests_per_s", "highest rate",
+                                     [](double rate) { return rate_text(rate, "requests"); }}};
+  for (const Metric& metric : metrics) {
+    const double predicted = verdict.predicted.at(metric.key);
+    const double measured = verdict.measured.at(metric.key);
+    table.add({metric.name, metric.format(predicted), metric.format(measured),
+               format_error(predicted, measured)});
+  }
+  return fmt::format(
+      "{}\n\n{}\nThe server has answered {} at {}. The same arrivals were simulated.\n{}",
+      style.bold(verdict.heading), table.render(style), counted(verdict.count, "request"),
+      rate_text(verdict.rate, "requests"),
+      is_pytorch ? "The plan has PyTorch's times. --calibrate FILE finds the server's own, for "
+                   "later plans.\n"
+                 : "");
+}
+
+std::string server_json(const ServerVerdict& verdict) {
+  Json errors = Json::object();
+  for (const auto& [key, measured] : verdict.measured.items())
+    errors[key] = verdict.predicted.at(key).get<double>() / measured.get<double>() - 1;
+  return json_text({{"predicted", verdict.predicted},
+                    {"measured", verdict.measured},
+                    {"errors", errors},
+                    {"server", verdict.server},
+                    {"times_of", verdict.times_of},
+                    {"request_rate", verdict.rate},
+                    {"requests", verdict.count}});
+}
+
 std::string verify_json(const Verdict& verdict) {
   Json places = Json::array();
   for (const Place& place : verdict.places) {

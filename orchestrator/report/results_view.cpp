@@ -269,12 +269,39 @@ std::string results_notes(const Results& results, const Style& style) {
   return text;
 }
 
+namespace {
+
+/// Sets one rank's share at each degree beside the whole model.
+std::string shares_table(const Results& results, const Style& style) {
+  Table table({{"ranks", Look::number},
+               {"a rank's layers", Look::number},
+               {"weights", Look::number},
+               {"least all-reduce", Look::number}});
+  const auto add = [&](const Results& one) {
+    const std::vector<CollectiveTimes>& times = one.runtime.collectives;
+    const bool is_whole = missing_layers(one).empty();
+    const auto sum = [&] { return sum_layers(one, {1, one.layers}); };
+    table.add({std::to_string(one.degree()),
+               is_whole ? format_seconds(sum().stage_s) : "incomplete",
+               is_whole ? format_bytes(static_cast<double>(sum().memory_bytes)) : "",
+               one.degree() == 1 ? "-"
+               : times.empty()   ? "not measured"
+                                 : format_seconds(times.front().all_reduce_s)});
+  };
+  if (!results.shares.empty() || results.degree() > 1) add(results);
+  std::ranges::for_each(results.shares, add);
+  return table.render_unless_empty(style);
+}
+
+}  // namespace
+
 std::string results_heading(const Results& results) {
   std::string text =
       fmt::format("{}: {}, {}, {}", results.model_name, counted(results.layers, "layer"),
                   results.workload_text(), results.settings.quantisation.value_or(results.dtype));
   if (results.is_of_stand_in()) text += " timed as a stand-in in " + results.dtype;
   if (!results.float_dtype.empty()) text += " with " + results.float_dtype;
+  if (results.degree() > 1) text += fmt::format(", one of {} ranks", results.degree());
   if (results.settings.device) text += ", " + results.settings.device.text();
   if (const std::string threads = results.settings.threads.text(); !threads.empty()) {
     text += ", " + threads + (threads == "1" ? " thread" : " threads");
@@ -302,6 +329,7 @@ std::string results_table(const Results& results, const Style& style, const Deta
   if (details.operators) parts.push_back(row_operators_table(results, style));
   if (details.memory) parts.push_back(memory_phases_table(results, style));
   if (details.memory) parts.push_back(tensors_table(results, style));
+  parts.push_back(shares_table(results, style));
   parts.push_back(results_notes(results, style));
   std::erase(parts, "");
   return join(parts, "\n");

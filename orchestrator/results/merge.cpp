@@ -92,6 +92,15 @@ Results merge_results(std::vector<NamedResults> parts, std::vector<std::string>&
   merged.range_rows = merge_rows(parts, &Results::range_rows, notes);
   std::erase_if(merged.failures,
                 [&](const auto& failure) { return merged.has_row(failure.first); });
+  std::map<int, std::vector<NamedResults>> shares;
+  for (NamedResults& part : parts) {
+    for (Results& share : part.results.shares) {
+      std::vector<NamedResults>& alike = shares[share.degree()];
+      alike.push_back({part.name, std::move(share)});
+    }
+  }
+  merged.shares.clear();
+  for (auto& [degree, alike] : shares) merged.put_share(merge_results(std::move(alike), notes));
   return merged;
 }
 

@@ -121,6 +121,8 @@ struct Settings {
   Recorded<bool> random_weights;
   Recorded<std::string> granularity;
   Recorded<std::vector<std::string>> at;
+  Recorded<int> tensor_parallel;  // These two are as in a manifest.
+  Recorded<int> cache_parts;
   Recorded<std::string> quantisation;
   Recorded<bool> stand_in;  // the times are not of the quantised model's own kernels
   // Only under llama.cpp:
@@ -174,6 +176,8 @@ struct Settings {
         field::optional("random_weights", &Settings::random_weights),
         field::optional("granularity", &Settings::granularity).one_of("block sublayer"),
         field::optional("at", &Settings::at),
+        field::optional("tensor_parallel", &Settings::tensor_parallel).within(2, limits::devices),
+        field::optional("cache_parts", &Settings::cache_parts).within(1, limits::devices),
         field::optional("quantisation", &Settings::quantisation),
         field::optional("stand_in", &Settings::stand_in),
         field::optional("cache_type_k", &Settings::cache_type_k)
@@ -227,6 +231,21 @@ struct LlamaTrial {
   }
 };
 
+/// What a collective with a result of that size takes between a host's ranks.
+struct CollectiveTimes {
+  std::uint64_t bytes = 0;
+  double all_reduce_s = 0;
+  double all_gather_s = 0;
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("bytes", &CollectiveTimes::bytes),
+        field::required("all_reduce_time", &CollectiveTimes::all_reduce_s),
+        field::required("all_gather_time", &CollectiveTimes::all_gather_s),
+    };
+  }
+};
+
 /// What a worker takes with no model, and what else holds for all the rows.
 struct RuntimeCosts {
   std::optional<std::uint64_t> resident_bytes;
@@ -234,6 +253,7 @@ struct RuntimeCosts {
   std::vector<HandOver> hand_over;
   std::optional<double> reference_s;  // It is the time of `msg::TimeReference` during the sweep.
   std::optional<LlamaTrial> llama_cpp;
+  std::vector<CollectiveTimes> collectives;
   yaml::Node other;
 
   static constexpr auto fields() {
@@ -243,6 +263,7 @@ struct RuntimeCosts {
         field::optional("hand_over", &RuntimeCosts::hand_over),
         field::optional("reference_time", &RuntimeCosts::reference_s),
         field::optional("llama_cpp", &RuntimeCosts::llama_cpp),
+        field::optional("collectives", &RuntimeCosts::collectives),
     };
   }
 };
@@ -312,6 +333,20 @@ struct Results {
   yaml::Node other;
   std::vector<std::string>
       unused_keys;  // a warning for each that the file has; they are not stored
+  /// The whole results of one rank's share, for each degree of tensor parallelism, in order.
+  std::vector<Results> shares;
+
+  int degree() const { return settings.tensor_parallel.value_or(1); }
+  /// These themselves for a degree of 1, and null for one that was not measured.
+  const Results* at_degree(int wanted) const {
+    const auto found = std::ranges::find(shares, wanted, &Results::degree);
+    return wanted == 1 ? this : found != shares.end() ? &*found : nullptr;
+  }
+  void put_share(Results share) {
+    std::erase_if(shares, [&](const Results& one) { return one.degree() == share.degree(); });
+    const auto later = std::ranges::upper_bound(shares, share.degree(), {}, &Results::degree);
+    shares.insert(later, std::move(share));
+  }
 
   const std::string& activation_dtype() const { return float_dtype.empty() ? dtype : float_dtype; }
   void add_warnings(const std::vector<std::string>& more) {
@@ -384,7 +419,7 @@ struct Results {
 
   /// These are keyed by layer or come last, so results_file.cpp reads and writes them.
   static constexpr std::array more_keys{"format_version", "profile_data", "ranges", "failures",
-                                        "structure",      "timeline",     "trial"};
+                                        "structure",      "timeline",     "trial",  "shares"};
   static constexpr auto fields() {
     return std::tuple{
         field::required("model_name", &Results::model_name),

@@ -235,6 +235,41 @@ void check_training(const Results& results, const Node& root, const Node& layer_
   }
 }
 
+Results read_measurements(Node root, const std::string& text) {
+  refuse_misspelt_keys(root, keys_of<Results>());
+  if (std::ranges::count(root.items, "profile_data", &Node::key) == 0) {
+    throw yaml::BadValue(0, "profile_data is missing, so this is not a whole results file");
+  }
+  const Node layer_rows = take_key(root, "profile_data");
+  const Node range_rows = take_key(root, "ranges");
+  const Node failures = take_key(root, "failures");
+  const Node timeline = take_key(root, "timeline");
+  const Node trial = take_key(root, "trial");
+  auto results = from_yaml<Results>(root);
+  results.trial = from_yaml<std::vector<TrialSamples>>(trial);
+  const Node labels = take_key(results.settings.other, "labels");
+  for (const Node& label : labels.as_map()) {
+    results.labels.items.push_back(yaml::as_all_text(label));
+  }
+  results.inputs = read_inputs(take_key(results.settings.other, "inputs"), results.layers);
+  results.layer_rows = read_rows(layer_rows, results.layers, read_layer);
+  check_last_time(text, layer_rows, results.layer_rows);
+  check_generation(results, root, layer_rows);
+  check_training(results, root, layer_rows);
+  results.range_rows = read_rows(range_rows, results.layers, read_range);
+  for (const Node& node : failures.as_list()) {
+    const LayerRange range = read_range(node, results.layers);
+    results.failures[range] = from_yaml<Failure>(node);
+  }
+  results.structure = from_yaml<std::vector<Structure>>(root.section("structure"));
+  if (!results.structure.empty() && std::ssize(results.structure) != results.layers) {
+    throw yaml::BadValue(root.at("structure").line, "structure must have one entry per layer");
+  }
+  results.timeline = read_timeline(timeline);
+  results.unused_keys = describe_unused_keys(results);
+  return results;
+}
+
 Results parse_results_start(const std::string& text) {
   const Node start = yaml::parse_start(text);
   Results results;
@@ -276,37 +311,20 @@ Node write_typed_shapes(const std::vector<TensorSpec>& shapes) {
 Results parse_results(const std::string& text) {
   parse_results_start(text);
   Node root = read_document(text, results_format_version);
-  refuse_misspelt_keys(root, keys_of<Results>());
-  if (std::ranges::count(root.items, "profile_data", &Node::key) == 0) {
-    throw yaml::BadValue(0, "profile_data is missing, so this is not a whole results file");
+  Node shares = take_key(root, "shares");
+  Results results = read_measurements(std::move(root), text);
+  if (results.settings.tensor_parallel)
+    results.settings.tensor_parallel.node.reject("set only under `shares`");
+  for (const Node& node : shares.as_list()) {
+    const Node& degree = node.at("settings").at("tensor_parallel");
+    Results share = read_measurements(node, "");
+    if (results.at_degree(share.degree()) != nullptr) degree.reject("another in each share");
+    if (share.kind_text() != results.kind_text())
+      throw yaml::BadValue(node.line, "this share is not of " + results.kind_text());
+    std::ranges::move(std::exchange(share.unused_keys, {}),
+                      std::back_inserter(results.unused_keys));
+    results.put_share(std::move(share));
   }
-  const Node layer_rows = take_key(root, "profile_data");
-  const Node range_rows = take_key(root, "ranges");
-  const Node failures = take_key(root, "failures");
-  const Node timeline = take_key(root, "timeline");
-  const Node trial = take_key(root, "trial");
-  auto results = from_yaml<Results>(root);
-  results.trial = from_yaml<std::vector<TrialSamples>>(trial);
-  const Node labels = take_key(results.settings.other, "labels");
-  for (const Node& label : labels.as_map()) {
-    results.labels.items.push_back(yaml::as_all_text(label));
-  }
-  results.inputs = read_inputs(take_key(results.settings.other, "inputs"), results.layers);
-  results.layer_rows = read_rows(layer_rows, results.layers, read_layer);
-  check_last_time(text, layer_rows, results.layer_rows);
-  check_generation(results, root, layer_rows);
-  check_training(results, root, layer_rows);
-  results.range_rows = read_rows(range_rows, results.layers, read_range);
-  for (const Node& node : failures.as_list()) {
-    const LayerRange range = read_range(node, results.layers);
-    results.failures[range] = from_yaml<Failure>(node);
-  }
-  results.structure = from_yaml<std::vector<Structure>>(root.section("structure"));
-  if (!results.structure.empty() && std::ssize(results.structure) != results.layers) {
-    throw yaml::BadValue(root.at("structure").line, "structure must have one entry per layer");
-  }
-  results.timeline = read_timeline(timeline);
-  results.unused_keys = describe_unused_keys(results);
   return results;
 }
 
@@ -346,6 +364,7 @@ Node results_to_yaml(const Results& results) {
   }
   if (!results.trial.empty()) root.set("trial", to_yaml(results.trial));
   if (!results.timeline.empty()) root.set("timeline", write_timeline(results.timeline));
+  if (!results.shares.empty()) root.set("shares", yaml::list_of(results.shares, results_to_yaml));
   return root;
 }
 

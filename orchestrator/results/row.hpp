@@ -300,6 +300,7 @@ struct Row {
   MemoryFigures memory;
   std::optional<std::uint64_t> overhead_bytes;
   std::uint64_t batch_overhead_bytes = 0;  // This part of it came only with the larger batches.
+  std::vector<Collective> collectives;     // Its times leave these out.
   std::optional<std::uint64_t> compiled_bytes;
   std::optional<std::uint64_t> bytes_in;
   std::optional<std::uint64_t> bytes_out;
@@ -382,6 +383,7 @@ struct Row {
         field::inlined(&Row::memory),
         field::optional("overhead_bytes", &Row::overhead_bytes),
         field::optional("batch_overhead_bytes", &Row::batch_overhead_bytes),
+        field::optional("collectives", &Row::collectives),
         field::optional("bytes_in", &Row::bytes_in),
         field::optional("bytes_out", &Row::bytes_out),
         field::optional("load_time", &Row::load_s),

@@ -65,8 +65,8 @@ Rows mark_outdated(Rows& rows, const std::set<LayerRange>& chosen) {
 
 }  // namespace
 
-ResultsStore::ResultsStore(const fs::path& path)
-    : name_(path.string()), file_(path, OutputFile::read_first) {
+ResultsStore::ResultsStore(const fs::path& path, int degree)
+    : name_(path.string()), file_(path, OutputFile::read_first), degree_(degree) {
   read_if_changed();
 }
 
@@ -76,7 +76,7 @@ void ResultsStore::begin(Results description) {
 }
 
 void ResultsStore::outdate(const std::set<LayerRange>& layers, const std::set<LayerRange>& ranges) {
-  if (!saved_) return;
+  if (saved() == nullptr) return;
   save_with([&](Results& results) {
     // These would go on describing the new rows by how the machine was then.
     if (!layers.empty()) {
@@ -124,16 +124,16 @@ void ResultsStore::save() {
 
 void ResultsStore::save_description() {
   const auto is_new = [&](const yaml::Node& label) {
-    return saved_ && saved_->labels.find(label.key) == nullptr;
+    return saved() != nullptr && saved()->labels.find(label.key) == nullptr;
   };
-  if (!saved_) return;
+  if (saved() == nullptr) return;
   const Results next = merged();
   const auto model_text = [](const Settings& all) {
     return all.model_path.text() + all.model_source.text() + all.config_hash.text() +
            all.checkpoint.text();
   };
-  if (next.structure != saved_->structure ||
-      model_text(next.settings) != model_text(saved_->settings) ||
+  if (next.structure != saved()->structure ||
+      model_text(next.settings) != model_text(saved()->settings) ||
       std::ranges::any_of(own_.labels.items, is_new))
     save();
 }
@@ -145,16 +145,22 @@ void ResultsStore::save_with(const std::function<void(Results&)>& change) {
     read_if_changed();
     next = merged();
     change(next);
+    if (degree_ > 1) {
+      if (!whole_) throw Error(name_ + " lacks the whole model's rows; run the command again");
+      next.put_share(std::exchange(next, *whole_));
+    }
     std::string text = write_document(results_to_yaml(next));
     hash = hash_of(text);
     return text;
   });
-  saved_ = std::move(next);
+  whole_ = std::move(next);
   saved_hash_ = hash;
 }
 
 Results ResultsStore::merged() const {
-  Results merged = fits_saved() ? *saved_ : Results{.other = saved_ ? saved_->other : yaml::Node()};
+  Results merged = fits_saved()
+                       ? *saved()
+                       : Results{.other = saved() != nullptr ? saved()->other : yaml::Node()};
   // Inputs that led to no row, say for a mistyped shape, must not bar the run that corrects them.
   const std::map<int, Inputs> recorded_inputs = merged.inputs;
   adopt_description(merged, own_);
@@ -164,6 +170,7 @@ Results ResultsStore::merged() const {
   if (own_.settings.model_source) merged.settings.model_source = own_.settings.model_source;
   if (!own_.structure.empty()) merged.structure = own_.structure;
   if (!own_.runtime.hand_over.empty()) merged.runtime.hand_over = own_.runtime.hand_over;
+  if (!own_.runtime.collectives.empty()) merged.runtime.collectives = own_.runtime.collectives;
   if (own_.runtime.llama_cpp) merged.runtime.llama_cpp = own_.runtime.llama_cpp;
   if (!own_.trial.empty()) merged.trial = own_.trial;
   if (!own_.timeline.empty()) merged.timeline = own_.timeline;
@@ -183,14 +190,14 @@ void ResultsStore::read_if_changed() {
   const std::string text = fs::exists(file_.path()) ? read_file(file_.path()) : "";
   const std::string hash = hash_of(text);
   if (text.empty() || hash == saved_hash_) return;
-  saved_ = parse_results_of(name_, text);
+  whole_ = parse_results_of(name_, text);
   saved_hash_ = hash;
 }
 
 bool ResultsStore::fits_saved() const {
-  if (!saved_) return false;
-  const std::vector<Conflict> conflicts = find_conflicts(*saved_, own_);
-  if (conflicts.empty() || !saved_->has_measurements()) return conflicts.empty();
+  if (saved() == nullptr) return false;
+  const std::vector<Conflict> conflicts = find_conflicts(*saved(), own_);
+  if (conflicts.empty() || !saved()->has_measurements()) return conflicts.empty();
   throw Error("cannot add to " + name_ + ", which holds other measurements (" +
               describe_conflicts(conflicts, "the file", "this run") +
               "); name another output with -o, or delete this file");

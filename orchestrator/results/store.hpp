@@ -17,13 +17,15 @@ namespace shardprof {
 
 class ResultsStore {
  public:
-  /// Throws if the file cannot be written, or exists and is not a whole results file.
-  explicit ResultsStore(const fs::path& path);
+  /// Throws if the file cannot be written, or exists and is not a whole results file. With a
+  /// degree above 1, it is the store of that share within the file.
+  explicit ResultsStore(const fs::path& path, int degree = 1);
 
   /// As the user typed it.
   const std::string& name() const { return name_; }
   /// The file as last read or written; null if there is none.
-  const Results* saved() const { return saved_ ? &*saved_ : nullptr; }
+  const Results* saved() const { return whole_ ? whole_->at_degree(degree_) : nullptr; }
+  const Results* whole() const { return whole_ ? &*whole_ : nullptr; }
 
   /// Describes this run. Throws if the file holds results that its rows must not join.
   void begin(Results description);
@@ -35,6 +37,9 @@ class ResultsStore {
 
   void put(RowUpdates updates);
   void put_hand_over(std::vector<HandOver> costs) { own_.runtime.hand_over = std::move(costs); }
+  void put_collectives(std::vector<CollectiveTimes> times) {
+    own_.runtime.collectives = std::move(times);
+  }
   void put_reference(double seconds) { own_.runtime.reference_s = seconds; }
   void put_trial(std::vector<TrialSamples> samples) { own_.trial = std::move(samples); }
   void put_timeline(Timeline timeline) { own_.timeline = std::move(timeline); }
@@ -60,7 +65,8 @@ class ResultsStore {
   std::string name_;
   OutputFile file_;
   std::string saved_hash_;
-  std::optional<Results> saved_;
+  int degree_;
+  std::optional<Results> whole_;
   Results own_;
   Results outdated_;  // its rows come back if those that replace them fail
 };

@@ -33,6 +33,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--eager-output", type=Path, metavar="DIR", help="receives the layers if they are eager")
     add("--accelerated", action="store_true", help="the layers are to run on a GPU")
     add("--images", type=int, default=0, metavar="N", help="for generation, pictures in a prompt")
+    add("--tensor-parallel", type=int, default=1, metavar="N", help="one rank's share; for eager")
     add("--image-size", metavar="H,W", help="of a picture, in pixels")
     add("--cut-with", metavar="WORKER", help="chooses the cuts; for aoti, -o is then a folder")
     add("--at", action="append", default=[], metavar="MODULE", help="with that, cut before it")

@@ -4,11 +4,21 @@ import argparse
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from shardprof_export import archive, convert, dependencies, original, quiet, sources, trace
+from shardprof_export import (
+    archive,
+    convert,
+    dependencies,
+    model_weights,
+    original,
+    quiet,
+    sources,
+    trace,
+)
 from shardprof_export.cutting import Cutting
 from shardprof_export.errors import (
     ExportError,
@@ -173,6 +183,8 @@ def _save_eager(model: Model, args: argparse.Namespace, options: Options) -> dic
     if isinstance(model.module, torch.jit.ScriptModule) or model.program is not None:
         raise UsageError(f"{model.name} has no Python of its own to run; leave out --runtime eager")
     model = replace(model, loaded_by=recipe.loading(model, args.source, args.preset, options))
+    if args.tensor_parallel > 1:
+        return _cut_share(model, args, options)
     if not model.has_kernels:
         return _cut_eager(model, args, options)
     try:
@@ -197,6 +209,40 @@ def _cut_eager(model: Model, args: argparse.Namespace, options: Options) -> dict
     from shardprof_export.eager import generation  # noqa: PLC0415 (it takes seconds)
 
     return generation.save(model, options, args.eager_output)
+
+
+def _cut_share(model: Model, args: argparse.Namespace, options: Options) -> dict[str, object]:
+    """The layers' files refer to the whole weights, and each rank takes its own part of those."""
+    from shardprof_export.eager import ranks, shares  # noqa: PLC0415 (it takes seconds)
+
+    if model.has_kernels:
+        raise UsageError(
+            f"{model.name} runs in quantised kernels, whose weights cannot be divided here; give "
+            "the unquantised model, or leave out --tensor-parallel"
+        )
+    division = shares.Division(model.name, model.module, ranks.LoneRank(args.tensor_parallel))
+    elements: dict[torch.Tensor, int] = {
+        weight: weight.numel() for weight in model.module.parameters()
+    }
+    division.narrow()
+    if stored := model.quantised:
+        sizes = {w: n * w.numel() // elements[w] for w, n in stored.bytes_by_weight.items()}
+        model = replace(model, quantised=replace(stored, bytes_by_weight=sizes))
+    manifest: dict[str, Any] = _cut_eager(replace(model, division=division), args, options)
+    samples = 3 if options.generation else manifest.get("fixed_batch_size", 1)
+
+    def run() -> object:
+        if not options.generation:
+            return model.run(*model.examples(samples))
+        ids = torch.ones(1, samples, dtype=torch.int64)
+        return model.module(input_ids=ids, use_cache=False, logits_to_keep=1)
+
+    with torch.no_grad(), model.weights.computing():
+        for path, own in division.collectives_in(run, samples).items():
+            model_weights.holder_of(path, manifest["layers"]).setdefault("collectives", []).extend(
+                own
+            )
+    return manifest | {"tensor_parallel": args.tensor_parallel, "cache_parts": division.cache_parts}
 
 
 def _cutting_of(args: argparse.Namespace) -> Cutting:

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
 from shardprof_export.errors import UntraceableError
 from shardprof_export.weights import SEED, Weights
+
+if TYPE_CHECKING:
+    from shardprof_export.eager.shares import Division
 
 __all__ = ["SEED", "Input", "Model", "NoKernelsError", "Quantised", "Vocabulary", "cast"]
 
@@ -132,6 +136,8 @@ class Model:
     """It is a class of transformers, called with its inputs by name, so its config tells all."""
     loaded_by: Mapping[str, object] = field(default_factory=dict)
     """What a worker needs to load it again."""
+    division: "Division | None" = None
+    """Under tensor parallelism, its weights are narrowed to one rank's share."""
 
     def set_mode(self) -> None:
         self.module.train(self.trains)

@@ -24,7 +24,9 @@ def _weights_of(entry: Entry) -> Entry:
     return found
 
 
-def _holder_of(name: str, entries: Sequence[Entry]) -> Entry:
+def holder_of(name: str, entries: Sequence[Entry]) -> Entry:
+    """The layer that has that module or weight."""
+
     def holds_it(entry: Entry) -> bool:
         return any(
             f"{name}.".startswith(f"{held}.") for held in entry["structure"].get("holds", ())
@@ -45,7 +47,7 @@ def count(model: Model, entries: Sequence[Entry], held: Sequence[Iterable[torch.
         users = [entry for entry, own in zip(entries, by_layer, strict=True) if identity in own]
         size = quantised.get(weight, weight.nbytes)
         if not users:
-            unused = _weights_of(_holder_of(name, entries))
+            unused = _weights_of(holder_of(name, entries))
             unused["bytes"] += size
             unused["unused_bytes"] += size
         for entry in users if weight in quantised else ():

@@ -4,9 +4,9 @@
 
 void shardprof::check(const std::string& input) {
   for (const ClusterType& type : parse_cluster(input, "folder")) {
-    const auto& [memory_bytes, bytes_per_s, latency_s, runtime_bytes, detected_bytes] =
-        type.resources;
-    require(memory_bytes.value_or(1) >= 1 && bytes_per_s.value_or(1) > 0 &&
-            latency_s.value_or(0) >= 0 && runtime_bytes.value_or(0) >= 0);
+    const Resources& own = type.resources;
+    require(own.memory_bytes.value_or(1) >= 1 && own.bytes_per_s.value_or(1) > 0 &&
+            own.latency_s.value_or(0) >= 0 && own.runtime_bytes.value_or(0) >= 0 &&
+            own.devices.value_or(1) >= 1);
   }
 }

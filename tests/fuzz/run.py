@@ -37,6 +37,10 @@ def seeds():
             b"batch_size: [1, 4]\nlabel: {a: b}",
         ],
         "cluster": [(FIXTURES.parents[1] / "configs/clusters/example.yml").read_bytes()],
+        "requests": [
+            b"TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.68+01:00,374,44\n",
+            b'sep=;\r\ntime;prompt;gen\r\n0,5;"1.024";3\r\n2;7;0\r\n',
+        ],
         "trace": [TRACE, gzip.compress(TRACE), TRACE[TRACE.index(b"[") : -2]],
         "typed": [b"01.5 GiB", b"1(3, 224x224):int64"],
         "arrays": [

@@ -6,6 +6,7 @@
 #include <c10/core/alignment.h>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <malloc.h>
 #include <memory>
 #include <sys/resource.h>
@@ -132,6 +133,11 @@ std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhas
   // Small objects first fill gaps in pages that are resident already. Every worker would find the
   // same gaps, but a stage has them only once.
   return std::clamp(minus(heap_bytes_in_use(), heap.used_bytes), added, added + heap.free_bytes);
+}
+
+void forget_resident_peak() {
+  settled_resident_bytes();
+  std::ofstream("/proc/self/clear_refs") << 5;
 }
 
 ResidentMemory::Peak ResidentMemory::read_peak() {

@@ -27,6 +27,9 @@ void keep_freed_memory();
 /// Resident memory, once the allocator has returned what it holds free.
 std::uint64_t settled_resident_bytes();
 
+/// The kernel's peak starts again from that, where the kernel allows it.
+void forget_resident_peak();
+
 /// Resident memory that no file backs, as it is, and once the allocator has returned what it can.
 std::uint64_t anonymous_bytes();
 std::uint64_t settled_anonymous_bytes();

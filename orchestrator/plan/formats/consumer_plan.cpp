@@ -54,18 +54,13 @@ Json device_map(const Scenario& scenario, const Stages& stages) {
   return map;
 }
 
-std::string block_counts(const Scenario& scenario, const Stages& stages) {
-  return join(stages, ",", [&](const Stage& stage) {
-    return std::to_string(blocks_in(scenario, stage.layers));
-  });
-}
-
 /// How to tell the consumer which host runs which stage; empty if it would assume the right ones.
 std::string order_advice(const Scenario& scenario, const Stages& stages,
                          const std::string& format) {
   const std::vector<int> ranks = ranks_of(scenario.problem, stages);
   const std::vector<Json> devices = devices_of(scenario, stages);
-  const bool names_devices = counts_blocks(format) || format == "balance";
+  const bool names_devices =
+      (counts_blocks(format) || format == "balance") && scenario.seats.empty();
   const std::span hosts(stages.begin(), scenario.problem.hosts_for(stages.size()));
   bool is_assumed = true;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
@@ -134,6 +129,12 @@ std::string consumer_text(const Scenario& scenario, const Stages& stages,
 
 }  // namespace
 
+std::string block_counts(const Scenario& scenario, const Stages& stages) {
+  return join(stages, ",", [&](const Stage& stage) {
+    return std::to_string(blocks_in(scenario, stage.layers));
+  });
+}
+
 std::vector<int> ranks_of(const Problem& problem, const Stages& stages) {
   std::vector<int> ranks;
   for (const Stage& stage : stages) {
@@ -165,7 +166,9 @@ std::vector<Json> devices_of(const Scenario& scenario, const Stages& stages) {
     const std::vector<std::string>& hosts = scenario.problem.types[stage.type].hosts;
     const auto within = std::ranges::find(hosts, stage.host) - hosts.begin();
     const auto& first = distinct.size() == gpus ? profiled : listed;
+    const Seat seat = scenario.seat_of(stage.host);
     devices.push_back(is_on_cpu(scenario, stage.type) ? Json("cpu")
+                      : seat.name != seat.host        ? Json(seat.first_device)
                                                       : Json(first[stage.type] + within));
   }
   return devices;
@@ -185,6 +188,11 @@ ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
   std::erase(plan.warnings, "");
   if (counts_blocks(format) && std::ssize(stages) < scenario.problem.usable_hosts())
     plan.notes.push_back(fmt::format("start the server with a pipeline size of {}", stages.size()));
+  if (counts_blocks(format) && scenario.layout.degree > 1)
+    plan.notes.push_back(
+        fmt::format("start the server with a tensor size of {}", scenario.layout.degree));
+  if (counts_blocks(format) && scenario.replicas > 1)
+    plan.notes.push_back(fmt::format("the plan is for {} such servers", scenario.replicas));
   return plan;
 }
 

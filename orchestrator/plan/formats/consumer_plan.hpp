@@ -19,6 +19,9 @@ ConsumerPlan plan_for_consumer(const Scenario& scenario, const Stages& stages,
 /// Returns the keys that the scenario's consumer adds to a plan's JSON.
 Json consumer_values(const Scenario& scenario, const Stages& stages);
 
+/// As in "18,12".
+std::string block_counts(const Scenario& scenario, const Stages& stages);
+
 /// Returns the place of each stage's host among all the hosts, in the order in which they are
 /// listed.
 std::vector<int> ranks_of(const Problem& problem, const Stages& stages);

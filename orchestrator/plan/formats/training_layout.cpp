@@ -16,9 +16,12 @@ std::string megatron_flags(const Scenario& scenario, const Stages& stages) {
   const bool recomputes = scenario.problem.step->recompute == Recompute::always;
   return fmt::format(
       "--pipeline-model-parallel-layout 'E{}L' --pipeline-model-parallel-size {} "
-      "--micro-batch-size {} --global-batch-size {}{}\n",
+      "--micro-batch-size {} --global-batch-size {}{}{}\n",
       layout, scenario.problem.hosts_for(stages.size()), scenario.batch_size,
       samples_in_step(scenario),
+      scenario.layout.degree > 1
+          ? fmt::format(" --tensor-model-parallel-size {}", scenario.layout.degree)
+          : "",
       recomputes
           ? " --recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
           : "");
@@ -58,6 +61,8 @@ std::string torchtitan_parts(const Scenario& scenario, const Stages& stages) {
             "],\n";
   }
   text += "]\n";
+  if (scenario.layout.degree > 1)
+    text += fmt::format("tensor_parallel_degree = {}\n", scenario.layout.degree);
   if (scenario.problem.step->schedule != Schedule::interleaved) return text;
   return text +
          fmt::format(

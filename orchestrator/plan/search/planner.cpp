@@ -52,6 +52,37 @@ std::string describe_more_stages(const Stages& run, const Stages& planned) {
                      counted(std::ssize(run), "stage"), planned.size());
 }
 
+Stages cut_in_order(const Problem& problem, Stages stages) {
+  const std::vector<int> cuts = problem.cuts();
+  // For so many stages up to each cut: their slowest time, the sum of their squares, and the cut
+  // before.
+  using Best = std::tuple<double, double, std::size_t>;
+  std::vector best(stages.size() + 1, std::vector(cuts.size(), Best{unlimited, 0, 0}));
+  best[0][0] = {};
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const Capacity& capacity = problem.types[stages[i].type].capacity;
+    for (std::size_t from = 0; from + 1 < cuts.size(); ++from) {
+      const auto [slowest_s, all_s, before] = best[i][from];
+      if (slowest_s == unlimited) continue;
+      StageModel stage(problem, capacity, {cuts[from] + 1, cuts[from + 1]});
+      for (std::size_t to = from + 1; to < cuts.size(); ++to) {
+        stage.extend_to(cuts[to]);
+        if (stage.least_bytes() >= capacity.memory_bytes) break;
+        if (stage.bytes() >= capacity.memory_bytes) continue;
+        const double own_s = std::max({stage.compute_s(), stage.send_s(), stage.receive_s()});
+        best[i + 1][to] =
+            std::min(best[i + 1][to], {std::max(slowest_s, own_s), all_s + own_s * own_s, from});
+      }
+    }
+  }
+  if (std::get<0>(best.back().back()) == unlimited) return {};
+  for (std::size_t i = stages.size(), to = cuts.size() - 1; i > 0; --i) {
+    const std::size_t from = std::get<2>(best[i][to]);
+    stages[i - 1].layers = {cuts[from] + 1, cuts[std::exchange(to, from)]};
+  }
+  return stages;
+}
+
 Stages split_evenly(const Problem& problem, Stages stages,
                     std::optional<std::size_t> spared_at_end) {
   const std::vector<int> cuts = problem.cuts();

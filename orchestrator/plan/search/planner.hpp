@@ -32,6 +32,10 @@ bool fits_with(const Problem& problem, double more_bytes);
 Stages split_evenly(const Problem& problem, Stages stages,
                     std::optional<std::size_t> spared_at_end = {});
 
+/// Keeps those stages' hosts in their order, and finds the cuts with the least bottleneck that fit.
+/// It is empty if there are none.
+Stages cut_in_order(const Problem& problem, Stages stages);
+
 /// The largest number up to `most` that passes a test which only smaller ones pass too; 0 if none
 /// from `least` on does.
 int largest_where(int least, int most, const std::function<bool(int)>& passes);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/plan/formats/consumers.hpp"
+#include "orchestrator/plan/layouts.hpp"
 #include "orchestrator/plan/workloads/forward.hpp"
 #include "orchestrator/plan/workloads/generation.hpp"
 #include "orchestrator/plan/workloads/llama_cpp.hpp"
@@ -17,18 +18,26 @@ namespace {
 void refuse_flags_of_others(const PlanRequest& request, const Scenario& scenario,
                             const Results& first) {
   if (!first.generation &&
-      (request.generation.any() || request.objective || request.limits.are_on_tokens())) {
+      (request.generation.any() || request.objective || request.limits.are_on_tokens() ||
+       request.traffic.any() || request.traffic.sequences || request.traffic.batch_tokens)) {
     throw UsageError(fmt::format(
         "these results are of {}, so flags about tokens and users do not apply; profile with -p "
         "for generation",
         scenario.kind_text()));
   }
-  if (!first.training && (request.training.any() || is_for_training(request.cuts_for))) {
+  if (!first.training && (request.training.any() || is_for_training(request.cuts_for) ||
+                          (request.training.replicas && !first.generation))) {
     throw UsageError(fmt::format(
         "these results are of {}, and have no figures for training; profile with --train",
         scenario.kind_text()));
   }
   if (first.under_llama_cpp()) return;
+  if ((request.traffic.sequences || request.traffic.batch_tokens) && !request.traffic.any() &&
+      !counts_blocks(request.cuts_for)) {
+    throw UsageError(
+        "--max-sequences and --max-batch-tokens are for a server; give its --format, or "
+        "--request-rate");
+  }
   if (request.cuts_for == llama_cpp_name)
     throw UsageError("these results are not of llama.cpp; profile the model's GGUF file with -M");
   if (request.flash_attention) throw UsageError("--flash-attn is for results of llama.cpp");
@@ -48,16 +57,6 @@ std::unique_ptr<Pipeline> pipeline_on(const PlanRequest& request, Scenario scena
           ? std::make_unique<GenerationPipeline>(request, std::move(scenario))
           : (first.training ? training_pipeline : forward_pipeline)(request, std::move(scenario));
   refuse_if_unmeasured(pipeline->scenario.problem);
-  return pipeline;
-}
-
-std::unique_ptr<Pipeline> prepared(const PlanRequest& request, Scenario scenario,
-                                   Console& console) {
-  std::vector<std::string> warnings = std::exchange(scenario.warnings, {});
-  std::unique_ptr<Pipeline> pipeline = pipeline_on(request, std::move(scenario), warnings);
-  if (const std::string note = allow_for_python(pipeline->scenario); !note.empty())
-    console.note(note);
-  std::ranges::for_each(warnings, warnings_to(console));
   return pipeline;
 }
 
@@ -124,6 +123,96 @@ void search_within_machine(Pipeline& pipeline) {
     throw Error(error.what() + (". Note that " + note));
   }
   if (!note.empty()) pipeline.notes.push_back(note);
+}
+
+LayoutRules rules_for(const PlanRequest& request, const Results& first) {
+  if (first.under_llama_cpp()) {
+    throw UsageError(
+        "a plan for llama.cpp has no tensor ranks or replicas, and lists each device as a host; "
+        "leave out --tensor-parallel, --replicas and the hosts' number of devices");
+  }
+  const std::string& consumer = request.cuts_for;
+  LayoutRules rules{.copies_heads = !lays_out_blocks(consumer),
+                    .has_equal_hosts = counts_blocks(consumer),
+                    .is_server = counts_blocks(consumer) || request.traffic.any()};
+  if (!consumer.empty() && !counts_blocks(consumer) && !lays_out_blocks(consumer))
+    rules.no_degree = consumer + " has no tensor parallelism";
+  if (request.will_run && !first.generation)
+    rules.no_degree = "verify runs tensor ranks only for generation";
+  if (!first.generation) return rules;
+  const bool has_no_users = rules.is_server || request.limits.are_on_tokens();
+  rules.most_replicas =
+      request.generation.users.value_or(has_no_users ? limits::hosts : first.generation->users);
+  if (request.objective == Objective::latency || (!consumer.empty() && !counts_blocks(consumer)))
+    rules.most_replicas = 1;
+  return rules;
+}
+
+/// A search that is sure to fail takes long to say what would fit.
+bool lacks_memory_for_weights(const Problem& problem) {
+  double bytes = 0;
+  for (const HostType& type : problem.types)
+    bytes += static_cast<double>(type.hosts.size()) * type.capacity.memory_bytes;
+  const StageModel all(problem, problem.types[0].capacity, {1, problem.layers()});
+  return bytes < static_cast<double>(all.weights_bytes());
+}
+
+using Opener = std::function<std::unique_ptr<Pipeline>(const Layout&)>;
+
+/// If none has a plan it returns the one with the most memory, whose search then says why.
+Layout best_layout(const std::vector<Layout>& layouts, const Opener& open, Console& console) {
+  std::map<int, Merit> by_degree;
+  std::pair<Merit, Layout> best{{}, layouts.back()};
+  int most_devices = 0;
+  for (const Layout& layout : layouts) {
+    const std::unique_ptr<Pipeline> own = open(layout);
+    const int devices = layout.degree * own->scenario.problem.usable_hosts();
+    if (by_degree.empty() && devices >= most_devices)
+      std::tie(most_devices, best.second) = std::pair(devices, layout);
+    if (lacks_memory_for_weights(own->scenario.problem)) continue;
+    try {
+      search_within_machine(*own);
+    } catch (const Error&) {
+      continue;
+    }
+    const Merit merit = own->merit();
+    if (merit.beats(by_degree[layout.degree])) by_degree[layout.degree] = merit;
+    if (merit.beats(best.first)) best = {merit, layout};
+  }
+  const auto describe = [](const auto& entry) {
+    return fmt::format("{} with {}", entry.second.text, counted(entry.first, "tensor rank"));
+  };
+  if (by_degree.size() > 1 && !open(best.second)->scenario.is_of_stand_in())
+    console.note("the best plans give " + join(by_degree, ", and ", describe));
+  return best.second;
+}
+
+/// It has no stages yet.
+std::unique_ptr<Pipeline> prepared(const PlanRequest& request, Scenario whole, Console& console) {
+  std::vector<std::string> warnings;
+  std::string python_note;
+  const auto open = [&](Scenario scenario) {
+    warnings = std::exchange(scenario.warnings, {});
+    std::unique_ptr<Pipeline> pipeline = pipeline_on(request, std::move(scenario), warnings);
+    python_note = allow_for_python(pipeline->scenario);
+    return pipeline;
+  };
+  std::unique_ptr<Pipeline> pipeline;
+  if (whole.with_shares) {
+    const LayoutRules rules = rules_for(request, whole.profiles[0]);
+    std::vector<std::string> notes;
+    const std::vector<Layout> layouts = layouts_for(whole, request, rules, notes);
+    for (const std::string& note : notes) console.note(note);
+    const Opener open_at = [&](const Layout& one) {
+      return open(laid_out(whole, request, rules, one));
+    };
+    pipeline = open_at(layouts.size() > 1 ? best_layout(layouts, open_at, console) : layouts[0]);
+  } else {
+    pipeline = open(std::move(whole));
+  }
+  if (!python_note.empty()) console.note(python_note);
+  std::ranges::for_each(warnings, warnings_to(console));
+  return pipeline;
 }
 
 /// Returns one for each batch size among the results, the smallest first.
@@ -237,6 +326,7 @@ std::unique_ptr<Pipeline> open_pipeline(const PlanRequest& request, Console& con
 
 void complete_plan(Pipeline& pipeline, Console& console) {
   if (pipeline.plan.stages.empty()) search_within_machine(pipeline);
+  pipeline.check();
   std::ranges::for_each(pipeline.warnings(), warnings_to(console));
   for (const std::string& note : std::exchange(pipeline.notes, {})) console.note(note);
 }

@@ -4,23 +4,17 @@
 
 #include "orchestrator/model/tokens.hpp"
 #include "orchestrator/plan/formats/consumers.hpp"
+#include "orchestrator/plan/formats/server_command.hpp"
 #include "orchestrator/plan/reserve.hpp"
 #include "orchestrator/plan/search/ties.hpp"
+#include "orchestrator/plan/workloads/served.hpp"
 
 namespace shardprof {
 namespace {
 
-std::int64_t largest_measured_batch(const Results& profile) {
-  std::int64_t largest = 1;
-  for (const WorkloadPoint& point : profile.layer_row(1)->points)
-    largest = std::max(largest, point.batch);
-  return largest;
-}
-
 std::vector<std::string> beyond_profile(const Scenario& scenario, const Generation& asked,
-                                        int context) {
+                                        int context, int batch) {
   std::vector<std::string> warnings;
-  const int batch = scenario.batch_size;
   for (std::size_t type = 0; type < scenario.profiles.size(); ++type) {
     const Results& profile = scenario.profiles[type];
     const auto warn = [&](const char* what, std::int64_t wanted, std::int64_t measured,
@@ -38,7 +32,7 @@ std::vector<std::string> beyond_profile(const Scenario& scenario, const Generati
     warn("context", context, longest, batch > 1 ? fmt::format("--users {} -c", batch) : "-c",
          asked.prompt + asked.gen > longest ? "the time per token is"
                                             : "the peak of a pass, unlike the cache, is");
-    warn("batch", batch, largest_measured_batch(profile), "--users", "the time per token is");
+    warn("batch", batch, largest_measured_batch(scenario), "--users", "the time per token is");
   }
   return warnings;
 }
@@ -65,12 +59,25 @@ std::string describe_throughput(const TokenCost& cost, const Generation& generat
 
 GenerationPipeline::GenerationPipeline(const PlanRequest& asked, Scenario hosts)
     : Pipeline(asked, std::move(hosts)),
+      listed_(take_requests(request.traffic, scenario.profiles[0].generation.value(),
+                            request.generation)),
+      calibration_(take_calibration(request.traffic, scenario)),
       generation_(settle(request.generation, scenario.profiles[0].generation.value())) {
+  generation_.users = (generation_.users - 1) / scenario.replicas + 1;
+  if (request.traffic.any()) {
+    if (scenario.is_of_stand_in())
+      throw UsageError("requests cannot be simulated: the speed is " +
+                       describe_stand_in(scenario.profiles[0]));
+    if (request.objective) throw UsageError("with arriving requests, leave out --objective");
+    std::swap(tail_limits_.ttft_s, request.limits.ttft_s);
+    std::swap(tail_limits_.tpot_s, request.limits.tpot_s);
+  }
   if (request.limits.latency_s) {
     throw UsageError(
         "--max-latency is for forward passes; for generation give --max-ttft or --max-tpot");
   }
-  const bool is_server = counts_blocks(request.cuts_for) && !request.generation.users;
+  const bool is_server =
+      request.traffic.any() || (counts_blocks(request.cuts_for) && !request.generation.users);
   const bool is_one_user = generation_.users == 1 && !request.limits.are_on_tokens() && !is_server;
   objective_ = request.objective.value_or(is_one_user ? Objective::latency : Objective::throughput);
 }
@@ -82,6 +89,7 @@ std::unique_ptr<Pipeline> GenerationPipeline::copy() const {
 std::map<Capability, std::string> GenerationPipeline::obstacles() const {
   std::map<Capability, std::string> all = Pipeline::obstacles();
   all.erase(Capability::text);
+  all.erase(Capability::run);
   all[Capability::inputs] = "--inputs is for a forward pass; give a prompt with --text";
   return all;
 }
@@ -89,18 +97,21 @@ std::map<Capability, std::string> GenerationPipeline::obstacles() const {
 void GenerationPipeline::search() {
   const Limits& limits = request.limits;
   const bool chooses_users = limits.are_on_tokens() && !request.generation.users;
-  const bool is_server = counts_blocks(scenario.consumer) && objective_ == Objective::throughput;
+  const bool has_traffic = request.traffic.any();
+  const bool is_server =
+      (counts_blocks(scenario.consumer) || has_traffic) && objective_ == Objective::throughput;
   if (chooses_users) {
     generation_.users =
         std::max(most_users(scenario.problem, generation_, limits, limits::users), 1);
     if (generation_.users == limits::users)
       notes.emplace_back("the limits may allow more users, but no plan is for more than these");
-  } else if (is_server && !request.generation.users && generation_.users == 1) {
+  } else if (is_server && !request.generation.users && (generation_.users == 1 || has_traffic)) {
     generation_.users = usual_load();
   }
   Grouped found = search_or_explain();
   found = settle_ties(std::move(found), is_server);
   if (request.fills_stages || is_server) found = on_every_host(std::move(found));
+  if (has_traffic || counts_blocks(scenario.consumer)) found = as_server_runs_it(std::move(found));
   plan = found.plan;
   complete(found.groups);
   const bool is_serial = objective_ == Objective::latency || takes_turns();
@@ -162,12 +173,35 @@ Grouped GenerationPipeline::on_every_host(Grouped best) {
   return {{stages}, groups};
 }
 
+/// The simulator has the last word, unless the user has said what the plan is for.
+Grouped GenerationPipeline::as_server_runs_it(Grouped found) const {
+  const Problem& problem = scenario.problem;
+  const int batch = group_sizes(generation_.users, found.groups).front();
+  const std::vector<Stages> candidates =
+      server_candidates(scenario, Serving(problem, generation_, found.groups).step(),
+                        found.plan.stages, generation_, batch);
+  if (candidates.empty()) {
+    throw Error("no plan fits with as many stages on each host, as " +
+                server_name(scenario.consumer) + " needs; give fewer --users or a shorter -c");
+  }
+  const bool ranks =
+      request.traffic.any() ||
+      (!request.generation.users && !request.limits.are_on_tokens() && !request.objective);
+  const Stages* best = &candidates.front();
+  Merit most;
+  for (const Stages& stages :
+       std::span(candidates).first(ranks && candidates.size() > 1 ? candidates.size() : 0)) {
+    if (Merit own = merit_of(load_on(stages), asked_rate()); own.beats(most))
+      std::tie(most, best) = std::pair(std::move(own), &stages);
+  }
+  if (*best == found.plan.stages) return found;
+  return {{*best}, best_groups(problem, generation_, *best)};
+}
+
 /// For a server whose load is not stated, this returns enough users to give every stage a batch of
 /// the largest size that was measured, or as many as fit.
 int GenerationPipeline::usual_load() const {
-  std::int64_t batch = limits::users;
-  for (const Results& profile : scenario.profiles)
-    batch = std::min(batch, largest_measured_batch(profile));
+  const std::int64_t batch = largest_measured_batch(scenario);
   const auto most = static_cast<int>(
       std::min<std::int64_t>(batch * scenario.problem.usable_hosts(), limits::users));
   return std::max(
@@ -187,7 +221,9 @@ void GenerationPipeline::adopt(const Stages& stages) {
 
 void GenerationPipeline::restore(const yaml::Node& saved) {
   const yaml::Node* groups = saved.find("groups");
-  if (groups == nullptr || saved.at("users").as_int(1) != generation_.users) return;
+  if (groups == nullptr ||
+      saved.at("users").as_int(1) != std::int64_t{generation_.users} * scenario.replicas)
+    return;
   const int most = most_groups(generation_, limits::users);
   complete(static_cast<int>(groups->as_int(1, most)));
 }
@@ -199,7 +235,101 @@ void GenerationPipeline::complete(int groups) {
 }
 
 std::vector<std::string> GenerationPipeline::warnings() const {
-  return beyond_profile(scenario, generation_, needed_context());
+  Generation longest = generation_;
+  int batch = scenario.batch_size;
+  if (request.traffic.any()) {
+    const auto stages =
+        static_cast<int>(scenario.profiles[0].under_llama_cpp() ? 1 : plan.stages.size());
+    batch = (server_on(plan.stages, false).sequences - 1) / stages + 1;
+    if (listed_) longest.prompt = std::ranges::max(listed_->requests, {}, &Request::prompt).prompt;
+  }
+  std::vector<std::string> all = beyond_profile(scenario, longest, needed_context(), batch);
+  if (calibration_ && (calibration_->tensor_parallel != scenario.layout.degree ||
+                       calibration_->stages != std::ssize(plan.stages))) {
+    all.push_back(fmt::format(
+        "the server was calibrated with {} of {}, so this plan's times are less sure",
+        counted(calibration_->stages, "stage"), counted(calibration_->tensor_parallel, "rank")));
+  }
+  return all;
+}
+
+// As a server
+
+Server GenerationPipeline::server_on(const Stages& stages, bool wants_times) const {
+  // More users than that would make batches that the profile has not measured.
+  const int measured = static_cast<int>(
+      std::min<std::int64_t>(largest_measured_batch(scenario) * std::ssize(stages), limits::users));
+  const bool has_users = request.generation.users || request.limits.are_on_tokens();
+  const int sequences =
+      request.traffic.sequences.value_or(has_users ? generation_.users : measured);
+  const int groups = std::min(groups_, generation_.users);
+  Server server =
+      server_for(scenario, stages, serving_cost(scenario.problem, generation_, groups, stages),
+                 generation_, sequences, request.traffic.batch_tokens.value_or(usual_batch_tokens));
+  if (wants_times)
+    server.times = batch_times(scenario, stages, server.sequences, generation_.context);
+  return server;
+}
+
+Load GenerationPipeline::load_on(const Stages& stages) const {
+  const RequestList alike{{{0, generation_.prompt, generation_.gen}}};
+  Load load;
+  load.server = server_on(stages, true);
+  load.server.calibration = calibration_.value_or(Calibration());
+  load.list = listed_ ? listed_ : std::make_shared<const RequestList>(alike);
+  load.replicas = scenario.replicas;
+  load.most_ttft_s = tail_limits_.ttft_s;
+  load.most_tpot_s = tail_limits_.tpot_s;
+  return load;
+}
+
+/// With limits, a file's own rate gives way to the highest that keeps within them.
+std::optional<double> GenerationPipeline::asked_rate() const {
+  const Traffic& traffic = request.traffic;
+  if (traffic.rate || !listed_ || traffic.is_wanted || tail_limits_.are_on_tokens())
+    return traffic.rate;
+  return listed_->own_rate;
+}
+
+Merit GenerationPipeline::merit() const {
+  const bool is_for_users = request.generation.users || request.limits.are_on_tokens();
+  if (objective_ == Objective::latency) {
+    const double seconds = objective_s(plan.stages);
+    return {1 / seconds, format_seconds(seconds) + " per token"};
+  }
+  if (request.traffic.any() || (counts_blocks(scenario.consumer) && !is_for_users))
+    return merit_of(load(), asked_rate());
+  const double rate =
+      scenario.replicas * token_times(generation_).sustained_tokens_per_s(generation_);
+  return {rate, token_rate_text(rate)};
+}
+
+void GenerationPipeline::check() const {
+  if (!request.traffic.any()) return;
+  const Load own = load();
+  require_context(own.server, generation_.context);
+  // A real server may keep up with more than is predicted.
+  if (!request.will_run) check_rate(own, asked_rate());
+}
+
+double GenerationPipeline::capacity_of(const Stages& stages, const PipelineCost& cost) const {
+  if (!counts_blocks(scenario.consumer)) return cache_capacity(cost, generation_);
+  return static_cast<double>(server_on(stages, false).cache.reported_tokens);
+}
+
+SummaryLine GenerationPipeline::source_of_times() const {
+  const bool is_llama = scenario.profiles[0].under_llama_cpp();
+  if (calibration_) {
+    return {"Times",
+            "those of requests are calibrated against the server, and the stages' are as profiled",
+            {{"times_of", calibration_->server}}};
+  }
+  const bool is_server = counts_blocks(scenario.consumer);
+  return {!is_llama && (is_server || request.traffic.any()) ? "Times" : "",
+          fmt::format("these are PyTorch's, and {} has other kernels; `verify --server URL "
+                      "--calibrate FILE` measures its own",
+                      is_server ? server_name(scenario.consumer) : "a server"),
+          {{"times_of", is_llama ? llama_cpp_name : "pytorch"}}};
 }
 
 // Describing it
@@ -257,7 +387,7 @@ EvenSplit GenerationPipeline::even_split_with(const Stages& stages, const Pipeli
                   plan_s > 0 ? tpot_s / plan_s - 1 : 0, std::nullopt, is_within_limits},
                  {{"bottleneck_s", cost.bottleneck_s()},
                   {"tpot_s", tpot_s},
-                  {"kv_capacity_tokens", bytes_json(cache_capacity(cost, generation_))}}};
+                  {"kv_capacity_tokens", bytes_json(capacity_of(stages, cost))}}};
   double time_s = 0;
   double noise_s = 0;
   for (const Stage& stage : plan.stages) {
@@ -272,8 +402,17 @@ EvenSplit GenerationPipeline::even_split_with(const Stages& stages, const Pipeli
   return even;
 }
 
+std::string GenerationPipeline::description() const {
+  if (!request.traffic.any())
+    return to_string(with_users(generation_, generation_.users * scenario.replicas));
+  return fmt::format("context {}, up to {} at once{}", generation_.context,
+                     counted(server_on(plan.stages, false).sequences, "request"),
+                     scenario.replicas > 1 ? " in each replica" : "");
+}
+
 std::string GenerationPipeline::tables(const Style& style) const {
   const PipelineCost prefill = prompt_stages();
+  if (request.traffic.any()) return stages_table(style, &prefill);
   return stages_table(style, &prefill) + "\n" + contexts_table(style);
 }
 
@@ -319,12 +458,30 @@ Json GenerationPipeline::stage_values(std::size_t stage, const StageCost& cost) 
 }
 
 SummaryLines GenerationPipeline::speed() const {
+  SummaryLines all = users_speed();
+  if (request.traffic.any()) {
+    for (SummaryLine& line : all) line.title.clear();
+    std::ranges::move(describe_load(load(), asked_rate()), std::back_inserter(all));
+  }
+  if (request.traffic.any() || counts_blocks(scenario.consumer)) {
+    const Server server = server_on(plan.stages, false);
+    all.push_back({.values = {{"max_sequences", server.sequences},
+                              {"max_batch_tokens", server.batch_tokens}}});
+  }
+  if (scenario.replicas > 1) all.push_back(replicas_line(scenario, plan.stages));
+  all.push_back(source_of_times());
+  return all;
+}
+
+SummaryLines GenerationPipeline::users_speed() const {
   const TokenCost cost = token_times(generation_);
   const double loaded_s = loaded_token_s();
   const bool is_alone = generation_.users == 1;
   const bool has_load = !is_alone || generation_.context > generation_.prompt + generation_.gen;
-  SummaryLine rates{"Throughput", describe_throughput(cost, generation_)};
-  add_token_figures(rates.values, cost.ttft_s, cost.tpot_s);
+  const Generation all = with_users(generation_, generation_.users * scenario.replicas);
+  SummaryLine rates{"Throughput",
+                    describe_throughput({cost.ttft_s, cost.tpot_s, all.users / cost.tpot_s}, all)};
+  add_token_figures(rates.values, cost.ttft_s, cost.tpot_s, scenario.replicas);
   return {{"First token",
            format_seconds(cost.ttft_s) +
                (is_alone ? "" : ", for the last of the users if all start at once"),
@@ -332,7 +489,7 @@ SummaryLines GenerationPipeline::speed() const {
             {"prompt", generation_.prompt},
             {"gen", generation_.gen},
             {"context", generation_.context},
-            {"users", generation_.users}}},
+            {"users", all.users}}},
           {"Per token",
            format_seconds(cost.tpot_s) +
                (is_alone ? "" : ", with the users in " + counted(groups_, "group")),
@@ -346,25 +503,29 @@ SummaryLines GenerationPipeline::speed() const {
           rates};
 }
 
-void GenerationPipeline::add_token_figures(Figures& figures, double ttft_s, double tpot_s) const {
-  const TokenCost cost{ttft_s, tpot_s, generation_.users / tpot_s};
+void GenerationPipeline::add_token_figures(Figures& figures, double ttft_s, double tpot_s,
+                                           int replicas) const {
+  const Generation all = with_users(generation_, generation_.users * replicas);
+  const TokenCost cost{ttft_s, tpot_s, all.users / tpot_s};
   figures.update({{"ttft_s", ttft_s},
                   {"tpot_s", tpot_s},
                   {"samples_per_s", cost.tokens_per_s},
                   {"tokens_per_s", cost.tokens_per_s},
-                  {"sustained_tokens_per_s", cost.sustained_tokens_per_s(generation_)},
-                  {"requests_per_s", cost.requests_per_s(generation_)}});
+                  {"sustained_tokens_per_s", cost.sustained_tokens_per_s(all)},
+                  {"requests_per_s", cost.requests_per_s(all)}});
 }
 
 /// It is empty for hosts with no limit on memory.
 std::string GenerationPipeline::describe_capacity() const {
-  const double tokens = cache_capacity(cost({}), generation_);
-  if (tokens == unlimited) return "";
+  const double tokens = capacity_of(plan.stages, cost({}));
+  if (cache_capacity(cost({}), generation_) == unlimited) return "";
   const EvenSplit even = even_split();
   const Json& even_tokens = even.values.at("kv_capacity_tokens");
   return fmt::format(
-      "the fullest stage has room for the cache of {:.0f} tokens over all users; with an even "
-      "split over {}, for {:.0f}",
+      "{} room for the cache of {:.0f} tokens over all users; with an even split over {}, for "
+      "{:.0f}",
+      counts_blocks(scenario.consumer) ? server_name(scenario.consumer) + " will have"
+                                       : "the fullest stage has",
       tokens, counted(std::ssize(even.stages), "host"),
       even_tokens.is_null() ? unlimited : even_tokens.get<double>());
 }
@@ -381,7 +542,7 @@ SummaryLines GenerationPipeline::room() const {
   const std::string capacity = describe_capacity();
   all.push_back({capacity.empty() ? "" : "Capacity",
                  capacity,
-                 {{"kv_capacity_tokens", bytes_json(cache_capacity(cost({}), generation_))}}});
+                 {{"kv_capacity_tokens", bytes_json(capacity_of(plan.stages, cost({})))}}});
   return all;
 }
 
@@ -407,8 +568,13 @@ Json GenerationPipeline::intervals(const Problem& problem) const {
 }
 
 ConsumerPlan GenerationPipeline::for_consumer(const std::string& format) const {
-  ConsumerPlan given = Pipeline::for_consumer(format);
-  if (const std::string capacity = describe_capacity(); counts_blocks(format) && !capacity.empty())
+  ConsumerPlan given =
+      is_server_command(format)
+          ? server_commands(scenario, plan.stages, server_on(plan.stages, false),
+                            generation_.context, are_hosts_machines(request, scenario))
+          : Pipeline::for_consumer(format);
+  if (const std::string capacity = describe_capacity();
+      counts_blocks(scenario.consumer) && !capacity.empty())
     given.notes.insert(given.notes.begin(), capacity);
   return given;
 }

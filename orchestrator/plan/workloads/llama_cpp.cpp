@@ -5,6 +5,7 @@
 #include "orchestrator/plan/formats/consumers.hpp"
 #include "orchestrator/plan/workloads/generation.hpp"
 #include "orchestrator/plan/workloads/llama_choice.hpp"
+#include "orchestrator/plan/workloads/served.hpp"
 #include "orchestrator/process/llama_cpp.hpp"
 
 namespace shardprof {
@@ -30,9 +31,19 @@ class LlamaCppPipeline final : public GenerationPipeline {
     const std::string& format = request.cuts_for;
     if (!format.empty() && format != llama_cpp_name && format != "layers")
       throw UsageError("these results are of llama.cpp, so they say nothing of " + format);
+    if (request.traffic.batch_tokens)
+      throw UsageError(
+          "--max-batch-tokens is for vLLM and SGLang; for llama.cpp give --ubatch-size");
     Problem& problem = scenario.problem;
     problem.ends = ends_that_keep_caches(scenario);
     refuse_if_unmeasured(problem);
+    constexpr int usual_slots = 4;
+    const Traffic& traffic = request.traffic;
+    if (traffic.sequences || (traffic.any() && !request.generation.users)) {
+      request.generation.users =
+          traffic.sequences.value_or(std::max(generation().users, usual_slots));
+      set_generation(with_users(generation(), *request.generation.users));
+    }
     check_users_of_llama_cpp(generation());
     // The CPU that stands beside a profiled device does not count among --stages.
     const int added = scenario.profiles[0].is_accelerated() ? 1 : 0;
@@ -382,6 +393,25 @@ class LlamaCppPipeline final : public GenerationPipeline {
     return chooser_->token_times(own_.placement, at_full_context(generation())).total_s +
            prompts_per_token(generation()) *
                chooser_->prompt_times(own_.placement, generation()).total_s;
+  }
+
+  /// Each of llama-server's slots has its own context, and its devices take turns.
+  Server server_on(const Stages& /*stages*/, bool wants_times) const override {
+    Server server{.sequences = generation().users, .batch_tokens = usual_batch_tokens};
+    server.cache.holds_context = true;
+    const auto pass = [&](const Workload& workload) {
+      const auto context = static_cast<int>(workload.context);
+      const llama::RelayTimes times =
+          workload.kind == Workload::Kind::prefill
+              ? chooser_->prompt_times(own_.placement, {.prompt = context})
+              : chooser_->token_times(own_.placement,
+                                      {context - 1, 1, context, static_cast<int>(workload.batch)});
+      return std::vector<double>{times.total_s, 0};
+    };
+    if (wants_times)
+      server.times = {pass, server.sequences, generation().context,
+                      largest_measured_batch(scenario)};
+    return server;
   }
 
   /// llama.cpp's buffers are measured up to the model's longest context. A dry run needs no profile

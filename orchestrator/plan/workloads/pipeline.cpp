@@ -31,10 +31,28 @@ Pipeline::Pipeline(PlanRequest asked, Scenario hosts)
     : request(std::move(asked)), scenario(std::move(hosts)) {}
 
 std::map<Capability, std::string> Pipeline::obstacles() const {
-  return {
+  std::map<Capability, std::string> all{
       {Capability::steps, "--steps is for training; give --microbatches, or profile with --train"},
       {Capability::text, "--text is a prompt, but these results are of " + scenario.kind_text() +
                              "; profile with -p"}};
+  if (scenario.layout.degree == 1) return all;
+  for (const auto& [capability, cause] :
+       {std::pair{Capability::run, "verify runs tensor ranks only for generation"},
+        {Capability::emit, "no file of a stage can hold tensor ranks"},
+        {Capability::run_emitted, "no file of a stage can hold tensor ranks"},
+        {Capability::refine, "--refine does not measure tensor ranks"},
+        {Capability::devices, "tensor ranks take the visible devices in order, and not --devices"},
+        {Capability::fleet,
+         "verify runs tensor ranks only on one machine, without mpirun or srun"}})
+    all[capability] = std::string(cause) + "; give --tensor-parallel 1";
+  return all;
+}
+
+Merit Pipeline::merit() const { return {samples_per_s(), throughput_text(samples_per_s())}; }
+
+Load Pipeline::load() const {
+  throw UsageError("a server generates text, but these results are of " + scenario.kind_text() +
+                   "; profile with -p");
 }
 
 void Pipeline::require(Capability what) const {
@@ -42,9 +60,11 @@ void Pipeline::require(Capability what) const {
 }
 
 std::string Pipeline::heading() const {
-  return printable(fmt::format("{}: {} in {}, {}", scenario.model_name,
-                               counted(scenario.problem.layers(), "layer"),
-                               counted(std::ssize(plan.stages), "stage"), description()));
+  const int degree = scenario.layout.degree;
+  return printable(fmt::format(
+      "{}: {} in {}{}, {}", scenario.model_name, counted(scenario.problem.layers(), "layer"),
+      counted(std::ssize(plan.stages), "stage"),
+      degree > 1 ? fmt::format(" of {} tensor ranks", degree) : "", description()));
 }
 
 PipelineCost Pipeline::cost(Period period) const {
@@ -95,12 +115,18 @@ Json Pipeline::stage_values(std::size_t stage, const StageCost& /*cost*/) const 
 }
 
 SummaryLines Pipeline::room() const {
+  SummaryLines all{{scenario.layout.degree > 1 ? "Ranks" : "",
+                    "each stage's memory is that of one of its ranks, and its time includes their "
+                    "all-reduces",
+                    {{"tensor_parallel", scenario.layout.degree}}}};
   std::set<double> reserves;
   for (const Stage& stage : plan.stages)
     reserves.insert(scenario.problem.types[stage.type].capacity.reserve_bytes);
-  if (*reserves.rbegin() == 0) return {};
-  return {{"Reserve", (reserves.size() > 1 ? "up to " : "") + format_bytes(*reserves.rbegin()) +
-                          " of each device is left free, beyond the headroom"}};
+  if (*reserves.rbegin() == 0) return all;
+  all.push_back({"Reserve", (reserves.size() > 1 ? "up to " : "") +
+                                format_bytes(*reserves.rbegin()) +
+                                " of each device is left free, beyond the headroom"});
+  return all;
 }
 
 SummaryLines Pipeline::gain() const {
@@ -212,10 +238,13 @@ Problem Pipeline::as_run(Transfers transfers, bool is_one_machine) const {
 
 std::vector<std::string> Pipeline::run_notes(Transfers transfers) const {
   const auto takes_time = [](const StageCost& stage) { return stage.transfer_s > 0; };
-  if (transfers != Transfers::free ||
-      std::ranges::none_of(cost_of(scenario.problem, plan.stages).stages, takes_time))
-    return {};
-  return {"there is no network here, so the prediction leaves out the plan's transfers"};
+  std::vector<std::string> all;
+  if (scenario.replicas > 1)
+    all.push_back(fmt::format("one of the {} replicas is run", scenario.replicas));
+  if (transfers == Transfers::free &&
+      std::ranges::any_of(cost_of(scenario.problem, plan.stages).stages, takes_time))
+    all.emplace_back("there is no network here, so the prediction leaves out the plan's transfers");
+  return all;
 }
 
 Figures Pipeline::predicted_stages(const Problem& problem, const PipelineCost& cost) const {

@@ -10,6 +10,7 @@
 #include "orchestrator/plan/formats/consumer_plan.hpp"
 #include "orchestrator/plan/scenario.hpp"
 #include "orchestrator/plan/search/planner.hpp"
+#include "orchestrator/plan/server/load.hpp"
 
 namespace shardprof {
 
@@ -74,11 +75,33 @@ struct RunRound {
 /// Has what each stage has reported, for each round of a run.
 using Streams = std::vector<std::vector<msg::Streamed>>;
 
+/// How good a plan is, beside one of another layout. More is better.
+struct Merit {
+  double value = -unlimited;
+  std::string text;
+
+  /// By more than a profile can tell.
+  bool beats(const Merit& other) const {
+    return value > other.value + (other.value == -unlimited ? 0 : 0.01 * std::abs(other.value));
+  }
+};
+
 /// On one machine they are copies in memory, and count for nothing.
 enum class Transfers { free, as_planned };
 
 /// What a user can ask for that not every workload or runtime offers.
-enum class Capability { emit, run_emitted, refine, fleet, devices, libraries, steps, text, inputs };
+enum class Capability {
+  run,
+  emit,
+  run_emitted,
+  refine,
+  fleet,
+  devices,
+  libraries,
+  steps,
+  text,
+  inputs
+};
 
 class Pipeline {
  public:
@@ -109,7 +132,12 @@ class Pipeline {
   virtual double objective_s(const Stages& stages) const = 0;
   virtual std::string objective_name() const = 0;
   virtual double samples_per_s() const = 0;
+  virtual Merit merit() const;
   virtual EvenSplit even_split() const = 0;
+  /// Throws if the plan falls short of what was asked, and says what it can do.
+  virtual void check() const {}
+  /// Returns what it does as a server. Throws `UsageError` for a workload that has no requests.
+  virtual Load load() const;
   /// Returns the rest of the heading, such as "batch 8".
   virtual std::string description() const = 0;
   virtual std::string tables(const Style& style) const;

@@ -13,6 +13,8 @@ constexpr std::array resource_keys{
     std::pair{"bandwidth_bytes", &Resources::bytes_per_s},
     std::pair{"latency", &Resources::latency_s},
     std::pair{"runtime_bytes", &Resources::runtime_bytes},
+    std::pair{"interconnect_bytes", &Resources::interconnect_bytes_per_s},
+    std::pair{"interconnect_latency", &Resources::interconnect_latency_s},
 };
 
 Json type_json(const ClusterType& type) {
@@ -20,6 +22,7 @@ Json type_json(const ClusterType& type) {
   for (const auto& [key, member] : resource_keys) {
     if (const auto& value = type.resources.*member) json[key] = *value;
   }
+  if (type.resources.devices) json["devices"] = *type.resources.devices;
   if (!type.rpc.empty()) json["rpc"] = type.rpc;
   for (const HandOver& cost : type.hand_over)
     json["hand_over"].push_back(
@@ -47,6 +50,8 @@ ClusterType read_type(const yaml::Node& results, const yaml::Node& node) {
   for (const auto& [key, member] : resource_keys) {
     if (const yaml::Node* value = node.find(key)) type.resources.*member = value->as_quantity();
   }
+  if (const yaml::Node* devices = node.find("devices"))
+    type.resources.devices = static_cast<int>(devices->as_int(1, limits::devices));
   return type;
 }
 
@@ -62,6 +67,13 @@ Json source_json(const Pipeline& pipeline) {
             {"batch_size", pipeline.scenario.profiles[0].batch_size}};
   if (request.reserve_bytes) json["reserve_bytes"] = *request.reserve_bytes;
   if (request.stages && !request.cluster.empty()) json["most_stages"] = *request.stages;
+  const Layout& layout = pipeline.scenario.layout;
+  if (!pipeline.scenario.seats.empty())
+    json["layout"] = {{"groups_per_host", layout.groups_per_host}, {"host_sets", layout.host_sets}};
+  for (const auto& [key, file] : {std::pair{"requests", request.traffic.requests_file},
+                                  {"calibration", request.traffic.calibration_file}}) {
+    if (!file.empty()) json[key] = fs::absolute(file).lexically_normal().string();
+  }
   for (const ClusterType& type : pipeline.scenario.cluster)
     json["types"].push_back(type_json(type));
   return json;
@@ -131,8 +143,8 @@ std::string plan_json(const Pipeline& pipeline) {
   }
   json.update(consumer_values(scenario, plan.stages));
   if (scenario.is_of_stand_in()) json = without_speeds(std::move(json));
-  for (std::size_t type = 0; type < scenario.profiles.size(); ++type)
-    json["results"][scenario.problem.types[type].name] = scenario.profile_files[type];
+  for (const ClusterType& type : scenario.cluster)
+    json["results"][type.name] = fs::absolute(type.results).lexically_normal().string();
   if (!scenario.profiles.empty()) json["made_from"] = source_json(pipeline);
   return json_text(json);
 }
@@ -253,6 +265,27 @@ void SavedPlan::complete_workload(PlanRequest& request) const {
       flash != nullptr && !request.flash_attention)
     request.flash_attention = flash->as_bool();
   take("ubatch_size", request.micro_batch, limits::tokens);
+  take("tensor_parallel", request.tensor_parallel, limits::devices);
+  const yaml::Node& source = root_.section("made_from");
+  if (const yaml::Node* layout = source.find("layout");
+      layout != nullptr && !request.training.replicas) {
+    request.layout = {static_cast<int>(root_.at("tensor_parallel").as_int(1, limits::devices)),
+                      static_cast<int>(layout->at("groups_per_host").as_int(0, limits::devices)),
+                      static_cast<int>(layout->at("host_sets").as_int(1, limits::hosts))};
+  }
+  if (Traffic& traffic = request.traffic; traffic.any()) {
+    if (root_.text_or("flags", "").empty()) {
+      take("max_sequences", traffic.sequences, limits::users);
+      take("max_batch_tokens", traffic.batch_tokens, limits::tokens);
+    }
+    if (const yaml::Node* rate = root_.find("request_rate"); rate != nullptr && !traffic.rate) {
+      if (rate->as_quantity() == 0) rate->reject("above 0");
+      traffic.rate = rate->as_quantity();
+    }
+    if (traffic.requests_file.empty()) traffic.requests_file = source.text_or("requests", "");
+    if (traffic.calibration_file.empty())
+      traffic.calibration_file = source.text_or("calibration", "");
+  }
   TrainingRequest& training = request.training;
   take("replicas", training.replicas, limits::hosts);
   if (!training.global_batch) take("microbatches", training.microbatches, limits::microbatches);

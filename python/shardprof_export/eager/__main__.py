@@ -1,4 +1,4 @@
-"""Becomes a worker: LIBRARY LAYER_FILE [--trust-remote-code]. The orchestrator starts it."""
+"""The orchestrator starts a worker so: LIBRARY LAYER_FILE RANK MEETING [--trust-remote-code]."""
 
 import ctypes
 import sys
@@ -20,4 +20,5 @@ except ExportError as error:
 from shardprof_export.eager import calls, worker  # noqa: E402 (it needs those packages)
 
 calls.keep_seeds_apart()
-worker.serve(library, sys.argv[2], is_trusted="--trust-remote-code" in sys.argv[3:])
+meeting = (int(sys.argv[3]), sys.argv[4]) if sys.argv[4] else None
+worker.serve(library, sys.argv[2], meeting, is_trusted="--trust-remote-code" in sys.argv[5:])

@@ -1,5 +1,6 @@
 """Gives each stretch between two cuts its weights, and writes the layers and their manifest."""
 
+import contextlib
 import hashlib
 import json
 from bisect import bisect_right
@@ -89,7 +90,7 @@ def spec_of(value: Template, *, batch_first: bool = False) -> Entry | None:
 
 
 def _write(
-    layer: Layer, names: Mapping[torch.Tensor, str], whole: Entry, model: Model, path: Path
+    layer: Layer, names: Mapping[torch.Tensor, str], record: str, model: Model, path: Path
 ) -> None:
     weights = [
         {
@@ -111,7 +112,7 @@ def _write(
         "trained": trained,
     }
     records = {
-        recipe.MODEL_RECORD: json.dumps(whole),
+        recipe.MODEL_RECORD: record,
         recipe.LAYER_RECORD: json.dumps(layer.passes),
     }
     archive.save_layer(path, described, records, list(layer.weights), model.weights)
@@ -124,6 +125,7 @@ def save(model: Model, program: Program, layers: Sequence[Layer], folder: Path) 
     if odd := next((w for w in held if w.layout != torch.strided or w.is_quantized), None):
         raise ExportError(f"{names[odd]} of {model.name} is packed, and runs only in a trace")
     whole = {**program.described, "recipe": recipe.of(model), "names": list(names.values())}
+    record = json.dumps(whole | ({"degree": model.division.ranks.degree} if model.division else {}))
     entries = []
     types: Counter[str] = Counter()
     for number, layer in enumerate(layers, 1):
@@ -136,11 +138,13 @@ def save(model: Model, program: Program, layers: Sequence[Layer], folder: Path) 
                 **layer.listed,
                 "weights_bytes": sum(weight.nbytes for weight in own),
                 "shared_weights": dict(sorted((names[w], w.nbytes) for w in own if held[w] > 1)),
-                "referenced_bytes": model.weights.bytes_of(layer),
                 "checkpoint_files": model.weights.files_of(layer),
             }
         )
-        _write(layer, names, whole, model, folder / entries[-1]["file"])
+    with model.division.whole_again() if model.division else contextlib.nullcontext():
+        for layer, entry in zip(layers, entries, strict=True):
+            entry["referenced_bytes"] = model.weights.bytes_of(layer)
+            _write(layer, names, record, model, folder / entry["file"])
     model_weights.count(model, entries, [layer.weights for layer in layers])
     model.weights.link_into(folder)
     kernels = {}

@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
@@ -22,6 +22,9 @@ from shardprof_export.eager import kernels, recipe, templates
 from shardprof_export.eager.stage import Program, Stage
 from shardprof_export.errors import ExportError, describe, recording_warnings
 
+if TYPE_CHECKING:
+    from shardprof_export.eager.shares import Division
+
 Tensors = Sequence[torch.Tensor]
 
 
@@ -29,15 +32,26 @@ def _record(path: str, name: str) -> Any:
     return json.loads(archive.read_record(path, name))
 
 
+Meeting = tuple[int, str]
+"""A rank's number, and the file through which the ranks of its stage find each other."""
+
+
 class _Model:
     """The one model of this process. Its weights are empty until a shard puts its own in."""
 
-    def __init__(self, layer_file: str, *, is_trusted: bool) -> None:
+    def __init__(self, layer_file: str, meeting: Meeting | None, *, is_trusted: bool) -> None:
         whole = _record(layer_file, recipe.MODEL_RECORD)
         self.program: Program
         self.program, self.set_training = recipe.rebuild(whole, is_trusted=is_trusted)
         self.set_training(False)
         self.weights = recipe.weights_of(self.program)
+        self.division: Division | None = None
+        if degree := whole.get("degree"):
+            from shardprof_export.eager import ranks, shares  # noqa: PLC0415 (it takes a second)
+
+            own = ranks.Rank(degree, *meeting) if meeting else ranks.LoneRank(degree)
+            self.division = shares.Division(whole["recipe"]["name"], self.program.module, own)
+            self.division.narrow()
         self.holders: dict[str, _Shard] = {}
         self._names_gpu = whole["recipe"].get("names_gpu", False)
         self._is_quantised = "quantizer" in whole["recipe"]
@@ -90,6 +104,8 @@ class _Model:
         if device == self._device:
             return
         self._device = device
+        if self.division:
+            self.division.ranks.device = device
         devices.AS_WRITTEN.set(device.type != "cpu" or not self._names_gpu)
         for name in self.weights.keys() - self.holders.keys():
             self.empty_out(name)
@@ -220,13 +236,20 @@ class _Shard:
 
 
 class _Server:
-    def __init__(self, layer_file: str, mark: Callable[[], object], *, is_trusted: bool) -> None:
+    def __init__(
+        self,
+        layer_file: str,
+        mark: Callable[[], object],
+        meeting: Meeting | None = None,
+        *,
+        is_trusted: bool,
+    ) -> None:
         self._tell_library = mark
         self._shards: dict[int, _Shard] = {}
         self._failure = ""
         try:
             with quiet.libraries(), recording_warnings(show=False):
-                self._model = _Model(layer_file, is_trusted=is_trusted)
+                self._model = _Model(layer_file, meeting, is_trusted=is_trusted)
         except ExportError as error:
             self._failure = str(error) + environment.advice_for(error)
         except Exception as error:  # noqa: BLE001 (a model's code can raise anything)
@@ -235,6 +258,12 @@ class _Server:
     def _mark(self) -> None:
         self._model.is_at_work = not self._model.is_at_work
         self._tell_library()
+
+    def _shares_of(self, tensors: Tensors, names: Sequence[str]) -> list[torch.Tensor]:
+        if not (division := self._model.division):
+            return list(tensors)
+        weights = map(self._model.weights.__getitem__, names)
+        return [division.share_of(*pair) for pair in zip(weights, tensors, strict=True)]
 
     def call(self, request: str, tensors: Tensors) -> tuple[str, list[torch.Tensor]]:
         """Returns the cause of a failure, or else what the method gives."""
@@ -245,6 +274,8 @@ class _Server:
         try:
             if method == "set_up":
                 openmp.unregister()
+            elif method == "share":
+                return "", self._shares_of(tensors, *numbers)
             elif method == "load":
                 self._shards[number] = _Shard(self._model, self._mark, tensors, *numbers)
             else:
@@ -258,7 +289,7 @@ class _Server:
         return "", []
 
 
-def serve(library: Path, layer_file: str, *, is_trusted: bool) -> NoReturn:
+def serve(library: Path, layer_file: str, meeting: Meeting | None, *, is_trusted: bool) -> NoReturn:
     os.dup2(2, 1)  # What a model prints must not mix with results.
     worker = ctypes.CDLL(str(library))
     worker.shardprof_torch_version.restype = ctypes.c_char_p
@@ -273,7 +304,7 @@ def serve(library: Path, layer_file: str, *, is_trusted: bool) -> NoReturn:
     torch.set_num_threads(1)
     environment.add_packages()
     with compiled.never_compiling(), quiet.libraries():
-        server = _Server(layer_file, worker.shardprof_mark, is_trusted=is_trusted)
+        server = _Server(layer_file, worker.shardprof_mark, meeting, is_trusted=is_trusted)
         torch.set_num_threads(threads)
         operators: Any = torch.library.Library("shardprof", "FRAGMENT")
         operators.define("python(str request, Tensor[] tensors) -> (str, Tensor[])")

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/array_file.hpp"
+#include "worker/device/host_memory.hpp"
 #include "worker/runtimes/aoti/aoti.hpp"
 #include "worker/runtimes/aoti/package_file.hpp"
 #include "worker/tensors/values.hpp"
@@ -113,13 +114,19 @@ class EagerShard final : public Shard {
   explicit EagerShard(const std::vector<msg::LayerFile>& files) {
     std::map<std::string, at::Tensor> weights;
     json paths = json::array();
+    bool is_share = false;
     for (const msg::LayerFile& file : files) {
       const PackageFile package(file.path);
       const LayerGraph& graph = package.graph().value();
-      const Tensors own = package.read_weights([&](const std::string& name) {
+      const Tensors whole = package.read_weights([&](const std::string& name) {
         return weights.contains(name) ? weights.at(name) : at::Tensor();
       });
-      for (std::size_t i = 0; i < own.size(); ++i) weights[graph.weights[i].name] = own[i];
+      const auto names = c10::fmap(graph.weights, [](const auto& one) { return one.name; });
+      const Tensors own = call_python({"share", number_, names}, whole);
+      for (std::size_t i = 0; i < own.size(); ++i) {
+        weights[names[i]] = own[i];
+        is_share = is_share || own[i].sizes() != whole[i].sizes();
+      }
       for (const std::string& name : graph.trained)
         trained_[name] = trained_[name] || file.shared_weights.contains(name);
       // Its name need not be text.
@@ -133,6 +140,8 @@ class EagerShard final : public Shard {
     }
     for (const auto& [name, is_shared] : trained_) described["trained"].push_back(name);
     call_python({"load", number_, described}, std::move(tensors));
+    // A rank of the user's own runtime reads only its share.
+    if (is_share) forget_resident_peak();
     if (files[0].cache) cache_.emplace(number_);
   }
   EagerShard(const EagerShard&) = delete;

@@ -1,0 +1,222 @@
+#include "orchestrator/plan/server/requests.hpp"
+
+#include <boost/locale/encoding_utf.hpp>
+#include <boost/tokenizer.hpp>
+#include <chrono>
+#include <fmt/format.h>
+#include <random>
+#include <regex>
+
+#include "common/limits.hpp"
+#include "common/text.hpp"
+#include "orchestrator/base/files.hpp"
+#include "orchestrator/base/terminal.hpp"
+#include "orchestrator/base/units.hpp"
+#include "orchestrator/base/yaml.hpp"
+
+namespace shardprof {
+namespace {
+
+using Cells = std::vector<std::string>;
+using yaml::BadValue;
+
+// A heading counts without its case, spaces and underscores.
+constexpr std::array prompt_headings{"prompt",       "prompttokens", "contexttokens",
+                                     "inputtokens",  "inputlength",  "numprefilltokens",
+                                     "requesttokens"};
+constexpr std::array gen_headings{
+    "gen",          "outputtokens",    "generatedtokens", "completiontokens",
+    "outputlength", "numdecodetokens", "responsetokens"};
+constexpr std::array time_headings{"time", "timestamp", "arrivaltime", "arrivedat"};
+
+Cells cells_of(const std::string& line, char separator) {
+  using Separator = boost::escaped_list_separator<char>;
+  Cells cells;
+  for (const std::string& cell :
+       boost::tokenizer<Separator>(line, Separator("", std::string(1, separator), "\"")))
+    cells.push_back(trim(cell));
+  return cells;
+}
+
+/// Returns its lines, with blank ones in place of those that continue a quoted cell.
+std::vector<std::string> records_of(const std::string& text) {
+  std::vector<std::string> records(1);
+  std::size_t current = 0;
+  bool is_quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\r' && text[at + 1] == '\n') continue;
+    if (c != '\r' && c != '\n') {
+      is_quoted ^= c == '"';
+      records[current] += c;
+      continue;
+    }
+    records.emplace_back();
+    if (!is_quoted) current = records.size() - 1;
+  }
+  if (is_quoted) throw BadValue(static_cast<int>(current) + 1, "a quotation mark is never closed");
+  return records;
+}
+
+struct Columns {
+  char separator = ',';
+  std::size_t count = 0;
+  std::optional<std::size_t> prompt;
+  std::optional<std::size_t> gen;
+  std::optional<std::size_t> time;
+};
+
+std::optional<std::size_t> column_among(const Cells& headings, std::span<const char* const> names,
+                                        int line) {
+  std::optional<std::size_t> found;
+  for (std::size_t i = 0; i < headings.size(); ++i) {
+    std::string name = lower_case(headings[i]);
+    std::erase_if(name, [](char c) { return c < 'a' || c > 'z'; });
+    if (std::ranges::count(names, name) == 0) continue;
+    if (found) {
+      throw BadValue(line, printable(fmt::format("the columns {} and {} mean the same; delete one",
+                                                 headings[*found], headings[i])));
+    }
+    found = i;
+  }
+  return found;
+}
+
+Columns columns_of(const std::string& heading, int line) {
+  for (const char separator : {',', ';', '\t'}) {
+    const Cells names = cells_of(heading, separator);
+    const Columns columns{separator, names.size(), column_among(names, prompt_headings, line),
+                          column_among(names, gen_headings, line),
+                          column_among(names, time_headings, line)};
+    if (columns.prompt && columns.gen) return columns;
+  }
+  throw BadValue(line,
+                 "this must be a heading with the columns prompt and gen, or ContextTokens and "
+                 "GeneratedTokens");
+}
+
+int length_in(const std::string& cell, const char* what, int line) {
+  // No length has a fraction, so a mark before three digits can only part the thousands.
+  static const std::regex grouped("[1-9]\\d{0,2}((,|\\.| |'|\u00A0|\u202F)\\d{3})+");
+  constexpr std::size_t longest_cell = 40;
+  if (cell.empty()) throw BadValue(line, fmt::format("the length of the {} is missing", what));
+  std::string digits = cell;
+  const bool has_marks = digits.find_first_not_of("0123456789") != std::string::npos;
+  if (has_marks && digits.size() < longest_cell && !digits.ends_with(".000") &&
+      std::regex_match(digits, grouped))
+    std::erase_if(digits, [](char c) { return c < '0' || c > '9'; });
+  std::ranges::replace(digits, ',', '.');
+  const std::int64_t length = parse_integer(digits).value_or(-1);
+  if (length < 0 || length > limits::tokens) {
+    throw BadValue(
+        line, printable(fmt::format(
+                  "the length of the {} is '{}', but must be a whole number from 0 to {}", what,
+                  cell.substr(0, longest_cell), limits::tokens)));
+  }
+  // Traces record a request that was cut off with 0, and it still takes a pass.
+  return static_cast<int>(std::max<std::int64_t>(length, 1));
+}
+
+double seconds_in(std::string cell, char separator, int line) {
+  static const std::regex moment(
+      R"((\d{4})[-/](\d\d?)[-/](\d\d?)[T ](\d\d?):(\d\d):(\d\d(?:\.\d+)?)(?:Z|([-+]\d\d):?(\d\d))?)");
+  constexpr std::size_t longest_cell = 60;
+  cell.resize(std::min(cell.size(), longest_cell));
+  if (separator != ',') std::ranges::replace(cell, ',', '.');
+  if (const std::optional<double> seconds = parse_number(cell)) return *seconds;
+  std::smatch part;
+  if (!std::regex_match(cell, part, moment)) {
+    throw BadValue(
+        line, printable("the time '" + cell +
+                        "' is neither seconds nor like 2023-11-16 18:15:46.68; if a "
+                        "spreadsheet has shortened it, use the original or delete that column"));
+  }
+  const auto number = [&](int index) { return parse_number(part.str(index)).value_or(0); };
+  const std::chrono::sys_days day =
+      std::chrono::year(std::stoi(part[1])) / std::stoi(part[2]) / std::stoi(part[3]);
+  const double zone_minutes =
+      part[7].matched
+          ? (part.str(7)[0] == '-' ? -1 : 1) * (60 * std::stoi(part.str(7).substr(1)) + number(8))
+          : 0;
+  const auto days = static_cast<double>(day.time_since_epoch().count());
+  return ((24 * days + number(4)) * 60 + number(5) - zone_minutes) * 60 + number(6);
+}
+
+void settle_times(RequestList& list) {
+  std::vector<Request>& all = list.requests;
+  std::ranges::stable_sort(all, {}, &Request::arrival_s);
+  const double first_s = all.front().arrival_s;
+  for (Request& one : all) one.arrival_s -= first_s;
+  const double rate = static_cast<double>(all.size() - 1) / all.back().arrival_s;
+  if (all.size() > 1 && !(rate > 0 && std::isfinite(rate)))
+    throw BadValue(0, "its times give no rate, as when all are the same; delete that column");
+  if (all.size() > 1) list.own_rate = rate;
+}
+
+}  // namespace
+
+int RequestList::mean(int Request::* length) const {
+  std::size_t sum = 0;
+  for (const Request& one : requests) sum += one.*length;
+  return static_cast<int>((sum + requests.size() - 1) / requests.size());
+}
+
+std::vector<Request> RequestList::arriving(double rate, std::size_t count) const {
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): plans must be repeatable
+  std::vector<Request> all;
+  all.reserve(count);
+  double gaps = 0;  // The time so far, in mean gaps.
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t place = i % requests.size();
+    Request& one = all.emplace_back(requests[place]);
+    one.arrival_s = own_rate ? static_cast<double>(i - place) + one.arrival_s * *own_rate : gaps;
+    gaps -= std::log1p(-std::ldexp(static_cast<double>(random() >> 11), -53));
+  }
+  const double scale = (own_rate ? 1 : static_cast<double>(count) / gaps) / rate;
+  for (Request& one : all) one.arrival_s *= scale;
+  return all;
+}
+
+RequestList parse_requests(std::string text) {
+  if (text.starts_with("\xFF\xFE")) {
+    std::u16string wide(text.size() / 2, 0);
+    std::memcpy(wide.data(), text.data(), 2 * wide.size());
+    text = boost::locale::conv::utf_to_utf<char>(wide);
+  }
+  if (text.starts_with("\uFEFF")) text.erase(0, 3);
+  RequestList list;
+  std::optional<Columns> columns;
+  int line = 0;
+  for (const std::string& record : records_of(text)) {
+    ++line;
+    if (record.find_first_not_of(",;\t \"") == std::string::npos || record.starts_with('#'))
+      continue;
+    if (!columns) {
+      if (!record.starts_with("sep=")) columns = columns_of(record, line);
+      continue;
+    }
+    Cells cells = cells_of(record, columns->separator);
+    while (cells.back().empty() && cells.size() > columns->count) cells.pop_back();
+    if (cells.size() > columns->count)
+      throw BadValue(line, "it has more cells than the heading; put nothing between the thousands");
+    cells.resize(columns->count);
+    const Request one{
+        columns->time ? seconds_in(cells[*columns->time], columns->separator, line) : 0,
+        length_in(cells[*columns->prompt], "prompt", line),
+        length_in(cells[*columns->gen], "answer", line)};
+    if (one.prompt + one.gen > list.longest)
+      std::tie(list.longest, list.longest_line) = std::pair(one.prompt + one.gen, line);
+    list.requests.push_back(one);
+    if (std::ssize(list.requests) > limits::requests)
+      throw BadValue(line, fmt::format("the limit is {} requests", limits::requests));
+  }
+  if (list.requests.empty()) throw BadValue(0, "it lists no requests");
+  if (columns->time) settle_times(list);
+  return list;
+}
+
+RequestList read_requests(const std::string& path) {
+  return yaml::in_file(path, [&] { return parse_requests(read_file(path)); });
+}
+
+}  // namespace shardprof
