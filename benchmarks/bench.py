@@ -31,6 +31,8 @@ from llama_cpp import report_llama_cpp
 from llama_placement import report_llama_cpp_placement
 from pipelines import MADE_UP, report_cuts, report_pipelines
 from planning import report_planner
+from real_servers import report_llama_server, report_vllm
+from serving import report_serving_speed, report_tensor_ranks
 from speed import report_speed
 from tally import LEAST_RUNS, Runs
 from training import report_pipelining, report_training, report_training_planner
@@ -50,6 +52,10 @@ _PARTS = (
     "eager-sweeps",
     "eager-allocator",
     "eager-large",
+    "tensor-ranks",
+    "serving-speed",
+    "llama-server",
+    "vllm",
     "training",
     "pipelining",
     "training-planner",
@@ -85,6 +91,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument(
         "--other", metavar="PROGRAM", type=Path, help="another build, for the part corrections"
     )
+    parser.add_argument("--vllm", metavar="PROGRAM", type=Path, help="for the part vllm")
     parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
     accuracy = parser.add_argument_group("accuracy, pipelines and fleet")
     names = [*MODELS, *MADE_UP]
@@ -121,6 +128,10 @@ def main() -> int:
             "eager-sweeps": lambda: report_eager_sweeps(runs, folder),
             "eager-allocator": lambda: report_eager_allocator(runs, folder),
             "eager-large": lambda: report_eager_large(folder),
+            "tensor-ranks": lambda: report_tensor_ranks(runs, folder),
+            "serving-speed": lambda: report_serving_speed(runs, folder),
+            "llama-server": lambda: report_llama_server(folder),
+            "vllm": lambda: report_vllm(options.vllm, folder),
             "training": lambda: report_training(pretrained, runs, folder),
             "pipelining": lambda: report_pipelining(runs, folder),
             "training-planner": lambda: report_training_planner(runs, folder),

@@ -33,7 +33,7 @@ from harness import (
 _SMOL = "HuggingFaceTB/SmolLM2-360M"
 _LENGTHS = ("-p", 32, "-n", 8)
 _LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_key_value_heads": 8}
-_SHAPES: dict[str, dict[str, Any]] = {
+SHAPES: dict[str, dict[str, Any]] = {
     "Llama-3.1-70B": _LLAMA
     | {"num_hidden_layers": 80, "hidden_size": 8192, "intermediate_size": 28672}
     | {"num_attention_heads": 64, "vocab_size": 128256},
@@ -78,7 +78,7 @@ def fresh_cache(folder: Path) -> contextlib.AbstractContextManager[object]:
 
 
 def _report_shape(name: str, folder: Path) -> None:
-    model, results = save_config(folder / name, _SHAPES[name]), folder / f"{name}.yml"
+    model, results = save_config(folder / name, SHAPES[name]), folder / f"{name}.yml"
     results.unlink(missing_ok=True)
     flags = ("--random-weights", "--dtype", "bfloat16", *_LENGTHS)
     start = time.perf_counter()
@@ -162,7 +162,7 @@ def _report_scaling(runs: int, folder: Path) -> None:
 
 def report_large_shapes(folder: Path) -> None:
     print_heading(["Shape", "Weights", "Time", "Memory", "Disk", "Stages of 24 GB"])
-    for name in _SHAPES:
+    for name in SHAPES:
         _report_shape(name, folder)
 
 

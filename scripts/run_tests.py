@@ -18,7 +18,8 @@ TESTS_OF = {
     "orchestrator/model/": "cli/test_cache cli/test_sources cli/test_presets cli/test_split_folder"
     " cli/test_large_models",
     "orchestrator/pipeline/": "cli/test_*verify cli/test_generation cli/test_llama_cpp_*"
-    " cli/test_trial cli/test_training cli/test_saved_plans cli/test_changed_models",
+    " cli/test_trial cli/test_training cli/test_saved_plans cli/test_changed_models"
+    " cli/test_verify_server cli/test_tensor_ranks",
     "orchestrator/plan/formats/": "cli/test_plan* cli/test_convert api/test_*",
     "orchestrator/plan/workloads/llama": "cli/test_llama_cpp* cli/test_tune",
     "orchestrator/plan/": "cli/test_*plan* cli/test_convert cli/test_verify",
@@ -35,7 +36,9 @@ TESTS_OF = {
     "worker/runtimes/aoti/": "cli/test_compiling",
     "python/shardprof_export/aoti/": "export/test_programs_to_compile cli/test_compiling",
     "worker/runtimes/eager/": "cli/test_eager",
-    "python/shardprof_export/eager/": "export/test_eager* export/test_real_kernels cli/test_eager",
+    "python/shardprof_export/eager/": "export/test_eager* export/test_real_kernels cli/test_eager"
+    " export/test_shares cli/test_tensor_ranks",
+    "python/shardprof_export/client.py": "cli/test_verify_server",
     "python/shardprof/": "api/test_*",
     "python/shardprof_export/decoder/": "export/test_decoders cli/test_generation",
     "python/shardprof_export/": "export/test_* cli/test_sources cli/test_presets"

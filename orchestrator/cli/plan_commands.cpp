@@ -183,6 +183,7 @@ int hosts_for(const PlanRequest& options, std::size_t stages) {
 
 /// `source` has given so many stages, which decide the hosts.
 void take_stage_count(PlanRequest& options, std::size_t count, const std::string& source) {
+  if (options.resources.devices && options.stages) return;  // A host then has several.
   const int hosts = hosts_for(options, count);
   if (options.stages.value_or(hosts) != hosts && std::cmp_not_equal(*options.stages, count)) {
     throw UsageError(source + " has " + counted(static_cast<std::int64_t>(count), "stage") +

@@ -88,6 +88,9 @@ constexpr const char* man_ending = R"(.SH "EXIT STATUS"
 .B SHARDPROF_PYTHON
 The Python that runs the exporter.
 .TP
+.B SHARDPROF_API_KEY
+The key that verify \-\-server sends.
+.TP
 .B XDG_CACHE_HOME
 Where exported and split models are kept, in the folder shardprof; by default ~/.cache.
 .TP

@@ -127,6 +127,8 @@ std::vector<Workload> joint_workloads_of(const Generation& generation) {
     add(Workload::decode(batch, shortest));
     if (half < generation.users) add(Workload::decode(batch, generation.context));
   }
+  // Its kernels take four users together, so that three can cost as much.
+  if (generation.users >= small_batch) add(Workload::decode(small_batch - 1, shortest));
   return workloads;
 }
 

@@ -24,12 +24,15 @@ _CONSUMERS = {
     "split-spec",
     "device-map",
     "vllm",
+    "vllm-serve",
     "sglang",
+    "sglang-serve",
     "balance",
     "megatron",
     "torchtitan",
     "deepspeed",
 }
+_FILES = ("cluster", "requests", "calibration")
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Plan:
         # Later commands must plan from the same figures, and write nothing again.
         once = {"refine", "emit", "emit_from"}
         self._flags = {name: value for name, value in flags.items() if name not in once}
-        sources = (*self.data["results"].values(), flags.get("cluster"))
+        sources = (*self.data["results"].values(), *map(flags.get, _FILES))
         self._contents = {Path(file): _digest(Path(file)) for file in sources if file}
         self.stages = [
             Stage(**{item.name: stage.get(item.name) for item in fields(Stage)})
@@ -83,6 +86,7 @@ class Plan:
         self.bottleneck_s: float = self.data["bottleneck_s"]
         self.samples_per_s: float = self.data["samples_per_s"]
         self.latency_s: float = self.data["latency_s"]
+        self.tensor_parallel: int = self.data.get("tensor_parallel", 1)
         # These are None for a forward pass.
         self.ttft_s: float | None = self.data.get("ttft_s")
         self.tpot_s: float | None = self.data.get("tpot_s")
@@ -90,15 +94,20 @@ class Plan:
         self.sustained_tokens_per_s: float | None = self.data.get("sustained_tokens_per_s")
         self.requests_per_s: float | None = self.data.get("requests_per_s")
         self.max_context: int | None = self.data.get("max_context")
+        self.replicas: int | None = self.data.get("replicas")
+        # These are None unless the plan is for requests that arrive.
+        self.ttft_p50_s: float | None = self.data.get("ttft_p50_s")
+        self.ttft_p99_s: float | None = self.data.get("ttft_p99_s")
+        self.tpot_p50_s: float | None = self.data.get("tpot_p50_s")
+        self.tpot_p99_s: float | None = self.data.get("tpot_p99_s")
         # And these are None except in training.
         self.step_s: float | None = self.data.get("step_s")
         self.microbatches: int | None = self.data.get("microbatches")
-        self.replicas: int | None = self.data.get("replicas")
 
     def format(self, name: str) -> str:
         """What `plan --format NAME` prints."""
         if name in _CONSUMERS:
-            self._made_for(name)
+            self._made_for(name.removesuffix("-serve"))
         return self._run("plan", format=name)
 
     def balance(self) -> list[int]:
@@ -215,7 +224,8 @@ class Plan:
 class Verification:
     """What a plan did when it ran. docs/planning.md describes the figures."""
 
-    outputs_match: bool
+    outputs_match: bool | None
+    """None for a `server`, whose outputs are not compared."""
     predicted: dict[str, Any]
     measured: dict[str, Any]
     data: dict[str, Any] = field(repr=False)
@@ -233,8 +243,7 @@ def plan(
     if "format" in flags:
         raise UsageError("a plan has every format; call its format() for one")
     listed = [results] if isinstance(results, str | os.PathLike) else results
-    if flags.get("cluster"):
-        flags["cluster"] = Path(str(flags["cluster"])).absolute()
+    flags |= {name: Path(str(flags[name])).absolute() for name in _FILES if flags.get(name)}
     return Plan([str(Path(one).absolute()) for one in listed], flags)
 
 
@@ -266,10 +275,10 @@ def verify(plan: Plan, **flags: object) -> Verification:
         output = error.output
     data = json.loads(output)
     return Verification(
-        data["outputs_match"],
+        data.get("outputs_match"),
         data["predicted"],
         data["measured"],
         data,
         data.get("gradients_match"),
-        data["original_matches"],
+        data.get("original_matches"),
     )

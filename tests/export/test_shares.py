@@ -1,4 +1,4 @@
-"""The ranks' shares of a model, against the whole model's logits. Threads stand in for the ranks."""
+"""The ranks' shares, against the whole model's logits. Threads stand in for the ranks."""
 
 import copy
 import threading

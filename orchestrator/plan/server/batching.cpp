@@ -185,8 +185,9 @@ class Batcher {
 
 }  // namespace
 
-BatchTimes::BatchTimes(const Pass& pass, int sequences, int context, int measured_batch)
-    : lengths_(sizes_to(std::max(context, sequences), 1)) {
+BatchTimes::BatchTimes(const Pass& pass, int sequences, int context, int measured_batch,
+                       bool is_one_pass)
+    : is_one_pass_(is_one_pass), lengths_(sizes_to(std::max(context, sequences), 1)) {
   constexpr int dense_batches = 8;
   for (const int length : lengths_) prompts_.push_back(pass(Workload::prefill(length)));
   const std::set<int> contexts{1, std::max(context / 16, 1), std::max(context / 4, 1), context};
@@ -211,12 +212,14 @@ void BatchTimes::fill(const Batch& batch, const Calibration& calibration,
                       std::vector<double>& seconds) const {
   std::ranges::fill(seconds, 0);
   const int users = std::max(batch.decodes, 1);
-  add_between(contexts_, decodes_[users - 1], std::max(batch.contexts / users, 1.0),
-              Calibration::factor_at(calibration.decode, users), 1, seconds);
+  if (is_one_pass_ || batch.decodes > 0)
+    add_between(contexts_, decodes_[users - 1], std::max(batch.contexts / users, 1.0),
+                Calibration::factor_at(calibration.decode, users), 1, seconds);
   for (const auto& [first, end] : batch.chunks) {
     const double factor = Calibration::factor_at(calibration.prefill, end);
     add_between(lengths_, prompts_, end, factor, 1, seconds);
-    add_between(lengths_, prompts_, std::max(first, 1), -factor, -1, seconds);
+    if (is_one_pass_ || first > 0)
+      add_between(lengths_, prompts_, std::max(first, 1), -factor, -1, seconds);
   }
 }
 

@@ -21,16 +21,17 @@ struct Batch {
   std::vector<Chunk> chunks;
 };
 
-/// What any batch takes, from a table of pure passes. The weights are read once for a batch, so a
-/// chunk adds only what a prompt takes beyond a single token.
+/// What any batch takes, from a table of pure passes.
 class BatchTimes {
  public:
   /// It returns the time of each action that `pass_actions` lists for one batch.
   using Pass = std::function<std::vector<double>(const Workload&)>;
 
   BatchTimes() = default;
-  /// Beyond `measured_batch`, a decode takes no less than a prompt of as many tokens.
-  BatchTimes(const Pass& pass, int sequences, int context, int measured_batch);
+  /// Beyond `measured_batch`, a decode takes no less than a prompt of as many tokens. Where a batch
+  /// `is_one_pass`, it reads the weights once, so a chunk adds only what it takes beyond one token.
+  BatchTimes(const Pass& pass, int sequences, int context, int measured_batch,
+             bool is_one_pass = true);
 
   int stages() const { return static_cast<int>(prompts_.front().size() / 2); }
   void fill(const Batch& batch, const Calibration& calibration, std::vector<double>& seconds) const;
@@ -38,6 +39,7 @@ class BatchTimes {
  private:
   using Times = std::vector<double>;
 
+  bool is_one_pass_ = true;
   std::vector<int> lengths_;
   std::vector<Times> prompts_;
   std::vector<int> contexts_;

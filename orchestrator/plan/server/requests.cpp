@@ -1,6 +1,5 @@
 #include "orchestrator/plan/server/requests.hpp"
 
-#include <boost/locale/encoding_utf.hpp>
 #include <boost/tokenizer.hpp>
 #include <chrono>
 #include <fmt/format.h>
@@ -27,7 +26,8 @@ constexpr std::array prompt_headings{"prompt",       "prompttokens", "contexttok
 constexpr std::array gen_headings{
     "gen",          "outputtokens",    "generatedtokens", "completiontokens",
     "outputlength", "numdecodetokens", "responsetokens"};
-constexpr std::array time_headings{"time", "timestamp", "arrivaltime", "arrivedat"};
+constexpr std::array time_headings{"time",    "times",       "seconds",  "timestamp",
+                                   "arrival", "arrivaltime", "arrivedat"};
 
 Cells cells_of(const std::string& line, char separator) {
   using Separator = boost::escaped_list_separator<char>;
@@ -82,7 +82,11 @@ std::optional<std::size_t> column_among(const Cells& headings, std::span<const c
   return found;
 }
 
-Columns columns_of(const std::string& heading, int line) {
+constexpr const char* heading_needed =
+    "a heading with the columns prompt and gen, or ContextTokens and GeneratedTokens";
+
+/// Returns none for a title or a note above the table.
+std::optional<Columns> columns_of(const std::string& heading, int line) {
   for (const char separator : {',', ';', '\t'}) {
     const Cells names = cells_of(heading, separator);
     const Columns columns{separator, names.size(), column_among(names, prompt_headings, line),
@@ -90,9 +94,9 @@ Columns columns_of(const std::string& heading, int line) {
                           column_among(names, time_headings, line)};
     if (columns.prompt && columns.gen) return columns;
   }
-  throw BadValue(line,
-                 "this must be a heading with the columns prompt and gen, or ContextTokens and "
-                 "GeneratedTokens");
+  if (heading.find_first_not_of("0123456789,;\t \".:-+/TZ") == std::string::npos)
+    throw BadValue(line, fmt::format("the requests need {} above them", heading_needed));
+  return std::nullopt;
 }
 
 int length_in(const std::string& cell, const char* what, int line) {
@@ -178,11 +182,8 @@ std::vector<Request> RequestList::arriving(double rate, std::size_t count) const
 }
 
 RequestList parse_requests(std::string text) {
-  if (text.starts_with("\xFF\xFE")) {
-    std::u16string wide(text.size() / 2, 0);
-    std::memcpy(wide.data(), text.data(), 2 * wide.size());
-    text = boost::locale::conv::utf_to_utf<char>(wide);
-  }
+  if (text.find('\0') != std::string::npos)
+    throw BadValue(0, "it is a workbook, or text in UTF-16; save it as CSV");
   if (text.starts_with("\uFEFF")) text.erase(0, 3);
   RequestList list;
   std::optional<Columns> columns;
@@ -192,7 +193,7 @@ RequestList parse_requests(std::string text) {
     if (record.find_first_not_of(",;\t \"") == std::string::npos || record.starts_with('#'))
       continue;
     if (!columns) {
-      if (!record.starts_with("sep=")) columns = columns_of(record, line);
+      columns = columns_of(record, line);
       continue;
     }
     Cells cells = cells_of(record, columns->separator);
@@ -210,6 +211,7 @@ RequestList parse_requests(std::string text) {
     if (std::ssize(list.requests) > limits::requests)
       throw BadValue(line, fmt::format("the limit is {} requests", limits::requests));
   }
+  if (!columns) throw BadValue(0, fmt::format("it needs {}", heading_needed));
   if (list.requests.empty()) throw BadValue(0, "it lists no requests");
   if (columns->time) settle_times(list);
   return list;

@@ -395,7 +395,8 @@ class LlamaCppPipeline final : public GenerationPipeline {
                chooser_->prompt_times(own_.placement, generation()).total_s;
   }
 
-  /// Each of llama-server's slots has its own context, and its devices take turns.
+  /// Each of llama-server's slots has its own context, and its prompt a pass of its own. The
+  /// devices take turns.
   Server server_on(const Stages& /*stages*/, bool wants_times) const override {
     Server server{.sequences = generation().users, .batch_tokens = usual_batch_tokens};
     server.cache.holds_context = true;
@@ -410,7 +411,7 @@ class LlamaCppPipeline final : public GenerationPipeline {
     };
     if (wants_times)
       server.times = {pass, server.sequences, generation().context,
-                      largest_measured_batch(scenario)};
+                      largest_measured_batch(scenario), false};
     return server;
   }
 
