@@ -111,6 +111,12 @@ def _report_loads(name: str, folder: Path, *flags: Argument) -> None:
         print_row([name, f"{share:.0%}", *cells])
 
 
+def _report_calibrated(name: str, folder: Path, *flags: Argument) -> None:
+    file = folder / f"{name}-calibration.yml"
+    json_of("verify", *flags, "--server", _URL, "--calibrate", file, "--request-count", 2)
+    _report_loads(f"{name}, calibrated", folder, *flags, "--calibration", file)
+
+
 def _load_heading() -> None:
     times = [f"{what}, {at}" for what in ("First token", "Per token") for at in ("median", "99th")]
     print_heading(["Server", "Load", *times, "Highest rate"])
@@ -126,6 +132,7 @@ def report_llama_server(folder: Path) -> None:
     _load_heading()
     with _serving(command, folder / "llama.log", LLAMA_CPP):
         _report_loads("llama-server", folder, *flags)
+        _report_calibrated("llama-server", folder, *flags)
 
 
 @contextlib.contextmanager
@@ -172,13 +179,9 @@ def report_vllm_loads(programs: Path, folder: Path) -> None:
     model, results = save_model(folder / "served"), folder / "loaded.yml"
     profile(results, "-m", model, *LENGTHS, "--threads", 1, "--max-time", 10, "--no-trial")
     flags = (results, "--stages", 1, "--cuts-for", "vllm", *_RUNTIME, "-c", 256)
-    calibration = folder / "vllm.yml"
     _load_heading()
     with _vllm(programs, folder / "vllm.log", *flags):
-        json_of(
-            "verify", *flags, "--server", _URL, "--calibrate", calibration, "--request-count", 2
-        )
-        _report_loads("vLLM, calibrated", folder, *flags, "--calibration", calibration)
+        _report_calibrated("vLLM", folder, *flags)
 
 
 def _requests_per_s(model: Path) -> float:

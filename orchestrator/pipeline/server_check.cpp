@@ -88,8 +88,10 @@ class Calibrator {
 
   Calibration run(const ServerClient& client) {
     constexpr int runs = 3;
-    for (int run = 0; run < runs; ++run) {
-      for (Probe& probe : probes_) {
+    for (Probe& probe : probes_) {
+      // A server may tidy up after the probe before, or compile for a new size.
+      client.send(probe.requests);
+      for (int run = 0; run < runs; ++run) {
         const auto [first_s, rest_s] = Probe::means_of(client.send(probe.requests));
         probe.first_s.push_back(first_s);
         probe.rest_s.push_back(rest_s);

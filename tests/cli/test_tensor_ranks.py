@@ -37,3 +37,16 @@ def test_two_stages_of_two_ranks_give_the_models_tokens_with_half_of_its_weights
     # Each stage has two users, a block with a window of 8, and one with all 16 tokens.
     caches = [stage["kv_cache_bytes"] for stage in found["measured"]["stages"]]
     assert caches == [2 * (8 + 16) * own["kv_bytes_per_token"]] * 2
+
+
+def test_a_fleet_measures_the_shares_that_its_plans_need(ranks, shardprof):
+    model = tiny_models.build("llama", num_attention_heads=4, num_key_value_heads=2)
+    model.save_pretrained(shardprof.folder / "model")
+    flags = ("-m", "model", *QUICK[:-1], "out", "--type", "board", "--threads", 1)
+    shardprof.finish(ranks.start("fleet", *flags, "--tensor-parallel", 2))
+    whole = ranks.output("results-board.yml")
+    (share,) = whole["shares"]
+    per_token = [one["profile_data"][1]["kv_bytes_per_token"] for one in (whole, share)]
+    assert per_token[0] == 2 * per_token[1] > 0
+    hosts = ("--cluster", "out/cluster.yml", "--interconnect", "10GB/s")
+    assert shardprof.json("plan", *hosts, "--tensor-parallel", 2)["tensor_parallel"] == 2
