@@ -60,7 +60,7 @@ def report_serving_speed(runs: int, folder: Path) -> None:
     quick = ("-i", 1, "--warmup-passes", 1, "--threads", 1)
     profile(results, "-m", model, *shape, *quick, "--tensor-parallel", "2,4,8")
     lengths = random.Random(0)
-    rows = (f"{lengths.randint(50, 2000)},{lengths.randint(10, 400)}\n" for _ in range(10_000))
+    rows = (f"{lengths.randint(50, 1600)},{lengths.randint(10, 400)}\n" for _ in range(10_000))
     trace.write_text("prompt,gen\n" + "".join(rows))
     common: tuple[Argument, ...] = (results, "--interconnect", "300GB/s", "--bandwidth", "100Gbps")
     common += ("--requests", trace, "--format", "vllm-serve", "--runtime-memory", "1GB")

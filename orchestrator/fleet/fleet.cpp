@@ -219,9 +219,11 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
   folder.save_inventory();
   has_outdated = profile.force;
   bool went_well = gather_rows(groups, inventory.hosts, profile, supplier, leader, console);
+  ProfileRequest of_shares = profile;
+  of_shares.distinct = distinct;
   for (const int degree : profile.degrees) {
     went_well =
-        survey_share(profile, set_up(degree), folder, descriptions, server, leader, console) &&
+        survey_share(of_shares, set_up(degree), folder, descriptions, server, leader, console) &&
         went_well;
   }
   if (!profile.degrees.empty()) count_devices(groups, descriptions, leader.hosts());

@@ -105,7 +105,11 @@ bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const F
               capacity.device_bytes == no_limit ? capacity.host_bytes : capacity.device_bytes)) {
     return true;
   }
-  return earlier != nullptr && std::ranges::any_of(earlier->layer_rows, [](const auto& entry) {
+  return repeats_rows(earlier);
+}
+
+bool repeats_rows(const Results* results) {
+  return results != nullptr && std::ranges::any_of(results->layer_rows, [](const auto& entry) {
            return entry.second.same_as.has_value();
          });
 }

@@ -14,6 +14,8 @@ using LayerClasses = std::map<int, int>;
 /// `earlier` was measured so. Says why.
 bool wants_distinct(std::optional<bool> flag, const ProfileSetup& setup, const Footprint& capacity,
                     const Results* earlier, Console& console);
+/// Whether some of their layers were not measured themselves. They may be null.
+bool repeats_rows(const Results* results);
 
 /// From the first layer that has an input to the last that is chosen. Where the manifest has no
 /// shapes, one layer of each class is run to find them.

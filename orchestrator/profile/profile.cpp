@@ -221,6 +221,8 @@ bool measure_share(ProfileRequest request, int degree, const Run& whole, const S
   request.model = share_of(request.model, degree);
   request.degrees.clear();
   request.extras.traced = false;
+  // That a share fits in memory is no reason to measure more of it than of the whole.
+  if (!request.distinct && repeats_rows(whole.store.saved())) request.distinct = true;
   if (request.host.setup.threads == 0 && device_kind(request.host.device) == "cpu")
     request.host.setup.threads = std::max(default_threads(allowed_cpus()) / degree, 1);
   console.note(fmt::format("the share of one of {} ranks", degree));
