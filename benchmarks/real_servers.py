@@ -170,7 +170,9 @@ def report_vllm_caches(programs: Path, folder: Path) -> None:
     print_heading(["Model, in two stages", "Planned cache", "Logged cache", "Greedy text"])
     for kind, sizes in _OTHERS.items():
         model, results = save_model(folder / kind, kind, **_SMALL, **sizes), folder / f"{kind}.yml"
-        profile(results, "-m", model, *LENGTHS, "--threads", 1, "--distinct", *_QUICK)
+        # On a CPU, vLLM runs recurrent blocks in no other type.
+        dtype = ("--dtype", "bfloat16" if "linear_num_key_heads" in sizes else "float32")
+        profile(results, "-m", model, *LENGTHS, *dtype, "--threads", 1, "--distinct", *_QUICK)
         flags = (results, "--stages", 2, "-c", 6000, "--memory", "1500MB", *_RUNTIME)
         _report_start(kind, programs, model, *flags)
 

@@ -96,8 +96,8 @@ void add_traffic(CLI::App& app, Traffic& traffic) {
       "Requests that arrive in a second, or max for the highest rate",
       [&](const std::string& text) {
         constexpr double least_rate = 1e-6;
-        traffic.is_wanted = lower_case(text) == "max";
-        if (traffic.is_wanted) return;
+        traffic.wants_highest = lower_case(text) == "max";
+        if (traffic.wants_highest) return;
         traffic.rate = parse_number(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
         if (traffic.rate.value_or(0) < least_rate)
           throw UsageError("--request-rate takes a number above 0, such as 2.5, or max, not '" +
@@ -403,27 +403,8 @@ struct VerifyCommand {
     add_rank_options(app, rank);
   }
 
-  int run_against_server(const CLI::App& app, Console& console) {
-    for (const char* flag :
-         {"--microbatches", "--devices", "--cpus", "--oversubscribe", "--inputs"}) {
-      if (app.count(flag) > 0)
-        throw UsageError(std::string(flag) +
-                         " is for our own stages, and does not go with --server");
-    }
-    if (app.count("--timeout") > 0) server.timeout_s = request.timeout_s;
-    request.plan.traffic.is_wanted = true;
-    if (request.partition.empty()) follow_calibration(request.plan);
-    const ServerVerdict verdict = verify_server(request, server, console);
-    print_result(format == "json" ? server_json(verdict) : server_table(verdict, stdout_style()));
-    return 0;
-  }
-
-  int run(CLI::App& app, const Context& context) {
+  void take_given_stages(const Launcher& launcher) {
     PlanRequest& options = request.plan;
-    if (!options.has_results() && !saved)
-      throw UsageError("verify needs a results file, or --cluster, or --plan");
-    options.training.microbatches = request.microbatches;
-    const Launcher launcher = find_launcher();
     // Only rank 0 plans.
     if (emitted && launcher.rank == 0) request.emitted = EmittedStages::read(*emitted);
     if (saved && launcher.rank == 0) {
@@ -440,6 +421,30 @@ struct VerifyCommand {
           options.stages = std::max(*options.stages, hosts_for(options, baseline.size()));
       }
     }
+  }
+
+  int run_against_server(const CLI::App& app, Console& console) {
+    for (const char* flag :
+         {"--microbatches", "--devices", "--cpus", "--oversubscribe", "--inputs"}) {
+      if (app.count(flag) > 0)
+        throw UsageError(std::string(flag) +
+                         " is for our own stages, and does not go with --server");
+    }
+    if (app.count("--timeout") > 0) server.timeout_s = request.timeout_s;
+    request.plan.traffic.has_server = true;
+    if (request.partition.empty()) follow_calibration(request.plan);
+    const ServerVerdict verdict = verify_server(request, server, console);
+    print_result(format == "json" ? server_json(verdict) : server_table(verdict, stdout_style()));
+    return 0;
+  }
+
+  int run(CLI::App& app, const Context& context) {
+    PlanRequest& options = request.plan;
+    if (!options.has_results() && !saved)
+      throw UsageError("verify needs a results file, or --cluster, or --plan");
+    options.training.microbatches = request.microbatches;
+    const Launcher launcher = find_launcher();
+    take_given_stages(launcher);
     if (app.count("--server") > 0) return run_against_server(app, context.console);
     if (options.traffic.any())
       throw UsageError(

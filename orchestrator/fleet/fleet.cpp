@@ -202,9 +202,7 @@ int survey(const FleetRequest& request, RankServer& server, Leader& leader, bool
                           server.spawner(), console);
   };
   const ProfileSetup setup = set_up(1);
-  if (setup.description.degree() > 1)
-    throw UsageError("these layers are one rank's share; name the whole model with -m");
-  check_degrees(model, profile.degrees, batch_size, server.spawner(), console);
+  check_degrees(setup, model, profile.degrees, batch_size, server.spawner(), console);
   say_why_eager(setup.model, console);
   // So that what is wrong with the folder or the types is found before anything is measured.
   const std::vector<DeviceGroup> kinds = open_groups(folder, descriptions, setup.description);

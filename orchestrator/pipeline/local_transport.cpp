@@ -134,6 +134,7 @@ class LocalTransport final : public Transport {
   std::string check_outputs(const msg::Tokens& tokens) override {
     show("checking the outputs");
     std::vector<Worker*> last;
+    last.reserve(ranks_);
     for (std::size_t rank = 0; rank < ranks_; ++rank)
       last.push_back(&worker(stages_.size() - 1, rank));
     workers_.erase(workers_.begin(), workers_.end() - std::ssize(last));
@@ -192,9 +193,8 @@ class LocalTransport final : public Transport {
     if (rank > 0) stage.place = stage.other_ranks[rank - 1];
     std::optional<PythonModel> python = setup.model.python();
     if (ranks_ > 1) {
-      if (!meetings_)
-        meetings_.reset(new StagingFolder(
-            StagingFolder::temporary()));  // NOLINT(modernize-make-unique): it cannot be moved
+      // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved
+      if (!meetings_) meetings_.reset(new StagingFolder(StagingFolder::temporary()));
       python.value().meeting = meetings_->path() / std::to_string(index);
       python->rank = static_cast<int>(rank);
     }

@@ -15,13 +15,13 @@ class ServerClient {
  public:
   explicit ServerClient(const ServerRequest& asked) : asked_(asked) {
     const Json found = ask(Json::object());
-    model_ = found.at("model");
+    model = found.at("model");
     kind = found.at("server");
     if (found.at("context").is_number_integer()) context = found.at("context").get<std::int64_t>();
   }
 
   Answers send(const std::vector<Request>& requests) const {
-    Json question{{"model", model_}, {"vocabulary", vocabulary}};
+    Json question{{"model", model}, {"vocabulary", vocabulary}};
     for (const auto& [arrival_s, prompt, gen] : requests)
       question["requests"].push_back({arrival_s, prompt, gen});
     Answers answers;
@@ -29,6 +29,7 @@ class ServerClient {
     return answers;
   }
 
+  std::string model;
   std::string kind;
   std::optional<std::int64_t> context;
   std::int64_t vocabulary = 0;
@@ -43,7 +44,6 @@ class ServerClient {
   }
 
   const ServerRequest& asked_;
-  std::string model_;
 };
 
 /// Requests that are sent at once to an idle server, and what they took in a few runs.
@@ -186,6 +186,12 @@ ServerVerdict verify_server(VerifyRequest request, const ServerRequest& asked, C
   const Scenario& scenario = pipeline->scenario;
   Load load = pipeline->load();
   check_server(client, *pipeline, load);
+  // A server may have been given another name for it.
+  if (fs::path(client.model).filename() != fs::path(scenario.model_name).filename()) {
+    warnings_to(console)(
+        printable(fmt::format("the server calls its model {}, but the profile is of {}",
+                              client.model, scenario.model_name)));
+  }
   client.vocabulary = vocabulary_of(scenario.profiles[0]);
   if (load.replicas > 1)
     console.note(fmt::format("this is one of {} replicas, so it gets its share of the requests",
@@ -197,7 +203,7 @@ ServerVerdict verify_server(VerifyRequest request, const ServerRequest& asked, C
     Calibration& found = load.server.calibration = Calibrator(load).run(client);
     found.server = client.kind;
     found.model_name = scenario.model_name;
-    found.setting = Calibration::setting_of(scenario.profiles[0]);
+    found.setting = Calibration::setting_of(scenario.profiles);
     found.tensor_parallel = scenario.layout.degree;
     found.stages = static_cast<int>(pipeline->plan.stages.size());
     output->replace(calibration_text(found));
@@ -214,8 +220,9 @@ ServerVerdict verify_server(VerifyRequest request, const ServerRequest& asked, C
   constexpr double usual_share = 0.6;
   constexpr double usual_s = 60;
   ServerVerdict verdict{.heading = pipeline->heading(), .server = client.kind};
-  verdict.rate = pipeline->request.traffic.rate.value_or(
-      load.list->own_rate.value_or(usual_share * measured_most));
+  const Traffic& traffic = pipeline->request.traffic;
+  const std::optional<double> own_rate = traffic.wants_highest ? std::nullopt : load.list->own_rate;
+  verdict.rate = traffic.rate.value_or(own_rate.value_or(usual_share * measured_most));
   if (verdict.rate >= measured_most) {
     throw Error(
         fmt::format("the server cannot keep up with {}; the highest rate that it can is about {}",

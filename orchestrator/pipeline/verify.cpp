@@ -244,7 +244,7 @@ std::unique_ptr<Pipeline> pipeline_for(const VerifyRequest& request, Console& co
   wanted.will_run = true;
   wanted.model_file = request.model;
   wanted.has_stages = !request.partition.empty() || request.emitted || request.saved;
-  wanted.fills_stages = wanted.stages.has_value();
+  wanted.fills_stages = wanted.stages.has_value() && !wanted.traffic.has_server;
   // The run loads the model a second time to check it.
   wanted.most_main_bytes = static_cast<double>(available_memory_bytes()) / 2;
   if (request.saved) request.saved->complete(wanted);

@@ -48,7 +48,8 @@ struct TrainingRequest {
 /// Requests that arrive at a server, as the flags give them.
 struct Traffic {
   std::optional<double> rate;
-  bool is_wanted = false;  // It is set even if no other flag is.
+  bool wants_highest = false;
+  bool has_server = false;  // A running one will get the requests.
   std::string requests_file;
   std::string calibration_file;
   // These two also hold for a server's plan with no arriving requests.
@@ -56,7 +57,8 @@ struct Traffic {
   std::optional<int> batch_tokens;
 
   bool any() const {
-    return is_wanted || rate || !requests_file.empty() || !calibration_file.empty();
+    return wants_highest || has_server || rate || !requests_file.empty() ||
+           !calibration_file.empty();
   }
 };
 

@@ -128,9 +128,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
       set_up_profile(model, run.batch_size, host.describe(request.rule, request.labels),
                      store.saved(), host.spawner(), console);
   check_ranges(request.modes, setup.layers);
-  if (setup.description.degree() != model.source.exported.tensor_parallel)
-    throw UsageError("these layers are one rank's share; name the whole model with -m");
-  check_degrees(model, request.degrees, run.batch_size, host.spawner(), console);
+  check_degrees(setup, model, request.degrees, run.batch_size, host.spawner(), console);
   say_why_eager(setup.model, console);
   host.take_on(setup.model);
   setup.description.runtime = host.describe(request.rule, {}).runtime;

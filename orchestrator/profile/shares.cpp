@@ -1,6 +1,7 @@
 #include "orchestrator/profile/shares.hpp"
 
 #include <fmt/format.h>
+#include <ranges>
 
 #include "orchestrator/base/units.hpp"
 
@@ -11,8 +12,11 @@ ModelRequest share_of(ModelRequest whole, int degree) {
   return whole;
 }
 
-void check_degrees(const ModelRequest& whole, const std::vector<int>& degrees,
-                   std::optional<int> batch_size, Spawner& spawner, Console& console) {
+void check_degrees(const ProfileSetup& setup, const ModelRequest& whole,
+                   const std::vector<int>& degrees, std::optional<int> batch_size, Spawner& spawner,
+                   Console& console) {
+  if (setup.description.degree() != whole.source.exported.tensor_parallel)
+    throw UsageError("these layers are one rank's share; name the whole model with -m");
   for (const int degree : degrees | std::views::reverse)
     set_up_profile(share_of(whole, degree), batch_size, {}, nullptr, spawner, console);
 }

@@ -9,8 +9,9 @@ ModelRequest share_of(ModelRequest whole, int degree);
 
 /// Exports each degree's layers, so that one which the model does not allow is refused before
 /// anything is measured.
-void check_degrees(const ModelRequest& whole, const std::vector<int>& degrees,
-                   std::optional<int> batch_size, Spawner& spawner, Console& console);
+void check_degrees(const ProfileSetup& setup, const ModelRequest& whole,
+                   const std::vector<int>& degrees, std::optional<int> batch_size, Spawner& spawner,
+                   Console& console);
 
 /// Returns the size of the largest result of a collective in a profile of those layers.
 std::uint64_t largest_collective_bytes(const ProfileSetup& share);

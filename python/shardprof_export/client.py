@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import resource
 import sys
 import threading
@@ -34,7 +35,9 @@ def _key() -> str:
 def _fail(cause: str, status: int = 1) -> NoReturn:
     """Ends all the threads. A server may quote the key in its complaint."""
     _FAILING.acquire()
-    shown = cause.replace(_key(), "[the key]") if _key() else cause
+    # It may have escaped any of the key's characters, as JSON does.
+    spellings = "".join(rf"(?:\\*{re.escape(c)}|\\+u(?i:{ord(c):04x}))" for c in _key())
+    shown = re.sub(spellings, "[the key]", cause) if spellings else cause
     print("".join(c if c.isprintable() else " " for c in shown)[:500], flush=True)
     os._exit(status)
 

@@ -69,6 +69,26 @@ def test_a_rate_that_cannot_be_kept_up_names_one_that_can(shardprof, limits):
     assert "cannot be kept up" in refusal(shardprof, "--request-rate", 1.1 * most, *limits)
 
 
+@pytest.mark.parametrize("stages", [1, 2, 4])
+def test_the_queue_does_not_grow_below_the_highest_rate(shardprof, stages):
+    def planned(*flags):
+        return shardprof.json("plan", "r.yml", "--stages", stages, "--request-rate", *flags)
+
+    rate = 0.85 * planned("max")["requests_per_s"]
+    short, long = (
+        planned(rate, *from_file(shardprof, "prompt,gen\n" + "100,100\n" * count))["ttft_p50_s"]
+        for count in (2000, 16_000)
+    )
+    assert long < 1.5 * short
+
+
+def test_each_replica_gets_requests_of_every_kind(shardprof):
+    for rows in ("10,2\n1000,2\n", "1000,2\n10,2\n"):
+        flags = (*from_file(shardprof, "prompt,gen\n" + rows), "--request-rate", 0.0001)
+        found = shardprof.json("plan", "r.yml", "--stages", 2, "--replicas", 2, *flags)
+        assert found["ttft_p99_s"] == pytest.approx(4 * 1.001)
+
+
 def test_limits_that_no_rate_meets_say_what_a_lone_request_takes(shardprof):
     assert "404 ms for the first token" in refusal(
         shardprof, "--request-rate", "max", "--max-ttft", "0.3s"
@@ -102,6 +122,9 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same(shardprof):
         .replace(";44", ";44,0"),
         "Requests of November\n\n" + CLEAN.replace(",", "\t"),
         quoted.replace("1024", "1,024"),
+        *(CLEAN.replace("2023-11-16", day) for day in ("16/11/2023", "16.11.23", "11/2/2023")),
+        CLEAN.replace("2023-11-16 18", "11/16/2023 6").replace(".5,", ".5 PM,"),
+        "time,prompt,gen\n12/1/23 23:59:50,1024,44\n13/1/23 0:00:10,396,109\n13/1/23 0:00:50,91,16",
         (
             "Note, Output tokens ,Time (s),prompt\n"
             '"a, ""b""\nc",109.0,30,396,\n\n,44,10,1024\né,16,70,91\n'
@@ -115,6 +138,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same(shardprof):
     ("content", "cause"),
     [
         ("prompt,gen\n5,6\n7,\n", "line 3: the length of the answer is missing"),
+        ("prompt,gen\n5,6\n#N/A,6\n", "line 3: the length of the prompt is '#N/A'"),
         ("prompt,gen\n5\n", "line 2: the length of the answer is missing"),
         ("prompt,gen\n-5,6\n", "line 2: the length of the prompt is '-5'"),
         ("prompt,gen\n5.5,6\n", "is '5.5', but must be a whole number"),
@@ -126,6 +150,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same(shardprof):
         ("prompt,gen\n", "it lists no requests"),
         ('prompt,gen\n"5,6\n', "line 2: a quotation mark is never closed"),
         ("time,prompt,gen\n15:46.7,5,6\n", "if a spreadsheet has shortened it"),
+        ("time,prompt,gen\n1/2/23 1:00:00,5,6\n1/3/23 1:00:00,5,6\n", "the day or the month first"),
         ("time,prompt,gen\n1,5,6\n1,5,6\n", "its times give no rate"),
         (
             "prompt,gen\n5,6\n99999,2\n",

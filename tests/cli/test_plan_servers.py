@@ -158,7 +158,7 @@ def test_sglang_holds_back_ten_gibibytes_and_shares_its_cache_with_the_windows(s
         row["kv_window"] = 50
     write_yaml(path, results)
     (found,) = commands(shardprof, "sglang", "r.yml", "--stages", 1, "--memory", "80GiB")
-    assert found["--mem-fraction-static"] == "0.875"
+    assert (found["--mem-fraction-static"], found["--context-length"]) == ("0.875", "206")
     room = (70 << 30) - 40 * MB
     assert int(found["--max-total-tokens"]) == pytest.approx(room / (1000 + 3 * 800), abs=100)
     plan = shardprof.json(

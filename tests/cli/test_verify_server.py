@@ -109,6 +109,17 @@ def test_python_gets_the_command_and_the_servers_figures(shardprof):
     assert (found.outputs_match, found.data["requests"]) == (None, 3)
 
 
+def test_it_checks_the_stages_of_the_command_and_names_another_model(shardprof):
+    write_generation_profile(shardprof.folder / "r.yml", 4, model_name="org/other")
+    flags = ("r.yml", "--stages", 3, "-p", 20, "-n", 4, "--cuts-for", "vllm", "--request-rate", 1)
+    flags += ("--latency", "20ms", "--runtime-memory", "1MB", "--max-sequences", 1)
+    assert len(shardprof.json("plan", *flags)["stages"]) == 1
+    with openai_server.running() as server:
+        finished = shardprof.run("verify", *flags, "--server", server.url, "--request-count", 2)
+    assert "in 1 stage" in finished.stdout
+    assert "calls its model toy, but the profile is of org/other" in finished.stderr
+
+
 def test_a_port_with_no_server_and_a_rate_beyond_the_server_are_errors(shardprof):
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
@@ -135,8 +146,9 @@ def test_the_key_reaches_the_server_and_nothing_else(shardprof):
         command = ("verify", *PLAN, *FEW, "--server", server.url)
         assert "set SHARDPROF_API_KEY" in shardprof.error(*command)
         assert server.keys == [None]
-        shardprof.env["SHARDPROF_API_KEY"] = "wrong-s3cret"
-        assert "s3cret" not in shardprof.error(*command)
+        for wrong in ("wrong-s3cret", 'a"b\\s3cret'):
+            shardprof.env["SHARDPROF_API_KEY"] = wrong
+            assert "s3cret" not in shardprof.error(*command)
         shardprof.env["SHARDPROF_API_KEY"] = "s3cret"
         finished = shardprof.run(*command, "--calibrate", "server.yml", "--format", "json")
         with_key = server.url.replace("//", "//me:s3cret@")

@@ -18,8 +18,8 @@ struct Machine {
 
 class CommandWriter {
  public:
-  CommandWriter(const Scenario& scenario, const Stages& stages, const Server& server, int context)
-      : scenario_(scenario), stages_(stages), server_(server), context_(context) {}
+  CommandWriter(const Scenario& scenario, const Stages& stages, const Server& server)
+      : scenario_(scenario), stages_(stages), server_(server) {}
 
   /// `number` tells the replica from the others on its first machine, and so gives it its ports.
   std::string command(const std::vector<Machine>& machines, std::size_t node, int number) {
@@ -110,7 +110,7 @@ class CommandWriter {
     add("--tensor-parallel-size", scenario_.layout.degree);
     add("--pipeline-parallel-size", stages_.size());
     add("--dtype", dtype());
-    add("--max-model-len", context_);
+    add("--max-model-len", server_.context);
     add("--max-num-seqs", server_.sequences);
     add("--max-num-batched-tokens", server_.batch_tokens);
     if (const double share = share_of_memory(own); profile_of(own).is_accelerated() && share < 1)
@@ -137,7 +137,7 @@ class CommandWriter {
     add("--tp-size", scenario_.layout.degree);
     add("--pp-size", stages_.size());
     add("--dtype", dtype());
-    add("--context-length", context_);
+    add("--context-length", server_.context);
     add("--max-running-requests", server_.sequences);
     add("--chunked-prefill-size", server_.batch_tokens);
     if (const double share = share_of_memory(own); share < 1) add("--mem-fraction-static", share);
@@ -154,7 +154,6 @@ class CommandWriter {
   const Scenario& scenario_;
   const Stages& stages_;
   const Server& server_;
-  int context_;
   std::vector<std::string> words_;
 };
 
@@ -188,17 +187,17 @@ bool are_hosts_machines(const PlanRequest& request, const Scenario& scenario) {
          (!request.cluster.empty() && !request.is_one_machine);
 }
 
-void require_context(const Server& server, int context) {
+void require_context(const Server& server) {
   if (server.cache.holds_context) return;
   throw Error(fmt::format(
       "the server would not start: beside its batches, its cache has room for {} tokens, which is "
       "too few for a context of {}; lower -c or --max-batch-tokens, or add hosts",
-      server.cache.reported_tokens, context));
+      server.cache.reported_tokens, server.context));
 }
 
 ConsumerPlan server_commands(const Scenario& scenario, const Stages& stages, const Server& server,
-                             int context, bool has_machines) {
-  require_context(server, context);
+                             bool has_machines) {
+  require_context(server);
   const auto is_other_kind = [&](const Stage& stage) {
     return scenario.profiles[stage.type].kind_of_device() !=
            scenario.profiles[stages.front().type].kind_of_device();
@@ -208,7 +207,7 @@ ConsumerPlan server_commands(const Scenario& scenario, const Stages& stages, con
                 " runs on one kind of device, but this plan has several; leave the others out");
   }
   ConsumerPlan plan;
-  CommandWriter writer(scenario, stages, server, context);
+  CommandWriter writer(scenario, stages, server);
   std::map<std::string, int> started;  // So many replicas have their first rank on each machine.
   for (int replica = 0; replica < scenario.replicas; ++replica) {
     const std::vector<Machine> machines = machines_of(scenario, stages, replica, has_machines);
@@ -227,7 +226,7 @@ ConsumerPlan server_commands(const Scenario& scenario, const Stages& stages, con
   if (scenario.replicas > 1)
     plan.notes.emplace_back(
         "each replica is a server of its own, so put a load balancer before them");
-  if (server.cache.reported_tokens >= 2 * std::int64_t{server.sequences} * context) {
+  if (server.cache.reported_tokens >= 2 * std::int64_t{server.sequences} * server.context) {
     plan.notes.push_back(fmt::format(
         "the cache has room for more than the {} at once that are planned; to serve more, profile "
         "with more --users, or give --max-sequences",

@@ -17,11 +17,11 @@ inline std::string consumer_of(const std::string& format) {
 /// Otherwise they are the devices of one machine.
 bool are_hosts_machines(const PlanRequest& request, const Scenario& scenario);
 
-/// Throws unless the cache holds one request of that length, without which no server starts.
-void require_context(const Server& server, int context);
+/// Throws unless the cache holds one request of the whole context, without which no server starts.
+void require_context(const Server& server);
 
 /// Returns a command for each machine of each replica, for the scenario's consumer.
 ConsumerPlan server_commands(const Scenario& scenario, const Stages& stages, const Server& server,
-                             int context, bool has_machines);
+                             bool has_machines);
 
 }  // namespace shardprof

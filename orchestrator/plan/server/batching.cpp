@@ -1,6 +1,7 @@
 #include "orchestrator/plan/server/batching.hpp"
 
 #include <deque>
+#include <set>
 
 #include "orchestrator/plan/simulate.hpp"
 

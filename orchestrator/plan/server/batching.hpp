@@ -50,6 +50,7 @@ class BatchTimes {
 struct Server {
   BatchTimes times;
   ServerCache cache;
+  int context = 0;  // The server is told this one.
   int sequences = 1;
   int batch_tokens = 1;
   bool mixes = true;  // Otherwise prompts go first, and have their batches to themselves.

@@ -23,10 +23,21 @@ double Calibration::factor_at(const std::vector<Point>& points, double size) {
   return std::lerp(below.factor, above->factor, (size - below.size) / (above->size - below.size));
 }
 
-std::string Calibration::setting_of(const Results& profile) {
-  return fmt::format("{} in {} on {}", profile.settings.runtime.value_or(torchscript_name),
-                     profile.settings.quantisation.value_or(profile.dtype),
-                     profile.system.accelerator.value_or(profile.system.cpu.value_or("a CPU")));
+std::string Calibration::setting_of(const std::vector<Results>& profiles) {
+  std::set<std::string> all;
+  for (const Results& one : profiles) {
+    all.insert(fmt::format("{} in {} on {}", one.settings.runtime.value_or(torchscript_name),
+                           one.settings.quantisation.value_or(one.dtype),
+                           one.system.accelerator.value_or(one.system.cpu.value_or("a CPU"))));
+  }
+  return join(std::vector(all.begin(), all.end()), "; ");
+}
+
+bool Calibration::covers(const std::vector<Results>& profiles) const {
+  const std::vector<std::string> own = split(setting, ';');
+  return std::ranges::all_of(split(setting_of(profiles), ';'), [&](const std::string& one) {
+    return std::ranges::count(own, trim(one), trim) > 0;
+  });
 }
 
 Calibration read_calibration(const std::string& path) {

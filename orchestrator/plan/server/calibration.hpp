@@ -31,7 +31,8 @@ struct Calibration {
   /// Between the points it is linear, and beyond them level. With none it is 1.
   static double factor_at(const std::vector<Point>& points, double size);
   /// For those results.
-  static std::string setting_of(const Results& profile);
+  static std::string setting_of(const std::vector<Results>& profiles);
+  bool covers(const std::vector<Results>& profiles) const;
 
   static constexpr std::array more_keys{"format_version"};
   static constexpr auto fields() {

@@ -1,5 +1,7 @@
 #include "orchestrator/plan/server/load.hpp"
 
+#include <random>
+
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -14,6 +16,17 @@ std::size_t count_for(const Load& load) {
       load.is_rough ? rough : usual, (load.is_rough ? 8UL : 20UL) * load.server.sequences);
   return std::max(least,
                   load.is_rough ? 0 : std::min(load.list->requests.size() / load.replicas, most));
+}
+
+/// Returns the lengths of one request from each stretch of that many. A fixed stride could fall in
+/// step with a pattern in the list.
+std::vector<Request> one_in(std::size_t step, const std::vector<Request>& listed,
+                            std::size_t count) {
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): plans must be repeatable
+  std::vector<Request> all(count);
+  for (std::size_t i = 0; i < count; ++i)
+    all[i] = listed[(i * step + random() % step) % listed.size()];
+  return all;
 }
 
 }  // namespace
@@ -46,9 +59,9 @@ double duration_of(const std::vector<Request>& requests, const std::vector<Answe
 }
 
 std::vector<Request> Load::arriving(double rate, std::size_t count) const {
-  std::vector<Request> all = list->arriving(rate, count * replicas);
-  for (std::size_t i = 0; i < count; ++i) all[i] = all[i * replicas];
-  all.resize(count);
+  const std::vector<Request> of_all = list->arriving(rate, count * replicas);
+  std::vector<Request> all = one_in(replicas, of_all, count);
+  for (std::size_t i = 0; i < count; ++i) all[i].arrival_s = of_all[i * replicas].arrival_s;
   return all;
 }
 
@@ -56,11 +69,8 @@ std::vector<Request> Load::burst(std::size_t count) const {
   // No two requests ever arrive at one moment, and so the first has a batch to itself.
   constexpr double gap_s = 1e-6;
   const std::vector<Request>& listed = list->requests;
-  const std::size_t step = std::max<std::size_t>(listed.size() / count, 1);
-  std::vector<Request> all;
-  all.reserve(count);
-  for (std::size_t i = 0; i < count; ++i)
-    all.emplace_back(listed[i * step % listed.size()]).arrival_s = gap_s * static_cast<double>(i);
+  std::vector<Request> all = one_in(std::max<std::size_t>(listed.size() / count, 1), listed, count);
+  for (std::size_t i = 0; i < count; ++i) all[i].arrival_s = gap_s * static_cast<double>(i);
   return all;
 }
 
@@ -75,9 +85,16 @@ bool Load::is_within(const Latencies& latencies) const {
 }
 
 double Load::kept_up() const {
-  const std::vector<Request> requests = burst(count_for(*this));
-  return replicas * static_cast<double>(requests.size()) /
-         duration_of(requests, serve(server, requests));
+  const auto answered = [&](const std::vector<Request>& requests) {
+    return static_cast<double>(requests.size()) / duration_of(requests, serve(server, requests));
+  };
+  RequestList all{burst(count_for(*this))};
+  const double in_step = answered(all.requests);
+  // The requests of a burst stay in step. Those that come one by one put their prompts among the
+  // others' tokens, which leaves stages waiting.
+  constexpr double overload = 1.25;
+  return replicas *
+         std::min(in_step, answered(all.arriving(overload * in_step, all.requests.size())));
 }
 
 double Load::highest_below(double kept_up_rate) const {

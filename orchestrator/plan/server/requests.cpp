@@ -99,15 +99,15 @@ std::optional<Columns> columns_of(const std::string& heading, int line) {
   return std::nullopt;
 }
 
-int length_in(const std::string& cell, const char* what, int line) {
+int length_in(const std::string& cell, const char* what, char separator, int line) {
   // No length has a fraction, so a mark before three digits can only part the thousands.
   static const std::regex grouped("[1-9]\\d{0,2}((,|\\.| |'|\u00A0|\u202F)\\d{3})+");
   constexpr std::size_t longest_cell = 40;
   if (cell.empty()) throw BadValue(line, fmt::format("the length of the {} is missing", what));
   std::string digits = cell;
   const bool has_marks = digits.find_first_not_of("0123456789") != std::string::npos;
-  if (has_marks && digits.size() < longest_cell && !digits.ends_with(".000") &&
-      std::regex_match(digits, grouped))
+  if (has_marks && digits.size() < longest_cell &&
+      !digits.ends_with(separator == ';' ? ",000" : ".000") && std::regex_match(digits, grouped))
     std::erase_if(digits, [](char c) { return c < '0' || c > '9'; });
   std::ranges::replace(digits, ',', '.');
   const std::int64_t length = parse_integer(digits).value_or(-1);
@@ -121,38 +121,70 @@ int length_in(const std::string& cell, const char* what, int line) {
   return static_cast<int>(std::max<std::int64_t>(length, 1));
 }
 
-double seconds_in(std::string cell, char separator, int line) {
-  static const std::regex moment(
-      R"((\d{4})[-/](\d\d?)[-/](\d\d?)[T ](\d\d?):(\d\d):(\d\d(?:\.\d+)?)(?:Z|([-+]\d\d):?(\d\d))?)");
+/// A date may have its day or its month first. A reading that is no date is NaN.
+struct Readings {
+  double day_first_s = 0;
+  double month_first_s = 0;
+};
+
+Readings moment_in(std::string cell, char separator, int line) {
+  static const std::regex form(
+      R"((\d{1,4})([-/.])(\d\d?)\2(\d{1,4}),?[T ])"
+      R"((\d\d?):(\d\d):(\d\d(?:\.\d+)?)(?: ([AP])M|Z|([-+])(\d\d):?(\d\d))?)");
   constexpr std::size_t longest_cell = 60;
   cell.resize(std::min(cell.size(), longest_cell));
   if (separator != ',') std::ranges::replace(cell, ',', '.');
-  if (const std::optional<double> seconds = parse_number(cell)) return *seconds;
+  if (const std::optional<double> seconds = parse_number(cell)) return {*seconds, *seconds};
   std::smatch part;
-  if (!std::regex_match(cell, part, moment)) {
-    throw BadValue(
-        line, printable("the time '" + cell +
-                        "' is neither seconds nor like 2023-11-16 18:15:46.68; if a "
-                        "spreadsheet has shortened it, use the original or delete that column"));
-  }
   const auto number = [&](int index) { return parse_number(part.str(index)).value_or(0); };
-  const std::chrono::sys_days day =
-      std::chrono::year(std::stoi(part[1])) / std::stoi(part[2]) / std::stoi(part[3]);
-  const double zone_minutes =
-      part[7].matched
-          ? (part.str(7)[0] == '-' ? -1 : 1) * (60 * std::stoi(part.str(7).substr(1)) + number(8))
-          : 0;
-  const auto days = static_cast<double>(day.time_since_epoch().count());
-  return ((24 * days + number(4)) * 60 + number(5) - zone_minutes) * 60 + number(6);
+  const auto seconds_on = [&](int year, int month, int day) {
+    const std::chrono::year_month_day date =
+        std::chrono::year(std::stoi(part[year])) / std::stoi(part[month]) / std::stoi(part[day]);
+    if (!date.ok() || number(month) > 12 || number(day) > 31) return std::nan("");
+    const auto days = static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count());
+    const double hours =
+        part[8].matched ? std::fmod(number(5), 12) + (part[8] == "P" ? 12 : 0) : number(5);
+    const double zone_minutes = (part[9] == "-" ? -1 : 1) * (60 * number(10) + number(11));
+    return ((24 * days + hours) * 60 + number(6) - zone_minutes) * 60 + number(7);
+  };
+  if (std::regex_match(cell, part, form)) {
+    const bool has_year_first = part.length(1) == 4;
+    const double day_first_s = has_year_first ? seconds_on(1, 3, 4) : seconds_on(4, 3, 1);
+    const Readings found{day_first_s,
+                         has_year_first || part[2] == "." ? day_first_s : seconds_on(4, 1, 3)};
+    if (!std::isnan(found.day_first_s) || !std::isnan(found.month_first_s)) return found;
+  }
+  throw BadValue(line,
+                 printable("the time '" + cell +
+                           "' is neither seconds nor like 2023-11-16 18:15:46.68; if a "
+                           "spreadsheet has shortened it, use the original or delete that column"));
 }
 
-void settle_times(RequestList& list) {
+/// Only the times between the requests count, so the two readings may agree.
+void take_moments(const std::vector<Readings>& moments, std::vector<Request>& requests) {
+  const auto fits = [&](double Readings::* reading) {
+    return std::ranges::none_of(moments, [](double time) { return std::isnan(time); }, reading);
+  };
+  const auto shift = [](const Readings& one) {
+    return std::round(one.day_first_s - one.month_first_s);
+  };
+  const bool is_day_first = fits(&Readings::day_first_s);
+  if (is_day_first == fits(&Readings::month_first_s) &&
+      (!is_day_first ||
+       std::ranges::adjacent_find(moments, std::not_equal_to(), shift) != moments.end()))
+    throw BadValue(0, "its dates may have the day or the month first; write them like 2023-11-16");
+  for (std::size_t i = 0; i < moments.size(); ++i)
+    requests[i].arrival_s = is_day_first ? moments[i].day_first_s : moments[i].month_first_s;
+}
+
+void settle_times(const std::vector<Readings>& moments, RequestList& list) {
   std::vector<Request>& all = list.requests;
+  take_moments(moments, all);
   std::ranges::stable_sort(all, {}, &Request::arrival_s);
   const double first_s = all.front().arrival_s;
   for (Request& one : all) one.arrival_s -= first_s;
   const double rate = static_cast<double>(all.size() - 1) / all.back().arrival_s;
-  if (all.size() > 1 && !(rate > 0 && std::isfinite(rate)))
+  if (all.size() > 1 && (rate <= 0 || !std::isfinite(rate)))
     throw BadValue(0, "its times give no rate, as when all are the same; delete that column");
   if (all.size() > 1) list.own_rate = rate;
 }
@@ -187,10 +219,11 @@ RequestList parse_requests(std::string text) {
   if (text.starts_with("\uFEFF")) text.erase(0, 3);
   RequestList list;
   std::optional<Columns> columns;
+  std::vector<Readings> moments;
   int line = 0;
   for (const std::string& record : records_of(text)) {
     ++line;
-    if (record.find_first_not_of(",;\t \"") == std::string::npos || record.starts_with('#'))
+    if (record.find_first_not_of(",;\t \"") == std::string::npos || record.starts_with("# "))
       continue;
     if (!columns) {
       columns = columns_of(record, line);
@@ -201,10 +234,10 @@ RequestList parse_requests(std::string text) {
     if (cells.size() > columns->count)
       throw BadValue(line, "it has more cells than the heading; put nothing between the thousands");
     cells.resize(columns->count);
-    const Request one{
-        columns->time ? seconds_in(cells[*columns->time], columns->separator, line) : 0,
-        length_in(cells[*columns->prompt], "prompt", line),
-        length_in(cells[*columns->gen], "answer", line)};
+    if (columns->time)
+      moments.push_back(moment_in(cells[*columns->time], columns->separator, line));
+    const Request one{0, length_in(cells[*columns->prompt], "prompt", columns->separator, line),
+                      length_in(cells[*columns->gen], "answer", columns->separator, line)};
     if (one.prompt + one.gen > list.longest)
       std::tie(list.longest, list.longest_line) = std::pair(one.prompt + one.gen, line);
     list.requests.push_back(one);
@@ -213,7 +246,7 @@ RequestList parse_requests(std::string text) {
   }
   if (!columns) throw BadValue(0, fmt::format("it needs {}", heading_needed));
   if (list.requests.empty()) throw BadValue(0, "it lists no requests");
-  if (columns->time) settle_times(list);
+  if (columns->time) settle_times(moments, list);
   return list;
 }
 

@@ -265,7 +265,8 @@ Server GenerationPipeline::server_on(const Stages& stages, bool wants_times) con
   const int groups = std::min(groups_, generation_.users);
   Server server =
       server_for(scenario, stages, serving_cost(scenario.problem, generation_, groups, stages),
-                 generation_, sequences, request.traffic.batch_tokens.value_or(usual_batch_tokens));
+                 generation_, listed_ ? listed_->longest : generation_.prompt + generation_.gen,
+                 sequences, request.traffic.batch_tokens.value_or(usual_batch_tokens));
   if (wants_times)
     server.times = batch_times(scenario, stages, server.sequences, generation_.context);
   return server;
@@ -286,7 +287,7 @@ Load GenerationPipeline::load_on(const Stages& stages) const {
 /// With limits, a file's own rate gives way to the highest that keeps within them.
 std::optional<double> GenerationPipeline::asked_rate() const {
   const Traffic& traffic = request.traffic;
-  if (traffic.rate || !listed_ || traffic.is_wanted || tail_limits_.are_on_tokens())
+  if (traffic.rate || !listed_ || traffic.wants_highest || tail_limits_.are_on_tokens())
     return traffic.rate;
   return listed_->own_rate;
 }
@@ -307,7 +308,7 @@ Merit GenerationPipeline::merit() const {
 void GenerationPipeline::check() const {
   if (!request.traffic.any()) return;
   const Load own = load();
-  require_context(own.server, generation_.context);
+  require_context(own.server);
   // A real server may keep up with more than is predicted.
   if (!request.will_run) check_rate(own, asked_rate());
 }
@@ -568,11 +569,10 @@ Json GenerationPipeline::intervals(const Problem& problem) const {
 }
 
 ConsumerPlan GenerationPipeline::for_consumer(const std::string& format) const {
-  ConsumerPlan given =
-      is_server_command(format)
-          ? server_commands(scenario, plan.stages, server_on(plan.stages, false),
-                            generation_.context, are_hosts_machines(request, scenario))
-          : Pipeline::for_consumer(format);
+  ConsumerPlan given = is_server_command(format)
+                           ? server_commands(scenario, plan.stages, server_on(plan.stages, false),
+                                             are_hosts_machines(request, scenario))
+                           : Pipeline::for_consumer(format);
   if (const std::string capacity = describe_capacity();
       counts_blocks(scenario.consumer) && !capacity.empty())
     given.notes.insert(given.notes.begin(), capacity);

@@ -114,11 +114,28 @@ Json Pipeline::stage_values(std::size_t stage, const StageCost& /*cost*/) const 
   return {{"device", devices_of(scenario, plan.stages).at(stage)}};
 }
 
+namespace {
+
+/// Both are 0 unless this is generation, on hosts that all state their devices.
+std::pair<std::int64_t, std::int64_t> devices_in_use(const Scenario& scenario,
+                                                     const Stages& stages) {
+  std::int64_t stated = 0;
+  for (const ClusterType& type : scenario.cluster) {
+    if (!type.resources.devices || !scenario.profiles.at(0).generation) return {};
+    stated += *type.resources.devices * std::ssize(type.hosts);
+  }
+  return {std::ssize(stages) * scenario.layout.degree * scenario.replicas, stated};
+}
+
+}  // namespace
+
 SummaryLines Pipeline::room() const {
   SummaryLines all{{scenario.layout.degree > 1 ? "Ranks" : "",
                     "each stage's memory is that of one of its ranks, and its time includes their "
                     "all-reduces",
                     {{"tensor_parallel", scenario.layout.degree}}}};
+  if (const auto [used, stated] = devices_in_use(scenario, plan.stages); used < stated)
+    all.push_back({"Idle", fmt::format("the plan uses {} of the {} devices", used, stated)});
   std::set<double> reserves;
   for (const Stage& stage : plan.stages)
     reserves.insert(scenario.problem.types[stage.type].capacity.reserve_bytes);

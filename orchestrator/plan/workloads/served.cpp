@@ -63,7 +63,7 @@ Stages host_by_host(const Scenario& scenario, const Stages& stages) {
 
 /// Rounded down, so that a user who types it is within it.
 std::string requests_text(double per_s) {
-  if (!(per_s > 0 && std::isfinite(per_s))) return rate_text(per_s, "requests");
+  if (per_s <= 0 || !std::isfinite(per_s)) return rate_text(per_s, "requests");
   const double unit = std::pow(10, std::floor(std::log10(per_s)) - 2);
   return rate_text(std::floor(per_s / unit * (1 + 1e-12)) * unit, "requests");
 }
@@ -117,18 +117,20 @@ std::optional<Calibration> take_calibration(const Traffic& traffic, const Scenar
                               traffic.calibration_file, there, here)));
   };
   require(found.model_name, scenario.model_name);
-  const auto is_its = [&](const Results& one) {
-    return Calibration::setting_of(one) == found.setting;
-  };
-  if (std::ranges::none_of(scenario.profiles, is_its))
-    require(found.setting, Calibration::setting_of(scenario.profiles[0]));
+  if (!found.covers(scenario.profiles))
+    require(found.setting, Calibration::setting_of(scenario.profiles));
   if (counts_blocks(scenario.consumer)) require(found.server, scenario.consumer);
   return found;
 }
 
 Server server_for(const Scenario& scenario, const Stages& stages, const PipelineCost& cost,
-                  const Generation& generation, int sequences, int batch_tokens) {
-  CacheQuestion question{.context = generation.context,
+                  const Generation& generation, int longest, int sequences, int batch_tokens) {
+  // SGLang keeps the end of its context from a request.
+  constexpr int spare_tokens = 6;
+  const bool is_sglang = scenario.consumer == "sglang";
+  const auto needed =
+      static_cast<int>(tokens_kept(longest + (is_sglang ? spare_tokens : 0), generation.positions));
+  CacheQuestion question{.context = std::max(generation.context, needed),
                          .sequences = sequences,
                          .batch_tokens = std::max(batch_tokens, sequences)};
   const auto tokens = static_cast<int>(
@@ -159,8 +161,8 @@ Server server_for(const Scenario& scenario, const Stages& stages, const Pipeline
   }
   if (question.parts.empty())
     throw Error("these results record no cache, so no server can be planned");
-  const bool is_sglang = scenario.consumer == "sglang";
   Server server;
+  server.context = question.context;
   server.cache = is_sglang ? sglang_cache(question) : vllm_cache(question);
   server.sequences = std::clamp(server.cache.most_sequences, 1, sequences);
   server.batch_tokens = static_cast<int>(

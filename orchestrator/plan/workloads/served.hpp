@@ -20,9 +20,9 @@ std::shared_ptr<const RequestList> take_requests(const Traffic& traffic, const G
 std::optional<Calibration> take_calibration(const Traffic& traffic, const Scenario& scenario);
 
 /// Returns those stages as the scenario's consumer runs them, or else as vLLM would. `cost` has
-/// their memory. The times are left empty.
+/// their memory, and `longest` counts the tokens of the longest request. The times are left empty.
 Server server_for(const Scenario& scenario, const Stages& stages, const PipelineCost& cost,
-                  const Generation& generation, int sequences, int batch_tokens);
+                  const Generation& generation, int longest, int sequences, int batch_tokens);
 BatchTimes batch_times(const Scenario& scenario, const Stages& stages, int sequences, int context);
 
 /// Returns plans for the simulator to rank, with `found` first if the server allows it. They have
