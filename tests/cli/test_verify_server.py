@@ -113,10 +113,10 @@ def test_it_checks_the_stages_of_the_command_and_names_another_model(shardprof):
     write_generation_profile(shardprof.folder / "r.yml", 4, model_name="org/other")
     flags = ("r.yml", "--stages", 3, "-p", 20, "-n", 4, "--cuts-for", "vllm", "--request-rate", 1)
     flags += ("--latency", "20ms", "--runtime-memory", "1MB", "--max-sequences", 1)
-    assert len(shardprof.json("plan", *flags)["stages"]) == 1
+    assert len(shardprof.json("plan", *flags)["stages"]) == 2
     with openai_server.running() as server:
         finished = shardprof.run("verify", *flags, "--server", server.url, "--request-count", 2)
-    assert "in 1 stage" in finished.stdout
+    assert "in 2 stages" in finished.stdout
     assert "calls its model toy, but the profile is of org/other" in finished.stderr
 
 
