@@ -108,14 +108,16 @@ def test_the_formats_follow_the_plan_and_servers_are_told_their_capacity(shardpr
         "--runtime-memory",
         "100MB",
     ]
-    for name in ("vllm", "sglang"):
+    for name in ("sglang", "vllm"):
         finished = shardprof.run(*flags, "--format", name)
         assert finished.stdout in {
             f"{name.upper()}_PP_LAYER_PARTITION={n}\n" for n in ("6,2", "2,6")
         }
     plan = shardprof.json(*flags, "--cuts-for", "vllm")
     capacities = plan["kv_capacity_tokens"], plan["even_split"]["kv_capacity_tokens"]
-    assert capacities == pytest.approx((240 * MB / 6000, 260 * MB / 4000), rel=0.005)
+    # vLLM logs whole contexts of 200, each of which takes two pages of 128.
+    fitting = (240 * MB / 6000, 260 * MB / 4000)
+    assert capacities == pytest.approx([tokens * 200 / 256 for tokens in fitting], rel=0.005)
     assert all(str(tokens) in finished.stderr for tokens in capacities)
     second = plan["stages"][1]["layer_start"] - 2
     assert (
