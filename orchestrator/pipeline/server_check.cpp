@@ -161,13 +161,11 @@ void check_server(const ServerClient& client, const Pipeline& pipeline, const Lo
     throw Error(fmt::format("the server is {}, but the plan is for {}", client.kind,
                             planned.empty() ? "PyTorch" : planned));
   }
-  const Request longest = std::ranges::max(load.list->requests, {},
-                                           [](const Request& one) { return one.prompt + one.gen; });
-  if (client.context && longest.prompt + longest.gen > *client.context) {
+  if (client.context && load.list->longest > *client.context) {
     throw Error(
         fmt::format("a request takes {} tokens, but the server's context is {}; start it with the "
                     "plan's command",
-                    longest.prompt + longest.gen, *client.context));
+                    load.list->longest, *client.context));
   }
 }
 
@@ -188,9 +186,8 @@ ServerVerdict verify_server(VerifyRequest request, const ServerRequest& asked, C
   check_server(client, *pipeline, load);
   // A server may have been given another name for it.
   if (fs::path(client.model).filename() != fs::path(scenario.model_name).filename()) {
-    warnings_to(console)(
-        printable(fmt::format("the server calls its model {}, but the profile is of {}",
-                              client.model, scenario.model_name)));
+    console.warning(printable(fmt::format("the server calls its model {}, but the profile is of {}",
+                                          client.model, scenario.model_name)));
   }
   client.vocabulary = vocabulary_of(scenario.profiles[0]);
   if (load.replicas > 1)

@@ -83,11 +83,11 @@ msg::Chained run_unsplit_chain(const std::vector<Worker*>& ranks, const LayerFol
   try {
     const UniqueFd given = std::move(segment);
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-      // Ranks can add up their parts only on the devices that they have met on.
-      const PlacedStage& last = stages.back();
-      for (auto& layer :
-           std::span(request.chain).first(ranks.size() > 1 ? request.chain.size() : 0))
-        layer.device = (rank == 0 ? last.place : last.other_ranks[rank - 1]).device;
+      if (ranks.size() > 1) {
+        // Ranks can add up their parts only on the devices that they have met on.
+        const Place& place = rank == 0 ? stages.back().place : stages.back().other_ranks[rank - 1];
+        for (auto& layer : request.chain) layer.device = place.device;
+      }
       ranks[rank]->multiply_timeout(static_cast<int>(stages.size() * (1 + passes)));
       ranks[rank]->post(request, given.get());
     }

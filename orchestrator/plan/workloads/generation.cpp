@@ -37,6 +37,11 @@ std::vector<std::string> beyond_profile(const Scenario& scenario, const Generati
   return warnings;
 }
 
+/// Whether the flags say how many users the plan is for, or give limits that decide it.
+bool is_for_users(const PlanRequest& request) {
+  return request.generation.users || request.limits.are_on_tokens();
+}
+
 /// Returns contexts up to that, each twice the one before.
 std::set<int> doublings_to(int longest) {
   constexpr int count = 4;
@@ -184,15 +189,14 @@ Grouped GenerationPipeline::as_server_runs_it(Grouped found) const {
     throw Error("no plan fits with as many stages on each host, as " +
                 server_name(scenario.consumer) + " needs; give fewer --users or a shorter -c");
   }
-  const bool ranks =
-      request.traffic.any() ||
-      (!request.generation.users && !request.limits.are_on_tokens() && !request.objective);
+  const bool ranks = request.traffic.any() || (!is_for_users(request) && !request.objective);
   const Stages* best = &candidates.front();
-  Merit most;
-  for (const Stages& stages :
-       std::span(candidates).first(ranks && candidates.size() > 1 ? candidates.size() : 0)) {
-    if (Merit own = merit_of(load_on(stages), asked_rate()); own.beats(most))
-      std::tie(most, best) = std::pair(std::move(own), &stages);
+  if (ranks && candidates.size() > 1) {
+    Merit most;
+    for (const Stages& stages : candidates) {
+      if (Merit own = merit_of(load_on(stages), asked_rate()); own.beats(most))
+        std::tie(most, best) = std::pair(std::move(own), &stages);
+    }
   }
   if (*best == found.plan.stages) return found;
   return {{*best}, best_groups(problem, generation_, *best)};
@@ -259,9 +263,8 @@ Server GenerationPipeline::server_on(const Stages& stages, bool wants_times) con
   // More users than that would make batches that the profile has not measured.
   const int measured = static_cast<int>(
       std::min<std::int64_t>(largest_measured_batch(scenario) * std::ssize(stages), limits::users));
-  const bool has_users = request.generation.users || request.limits.are_on_tokens();
   const int sequences =
-      request.traffic.sequences.value_or(has_users ? generation_.users : measured);
+      request.traffic.sequences.value_or(is_for_users(request) ? generation_.users : measured);
   const int groups = std::min(groups_, generation_.users);
   Server server =
       server_for(scenario, stages, serving_cost(scenario.problem, generation_, groups, stages),
@@ -273,7 +276,8 @@ Server GenerationPipeline::server_on(const Stages& stages, bool wants_times) con
 }
 
 Load GenerationPipeline::load_on(const Stages& stages) const {
-  const RequestList alike{{{0, generation_.prompt, generation_.gen}}};
+  const RequestList alike{.requests = {{0, generation_.prompt, generation_.gen}},
+                          .longest = generation_.prompt + generation_.gen};
   Load load;
   load.server = server_on(stages, true);
   load.server.calibration = calibration_.value_or(Calibration());
@@ -293,12 +297,11 @@ std::optional<double> GenerationPipeline::asked_rate() const {
 }
 
 Merit GenerationPipeline::merit() const {
-  const bool is_for_users = request.generation.users || request.limits.are_on_tokens();
   if (objective_ == Objective::latency) {
     const double seconds = objective_s(plan.stages);
     return {1 / seconds, format_seconds(seconds) + " per token"};
   }
-  if (request.traffic.any() || (counts_blocks(scenario.consumer) && !is_for_users))
+  if (request.traffic.any() || (counts_blocks(scenario.consumer) && !is_for_users(request)))
     return merit_of(load(), asked_rate());
   const double rate =
       scenario.replicas * token_times(generation_).sustained_tokens_per_s(generation_);
