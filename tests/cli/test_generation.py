@@ -50,11 +50,12 @@ def test_three_stages_give_the_tokens_and_hold_the_cache_of_transformers(shardpr
 
 
 def make_batches_slow(shardprof):
-    """So that the plan keeps the users in as many groups as it may."""
+    """So that the plan keeps the users in as many groups as it may, whatever was measured."""
     results = shardprof.results()
     for row in results["profile_data"]:
+        row["time"] = 0.001
         for point in row["points"]:
-            point["time"] *= point["batch"] ** 4
+            point["time"] = 0.001 * point["batch"] ** 4
     write_yaml(shardprof.results_path, results)
 
 
