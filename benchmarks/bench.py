@@ -14,6 +14,7 @@ from pathlib import Path
 from accuracy import MODELS, report_models, report_short_layers
 from compiling import report_compiled_generation, report_compiling
 from corrections import report_corrections
+from default_flags import report_default_sweep, report_readme
 from eager_pytorch import (
     report_eager,
     report_eager_allocator,
@@ -26,7 +27,7 @@ from gate import report_gate
 from generation import report_generation
 from gpu import report_gpu
 from harness import PROGRAM, CheckError
-from large_models import report_distinct, report_large_shapes
+from large_models import SHAPES, report_distinct, report_large_shapes, report_light_exports
 from llama_cpp import report_llama_cpp
 from llama_placement import report_llama_cpp_placement
 from pipelines import MADE_UP, report_cuts, report_pipelines
@@ -43,6 +44,9 @@ _PARTS = (
     "accuracy",
     "short",
     "speed",
+    "readme",
+    "readme-float32",
+    "default",
     "planner",
     "pipelines",
     "cuts",
@@ -61,6 +65,7 @@ _PARTS = (
     "training-planner",
     "large",
     "distinct",
+    "exports",
     "llama",
     "experts",
     "tune",
@@ -89,7 +94,10 @@ def _parse() -> argparse.Namespace:
         "{batch} and {output} in it are filled in",
     )
     parser.add_argument(
-        "--other", metavar="PROGRAM", type=Path, help="another build, for the part corrections"
+        "--other", metavar="PROGRAM", type=Path, help="another build, to compare with"
+    )
+    parser.add_argument(
+        "--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), help="for the part large"
     )
     parser.add_argument("--vllm", metavar="PROGRAM", type=Path, help="for the part vllm")
     parser.add_argument("--keep", metavar="DIR", type=Path, help="where to leave the results files")
@@ -119,6 +127,11 @@ def main() -> int:
             "accuracy": lambda: report_models(pretrained, runs, flags, folder),
             "short": lambda: report_short_layers(runs, folder),
             "speed": lambda: report_speed(runs, options.peer, folder),
+            "readme": lambda: report_readme(options.runs or 10, [], folder),
+            "readme-float32": lambda: report_readme(
+                options.runs or 10, ["--dtype", "float32"], folder
+            ),
+            "default": lambda: report_default_sweep(runs, options.other, folder),
             "planner": lambda: report_planner(runs, folder),
             "pipelines": lambda: report_pipelines(options.models, plan_runs, flags, folder),
             "cuts": lambda: report_cuts(plan_runs.least, folder),
@@ -135,8 +148,9 @@ def main() -> int:
             "training": lambda: report_training(pretrained, runs, folder),
             "pipelining": lambda: report_pipelining(runs, folder),
             "training-planner": lambda: report_training_planner(runs, folder),
-            "large": lambda: report_large_shapes(folder),
-            "distinct": lambda: report_distinct(runs, folder),
+            "large": lambda: report_large_shapes(options.shapes, options.other, folder),
+            "distinct": lambda: report_distinct(options.runs or 15, folder),
+            "exports": lambda: report_light_exports(runs, folder),
             "llama": lambda: report_llama_cpp(runs, folder),
             "experts": lambda: report_llama_cpp_placement(runs, folder),
             "tune": lambda: report_tuning(runs, folder),

@@ -14,7 +14,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LENGTHS = ("-p", 128, "-n", 32)
 _PROMPT, _GEN = 100, 16
 _USERS = (1, 4)
-_TIMES = {"ttft_s": "First token", "tpot_s": "Per token"}
+TIMES = {"ttft_s": "First token", "tpot_s": "Per token"}
 _MEMORY_ERRORS = (-0.02, 0.05)
 _MOST_PROFILE_S = 180
 
@@ -39,7 +39,7 @@ def _seconds_in_transformers(source: str, prompt: int) -> float:
 
 def report_generation(runs: Runs, folder: Path) -> None:
     profile(folder / "generation.yml", "-m", MODEL, "-p", 2, "-i", 1, "-L", 1)  # fills the cache
-    tallies = {(users, key): Tally(key, 0.05) for users in _USERS for key in _TIMES}
+    tallies = {(users, key): Tally(key, 0.05) for users in _USERS for key in TIMES}
     for number in runs.until_settled(list(tallies.values())):
         results = folder / f"generation-{number}.yml"
         profile(results, "-m", MODEL, *_LENGTHS, "--threads", 1)
@@ -47,11 +47,11 @@ def report_generation(runs: Runs, folder: Path) -> None:
             lengths = ("-p", _PROMPT, "-n", _GEN, "--users", users)
             verdict = json_of("verify", results, "--stages", 2, *lengths)
             results.with_suffix(f".{users}.json").write_text(json.dumps(verdict))
-            for key in _TIMES:
+            for key in TIMES:
                 tallies[users, key].verdicts.append(verdict)
     print_heading(["Users", "Time", *COLUMNS])
     for (users, key), tally in tallies.items():
-        print_row([str(users), _TIMES[key], *tally.cells()])
+        print_row([str(users), TIMES[key], *tally.cells()])
     print_row(["All", *[""] * 6, *interval_cells(list(tallies.values()))])
 
     print()

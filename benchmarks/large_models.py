@@ -1,6 +1,7 @@
 """What it takes to plan models larger than the machine, and how true `--distinct` is."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,6 +19,7 @@ import transformers
 from torch.jit._serialization import load
 
 from accuracy import MODELS
+from generation import MODEL
 from harness import (
     PROGRAM,
     Argument,
@@ -28,6 +31,7 @@ from harness import (
     print_row,
     profile,
     read_yaml,
+    run,
 )
 
 _SMOL = "HuggingFaceTB/SmolLM2-360M"
@@ -77,7 +81,7 @@ def fresh_cache(folder: Path) -> contextlib.AbstractContextManager[object]:
     return mock.patch.dict(os.environ, XDG_CACHE_HOME=str(folder / "cache"))
 
 
-def _report_shape(name: str, folder: Path) -> None:
+def _report_shape(name: str, other: Path | None, folder: Path) -> None:
     model, results = save_config(folder / name, SHAPES[name]), folder / f"{name}.yml"
     results.unlink(missing_ok=True)
     flags = ("--random-weights", "--dtype", "bfloat16", *_LENGTHS)
@@ -92,12 +96,19 @@ def _report_shape(name: str, folder: Path) -> None:
         bare: Any = transformers.AutoModelForCausalLM.from_config(config)
     summed = sum(row["weights_bytes"] for row in read_yaml(results)["profile_data"])
     gap = summed - 2 * sum(weight.numel() for weight in bare.parameters())
+    share = ""
+    if other:
+        results.unlink()
+        with fresh_cache(folder):
+            ratio = seconds / run(other, "profile", "-m", model, *flags, "-o", results)
+        share = against(f"{ratio:.2f}", ratio <= 1 / 3)
     print_row(
         [
             name,
             against(f"{summed:,} bytes, {gap:+} from its parameters", gap == 0),
             against(f"{seconds:.0f} s", seconds < 600),
-            against(f"{memory:.1f} GB", memory < 12),
+            share,
+            against(f"{memory:.1f} GB", memory <= 6),
             against(f"{disk / 1e6:.0f} MB", disk < 12e9),
             str(len(stages)),
         ]
@@ -126,26 +137,30 @@ def _report_export(folder: Path) -> None:
     print_row(["Its chained layers' logits differ by", against(f"{gap:.1g}", gap < 1e-3), ""])
 
 
-def _sums(results: Path, *flags: Argument) -> tuple[float, float]:
+def _sums(results: Path, *flags: Argument) -> dict[str, float]:
     profile(results, *flags, "--no-trial")
     rows = read_yaml(results)["profile_data"]
-    return sum(row["time"] for row in rows), sum(row["memory"] for row in rows)
+    sums = {figure: sum(row[figure] for row in rows) for figure in ("time", "memory")}
+    if "points" in rows[0]:
+        sums["prefill"] = sum(row["points"][0]["time"] for row in rows)
+    return sums
 
 
-def _report_distinct(name: str, flags: tuple[Argument, ...], runs: int, folder: Path) -> None:
+def _report_distinct(name: str, flags: tuple[Argument, ...], pairs: int, folder: Path) -> None:
     """Each run of `--distinct` lies between two full sweeps, so that steady drift cancels."""
     results = folder / "distinct.yml"
     sums = [
         _sums(results, *flags, "--distinct" if turn % 2 else "--no-distinct")
-        for turn in range(2 * runs + 1)
+        for turn in range(2 * pairs + 1)
     ]
-    for index, (figure, most) in enumerate({"time": 0.03, "memory": 0.01}.items()):
-        errors = [
-            2 * sums[turn][index] / (sums[turn - 1][index] + sums[turn + 1][index]) - 1
-            for turn in range(1, len(sums), 2)
-        ]
-        title = f"`--distinct` against a full sweep of {name}: summed {figure}"
-        print_row([title, error_cell(errors, most), f"{most:.0%}"])
+    for figure in sums[0]:
+        most = 0.01 if figure == "memory" else 0.03
+        times = [one[figure] for one in sums]
+        errors = [2 * times[i] / (times[i - 1] + times[i + 1]) - 1 for i in range(1, len(times), 2)]
+        scatter = statistics.median(abs(b / a - 1) for a, b in itertools.pairwise(times[::2]))
+        bias = statistics.median(errors)
+        cells = [error_cell(errors, most), f"{bias:+.1%}", f"{scatter:.1%}", f"{most:.0%}"]
+        print_row([f"{name}: summed {figure}", *cells])
 
 
 def _report_scaling(runs: int, folder: Path) -> None:
@@ -160,15 +175,21 @@ def _report_scaling(runs: int, folder: Path) -> None:
     print_row(["80 blocks against 8, with nothing cached", text, "1.5"])
 
 
-def report_large_shapes(folder: Path) -> None:
-    print_heading(["Shape", "Weights", "Time", "Memory", "Disk", "Stages of 24 GB"])
-    for name in SHAPES:
-        _report_shape(name, folder)
+def report_large_shapes(names: Sequence[str], other: Path | None, folder: Path) -> None:
+    columns = ["Time", "Over the other build's", "Memory", "Disk", "Stages of 24 GB"]
+    print_heading(["Shape", "Weights", *columns])
+    for name in names:
+        _report_shape(name, other, folder)
 
 
-def report_distinct(runs: int, folder: Path) -> None:
+def report_distinct(pairs: int, folder: Path) -> None:
+    print_heading(["`--distinct`", "Error", "Bias", "A full sweep against the next", "Target"])
+    smol = ("-m", MODEL, "--dtype", "float32", *_LENGTHS)
+    _report_distinct("SmolLM2-135M", smol, pairs, folder)
+    _report_distinct("ViT-B", ("-m", MODELS["ViT-B"], "-b", 1), pairs, folder)
+
+
+def report_light_exports(runs: int, folder: Path) -> None:
     print_heading(["Figure", "Result", "Target"])
     _report_export(folder)
-    _report_distinct("ViT-B", ("-m", MODELS["ViT-B"], "-b", 1, "-i", 10), 6 * runs, folder)
-    _report_distinct("SmolLM2-360M", ("-m", _SMOL, *_LENGTHS, "-i", 5), 2 * runs, folder)
     _report_scaling(runs, folder)

@@ -25,7 +25,7 @@ from made_up import save_linears
 _VIT = ("-m", MODELS["ViT-B"])
 _VIT_LAYERS = 48
 _ONE_PASS = ("--warmup-passes", "1", "-i", "1")
-_BARE_TARGETS = {8: 1.8, 1: 4}
+_BARE_TARGETS = {8: 1.6, 1: 3}
 _PEER_TARGETS = {8: 3, 1: 7}
 # OpenMP's threads spin for 0.2 s after their last work.
 _SETTLE_S = 0.3

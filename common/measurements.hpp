@@ -45,6 +45,12 @@ struct PassTime {
   double entry_s = 0;               // The total leaves this out; see `Shard::take_entry_s`.
 };
 
+/// A decoder's first pass in a worker, which is of the whole prompt and fills its cache.
+struct FirstPrompt {
+  double seconds = 0;
+  std::uint64_t peak_bytes = 0;
+};
+
 /// What a stage spends on passing on a value of that size, beside its layers.
 struct HandOver {
   std::uint64_t bytes = 0;

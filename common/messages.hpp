@@ -237,7 +237,8 @@ struct Passed {
   std::vector<TensorInfo> inputs;  // Only generation has these, as it takes a part of its bundle.
   std::vector<TensorInfo> outputs;
   std::optional<BundleLayout> published;
-  std::string backward_failure;  // the forward pass and its outputs are good even so
+  std::string backward_failure;             // the forward pass and its outputs are good even so
+  std::optional<FirstPrompt> first_prompt;  // It came before this pass.
 };
 
 struct Pass {

@@ -96,7 +96,8 @@ void define_passes(CLI::App& app, ProfileRequest& request) {
       add_count(app, "-i,--iterations", request.rule.iterations, 1, limits::iterations,
                 "Exactly this many timed passes; by default until each median is known to 2%");
   add_value(app, "--max-time", "SECONDS", request.rule.max_time_s,
-            "Limit on the timed rounds of each group of workers; by default 30 rounds and 3 s",
+            "Limit on the timed rounds of each group of workers; by default it follows the "
+            "model's speed",
             std::bind_front(parse_seconds, "--max-time"))
       ->excludes(iterations);
   app.add_flag("-w,--warmup,!--no-warmup", "Run untimed passes first (the default), or do not");

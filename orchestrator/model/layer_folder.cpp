@@ -8,6 +8,7 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/runtimes.hpp"
+#include "common/text.hpp"
 #include "orchestrator/base/stored.hpp"
 #include "orchestrator/base/yaml.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -250,6 +251,17 @@ LayerFolder open_layer_folder(const fs::path& path) {
     if (layer.weights_bytes == 0) layer.weights_bytes = size;
   }
   return folder;
+}
+
+std::string described_work(const LayerInfo& layer) {
+  const auto text_of = [](const std::vector<TensorSpec>& specs) {
+    return join(specs, " ", [](const TensorSpec& one) { return one.dtype + to_string(one.dims); });
+  };
+  return fmt::format("{} > {}, {} {} {} {} {}", text_of(layer.inputs), text_of(layer.outputs),
+                     layer.weights_bytes, layer.structure && layer.structure->takes_strided,
+                     layer.cache ? text_of(layer.cache->tensors) : "",
+                     layer.cache ? layer.cache->window : 0,
+                     layer.cache ? layer.cache->state_bytes : 0);
 }
 
 }  // namespace shardprof

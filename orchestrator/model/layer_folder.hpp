@@ -55,4 +55,7 @@ bool is_library_folder(const fs::path& folder);
 /// Its TorchScript files, or if it has none its compiled ones, or else its eager ones.
 std::vector<std::string> layer_file_names(const fs::path& folder);
 
+/// Returns all that the manifest says of the layer's work.
+std::string described_work(const LayerInfo& layer);
+
 }  // namespace shardprof

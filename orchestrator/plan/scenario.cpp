@@ -46,12 +46,16 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
       cost.peak_bytes = std::max(cost.peak_bytes, reserved);
     }
   }
-  if (const std::vector<double>& samples = row.samples.in_stage_s(); samples.size() > 1) {
-    cost.noise_s = row.additive_s() * (summarise(samples).margin() + drift / 2);
-  }
+  if (row.samples.in_stage_s().size() > 1)
+    cost.noise_s = row.additive_s() * (row.margin() + drift / 2);
   cost.factors = row.factors;
+  // Every copy of a row repeats the luck that the few measured layers had with their memory.
+  if (row.same_as) {
+    cost.factors.push_back(
+        {.error = row.pool ? row.pool->scatter / std::sqrt(row.pool->layers) : row.margin() / 2});
+  }
   cost.sharing = sharing_at(row.factors, {});
-  cost.errors = errors_at(row.factors, {});
+  cost.errors = errors_at(cost.factors, {});
   cost.variation = variation_of(row);
   return cost;
 }

@@ -1,6 +1,7 @@
 #include "orchestrator/profile/distinct.hpp"
 
 #include <fmt/format.h>
+#include <numeric>
 
 #include "orchestrator/base/machine.hpp"
 #include "orchestrator/base/stored.hpp"
@@ -12,37 +13,28 @@
 namespace shardprof {
 namespace {
 
-std::string text_of(const std::vector<TensorSpec>& specs) {
-  return join(specs, " ", [](const TensorSpec& spec) { return spec.dtype + to_string(spec.dims); });
-}
-
-/// All that the manifest says of the layer's work.
-std::string described_work(const LayerInfo& layer) {
-  return fmt::format("{} > {}, {} {} {} {} {}", text_of(layer.inputs), text_of(layer.outputs),
-                     layer.weights_bytes, layer.structure && layer.structure->takes_strided,
-                     layer.cache ? text_of(layer.cache->tensors) : "",
-                     layer.cache ? layer.cache->window : 0,
-                     layer.cache ? layer.cache->state_bytes : 0);
-}
-
 std::string text_of(const BundleLayout& layout) {
   return join(layout.table, " ", [](const TensorLayout& tensor) {
     return tensor.dtype + to_string(tensor.sizes) + to_string(tensor.strides);
   });
 }
 
-std::vector<std::string> hashes_of_work(const LayerFolder& model, const LayerRange& layers,
-                                        Spawner& spawner) {
+std::vector<std::string> work_of(const LayerFolder& model, const LayerRange& range,
+                                 Executor& executor) {
+  std::vector<int> layers(range.size());
+  std::iota(layers.begin(), layers.end(), range.first);
+  if (!model.manifest.gguf) return executor.describe_work(layers);
   std::vector<std::string> texts;
-  for (int layer = layers.first; layer <= layers.last; ++layer)
-    texts.push_back(model.manifest.gguf ? model.layer(layer).work : model.file(layer).string());
-  return model.manifest.gguf ? texts : spawner.start()->ask(msg::HashComputations{texts}).texts;
+  for (const int layer : layers)
+    texts.push_back(described_work(model.layer(layer)) + model.layer(layer).work);
+  return texts;
 }
 
 /// Each process has its own luck with memory, which a few of them even out. Large layers have less.
 std::size_t few_of(std::size_t members, std::uint64_t weights_bytes) {
   constexpr std::uint64_t large_bytes = 500'000'000;
-  return std::min<std::size_t>(weights_bytes < large_bytes ? 4 : 2, (members + 1) / 2);
+  const std::size_t few = weights_bytes < large_bytes ? 4 : weights_bytes < 2 * large_bytes ? 2 : 1;
+  return std::min(few, (members + 1) / 2);
 }
 
 std::map<int, std::vector<int>> members_of(const LayerClasses& classes) {
@@ -114,10 +106,10 @@ bool repeats_rows(const Results* results) {
          });
 }
 
-LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor& executor) {
+LayerClasses find_classes(const ProfileSetup& setup, Executor& executor) {
   const int first = setup.inputs.begin()->first;
   const std::vector<std::string> hashes =
-      hashes_of_work(setup.model, {first, setup.layers.last}, spawner);
+      work_of(setup.model, {first, setup.layers.last}, executor);
 
   const bool has_shapes = !setup.model.layer(first).outputs.empty();
   LayerClasses classes;
@@ -133,8 +125,7 @@ LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor&
       if (!has_shapes) input = nullptr;
       continue;
     }
-    std::string work =
-        hash + (has_shapes ? described_work(setup.model.layer(layer)) : text_of(input->layout));
+    std::string work = has_shapes ? hash : hash + text_of(input->layout);
     if (setup.description.training) {
       work += fmt::format(" {} {} {}", follows_trained, layer == setup.model.size(),
                           yaml::one_line(to_yaml(setup.model.layer(layer).shared_weights)));
@@ -197,13 +188,16 @@ std::map<int, int> find_stand_ins(const LayerClasses& classes, const std::set<in
   return stand_ins;
 }
 
+std::uint64_t device_cache_bytes(bool is_accelerated) {
+  constexpr std::uint64_t large_cache_bytes = 128'000'000;
+  return is_accelerated ? large_cache_bytes
+                        : cpu_cache_bytes(allowed_cpus()).value_or(large_cache_bytes);
+}
+
 std::uint64_t bytes_beyond_caches(bool is_accelerated) {
   // Caches keep a share of what is streamed through them, so it takes many times their size.
   constexpr std::uint64_t times_the_caches = 12;
-  constexpr std::uint64_t large_cache_bytes = 128'000'000;
-  return times_the_caches * (is_accelerated
-                                 ? large_cache_bytes
-                                 : cpu_cache_bytes(allowed_cpus()).value_or(large_cache_bytes));
+  return times_the_caches * device_cache_bytes(is_accelerated);
 }
 
 std::uint64_t bytes_to_evict(const LayerFolder& model, const std::vector<Job>& jobs,

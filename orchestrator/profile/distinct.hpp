@@ -19,7 +19,7 @@ bool repeats_rows(const Results* results);
 
 /// From the first layer that has an input to the last that is chosen. Where the manifest has no
 /// shapes, one layer of each class is run to find them.
-LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor& executor);
+LayerClasses find_classes(const ProfileSetup& setup, Executor& executor);
 
 /// Takes out the jobs of the layers that need not be measured, and returns those layers. The
 /// finished rows of `earlier` count as measured. With `enough_bytes`, each class keeps its share of
@@ -27,6 +27,9 @@ LayerClasses find_classes(const ProfileSetup& setup, Spawner& spawner, Executor&
 std::set<int> thin_out(std::vector<Job>& jobs, const LayerClasses& classes,
                        const LayerFolder& model, const Results* earlier,
                        std::optional<std::uint64_t> enough_bytes = {});
+
+/// Returns the size of the device's caches, which for an accelerator is a guess on the high side.
+std::uint64_t device_cache_bytes(bool is_accelerated);
 
 /// Returns how many weights it takes to push all others out of the device's caches.
 std::uint64_t bytes_beyond_caches(bool is_accelerated);

@@ -48,6 +48,7 @@ struct PassOutcome {
   std::vector<TensorInfo> outputs;
   SharedBundle published;
   std::string backward_failure;
+  std::optional<FirstPrompt> first_prompt;
 };
 
 /// A process that holds a range of layers and its input. It is stopped between calls, and ends
@@ -70,6 +71,11 @@ class Executor {
   virtual std::uint64_t expected_weights_bytes(const LayerRange& range) const = 0;
   /// False if the two can never be live at the same time.
   virtual bool can_join(const LayerRange& /*a*/, const LayerRange& /*b*/) const { return true; }
+  /// Returns a text for each of those layers, which is the same for layers whose code and weights'
+  /// shapes are. It is empty for a layer of which that cannot be told.
+  virtual std::vector<std::string> describe_work(const std::vector<int>& layers) {
+    return std::vector<std::string>(layers.size());
+  }
   /// Loads those ranges side by side, for calls of `start` that follow, which throw any failure. It
   /// drops those of an earlier call that were not started.
   virtual void preload(const std::vector<LayerRange>& ranges) = 0;

@@ -234,7 +234,7 @@ std::unique_ptr<Executor> ProfileHost::sweep_executor(const LayerFolder& model,
 LayerClasses ProfileHost::find_classes(const ProfileSetup& setup) {
   SweepLog log(false);
   ProcessExecutor executor = executor_for(setup.model, log);
-  return shardprof::find_classes(setup, spawner_, executor);
+  return shardprof::find_classes(setup, executor);
 }
 
 ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const SweepSettings& settings,

@@ -4,8 +4,6 @@
 
 namespace shardprof {
 
-namespace {
-
 void add_sample(Samples& samples, const PassTime& time) {
   samples.total_s.push_back(time.total_s);
   if (time.experts_s) samples.experts_s.push_back(*time.experts_s);
@@ -21,8 +19,6 @@ void add_sample(Samples& samples, const PassTime& time) {
   samples.launch_s.push_back(time.parts->queued->launch_s);
   samples.device_s.push_back(time.parts->queued->device_s);
 }
-
-}  // namespace
 
 void Job::start(const msg::Loaded& by_worker, std::vector<TensorInfo> given) {
   state = State::running;
@@ -44,6 +40,7 @@ void Job::add_pass(PassOutcome outcome, bool timed) {
   }
   memory = outcome.memory;
   led_in = outcome.led_in;
+  if (outcome.first_prompt) first_prompt = outcome.first_prompt;
   if (!outcome.backward_failure.empty()) backward_failure = std::move(outcome.backward_failure);
   if (!outcome.inputs.empty()) inputs = std::move(outcome.inputs);
   outputs = std::move(outcome.outputs);
@@ -63,6 +60,7 @@ void Job::add_pass(Series& series, const PassOutcome& outcome, bool timed) {
   memory.figures.peak_rss_bytes = outcome.memory.figures.peak_rss_bytes;
   series.warm = true;
   if (outcome.disturbed) return;
+  if (!timed) series.untimed = outcome.time;
   series.last_turn_s = outcome.turn_s;
   if (timed) add_sample(series.samples, outcome.time);
 }
@@ -227,7 +225,7 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
   row.state_bytes += job.loaded.state_bytes;
   row.compute_buffers = job.loaded.compute_buffers;
   if (windows.size() == 1 && *windows.begin() > 0) row.kv_window = *windows.begin();
-  for (const Series& series : job.others) {
+  for (const Series& series : job.counted_others()) {
     if (series.samples.empty()) continue;
     const WorkloadPoint point{.phase = phase_of(series.workload),
                               .batch = series.workload.batch,
@@ -239,7 +237,7 @@ void add_generation(Row& row, const Job& job, const LayerFolder& model) {
 }
 
 void add_training(Row& row, const Job& job) {
-  const Samples& samples = job.samples;
+  const Samples& samples = job.counted_samples();
   std::vector<double> backward_s;
   for (std::size_t i = 0; i < std::min(samples.forward_s.size(), samples.in_stage_s().size()); ++i)
     backward_s.push_back(std::max(samples.in_stage_s()[i] - samples.forward_s[i], 0.0));
@@ -255,7 +253,7 @@ std::optional<std::uint64_t> overhead_of(const Job& job, std::optional<std::uint
                                          bool is_lone = false) {
   if (!idle_bytes) return std::nullopt;
   std::uint64_t pass_bytes = job.memory.figures.peak_bytes.value_or(0);
-  for (const Series& series : job.others) {
+  for (const Series& series : job.counted_others()) {
     if (!is_lone || series.workload.batch == 1)
       pass_bytes = std::max(pass_bytes, series.peak_bytes);
   }
@@ -310,7 +308,10 @@ Row row_of(const Job& job, const LayerFolder& model, const StoppingRule& rule,
   if (job.workload.trains()) add_training(row, job);
   if (const auto weights = model.model_weights(job.range))
     row = with_model_weights(std::move(row), *weights);
-  return with_times(std::move(row), job.samples);
+  if (job.is_pooled()) row.pool = job.pooled->pool;
+  row = with_times(std::move(row), job.counted_samples());
+  row.samples = job.samples;
+  return row;
 }
 
 }  // namespace shardprof

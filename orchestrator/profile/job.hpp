@@ -18,7 +18,17 @@ struct Series {
   bool warm = false;
   std::uint64_t peak_bytes = 0;
   double last_turn_s = 0;
+  std::optional<PassTime> untimed;  // It is that of its warm-up, until a sample can vouch for it.
 };
+
+/// What a layer has from its pool. The samples are those of all its layers, in the order taken.
+struct Pooled {
+  Pool pool;
+  Samples samples;
+  std::vector<Series> others;
+};
+
+void add_sample(Samples& samples, const PassTime& time);
 
 /// One range to measure in one worker: under a main workload, and in generation under others too.
 struct Job {
@@ -33,13 +43,15 @@ struct Job {
 
   State state = State::waiting;
   std::optional<Group> group;
-  double last_turn_s = 0;  // 0 before the first
+  std::optional<Pooled> pooled;  // It counts only once the job is done.
+  double last_turn_s = 0;        // 0 before the first
 
   // Of its latest worker:
   bool warm = false;
   std::vector<double> warmups_s;
   std::size_t older_samples = 0;
   std::optional<double> first_pass_s;
+  std::optional<FirstPrompt> first_prompt;
   std::vector<double> entries_s;  // These are of the main workload's timed passes.
   bool led_in = false;
   msg::Loaded loaded;
@@ -57,7 +69,16 @@ struct Job {
   void add_pass(Series& series, const PassOutcome& outcome, bool timed);
   /// The main one first.
   std::vector<Workload> workloads() const;
-  bool is_warm() const { return warm && std::ranges::all_of(others, &Series::warm); }
+  /// These count the workloads in that order.
+  const Samples& samples_at(std::size_t index) const {
+    return index == 0 ? samples : others[index - 1].samples;
+  }
+  bool is_pooled() const { return pooled && state == State::done; }
+  // These give the row its times.
+  const Samples& counted_samples() const { return is_pooled() ? pooled->samples : samples; }
+  const std::vector<Series>& counted_others() const {
+    return is_pooled() ? pooled->others : others;
+  }
   bool is_full(const StoppingRule& rule) const;
   /// The median of the latest worker's samples; empty if it has none.
   std::optional<double> latest_time_s() const;

@@ -79,7 +79,8 @@ class ProcessWorker final : public LoopWorker {
         .disturbed = times_resumed() != resumed,
         .inputs = std::move(passed.inputs),
         .outputs = std::move(passed.outputs),
-        .backward_failure = std::move(passed.backward_failure)};
+        .backward_failure = std::move(passed.backward_failure),
+        .first_prompt = passed.first_prompt};
     if (request.publish) {
       outcome.published = std::make_shared<Bundle>(
           Bundle{std::move(*passed.published), Segment::adopt(std::move(segment))});
@@ -103,9 +104,12 @@ class ProcessWorker final : public LoopWorker {
     return seconds;
   }
 
-  void begin_release() override { worker_->post(msg::Release{}); }
+  void begin_release() override {
+    if (!worker_->has_ended()) worker_->post(msg::Release{});
+  }
 
   std::optional<msg::Released> release() override {
+    if (worker_->has_ended()) return std::nullopt;
     return in_phase("release", "", [&] { return worker_->collect<msg::Release>(); });
   }
 
@@ -138,6 +142,29 @@ ProcessExecutor::ProcessExecutor(Spawner& spawner, const LayerFolder& model, std
 
 std::uint64_t ProcessExecutor::expected_weights_bytes(const LayerRange& range) const {
   return model_.weights_bytes(range);
+}
+
+std::vector<std::string> ProcessExecutor::describe_work(const std::vector<int>& layers) {
+  // Reading a layer's code takes one core, so several workers share the layers.
+  constexpr std::size_t least_each = 8;
+  const std::size_t most = default_threads(allowed_cpus());
+  const std::size_t each = std::max(least_each, (layers.size() + most - 1) / most);
+  std::vector<std::unique_ptr<Worker>> workers;
+  for (std::size_t first = 0; first < layers.size(); first += each) {
+    msg::HashComputations request;
+    for (std::size_t i = first; i < std::min(first + each, layers.size()); ++i)
+      request.paths.push_back(model_.file(layers[i]));
+    workers.emplace_back(spawner_.start())->post(request);
+  }
+  std::vector<std::string> texts;
+  for (const auto& worker : workers) {
+    for (const std::string& hash : worker->collect<msg::HashComputations>().texts) {
+      const LayerInfo& layer = model_.layer(layers.at(texts.size()));
+      // With no manifest, even the bytes of its weights are only a guess from the file's size.
+      texts.push_back(hash.empty() || layer.outputs.empty() ? hash : described_work(layer) + hash);
+    }
+  }
+  return texts;
 }
 
 msg::Load ProcessExecutor::load_of(const LayerRange& range, const std::vector<Workload>& workloads,

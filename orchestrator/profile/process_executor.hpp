@@ -29,6 +29,7 @@ class ProcessExecutor final : public Executor {
                   std::uint64_t context_bytes, SweepLog& log);
 
   std::uint64_t expected_weights_bytes(const LayerRange& range) const override;
+  std::vector<std::string> describe_work(const std::vector<int>& layers) override;
   void preload(const std::vector<LayerRange>& ranges) override;
   std::unique_ptr<RangeWorker> start(const LayerRange& range,
                                      const std::vector<Workload>& workloads,

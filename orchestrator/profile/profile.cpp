@@ -146,7 +146,8 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   std::vector<Job> jobs = plan_jobs(request.modes, setup.layers, workloads, earlier);
   check_room_for_cache(jobs, setup.model, budget);
   SweepSettings settings{
-      rule_within_limits(jobs, request.rule, request.force, setup.description, store), budget};
+      rule_within_limits(jobs, request.rule, request.force, setup.description, store), budget,
+      device_cache_bytes(setup.description.is_accelerated())};
   const std::vector<Job> replaced = request.force ? jobs : std::vector<Job>();
 
   LayerClasses classes;
@@ -169,6 +170,9 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   Watch watch(request.timeline, request.extras.traced, gpu, console);
   const auto save = [&](RowUpdates updates) { store.save(std::move(updates)); };
   ExtrasOutcome extras;
+  std::function<std::optional<std::vector<TrialSamples>>()> trial = [&] {
+    return sample_trial(setup, *store.saved(), {}, host, console);
+  };
   ProfileHost::Outcome outcome;
   try {
     ReferenceTimer reference(host.spawner());
@@ -176,6 +180,16 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
     // It would say nothing of rows that an earlier run has measured.
     if (wants_trial(request, setup) && !setup.description.is_accelerated() && is_fresh)
       hooks.between_steps = [&] { reference.time_if_due(); };
+    // The very workers that gave the rows are the truest measure of them. Outside generation, a
+    // leak is too likely to run more passes before the release has shown that there is none.
+    if (wants_trial(request, setup) && setup.description.generation && is_fresh) {
+      hooks.before_release = [&](Rows rows, const std::vector<RangeWorker*>& workers) {
+        if (std::ssize(rows) < setup.model.size()) return;
+        Results results = setup.description;
+        results.layer_rows = std::move(rows);
+        trial = [taken = sample_trial(setup, results, workers, host, console)] { return taken; };
+      };
+    }
     const RowUpdates tried = brief.trial ? RowUpdates{.llama_trial = brief.trial}
                                          : try_llama_cpp(jobs, setup, host, brief.compared);
     store.put(tried);
@@ -197,7 +211,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   const bool has_trial = wants_trial(request, setup) && store.saved() != nullptr &&
                          (request.trial || store.saved()->settings.trial) &&
                          lacks_trial(*store.saved());
-  if (has_trial) run_trial(setup, host, store, console);
+  if (has_trial) add_trial(trial, host, store, console);
   add_collectives(request, setup, host, store, console);
 
   console.clear_status();

@@ -54,7 +54,9 @@ std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const Stop
   const auto turn_s = [&](const Job& job, std::size_t workload) {
     if (workload > job.others.size()) return 0.0;
     const double own_s = workload == 0 ? job.last_turn_s : job.others[workload - 1].last_turn_s;
-    return own_s > 0 ? own_s : layer_s[workload] * job.range.size();
+    // Of equal layers, only a few take a further workload, unless the passes are counted.
+    const bool will_run = workload == 0 || rule.iterations;
+    return own_s > 0 || !will_run ? own_s : layer_s[workload] * job.range.size();
   };
   std::vector<const Job*> left;
   std::vector<double> round_s(layer_s.size());
@@ -63,17 +65,18 @@ std::optional<double> remaining_seconds(const std::vector<Job>& jobs, const Stop
     left.push_back(&job);
     for (std::size_t i = 0; i < round_s.size(); ++i) round_s[i] += turn_s(job, i);
   }
-  const int rounds = expected_samples(std::reduce(round_s.begin(), round_s.end()), rule);
+  const double all_s = std::reduce(round_s.begin(), round_s.end());
 
   double seconds = 0;
   for (const Job* job : left) {
     const bool waiting = job->state == Job::State::waiting;
+    const int rounds = expected_samples(job->samples.total_s.size(), all_s, rule);
     seconds +=
         turn_s(*job, 0) * (warmups_left(*job, rule) + lacking(rounds, job->samples.total_s)) +
         (waiting ? start_s : 0);
     for (std::size_t i = 1; i <= job->others.size() && i < round_s.size(); ++i) {
       const Series& series = job->others[i - 1];
-      const int wanted = expected_further_samples(rounds, round_s[i], rule);
+      const int wanted = rule.iterations.value_or(least_samples);
       seconds +=
           turn_s(*job, i) * (lacking(wanted, series.samples.total_s) + (series.warm ? 0 : 1));
     }
@@ -117,7 +120,7 @@ void Progress::show(const SweepAction& step) {
 void Progress::finished(const Job& job) {
   if (console_.style().terminal || lines_ != Lines::per_row) return;
   console_.note(fmt::format("{}: {}, {}", to_string(job.range),
-                            format_seconds(summarise(job.samples.total_s).p50),
+                            format_seconds(summarise(job.counted_samples().total_s).p50),
                             format_bytes(static_cast<double>(job.loaded.memory_bytes))));
 }
 
@@ -141,6 +144,20 @@ void Recorder::measured(const Job& job) {
   if (!job.backward_failure.empty()) return;
   changed_.insert(&job);
   pacer_.note_change();
+}
+
+void Recorder::sampled(const std::map<const Job*, RangeWorker*>& layers) {
+  if (!hooks_.before_release) return;
+  pacer_.save();
+  Rows rows;
+  std::vector<RangeWorker*> workers;
+  for (const auto& [job, worker] : layers) {
+    Job done = *job;
+    done.state = Job::State::done;
+    rows[job->range] = hooks_.make_row(done, true).value();
+    workers.push_back(worker);
+  }
+  hooks_.before_release(std::move(rows), workers);
 }
 
 void Recorder::finished(const Job& job) {

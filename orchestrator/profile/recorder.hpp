@@ -56,6 +56,8 @@ class Recorder final : public SweepObserver {
     /// What the jobs add to rows that are finished, such as "backward pass"; empty if they make the
     /// rows. An addition is saved only when it is whole, and its failure is not the row's.
     std::string addition;
+    /// It gets the rows that a group's single layers will have, and their workers in that order.
+    std::function<void(Rows, const std::vector<RangeWorker*>&)> before_release;
   };
 
   Recorder(const std::vector<Job>& jobs, const StoppingRule& rule, Hooks hooks,
@@ -63,6 +65,7 @@ class Recorder final : public SweepObserver {
 
   void starting(const SweepAction& step) override;
   void measured(const Job& job) override;
+  void sampled(const std::map<const Job*, RangeWorker*>& layers) override;
   void finished(const Job& job) override;
   void failed(const RowUpdates::Failed& failure) override;
   void over_budget(const LayerRange& range, const Footprint& needed) override;

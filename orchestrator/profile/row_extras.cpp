@@ -105,7 +105,7 @@ int time_backward(std::vector<Job>& jobs, const std::map<int, SharedBundle>& inp
   console.note("timing the backward pass of " + counted(std::ssize(jobs), "row"));
   for (Job& job : jobs) job.workload.kind = Workload::Kind::backward;
   const auto change = [&](const Job& job, Insight& insight) {
-    insight.backward_s = summarise(job.samples.total_s).p50;
+    insight.backward_s = summarise(job.counted_samples().total_s).p50;
     insight.saved_bytes = job.memory.saved_bytes;
     if (!job.loaded.looks_frozen) return;
     console.warning(

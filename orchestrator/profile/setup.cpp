@@ -298,14 +298,18 @@ void set_up_generation(const GenerationRequest& request, ProfileSetup& setup, Sp
     setup.inputs = no_inputs(setup.model);
     return;
   }
-  UniqueFd segment;
-  msg::MadeInputs made = spawner.start()->ask(
-      msg::MakePrompt{made_up_prompts(manifest, 1, generation.prompt).at(0)}, -1, &segment);
-  setup.inputs[1] =
-      std::make_shared<Bundle>(Bundle{std::move(made.layout), Segment::adopt(std::move(segment))});
+  setup.inputs[1] = make_prompt(manifest, generation.prompt, spawner);
 }
 
 }  // namespace
+
+SharedBundle make_prompt(const Manifest& decoder, int tokens, Spawner& spawner) {
+  UniqueFd segment;
+  msg::MadeInputs made = spawner.start()->ask(
+      msg::MakePrompt{made_up_prompts(decoder, 1, tokens).at(0)}, -1, &segment);
+  return std::make_shared<Bundle>(
+      Bundle{std::move(made.layout), Segment::adopt(std::move(segment))});
+}
 
 ModelSource source_with(ModelSource source, const Inputs& inputs) {
   source.split.inputs_file = inputs.file;

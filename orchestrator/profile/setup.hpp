@@ -50,4 +50,7 @@ inline TensorSpec batched(const Shape& shape, const std::string& dtype) {
 /// Says so if `--runtime auto` has chosen eager PyTorch.
 void say_why_eager(const LayerFolder& model, Console& console);
 
+/// Returns one user's seeded prompt, as the first layer takes it.
+SharedBundle make_prompt(const Manifest& decoder, int tokens, Spawner& spawner);
+
 }  // namespace shardprof

@@ -6,6 +6,7 @@
 
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/process/worker.hpp"
+#include "orchestrator/profile/turns.hpp"
 #include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
@@ -51,9 +52,11 @@ class Sweep {
         rule_(settings.rule),
         budget_(settings.budget),
         evict_bytes_(settings.evict_bytes),
+        cache_bytes_(settings.cache_bytes),
         executor_(executor),
         observer_(observer) {
     for (const Job& job : jobs) last_start_ = std::max(last_start_, job.range.first);
+    for (const auto& [layer, stand_in] : settings.stand_ins) ++copies_[stand_in];
   }
 
   void run() {
@@ -61,9 +64,7 @@ class Sweep {
       begin_group();
       fill_group();
       preload({});
-      while (std::ranges::any_of(group_, [&](const LiveJob& m) { return !is_reference(*m.job); })) {
-        run_round();
-      }
+      sample_group();
       group_.clear();
       if (!finished_.empty() && (groups_ > 0 || has_waiting())) measure_drift();
     }
@@ -85,8 +86,7 @@ class Sweep {
     }
     inputs_.keep_for(starts);
     finished_.clear();
-    warming_s_ = timing_s_ = 0;
-    series_s_.clear();
+    warming_s_ = 0;
   }
 
   void fill_group() {
@@ -136,59 +136,86 @@ class Sweep {
     return guarded([&] { admit(job); }) && !shed_while_over_budget();
   }
 
-  /// Warm-up has rounds of its own, so that all the timed passes of a round see the same machine.
-  void run_round() {
-    const bool warming = !std::ranges::all_of(group_, &Job::is_warm, &LiveJob::job);
-    std::vector<Job*> turns;
-    for (const LiveJob& live : group_) turns.push_back(live.job);
-    run_other_workloads(turns, warming);
-    if (warming) std::erase_if(turns, [](const Job* job) { return job->warm; });
-    if (!warming) evict();
-    for (Job* job : turns) {
-      if (job->state != State::running || is_full(job->samples.total_s.size(), rule_)) continue;
-      guarded([&] { pass(*std::ranges::find(group_, job, &LiveJob::job), false); });
-      shed_while_over_budget();
+  /// Layers are equal if their code and their tensors are. Passes that are counted need no pools.
+  std::vector<Turns::Member> members() {
+    std::vector<Turns::Member> all;
+    std::map<std::string, std::vector<std::size_t>> alike;
+    for (const LiveJob& live : group_) {
+      const Job& job = *live.job;
+      if (job.as_layer && !job.as_range && !is_reference(job) && !rule_.iterations) {
+        alike[fmt::format("{} {} {}", to_string(job.inputs), to_string(job.outputs),
+                          job.loaded.weights_bytes)]
+            .push_back(all.size());
+      }
+      const int copies = job.as_layer ? copies_[job.range.first] : 0;
+      all.push_back({live.job, "", is_reference(job) ? 0 : 1 + copies});
     }
-    retire_finished();
-  }
-
-  /// Each goes through all the jobs before the next, as it would through a stage. The main workload
-  /// has warmed the code up, so one untimed pass of each is enough.
-  void run_other_workloads(const std::vector<Job*>& jobs, bool warming) {
-    std::size_t most = 0;
-    for (const Job* job : jobs) most = std::max(most, job->others.size());
-    for (std::size_t index = 0; index < most; ++index) {
-      const double spent_s = series_s_[index];
-      bool is_first = true;
-      for (Job* job : jobs) {
-        if (job->state != State::running || index >= job->others.size()) continue;
-        const Series& series = job->others[index];
-        if (warming
-                ? series.warm
-                : is_full(series.samples.total_s.size(), rule_) || rests(*job, index, spent_s)) {
-          continue;
-        }
-        if (!warming && std::exchange(is_first, false)) evict();
-        guarded([&] { pass_other(*std::ranges::find(group_, job, &LiveJob::job), index); });
-        shed_while_over_budget();
+    std::vector<int> layers;
+    std::vector<Turns::Member*> asked;
+    for (const auto& [tensors, places] : alike) {
+      for (const std::size_t place : places) {
+        if (places.size() < 2) break;
+        layers.push_back(all[place].job->range.first);
+        asked.emplace_back(&all[place])->work = tensors;
       }
     }
+    std::vector<std::string> works(layers.size());
+    try {
+      works = executor_.describe_work(layers);
+    } catch (const WorkerFailure&) {  // NOLINT(bugprone-empty-catch): each is measured by itself
+    }
+    for (std::size_t i = 0; i < asked.size(); ++i)
+      asked[i]->work = works.at(i).empty() ? "" : asked[i]->work + works[i];
+    return all;
   }
 
-  /// Whether a further workload needs no more passes, when they have taken the group `spent_s`.
-  bool rests(const Job& job, std::size_t index, double spent_s) {
-    const Series& series = job.others[index];
-    const std::size_t count = series.samples.total_s.size();
-    Workload other = series.workload;
-    other.without_flash = !other.without_flash;
-    const auto found = std::ranges::find(job.others, other, &Series::workload);
-    // The whole prompt keeps its samples, since the first token's interval comes from them.
-    const bool shapes_curves = evict_bytes_ > 0 && index > 0;
-    return has_taken_long(count, spent_s, rule_) ||
-           (shapes_curves && is_long_and_steady(series.samples.total_s, rule_)) ||
-           (found != job.others.end() &&
-            is_far_behind(count, spent_s, found->samples.total_s.size(),
-                          series_s_[found - job.others.begin()], rule_));
+  /// Warm-up has rounds of its own, so that all the timed passes of a round see the same machine.
+  void sample_group() {
+    Turns turns(members(), rule_, 2 * cache_bytes_);
+    while (std::ranges::any_of(group_, [&](const LiveJob& m) { return !is_reference(*m.job); })) {
+      if (!turns.is_warm()) {
+        warm_up(turns);
+      } else if (const std::vector<std::size_t> round = turns.next_round(); round.empty()) {
+        turns.share_samples();
+        std::map<const Job*, RangeWorker*> layers;
+        for (const LiveJob& live : group_) {
+          if (live.job->as_layer && !is_reference(*live.job)) layers[live.job] = live.worker.get();
+        }
+        observer_.sampled(layers);
+        retire([](const Job& /*job*/) { return true; });
+      } else {
+        for (const std::size_t workload : round) take_turn(turns, workload);
+        turns.end_round();
+        retire([&](const Job& job) { return job.is_full(rule_) && !turns.is_pooled(job); });
+      }
+      turns.review();
+    }
+  }
+
+  /// The main workload warms the code up, so one untimed pass of each further one is enough.
+  void warm_up(Turns& turns) {
+    std::size_t count = 1;
+    for (const LiveJob& live : group_) count = std::max(count, live.job->others.size() + 1);
+    for (std::size_t place = 1; place <= count; ++place)
+      run_passes(turns.to_warm_up(place % count), place % count);
+  }
+
+  /// A workload goes through all its jobs before the next does, as it would through a stage.
+  void take_turn(Turns& turns, std::size_t workload) {
+    const std::vector<Job*> jobs = turns.begin_turn(workload);
+    if (!jobs.empty()) evict();
+    timing_s_ = 0;
+    run_passes(jobs, workload);
+    turns.end_turn(workload, timing_s_);
+  }
+
+  void run_passes(const std::vector<Job*>& jobs, std::size_t workload) {
+    for (Job* job : jobs) {
+      if (job->state != State::running) continue;
+      LiveJob& live = *std::ranges::find(group_, job, &LiveJob::job);
+      guarded([&] { workload == 0 ? pass(live, false) : pass_other(live, workload - 1); });
+      shed_while_over_budget();
+    }
   }
 
   /// A job that needs all the memory is far larger than the caches.
@@ -197,23 +224,10 @@ class Sweep {
       executor_.evict(evict_bytes_);
   }
 
-  bool has_enough_of(const Samples& samples) const {
-    return has_enough(samples.total_s, timing_s_, rule_) &&
-           (samples.compute_s.empty() || has_enough(samples.compute_s, timing_s_, rule_));
-  }
-
-  /// Not before a round's end: the last samples must follow the same work as the others. And jobs
-  /// that have enough stay with those that have not, so that all medians cover the same time.
-  void retire_finished() {
-    const bool all_have_enough = std::ranges::all_of(group_, [&](const LiveJob& live) {
-      const std::vector<Series>& others = live.job->others;
-      for (std::size_t i = 0; i < others.size(); ++i) {
-        if (!has_enough_of(others[i].samples) && !rests(*live.job, i, series_s_[i])) return false;
-      }
-      return is_reference(*live.job) || has_enough_of(live.job->samples);
-    });
+  /// Not before a round's end: the last samples must follow the same work as the others.
+  void retire(const std::function<bool(const Job&)>& is_done) {
     const auto retires = [&](const LiveJob& live) {
-      return !is_reference(*live.job) && (all_have_enough || live.job->is_full(rule_));
+      return !is_reference(*live.job) && is_done(*live.job);
     };
     for (const LiveJob& live : group_) {
       if (retires(live)) live.worker->begin_release();
@@ -249,13 +263,15 @@ class Sweep {
                        ? *chosen
                        : Job{.range = {layer, layer}, .workload = finished_.front()->workload};
       reference_->others.clear();
+      reference_->pooled.reset();
     }
     if (has_reference() && !reference_->latest_time_s() && try_to_admit(*reference_)) {
       const std::vector<double>& samples = reference_->samples.total_s;
       timing_s_ = 0;
       while (!group_.empty() && !is_full(samples.size(), rule_) &&
              (samples.size() < lone_reference_samples || timing_s_ < lone_reference_s)) {
-        run_round();
+        if (reference_->warm) evict();
+        run_passes({&*reference_}, 0);
       }
       group_.clear();
     }
@@ -317,7 +333,6 @@ class Sweep {
     note_footprint(job);
     if (!timed || outcome.disturbed) return;
     timing_s_ += outcome.turn_s;
-    series_s_[index] += outcome.turn_s;
     if (!job.samples.empty()) observer_.measured(job);
   }
 
@@ -437,6 +452,8 @@ class Sweep {
   const StoppingRule& rule_;
   const Budget& budget_;
   std::uint64_t evict_bytes_;
+  std::uint64_t cache_bytes_;
+  std::map<int, int> copies_;  // So many layers that are left out take each one's figures.
   Executor& executor_;
   SweepObserver& observer_;
   int last_start_ = 0;
@@ -451,8 +468,7 @@ class Sweep {
   std::list<LiveJob> group_;
   std::vector<Job*> finished_;
   double warming_s_ = 0;
-  double timing_s_ = 0;
-  std::map<std::size_t, double> series_s_;  // the part of that for each further workload
+  double timing_s_ = 0;  // of the turn under way
   Job* current_job_ = nullptr;
   LayerRange current_;  // that of the job, or of a layer that feeds it
 };

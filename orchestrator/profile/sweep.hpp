@@ -1,9 +1,9 @@
 // Runs jobs in groups that fit the memory budget.
 //
-// A group's workers all stay alive, and each round takes one pass from each in turn. Drift in the
-// machine's speed then falls on all alike, and no layer finds its own weights still in the cache,
-// just as in a real stage. Drift between groups is measured by timing one layer in all of them. A
-// failure costs only the jobs that cannot do without what failed.
+// A group's workers all stay alive, and take their passes in turns, which `Turns` chooses. Drift in
+// the machine's speed then falls on all alike, and no layer finds its own weights still in the
+// cache, just as in a real stage. Drift between groups is measured by timing one layer in all of
+// them. A failure costs only the jobs that cannot do without what failed.
 #pragma once
 
 #include <map>
@@ -20,6 +20,7 @@ namespace shardprof {
 struct SweepSettings {
   StoppingRule rule;
   Budget budget;
+  std::uint64_t cache_bytes = 0;  // This is the size of the device's caches.
   // Where layers are left out because others do the same:
   std::map<int, int> stand_ins;  // as `InputChain` takes them
   std::uint64_t evict_bytes = 0;
@@ -41,6 +42,9 @@ class SweepObserver {
   virtual void starting(const SweepAction& step) = 0;
   /// The job has a new sample, or something else that is new for its row.
   virtual void measured(const Job& job) = 0;
+  /// A group has all its samples. These are its single layers, whose workers may run further
+  /// passes.
+  virtual void sampled(const std::map<const Job*, RangeWorker*>& /*layers*/) {}
   virtual void finished(const Job& job) = 0;
   virtual void failed(const RowUpdates::Failed& failure) = 0;
   virtual void over_budget(const LayerRange& range, const Footprint& needed) = 0;

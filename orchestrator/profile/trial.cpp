@@ -14,6 +14,9 @@ namespace {
 
 using Workers = std::vector<std::unique_ptr<LoopWorker>>;
 
+/// Decoding takes other tokens each time, which must be enough to reach different experts.
+constexpr int least_trial_prompt = 16;
+
 /// The factors are of a CPU's caches and memory, and take every layer's weights.
 bool can_have_factors(const Results& results) {
   return !results.is_accelerated() && std::ranges::none_of(results.layer_rows, [](const auto& one) {
@@ -37,15 +40,34 @@ std::vector<Workload> trial_workloads(const Results& results) {
   return chosen;
 }
 
+/// The workload whose factor that of the trial gives: a short prompt stands for the whole one.
+Workload planned_for(const Workload& tried, const Results& results) {
+  return tried.kind == Workload::Kind::prefill ? Workload::prefill(results.generation->prompt)
+                                               : tried;
+}
+
+double pass_s_of(const Results& results, const Workload& workload) {
+  return results.generation ? ModelCurves(results).time_s(workload)
+                            : sum_layers(results, {1, results.layers}).time_s;
+}
+
+/// A cold start and weights that stay in the cache are worth a fraction of a millisecond to a
+/// layer. Where layers are long, a trial could not tell that from its own noise.
+bool may_differ_in_stages(const Results& results, const Workload& workload) {
+  constexpr double long_layer_s = 0.02;
+  return pass_s_of(results, planned_for(workload, results)) < long_layer_s * results.layers;
+}
+
 /// At sizes up to that of the largest cut.
 std::vector<HandOver> time_hand_overs(const Results& results, Spawner& spawner) {
   // Beyond the caches the time is in proportion to the size.
   constexpr std::uint64_t most_bytes = 64 << 20;
   constexpr std::uint64_t least_bytes = 1 << 10;
   constexpr std::uint64_t step = 16;
-  const std::uint64_t largest_bytes =
-      whole_bytes(std::ranges::max(bytes_at_cuts(results)) *
-                  (results.generation ? results.generation->prompt : 1));
+  std::vector<double> at_cuts = bytes_at_cuts(results);
+  if (results.generation) at_cuts.pop_back();  // The last stage passes on only a token's id.
+  const std::uint64_t largest_bytes = whole_bytes(
+      std::ranges::max(at_cuts) * (results.generation ? results.generation->prompt : 1));
   const std::uint64_t half_bytes = sum_layers(results, {1, results.layers}).memory_bytes / 2;
   msg::TimeHandOvers request{{least_bytes}, std::min(half_bytes, most_bytes / 4)};
   while (request.bytes.back() < std::min(largest_bytes, most_bytes))
@@ -62,16 +84,29 @@ Factor labelled(const Estimate& found, int stages, const Workload& workload) {
 
 class Trial {
  public:
-  Trial(const ProfileSetup& setup, const Results& results, ProfileHost& host, Console& console)
+  Trial(const ProfileSetup& setup, const Results& results, std::vector<RangeWorker*> layers,
+        ProfileHost& host, Console& console)
       : setup_(setup),
         results_(results),
+        measured_(std::move(layers)),
         host_(host),
         console_(console),
         executor_(host.executor_for(setup.model, log_)),
         workloads_(trial_workloads(results)),
+        inputs_(setup.inputs),
         threads_(host.platform().runtime.threads),
         most_at_once_(std::min(default_threads(allowed_cpus()) / threads_, results.layers)) {
     for (const auto& [range, row] : results.layer_rows) times_.push_back(row.time_s);
+    if (most_at_once_ < 2) {
+      std::erase_if(workloads_,
+                    [&](const Workload& one) { return !may_differ_in_stages(results, one); });
+    }
+    if (!results.generation) return;
+    // Each worker first runs the prompt that it is given, and the cache repeats that.
+    std::int64_t tokens = std::max(results.generation->least_prompt,
+                                   std::min(results.generation->prompt, least_trial_prompt));
+    for (const Workload& one : workloads_) tokens = std::max(tokens, one.tokens);
+    inputs_[1] = make_prompt(setup.model.manifest, static_cast<int>(tokens), host.spawner());
   }
 
   /// Tries two stages, as many as there are cores for, and a number between.
@@ -79,11 +114,15 @@ class Trial {
     constexpr int copies = 3;  // They are the stages, the layers and the layers' twins.
     std::vector<TrialSamples> all;
     const auto between = static_cast<int>(std::lround(std::sqrt(2 * most_at_once_)));
+    const bool may_differ = std::ranges::any_of(
+        workloads_, [&](const Workload& one) { return may_differ_in_stages(results_, one); });
     for (const int stages : std::set{2, between, most_at_once_}) {
       if (stages < 2 || stages > results_.layers) continue;
-      const bool has_layers = stages == 2 && has_room(results_.layers + stages, copies);
-      if (has_layers || (stages <= most_at_once_ && has_room(stages, 1)))
-        std::ranges::move(compare(stages, has_layers), std::back_inserter(all));
+      const bool has_layers =
+          stages == 2 && may_differ && has_room(results_.layers + stages, copies);
+      if (!has_layers && (stages > most_at_once_ || !has_room(stages, 1))) continue;
+      if (all.empty()) console_.note("trying the layers in stages; --no-trial leaves this out");
+      std::ranges::move(compare(stages, has_layers), std::back_inserter(all));
     }
     return all;
   }
@@ -114,7 +153,8 @@ class Trial {
   /// Returns the samples of each workload.
   std::vector<TrialSamples> compare(int stages, bool has_layers) {
     if (console_.style().terminal) console_.set_status(fmt::format("trying {} stages", stages));
-    const Workers layers = has_layers ? start(equal_parts(times_, results_.layers)) : Workers();
+    const Workers layers =
+        has_layers && measured_.empty() ? start(equal_parts(times_, results_.layers)) : Workers();
     const Workers parts = start(equal_parts(times_, stages));
     const bool has_cores = stages <= most_at_once_;
     const std::vector<Cpus> cores = cores_of(allowed_cpus());
@@ -124,16 +164,16 @@ class Trial {
       parts[stage]->pin_to(own);
     }
     std::vector<TrialSamples> all;
+    std::vector<bool> compares;
     for (const Workload& workload : workloads_) {
+      compares.push_back(has_layers && may_differ_in_stages(results_, workload));
+      if (compares.back()) pass_through(layers, all.size());  // Not all have run it before.
       const Factor label = labelled({}, stages, workload);
       all.push_back({stages, label.phase, label.batch});
     }
     const auto add_round = [&](std::size_t workload) {
       const int resumed = times_resumed();
-      double layers_s = 0;
-      for (const auto& layer : layers)
-        layers_s +=
-            layer->pass({.timed = true, .lead_in = true, .workload = workload}).time.total_s;
+      const double layers_s = compares[workload] ? pass_through(layers, workload) : 0;
       // In generation, a stage that works while the others do not has slept until the token came.
       std::vector<double> in_turn_s;
       for (const auto& part : parts)
@@ -141,11 +181,12 @@ class Trial {
             loop({&part, 1}, {.workload = workload, .lead_in = !results_.generation})[0]);
       const std::vector<double> at_once_s = has_cores ? loop(parts, {workload}) : in_turn_s;
       if (times_resumed() != resumed) return;
-      if (has_layers) all[workload].layers_s.push_back(layers_s);
+      if (compares[workload]) all[workload].layers_s.push_back(layers_s);
       all[workload].in_turn_s.push_back(in_turn_s);
       if (has_cores) all[workload].at_once_s.push_back(at_once_s);
     };
-    const double most_s = (stages == 2 ? 12.0 : 4.0) * static_cast<double>(all.size());
+    // How much stages slow each other changes over seconds, unlike what a stage saves its layers.
+    const double most_s = !has_cores ? 3 : stages == 2 ? 12 : 4;
     take_rounds(all, add_round, most_s, [] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch())
           .count();
@@ -153,18 +194,29 @@ class Trial {
     return all;
   }
 
+  /// Returns the sum of one pass of each layer, in the sweep's workers or else in those.
+  double pass_through(const Workers& started, std::size_t workload) const {
+    const std::vector<Workload> all = results_.measured_workloads();
+    const std::size_t in_sweep = std::ranges::find(all, workloads_[workload]) - all.begin();
+    double seconds = 0;
+    for (RangeWorker* layer : measured_)
+      seconds += layer->pass({.timed = true, .lead_in = true, .workload = in_sweep}).time.total_s;
+    for (const auto& layer : started)
+      seconds += layer->pass({.timed = true, .lead_in = true, .workload = workload}).time.total_s;
+    return seconds;
+  }
+
   /// Returns workers that are warmed up. The ranges follow each other from the first layer on.
   Workers start(const std::vector<LayerRange>& ranges) {
-    constexpr int compiling_passes = 2;
     Workers workers;
     SharedBundle inputs;
     executor_.preload(ranges);
     for (const LayerRange& range : ranges) {
-      if (setup_.inputs.contains(range.first)) inputs = setup_.inputs.at(range.first);
+      if (inputs_.contains(range.first)) inputs = inputs_.at(range.first);
       LoopWorker& worker =
           *workers.emplace_back(executor_.start_looping(range, workloads_, *inputs));
       inputs = worker.pass({.publish = range.last < results_.layers}).published;
-      for (int pass = 0; pass < compiling_passes; ++pass) worker.pass({.lead_in = true});
+      worker.pass({.lead_in = true});  // LibTorch optimises a module in its second pass.
       for (std::size_t other = 1; other < workloads_.size(); ++other)
         worker.pass({.workload = other});
     }
@@ -196,11 +248,13 @@ class Trial {
 
   const ProfileSetup& setup_;
   const Results& results_;
+  std::vector<RangeWorker*> measured_;
   ProfileHost& host_;
   Console& console_;
   SweepLog log_{false};
   ProcessExecutor executor_;
   std::vector<Workload> workloads_;
+  std::map<int, SharedBundle> inputs_;
   int threads_;
   int most_at_once_;
   std::vector<double> times_;
@@ -211,18 +265,27 @@ std::vector<Factor> factors_of(const Results& results, const std::vector<TrialSa
                                bool is_layer) {
   std::vector<Factor> factors;
   for (const Workload& workload : trial_workloads(results)) {
-    Factor alone = labelled({summarise(pass_variation_of(results, workload)).p50}, 1, workload);
+    Factor alone = labelled(
+        {summarise(pass_variation_of(results, planned_for(workload, results))).p50}, 1, workload);
     for (const TrialSamples& samples : trial) {
       if (!is_layer || samples.phase != alone.phase || samples.batch != alone.batch) continue;
       if (!samples.at_once_s.empty())
         factors.push_back(labelled(sharing_factor(samples), samples.stages, workload));
       const auto [factor, error] = stage_factor(samples);
-      alone.factor *= factor;
-      alone.error = std::max(alone.error, error / factor);
+      // What a stage saves is the same for each pass, and so a smaller share of a longer prompt.
+      const double share = std::min(
+          pass_s_of(results, workload) / pass_s_of(results, planned_for(workload, results)), 1.0);
+      alone.factor *= 1 + share * (factor - 1);
+      alone.error = std::max(alone.error, share * error / factor);
     }
     factors.push_back(alone);
   }
   return factors;
+}
+
+void warn_of_failed_trial(const WorkerFailure& failure, Console& console) {
+  console.warning(std::string("the trial failed, so plans will only add up the rows: ") +
+                  failure.what());
 }
 
 }  // namespace
@@ -269,28 +332,38 @@ bool lacks_trial(const Results& results) {
          (can_have_factors(results) && !layers_where(results, lacks_factors).empty());
 }
 
-void run_trial(const ProfileSetup& setup, ProfileHost& host, ResultsStore& store,
-               Console& console) {
+std::optional<std::vector<TrialSamples>> sample_trial(const ProfileSetup& setup,
+                                                      const Results& results,
+                                                      const std::vector<RangeWorker*>& layers,
+                                                      ProfileHost& host, Console& console) {
+  if (!can_have_factors(results)) return std::nullopt;
+  try {
+    return Trial(setup, results, layers, host, console).run();
+  } catch (const WorkerFailure& failure) {
+    warn_of_failed_trial(failure, console);
+    return std::nullopt;
+  }
+}
+
+void add_trial(const std::function<std::optional<std::vector<TrialSamples>>()>& samples,
+               ProfileHost& host, ResultsStore& store, Console& console) {
   const Results results = *store.saved();
-  RowUpdates updates;
   try {
     store.put_hand_over(time_hand_overs(results, host.spawner()));
-    if (can_have_factors(results)) {
-      console.note("trying the layers in stages; --no-trial leaves this out");
-      const std::vector<TrialSamples> trial = Trial(setup, results, host, console).run();
-      store.put_trial(trial);
-      for (const bool is_layer : {true, false}) {
-        const std::vector<Factor> factors = factors_of(results, trial, is_layer);
-        for (auto [range, row] : is_layer ? results.layer_rows : results.range_rows) {
-          if (row.refined || !row.is_finished()) continue;
-          row.factors = factors;
-          updates.rows.push_back({range, is_layer, std::move(row)});
-        }
-      }
-    }
   } catch (const WorkerFailure& failure) {
-    console.warning(std::string("the trial failed, so plans will only add up the rows: ") +
-                    failure.what());
+    return warn_of_failed_trial(failure, console);
+  }
+  const auto trial = can_have_factors(results) ? samples() : std::nullopt;
+  if (!trial) return store.save();
+  store.put_trial(*trial);
+  RowUpdates updates;
+  for (const bool is_layer : {true, false}) {
+    const std::vector<Factor> factors = factors_of(results, *trial, is_layer);
+    for (auto [range, row] : is_layer ? results.layer_rows : results.range_rows) {
+      if (row.refined || !row.is_finished()) continue;
+      row.factors = factors;
+      updates.rows.push_back({range, is_layer, std::move(row)});
+    }
   }
   store.save(std::move(updates));
 }

@@ -34,7 +34,17 @@ class ReferenceTimer {
 /// Whether the file has every layer, and lacks something that a trial would add.
 bool lacks_trial(const Results& results);
 
-/// For a store of which that is true. If a worker fails, it warns and leaves the rows as they are.
-void run_trial(const ProfileSetup& setup, ProfileHost& host, ResultsStore& store, Console& console);
+/// Runs the stages of results that have every layer. `layers` are the workers that measured those,
+/// if they are still alive. If a worker fails, it warns and returns no samples.
+std::optional<std::vector<TrialSamples>> sample_trial(const ProfileSetup& setup,
+                                                      const Results& results,
+                                                      const std::vector<RangeWorker*>& layers,
+                                                      ProfileHost& host, Console& console);
+
+/// For a store of which `lacks_trial` is true. It times the hand-overs, and gives the rows their
+/// factors from what `samples` returns. If a worker fails, it warns and leaves the rows as they
+/// are.
+void add_trial(const std::function<std::optional<std::vector<TrialSamples>>()>& samples,
+               ProfileHost& host, ResultsStore& store, Console& console);
 
 }  // namespace shardprof

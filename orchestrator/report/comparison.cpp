@@ -160,6 +160,9 @@ Rows without_slow_rounds(Rows rows) {
   std::map<std::tuple<std::string, int, std::size_t>, std::vector<Row*>> groups;
   for (auto& [range, row] : rows) {
     const std::vector<double>& samples = row.samples.in_stage_s();
+    // Rows that share one time would make the scatter among the layers look smaller than it is.
+    if (row.pool && !row.same_as && !samples.empty())
+      row = {.time_s = median(samples), .samples = row.samples};
     if (row.same_as || samples.size() < least_samples || std::ranges::min(samples) <= 0) continue;
     groups[{row.host, row.group ? row.group->number : 0, samples.size()}].push_back(&row);
   }

@@ -31,7 +31,10 @@ const char* look_of(const Row& row, const char* measured, const char* copied) {
   return row.same_as ? copied : measured;
 }
 
-MedianInterval interval_of(const Row& row) { return summarise(row.samples.in_stage_s()).median; }
+MedianInterval interval_of(const Row& row) {
+  if (!row.pool) return summarise(row.samples.in_stage_s()).median;
+  return {row.in_stage_s() * (1 - row.margin()), row.in_stage_s() * (1 + row.margin())};
+}
 
 double peak_of(const Row& row) {
   std::uint64_t peak = row.memory.peak_bytes.value_or(0);

@@ -187,8 +187,7 @@ std::string total_time_cell(const Results& results, double seconds) {
 }
 
 std::string margin_cell(const Row& row) {
-  const std::vector<double>& samples = row.samples.in_stage_s();
-  return samples.size() < 2 ? "" : fmt::format("{:.1f}%", 100 * summarise(samples).margin());
+  return row.samples.in_stage_s().size() < 2 ? "" : fmt::format("{:.1f}%", 100 * row.margin());
 }
 
 std::string layers_cell(const std::set<int>& layers) {

@@ -35,6 +35,10 @@ std::optional<Growth> find_growth(std::vector<HeldBytes> held) {
       is_steady};
 }
 
+double Row::margin() const {
+  return pool ? pool->margin : summarise(samples.in_stage_s()).margin();
+}
+
 void Insight::fill_from(const Insight& other) {
   if (!operators) operators = other.operators;
   if (tensors.empty()) tensors = other.tensors;

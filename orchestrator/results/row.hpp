@@ -236,6 +236,23 @@ struct Group {
   }
 };
 
+/// Layers that do the same work, and whose samples together give each of them its times.
+struct Pool {
+  int first_layer = 0;
+  int layers = 0;
+  double margin = 0;   // This is that of the main time, as a share of it.
+  double scatter = 0;  // It is the standard deviation of the layers' own medians, likewise.
+
+  static constexpr auto fields() {
+    return std::tuple{
+        field::required("first_layer", &Pool::first_layer).within(1, limits::layers),
+        field::required("layers", &Pool::layers).within(2, limits::layers),
+        field::required("margin", &Pool::margin).rounded(4),
+        field::required("scatter", &Pool::scatter).rounded(4),
+    };
+  }
+};
+
 inline double read_factor(const yaml::Node& node) {
   const double factor = node.as_quantity();
   if (factor == 0) throw yaml::BadValue(node.line, "a factor must be above 0");
@@ -310,6 +327,7 @@ struct Row {
   std::optional<double> entry_s;
   std::optional<std::uint64_t> warmup_passes;
   std::optional<Group> group;
+  std::optional<Pool> pool;
   std::string host;  // in a fleet, the one that measured it
   Samples samples;
   Insight insight;
@@ -333,6 +351,8 @@ struct Row {
 
   /// What a sum over layers takes, since a stage copies nothing between its layers.
   double in_stage_s() const { return compute_s.value_or(time_s); }
+  /// How far the true median may be from that, as a share of it.
+  double margin() const;
   std::optional<QueuedTime> queued() const {
     return launch_s && device_s ? std::optional(QueuedTime{*launch_s, *device_s}) : std::nullopt;
   }
@@ -401,6 +421,7 @@ struct Row {
         field::inlined(&Row::training),
         field::optional("warmup_passes", &Row::warmup_passes),
         field::optional("group", &Row::group),
+        field::optional("pool", &Row::pool),
         field::optional("measured_on", &Row::host),
         field::optional("timing", &Row::samples).spelled(read_timing, write_timing),
         field::optional("points", &Row::points),

@@ -42,7 +42,8 @@ std::string describe_noise(const ChosenRows& rows, double model_s, bool has_fixe
     for (std::size_t i = 0; i < common->second.size(); ++i) {
       if (common->second[i] > 0) samples[i] /= common->second[i];
     }
-    const double margin = summarise(samples).margin();
+    double margin = summarise(samples).margin();
+    if (row->pool) margin = std::min(margin, row->margin());
     const double stage_s = std::max(row->in_stage_s(), model_s / usual_most_stages);
     if (margin * row->in_stage_s() > worrying_share * stage_s) noisy.emplace_back(margin, range);
   }

@@ -44,7 +44,7 @@ std::array<std::string, 2> usable_attentions(const FoundDevice& device) {
 }  // namespace
 
 StoppingRule brief_rule(const TuneRequest& request) {
-  return {.iterations = request.iterations, .long_samples = 3, .long_s = 0.3};
+  return {.iterations = request.iterations, .joint_rest_s = 0.3};
 }
 
 bool run_brief_profile(const ProfileRequest& request, Console& console) {

@@ -8,7 +8,7 @@
 
 namespace shardprof {
 
-c10::IValue PassInputs::prepare(Shard& shard, Device& device, std::vector<Workload> workloads) {
+PassResult PassInputs::prepare(Shard& shard, Device& device, std::vector<Workload> workloads) {
   KvCache* cache = shard.cache();
   if (cache == nullptr) return {};
   cache_ = cache;
@@ -16,9 +16,9 @@ c10::IValue PassInputs::prepare(Shard& shard, Device& device, std::vector<Worklo
   const Workload whole = workloads.emplace_back(Workload::prefill(cache->tokens_in(prompt)));
   cache->reserve(workloads, device.id());
   seek(shard, whole);
-  c10::IValue output = timed_pass(shard, device, prompt).output;
+  PassResult result = timed_pass(shard, device, prompt);
   cache->repeat();
-  return output;
+  return result;
 }
 
 void PassInputs::seek(Shard& shard, const Workload& workload) {

@@ -7,6 +7,8 @@
 
 namespace shardprof {
 
+struct PassResult;
+
 /// A forward pass gets the whole bundle. In generation the bundle is what a real prompt has become
 /// by this layer, and each pass gets some of its tokens, so experts are chosen as they would be.
 class PassInputs {
@@ -14,8 +16,8 @@ class PassInputs {
   explicit PassInputs(Bundle bundle) : reader_(std::move(bundle)) {}
 
   /// Sets aside a decoder's cache for these workloads, and fills it with the keys and values of the
-  /// whole prompt. Returns the shard's output for that; None if it has no cache.
-  c10::IValue prepare(Shard& shard, Device& device, std::vector<Workload> workloads);
+  /// whole prompt. Returns that pass, or an empty one if the shard has no cache.
+  PassResult prepare(Shard& shard, Device& device, std::vector<Workload> workloads);
   /// Sets its cache to the workload's context, if it has one.
   static void seek(Shard& shard, const Workload& workload);
   /// Valid until the next call.

@@ -1,15 +1,12 @@
 #include "worker/measure/passes.hpp"
 
-#include <ATen/Parallel.h>
-#include <ATen/TensorIterator.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/ones.h>
 #include <algorithm>
 #include <c10/core/GradMode.h>
-#include <mutex>
-#include <sched.h>
 
+#include "worker/device/threads.hpp"
 #include "worker/tensors/values.hpp"
 
 namespace shardprof {
@@ -30,39 +27,6 @@ constexpr std::uint64_t most_twin_bytes = 64'000'000;
 /// Branch predictors and clocks need more than one pass of a few microseconds.
 constexpr double enough_s = 0.0002;
 constexpr int most_passes = 8;
-
-/// Moves this thread to a CPU that is not among those taken, if it has to and can, and takes that.
-void take_a_cpu(cpu_set_t& taken) {
-  cpu_set_t allowed;
-  int cpu = ::sched_getcpu();
-  if (cpu < 0 || cpu >= CPU_SETSIZE || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return;
-  if (CPU_ISSET(cpu, &taken)) {
-    cpu = 0;
-    while (cpu < CPU_SETSIZE && (!CPU_ISSET(cpu, &allowed) || CPU_ISSET(cpu, &taken))) ++cpu;
-    if (cpu == CPU_SETSIZE) return;
-    cpu_set_t only{};
-    CPU_SET(cpu, &only);
-    ::sched_setaffinity(0, sizeof only, &only);
-    ::sched_setaffinity(0, sizeof allowed, &allowed);
-  }
-  CPU_SET(cpu, &taken);
-}
-
-/// The kernel often continues two threads of a stopped process on one CPU, time after time, and
-/// takes longer than a short pass to part them.
-void wake_threads_apart() {
-  std::mutex lock;
-  cpu_set_t taken{};
-  at::Tensor one_each = at::empty({at::get_num_threads()}, at::kByte);
-  const auto take = [&](char** /*data*/, const std::int64_t* /*strides*/, std::int64_t /*inner*/,
-                        std::int64_t /*outer*/) {
-    const std::scoped_lock held(lock);
-    take_a_cpu(taken);
-  };
-  at::TensorIterator::nullary_op(one_each).for_each(at::TensorIteratorBase::loop2d_t(take),
-                                                    /*grain_size=*/1);
-}
 
 }  // namespace
 
@@ -139,6 +103,7 @@ double time_reference() {
   constexpr std::int64_t side = 256;
   constexpr std::chrono::milliseconds enough(20);
   const at::Tensor matrix = at::ones({side, side}, at::kFloat);
+  wake_threads_apart();
   at::Tensor product = matrix.mm(matrix);
   const auto start = std::chrono::steady_clock::now();
   for (int count = 1;; ++count) {
@@ -154,7 +119,7 @@ Evictor::Evictor(const msg::Evict& request)
                    .fill_(1)) {}
 
 void Evictor::run() {
-  if (at::get_num_threads() > 1) wake_threads_apart();
+  wake_threads_apart();
   weights_.sum();
   device_->synchronize();
 }
@@ -183,7 +148,7 @@ Shard* LeadIn::runner_for(const Workload& workload) {
 }
 
 void LeadIn::wake() {
-  if (at::get_num_threads() > 1) wake_threads_apart();
+  wake_threads_apart();
   if (device_.can_time_queued()) {
     // The device changes over from the previous worker's context with the first kernel.
     at::empty({1}, device_.id()).fill_(1);

@@ -109,7 +109,11 @@ msg::Passed RangeJob::pass(const msg::Pass& request, std::optional<Segment>& out
     publish(output);
   };
   if (const KvCache* cache = shard_->cache(); cache != nullptr && passes_ == 0) {
-    watching_libraries([&] { publish(inputs_.prepare(*shard_, *device_, workloads_)); });
+    watching_libraries([&] {
+      const PassResult prompt = inputs_.prepare(*shard_, *device_, workloads_);
+      reply.first_prompt = {prompt.time.total_s, prompt.memory.peak - prompt.bytes_before};
+      publish(prompt.output);
+    });
     memory_.set_aside_bytes = cache->bytes();
   }
   note_held_bytes();

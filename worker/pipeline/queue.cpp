@@ -5,12 +5,23 @@
 #include <ctime>
 #include <future>
 
+#include "worker/device/threads.hpp"
 #include "worker/tensors/bundle_io.hpp"
 
 namespace shardprof {
+namespace {
+
+Packet wait_for_packet(Channel& channel) {
+  sleep_until_readable(channel.fd());
+  std::optional<Packet> packet = channel.receive();
+  if (!packet) throw CutOff();
+  return std::move(*packet);
+}
+
+}  // namespace
 
 void QueueSender::send(const c10::IValue& value) {
-  if (sent_ >= slots_.size() && !channel_.receive()) throw CutOff();
+  if (sent_ >= slots_.size()) wait_for_packet(channel_);
   std::optional<SharedBuffer>& slot = slots_[sent_++ % slots_.size()];
   int new_memory = -1;
   const auto write = [&](std::size_t size, const std::vector<Segment::Piece>& pieces) {
@@ -28,14 +39,13 @@ void QueueSender::send(const c10::IValue& value) {
 }
 
 c10::IValue QueueReceiver::receive() {
-  std::optional<Packet> packet = channel_.receive();
-  if (!packet) throw CutOff();
+  Packet packet = wait_for_packet(channel_);
   std::optional<SharedBuffer>& slot = slots_[received_++ % slots_.size()];
-  if (packet->attachment) {
+  if (packet.attachment) {
     if (slot) outgrown_.push_back(std::move(*slot));
-    slot = SharedBuffer::adopt(std::move(packet->attachment));
+    slot = SharedBuffer::adopt(std::move(packet.attachment));
   }
-  return unpack_bundle(std::get<msg::Queued>(packet->message).layout, slot.value().bytes());
+  return unpack_bundle(std::get<msg::Queued>(packet.message).layout, slot.value().bytes());
 }
 
 void QueueReceiver::release() {

@@ -1,7 +1,6 @@
 #include "worker/pipeline/stage_job.hpp"
 
 #include <ATen/Parallel.h>
-#include <dlfcn.h>
 
 #include "worker/device/host_memory.hpp"
 #include "worker/measure/passes.hpp"
@@ -10,18 +9,6 @@
 #include "worker/tensors/values.hpp"
 
 namespace shardprof {
-namespace {
-
-/// The threads of LLVM's and Intel's OpenMP spin for 200 ms after their work. Where stages take
-/// turns on the same cores, that would slow the next stage for the whole of its pass.
-void let_idle_threads_sleep() {
-  constexpr int spinning_ms = 1;
-  if (void* set = ::dlsym(RTLD_DEFAULT, "kmp_set_blocktime"))
-    reinterpret_cast<void (*)(int)>(set)(spinning_ms);
-}
-
-}  // namespace
-
 StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const Segment& inputs)
     : runtime_(runtime),
       loaded_(request),
@@ -36,7 +23,6 @@ StageJob::StageJob(const Runtime& runtime, const msg::LoadStage& request, const 
     later_shards_.push_back(load_onto(*device_, runtime_, files));
   settled_resident_bytes();  // returns what loading has freed
   if (!shard_->keeps_usual_allocator()) keep_freed_memory();
-  let_idle_threads_sleep();
 }
 
 void StageJob::connect(const msg::Connect& request, Channel other) {

@@ -23,21 +23,23 @@ TEST(RemainingSeconds, JudgesRangesThatHaveNotRunByTheLayersThatHave) {
   EXPECT_EQ(remaining_seconds(jobs, ten_passes, 0.5), 8 * 3 + 13 * (2 * 2) + 0.5);
 }
 
-TEST(RemainingSeconds, FollowsTheTimeLimit) {
-  const std::vector<Job> jobs{
+TEST(RemainingSeconds, FollowsTheTimeLimitOnceTenSamplesHaveNotBeenEnough) {
+  std::vector<Job> jobs{
       {.range = {1, 1}, .state = Job::State::running, .last_turn_s = 2, .warm = true}};
-  EXPECT_EQ(remaining_seconds(jobs, {}, 0), 60);
-  EXPECT_EQ(remaining_seconds(jobs, {.max_time_s = 20}, 0), 20);
+  EXPECT_EQ(remaining_seconds(jobs, {}, 0), 20);
   EXPECT_EQ(remaining_seconds(jobs, {.max_time_s = 1}, 0), 10);
+  jobs[0].samples.total_s.resize(10);
+  EXPECT_EQ(remaining_seconds(jobs, {}, 0), 40);
+  EXPECT_EQ(remaining_seconds(jobs, {.max_time_s = 30}, 0), 10);
 }
 
-TEST(RemainingSeconds, LetsALongFurtherWorkloadRestEarly) {
+TEST(RemainingSeconds, ExpectsFewPassesOfAFurtherWorkload) {
   const std::vector<Job> jobs{{.range = {1, 1},
                                .others = {{.samples = {{10}}, .warm = true, .last_turn_s = 10}},
                                .state = Job::State::running,
                                .last_turn_s = 1,
                                .warm = true}};
-  EXPECT_EQ(remaining_seconds(jobs, {}, 0), 30 + 4 * 10);
+  EXPECT_EQ(remaining_seconds(jobs, {}, 0), 10 + 4 * 10);
   EXPECT_EQ(remaining_seconds(jobs, {.iterations = 30}, 0), 30 + 29 * 10);
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/text.hpp"
 #include "orchestrator/process/worker.hpp"
+#include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
 namespace {
@@ -36,6 +37,7 @@ class Stage final : public Executor, public SweepObserver {
   std::vector<std::string> failures;
   std::vector<LayerRange> too_large;
   std::vector<std::vector<LayerRange>> preloads;
+  std::set<int> equal_layers;
   std::size_t workload = 0;  // of the pass at hand
   int alive = 0;
   int most_alive = 0;
@@ -57,6 +59,12 @@ class Stage final : public Executor, public SweepObserver {
     EXPECT_EQ(inputs.layout.tensors.at(0).sizes,
               Shape{stand_in == settings.stand_ins.end() ? range.first : stand_in->second + 1});
     return std::make_unique<Actor>(*this, range);
+  }
+  std::vector<std::string> describe_work(const std::vector<int>& layers) override {
+    std::vector<std::string> works(layers.size());
+    std::ranges::transform(layers, works.begin(),
+                           [&](int layer) { return equal_layers.contains(layer) ? "equal" : ""; });
+    return works;
   }
   SharedBundle make_up_outputs(int layer, const Workload& /*workload*/,
                                const Bundle& /*inputs*/) override {
@@ -92,6 +100,7 @@ class Stage final : public Executor, public SweepObserver {
       PassOutcome outcome{.time = {static_cast<double>(++passes_)},
                           .memory = {.footprint = {loaded_.weights_bytes}},
                           .turn_s = 1,
+                          .inputs = {{"torch.float32", {1}}},
                           .published = request.publish ? input_of(range_.last + 1) : nullptr};
       stage_.workload = request.workload;
       stage_.script(range_, passes_, outcome);
@@ -289,7 +298,7 @@ TEST(Sweep, OnlyTheLayersThatAreNotYetSteadyGoOnWarmingUp) {
 TEST(Sweep, ASteadyLayerStaysInTheRoundsOfANoisyOne) {
   for (const auto& [noise, samples] : {std::pair{0.0, 10}, {0.5, 30}}) {
     Stage stage;
-    stage.settings.rule = {.warmup_passes = 0};
+    stage.settings.rule = {.warmup_passes = 1};
     stage.script = [&](const LayerRange& range, int pass, PassOutcome& outcome) {
       outcome.time.total_s = range.first == 2 && pass % 2 == 0 ? 1 + noise : 1;
     };
@@ -298,9 +307,143 @@ TEST(Sweep, ASteadyLayerStaysInTheRoundsOfANoisyOne) {
   }
 }
 
-TEST(Sweep, NoisyComputeKeepsTheRoundsGoingThoughCopiesHideIt) {
+/// Layers 2 to 21 are equal. `seconds` is given the layer, the workload and the worker's pass.
+void run_equal_layers(Stage& stage, const std::function<double(int, std::size_t, int)>& seconds) {
+  stage.settings.rule.warmup_passes.reset();
+  stage.settings.rule.iterations.reset();
+  for (int layer = 2; layer <= 21; ++layer) stage.equal_layers.insert(layer);
+  stage.script = [&](const LayerRange& range, int pass, PassOutcome& outcome) {
+    outcome.turn_s = outcome.time.total_s = seconds(range.first, stage.workload, pass);
+    outcome.memory.figures.peak_bytes = 1000 + stage.workload;
+    if (pass == 1 && stage.workloads.size() > 1)
+      outcome.first_prompt = {seconds(range.first, 1, 0), range.first == 10 ? 1500U : 1001U};
+  };
+  stage.run(individual, {1, 22});
+}
+
+const std::vector<Workload> conversation{Workload::decode(1, 600), Workload::prefill(512),
+                                         Workload::decode(2, 9), Workload::decode(8, 640)};
+
+std::ptrdiff_t count_of(const Stage& stage, const char* pattern) {
+  return std::ranges::count_if(stage.passes, testing::Matches(testing::MatchesRegex(pattern)));
+}
+
+TEST(EqualLayers, NeedFiveSamplesEachAndOnlyOneWarmsUpUntilItIsSteady) {
+  Stage stage;
+  run_equal_layers(stage, [](int layer, auto&&...) { return 0.01 + 1e-5 * layer; });
+  EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(5))));
+  EXPECT_EQ(count_of(stage, "w2"), 4);
+  EXPECT_EQ(count_of(stage, "w3"), 2);
+  const Job& job = stage.jobs[4];
+  EXPECT_EQ(job.pooled.value().pool.first_layer, 2);
+  EXPECT_EQ(job.pooled->pool.layers, 20);
+  EXPECT_NEAR(summarise(job.counted_samples().total_s).p50, 0.010115, 1e-9);
+  EXPECT_FALSE(stage.jobs[0].pooled || stage.jobs[21].pooled);
+}
+
+TEST(EqualLayers, AreNotPooledIfThePassesAreCounted) {
+  Stage stage;
+  stage.equal_layers = {1, 2};
+  stage.run(individual, {1, 2});
+  EXPECT_FALSE(stage.jobs[0].pooled.has_value());
+}
+
+TEST(EqualLayers, LeaveFurtherWorkloadsToAFewButAllRunTheLargestOnce) {
+  Stage stage;
+  stage.workloads = conversation;
+  run_equal_layers(stage, [](int, std::size_t at, int) { return at == 1 ? 0.03 : 0.001; });
+  EXPECT_EQ(count_of(stage, "w[0-9]+'"), 2 + 3);
+  EXPECT_EQ(count_of(stage, "w[0-9]+'''"), 22);
+  for (const Job& job : stage.jobs) {
+    EXPECT_THAT(job.counted_others().at(0).samples.total_s, Each(0.03));
+    EXPECT_GE(job.counted_others().at(1).samples.total_s.size(), 3);
+    EXPECT_EQ(job.counted_others().at(0).peak_bytes, job.range.first == 10 ? 1500 : 1001);
+    EXPECT_EQ(job.counted_others().at(1).peak_bytes, 1002);
+  }
+}
+
+TEST(EqualLayers, SpendFurtherSamplesOnlyOnTheWorkloadThatIsUnsure) {
+  Stage steady;
+  Stage noisy;
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
+  steady.workloads = noisy.workloads = conversation;
+  run_equal_layers(steady, [](auto&&...) { return 0.002; });
+  run_equal_layers(noisy, [&](int, std::size_t at, int) {
+    return 0.002 * (at == 2 ? std::uniform_real_distribution(0.7, 1.3)(random) : 1);
+  });
+  EXPECT_GT(count_of(noisy, "t[0-9]+''"), 3 * count_of(steady, "t[0-9]+''"));
+  for (const char* others : {"t[0-9]+", "t[0-9]+'", "t[0-9]+'''"})
+    EXPECT_EQ(count_of(noisy, others), count_of(steady, others));
+}
+
+TEST(EqualLayers, OneThatDiffersIsMeasuredByItselfWhateverTheDrift) {
+  for (const std::size_t differs_at : {0, 1}) {
+    Stage stage;
+    stage.workloads = conversation;
+    run_equal_layers(stage, [&](int layer, std::size_t at, int) {
+      const double drift = 1 + 1e-4 * static_cast<double>(stage.passes.size());
+      return 0.01 * drift * (layer == 7 && at == differs_at ? 1.4 : 1);
+    });
+    const auto time_of = [&](const Job& job) {
+      return summarise(differs_at == 0 ? job.counted_samples().total_s
+                                       : job.counted_others()[0].samples.total_s)
+          .p50;
+    };
+    EXPECT_FALSE(stage.jobs[6].pooled.has_value());
+    EXPECT_EQ(stage.jobs[7].pooled.value().pool.layers, 19);
+    EXPECT_NEAR(time_of(stage.jobs[6]) / time_of(stage.jobs[7]), 1.4, 0.05);
+    EXPECT_FALSE(stage.jobs[6].others.at(1).samples.empty());
+  }
+}
+
+TEST(EqualLayers, ALongWarmUpCountsOnlyIfTheNextPassAgrees) {
+  for (const double first_s : {1.02, 3.0}) {
+    Stage stage;
+    stage.workloads = conversation;
+    std::set<int> begun;
+    run_equal_layers(stage, [&](int layer, std::size_t at, int) {
+      return at == 2 && begun.insert(layer).second ? first_s : 1;
+    });
+    EXPECT_EQ(std::ranges::count(stage.jobs[5].counted_others()[1].samples.total_s, first_s),
+              first_s < 2 ? 1 : 0);
+  }
+}
+
+TEST(EqualLayers, AlwaysEndWithEveryFinishedRowWholeWhateverTheNoiseAndFaults) {
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
+  for (int trial = 0; trial < 60; ++trial) {
+    Stage stage;
+    stage.workloads = conversation;
+    stage.settings.rule.sample_cap = static_cast<int>(5 + random() % 40);
+    stage.settings.budget.most_workers = 1 + random() % 30;
+    stage.settings.cache_bytes = random() % 1000;
+    const double scale_s = std::pow(0.1, random() % 4);
+    run_equal_layers(stage, [&](int layer, std::size_t, int pass) {
+      if (pass > 1 && random() % 900 == 0) throw WorkerFailure("no");
+      if (pass > 1 && random() % 900 == 0) throw PrimedFailure("gone");
+      return scale_s * (1 + layer % 3 * 0.1) * std::uniform_real_distribution(0.8, 1.2)(random);
+    });
+    for (const Job& job : stage.jobs) {
+      if (job.state != State::done) continue;
+      EXPECT_GE(job.samples.total_s.size(), 5);
+      for (const Series& series : job.counted_others()) EXPECT_FALSE(series.samples.empty());
+    }
+  }
+}
+
+TEST(Sweep, ALayerThatIsLittleOfTheModelDoesNotKeepTheRoundsGoing) {
   Stage stage;
   stage.settings.rule = {.warmup_passes = 0};
+  stage.script = [](const LayerRange& range, int pass, PassOutcome& outcome) {
+    outcome.time.total_s = range.first == 1 ? 1 : 0.001 * (1 + pass % 2);
+  };
+  stage.run(individual, {1, 2});
+  EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(10))));
+}
+
+TEST(Sweep, NoisyComputeKeepsTheRoundsGoingThoughCopiesHideIt) {
+  Stage stage;
+  stage.settings.rule = {.warmup_passes = 1};
   stage.script = [](const LayerRange&, int pass, PassOutcome& outcome) {
     outcome.time = {1000, PassParts{.compute_s = 1.0 + pass % 2}};
   };
@@ -310,7 +453,7 @@ TEST(Sweep, NoisyComputeKeepsTheRoundsGoingThoughCopiesHideIt) {
 
 TEST(Sweep, EachGroupHasTheTimeLimitToItself) {
   Stage stage;
-  stage.settings = {.rule = {.warmup_passes = 0, .max_time_s = 8}, .budget = {.most_workers = 1}};
+  stage.settings = {.rule = {.warmup_passes = 1, .max_time_s = 8}, .budget = {.most_workers = 1}};
   stage.run(individual, {1, 2});
   EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(8))));
 }
