@@ -10,6 +10,7 @@
 #include <malloc.h>
 #include <memory>
 #include <sys/resource.h>
+#include <vector>
 
 #include "common/os.hpp"
 
@@ -133,6 +134,16 @@ std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhas
   // Small objects first fill gaps in pages that are resident already. Every worker would find the
   // same gaps, but a stage has them only once.
   return std::clamp(minus(heap_bytes_in_use(), heap.used_bytes), added, added + heap.free_bytes);
+}
+
+void beside_freed_memory(const std::function<void()>& construct) {
+  // They are small enough to fill the gaps too.
+  constexpr std::size_t block_bytes = 1 << 16;
+  std::vector<std::unique_ptr<void, decltype(&std::free)>> blocks;
+  const std::size_t count = read_heap().free_bytes / block_bytes;
+  blocks.reserve(count);
+  while (blocks.size() < count) blocks.emplace_back(std::malloc(block_bytes), &std::free);
+  construct();
 }
 
 void forget_resident_peak() {

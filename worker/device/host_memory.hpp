@@ -55,4 +55,8 @@ class ResidentMemory {
   std::uint64_t inherited_bytes_ = 0;  // still shared with the process that forked this one
 };
 
+/// Runs `construct` while the heap's free memory is taken. What it makes then leaves that memory to
+/// the passes, which would otherwise take their page faults a second time.
+void beside_freed_memory(const std::function<void()>& construct);
+
 }  // namespace shardprof

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <c10/core/GradMode.h>
 
+#include "worker/device/host_memory.hpp"
 #include "worker/device/threads.hpp"
 #include "worker/tensors/values.hpp"
 
@@ -176,11 +177,12 @@ Shard* LeadIn::choose_runner() {
     return &shard_;
   }
   const std::uint64_t before = device_.memory().allocated;
-  twin_ = runtime_.load(request_.files);
-  twin_->move_to(device_.id());
-  if (KvCache* cache = twin_->cache()) {
-    cache->reserve(c10::fmap(request_.workloads, without_past), device_.id());
-  }
+  beside_freed_memory([&] {
+    twin_ = runtime_.load(request_.files);
+    twin_->move_to(device_.id());
+    if (KvCache* cache = twin_->cache())
+      cache->reserve(c10::fmap(request_.workloads, without_past), device_.id());
+  });
   twin_bytes_ = device_.memory().allocated - before;
   return twin_.get();
 }
