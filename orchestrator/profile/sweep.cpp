@@ -198,6 +198,7 @@ class Sweep {
     for (const LiveJob& live : group_) count = std::max(count, live.job->others.size() + 1);
     for (std::size_t place = 1; place <= count; ++place)
       run_passes(turns.to_warm_up(place % count), place % count);
+    turns.end_warm_up();
   }
 
   /// A workload goes through all its jobs before the next does, as it would through a stage.

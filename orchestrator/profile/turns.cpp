@@ -261,7 +261,13 @@ std::vector<Job*> Turns::begin_turn(std::size_t workload) {
   }
   Layers turn;
   const double largest_s = std::ranges::max(errors_s);
+  const bool is_late = !has_time();
   for (std::size_t i = 0; i < pools_.size(); ++i) {
+    // A short layer that still lacks a sample is not worth a long one's pass.
+    const Known known = known_of(pools_[i], workload);
+    if (is_late && workload != 0 && known.time_s >= long_pass_s && !rule_.joint_rest_s &&
+        known.turns >= (is_key(workload) ? least_turns : 1) && pools_[i].suspects[workload].empty())
+      continue;
     const bool is_needy = 2 * errors_s[i] >= largest_s;
     std::ranges::copy(turn_of(pools_[i], workload, is_needy), std::back_inserter(turn));
   }
@@ -271,16 +277,32 @@ std::vector<Job*> Turns::begin_turn(std::size_t workload) {
   return jobs_of(turn);
 }
 
-/// A long warm-up counts as a sample if the pass after it shows that it was no slower.
-void Turns::keep_untimed(Layer& layer, std::size_t workload) const {
+/// A long warm-up counts as a sample once another pass shows that it was no slower.
+void Turns::keep_untimed(Layer& layer, std::size_t workload, double other_s) {
   constexpr double agreeing_ratio = 1.05;
   Series& series = layer.job->others[workload - 1];
-  const std::optional<PassTime> untimed = std::exchange(series.untimed, {});
-  if (!untimed || untimed->total_s < long_pass_s || rule_.iterations || rule_.warmup_passes ||
-      distance_of(untimed->total_s / series.samples.total_s.back()) > agreeing_ratio)
+  if (!series.untimed || series.untimed->total_s < long_pass_s || rule_.iterations ||
+      rule_.warmup_passes || distance_of(series.untimed->total_s / other_s) > agreeing_ratio)
     return;
-  add_sample(series.samples, *untimed);
+  add_sample(series.samples, *std::exchange(series.untimed, {}));
   layer.turns[workload].push_back(turn_ - 1);
+  for (Equals& pool : pools_) pool.known.erase(workload);
+}
+
+/// A batch runs the same products at a short context and at a long one. If the two warm-ups agree,
+/// neither has had anything to set up.
+void Turns::end_warm_up() {
+  for (Layer& layer : layers_) {
+    const std::vector<Series> all = layer.job->others;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      for (std::size_t j = 0; j < all.size(); ++j) {
+        const auto& [one, other] = std::tie(all[i].workload, all[j].workload);
+        if (i != j && all[j].untimed && one.tokens == other.tokens && one.batch == other.batch &&
+            one.without_flash == other.without_flash)
+          keep_untimed(layer, i + 1, all[j].untimed->total_s);
+      }
+    }
+  }
 }
 
 void Turns::end_turn(std::size_t workload, double spent_s) {
@@ -292,7 +314,9 @@ void Turns::end_turn(std::size_t workload, double spent_s) {
     const std::size_t count = layer.job->samples_at(workload).total_s.size();
     if (count == layer.turns[workload].size()) continue;
     layer.turns[workload].resize(count, turn_);
-    if (workload > 0) keep_untimed(layer, workload);
+    if (workload == 0) continue;
+    keep_untimed(layer, workload, layer.job->samples_at(workload).total_s.back());
+    layer.job->others[workload - 1].untimed.reset();
   }
 }
 
@@ -394,14 +418,18 @@ std::optional<double> Turns::conversation_s() const {
   return seconds;
 }
 
+bool Turns::has_time() const {
+  return !is_time_up(rounds_, std::reduce(spent_s_.begin(), spent_s_.end()), conversation_s(),
+                     rule_);
+}
+
 std::vector<std::size_t> Turns::next_round() {
-  const bool has_time =
-      !is_time_up(rounds_, std::reduce(spent_s_.begin(), spent_s_.end()), conversation_s(), rule_);
+  const bool is_late = !has_time();
   std::vector<Need> needs;
   double worst = 0;
   for (std::size_t workload = 0; workload < workloads_.size(); ++workload) {
     Need& need = needs.emplace_back(rests(workload) ? Need{} : need_of(workload));
-    if (!has_time || need.margin <= target_margin) need.margin = 0;
+    if (is_late || need.margin <= target_margin) need.margin = 0;
     // Every plan has these two, while each of the others only shapes a curve.
     if (is_key(workload)) need.margin *= 2;
     worst = std::max(worst, need.margin);

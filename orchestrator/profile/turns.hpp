@@ -35,6 +35,8 @@ class Turns {
   /// example of an equal layer are marked so.
   std::vector<Job*> to_warm_up(std::size_t workload);
   bool is_warm();
+  /// Call it after each round of those.
+  void end_warm_up();
 
   /// Returns the workloads of the next round, with the main one last. None means that all is done.
   std::vector<std::size_t> next_round();
@@ -87,12 +89,13 @@ class Turns {
   Need need_of(std::size_t workload) const;
   bool rests(std::size_t workload) const;
   std::optional<double> conversation_s() const;
+  bool has_time() const;
 
   Layers team_of(Equals& pool, std::size_t workload) const;
   Layers turn_of(Equals& pool, std::size_t workload, bool is_needy) const;
   static bool begins_unlike(const Equals& pool, std::size_t place);
   bool part_one(Equals& pool);
-  void keep_untimed(Layer& layer, std::size_t workload) const;
+  void keep_untimed(Layer& layer, std::size_t workload, double other_s);
 
   StoppingRule rule_;
   std::uint64_t cold_bytes_;

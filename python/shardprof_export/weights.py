@@ -334,6 +334,10 @@ def _folding_products(storages: set[int]) -> Iterator[None]:
             if weight.stride(-2) == 1 and weight.stride(-1) < kept:  # They overlap.
                 first_rows = first_rows.mT.contiguous().mT
             args = (*args[:place], folded, first_rows, *args[place + 2 :])
+            # Many CPUs have no kernel for 16 bits, and take ten times as long for them.
+            if operator is aten.mm.default and folded.element_size() < 4:
+                wide = (folded.float(), first_rows.float())
+                return operator.redispatch(keys.remove(key), *wide).to(folded.dtype)
         return operator.redispatch(keys.remove(key), *args, **kwargs)
 
     def convolution(keys: Any, given: torch.Tensor, *args: Any) -> Any:

@@ -151,11 +151,13 @@ void forget_resident_peak() {
   std::ofstream("/proc/self/clear_refs") << 5;
 }
 
+void ResidentMemory::calibrate() {
+  inherited_bytes_ = minus(anonymous_bytes(), mapped_bytes("Private_Dirty"));
+  calibrated_ = true;
+}
+
 ResidentMemory::Peak ResidentMemory::read_peak() {
-  if (!calibrated_) {
-    inherited_bytes_ = minus(anonymous_bytes(), mapped_bytes("Private_Dirty"));
-    calibrated_ = true;
-  }
+  if (!calibrated_) calibrate();
   const ProcFile status("/proc/self/status");
   if (status.text("VmHWM") && status.text("RssFile")) {
     const std::uint64_t peak = status.bytes("VmHWM");

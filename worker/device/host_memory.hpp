@@ -49,6 +49,8 @@ class ResidentMemory {
     std::uint64_t own_bytes = 0;  // without what it shares with others
   };
   Peak read_peak();
+  /// The first reading does this, unless it has been done at a better time, since it is slow.
+  void calibrate();
 
  private:
   bool calibrated_ = false;

@@ -49,6 +49,7 @@ LoadedLayers::LoadedLayers(const Runtime& runtime, const std::vector<msg::LayerF
       [&] { figures.seconds = seconds_of([&] { shard = runtime.load(files); }); }, phases);
   object_bytes = std::max(shardprof::object_bytes(), before) - before;
   figures.weights_bytes = shard->weights_bytes();
+  resident.calibrate();  // Other workers load meanwhile, while none runs during a pass.
 }
 
 RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load& request,
@@ -58,6 +59,7 @@ RangeJob::RangeJob(const Runtime& runtime, LoadedLayers layers, const msg::Load&
       shard_(std::move(layers.shard)),
       loaded_(layers.figures),
       loaded_object_bytes_(layers.object_bytes),
+      resident_(layers.resident),
       shortest_pass_s_(workloads_.size()),
       is_backward_(workloads_.at(0).kind == Workload::Kind::backward),
       is_first_layer_(request.files.at(0).layer == 1),

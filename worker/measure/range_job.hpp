@@ -19,6 +19,7 @@ struct LoadedLayers {
   msg::Loaded figures;
   std::uint64_t object_bytes = 0;  // the part of its memory that is no tensors
   MemoryPhases phases;
+  ResidentMemory resident;
 };
 
 /// Measures one range of layers. A process runs at most one, so that its memory readings are clean.

@@ -409,6 +409,22 @@ TEST(EqualLayers, ALongWarmUpCountsOnlyIfTheNextPassAgrees) {
   }
 }
 
+TEST(EqualLayers, TwoLongWarmUpsOfOneBatchThatAgreeNeedNoMorePassesOnceTimeIsUp) {
+  for (const double long_context_s : {1.02, 1.5}) {
+    Stage stage;
+    stage.settings.rule = {.max_time_s = 1e-3};
+    stage.workloads = conversation;
+    stage.workloads.push_back(Workload::decode(2, 640));
+    stage.script = [&](const LayerRange& range, int /*pass*/, PassOutcome& outcome) {
+      outcome.time.total_s = range.first == 1 ? 1e-5 : stage.workload == 4 ? long_context_s : 1;
+    };
+    stage.run(individual, {1, 2});
+    EXPECT_EQ(count_of(stage, "t2''"), long_context_s < 1.1 ? 0 : 1);
+    EXPECT_EQ(count_of(stage, "t1''"), 1);
+    EXPECT_THAT(stage.jobs[1].others[3].samples.total_s, Each(long_context_s));
+  }
+}
+
 TEST(EqualLayers, AlwaysEndWithEveryFinishedRowWholeWhateverTheNoiseAndFaults) {
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
   for (int trial = 0; trial < 60; ++trial) {
