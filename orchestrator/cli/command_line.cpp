@@ -4,6 +4,7 @@
 
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/help.hpp"
 #include "orchestrator/cli/spellings.hpp"
 #include "orchestrator/process/programs.hpp"
 
@@ -44,8 +45,11 @@ int print_versions(Console& console) {
 }  // namespace
 
 int run_command(const Texts& arguments, const Context& context) {
-  CLI::App app("Profiles a neural network layer by layer, for splitting it across devices.",
-               "shardprof");
+  CLI::App app(
+      "Measures a language model or any other network, and finds its best split over your devices.",
+      "shardprof");
+  app.set_help_flag("-h,--help", "Print examples and the common flags");
+  app.set_help_all_flag("--help-all", "Print every flag");
   app.set_version_flag("--version", "", "Print the versions of shardprof and LibTorch");
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
@@ -63,7 +67,10 @@ int run_command(const Texts& arguments, const Context& context) {
   } catch (const CLI::CallForVersion&) {
     return print_versions(context.console);
   } catch (const CLI::CallForHelp&) {
-    print_result(app.help());
+    print_result(help_text(app, false, stdout_style()));
+    return 0;
+  } catch (const CLI::CallForAllHelp&) {
+    print_result(help_text(app, true, stdout_style()));
     return 0;
   } catch (const CLI::ParseError& error) {
     const std::string command =

@@ -4,6 +4,7 @@
 
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/report_flag.hpp"
 #include "orchestrator/pipeline/profiled_model.hpp"
 #include "orchestrator/pipeline/refine.hpp"
 #include "orchestrator/pipeline/transport.hpp"
@@ -13,6 +14,7 @@
 #include "orchestrator/plan/formats/server_command.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/plan/workloads/step_view.hpp"
+#include "orchestrator/report/html_report.hpp"
 #include "orchestrator/report/plan_view.hpp"
 #include "orchestrator/results/results_file.hpp"
 
@@ -25,7 +27,9 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
   app.add_option("results", options.results, "A results file for equal hosts, or one for each host")
       ->take_all()
       ->type_name("FILE");
-  add_count(app, "--stages", options.stages, 1, limits::hosts, "Use at most this many hosts");
+  add_count(
+      app, "--stages", options.stages, 1, limits::hosts,
+      "Use at most this many equal hosts; by default one file is the one machine that it is of");
   app.add_option("--cluster", options.cluster,
                  "Unequal hosts: their types, results and resources, which win over flags")
       ->type_name("FILE");
@@ -192,6 +196,27 @@ void take_stage_count(PlanRequest& options, std::size_t count, const std::string
   options.stages = hosts;
 }
 
+std::vector<fs::path> files_read_for(const PlanRequest& options) {
+  std::vector<fs::path> files{options.cluster, options.traffic.requests_file,
+                              options.traffic.calibration_file};
+  files.insert(files.end(), options.results.begin(), options.results.end());
+  return files;
+}
+
+/// Returns the arguments that decide the plan, without those that say what to do with it.
+Texts deciding_arguments(const CLI::App& app) {
+  const std::set<std::string> others{"--html", "--format", "--emit", "--emit-from", "--refine"};
+  Texts words;
+  for (const CLI::Option* option : app.get_options()) {
+    if (others.contains(option->get_name())) continue;
+    for (const std::string& value : option->results()) {
+      if (!option->get_positional()) words.push_back(option->get_name());
+      if (option->get_expected_max() > 0) words.push_back(value);
+    }
+  }
+  return words;
+}
+
 struct PlanCommand {
   PlanRequest options;
   PipeEdgeQuestion question;
@@ -200,6 +225,7 @@ struct PlanCommand {
   bool refines = false;
   std::optional<fs::path> emitted;
   std::optional<fs::path> model;
+  ReportFlag page;
 
   void define(CLI::App& app) {
     constexpr int most_buffers = 1000;
@@ -209,10 +235,12 @@ struct PlanCommand {
     add_count(app, "-i,--buffers-in", options.queues.in, 0, most_buffers,
               "Batches that a stage holds on their way in");
     add_count(app, "-o,--buffers-out", options.queues.out, 0, most_buffers, "And on their way out");
-    app.add_option("--format", format, "By default table, or with PipeEdge's files pipeedge")
+    app.add_option("--format", format,
+                   "A table by default, or the plan as another program takes it")
         ->check(CLI::IsMember({"table", "json", "pipeedge", "pt", "split-spec", "device-map",
                                "vllm", "sglang", "vllm-serve", "sglang-serve", "balance",
                                "llama.cpp", "megatron", "torchtitan", "deepspeed"}));
+    page.define(app);
     add_value(app, "--max-latency", "TIME", options.limits.latency_s,
               "Of a forward pass. Given results at several batch sizes, it chooses among them",
               parse_duration);
@@ -258,9 +286,9 @@ struct PlanCommand {
   }
 
   void complete(const CLI::App& app) {
-    for (const char* flag :
-         {"--memory", "--reserve", "--bandwidth", "--latency", "--runtime-memory", "--add",
-          "--emit", "--refine", "--devices-per-host", "--interconnect", "--tensor-parallel"}) {
+    for (const char* flag : {"--memory", "--reserve", "--bandwidth", "--latency",
+                             "--runtime-memory", "--add", "--emit", "--refine", "--html",
+                             "--devices-per-host", "--interconnect", "--tensor-parallel"}) {
       if (!options.has_results() && app.count(flag) > 0)
         throw UsageError(std::string(flag) + " needs a results file, or --cluster");
     }
@@ -293,6 +321,7 @@ struct PlanCommand {
 
   int run(CLI::App& app, const Context& context) {
     complete(app);
+    page.open(files_read_for(options));
     Console& console = context.console;
     if (refines) refine_plan(options, console);
     if (!partition.empty()) {
@@ -312,22 +341,38 @@ struct PlanCommand {
     if (options.is_one_machine)
       note_unmeasured_sharing(pipeline->scenario.problem, pipeline->plan.stages, console);
     if (emitted) emit_plan(*emitted, model, *pipeline, console);
-    if (format == "table") {
-      print_result(plan_table(*pipeline, stdout_style()));
-      return 0;
-    }
-    if (pipeline->plan.bound_s) console.note(pipeline->describe_gap());
+    const std::string text = text_of(*pipeline, console);
+    print_result(text);
+    page.write(
+        [&](const Texts& warnings) {
+          return html::plan_page(*pipeline, notes_for(*pipeline, text, app), warnings);
+        },
+        console);
+    return 0;
+  }
+
+  std::string text_of(const Pipeline& pipeline, Console& console) const {
+    if (format == "table") return plan_table(pipeline, stdout_style());
+    if (pipeline.plan.bound_s) console.note(pipeline.describe_gap());
     const bool is_json = format == "json";
-    const std::string& consumer = is_json ? pipeline->scenario.consumer : format;
+    const std::string& consumer = is_json ? pipeline.scenario.consumer : format;
     ConsumerPlan given;
     if (is_server_command(format))
-      pipeline->load();  // It throws unless the results are of generation.
-    if (!consumer.empty() && consumer != "layers") given = pipeline->for_consumer(consumer);
+      pipeline.load();  // It throws unless the results are of generation.
+    if (!consumer.empty() && consumer != "layers") given = pipeline.for_consumer(consumer);
     std::ranges::for_each(given.warnings, warnings_to(console));
-    if (is_json) given = {plan_json(*pipeline)};
+    if (is_json) given = {plan_json(pipeline)};
     for (const std::string& note : given.notes) console.note(note);
-    print_result(given.text);
-    return 0;
+    return given.text;
+  }
+
+  /// llama.cpp's flags are in the plan itself.
+  html::PlanNotes notes_for(const Pipeline& pipeline, const std::string& printed,
+                            const CLI::App& app) const {
+    if (format != "table" && format != "json")
+      return {printed, "This is the plan as --format " + format + " prints it."};
+    if (pipeline.scenario.profiles.front().under_llama_cpp()) return {};
+    return how_to_verify(deciding_arguments(app));
   }
 };
 
@@ -337,6 +382,7 @@ struct VerifyCommand {
   std::optional<fs::path> emitted;
   std::optional<std::string> saved;
   ServerRequest server;
+  ReportFlag page;
   std::string format = "table";
 
   void define(CLI::App& app) {
@@ -359,6 +405,7 @@ struct VerifyCommand {
                                                    : parse_partition(text));
         });
     add_format(app, format, {"table", "json"});
+    page.define(app, "Also write a report of the plan and its run");
 
     add_plan_generation(app, request.plan);
     add_value(app, "--text", "TEXT", request.text,
@@ -369,7 +416,7 @@ struct VerifyCommand {
     CLI::Option* url = add_value(app, "--server", "URL", server.url,
                                  "Send the requests to this running OpenAI-compatible server, with "
                                  "any key in SHARDPROF_API_KEY");
-    url->excludes("--emitted", "--against", "--text");
+    url->excludes("--emitted", "--against", "--text", "--html");
     add_value(app, "--calibrate", "FILE", server.calibrate,
               "First measure the server's own times, into this file for --calibration")
         ->needs(url)
@@ -449,8 +496,17 @@ struct VerifyCommand {
     if (options.traffic.any())
       throw UsageError(
           "arriving requests are for a running server; give its address with --server");
+    std::vector<fs::path> inputs = files_read_for(options);
+    inputs.insert(inputs.end(), {saved.value_or(""), request.inputs_file});
+    if (launcher.rank == 0) page.open(inputs);
     const auto report = [&](const Verdict& verdict) {
       print_result(format == "json" ? verify_json(verdict) : verify_table(verdict, stdout_style()));
+      page.write(
+          [&](const Texts& warnings) {
+            return html::plan_page(*verdict.pipeline, {.verification = verify_table(verdict, {})},
+                                   warnings);
+          },
+          context.console);
       if (verdict.matches()) return 0;
       if (verdict.difference.empty()) {
         throw Error("the layers do not match the original model: " + verdict.original->difference +
@@ -580,8 +636,10 @@ struct ConvertCommand {
 }  // namespace
 
 void add_plan_commands(Program& program) {
-  program.add<PlanCommand>("plan", "Find the fastest partition");
-  program.add<VerifyCommand>("verify", "Run a plan as a pipeline, here or under mpirun");
+  program.add<PlanCommand>("plan",
+                           "Find the best split, and print it for vLLM, llama.cpp and others");
+  program.add<VerifyCommand>("verify",
+                             "Run a plan, and set its real times beside the predicted ones");
   program.add<LayersCommand>("layers", "Write the profiled layers as files that PyTorch loads");
   program.add<ConvertCommand>("convert", "Write the input of another scheduler");
 }

@@ -1,3 +1,5 @@
+// Every command and flag, as a page, a man page or completions for a shell.
+
 #include <algorithm>
 #include <fmt/format.h>
 #include <string>
@@ -6,50 +8,10 @@
 #include "common/text.hpp"
 #include "orchestrator/base/installation.hpp"
 #include "orchestrator/cli/commands.hpp"
-#include "orchestrator/cli/spellings.hpp"
+#include "orchestrator/cli/help.hpp"
 
 namespace shardprof::cli {
 namespace {
-
-// The command line as plain data, and the forms in which it is printed. `--help` has the same
-// source, so none of them can fall behind.
-
-/// A flag, or an argument if it has no names.
-struct FlagEntry {
-  std::vector<std::string> names;
-  std::string value;  // such as "FILE"; empty if it takes none
-  std::string help;
-  std::string fallback;
-  std::vector<std::string> choices;
-  bool takes_path = false;
-  bool repeats = false;
-  bool is_optional = true;
-
-  /// "-b, --batch-size N".
-  std::string usage() const { return trim(join(names, ", ") + " " + value); }
-
-  /// With the default.
-  std::string meaning() const {
-    return fallback.empty() || value.empty() ? help : help + " (default: " + fallback + ")";
-  }
-};
-
-struct CommandEntry {
-  std::string path;  // "shardprof convert models"
-  std::string help;
-  std::vector<FlagEntry> arguments;
-  std::vector<FlagEntry> flags;
-  std::vector<std::pair<std::string, std::string>> commands;  // name and help
-
-  std::string usage() const {
-    std::string text = path + (commands.empty() ? " [flags]" : " COMMAND");
-    for (const FlagEntry& argument : arguments) {
-      const std::string word = argument.value + (argument.repeats ? "..." : "");
-      text += argument.is_optional ? " [" + word + "]" : " " + word;
-    }
-    return text;
-  }
-};
 
 /// The program first.
 using Reference = std::vector<CommandEntry>;
@@ -72,8 +34,7 @@ std::vector<std::pair<std::string, std::string>> entries_of(const CommandEntry& 
   std::vector<std::pair<std::string, std::string>> entries = command.commands;
   for (const auto* list : {&command.arguments, &command.flags}) {
     for (const FlagEntry& flag : *list) {
-      if (is_program || flag.usage() != "-h, --help")
-        entries.emplace_back(flag.usage(), flag.meaning());
+      if (is_program || !flag.asks_for_help()) entries.emplace_back(flag.usage(), flag.meaning());
     }
   }
   return entries;
@@ -232,37 +193,10 @@ std::string zsh_completions(const Reference& reference) {
          "  compdef _shardprof shardprof\nfi\n";
 }
 
-// Reads the definitions of the flags back, for the reference.
-
-FlagEntry describe_flag(const CLI::Option& option) {
-  FlagEntry entry{.help = option.get_description(),
-                  .fallback = option.get_default_str(),
-                  .repeats = option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll};
-  for (const std::string& name : option.get_snames()) entry.names.push_back("-" + name);
-  for (const std::string& name : option.get_lnames()) entry.names.push_back("--" + name);
-  if (option.get_expected_max() == 0) return entry;
-  entry.choices = choices_of(option);
-  entry.value = entry.choices.empty() ? option.get_type_name() : join(entry.choices, "|");
-  entry.takes_path = entry.value == "FILE" || entry.value == "DIR" || entry.value == "PATH";
-  if (option.get_positional()) {
-    entry.is_optional = !option.get_required();
-    if (entry.choices.empty()) entry.value = option.get_name();
-  }
-  return entry;
-}
-
 /// Adds the program or command, then each of its commands.
 void describe_commands(const CLI::App& app, const std::string& path, Reference& reference) {
-  CommandEntry entry{path, app.get_description()};
-  for (const CLI::Option* option : app.get_options()) {
-    (option->get_positional() ? entry.arguments : entry.flags).push_back(describe_flag(*option));
-  }
-  const std::vector<const CLI::App*> commands = app.get_subcommands({});
-  for (const CLI::App* command : commands) {
-    entry.commands.emplace_back(command->get_name(), command->get_description());
-  }
-  reference.push_back(std::move(entry));
-  for (const CLI::App* command : commands) {
+  reference.push_back(describe_command(app, path));
+  for (const CLI::App* command : app.get_subcommands({})) {
     describe_commands(*command, path + " " + command->get_name(), reference);
   }
 }

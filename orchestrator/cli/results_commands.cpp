@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/report_flag.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/plan/workloads/saved_plan.hpp"
 #include "orchestrator/report/gate.hpp"
@@ -20,7 +21,7 @@ struct ShowCommand {
   std::string file;
   std::string format = "table";
   Details details;
-  std::string page;
+  ReportFlag page;
   std::string plan_file;
   std::optional<int> stages;
 
@@ -32,9 +33,7 @@ struct ShowCommand {
                  "List each row's memory by phase too, and its tensors");
     app.add_flag("--parts", details.parts, "Total the layers of each part, such as the encoder");
     CLI::Option* html =
-        app.add_option("--html", page, "Write a report with charts in place of the table")
-            ->type_name("FILE")
-            ->excludes("--format");
+        page.define(app, "Write a report with charts in place of the table")->excludes("--format");
     CLI::Option* plan = app.add_option("--plan", plan_file,
                                        "Draw this output of `plan --format json` in the report")
                             ->type_name("FILE")
@@ -45,36 +44,39 @@ struct ShowCommand {
   }
 
   html::DrawnPlan plan_to_draw(const Results& results, Console& console) const {
+    html::DrawnPlan plan;
     if (stages) {
       const auto pipeline = choose_plan({.results = {file}, .stages = stages}, console);
-      return html::parse_plan(plan_json(*pipeline), results);
+      plan = html::parse_plan(plan_json(*pipeline), results);
+      plan.notes = how_to_verify({file, "--stages", std::to_string(*stages)});
+    } else if (!plan_file.empty()) {
+      plan =
+          yaml::in_file(plan_file, [&] { return html::parse_plan(read_file(plan_file), results); });
+      plan.notes = {"shardprof verify --plan " + shell_word(plan_file), "This runs the plan."};
     }
-    if (plan_file.empty()) return {};
-    return yaml::in_file(plan_file,
-                         [&] { return html::parse_plan(read_file(plan_file), results); });
+    if (!plan.flags.empty()) plan.notes = {};
+    return plan;
   }
 
-  int run(CLI::App& /*app*/, const Context& context) const {
-    refuse_to_overwrite("--html", page, {file, plan_file});
+  int run(CLI::App& /*app*/, const Context& context) {
     if (format == "csv" && details.parts && (details.operators || details.memory)) {
       throw UsageError("a CSV holds one table, so --parts cannot go with --ops or --memory");
     }
     Console& console = context.console;
-    std::optional<OutputFile> output;
-    if (!page.empty()) output.emplace(page, html::page_kind);
+    page.open({file, plan_file});
     const Results results = read_results(file);
     std::ranges::for_each(results.unused_keys, warnings_to(console));
     warn_of_absent_details(results, details, console);
-    if (output) {
+    if (page.is_given()) {
       const html::DrawnPlan plan = plan_to_draw(results, console);
-      output->replace(html::report_page(with_quicker_attention(*results.at_degree(plan.degree)),
-                                        plan, console.take_warnings()));
+      const Results drawn = with_quicker_attention(*results.at_degree(plan.degree));
+      page.write([&](const Texts& warnings) { return html::report_page(drawn, plan, warnings); },
+                 console);
       if (details.memory || details.operators) {
         console.warning(
             "the report lists neither each row's operators nor its memory by phase; leave out "
             "--html for those");
       }
-      console.note("wrote " + page);
     } else if (format == "table") {
       print_result(results_table(results, stdout_style(), details));
     } else {

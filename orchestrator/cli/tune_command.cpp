@@ -1,6 +1,7 @@
 // `tune`.
 
 #include "orchestrator/cli/commands.hpp"
+#include "orchestrator/cli/report_flag.hpp"
 #include "orchestrator/report/plan_view.hpp"
 #include "orchestrator/report/tune_view.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 struct TuneCommand {
   TuneRequest request;
   std::string format = "table";
+  ReportFlag page;
 
   void define(CLI::App& app) {
     app.add_option("models", request.models,
@@ -27,6 +29,7 @@ struct TuneCommand {
              })
         ->default_str("10");
     add_format(app, format, {"table", "json", llama_cpp_name, "device-map"});
+    page.define(app);
     app.add_flag("--verify", request.verifies,
                  "Run the recommended flags, if the file is on this machine");
     add_value(app, "-o,--output", "DIR", request.output,
@@ -85,6 +88,7 @@ struct TuneCommand {
         folder && fs::exists(*folder) && !(fs::is_directory(*folder) && fs::is_empty(*folder)))
       throw UsageError(folder->string() + " is not an empty folder; give -o a new one");
     if (format != "table" && format != "json") request.consumer = format;
+    page.open({request.models.begin(), request.models.end()});
     const Tuning tuning = tune(request, console);
     if (tuning.device_map) {
       std::ranges::for_each(tuning.device_map->for_consumer("device-map").warnings,
@@ -93,6 +97,7 @@ struct TuneCommand {
     print_result(format == "table"  ? tune_table(tuning, stdout_style())
                  : format == "json" ? tune_json(tuning)
                                     : consumer_text(tuning, console));
+    page.write([&](const Texts& warnings) { return tune_page(tuning, warnings); }, console);
     if (!tuning.verify_failure.empty()) throw Error(tuning.verify_failure);
     if (const auto failed = std::ranges::count_if(tuning.files, &TunedFile::has_failed); failed > 0)
       throw Error(counted(failed, "file") + " could not be measured, and the warnings say why");

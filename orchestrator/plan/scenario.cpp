@@ -51,8 +51,8 @@ LayerCost cost_of_row(const Row& row, double input_bytes, double drift) {
   cost.factors = row.factors;
   // Every copy of a row repeats the luck that the few measured layers had with their memory.
   if (row.same_as) {
-    cost.factors.push_back(
-        {.error = row.pool ? row.pool->scatter / std::sqrt(row.pool->layers) : row.margin() / 2});
+    cost.factors.push_back({.error = row.pool ? row.pool->scatter / std::sqrt(row.pool->layers)
+                                              : std::max(row.margin() / 2, target_error)});
   }
   cost.sharing = sharing_at(row.factors, {});
   cost.errors = errors_at(cost.factors, {});
@@ -256,12 +256,11 @@ double measure(const std::string& consumer) {
   return known[consumer] = *bytes;
 }
 
-/// One file stands for so many equal hosts; several stand for one host each.
+/// One file stands for so many equal hosts, or for the machine that it is of. Several stand for one
+/// host each.
 Cluster cluster_of_files(const std::vector<std::string>& files, std::optional<int> stages) {
-  if (files.size() == 1 && !stages) {
-    throw UsageError("say which hosts there are: --stages N for equal ones, or --cluster FILE");
-  }
-  if (files.size() == 1) return {{"host", files[0], {}, numbered_hosts("host", stages.value())}};
+  if (files.size() == 1)
+    return {{"host", files[0], {}, numbered_hosts("host", stages.value_or(1))}};
   Cluster cluster;
   for (const std::string& file : files) {
     std::string name = fs::path(file).stem().string();
@@ -319,14 +318,10 @@ void refuse_if_too_large(const Cluster& cluster) {
 
 Scenario read_sources(const PlanRequest& request, std::vector<std::string>& warnings) {
   if (!request.has_results()) return request.other_source(request.queues, warnings);
-  Cluster cluster =
-      !request.saved_hosts.empty() ? request.saved_hosts
-      : request.cluster.empty()
-          ? cluster_of_files(request.results,
-                             request.added.empty() && request.cuts_for != llama_cpp_name
-                                 ? request.stages
-                                 : request.stages.value_or(1))
-          : cluster_with_files(request.cluster, request.results, request.added);
+  Cluster cluster = !request.saved_hosts.empty() ? request.saved_hosts
+                    : request.cluster.empty()
+                        ? cluster_of_files(request.results, request.stages)
+                        : cluster_with_files(request.cluster, request.results, request.added);
   for (const auto& [flag, field] : {std::pair{"--memory", &Resources::memory_bytes},
                                     {"--bandwidth", &Resources::bytes_per_s},
                                     {"--latency", &Resources::latency_s},

@@ -71,7 +71,9 @@ std::set<int> keep_distinct(std::vector<Job>& jobs, const LayerClasses& classes,
 /// Where the caches are cleared anyway, more layers in a group would only take memory.
 void keep_groups_small(SweepSettings& settings, const std::vector<Job>& jobs,
                        const LayerFolder& model) {
-  if (settings.evict_bytes == 0 || model.manifest.gguf) return;
+  // In training a layer takes several times its weights, and could exceed such a budget by itself.
+  const bool trains = !jobs.empty() && jobs.front().workload.trains();
+  if (settings.evict_bytes == 0 || model.manifest.gguf || trains) return;
   std::uint64_t enough_bytes = 4'000'000'000;
   for (const Job& job : jobs)
     enough_bytes = std::max(enough_bytes, 2 * model.weights_bytes(job.range));
@@ -187,6 +189,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
         if (std::ssize(rows) < setup.model.size()) return;
         Results results = setup.description;
         results.layer_rows = std::move(rows);
+        if (!has_room_beside_sweep(results, budget)) return;
         trial = [taken = sample_trial(setup, results, workers, host, console)] { return taken; };
       };
     }

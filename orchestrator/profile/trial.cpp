@@ -82,6 +82,32 @@ Factor labelled(const Estimate& found, int stages, const Workload& workload) {
   return one;
 }
 
+/// For so many workers, which hold so many copies of the weights between them.
+bool has_room(const Results& results, const Budget& budget, int workers, int copies) {
+  double pass_bytes = 0;
+  double cache_bytes = 0;
+  for (const auto& [range, row] : results.layer_rows) {
+    const std::uint64_t bytes = row.memory.peak_bytes.value_or(0) + row.overhead_bytes.value_or(0) +
+                                2 * row.bytes_in.value_or(0);
+    pass_bytes = std::max(pass_bytes, static_cast<double>(bytes));
+    if (row.training) {
+      cache_bytes +=
+          static_cast<double>(row.training->state_bytes() + row.insight.saved_bytes.value_or(0));
+    }
+    if (results.generation)
+      cache_bytes += Curves::of(row, results).cache_bytes(2, results.generation->context);
+  }
+  const auto weights = static_cast<double>(sum_layers(results, {1, results.layers}).memory_bytes);
+  return std::cmp_less_equal(workers, budget.most_workers) &&
+         copies * (weights + cache_bytes) + workers * pass_bytes <=
+             static_cast<double>(budget.memory.host_bytes);
+}
+
+/// The weights are then held by the stages, the layers and the layers' twins.
+bool has_room_with_layers(const Results& results, const Budget& budget, int stages) {
+  return has_room(results, budget, results.layers + stages, 3);
+}
+
 class Trial {
  public:
   Trial(const ProfileSetup& setup, const Results& results, std::vector<RangeWorker*> layers,
@@ -111,7 +137,7 @@ class Trial {
 
   /// Tries two stages, as many as there are cores for, and a number between.
   std::vector<TrialSamples> run() {
-    constexpr int copies = 3;  // They are the stages, the layers and the layers' twins.
+    const Budget& budget = host_.platform().budget;
     std::vector<TrialSamples> all;
     const auto between = static_cast<int>(std::lround(std::sqrt(2 * most_at_once_)));
     const bool may_differ = std::ranges::any_of(
@@ -119,8 +145,9 @@ class Trial {
     for (const int stages : std::set{2, between, most_at_once_}) {
       if (stages < 2 || stages > results_.layers) continue;
       const bool has_layers =
-          stages == 2 && may_differ && has_room(results_.layers + stages, copies);
-      if (!has_layers && (stages > most_at_once_ || !has_room(stages, 1))) continue;
+          stages == 2 && may_differ && has_room_with_layers(results_, budget, stages);
+      if (!has_layers && (stages > most_at_once_ || !has_room(results_, budget, stages, 1)))
+        continue;
       if (all.empty()) console_.note("trying the layers in stages; --no-trial leaves this out");
       std::ranges::move(compare(stages, has_layers), std::back_inserter(all));
     }
@@ -128,28 +155,6 @@ class Trial {
   }
 
  private:
-  /// For so many workers, which hold so many copies of the weights between them.
-  bool has_room(int workers, int copies) const {
-    double pass_bytes = 0;
-    double cache_bytes = 0;
-    for (const auto& [range, row] : results_.layer_rows) {
-      const std::uint64_t bytes = row.memory.peak_bytes.value_or(0) +
-                                  row.overhead_bytes.value_or(0) + 2 * row.bytes_in.value_or(0);
-      pass_bytes = std::max(pass_bytes, static_cast<double>(bytes));
-      if (row.training) {
-        cache_bytes +=
-            static_cast<double>(row.training->state_bytes() + row.insight.saved_bytes.value_or(0));
-      }
-      if (results_.generation)
-        cache_bytes += Curves::of(row, results_).cache_bytes(2, results_.generation->context);
-    }
-    const auto weights = static_cast<double>(sum_layers(results_, setup_.layers).memory_bytes);
-    const Budget& budget = host_.platform().budget;
-    return std::cmp_less_equal(workers, budget.most_workers) &&
-           copies * (weights + cache_bytes) + workers * pass_bytes <=
-               static_cast<double>(budget.memory.host_bytes);
-  }
-
   /// Returns the samples of each workload.
   std::vector<TrialSamples> compare(int stages, bool has_layers) {
     if (console_.style().terminal) console_.set_status(fmt::format("trying {} stages", stages));
@@ -322,6 +327,10 @@ std::vector<LayerRange> equal_parts(const std::vector<double>& times, int count)
     left_s -= own_s;
   }
   return parts;
+}
+
+bool has_room_beside_sweep(const Results& results, const Budget& budget) {
+  return has_room_with_layers(results, budget, std::max(default_threads(allowed_cpus()), 2));
 }
 
 bool lacks_trial(const Results& results) {

@@ -31,6 +31,9 @@ class ReferenceTimer {
   std::vector<double> times_s_;
 };
 
+/// Whether the trial's stages fit beside the workers that have measured those results.
+bool has_room_beside_sweep(const Results& results, const Budget& budget);
+
 /// Whether the file has every layer, and lacks something that a trial would add.
 bool lacks_trial(const Results& results);
 

@@ -373,7 +373,8 @@ Turns::Need Turns::need_of(std::size_t workload) const {
     };
     const Layers suspects =
         pool->suspects.contains(workload) ? pool->suspects.at(workload) : Layers();
-    const std::size_t least = is_key(workload) || !is_long ? least_turns : 1;
+    const std::size_t least =
+        is_key(workload) || !(is_long || known.time_s >= long_pass_s) ? least_turns : 1;
     need.lacks_least = need.lacks_least || rule_.iterations || known.turns < least ||
                        std::ranges::any_of(workload == 0 ? pool->layers : suspects, lacks);
     const bool is_early = (!is_long && known.samples < least_to_converge) ||

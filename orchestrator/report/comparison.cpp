@@ -124,6 +124,7 @@ constexpr std::size_t layers_for_drift = 3;
 constexpr std::size_t layers_for_scatter = 8;
 /// With fewer a row tells nothing of its noise, and is taken to be very noisy.
 constexpr std::size_t least_samples = 3;
+constexpr std::size_t rounds_of_all_layers = 5;
 constexpr double unknown_margin = 0.25;
 constexpr double unknown_spread = 0.5;
 
@@ -161,10 +162,17 @@ Rows without_slow_rounds(Rows rows) {
   for (auto& [range, row] : rows) {
     const std::vector<double>& samples = row.samples.in_stage_s();
     // Rows that share one time would make the scatter among the layers look smaller than it is.
-    if (row.pool && !row.same_as && !samples.empty())
-      row = {.time_s = median(samples), .samples = row.samples};
-    if (row.same_as || samples.size() < least_samples || std::ranges::min(samples) <= 0) continue;
-    groups[{row.host, row.group ? row.group->number : 0, samples.size()}].push_back(&row);
+    // Only their first samples are of the same rounds, since afterwards they take turns.
+    if (row.pool && !row.same_as && !samples.empty()) {
+      const std::size_t together = std::min(samples.size(), rounds_of_all_layers);
+      Samples own{{samples.begin(), samples.begin() + static_cast<std::ptrdiff_t>(together)}};
+      row.time_s = median(samples);
+      row.compute_s.reset();
+      row.samples = std::move(own);
+    }
+    const std::vector<double>& kept = row.samples.in_stage_s();
+    if (row.same_as || kept.size() < least_samples || std::ranges::min(kept) <= 0) continue;
+    groups[{row.host, row.group ? row.group->number : 0, kept.size()}].push_back(&row);
   }
   for (const auto& [key, members] : groups) {
     if (members.size() < layers_for_scatter) continue;
@@ -380,7 +388,10 @@ Results at_point(const Results& results, const Workload& workload) {
     const auto point = std::ranges::find(row.points, workload, &WorkloadPoint::workload);
     if (point == row.points.end()) continue;
     chosen.layer_rows[range] = {.name = row.name,
-                                .same_as = row.same_as,
+                                // A pool's layers have one point between them.
+                                .same_as = row.pool && row.pool->first_layer != range.first
+                                               ? row.pool->first_layer
+                                               : row.same_as,
                                 .shape_out = row.shape_out,
                                 .time_s = point->time_s,
                                 .compute_s = point->compute_s,

@@ -8,13 +8,14 @@
 namespace shardprof::html {
 namespace {
 
+double signed_number(const yaml::Node& node) {
+  const std::optional<double> value = parse_number(node.scalar);
+  if (!value) node.reject("a number");
+  return value.value_or(0);
+}
+
 /// JSON has null for what is infinite.
 Gain read_gain(const yaml::Node& even) {
-  const auto signed_number = [](const yaml::Node& node) {
-    const std::optional<double> value = parse_number(node.scalar);
-    if (!value) node.reject("a number");
-    return *value;
-  };
   refuse_misspelt_keys(even, {"partition", "fits", "within_limits", "bottleneck_s", "gain", "noise",
                               "beyond_noise"});
   Gain gain{.hosts = static_cast<int>(split(even.at("partition").as_text(), ',').size() / 2),
@@ -117,6 +118,9 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
       batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {
     batch->reject(fmt::format("{}, as in the results", results.batch_size));
   }
+  plan.flags = root.text_or("flags", "");
+  if (const yaml::Node* speed = root.section("baseline").find("tokens_per_s"))
+    plan.default_tokens_per_s = speed->as_quantity();
   int next = 1;
   for (const yaml::Node& stage : root.at("stages").as_list()) {
     const std::int64_t last = stage.at("layer_end").as_int(1);
@@ -129,11 +133,9 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
                            stage.at("memory_bytes").as_quantity()});
     DrawnStage& drawn = plan.stages.back();
     next = drawn.layers.last + 1;
-    if (!plan.tokens) continue;
-    drawn.cache_bytes = stage.at("kv_cache_bytes").as_quantity();
-    if (const yaml::Node* headroom = stage.find("headroom_bytes")) {
-      drawn.limit_bytes = drawn.memory_bytes + headroom->as_quantity();
-    }
+    if (plan.tokens) drawn.cache_bytes = stage.at("kv_cache_bytes").as_quantity();
+    if (const yaml::Node* headroom = stage.find("headroom_bytes"))
+      drawn.limit_bytes = drawn.memory_bytes + signed_number(*headroom);
   }
   if (next != results.layers + 1) throw mismatch();
   return plan;

@@ -11,9 +11,8 @@ struct DrawnStage {
   double compute_s = 0;  // for a stand-in, a share of the slowest stage's
   double transfer_s = 0;
   double memory_bytes = 0;
-  // Only in generation:
-  double cache_bytes = 0;
   std::optional<double> limit_bytes;
+  double cache_bytes = 0;  // Only generation has one.
 };
 
 struct DrawnTokens {
@@ -33,12 +32,25 @@ struct DrawnStep {
   std::vector<TrainingStage> stages;  // with their times, and whether they recompute
 };
 
+/// What a command knows of a plan beside its JSON. Each text may be empty.
+struct PlanNotes {
+  std::string command;  // It is ready to paste.
+  std::string purpose;  // This says what the command is for.
+  std::string limit;    // It takes the place of what the stages show.
+  std::string choice;   // These two are as a terminal would show them.
+  std::string verification;
+};
+
 struct DrawnPlan {
   std::vector<DrawnStage> stages;
   std::optional<Gain> gain;
   std::optional<DrawnTokens> tokens;
   std::optional<DrawnStep> step;
   int degree = 1;
+  /// Under llama.cpp, this is the speed of its own choice, if that is known.
+  std::optional<double> default_tokens_per_s;
+  std::string flags;
+  PlanNotes notes;
 };
 
 /// From the output of `plan --format json`. Throws `BadValue` unless it covers these results'

@@ -32,12 +32,12 @@ Plot tokens_plot(const std::string& title, int longest, double highest,
           190};
 }
 
-void add_measured(Plot& plot, const Results& results, const ModelCurves& model,
+void add_measured(Plot& plot, const Results& results, const ModelCurves& model, const char* look,
                   const std::function<bool(const Workload&)>& is_shown) {
   for (const Workload& workload : results.workloads()) {
     if (!is_shown(workload)) continue;
     const double seconds = model.time_s(workload);
-    plot.dot({static_cast<double>(workload.context), seconds},
+    plot.dot({static_cast<double>(workload.context), seconds}, look,
              to_string(workload) + ": " + format_seconds(seconds));
   }
 }
@@ -68,21 +68,21 @@ Markup times_section(const Results& results, const ModelCurves& model) {
   std::vector<std::string> names;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     decode.line(lines[i], looks.at(i));
+    add_measured(decode, results, model, looks.at(i), [&](const Workload& one) {
+      return one.kind == Workload::Kind::decode && one.batch == batches[i];
+    });
     names.push_back("a batch of " + counted(batches[i], "user"));
   }
   std::vector<std::pair<const char*, const char*>> entries;
   entries.reserve(names.size());
   for (std::size_t i = 0; i < names.size(); ++i)
     entries.emplace_back(looks.at(i), names[i].c_str());
-  add_measured(decode, results, model, [&](const Workload& one) {
-    return one.kind == Workload::Kind::decode && std::ranges::count(batches, one.batch) > 0;
-  });
 
   const Curve prefill_s = [&](int tokens) { return model.time_s(Workload::prefill(tokens)); };
   Plot prefill = tokens_plot("Prefill against prompt", generation.prompt,
                              prefill_s(generation.prompt), format_seconds);
   prefill.line(sampled(prefill_s, generation.prompt), "first");
-  add_measured(prefill, results, model,
+  add_measured(prefill, results, model, "first",
                [](const Workload& one) { return one.kind == Workload::Kind::prefill; });
   return section(
       "Time against context", "All layers on the profiled device. The dots were measured.",

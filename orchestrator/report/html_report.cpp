@@ -4,13 +4,14 @@
 
 #include "common/text.hpp"
 #include "orchestrator/base/units.hpp"
-#include "orchestrator/plan/workloads/step_view.hpp"
+#include "orchestrator/plan/workloads/saved_plan.hpp"
 #include "orchestrator/report/html_curves.hpp"
-#include "orchestrator/report/html_schedule.hpp"
+#include "orchestrator/report/html_plan.hpp"
 #include "orchestrator/report/markup.hpp"
 #include "orchestrator/report/results_view.hpp"
 #include "orchestrator/results/conflicts.hpp"
 #include "orchestrator/results/operators.hpp"
+#include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/row_warnings.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -199,15 +200,6 @@ Markup layers_section(const Results& results) {
                          layers_table(results, all_rows(results))));
 }
 
-using Lines = std::vector<std::vector<Markup>>;
-
-Markup folded_if_long(const std::string& noun, const std::vector<std::string>& titles,
-                      const Lines& lines) {
-  constexpr std::size_t most_open = 12;
-  if (lines.size() <= most_open) return table(titles, lines);
-  return details(counted(std::ssize(lines), noun), table(titles, lines));
-}
-
 /// A tip for each moment, and a stretch for each run of them in one phase.
 void add_stretches(Plot& plot, const Timeline& timeline) {
   double from_s = 0;
@@ -242,74 +234,6 @@ Markup timeline_plot(const char* title, const Timeline& timeline, std::string (*
   return element("h3", title) + plot.svg();
 }
 
-Markup step_section(const DrawnPlan& plan, int batch_size) {
-  const DrawnStep& drawn = plan.step.value();
-  Lines lines;
-  for (const DrawnStage& stage : plan.stages) {
-    const TrainingStage& own = drawn.stages[lines.size()];
-    lines.push_back({std::to_string(lines.size() + 1), stage.host, layers_cell(stage.layers),
-                     format_seconds(own.work.forward_s), format_seconds(own.work.backward_s),
-                     format_seconds(own.work.optimizer_s), format_bytes(stage.memory_bytes),
-                     own.recomputes ? "yes" : "no"});
-  }
-  return section(
-      "Plan",
-      fmt::format("{}. A step takes {}.{}", step_text(drawn.step, batch_size),
-                  format_seconds(drawn.step_s),
-                  plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
-      schedule_plot(drawn) + folded_if_long("stage",
-                                            {">Stage", "Host", ">Layers", ">Forward", ">Backward",
-                                             ">Optimiser", ">Memory", "Recomputes"},
-                                            lines));
-}
-
-Markup plan_section(const DrawnPlan& plan, const Results& results) {
-  const bool has_speed = !results.is_of_stand_in();
-  double slowest_s = 0;
-  double latency_s = 0;
-  for (const DrawnStage& stage : plan.stages) {
-    slowest_s = std::max({slowest_s, stage.compute_s, stage.transfer_s});
-    latency_s += stage.compute_s + stage.transfer_s;
-  }
-  std::vector<std::string> titles{
-      ">Stage",    "Host", ">Layers", !has_speed ? ">Load" : plan.tokens ? ">Decode" : ">Compute",
-      ">Transfer", "",     ">Memory"};
-  if (plan.tokens) titles.insert(titles.end(), {">Cache", ">Limit"});
-  Lines lines;
-  for (const auto& [host, layers, compute_s, transfer_s, memory_bytes, cache_bytes, limit_bytes] :
-       plan.stages) {
-    lines.push_back(
-        {std::to_string(lines.size() + 1), host, layers_cell(layers),
-         has_speed ? format_seconds(compute_s) : fmt::format("{:.0f}%", 100 * compute_s),
-         transfer_s > 0 ? format_seconds(transfer_s) : "-",
-         share_bar(slowest_s > 0 ? std::max(compute_s, transfer_s) / slowest_s : 0),
-         format_bytes(memory_bytes)});
-    if (!plan.tokens) continue;
-    lines.back().insert(lines.back().end(), {format_bytes(cache_bytes),
-                                             limit_bytes ? format_bytes(*limit_bytes) : "-"});
-  }
-  const std::string figures =
-      !has_speed ? "The model's speed is " + describe_stand_in(results) + "."
-      : plan.tokens
-          ? fmt::format("For {}. First token: {}. Per token: {}. Throughput: {}.{}",
-                        to_string(plan.tokens->generation),
-                        format_seconds(plan.tokens->cost.ttft_s),
-                        format_seconds(plan.tokens->cost.tpot_s),
-                        describe_throughput(plan.tokens->cost, plan.tokens->generation),
-                        plan.tokens->max_context
-                            ? fmt::format(" Longest context: {}.", *plan.tokens->max_context)
-                            : "")
-          : fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.",
-                        format_seconds(slowest_s), throughput_text(results.batch_size / slowest_s),
-                        format_seconds(latency_s));
-  const char* source = plan.tokens && !plan.tokens->times_of.empty() && !results.under_llama_cpp()
-                           ? " These are PyTorch's times, and not a server's."
-                           : "";
-  return section("Plan",
-                 figures + source + (plan.gain ? " Gain: " + describe_gain(*plan.gain) + "." : ""),
-                 folded_if_long("stage", titles, lines));
-}
-
 Markup parts_section(const Results& results) {
   const double total_s = sum_layers(results, {1, results.layers}).time_s;
   Lines lines;
@@ -319,6 +243,7 @@ Markup parts_section(const Results& results) {
                      fmt::format("{:.1f}%", 100 * share), share_bar(share),
                      format_bytes(static_cast<double>(sum.memory_bytes))});
   }
+  if (lines.size() < 2) return {};
   return section(
       "Parts", "The layers that start within each module, added up.",
       folded_if_long("part", {"Module", ">Layers", ">Time", ">Share", "", ">Memory"}, lines));
@@ -345,7 +270,7 @@ Markup ranges_section(const Results& results) {
   const Axis axis{0, 1.05 * longest_s, format_seconds};
   Plot plot("Summed against measured time", axis, axis);
   plot.line({{0, 0}, {axis.high, axis.high}}, "guide");
-  for (const auto& [at, tip] : dots) plot.dot(at, tip);
+  for (const auto& [at, tip] : dots) plot.dot(at, "first", tip);
   return section(
       "Summed against measured ranges",
       dots.empty() ? ""
@@ -455,6 +380,19 @@ polyline { fill: none; stroke: var(--mark); stroke-width: 1.5; stroke-linejoin: 
 .guide { --mark: var(--soft); stroke-dasharray: 5 4; stroke-width: 1; }
 .grid { stroke: var(--rule); }
 .whisker { stroke: var(--ink); fill: none; } .faint { stroke-opacity: .3; stroke-width: .7; }
+h2.part { font-size: 20px; margin-top: 32px; }
+pre { margin: 6px 0 0; padding: 10px 12px; background: var(--band); border-radius: 6px;
+  font: 13px/1.45 ui-monospace, monospace; overflow-x: auto; }
+pre.command { white-space: pre-wrap; user-select: all; }
+.device { display: grid; grid-template-columns: 140px 3fr 2fr; gap: 2px 16px; margin-top: 10px; }
+.device small { display: block; color: var(--soft); font-size: 13px; }
+.track { position: relative; height: 16px; margin-top: 2px; background: var(--band); }
+.track i { position: absolute; height: 100%; min-width: 2px; background: var(--mark); }
+@media (max-width: 640px) {
+  body { padding: 10px; } section { padding: 12px; } .tiles { gap: 8px; }
+  .tiles div { flex-basis: 120px; padding: 8px 12px; }
+  .device { grid-template-columns: 1fr 1fr; } .device b { grid-column: 1 / -1; }
+}
 .legend { color: var(--soft); } .legend span { margin-right: 16px; }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 6px; background: var(--mark); }
 </style>
@@ -465,9 +403,6 @@ Markup tiles(const Results& results) {
   const LayerSum sum = sum_layers(results, {1, results.layers});
   const auto slowest = std::ranges::max_element(
       results.layer_rows, {}, [](const auto& entry) { return entry.second.in_stage_s(); });
-  const auto tile = [](const std::string& figure, const std::string& meaning) {
-    return element("div", element("b", figure) + meaning);
-  };
   const std::string layers = counted(sum.layers, "layer");
   const Markup memory =
       tile(format_bytes(static_cast<double>(sum.memory_bytes)), "memory of " + layers);
@@ -508,18 +443,32 @@ Markup warnings_section(const Results& results, const std::vector<std::string>& 
 
 std::string report_page(const Results& results, const DrawnPlan& plan,
                         const std::vector<std::string>& warnings) {
-  const std::string heading = results_heading(results);
-  const Markup body =
-      element("h1", heading) + tiles(results) + warnings_section(results, warnings) +
-      prefill_section(results, plan) + time_section(results, plan) +
-      (plan.step ? step_section(plan, results.batch_size) : plan_section(plan, results)) +
-      load_section(plan) + context_sections(results, plan) + parts_section(results) +
-      memory_section(results, plan) + cuts_section(results, plan) + ranges_section(results) +
-      operators_section(results) + timeline_section(results.timeline) + notes(results) +
-      system_section(results) + layers_section(results);
+  const std::string of_profile = results_heading(results);
+  const bool has_plan = !plan.stages.empty();
+  const std::string heading = has_plan ? plan_heading(results, plan) : of_profile;
+  const Markup warned = warnings_section(results, warnings);
+  const Markup opening = has_plan ? plan_sections(results, plan, warned) + load_section(plan) +
+                                        element("h2", "The profile", {{"class", "part"}}) +
+                                        element("p", of_profile) + tiles(results)
+                                  : tiles(results) + warned;
+  const Markup body = element("h1", heading) + opening + prefill_section(results, plan) +
+                      time_section(results, plan) + context_sections(results, plan) +
+                      parts_section(results) + memory_section(results, plan) +
+                      cuts_section(results, plan) + ranges_section(results) +
+                      operators_section(results) + timeline_section(results.timeline) +
+                      notes(results) + system_section(results) + layers_section(results);
   const Markup page =
       element("head", Markup::trusted(head) + element("title", heading)) + element("body", body);
   return "<!doctype html>\n" + element("html", page, {{"lang", "en"}}).source() + "\n";
+}
+
+std::string plan_page(const Pipeline& pipeline, const PlanNotes& notes,
+                      const std::vector<std::string>& warnings) {
+  const Results results =
+      read_results(pipeline.scenario.profile_files.at(pipeline.plan.stages.front().type));
+  DrawnPlan plan = parse_plan(plan_json(pipeline), results);
+  plan.notes = notes;
+  return report_page(with_quicker_attention(*results.at_degree(plan.degree)), plan, warnings);
 }
 
 }  // namespace shardprof::html

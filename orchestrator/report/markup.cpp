@@ -4,7 +4,9 @@
 #include <cmath>
 #include <fmt/format.h>
 
+#include "common/text.hpp"
 #include "orchestrator/base/terminal.hpp"
+#include "orchestrator/base/units.hpp"
 
 namespace shardprof::html {
 
@@ -81,6 +83,24 @@ Markup section(const std::string& title, const std::string& caption, const Marku
 
 Markup details(const std::string& summary, const Markup& content) {
   return element("details", element("summary", summary) + content);
+}
+
+Markup folded_if_long(const std::string& noun, const std::vector<std::string>& titles,
+                      const Lines& lines) {
+  constexpr std::size_t most_open = 12;
+  if (lines.size() <= most_open) return table(titles, lines);
+  return details(counted(std::ssize(lines), noun), table(titles, lines));
+}
+
+Markup tile(const std::string& figure, const std::string& meaning) {
+  return element("div", element("b", figure) + meaning);
+}
+
+Markup preformatted(const std::string& text, const char* look) {
+  Markup lines;
+  for (const std::string& line : split(text.substr(0, text.find_last_not_of('\n') + 1), '\n'))
+    lines += Markup::trusted(lines.empty() ? "" : "\n") + line;
+  return text.empty() ? Markup() : element("pre", lines, {{"class", look}});
 }
 
 namespace {
@@ -173,10 +193,10 @@ void Plot::whisker(double x, double from, double to) {
   marks_ += element("path", {}, {{"class", cap > 0 ? "whisker" : "whisker faint"}, {"d", path}});
 }
 
-void Plot::dot(Point at, const std::string& tip) {
+void Plot::dot(Point at, const char* look, const std::string& tip) {
   marks_ += element(
       "circle", element("title", tip),
-      {{"class", "first"}, {"cx", number(across(at.x))}, {"cy", number(down(at.y))}, {"r", "4"}});
+      {{"class", look}, {"cx", number(across(at.x))}, {"cy", number(down(at.y))}, {"r", "4"}});
 }
 
 void Plot::line(const std::vector<Point>& points, const char* look) {

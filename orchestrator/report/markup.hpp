@@ -37,6 +37,18 @@ Markup section(const std::string& title, const std::string& caption, const Marku
 /// Folded away under a summary.
 Markup details(const std::string& summary, const Markup& content);
 
+using Lines = std::vector<std::vector<Markup>>;
+
+/// A table, which is folded away under a count of that noun if it is long.
+Markup folded_if_long(const std::string& noun, const std::vector<std::string>& titles,
+                      const Lines& lines);
+
+/// One large figure, for an element of the class "tiles".
+Markup tile(const std::string& figure, const std::string& meaning);
+
+/// Text whose lines and spaces are kept.
+Markup preformatted(const std::string& text, const char* look = "");
+
 // Charts in SVG. Their colours come from the page's style sheet, by class.
 
 struct Axis {
@@ -60,7 +72,7 @@ class Plot {
   void bar(double x, double from, double to, const char* look, const std::string& tip);
   void box(Point low, Point high, const char* look, const std::string& tip);
   void whisker(double x, double from, double to);
-  void dot(Point at, const std::string& tip);
+  void dot(Point at, const char* look, const std::string& tip);
   void line(const std::vector<Point>& points, const char* look);
   /// Behind all else, over the whole height. The label is left out if it does not fit.
   void band(double from, double to, bool is_shaded, const std::string& label,

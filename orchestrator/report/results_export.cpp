@@ -81,7 +81,9 @@ void add_cells(Cells& cells, const Owner& owner, const InlinedField<Owner, Value
 }
 
 Cells cells_of(const std::string& layer, const LayerRange& range, const Row& row) {
-  const MedianInterval interval = summarise(row.samples.total_s).median;
+  MedianInterval interval = summarise(row.samples.total_s).median;
+  if (row.pool)
+    interval = {row.time_s * (1 - row.margin()), row.time_s * (1 + row.margin()), interval.level};
   const auto if_sampled = [&](double value) {
     return row.samples.empty() ? "" : fmt::to_string(value);
   };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "orchestrator/report/html_report.hpp"
 #include "orchestrator/report/plan_view.hpp"
 
 namespace shardprof {
@@ -130,6 +131,21 @@ std::string tune_table(const Tuning& tuning, const Style& style) {
                                        tuning.device_map->for_consumer("device-map").text
                                  : files_table(tuning, style) + recommendation(tuning, style);
   return answer + (tuning.verdict ? "\n" + verify_table(*tuning.verdict, style) : "");
+}
+
+std::string tune_page(const Tuning& tuning, const std::vector<std::string>& warnings) {
+  html::PlanNotes notes{.verification = tuning.verdict ? verify_table(*tuning.verdict, {}) : ""};
+  if (tuning.device_map) {
+    notes.command = tuning.device_map->for_consumer("device-map").text;
+    notes.purpose = "Give transformers or accelerate this device map.";
+    return html::plan_page(*tuning.device_map, notes, warnings);
+  }
+  const TunedFile& best = tuning.files[tuning.recommended];
+  notes.command = best.command();
+  notes.purpose = "Take " + best.file.name() + ": " + tuning.rule + ".";
+  notes.limit = "Limit: " + tuning.limit + ".";
+  notes.choice = files_table(tuning, {});
+  return html::plan_page(*best.pipeline, notes, warnings);
 }
 
 std::string tune_json(const Tuning& tuning) {

@@ -11,7 +11,7 @@ std::optional<Growth> find_growth(std::vector<HeldBytes> held) {
   constexpr std::size_t parts = 3;
   // The libraries' own bookkeeping grows by a kilobyte or so for the first few passes.
   constexpr double least_heap_bytes = 4096;
-  constexpr std::size_t least_heap_steps = 6;
+  constexpr std::size_t least_heap_steps = 5;
   std::erase_if(held, [](const HeldBytes& reading) { return reading.passes < compiling_passes; });
   if (held.size() <= parts) return std::nullopt;
   const std::size_t steps = held.size() - 1;

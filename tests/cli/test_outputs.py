@@ -35,6 +35,8 @@ COMMANDS = {
     "profile -m mine.py:Net -s 4 -o new.yml --trace OUT": "mine.py",
     "profile -M layers -o r.yml --trace OUT": "r.yml",
     "show r.yml --plan plan.json --html OUT": "r.yml plan.json",
+    "plan r.yml --html OUT": "r.yml",
+    "verify r.yml --html OUT": "r.yml",
     "convert models -i r.yml -o OUT": "r.yml",
     "convert device-types box -dtm 1 -dtb 1 -i r.yml -o OUT": "r.yml",
     "convert pipedream -i r.yml -o OUT": "r.yml",

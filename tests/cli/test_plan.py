@@ -225,7 +225,6 @@ def test_pipeedges_own_profile_can_be_planned(shardprof):
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [
-        (["r.yml"], "say which hosts there are"),
         (["r.yml", "--stages", "0"], "whole number from 1"),
         (["r.yml", "--stages", "2", "-b", "4"], "is for PipeEdge's files"),
         (["r.yml", "--stages", "2", "--bandwidth", "1000"], "is not a bandwidth"),

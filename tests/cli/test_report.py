@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from torch import nn
 
-from support.product import HANG_S
+from support.product import HANG_S, PROGRAM, ROOT
 from support.profiles import row, write_profile
 
 HOSTILE = (
@@ -135,3 +135,40 @@ def test_the_page_has_what_the_terminal_says_of_the_profile_and_the_plan(shardpr
         assert (
             "1 noisy row, at worst layer 1 +/-67%; on a quieter machine or with a larger -i" in page
         )
+
+
+def test_a_plans_report_opens_with_the_answer_and_its_command_gives_that_plan(shardprof):
+    name = "my 'r' $x.yml"
+    write_profile(shardprof.folder / name, [3, 1, 1, 1])
+    flags = [name, "--stages", 2, "--memory", "1GB"]
+    assert "Throughput" in shardprof.run("plan", *flags, "--html", "page.html").stdout
+    texts = Page((shardprof.folder / "page.html").read_text()).texts
+    order = ["+33%", "Use it", "What each device holds", "What limits it", "Plan", "The profile"]
+    assert [text for text in texts if text in order] == order
+    assert {"layer 1", "layers 2-4"} <= set(texts)
+    assert "Parts" not in texts
+
+    command = next(text for text in texts if text.startswith("shardprof plan"))
+    shardprof.env["PATH"] = f"{PROGRAM.parent}:{os.environ['PATH']}"
+    shardprof.finish(shardprof.start_command(["bash", "-ec", command.splitlines()[0]]))
+    assert json.loads((shardprof.folder / "plan.json").read_text()) == shardprof.json(
+        "plan", *flags
+    )
+
+    printed = shardprof.run("plan", *flags, "--format", "pt", "--html", "page.html").stdout
+    assert printed.strip() in Page((shardprof.folder / "page.html").read_text()).texts
+    assert "would overwrite" in shardprof.error("plan", *flags, "--html", name, status=2)
+
+
+def test_one_file_with_no_hosts_is_one_machine_whose_run_is_reported(shardprof):
+    shardprof.save_layers(nn.Linear(8, 8), nn.Linear(8, 8))
+    shardprof.profile("-s", 8, "--threads", 1)
+    assert len(shardprof.json("plan", "results.yml")["stages"]) == 1
+    printed = shardprof.run("verify", "results.yml", "--microbatches", 3, "--html", "page.html")
+    assert printed.stdout.strip() in Page((shardprof.folder / "page.html").read_text()).texts
+
+
+def test_each_dot_has_the_colour_of_its_line(shardprof):
+    shardprof.run("show", ROOT / "results/smollm2-cpu.yml", "--html", "page.html")
+    page = Page((shardprof.folder / "page.html").read_text())
+    assert {dot["class"] for dot in page.all("circle")} == {"first", "second", "third", "fourth"}

@@ -1,6 +1,7 @@
 """`tune`, against a hub on loopback and the real llama.cpp."""
 
 import hashlib
+import html
 import json
 import re
 import shlex
@@ -117,7 +118,10 @@ def test_the_command_downloads_the_file_and_starts_a_server_that_answers(shardpr
 
     # llama.cpp now has the file, which is used in place.
     served.sent_bytes = 0
-    answer = tune(shardprof, name, "--verify")
+    answer = tune(shardprof, name, "--verify", "--html", "page.html")
+    page = html.unescape((shardprof.folder / "page.html").read_text())
+    assert answer["files"][0]["command"] in page
+    assert "The run against the plan" in page
     assert answer["files"][0]["path"].startswith(shardprof.env["HF_HOME"])
     assert answer["verification"]["outputs_match"]
     assert value_of(answer["verification"]["flags"], "-t") == "1"
@@ -146,8 +150,9 @@ def test_it_finds_gpus_and_servers_and_says_what_more_memory_would_give(shardpro
     file = tune(shardprof, *flags)["files"][0]
     for device, seconds in (("cpu", 1e-2), ("GPU0", 1e-3)):
         set_times(file["results"][device], seconds)
-    answer = tune(shardprof, *flags)
+    answer = tune(shardprof, *flags, "--html", "page.html")
     assert answer["limit"].startswith("experts are read from main memory; ")
+    assert answer["limit"] in html.unescape((shardprof.folder / "page.html").read_text())
     more, speed = answer["limit"].partition("; ")[2].split(" more on GPU0 would give ")
     reserve = 242 * MEBIBYTE - float(more.removesuffix(" MB")) * 1e6
     roomier = tune(shardprof, *flags, "--reserve", int(reserve))["files"][0]

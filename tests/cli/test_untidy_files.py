@@ -93,7 +93,7 @@ class Sum(nn.Module):
 
 
 def test_every_flag_is_a_config_key(shardprof):
-    flags = set(re.findall(r"--([a-z-]+)", shardprof.run("profile", "--help").stdout))
+    flags = set(re.findall(r"--([a-z-]+)", shardprof.run("profile", "--help-all").stdout))
     for flag in flags - {"help", "config"}:
         key = flag.replace("-", "_")
         assert f"line 1: {key} is blank" in error_line(configured(shardprof, f"{key}:", status=2))

@@ -32,7 +32,7 @@ def test_wrong_usage_exits_2_and_writes_nothing(shardprof, flags, advice):
 
 def test_help_goes_to_stdout(shardprof):
     assert "profile" in shardprof.run("--help").stdout
-    assert "--layer-start" in shardprof.run("profile", "--help").stdout
+    assert "--prompt" in shardprof.run("profile", "--help").stdout
     assert "name a command" in shardprof.error(status=2)
 
 

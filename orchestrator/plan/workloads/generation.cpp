@@ -32,7 +32,7 @@ std::vector<std::string> beyond_profile(const Scenario& scenario, const Generati
     warn("context", context, longest, batch > 1 ? fmt::format("--users {} -c", batch) : "-c",
          asked.prompt + asked.gen > longest ? "the time per token is"
                                             : "the peak of a pass, unlike the cache, is");
-    warn("batch", batch, largest_measured_batch(scenario), "--users", "the time per token is");
+    warn("batch", batch, largest_measured_batch(profile), "--users", "the time per token is");
   }
   return warnings;
 }

@@ -75,15 +75,18 @@ std::string percentiles_text(double median_s, double tail_s) {
 
 }  // namespace
 
+int largest_measured_batch(const Results& profile) {
+  std::int64_t largest = 1;
+  for (const WorkloadPoint& point : profile.layer_row(1)->points)
+    largest = std::max(largest, point.batch);
+  return static_cast<int>(largest);
+}
+
 int largest_measured_batch(const Scenario& scenario) {
-  std::int64_t least = limits::users;
-  for (const Results& profile : scenario.profiles) {
-    std::int64_t largest = 1;
-    for (const WorkloadPoint& point : profile.layer_row(1)->points)
-      largest = std::max(largest, point.batch);
-    least = std::min(least, largest);
-  }
-  return static_cast<int>(least);
+  int least = limits::users;
+  for (const Results& profile : scenario.profiles)
+    least = std::min(least, largest_measured_batch(profile));
+  return least;
 }
 
 std::shared_ptr<const RequestList> take_requests(const Traffic& traffic, const Generation& profiled,

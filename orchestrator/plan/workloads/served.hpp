@@ -8,6 +8,7 @@ namespace shardprof {
 /// The servers' usual limit on the tokens of a batch.
 constexpr int usual_batch_tokens = 2048;
 
+int largest_measured_batch(const Results& profile);
 /// It is the least over the profiles.
 int largest_measured_batch(const Scenario& scenario);
 

@@ -425,6 +425,14 @@ TEST(EqualLayers, TwoLongWarmUpsOfOneBatchThatAgreeNeedNoMorePassesOnceTimeIsUp)
   }
 }
 
+TEST(EqualLayers, EndThoughOnlyALayerBesideThemIsLongAndTimeIsUp) {
+  Stage stage;
+  stage.workloads = conversation;
+  stage.settings.rule.max_time_s = 0.01;
+  run_equal_layers(stage, [](int layer, auto&&...) { return layer == 22 ? 0.12 : 0.03; });
+  EXPECT_THAT(stage.jobs, Each(Field(&Job::state, State::done)));
+}
+
 TEST(EqualLayers, AlwaysEndWithEveryFinishedRowWholeWhateverTheNoiseAndFaults) {
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
   for (int trial = 0; trial < 60; ++trial) {
@@ -433,11 +441,12 @@ TEST(EqualLayers, AlwaysEndWithEveryFinishedRowWholeWhateverTheNoiseAndFaults) {
     stage.settings.rule.sample_cap = static_cast<int>(5 + random() % 40);
     stage.settings.budget.most_workers = 1 + random() % 30;
     stage.settings.cache_bytes = random() % 1000;
-    const double scale_s = std::pow(0.1, random() % 4);
+    const double scale_s = std::pow(0.3, random() % 7);
     run_equal_layers(stage, [&](int layer, std::size_t, int pass) {
       if (pass > 1 && random() % 900 == 0) throw WorkerFailure("no");
       if (pass > 1 && random() % 900 == 0) throw PrimedFailure("gone");
-      return scale_s * (1 + layer % 3 * 0.1) * std::uniform_real_distribution(0.8, 1.2)(random);
+      return scale_s * (layer == 22 ? 4 : 1 + layer % 3 * 0.1) *
+             std::uniform_real_distribution(0.8, 1.2)(random);
     });
     for (const Job& job : stage.jobs) {
       if (job.state != State::done) continue;
