@@ -7,7 +7,9 @@ FLAG = re.compile(r"^  (?:-\w, )?(--[\w-]+)", re.MULTILINE)
 
 
 def commands_of(shardprof):
-    return re.findall(r"^## shardprof (\w+)$", shardprof.run("reference", "markdown").stdout, re.M)
+    return re.findall(
+        r"^## shardprof (\w+)$", shardprof.run("reference", "markdown").stdout, re.MULTILINE
+    )
 
 
 def test_every_command_is_listed_once_under_a_task(shardprof):
@@ -30,7 +32,9 @@ def test_help_all_has_every_flag_of_the_reference_and_help_has_few(shardprof):
 
 def test_every_example_is_a_command_line_that_parses(shardprof):
     for command in commands_of(shardprof):
-        examples = re.findall(r"^  shardprof (.*)", shardprof.run(command, "--help").stdout, re.M)
+        examples = re.findall(
+            r"^  shardprof (.*)", shardprof.run(command, "--help").stdout, re.MULTILINE
+        )
         assert 2 <= len(examples) <= 3
         for example in examples:
             # The parser names the arguments that it does not know, once it has taken the others.
