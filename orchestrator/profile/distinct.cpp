@@ -25,6 +25,7 @@ std::vector<std::string> work_of(const LayerFolder& model, const LayerRange& ran
   std::iota(layers.begin(), layers.end(), range.first);
   if (!model.manifest.gguf) return executor.describe_work(layers);
   std::vector<std::string> texts;
+  texts.reserve(layers.size());
   for (const int layer : layers)
     texts.push_back(described_work(model.layer(layer)) + model.layer(layer).work);
   return texts;

@@ -117,6 +117,21 @@ void add_collectives(const ProfileRequest& request, const ProfileSetup& setup,
   store.save();
 }
 
+/// Has the sweep run the trial on its own workers, whose luck with memory the rows share. `trial`
+/// then returns those samples. Outside generation a layer may well leak, which only its release
+/// shows, so the trial waits for that.
+void try_before_release(Recorder::Hooks& hooks, TakeTrial& trial, const ProfileSetup& setup,
+                        ProfileHost& host, Console& console) {
+  if (!setup.description.generation) return;
+  hooks.before_release = [&](Rows rows, const std::vector<RangeWorker*>& workers) {
+    if (std::ssize(rows) < setup.model.size()) return;
+    Results results = setup.description;
+    results.layer_rows = std::move(rows);
+    if (!has_room_beside_sweep(results, host.platform().budget)) return;
+    trial = [taken = sample_trial(setup, results, workers, host, console)] { return taken; };
+  };
+}
+
 /// False if a layer failed.
 bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const ShowResults& show,
              Console& console) {
@@ -172,26 +187,16 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   Watch watch(request.timeline, request.extras.traced, gpu, console);
   const auto save = [&](RowUpdates updates) { store.save(std::move(updates)); };
   ExtrasOutcome extras;
-  std::function<std::optional<std::vector<TrialSamples>>()> trial = [&] {
-    return sample_trial(setup, *store.saved(), {}, host, console);
-  };
+  TakeTrial trial = [&] { return sample_trial(setup, *store.saved(), {}, host, console); };
   ProfileHost::Outcome outcome;
   try {
     ReferenceTimer reference(host.spawner());
     Recorder::Hooks hooks{.save = save};
-    // It would say nothing of rows that an earlier run has measured.
-    if (wants_trial(request, setup) && !setup.description.is_accelerated() && is_fresh)
-      hooks.between_steps = [&] { reference.time_if_due(); };
-    // The very workers that gave the rows are the truest measure of them. Outside generation, a
-    // leak is too likely to run more passes before the release has shown that there is none.
-    if (wants_trial(request, setup) && setup.description.generation && is_fresh) {
-      hooks.before_release = [&](Rows rows, const std::vector<RangeWorker*>& workers) {
-        if (std::ssize(rows) < setup.model.size()) return;
-        Results results = setup.description;
-        results.layer_rows = std::move(rows);
-        if (!has_room_beside_sweep(results, budget)) return;
-        trial = [taken = sample_trial(setup, results, workers, host, console)] { return taken; };
-      };
+    // Neither would say anything of rows that an earlier run has measured.
+    if (wants_trial(request, setup) && is_fresh) {
+      if (!setup.description.is_accelerated())
+        hooks.between_steps = [&] { reference.time_if_due(); };
+      try_before_release(hooks, trial, setup, host, console);
     }
     const RowUpdates tried = brief.trial ? RowUpdates{.llama_trial = brief.trial}
                                          : try_llama_cpp(jobs, setup, host, brief.compared);

@@ -354,8 +354,7 @@ std::optional<std::vector<TrialSamples>> sample_trial(const ProfileSetup& setup,
   }
 }
 
-void add_trial(const std::function<std::optional<std::vector<TrialSamples>>()>& samples,
-               ProfileHost& host, ResultsStore& store, Console& console) {
+void add_trial(const TakeTrial& samples, ProfileHost& host, ResultsStore& store, Console& console) {
   const Results results = *store.saved();
   try {
     store.put_hand_over(time_hand_overs(results, host.spawner()));

@@ -44,10 +44,11 @@ std::optional<std::vector<TrialSamples>> sample_trial(const ProfileSetup& setup,
                                                       const std::vector<RangeWorker*>& layers,
                                                       ProfileHost& host, Console& console);
 
+using TakeTrial = std::function<std::optional<std::vector<TrialSamples>>()>;
+
 /// For a store of which `lacks_trial` is true. It times the hand-overs, and gives the rows their
 /// factors from what `samples` returns. If a worker fails, it warns and leaves the rows as they
 /// are.
-void add_trial(const std::function<std::optional<std::vector<TrialSamples>>()>& samples,
-               ProfileHost& host, ResultsStore& store, Console& console);
+void add_trial(const TakeTrial& samples, ProfileHost& host, ResultsStore& store, Console& console);
 
 }  // namespace shardprof

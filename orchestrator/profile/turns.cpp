@@ -236,7 +236,7 @@ bool Turns::is_warm() {
 }
 
 Turns::Layers Turns::turn_of(Equals& pool, std::size_t workload, bool is_needy) const {
-  const Layers team = team_of(pool, workload);
+  Layers team = team_of(pool, workload);
   const auto lacks_own = [](const Layer* one) { return one->turns[0].size() < least_samples; };
   if (team.size() < 2 && pool.layers.size() < 2) return team;
   if (workload == 0 && std::ranges::any_of(team, lacks_own)) return team;
@@ -350,6 +350,20 @@ Turns::Known Turns::known_of(const Equals& pool, std::size_t workload) const {
   return known;
 }
 
+Turns::Layers Turns::suspects_of(const Equals& pool, std::size_t workload) {
+  return pool.suspects.contains(workload) ? pool.suspects.at(workload) : Layers();
+}
+
+/// Whether the pool needs another turn even if time is up. `is_long` is of most of the workload.
+bool Turns::lacks_least(const Equals& pool, std::size_t workload, bool is_long) const {
+  const Known known = known_of(pool, workload);
+  const bool needs_one = !is_key(workload) && (is_long || known.time_s >= long_pass_s);
+  if (rule_.iterations || known.turns < (needs_one ? 1 : least_turns)) return true;
+  const std::size_t least = workload == 0 ? least_samples : least_turns;
+  return std::ranges::any_of(workload == 0 ? pool.layers : suspects_of(pool, workload),
+                             [&](const Layer* one) { return one->turns[workload].size() < least; });
+}
+
 /// The layers' margins are weighted by their times, which bounds that of their sum even if all err
 /// alike. A range is a figure by itself.
 Turns::Need Turns::need_of(std::size_t workload) const {
@@ -367,23 +381,15 @@ Turns::Need Turns::need_of(std::size_t workload) const {
   Need need;
   double error_s = 0;
   for (auto& [pool, known] : open) {
-    const auto lacks = [&](const Layer* one) {
-      return workload == 0 ? one->turns[0].size() < least_samples
-                           : one->turns[workload].size() < least_turns;
-    };
-    const Layers suspects =
-        pool->suspects.contains(workload) ? pool->suspects.at(workload) : Layers();
-    const std::size_t least =
-        is_key(workload) || !(is_long || known.time_s >= long_pass_s) ? least_turns : 1;
-    need.lacks_least = need.lacks_least || rule_.iterations || known.turns < least ||
-                       std::ranges::any_of(workload == 0 ? pool->layers : suspects, lacks);
+    need.lacks_least = need.lacks_least || lacks_least(*pool, workload, is_long);
     const bool is_early = (!is_long && known.samples < least_to_converge) ||
                           (is_key(workload) && known.turns < least_samples);
     const double margin = std::max(known.margin, is_early ? 2 * target_margin : 0);
     const Job& job = *pool->layers.front()->job;
     if (job.as_layer) error_s += known.total_s * margin;
     if (job.as_range) need.margin = std::max(need.margin, margin);
-    if (!suspects.empty()) need.margin = std::max(need.margin, 2 * target_margin);
+    if (!suspects_of(*pool, workload).empty())
+      need.margin = std::max(need.margin, 2 * target_margin);
   }
   if (layers_s > 0) need.margin = std::max(need.margin, error_s / layers_s);
   return need;

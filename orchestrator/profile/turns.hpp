@@ -86,6 +86,8 @@ class Turns {
 
   bool is_key(std::size_t workload) const { return workload == 0 || workload == prompt_; }
   Known known_of(const Equals& pool, std::size_t workload) const;
+  static Layers suspects_of(const Equals& pool, std::size_t workload);
+  bool lacks_least(const Equals& pool, std::size_t workload, bool is_long) const;
   Need need_of(std::size_t workload) const;
   bool rests(std::size_t workload) const;
   std::optional<double> conversation_s() const;
