@@ -117,6 +117,12 @@ void add_collectives(const ProfileRequest& request, const ProfileSetup& setup,
   store.save();
 }
 
+/// A file that was complete without a trial gets one only on request.
+bool is_trial_due(const ProfileRequest& request, const ProfileSetup& setup, const Results* saved) {
+  return wants_trial(request, setup) && saved != nullptr &&
+         (request.trial || saved->settings.trial) && lacks_trial(*saved);
+}
+
 /// Has the sweep run the trial on its own workers, whose luck with memory the rows share. `trial`
 /// then returns those samples. Outside generation a layer may well leak, which only its release
 /// shows, so the trial waits for that.
@@ -193,9 +199,8 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
     ReferenceTimer reference(host.spawner());
     Recorder::Hooks hooks{.save = save};
     // Neither would say anything of rows that an earlier run has measured.
-    if (wants_trial(request, setup) && is_fresh) {
-      if (!setup.description.is_accelerated())
-        hooks.between_steps = [&] { reference.time_if_due(); };
+    if (wants_trial(request, setup) && is_fresh && !setup.description.is_accelerated()) {
+      hooks.between_steps = [&] { reference.time_if_due(); };
       try_before_release(hooks, trial, setup, host, console);
     }
     const RowUpdates tried = brief.trial ? RowUpdates{.llama_trial = brief.trial}
@@ -215,10 +220,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   }
   watch.finish(store, run.trace);
 
-  // A file that was complete without a trial gets one only on request.
-  const bool has_trial = wants_trial(request, setup) && store.saved() != nullptr &&
-                         (request.trial || store.saved()->settings.trial) &&
-                         lacks_trial(*store.saved());
+  const bool has_trial = is_trial_due(request, setup, store.saved());
   if (has_trial) add_trial(trial, host, store, console);
   add_collectives(request, setup, host, store, console);
 
