@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 
 from shardprof_export import archive
 from support import decoders, eager, tiny_models
-from support.product import shared_files
+from support.product import files_left_by, shared_files
 
 QUICK = ("-i", 2, "--warmup-passes", 1, "--threads", 1)
 TRAINED = """
@@ -66,7 +66,8 @@ def test_by_default_a_model_that_no_trace_can_hold_is_planned_and_verified(shard
     model = tiny_models.build("qwen3_5_text")
     model.save_pretrained(shardprof.folder / "hybrid")
     before = shared_files()
-    finished = profile(shardprof, "-m", "./hybrid", "-p", 12, "-n", 5, "--distinct", "--ops", 3)
+    with shardprof.processes_seen() as profiling:
+        finished = profile(shardprof, "-m", "./hybrid", "-p", 12, "-n", 5, "--distinct", "--ops", 3)
     (note,) = (line for line in finished.stderr.splitlines() if "own Python is measured" in line)
     assert "linear_attention" in note
     rows = shardprof.rows()
@@ -76,7 +77,8 @@ def test_by_default_a_model_that_no_trace_can_hold_is_planned_and_verified(shard
     assert rows[4]["same_as"] == 2
     assert any(one["module"].startswith("model.layers.0.") for one in rows[2]["ops"])
 
-    verdict = verify(shardprof, "--partition", "1,3,4,6", "--users", 3)
+    with shardprof.processes_seen() as verifying:
+        verdict = verify(shardprof, "--partition", "1,3,4,6", "--users", 3)
     decoders.assert_same_tokens(model, verdict)
     assert verdict["original_matches"]
     cache = decoders.generate(model, verdict["prompt"][0], 5)[1]
@@ -90,7 +92,9 @@ def test_by_default_a_model_that_no_trace_can_hold_is_planned_and_verified(shard
     assert "own Python" in shardprof.error(
         "plan", "results.yml", "--stages", 2, "--emit", "out", status=2
     )
-    assert not {name for name in shared_files() - before if "KMP" in str(name)}
+    assert profiling
+    assert verifying
+    assert not files_left_by(profiling | verifying, before)
 
 
 def test_pictures_are_in_the_prompt_and_their_tower_works_only_on_that(shardprof):

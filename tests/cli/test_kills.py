@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import nn
 
-from support.product import Product, shared_files, wait_until
+from support.product import Product, files_left_by, shared_files, wait_until
 
 SOAK = int(os.environ.get("SHARDPROF_KILLS", "0"))
 LAYERS, ITERATIONS, PASS_S = 4, 30, 0.025
@@ -62,7 +62,7 @@ def kill_and_resume(parent, seed):
 
     saved = product.samples()
     pids += [seen["pid"] for seen in product.passes()]
-    assert not [path for path in shared_files() - before for pid in pids if f"_{pid}_" in path.name]
+    assert not files_left_by(pids, before)
     lost = [
         end
         for layer, ends in pass_ends(product).items()

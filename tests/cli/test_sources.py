@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import nn
 
-from support.product import error_line, shared_files, wait_until
+from support.product import error_line, files_left_by, shared_files, wait_until
 
 pytestmark = pytest.mark.own_python
 
@@ -70,7 +70,7 @@ def test_a_killed_export_leaves_no_process_and_nothing_in_dev_shm(shardprof):
         (python,) = set(shardprof.processes()) - {process.pid}
         process.kill()
         wait_until(lambda: not shardprof.processes())
-    assert not [path for path in shared_files() - before if f"_{python}_" in path.name]
+    assert not files_left_by([python], before)
 
 
 @pytest.mark.hub

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -41,6 +42,11 @@ def wait_until(condition):
 def shared_files():
     """What /dev/shm holds. A killed program of any kind can leave files there, and ids recur."""
     return set(Path("/dev/shm").iterdir())
+
+
+def files_left_by(pids, before):
+    """Other tests run meanwhile, so a new file in /dev/shm counts only if it has one of the ids."""
+    return [path for path in shared_files() - before for pid in pids if f"_{pid}_" in path.name]
 
 
 def read_yaml(path):
@@ -148,6 +154,23 @@ class Product:
                 if mark in environment.read_bytes():
                     found.append(int(environment.parent.name))
         return found
+
+    @contextlib.contextmanager
+    def processes_seen(self):
+        """Gives a set that collects the ids of the processes that live during the block."""
+        seen, has_ended = set(), threading.Event()
+
+        def collect():
+            while not has_ended.wait(0.02):
+                seen.update(self.processes())
+
+        collector = threading.Thread(target=collect)
+        collector.start()
+        try:
+            yield seen
+        finally:
+            has_ended.set()
+            collector.join()
 
     def passes(self):
         """What `Probe` layers have recorded, in order."""
