@@ -94,7 +94,7 @@ void define_passes(CLI::App& app, ProfileRequest& request) {
   app.option_defaults()->group("Sweep");
   CLI::Option* iterations =
       add_count(app, "-i,--iterations", request.rule.iterations, 1, limits::iterations,
-                "Exactly this many timed passes; by default until each median is known to 2%");
+                "Exactly this many timed passes; by default until the total is known to 2%");
   add_value(app, "--max-time", "SECONDS", request.rule.max_time_s,
             "Limit on the timed rounds of each group of workers; by default it follows the "
             "model's speed",

@@ -121,8 +121,7 @@ RankMessage RankServer::reply_to(const rpc::Measure& request) {
       updates.resident_bytes = profiler().platform().runtime.resident_bytes;
     hooks_.tell(std::move(updates), request.waits);
   };
-  SweepSettings settings{request.rule, profiler().platform().budget,
-                         device_cache_bytes(own.is_accelerated())};
+  SweepSettings settings{request.rule, profiler().platform().budget};
   if (!profile_.host.memory_budget_bytes) settings.budget.memory.host_bytes /= request.sharers;
   if (request.is_distinct) {
     settings.evict_bytes =

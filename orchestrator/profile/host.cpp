@@ -237,9 +237,10 @@ LayerClasses ProfileHost::find_classes(const ProfileSetup& setup) {
   return shardprof::find_classes(setup, executor);
 }
 
-ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, const SweepSettings& settings,
+ProfileHost::Outcome ProfileHost::sweep(std::vector<Job>& jobs, SweepSettings settings,
                                         const ProfileSetup& setup, SweepLog& log,
                                         Recorder::Hooks hooks, Progress::Lines lines) {
+  settings.cache_bytes = device_cache_bytes(describe(settings.rule, {}).is_accelerated());
   const std::unique_ptr<Executor> executor = sweep_executor(setup.model, jobs, settings, log);
   const StoppingRule& rule = settings.rule;
   hooks.make_row = [&](const Job& job, bool /*as_layer*/) {

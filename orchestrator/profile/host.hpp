@@ -63,8 +63,8 @@ class ProfileHost {
     int failures = 0;
     std::vector<std::string> disturbances;
   };
-  /// `hooks` need not say how to make a row.
-  Outcome sweep(std::vector<Job>& jobs, const SweepSettings& settings, const ProfileSetup& setup,
+  /// `hooks` need not say how to make a row, nor `settings` how large the caches are.
+  Outcome sweep(std::vector<Job>& jobs, SweepSettings settings, const ProfileSetup& setup,
                 SweepLog& log, Recorder::Hooks hooks, Progress::Lines lines);
 
  private:

@@ -169,8 +169,7 @@ bool measure(const ProfileRequest& request, Run& run, ProfileHost& host, const S
   std::vector<Job> jobs = plan_jobs(request.modes, setup.layers, workloads, earlier);
   check_room_for_cache(jobs, setup.model, budget);
   SweepSettings settings{
-      rule_within_limits(jobs, request.rule, request.force, setup.description, store), budget,
-      device_cache_bytes(setup.description.is_accelerated())};
+      rule_within_limits(jobs, request.rule, request.force, setup.description, store), budget};
   const std::vector<Job> replaced = request.force ? jobs : std::vector<Job>();
 
   LayerClasses classes;

@@ -86,7 +86,7 @@ class Sweep {
     }
     inputs_.keep_for(starts);
     finished_.clear();
-    warming_s_ = 0;
+    warming_s_ = timing_s_ = 0;
   }
 
   void fill_group() {
@@ -172,6 +172,11 @@ class Sweep {
   /// Warm-up has rounds of its own, so that all the timed passes of a round see the same machine.
   void sample_group() {
     Turns turns(members(), rule_, 2 * cache_bytes_);
+    if (rule_.warmup_passes == 0) {
+      // The pass that admitted each job was timed, so those were the first round.
+      turns.end_turn(0, timing_s_);
+      turns.end_round();
+    }
     while (std::ranges::any_of(group_, [&](const LiveJob& m) { return !is_reference(*m.job); })) {
       if (!turns.is_warm()) {
         warm_up(turns);

@@ -264,9 +264,8 @@ std::vector<Job*> Turns::begin_turn(std::size_t workload) {
   const bool is_late = !has_time();
   for (std::size_t i = 0; i < pools_.size(); ++i) {
     // A short layer that still lacks a sample is not worth a long one's pass.
-    const Known known = known_of(pools_[i], workload);
-    if (is_late && workload != 0 && known.time_s >= long_pass_s && !rule_.joint_rest_s &&
-        known.turns >= (is_key(workload) ? least_turns : 1) && pools_[i].suspects[workload].empty())
+    const bool is_long = workload != 0 && known_of(pools_[i], workload).time_s >= long_pass_s;
+    if (is_late && is_long && !rule_.joint_rest_s && !lacks_least(pools_[i], workload, true))
       continue;
     const bool is_needy = 2 * errors_s[i] >= largest_s;
     std::ranges::copy(turn_of(pools_[i], workload, is_needy), std::back_inserter(turn));
@@ -293,13 +292,16 @@ void Turns::keep_untimed(Layer& layer, std::size_t workload, double other_s) {
 /// neither has had anything to set up.
 void Turns::end_warm_up() {
   for (Layer& layer : layers_) {
-    const std::vector<Series> all = layer.job->others;
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      for (std::size_t j = 0; j < all.size(); ++j) {
-        const auto& [one, other] = std::tie(all[i].workload, all[j].workload);
-        if (i != j && all[j].untimed && one.tokens == other.tokens && one.batch == other.batch &&
+    std::vector<std::pair<Workload, double>> untimed;
+    for (const Series& series : layer.job->others) {
+      if (series.untimed) untimed.emplace_back(series.workload, series.untimed->total_s);
+    }
+    for (std::size_t workload = 1; workload <= layer.job->others.size(); ++workload) {
+      const Workload& one = layer.job->others[workload - 1].workload;
+      for (const auto& [other, other_s] : untimed) {
+        if (one != other && one.tokens == other.tokens && one.batch == other.batch &&
             one.without_flash == other.without_flash)
-          keep_untimed(layer, i + 1, all[j].untimed->total_s);
+          keep_untimed(layer, workload, other_s);
       }
     }
   }

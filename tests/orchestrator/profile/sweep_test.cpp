@@ -298,13 +298,47 @@ TEST(Sweep, OnlyTheLayersThatAreNotYetSteadyGoOnWarmingUp) {
 TEST(Sweep, ASteadyLayerStaysInTheRoundsOfANoisyOne) {
   for (const auto& [noise, samples] : {std::pair{0.0, 10}, {0.5, 30}}) {
     Stage stage;
-    stage.settings.rule = {.warmup_passes = 1};
+    stage.settings.rule = {.warmup_passes = 0};
     stage.script = [&](const LayerRange& range, int pass, PassOutcome& outcome) {
       outcome.time.total_s = range.first == 2 && pass % 2 == 0 ? 1 + noise : 1;
     };
     stage.run(individual, {1, 2});
     EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(samples))));
   }
+}
+
+/// Returns the rounds of one layer, each `round_s` long, whose samples alternate by `noise`.
+std::size_t rounds(double noise, double round_s, const StoppingRule& rule = {}) {
+  Stage stage;
+  stage.settings.rule = rule;
+  stage.script = [&](const LayerRange& /*range*/, int pass, PassOutcome& outcome) {
+    outcome.time.total_s = pass % 2 == 0 ? 1 + noise : 1 - noise;
+    outcome.turn_s = round_s;
+  };
+  stage.run(individual, {1, 1});
+  return stage.jobs.at(0).samples.total_s.size();
+}
+
+TEST(Rounds, EndOnceTheTimeIsKnownToTwoPercent) {
+  EXPECT_EQ(rounds(0.019, 1), 10);
+  EXPECT_EQ(rounds(0.021, 1), 30);
+}
+
+TEST(Rounds, GoOnForAFewSecondsWhenTheyAreShort) {
+  EXPECT_EQ(rounds(0.1, 1.0 / 32), 96);
+  EXPECT_EQ(rounds(0.1, 1e-6), most_samples);
+}
+
+TEST(Rounds, KeepToATimeLimitButTakeFiveSamples) {
+  EXPECT_EQ(rounds(0.1, 1, {.max_time_s = 100}), 100);
+  EXPECT_EQ(rounds(0.1, 1, {.max_time_s = 7}), 7);
+  EXPECT_EQ(rounds(0.1, 60, {.max_time_s = 7}), 5);
+  EXPECT_EQ(rounds(0.1, 1, {.sample_cap = 1}), 5);
+}
+
+TEST(Rounds, AreExactlyAsManyAsAskedFor) {
+  EXPECT_EQ(rounds(0, 1, {.iterations = 2000}), 2000);
+  EXPECT_EQ(rounds(0.5, 1, {.iterations = 1}), 1);
 }
 
 /// Layers 2 to 21 are equal. `seconds` is given the layer, the workload and the worker's pass.
@@ -468,7 +502,7 @@ TEST(Sweep, ALayerThatIsLittleOfTheModelDoesNotKeepTheRoundsGoing) {
 
 TEST(Sweep, NoisyComputeKeepsTheRoundsGoingThoughCopiesHideIt) {
   Stage stage;
-  stage.settings.rule = {.warmup_passes = 1};
+  stage.settings.rule = {.warmup_passes = 0};
   stage.script = [](const LayerRange&, int pass, PassOutcome& outcome) {
     outcome.time = {1000, PassParts{.compute_s = 1.0 + pass % 2}};
   };
@@ -478,7 +512,7 @@ TEST(Sweep, NoisyComputeKeepsTheRoundsGoingThoughCopiesHideIt) {
 
 TEST(Sweep, EachGroupHasTheTimeLimitToItself) {
   Stage stage;
-  stage.settings = {.rule = {.warmup_passes = 1, .max_time_s = 8}, .budget = {.most_workers = 1}};
+  stage.settings = {.rule = {.warmup_passes = 0, .max_time_s = 8}, .budget = {.most_workers = 1}};
   stage.run(individual, {1, 2});
   EXPECT_THAT(stage.jobs, Each(has_samples(testing::SizeIs(8))));
 }
