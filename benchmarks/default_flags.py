@@ -52,8 +52,7 @@ def report_readme(runs: int, flags: list[Argument], folder: Path) -> None:
         cell = _ratio_cell(found, _MOST_CONVERSATIONS)
         print_row([f"The profile {name}, over its conversation", cell, str(_MOST_CONVERSATIONS)])
     for key, tally in tallies.items():
-        errors = [one["predicted"][key] / one["measured"][key] - 1 for one in tally.verdicts]
-        print_row([f"{TIMES[key]}: error", error_cell(errors, 0.05), "5%"])
+        print_row([f"{TIMES[key]}: error", error_cell(tally.errors("total"), 0.05), "5%"])
         print_row([f"{TIMES[key]}: intervals", ", ".join(interval_cells([tally])), "80%, ±10%"])
     start = statistics.median(starts)
     print_row(["A cached model's first finished row", against(f"{start:.2f} s", start <= 1), "1 s"])

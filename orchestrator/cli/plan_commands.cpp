@@ -345,7 +345,7 @@ struct PlanCommand {
     print_result(text);
     page.write(
         [&](const Texts& warnings) {
-          return html::plan_page(*pipeline, notes_for(*pipeline, text, app), warnings);
+          return html::plan_page(*pipeline, notes_for(text, app), warnings);
         },
         console);
     return 0;
@@ -367,11 +367,9 @@ struct PlanCommand {
   }
 
   /// llama.cpp's flags are in the plan itself.
-  html::PlanNotes notes_for(const Pipeline& pipeline, const std::string& printed,
-                            const CLI::App& app) const {
+  html::PlanNotes notes_for(const std::string& printed, const CLI::App& app) const {
     if (format != "table" && format != "json")
       return {printed, "This is the plan as --format " + format + " prints it."};
-    if (pipeline.scenario.profiles.front().under_llama_cpp()) return {};
     return how_to_verify(deciding_arguments(app));
   }
 };

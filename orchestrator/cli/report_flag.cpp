@@ -22,9 +22,8 @@ void ReportFlag::write(const std::function<std::string(const Texts&)>& page, Con
 }
 
 html::PlanNotes how_to_verify(const Texts& arguments) {
-  return {"shardprof plan " + join(arguments, " ", shell_word) +
-              " --format json > plan.json\nshardprof verify --plan plan.json",
-          "This runs the plan. With another --format, plan writes it for your own runtime."};
+  return {.verify_command = "shardprof plan " + join(arguments, " ", shell_word) +
+                            " --format json > plan.json\nshardprof verify --plan plan.json"};
 }
 
 }  // namespace shardprof::cli

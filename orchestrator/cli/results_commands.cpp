@@ -5,7 +5,6 @@
 #include "orchestrator/cli/commands.hpp"
 #include "orchestrator/cli/report_flag.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
-#include "orchestrator/plan/workloads/saved_plan.hpp"
 #include "orchestrator/report/gate.hpp"
 #include "orchestrator/report/html_report.hpp"
 #include "orchestrator/report/quantisations.hpp"
@@ -43,19 +42,23 @@ struct ShowCommand {
         ->excludes(plan);
   }
 
-  html::DrawnPlan plan_to_draw(const Results& results, Console& console) const {
-    html::DrawnPlan plan;
+  void write_page(const Results& results, Console& console) {
     if (stages) {
       const auto pipeline = choose_plan({.results = {file}, .stages = stages}, console);
-      plan = html::parse_plan(plan_json(*pipeline), results);
-      plan.notes = how_to_verify({file, "--stages", std::to_string(*stages)});
-    } else if (!plan_file.empty()) {
+      const html::PlanNotes notes = how_to_verify({file, "--stages", std::to_string(*stages)});
+      page.write([&](const Texts& warnings) { return html::plan_page(*pipeline, notes, warnings); },
+                 console);
+      return;
+    }
+    html::DrawnPlan plan;
+    if (!plan_file.empty()) {
       plan =
           yaml::in_file(plan_file, [&] { return html::parse_plan(read_file(plan_file), results); });
-      plan.notes = {"shardprof verify --plan " + shell_word(plan_file), "This runs the plan."};
+      plan.notes.verify_command = "shardprof verify --plan " + shell_word(plan_file);
     }
-    if (!plan.flags.empty()) plan.notes = {};
-    return plan;
+    const Results drawn = with_quicker_attention(*results.at_degree(plan.degree));
+    page.write([&](const Texts& warnings) { return html::report_page(drawn, plan, warnings); },
+               console);
   }
 
   int run(CLI::App& /*app*/, const Context& context) {
@@ -68,10 +71,7 @@ struct ShowCommand {
     std::ranges::for_each(results.unused_keys, warnings_to(console));
     warn_of_absent_details(results, details, console);
     if (page.is_given()) {
-      const html::DrawnPlan plan = plan_to_draw(results, console);
-      const Results drawn = with_quicker_attention(*results.at_degree(plan.degree));
-      page.write([&](const Texts& warnings) { return html::report_page(drawn, plan, warnings); },
-                 console);
+      write_page(results, console);
       if (details.memory || details.operators) {
         console.warning(
             "the report lists neither each row's operators nor its memory by phase; leave out "

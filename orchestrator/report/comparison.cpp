@@ -9,6 +9,7 @@
 #include "orchestrator/base/json.hpp"
 #include "orchestrator/base/units.hpp"
 #include "orchestrator/model/model_source.hpp"
+#include "orchestrator/profile/stopping.hpp"
 #include "orchestrator/results/results_file.hpp"
 #include "orchestrator/results/statistics.hpp"
 #include "orchestrator/results/sums.hpp"
@@ -123,8 +124,7 @@ constexpr double deviations = 3.5;
 constexpr std::size_t layers_for_drift = 3;
 constexpr std::size_t layers_for_scatter = 8;
 /// With fewer a row tells nothing of its noise, and is taken to be very noisy.
-constexpr std::size_t least_samples = 3;
-constexpr std::size_t rounds_of_all_layers = 5;
+constexpr std::size_t samples_for_noise = 3;
 constexpr double unknown_margin = 0.25;
 constexpr double unknown_spread = 0.5;
 
@@ -142,7 +142,7 @@ double log_ratio(const RowPair& pair) {
 double margin_of(const RowPair& pair) {
   const auto of_row = [](const Row* row) {
     const std::vector<double>& samples = row->samples.in_stage_s();
-    return samples.size() < least_samples ? unknown_margin : summarise(samples).margin();
+    return samples.size() < samples_for_noise ? unknown_margin : summarise(samples).margin();
   };
   return std::hypot(of_row(pair.first), of_row(pair.second));
 }
@@ -151,7 +151,7 @@ double margin_of(const RowPair& pair) {
 double spread_of(const Row* row) {
   const std::vector<double>& samples = row->samples.in_stage_s();
   const Summary summary = summarise(samples);
-  if (samples.size() < least_samples || summary.p50 <= 0) return unknown_spread;
+  if (samples.size() < samples_for_noise || summary.p50 <= 0) return unknown_spread;
   return log_ratio(summary.min, summary.p90);
 }
 
@@ -164,14 +164,14 @@ Rows without_slow_rounds(Rows rows) {
     // Rows that share one time would make the scatter among the layers look smaller than it is.
     // Only their first samples are of the same rounds, since afterwards they take turns.
     if (row.pool && !row.same_as && !samples.empty()) {
-      const std::size_t together = std::min(samples.size(), rounds_of_all_layers);
+      const std::size_t together = std::min<std::size_t>(samples.size(), least_samples);
       Samples own{{samples.begin(), samples.begin() + static_cast<std::ptrdiff_t>(together)}};
       row.time_s = median(samples);
       row.compute_s.reset();
       row.samples = std::move(own);
     }
     const std::vector<double>& kept = row.samples.in_stage_s();
-    if (row.same_as || kept.size() < least_samples || std::ranges::min(kept) <= 0) continue;
+    if (row.same_as || kept.size() < samples_for_noise || std::ranges::min(kept) <= 0) continue;
     groups[{row.host, row.group ? row.group->number : 0, kept.size()}].push_back(&row);
   }
   for (const auto& [key, members] : groups) {

@@ -49,7 +49,7 @@ DrawnTokens read_tokens(const yaml::Node& root, bool has_speed) {
     tokens.replicas = static_cast<int>(replicas->as_int(1, generation.users));
   const std::string consumer = root.section("made_from").text_or("cuts_for", "");
   if (counts_blocks(consumer) || root.find("request_rate") != nullptr)
-    tokens.times_of = root.text_or("times_of", "pytorch");
+    tokens.lacks_servers_times = root.text_or("times_of", "pytorch") == "pytorch";
   const auto add_point = [&](const yaml::Node& node) {
     const auto number = [&](const char* key) { return node.at(key).as_quantity(); };
     const double rate = number("request_rate");

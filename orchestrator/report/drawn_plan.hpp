@@ -19,8 +19,8 @@ struct DrawnTokens {
   Generation generation;
   TokenCost cost;
   std::optional<std::int64_t> max_context;
-  int replicas = 1;  // The users are those of them all.
-  std::string times_of;
+  int replicas = 1;                  // The users are those of them all.
+  bool lacks_servers_times = false;  // It is for a server, but has the times of PyTorch.
   /// With arriving requests, these are by their rate, and the plan is for one of those.
   std::map<double, Latencies> curve;
   double rate = 0;
@@ -34,10 +34,11 @@ struct DrawnStep {
 
 /// What a command knows of a plan beside its JSON. Each text may be empty.
 struct PlanNotes {
-  std::string command;  // It is ready to paste.
-  std::string purpose;  // This says what the command is for.
-  std::string limit;    // It takes the place of what the stages show.
-  std::string choice;   // These two are as a terminal would show them.
+  std::string command;         // It is ready to paste.
+  std::string purpose;         // This says what the command is for.
+  std::string verify_command;  // It is shown if nothing else can be pasted.
+  std::string limit;           // It takes the place of what the stages show.
+  std::string choice;          // These two are as a terminal would show them.
   std::string verification;
 };
 

@@ -169,7 +169,7 @@ Markup load_section(const DrawnPlan& plan) {
       fmt::format(
           "By requests a second. The dashed line and the figures are at the plan's {}.{}",
           rate_text(tokens.rate, "requests"),
-          tokens.times_of == "pytorch" ? " The times are PyTorch's, and not a server's." : ""),
+          tokens.lacks_servers_times ? " The times are PyTorch's, and not a server's." : ""),
       legend({{"first", "median"}, {"second", "99th percentile"}}) +
           latency_plot("First token", tokens, &Latencies::ttft_p50_s, &Latencies::ttft_p99_s) +
           latency_plot("Per token", tokens, &Latencies::tpot_p50_s, &Latencies::tpot_p99_s));

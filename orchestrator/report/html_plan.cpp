@@ -83,7 +83,7 @@ Markup plan_section(const DrawnPlan& plan, const Results& results) {
           : fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.",
                         format_seconds(slowest_s), throughput_text(results.batch_size / slowest_s),
                         format_seconds(latency_s));
-  const char* source = plan.tokens && !plan.tokens->times_of.empty() && !results.under_llama_cpp()
+  const char* source = plan.tokens && plan.tokens->lacks_servers_times
                            ? " These are PyTorch's times, and not a server's."
                            : "";
   return section("Plan",
@@ -113,10 +113,9 @@ Markup plan_tiles(const Results& results, const DrawnPlan& plan) {
   if (plan.tokens) {
     const TokenCost& cost = plan.tokens->cost;
     const int users = plan.tokens->generation.users;
-    const bool is_pytorchs = !plan.tokens->times_of.empty() && !results.under_llama_cpp();
     all = tile(token_rate_text(cost.tokens_per_s),
                fmt::format("{} per token{}{}", format_seconds(cost.tpot_s),
-                           is_pytorchs ? " in PyTorch" : "",
+                           plan.tokens->lacks_servers_times ? " in PyTorch" : "",
                            users > 1 ? fmt::format(", for each of {} users", users) : "")) +
           tile(format_seconds(cost.ttft_s), "to the first token");
   } else if (plan.step) {
@@ -134,7 +133,12 @@ Markup command_section(const DrawnPlan& plan) {
     return section("Use it", purpose, preformatted(text, "command"));
   };
   if (!plan.notes.command.empty()) return paste(plan.notes.purpose, plan.notes.command);
-  if (!plan.flags.empty()) return paste("Give llama.cpp these flags.", plan.flags);
+  if (!plan.flags.empty())
+    return paste("Give llama.cpp these flags.", join(split(plan.flags, ' '), " ", shell_word));
+  if (!plan.notes.verify_command.empty()) {
+    return paste("This runs the plan. With another --format, plan writes it for your own runtime.",
+                 plan.notes.verify_command);
+  }
   return paste("This is each stage's first and last layer, as --partition takes them.",
                join(plan.stages, ",", [](const DrawnStage& stage) {
                  return fmt::format("{},{}", stage.layers.first, stage.layers.last);

@@ -32,9 +32,8 @@ const char* look_of(const Row& row, const char* measured, const char* copied) {
   return row.same_as ? copied : measured;
 }
 
-MedianInterval interval_of(const Row& row) {
-  if (!row.pool) return summarise(row.samples.in_stage_s()).median;
-  return {row.in_stage_s() * (1 - row.margin()), row.in_stage_s() * (1 + row.margin())};
+MedianInterval interval_in_stage(const Row& row) {
+  return interval_of(row, row.samples.in_stage_s(), row.in_stage_s());
 }
 
 double peak_of(const Row& row) {
@@ -115,14 +114,14 @@ Markup time_section(const Results& results, const DrawnPlan& plan) {
   const char* title = results.generation ? "Decode per layer" : "Time per layer";
   Plot plot = layers_plot(title, results, plan, format_seconds, 240, [](const Row& row) {
     // One wild interval must not flatten the chart.
-    return std::clamp(interval_of(row).high, row.in_stage_s(), 1.5 * row.in_stage_s());
+    return std::clamp(interval_in_stage(row).high, row.in_stage_s(), 1.5 * row.in_stage_s());
   });
   for (const auto& [range, row] : results.layer_rows) {
     plot.bar(range.first, 0, row.in_stage_s(), look_of(row, "first", "first pale"),
              name_of(range.first, row) + ": " + format_seconds(row.in_stage_s()));
   }
   for (const auto& [range, row] : results.layer_rows) {
-    const MedianInterval interval = interval_of(row);
+    const MedianInterval interval = interval_in_stage(row);
     if (interval.high > interval.low && !row.same_as)
       plot.whisker(range.first, interval.low, interval.high);
   }

@@ -81,9 +81,7 @@ void add_cells(Cells& cells, const Owner& owner, const InlinedField<Owner, Value
 }
 
 Cells cells_of(const std::string& layer, const LayerRange& range, const Row& row) {
-  MedianInterval interval = summarise(row.samples.total_s).median;
-  if (row.pool)
-    interval = {row.time_s * (1 - row.margin()), row.time_s * (1 + row.margin()), interval.level};
+  const MedianInterval interval = interval_of(row, row.samples.total_s, row.time_s);
   const auto if_sampled = [&](double value) {
     return row.samples.empty() ? "" : fmt::to_string(value);
   };

@@ -186,6 +186,12 @@ std::string total_time_cell(const Results& results, double seconds) {
   return results.is_of_stand_in() ? "" : format_seconds(seconds);
 }
 
+MedianInterval interval_of(const Row& row, const std::vector<double>& samples_s, double time_s) {
+  const MedianInterval own = summarise(samples_s).median;
+  if (!row.pool) return own;
+  return {time_s * (1 - row.margin()), time_s * (1 + row.margin()), own.level};
+}
+
 std::string margin_cell(const Row& row) {
   return row.samples.in_stage_s().size() < 2 ? "" : fmt::format("{:.1f}%", 100 * row.margin());
 }

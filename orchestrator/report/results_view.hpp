@@ -6,6 +6,7 @@
 
 #include "orchestrator/base/terminal.hpp"
 #include "orchestrator/results/results.hpp"
+#include "orchestrator/results/statistics.hpp"
 
 namespace shardprof {
 
@@ -24,6 +25,9 @@ std::string results_heading(const Results& results);
 std::string results_notes(const Results& results, const Style& style);
 /// How well the row's median is known; empty with one sample.
 std::string margin_cell(const Row& row);
+/// Returns the interval of `time_s`, which is the median of these samples or that of the row's
+/// pool.
+MedianInterval interval_of(const Row& row, const std::vector<double>& samples_s, double time_s);
 /// Empty for a row that was measured.
 std::string same_as_cell(const Row& row);
 /// Empty for a stand-in, whose total would be taken for the model's time.

@@ -1,5 +1,6 @@
 """Profiles of GGUF files, against what llama.cpp's own programs say of them."""
 
+import html
 import json
 import shutil
 import signal
@@ -79,6 +80,11 @@ def test_each_layer_has_a_row_with_its_own_time_and_both_kinds_of_attention(shar
     }
     shardprof.run("show", "results.yml", "--html", "report.html", "--stages", 1)
     assert "blk.2" in (shardprof.folder / "report.html").read_text()
+    plan = shardprof.json("plan", "results.yml") | {"flags": r"-ot blk\.(1|2)\.ffn=CPU -fa on"}
+    (shardprof.folder / "plan.json").write_text(json.dumps(plan))
+    shardprof.run("show", "results.yml", "--html", "report.html", "--plan", "plan.json")
+    page = html.unescape((shardprof.folder / "report.html").read_text())
+    assert r">-ot 'blk\.(1|2)\.ffn=CPU' -fa on<" in page
     csv = shardprof.run("show", "results.yml", "--format", "csv").stdout
     assert "prefill_1_24_without_flash_time" in csv
 

@@ -43,6 +43,9 @@ def test_a_calibration_gives_later_plans_the_servers_times(shardprof):
     plan = shardprof.json("plan", *PLAN, "--calibration", "server.yml", "--request-rate", 0.1)
     assert plan["times_of"] == found["times_of"] == plan["made_from"]["cuts_for"] == "vllm"
     assert plan["tpot_p50_s"] == pytest.approx(0.008 * factor)
+    for flags in ([], ["--calibration", "server.yml"]):
+        shardprof.run("plan", *PLAN, *flags, "--request-rate", 0.1, "--html", "page.html")
+        assert ("in PyTorch" in (shardprof.folder / "page.html").read_text()) == (not flags)
     other = shardprof.error(
         "plan", *PLAN, "--calibration", "server.yml", "--format", "sglang-serve"
     )
