@@ -124,14 +124,15 @@ sanitize: build-tests llama-cpp
 	@$(RUN) cmake --build build/sanitize -j $(JOBS)
 	@ln -sf ../../bin/shardprof-worker $(addprefix ../../bin/libshardprof-,worker.so llama.so) build/sanitize/bin/
 	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error
-	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" pytest tests/cli
+	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" PYTEST_ADDOPTS=tests/cli \
+		python scripts/run_tests.py
 
 FUZZ_SECONDS ?= 180
-fuzz: .toolchain/fuzz/.ready
+fuzz: all .toolchain/fuzz/.ready
 	@$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER="$(TOOLCHAIN)/fuzz/bin/clang++" \
 		-DSHARDPROF_FUZZ=ON -DSHARDPROF_SANITIZE=ON -DSHARDPROF_WORKER=OFF -DSHARDPROF_WERROR=OFF
 	@$(RUN) cmake --build build/fuzz -j $(JOBS) --target fuzzers
-	$(RUN) python tests/fuzz/run.py build/fuzz $(FUZZ_SECONDS) $(JOBS)
+	$(RUN) PYTHONPATH=python:benchmarks python tests/fuzz/run.py build/fuzz $(FUZZ_SECONDS) $(JOBS)
 
 # The figures in docs/benchmarks.md. Downloads pretrained models. BENCH has options for the script,
 # and PEER another profiler's command line.

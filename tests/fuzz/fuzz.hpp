@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstdlib>
 #include <string>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "common/error.hpp"
 
@@ -13,6 +15,23 @@ void check(const std::string& input);
 
 inline void require(bool holds) {
   if (!holds) std::abort();
+}
+
+template <typename Read>
+void may_refuse(Read read) {
+  try {
+    read();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+/// Returns the path of a file that has this content until the next call.
+inline std::string file_with(const std::string& content) {
+  static const int file = ::memfd_create("input", MFD_CLOEXEC);
+  require(::ftruncate(file, 0) == 0 &&
+          ::pwrite(file, content.data(), content.size(), 0) == std::ssize(content));
+  return "/proc/self/fd/" + std::to_string(file);
 }
 
 /// What we write, we must read back, and write again the same.
@@ -32,10 +51,6 @@ void require_stable(const std::string& written, Rewrite rewrite) {
 
 // NOLINTNEXTLINE(misc-definitions-in-headers, readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  try {
-    shardprof::check({data, data + size});
-  } catch (const shardprof::Error&) {
-    return 0;
-  }
+  shardprof::may_refuse([&] { shardprof::check({data, data + size}); });
   return 0;
 }

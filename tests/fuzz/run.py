@@ -9,8 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import remote_headers
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+PROGRAM = FIXTURES.parents[1] / "build/bin/shardprof"
+CALIBRATION = b"""{format_version: 2, server: vllm, model_name: m, setting: s, tensor_parallel: 1,
+stages: 2, request_time: 0.01, prefill: [{size: 8, factor: 1.5}, {size: 64, factor: 2}],
+decode: [{size: 1, factor: 0.8}]}"""
 TRACE = b"""{"traceEvents": [
 {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 2, "ts": 10.5, "dur": 9,
  "args": {"External id": 3}},
@@ -24,6 +29,24 @@ def saved(save, *arrays):
     file = io.BytesIO()
     save(file, *arrays)
     return file.getvalue()
+
+
+def saved_plans():
+    """Each starts with the number of its results, as plan.cpp counts them."""
+    flags = {
+        "released/v1/fleet/results-board.yml": ["--stages 2 --memory 1GB --bandwidth 1Gbps"],
+        "results-v2.yml": ["--stages 2 --users 2", "--stages 2 --request-rate 0.1"],
+        "released/v2/training.yml": ["--stages 2", "--stages 2 --schedule gpipe"],
+        "released/v2/gguf.yml": ["--no-dry-run"],
+    }
+    return [
+        bytes([number])
+        + subprocess.check_output(
+            [PROGRAM, "plan", FIXTURES / name, *words.split(), "--format", "json"]
+        )
+        for number, (name, lines) in enumerate(flags.items())
+        for words in lines
+    ]
 
 
 def seeds():
@@ -42,6 +65,9 @@ def seeds():
             b'sep=;\r\ntime;prompt;gen\r\n0,5;"1.024";3\r\n2;7;0\r\n',
         ],
         "trace": [TRACE, gzip.compress(TRACE), TRACE[TRACE.index(b"[") : -2]],
+        "plan": saved_plans(),
+        "calibration": [CALIBRATION],
+        "gguf_header": [remote_headers.example()],
         "typed": [b"01.5 GiB", b"1(3, 224x224):int64"],
         "arrays": [
             saved(np.save, grid.astype(">c8", order="F")),
@@ -77,4 +103,5 @@ if __name__ == "__main__":
     build, seconds, jobs = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     with ThreadPoolExecutor(jobs) as pool:
         passed = list(pool.map(lambda target: fuzz(build, seconds, *target), seeds().items()))
+    remote_headers.fuzz(seconds)
     sys.exit(0 if all(passed) else 1)

@@ -127,7 +127,7 @@ def _skip_value(file: _RemoteFile) -> None:
         file.skip(file.number(8))
 
 
-def _write_header(path: str, url: str) -> None:
+def write_header(path: str, url: str) -> None:
     """This finds only where the header ends. The worker reads it."""
     with _reaching(url):
         file = _RemoteFile(url, _FIRST_BYTES)
@@ -238,7 +238,7 @@ def _main(action: str, *given: str) -> None:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if action == "headers":
         for path, url in zip(given[::2], given[1::2], strict=True):
-            _write_header(path, url)
+            write_header(path, url)
         return
     listing = _list_repository(given[0]) if action == "repository" else _list_addresses([*given])
     print(json.dumps(listing))
