@@ -1,5 +1,5 @@
 # Written by shardprof. It is whole if its closing comment is.
-format_version: 1
+format_version: 2
 model_name: google/vit-base-patch16-224
 dtype: torch.float32
 batch_size: 8
@@ -15,6 +15,7 @@ system:
   blas: "Intel(R) oneAPI Math Kernel Library Version 2026.1-Product Build 20260612 for Intel(R) 64 architecture applications"
   shardprof: "0.1.0"
 settings:
+  runtime: torchscript
   device: cpu
   threads: 2
   cpus: "0-1"
@@ -22,12 +23,15 @@ settings:
   warmup_passes: auto
   iterations: auto
   max_time: auto
-  memory_budget_bytes: 12337821696
+  trial: true
+  memory_budget_bytes: 12067768320
   spawn: fork
   libraries: []
   environment: {}
   model_path: /home/user/.cache/shardprof/vit_base_patch16_224-a7a6224d37bb9e7c/layers
-  model_hash: "304172ff8e35570aceb3475889f63a14"
+  model_hash: ref-1b37ff347e814281062a2189f7526bc8
+  model_source: google/vit-base-patch16-224
+  model_commit: "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
   inputs:
     1:
       tensors:
@@ -35,1480 +39,2412 @@ settings:
           dtype: torch.float32
           shape: [batch, 3, 224, 224]
 runtime:
-  resident_bytes: 143228928
+  resident_bytes: 141062144
+  hand_over:
+    - bytes: 1024
+      send_time: 2.44e-05
+      receive_time: 1.94e-05
+    - bytes: 16384
+      send_time: 2.08e-05
+      receive_time: 2.54e-05
+    - bytes: 262144
+      send_time: 3.78e-05
+      receive_time: 2.5e-05
+    - bytes: 4194304
+      send_time: 0.000256
+      receive_time: 3.1e-05
+    - bytes: 24207360
+      send_time: 0.0022973
+      receive_time: 4.42e-05
+  reference_time: 0.00019909015841584158
 profile_data:
   - layer: 1
     name: vit.embeddings
+    heaviest_module: vit.embeddings.patch_embeddings.projection
     shape_in: [[3, 224, 224]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 10.21952
-    time: 0.0807056285
+    memory: 10.215424
+    time: 0.0545499535
     complete: true
     weights_bytes: 10063872
     shared_weights: {}
     peak_bytes: 24417664
-    peak_rss_bytes: 159494144
-    overhead_bytes: 13920896
+    peak_rss_bytes: 159965184
+    overhead_bytes: 13384928
     bytes_in: 4816896
     bytes_out: 9682944
-    load_time: 0.015127647
-    first_pass_time: 0.110282544
-    warmup_passes: 5
+    load_time: 0.008190257
+    first_pass_time: 0.072851025
+    compiled_bytes: 482720
+    warmup_passes: 4
     timing:
-      samples: [0.099539379, 0.076321482, 0.078846688, 0.100404913, 0.079625178, 0.067180763, 0.103621153, 0.071425182, 0.084256311, 0.067458433, 0.097333403, 0.12395908, 0.095374019, 0.080277571, 0.081133686, 0.064114783, 0.077284509, 0.083129339, 0.089045963, 0.084955062, 0.076818605, 0.093580155, 0.079547342, 0.062815096, 0.084969088, 0.091571719, 0.078567214, 0.088142308, 0.061363204, 0.071779756]
-      mean: 0.08314804613333335
-      stddev: 0.013728207084833972
-      min: 0.061363204
-      max: 0.12395908
-      p50: 0.0807056285
-      p90: 0.09962593239999999
-      p95: 0.10217384499999999
-      p99: 0.11806108117000001
-      ci_low: 0.077284509
-      ci_high: 0.088142308
-      ci_level: 0.9572
+      samples: [0.054410117, 0.051673024, 0.053393209, 0.053325483, 0.05468979, 0.055525849, 0.05517469, 0.055419079, 0.054202667, 0.054796691]
+      mean: 0.054261059900000005
+      stddev: 0.0011831294062296036
+      min: 0.051673024
+      max: 0.055525849
+      p50: 0.0545499535
+      p90: 0.055429756000000004
+      p95: 0.0554778025
+      p99: 0.055516239700000004
+      ci_low: 0.053325483
+      ci_high: 0.055419079
+      ci_level: 0.9785
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76939264
+      after_passes: 104955904
+      after_release: 95502336
+      after_trim: 69619712
+    growth_per_pass_bytes: 80
+    leaking: false
   - layer: 2
     name: vit.layers.0.attention.o_proj
+    heaviest_module: vit.layers.0.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.017386983
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.005388213
-    first_pass_time: 0.031414456
+    load_time: 0.0032590799999999997
+    first_pass_time: 0.020568589
+    compiled_bytes: 91728
     warmup_passes: 5
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.019036526, 0.015048378, 0.015546532, 0.018519036, 0.016078329, 0.012135295, 0.020073471, 0.015312142, 0.028350561, 0.013529089, 0.02505975, 0.033108533, 0.018799942, 0.016912133, 0.014950915, 0.012286559, 0.015463727, 0.017271056, 0.019823342, 0.018255712, 0.016024318, 0.01750291, 0.018119437, 0.012467749, 0.01776419, 0.019279492, 0.015701462, 0.018813869, 0.012294133, 0.018274768]
-      mean: 0.017726778533333327
-      stddev: 0.004540383043049628
-      min: 0.012135295
-      max: 0.033108533
-      p50: 0.017386983
-      p90: 0.020572098900000006
-      p95: 0.02686969604999999
-      p99: 0.031728721120000004
-      ci_low: 0.015546532
-      ci_high: 0.018519036
-      ci_level: 0.9572
+      samples: [0.01084711, 0.010525738, 0.010484039, 0.010490632, 0.010700766, 0.010872187, 0.010998363, 0.010925266]
+      mean: 0.010730512624999999
+      stddev: 0.00020854898282584943
+      min: 0.010484039
+      max: 0.010998363
+      p50: 0.010773938
+      p90: 0.0109471951
+      p95: 0.010972779050000001
+      p99: 0.01099324621
+      ci_low: 0.010484039
+      ci_high: 0.010998363
+      ci_level: 0.9922
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 3
     name: vit.layers.0.layernorm_after
+    heaviest_module: vit.layers.0.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.07280170799999999
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892704
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.012054334
-    first_pass_time: 0.097899054
+    load_time: 0.010824107000000001
+    first_pass_time: 0.070249317
+    compiled_bytes: 117968
     warmup_passes: 4
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.076914124, 0.06522172, 0.067238751, 0.092051088, 0.078384281, 0.054605061, 0.079529909, 0.065058684, 0.068081552, 0.056541733, 0.091496347, 0.110773665, 0.079847725, 0.070231974, 0.073277975, 0.053433936, 0.070356748, 0.072884899, 0.073220328, 0.071435331, 0.074264125, 0.072718517, 0.069612122, 0.056310159, 0.077289288, 0.079713783, 0.064966741, 0.075920551, 0.053854975, 0.078297759]
-      mean: 0.07245112836666667
-      stddev: 0.012134045654002367
-      min: 0.053433936
-      max: 0.110773665
-      p50: 0.07280170799999999
-      p90: 0.08101258720000001
-      p95: 0.09180145455000001
-      p99: 0.10534411767000001
-      ci_low: 0.068081552
-      ci_high: 0.076914124
-      ci_level: 0.9572
+      samples: [0.04800218, 0.045256883, 0.044711691, 0.044454018, 0.047885542, 0.046455751]
+      mean: 0.0461276775
+      stddev: 0.0015669024472264714
+      min: 0.044454018
+      max: 0.04800218
+      p50: 0.045856317
+      p90: 0.047943861000000004
+      p95: 0.0479730205
+      p99: 0.047996348099999996
+      ci_low: 0.044454018
+      ci_high: 0.04800218
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72466432
+    growth_per_pass_bytes: 1541
+    leaking: false
   - layer: 4
     name: vit.layers.0.mlp.fc2
+    heaviest_module: vit.layers.0.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47536
-    time: 0.060654254500000004
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5196512
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.011469157
-    first_pass_time: 0.075248992
-    warmup_passes: 5
+    load_time: 0.012975811
+    first_pass_time: 0.051091523
+    compiled_bytes: 91408
+    warmup_passes: 4
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.076723757, 0.057242106, 0.046358418, 0.068323756, 0.063460948, 0.045811573, 0.067410504, 0.05552656, 0.058001911, 0.047475824, 0.079084183, 0.099463437, 0.072940644, 0.060802422, 0.062244326, 0.053881365, 0.057971214, 0.064190656, 0.053821503, 0.065158641, 0.057355439, 0.060506087, 0.057176193, 0.049457009, 0.07459719, 0.071900132, 0.060180847, 0.074194254, 0.04532424, 0.065057382]
-      mean: 0.062388084033333346
-      stddev: 0.011689648120505118
-      min: 0.04532424
-      max: 0.099463437
-      p50: 0.060654254500000004
-      p90: 0.0748098467
-      p95: 0.0780219913
-      p99: 0.09355345334000002
-      ci_low: 0.057242106
-      ci_high: 0.065158641
-      ci_level: 0.9572
+      samples: [0.046531884, 0.039811191, 0.040948244, 0.044531373, 0.040832276, 0.04152792]
+      mean: 0.042363814666666666
+      stddev: 0.002593652620266921
+      min: 0.039811191
+      max: 0.046531884
+      p50: 0.041238082
+      p90: 0.045531628500000004
+      p95: 0.04603175625
+      p99: 0.04643185845
+      ci_low: 0.039811191
+      ci_high: 0.046531884
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 5
     name: vit.layers.1
+    heaviest_module: vit.layers.1.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.0614093405
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933696
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.011751767
-    first_pass_time: 0.081284288
+    load_time: 0.012552227
+    first_pass_time: 0.055235333
+    compiled_bytes: 330288
     warmup_passes: 5
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.077622813, 0.060465421, 0.046722461, 0.069532152, 0.060994954, 0.045758784, 0.059357243, 0.049376427, 0.058195234, 0.056943146, 0.086542398, 0.095663913, 0.077522074, 0.06032607, 0.062036747, 0.062772296, 0.062354964, 0.063551136, 0.054022429, 0.062586398, 0.055287331, 0.055770487, 0.061823727, 0.048255977, 0.068111228, 0.069800936, 0.05475909, 0.087287285, 0.049593915, 0.067435099]
-      mean: 0.06301573783333334
-      stddev: 0.012133670752426683
-      min: 0.045758784
-      max: 0.095663913
-      p50: 0.0614093405
-      p90: 0.07851477150000001
-      p95: 0.08695208585
-      p99: 0.09323469088000001
-      ci_low: 0.056943146
-      ci_high: 0.063551136
-      ci_level: 0.9572
+      samples: [0.040872211, 0.039617879, 0.040573571, 0.040403342, 0.041637987, 0.041814458]
+      mean: 0.040819908
+      stddev: 0.0008173373138816057
+      min: 0.039617879
+      max: 0.041814458
+      p50: 0.040722891
+      p90: 0.0417262225
+      p95: 0.041770340249999996
+      p99: 0.04180563445
+      ci_low: 0.039617879
+      ci_high: 0.041814458
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68997120
+    growth_per_pass_bytes: 69
+    leaking: false
   - layer: 6
     name: vit.layers.1.attention.o_proj
+    heaviest_module: vit.layers.1.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.016508956499999998
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.005331377
-    first_pass_time: 0.030267656
-    warmup_passes: 5
+    load_time: 0.00483185
+    first_pass_time: 0.020075784
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.020230325, 0.018914106, 0.024090382, 0.01720383, 0.016056438, 0.012138271, 0.022118385, 0.012575531, 0.015865039, 0.012677572, 0.020525879, 0.026194748, 0.019071502, 0.016144013, 0.013858777, 0.017307844, 0.016406925, 0.016610988, 0.014072709, 0.020737595, 0.013104072, 0.016720113, 0.015899664, 0.013107228, 0.022058792, 0.018364536, 0.014727145, 0.024535838, 0.014567275, 0.015327982]
-      mean: 0.01737378346666666
-      stddev: 0.0037839959996093598
-      min: 0.012138271
-      max: 0.026194748
-      p50: 0.016508956499999998
-      p90: 0.022315584700000005
-      p95: 0.0243353828
-      p99: 0.025713664100000002
-      ci_low: 0.015327982
-      ci_high: 0.018914106
-      ci_level: 0.9572
+      samples: [0.010638228, 0.010425469, 0.010498927, 0.010438073, 0.010593935, 0.010804329, 0.010643699]
+      mean: 0.010577522857142857
+      stddev: 0.00013448589022202093
+      min: 0.010425469
+      max: 0.010804329
+      p50: 0.010593935
+      p90: 0.010707951
+      p95: 0.010756139999999999
+      p99: 0.0107946912
+      ci_low: 0.010425469
+      ci_high: 0.010804329
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 7
     name: vit.layers.1.layernorm_after
+    heaviest_module: vit.layers.1.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.0693555505
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892864
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.011671616
-    first_pass_time: 0.096210618
-    warmup_passes: 4
+    load_time: 0.009380409000000001
+    first_pass_time: 0.074343013
+    compiled_bytes: 117808
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.080550483, 0.073387661, 0.065800234, 0.069832675, 0.074806362, 0.05249727, 0.068110887, 0.06523834, 0.062682267, 0.05689189, 0.079880346, 0.086717637, 0.078572404, 0.076038823, 0.060499835, 0.071075366, 0.070641753, 0.068878426, 0.060035304, 0.070377337, 0.064473356, 0.065927894, 0.063651064, 0.055269067, 0.074784791, 0.077417818, 0.055516962, 0.094262073, 0.060671697, 0.070217558]
-      mean: 0.06915691933333333
-      stddev: 0.009554900548734627
-      min: 0.05249727
-      max: 0.094262073
-      p50: 0.0693555505
-      p90: 0.07994735970000001
-      p95: 0.08394241769999998
-      p99: 0.09207418656000001
-      ci_low: 0.064473356
-      ci_high: 0.073387661
-      ci_level: 0.9572
+      samples: [0.045543249, 0.044100093, 0.045014959, 0.044633443, 0.044828609, 0.046753449]
+      mean: 0.04514563366666667
+      stddev: 0.0009182857041097113
+      min: 0.044100093
+      max: 0.046753449
+      p50: 0.044921784
+      p90: 0.046148349000000005
+      p95: 0.046450899000000004
+      p99: 0.046692939
+      ci_low: 0.044100093
+      ci_high: 0.046753449
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72466432
+    growth_per_pass_bytes: 1880
+    leaking: false
   - layer: 8
     name: vit.layers.1.mlp.fc2
+    heaviest_module: vit.layers.1.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47536
-    time: 0.059469267500000006
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5196512
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.011742349
-    first_pass_time: 0.07488537
-    warmup_passes: 6
+    load_time: 0.006516109
+    first_pass_time: 0.051188816
+    compiled_bytes: 91488
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.073470697, 0.088357452, 0.047992443, 0.06422979, 0.058600363, 0.046695881, 0.060338172, 0.047022223, 0.046202636, 0.047823245, 0.065913036, 0.083547182, 0.071457332, 0.060691685, 0.051813126, 0.064317043, 0.058195134, 0.070876994, 0.048111786, 0.066028432, 0.051412946, 0.050272588, 0.057348977, 0.047045897, 0.069566116, 0.073258069, 0.051920197, 0.08070383, 0.052985154, 0.060382606]
-      mean: 0.060552701066666666
-      stddev: 0.011867808887572027
-      min: 0.046202636
-      max: 0.088357452
-      p50: 0.059469267500000006
-      p90: 0.07419401030000002
-      p95: 0.0822676736
-      p99: 0.0869624737
-      ci_low: 0.051813126
-      ci_high: 0.065913036
-      ci_level: 0.9572
+      samples: [0.040800366, 0.041880522, 0.040084644, 0.039935193, 0.043054273, 0.040758107]
+      mean: 0.0410855175
+      stddev: 0.001185034480980658
+      min: 0.039935193
+      max: 0.043054273
+      p50: 0.040779236499999996
+      p90: 0.042467397500000004
+      p95: 0.04276083525
+      p99: 0.04299558545
+      ci_low: 0.039935193
+      ci_high: 0.043054273
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 9
     name: vit.layers.2
+    heaviest_module: vit.layers.2.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.061121445999999996
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933584
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.01170047
-    first_pass_time: 0.08166319
-    warmup_passes: 5
+    load_time: 0.006648497
+    first_pass_time: 0.054713535
+    compiled_bytes: 330400
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.049416552, 0.069207173, 0.046211563, 0.065845479, 0.061544383, 0.044856502, 0.060358079, 0.048352637, 0.050350804, 0.047416362, 0.073323841, 0.098400785, 0.070009176, 0.061284066, 0.056791592, 0.06691251, 0.06309932, 0.063965534, 0.054032458, 0.065458784, 0.052139388, 0.056760333, 0.060958826, 0.048417169, 0.069738359, 0.075070707, 0.051366689, 0.08306042, 0.051720934, 0.062639067]
-      mean: 0.060956983066666665
-      stddev: 0.011928667467759236
-      min: 0.044856502
-      max: 0.098400785
-      p50: 0.061121445999999996
-      p90: 0.0734985276
-      p95: 0.07946504914999998
-      p99: 0.09395207915000002
-      ci_low: 0.052139388
-      ci_high: 0.065458784
-      ci_level: 0.9572
+      samples: [0.041674285, 0.038990923, 0.040906866, 0.040550347, 0.041093967, 0.041843934]
+      mean: 0.040843387
+      stddev: 0.0010272099121747228
+      min: 0.038990923
+      max: 0.041843934
+      p50: 0.0410004165
+      p90: 0.0417591095
+      p95: 0.04180152175
+      p99: 0.04183545155
+      ci_low: 0.038990923
+      ci_high: 0.041843934
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68988928
+    growth_per_pass_bytes: 43
+    leaking: false
   - layer: 10
     name: vit.layers.2.attention.o_proj
+    heaviest_module: vit.layers.2.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.016719752
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.005260935
-    first_pass_time: 0.030345853
-    warmup_passes: 5
+    load_time: 0.0035740819999999997
+    first_pass_time: 0.019789168
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.016029448, 0.022079932, 0.012393219, 0.017118339, 0.017199482, 0.011957511, 0.016363083, 0.012763834, 0.012712087, 0.01223895, 0.017283369, 0.023911707, 0.018289756, 0.01608436, 0.013137795, 0.017641721, 0.021075509, 0.017889916, 0.018650803, 0.01756661, 0.014465756, 0.015205011, 0.018221898, 0.012362721, 0.017076421, 0.019677518, 0.013544638, 0.018583216, 0.012579078, 0.01412691]
-      mean: 0.01627435326666667
-      stddev: 0.0031362754759353844
-      min: 0.011957511
-      max: 0.023911707
-      p50: 0.016719752
-      p90: 0.019817317100000002
-      p95: 0.021627941649999996
-      p99: 0.023380492250000003
-      ci_low: 0.01412691
-      ci_high: 0.017641721
-      ci_level: 0.9572
+      samples: [0.010681019, 0.010419618, 0.010555442, 0.010502404, 0.01058023, 0.011650717, 0.010595027]
+      mean: 0.010712065285714285
+      stddev: 0.00042172730896228593
+      min: 0.010419618
+      max: 0.011650717
+      p50: 0.01058023
+      p90: 0.0110688982
+      p95: 0.011359807599999999
+      p99: 0.011592535119999999
+      ci_low: 0.010419618
+      ci_high: 0.011650717
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 11
     name: vit.layers.2.layernorm_after
+    heaviest_module: vit.layers.2.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.0676973465
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892864
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.011918429
-    first_pass_time: 0.100944204
-    warmup_passes: 4
+    load_time: 0.010496723
+    first_pass_time: 0.067363716
+    compiled_bytes: 117808
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.06140374, 0.090709813, 0.063953441, 0.069969322, 0.067039388, 0.052681144, 0.068355305, 0.077866119, 0.054572511, 0.055668506, 0.072665297, 0.096658988, 0.076516819, 0.064959308, 0.057988436, 0.07166414, 0.054547604, 0.071022396, 0.058648083, 0.069278136, 0.072579285, 0.070243165, 0.060063707, 0.06447018, 0.056726239, 0.082587702, 0.056987869, 0.087393345, 0.053739959, 0.090571243]
-      mean: 0.068384373
-      stddev: 0.012048387885460345
-      min: 0.052681144
-      max: 0.096658988
-      p50: 0.0676973465
-      p90: 0.0877111348
-      p95: 0.0906474565
-      p99: 0.09493372725
-      ci_low: 0.060063707
-      ci_high: 0.07166414
-      ci_level: 0.9572
+      samples: [0.047291377, 0.044127555, 0.046048637, 0.044764971, 0.045450526, 0.045393699]
+      mean: 0.04551279416666666
+      stddev: 0.0010905661335138595
+      min: 0.044127555
+      max: 0.047291377
+      p50: 0.0454221125
+      p90: 0.046670007
+      p95: 0.046980692000000004
+      p99: 0.047229240000000006
+      ci_low: 0.044127555
+      ci_high: 0.047291377
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72466432
+    growth_per_pass_bytes: 1880
+    leaking: false
   - layer: 12
     name: vit.layers.2.mlp.fc2
+    heaviest_module: vit.layers.2.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.0593985805
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.011839692
-    first_pass_time: 0.072412413
-    warmup_passes: 4
+    load_time: 0.015670665
+    first_pass_time: 0.050020826
+    compiled_bytes: 91408
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.050570586, 0.097507479, 0.046710158, 0.0685339, 0.05688689, 0.045263435, 0.059646605, 0.056017641, 0.057324802, 0.047114967, 0.065922434, 0.091932575, 0.070681667, 0.060479658, 0.050237723, 0.065628362, 0.044955297, 0.065369096, 0.048181848, 0.064462886, 0.062387846, 0.059150556, 0.053647045, 0.061196732, 0.054658763, 0.072634469, 0.047162997, 0.09081463, 0.046069687, 0.080826741]
-      mean: 0.061399249166666656
-      stddev: 0.014132133100958164
-      min: 0.044955297
-      max: 0.097507479
-      p50: 0.0593985805
-      p90: 0.08182552990000001
-      p95: 0.09142949974999999
-      p99: 0.09589075684000001
-      ci_low: 0.053647045
-      ci_high: 0.065369096
-      ci_level: 0.9572
+      samples: [0.041525636, 0.03950107, 0.040323281, 0.040000116, 0.040625157, 0.041241844]
+      mean: 0.040536184
+      stddev: 0.0007601374969914315
+      min: 0.03950107
+      max: 0.041525636
+      p50: 0.040474219000000006
+      p90: 0.04138374
+      p95: 0.041454687999999996
+      p99: 0.0415114464
+      ci_low: 0.03950107
+      ci_high: 0.041525636
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 13
     name: vit.layers.3
+    heaviest_module: vit.layers.3.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.0601798505
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5932832
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.008049534
-    first_pass_time: 0.076242806
-    warmup_passes: 5
+    load_time: 0.01072951
+    first_pass_time: 0.055545475
+    compiled_bytes: 331152
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.056222865, 0.083458376, 0.050094053, 0.064606485, 0.070843641, 0.044723021, 0.058452877, 0.053965823, 0.080877386, 0.050417269, 0.06937081, 0.08895384, 0.077126773, 0.060971148, 0.04880715, 0.06894467, 0.044424562, 0.057108556, 0.047414508, 0.062331399, 0.060250338, 0.060109363, 0.057167266, 0.062525474, 0.056084195, 0.075339352, 0.051131228, 0.085230628, 0.046074335, 0.08401003]
-      mean: 0.06256791403333334
-      stddev: 0.013123791913481765
-      min: 0.044424562
-      max: 0.08895384
-      p50: 0.0601798505
-      p90: 0.0835135414
-      p95: 0.0846813589
-      p99: 0.08787410852000001
-      ci_low: 0.056084195
-      ci_high: 0.06894467
-      ci_level: 0.9572
+      samples: [0.042207925, 0.039281548, 0.04205578, 0.040462172, 0.041324048, 0.041739297]
+      mean: 0.04117846166666666
+      stddev: 0.0011204076231094951
+      min: 0.039281548
+      max: 0.042207925
+      p50: 0.041531672500000005
+      p90: 0.0421318525
+      p95: 0.04216988875
+      p99: 0.04220031775
+      ci_low: 0.039281548
+      ci_high: 0.042207925
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68997120
+    growth_per_pass_bytes: 104
+    leaking: false
   - layer: 14
     name: vit.layers.3.attention.o_proj
+    heaviest_module: vit.layers.3.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.016002826999999997
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.005663449
-    first_pass_time: 0.031692037
-    warmup_passes: 5
+    load_time: 0.003297102
+    first_pass_time: 0.019750254
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.012599376, 0.02427027, 0.012585069, 0.022374045, 0.015942243, 0.020370528, 0.015958985, 0.017425064, 0.015573613, 0.012794271, 0.019000429, 0.023764682, 0.017923619, 0.015864608, 0.013317782, 0.017062945, 0.011959074, 0.01274045, 0.014877908, 0.01659628, 0.015043038, 0.017013242, 0.016046669, 0.01672402, 0.014661683, 0.019372305, 0.013404315, 0.023189543, 0.012055717, 0.02078246]
-      mean: 0.016709807766666664
-      stddev: 0.0035773503755714823
-      min: 0.011959074
-      max: 0.02427027
-      p50: 0.016002826999999997
-      p90: 0.0224555948
-      p95: 0.023505869449999998
-      p99: 0.02412364948
-      ci_low: 0.014877908
-      ci_high: 0.017425064
-      ci_level: 0.9572
+      samples: [0.010956375, 0.010500971, 0.010754286, 0.010644199, 0.010659568, 0.013058897, 0.012795433]
+      mean: 0.011338532714285716
+      stddev: 0.0010965250016220507
+      min: 0.010500971
+      max: 0.013058897
+      p50: 0.010754286
+      p90: 0.0129008186
+      p95: 0.0129798578
+      p99: 0.01304308916
+      ci_low: 0.010500971
+      ci_high: 0.013058897
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 15
     name: vit.layers.3.layernorm_after
+    heaviest_module: vit.layers.3.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.064686065
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892864
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.013637662
-    first_pass_time: 0.098278134
-    warmup_passes: 5
+    load_time: 0.00693837
+    first_pass_time: 0.074125274
+    compiled_bytes: 117808
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.055699714, 0.105548438, 0.053286779, 0.071373896, 0.066493103, 0.052468896, 0.068264977, 0.084036189, 0.062340938, 0.05783631, 0.077696231, 0.100586844, 0.077316208, 0.064217727, 0.059749748, 0.068503654, 0.052640538, 0.061221999, 0.061799422, 0.068556793, 0.064762569, 0.066958666, 0.064609561, 0.055623231, 0.062006601, 0.080215956, 0.063237148, 0.084598042, 0.060782685, 0.098196231]
-      mean: 0.0690209698
-      stddev: 0.01397440945856023
-      min: 0.052468896
-      max: 0.105548438
-      p50: 0.064686065
-      p90: 0.08595786090000002
-      p95: 0.09951106814999999
-      p99: 0.10410957574
-      ci_low: 0.061799422
-      ci_high: 0.068556793
-      ci_level: 0.9572
+      samples: [0.046190514, 0.045606077, 0.045051417, 0.044214448, 0.044436395, 0.046265504]
+      mean: 0.045294059166666664
+      stddev: 0.0008723204429284954
+      min: 0.044214448
+      max: 0.046265504
+      p50: 0.045328747
+      p90: 0.046228009
+      p95: 0.0462467565
+      p99: 0.0462617545
+      ci_low: 0.044214448
+      ci_high: 0.046265504
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72466432
+    growth_per_pass_bytes: 1880
+    leaking: false
   - layer: 16
     name: vit.layers.3.mlp.fc2
+    heaviest_module: vit.layers.3.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.057103341
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.033008775
-    first_pass_time: 0.094789022
-    warmup_passes: 5
+    load_time: 0.006524165
+    first_pass_time: 0.050593499
+    compiled_bytes: 91408
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.049176693, 0.092332545, 0.048958805, 0.063975632, 0.05936638, 0.045910699, 0.059007758, 0.057577886, 0.052310109, 0.048198058, 0.069987345, 0.044463034, 0.067617492, 0.061043746, 0.058600884, 0.061495172, 0.046399626, 0.050773177, 0.05700964, 0.071892629, 0.056330767, 0.057197042, 0.054540591, 0.04632749, 0.054851754, 0.076363201, 0.059860206, 0.055605568, 0.05179362, 0.06542998]
-      mean: 0.0581465843
-      stddev: 0.01029695883517404
-      min: 0.044463034
-      max: 0.092332545
-      p50: 0.057103341
-      p90: 0.07017787340000001
-      p95: 0.07435144359999998
-      p99: 0.08770143524000001
-      ci_low: 0.052310109
-      ci_high: 0.059860206
-      ci_level: 0.9572
+      samples: [0.040858645, 0.040071099, 0.040271073, 0.039975108, 0.040358658, 0.043321093]
+      mean: 0.04080927933333334
+      stddev: 0.0012684732970204239
+      min: 0.039975108
+      max: 0.043321093
+      p50: 0.0403148655
+      p90: 0.042089869
+      p95: 0.042705480999999997
+      p99: 0.043197970599999996
+      ci_low: 0.039975108
+      ci_high: 0.043321093
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 17
     name: vit.layers.4
+    heaviest_module: vit.layers.4.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.0594370575
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933008
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.026818038
-    first_pass_time: 0.115583134
-    warmup_passes: 4
+    load_time: 0.011180635
+    first_pass_time: 0.054579794
+    compiled_bytes: 330976
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.058104895, 0.075581084, 0.056634908, 0.067297351, 0.05897711, 0.053597001, 0.060120102, 0.073524558, 0.052949217, 0.047700175, 0.080802596, 0.044272366, 0.069606782, 0.06056641, 0.054505996, 0.065315856, 0.065231318, 0.055643619, 0.058660686, 0.064517289, 0.059897005, 0.058278179, 0.061050878, 0.051258857, 0.05589994, 0.072314198, 0.048909542, 0.086361148, 0.049429968, 0.066541304]
-      mean: 0.06111834459999999
-      stddev: 0.00986189481815482
-      min: 0.044272366
-      max: 0.086361148
-      p50: 0.0594370575
-      p90: 0.07373021060000001
-      p95: 0.07845291559999999
-      p99: 0.08474916792000001
-      ci_low: 0.05589994
-      ci_high: 0.065231318
-      ci_level: 0.9572
+      samples: [0.044027727, 0.039900589, 0.040647709, 0.04031719, 0.041008406, 0.041553349]
+      mean: 0.041242495000000004
+      stddev: 0.0014778103129101526
+      min: 0.039900589
+      max: 0.044027727
+      p50: 0.0408280575
+      p90: 0.042790538
+      p95: 0.0434091325
+      p99: 0.0439040081
+      ci_low: 0.039900589
+      ci_high: 0.044027727
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68993024
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 18
     name: vit.layers.4.attention.o_proj
+    heaviest_module: vit.layers.4.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.0164190875
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.010464131
-    first_pass_time: 0.047317817
-    warmup_passes: 5
+    load_time: 0.010786496
+    first_pass_time: 0.019559927
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.016240333, 0.020468261, 0.025728444, 0.018613583, 0.015634256, 0.014989638, 0.016570662, 0.018134244, 0.01489009, 0.022853033, 0.019563675, 0.011872452, 0.018261042, 0.015735306, 0.014339779, 0.017786792, 0.016759617, 0.012286819, 0.016030479, 0.018303892, 0.015858096, 0.015612405, 0.016267513, 0.013063246, 0.021258673, 0.018770998, 0.012187424, 0.025100096, 0.013191907, 0.018010702]
-      mean: 0.01714611523333333
-      stddev: 0.0034757089397184074
-      min: 0.011872452
-      max: 0.025728444
-      p50: 0.0164190875
-      p90: 0.021418109
-      p95: 0.024088917649999993
-      p99: 0.02554622308
-      ci_low: 0.015634256
-      ci_high: 0.018261042
-      ci_level: 0.9572
+      samples: [0.010666551, 0.010445337, 0.010681379, 0.010426832, 0.010537259, 0.010710043, 0.010566213]
+      mean: 0.010576230571428572
+      stddev: 0.00011415773677366623
+      min: 0.010426832
+      max: 0.010710043
+      p50: 0.010566213
+      p90: 0.0106928446
+      p95: 0.0107014438
+      p99: 0.01070832316
+      ci_low: 0.010426832
+      ci_high: 0.010710043
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 19
     name: vit.layers.4.layernorm_after
+    heaviest_module: vit.layers.4.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.06819597150000001
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12893296
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.029733674
-    first_pass_time: 0.153181776
-    warmup_passes: 4
+    load_time: 0.007584151
+    first_pass_time: 0.066098914
+    compiled_bytes: 117376
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.073047634, 0.088459093, 0.064141503, 0.080329729, 0.072735218, 0.055540005, 0.066633727, 0.071312851, 0.064234308, 0.060155981, 0.078701004, 0.052288118, 0.077092508, 0.064759924, 0.060052737, 0.068893705, 0.073497347, 0.065507085, 0.062524642, 0.078461997, 0.068367528, 0.068024415, 0.071375829, 0.061014009, 0.064615273, 0.086322547, 0.054053327, 0.096838996, 0.065549945, 0.072717726]
-      mean: 0.06957495703333336
-      stddev: 0.010101401212798821
-      min: 0.052288118
-      max: 0.096838996
-      p50: 0.06819597150000001
-      p90: 0.0809290108
-      p95: 0.0874976473
-      p99: 0.09440882413
-      ci_low: 0.064615273
-      ci_high: 0.072735218
-      ci_level: 0.9572
+      samples: [0.048388875, 0.044924689, 0.044783676, 0.04637005, 0.046298626, 0.046193249]
+      mean: 0.04615986083333334
+      stddev: 0.0013001990874858226
+      min: 0.044783676
+      max: 0.048388875
+      p50: 0.0462459375
+      p90: 0.0473794625
+      p95: 0.04788416875
+      p99: 0.04828793375
+      ci_low: 0.044783676
+      ci_high: 0.048388875
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72458240
+    growth_per_pass_bytes: 512
+    leaking: false
   - layer: 20
     name: vit.layers.4.mlp.fc2
+    heaviest_module: vit.layers.4.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.059697736
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.031371736
-    first_pass_time: 0.095417561
-    warmup_passes: 4
+    load_time: 0.010576513
+    first_pass_time: 0.05054048
+    compiled_bytes: 91200
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.062979134, 0.058791722, 0.058429192, 0.070378659, 0.060927847, 0.044647139, 0.059523244, 0.071294296, 0.051049064, 0.059171584, 0.066777888, 0.044528707, 0.072454492, 0.053097695, 0.049764926, 0.062355675, 0.061904449, 0.059205859, 0.05681768, 0.062576088, 0.060906337, 0.057007336, 0.078503714, 0.059872228, 0.056389388, 0.074972634, 0.046903451, 0.081787533, 0.055017656, 0.064752109]
-      mean: 0.060759590866666664
-      stddev: 0.009192911070914217
-      min: 0.044528707
-      max: 0.081787533
-      p50: 0.059697736
-      p90: 0.0727063062
-      p95: 0.07691472799999999
-      p99: 0.08083522549
-      ci_low: 0.057007336
-      ci_high: 0.062576088
-      ci_level: 0.9572
+      samples: [0.041924534, 0.039695815, 0.040456061, 0.040356684, 0.04087702, 0.042829962]
+      mean: 0.041023346
+      stddev: 0.0011511734474444755
+      min: 0.039695815
+      max: 0.042829962
+      p50: 0.0406665405
+      p90: 0.042377248
+      p95: 0.042603605
+      p99: 0.0427846906
+      ci_low: 0.039695815
+      ci_high: 0.042829962
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 21
     name: vit.layers.5
+    heaviest_module: vit.layers.5.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.060513947
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933008
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.028693033
-    first_pass_time: 0.117009658
-    warmup_passes: 5
+    load_time: 0.009848868
+    first_pass_time: 0.0552657
+    compiled_bytes: 330976
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.062133027, 0.05161245, 0.058365724, 0.072851587, 0.060101889, 0.044413301, 0.05930277, 0.068717936, 0.051526088, 0.064679643, 0.066122128, 0.04519112, 0.081490526, 0.05773467, 0.054136052, 0.064100246, 0.061301599, 0.060926005, 0.052044921, 0.063301219, 0.06589951, 0.058957994, 0.074791113, 0.058748641, 0.058482392, 0.075157841, 0.049544703, 0.086697138, 0.04889805, 0.065306609]
-      mean: 0.06141789639999999
-      stddev: 0.010015541495959084
-      min: 0.044413301
-      max: 0.086697138
-      p50: 0.060513947
-      p90: 0.0748277858
-      p95: 0.07864081774999998
-      p99: 0.08518722052000001
-      ci_low: 0.058365724
-      ci_high: 0.064679643
-      ci_level: 0.9572
+      samples: [0.039517391, 0.039449483, 0.041182213, 0.040683807, 0.041224441, 0.041630292]
+      mean: 0.0406146045
+      stddev: 0.0009264853613534865
+      min: 0.039449483
+      max: 0.041630292
+      p50: 0.040933010000000006
+      p90: 0.0414273665
+      p95: 0.041528829249999996
+      p99: 0.04160999945
+      ci_low: 0.039449483
+      ci_high: 0.041630292
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68993024
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 22
     name: vit.layers.5.attention.o_proj
+    heaviest_module: vit.layers.5.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.016003624
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.008237988
-    first_pass_time: 0.043581481
-    warmup_passes: 5
+    load_time: 0.006856577
+    first_pass_time: 0.019726639
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.017895036, 0.013985214, 0.014912923, 0.020805223, 0.01634536, 0.012132, 0.015598089, 0.018139614, 0.015051213, 0.018448984, 0.018283684, 0.011834401, 0.018865665, 0.014341001, 0.014177655, 0.017726139, 0.016101533, 0.016270689, 0.012754897, 0.016529255, 0.018267925, 0.015905715, 0.020189538, 0.015479095, 0.015431305, 0.018833345, 0.013332309, 0.015596776, 0.012629121, 0.021812541]
-      mean: 0.016255874833333336
-      stddev: 0.0025674193220572355
-      min: 0.011834401
-      max: 0.021812541
-      p50: 0.016003624
-      p90: 0.018998052300000002
-      p95: 0.020528164749999998
-      p99: 0.02152041878
-      ci_low: 0.015051213
-      ci_high: 0.017895036
-      ci_level: 0.9572
+      samples: [0.010488087, 0.010447391, 0.010459062, 0.01044752, 0.010626075, 0.01074069, 0.010720393]
+      mean: 0.010561316857142858
+      stddev: 0.00013128915547933206
+      min: 0.010447391
+      max: 0.01074069
+      p50: 0.010488087
+      p90: 0.0107285118
+      p95: 0.0107346009
+      p99: 0.010739472180000001
+      ci_low: 0.010447391
+      ci_high: 0.01074069
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 23
     name: vit.layers.5.layernorm_after
+    heaviest_module: vit.layers.5.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.068156307
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892864
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.030838786
-    first_pass_time: 0.15642077
-    warmup_passes: 4
+    load_time: 0.006513875000000001
+    first_pass_time: 0.065522543
+    compiled_bytes: 117808
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.077599199, 0.074986319, 0.061629643, 0.079518097, 0.088536037, 0.055133292, 0.071416415, 0.078075792, 0.061164812, 0.068745246, 0.084096672, 0.051175631, 0.077589531, 0.057583266, 0.060632704, 0.071784976, 0.066380201, 0.066247482, 0.059918535, 0.058728263, 0.077499962, 0.064164137, 0.089926033, 0.067567368, 0.073761823, 0.079591224, 0.057576884, 0.066168264, 0.052644595, 0.070800149]
-      mean: 0.0690214184
-      stddev: 0.010352306594002877
-      min: 0.051175631
-      max: 0.089926033
-      p50: 0.068156307
-      p90: 0.08004176880000001
-      p95: 0.08653832274999998
-      p99: 0.08952293416
-      ci_low: 0.061629643
-      ci_high: 0.074986319
-      ci_level: 0.9572
+      samples: [0.044285792, 0.047293622, 0.044655786, 0.044293487, 0.047081454, 0.045721925]
+      mean: 0.04555534433333333
+      stddev: 0.0013705197066413413
+      min: 0.044285792
+      max: 0.047293622
+      p50: 0.0451888555
+      p90: 0.047187538
+      p95: 0.047240580000000004
+      p99: 0.0472830136
+      ci_low: 0.044285792
+      ci_high: 0.047293622
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72466432
+    growth_per_pass_bytes: 1880
+    leaking: false
   - layer: 24
     name: vit.layers.5.mlp.fc2
+    heaviest_module: vit.layers.5.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.0607605045
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.029708317
-    first_pass_time: 0.094936098
-    warmup_passes: 5
+    load_time: 0.006463509
+    first_pass_time: 0.05527064
+    compiled_bytes: 91408
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.055078439, 0.077331738, 0.052477202, 0.054018171, 0.067838897, 0.044960767, 0.066684563, 0.061268476, 0.065100502, 0.057795514, 0.069216921, 0.044468474, 0.07289599, 0.047695255, 0.053488238, 0.061716927, 0.060790791, 0.062278601, 0.062565829, 0.045518073, 0.054441826, 0.058858748, 0.07624539, 0.060730218, 0.057971254, 0.07424017, 0.061205799, 0.054791181, 0.046183029, 0.064929993]
-      mean: 0.05975956586666665
-      stddev: 0.00917033431863073
-      min: 0.044468474
-      max: 0.077331738
-      p50: 0.0607605045
-      p90: 0.07303040799999999
-      p95: 0.07534304099999999
-      p99: 0.07701669708
-      ci_low: 0.054791181
-      ci_high: 0.062565829
-      ci_level: 0.9572
+      samples: [0.039835076, 0.039856286, 0.040720146, 0.040266415, 0.040969483, 0.040869816]
+      mean: 0.040419537
+      stddev: 0.0005055393650437143
+      min: 0.039835076
+      max: 0.040969483
+      p50: 0.0404932805
+      p90: 0.0409196495
+      p95: 0.04094456625
+      p99: 0.04096449965
+      ci_low: 0.039835076
+      ci_high: 0.040969483
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 25
     name: vit.layers.6
+    heaviest_module: vit.layers.6.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.060595936
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5932480
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.026719172
-    first_pass_time: 0.113129884
-    warmup_passes: 5
+    load_time: 0.0064203
+    first_pass_time: 0.053895501
+    compiled_bytes: 331504
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.064615162, 0.056398715, 0.053464083, 0.057237769, 0.061665592, 0.055513465, 0.064999854, 0.06412902, 0.057649511, 0.061996732, 0.099420226, 0.043656241, 0.070241122, 0.046982869, 0.052255656, 0.065756953, 0.047497093, 0.05952628, 0.063348266, 0.052383365, 0.056659173, 0.059304283, 0.075376982, 0.058041686, 0.065859966, 0.075343048, 0.065304835, 0.062184424, 0.046123959, 0.06519533]
-      mean: 0.06093772199999999
-      stddev: 0.010701459987908363
-      min: 0.043656241
-      max: 0.099420226
-      p50: 0.060595936
-      p90: 0.0707513146
-      p95: 0.0753617117
-      p99: 0.09244768524000002
-      ci_low: 0.056659173
-      ci_high: 0.064615162
-      ci_level: 0.9572
+      samples: [0.039411622, 0.039829666, 0.04121332, 0.040511675, 0.041568917, 0.041584907]
+      mean: 0.040686684499999994
+      stddev: 0.0009223205740697198
+      min: 0.039411622
+      max: 0.041584907
+      p50: 0.0408624975
+      p90: 0.041576911999999994
+      p95: 0.0415809095
+      p99: 0.041584107499999995
+      ci_low: 0.039411622
+      ci_high: 0.041584907
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68993024
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 26
     name: vit.layers.6.attention.o_proj
+    heaviest_module: vit.layers.6.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.015868980999999997
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.008607921
-    first_pass_time: 0.045955463
-    warmup_passes: 5
+    load_time: 0.006646473
+    first_pass_time: 0.019650958
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.016426021, 0.013979313, 0.013867243, 0.015686875, 0.016182824, 0.024321536, 0.029423583, 0.017169045, 0.0157748, 0.015955959, 0.025884888, 0.011591205, 0.017741768, 0.01225013, 0.013112568, 0.017049069, 0.012075683, 0.01502249, 0.017106728, 0.012103385, 0.01339621, 0.015782003, 0.020767041, 0.014348415, 0.017869779, 0.023730958, 0.017577701, 0.013926575, 0.01230297, 0.017124671]
-      mean: 0.016651714533333334
-      stddev: 0.004318257597495408
-      min: 0.011591205
-      max: 0.029423583
-      p50: 0.015868980999999997
-      p90: 0.0237900158
-      p95: 0.025181379599999998
-      p99: 0.028397361450000002
-      ci_low: 0.013979313
-      ci_high: 0.017124671
-      ci_level: 0.9572
+      samples: [0.010470975, 0.01053758, 0.010519736, 0.010461536, 0.010716023, 0.010623852, 0.010633099]
+      mean: 0.010566114428571428
+      stddev: 9.420409633141761e-05
+      min: 0.010461536
+      max: 0.010716023
+      p50: 0.01053758
+      p90: 0.0106662686
+      p95: 0.0106911458
+      p99: 0.010711047559999999
+      ci_low: 0.010461536
+      ci_high: 0.010716023
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 27
     name: vit.layers.6.layernorm_after
+    heaviest_module: vit.layers.6.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.0677838435
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892864
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.023598711
-    first_pass_time: 0.151869225
-    warmup_passes: 5
+    load_time: 0.012371749
+    first_pass_time: 0.07593617
+    compiled_bytes: 117808
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.071794144, 0.063316056, 0.06358511, 0.065677845, 0.072364063, 0.081221301, 0.068856796, 0.072411871, 0.062644066, 0.071791919, 0.110508077, 0.051956165, 0.076013084, 0.057984558, 0.062049982, 0.068426408, 0.05772408, 0.064862346, 0.077005386, 0.053849214, 0.06538771, 0.064712564, 0.091992328, 0.072288621, 0.084662493, 0.083795808, 0.067141279, 0.063196041, 0.058998259, 0.069161226]
-      mean: 0.06984596
-      stddev: 0.011922631346569755
-      min: 0.051956165
-      max: 0.110508077
-      p50: 0.0677838435
-      p90: 0.0838824765
-      p95: 0.08869390224999998
-      p99: 0.10513850979000001
-      ci_low: 0.06358511
-      ci_high: 0.072288621
-      ci_level: 0.9572
+      samples: [0.045087595, 0.04549505, 0.043641905, 0.044278688, 0.043705264, 0.043968767]
+      mean: 0.04436287816666667
+      stddev: 0.0007644210677131861
+      min: 0.043641905
+      max: 0.04549505
+      p50: 0.0441237275
+      p90: 0.0452913225
+      p95: 0.04539318625
+      p99: 0.045474677250000005
+      ci_low: 0.043641905
+      ci_high: 0.04549505
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72466432
+    growth_per_pass_bytes: 1880
+    leaking: false
   - layer: 28
     name: vit.layers.6.mlp.fc2
+    heaviest_module: vit.layers.6.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.0603978885
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.021753941
-    first_pass_time: 0.091853658
-    warmup_passes: 5
+    load_time: 0.009790359
+    first_pass_time: 0.058108852
+    compiled_bytes: 91408
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.063412948, 0.048102839, 0.059950134, 0.06182501, 0.060845643, 0.058158725, 0.063861058, 0.058090096, 0.054853388, 0.06585654, 0.097621443, 0.051317827, 0.066600254, 0.05646513, 0.051071927, 0.063403981, 0.044118367, 0.061704574, 0.063715695, 0.046015966, 0.050666356, 0.058016929, 0.077597956, 0.056484276, 0.079094664, 0.07305076, 0.070935824, 0.048088252, 0.055436381, 0.063711578]
-      mean: 0.06100248403333333
-      stddev: 0.011074253655041144
-      min: 0.044118367
-      max: 0.097621443
-      p50: 0.0603978885
-      p90: 0.0735054796
-      p95: 0.07842114539999999
-      p99: 0.09224867709000001
-      ci_low: 0.05646513
-      ci_high: 0.063711578
-      ci_level: 0.9572
+      samples: [0.039744836, 0.039617618, 0.042515683, 0.040060038, 0.040635947, 0.040239574]
+      mean: 0.04046894933333334
+      stddev: 0.001066389572683016
+      min: 0.039617618
+      max: 0.042515683
+      p50: 0.040149805999999996
+      p90: 0.041575815
+      p95: 0.042045749
+      p99: 0.0424216962
+      ci_low: 0.039617618
+      ci_high: 0.042515683
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 29
     name: vit.layers.7
+    heaviest_module: vit.layers.7.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.0620289025
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933120
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.027563576
-    first_pass_time: 0.109139541
-    warmup_passes: 5
+    load_time: 0.009001609
+    first_pass_time: 0.069593767
+    compiled_bytes: 330864
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.062718756, 0.053260631, 0.054217816, 0.0713282, 0.062009666, 0.061858273, 0.064425226, 0.081096416, 0.054573212, 0.059754348, 0.095956842, 0.046273909, 0.068535203, 0.062503462, 0.050132054, 0.064599503, 0.045649539, 0.047492434, 0.062787495, 0.048859888, 0.055718229, 0.060112949, 0.075915431, 0.056803464, 0.076918532, 0.074562765, 0.06996328, 0.048784838, 0.062048139, 0.065186834]
-      mean: 0.06213491113333333
-      stddev: 0.011430445938039758
-      min: 0.045649539
-      max: 0.095956842
-      p50: 0.0620289025
-      p90: 0.0760157411
-      p95: 0.07921636819999998
-      p99: 0.09164731846000002
-      ci_low: 0.055718229
-      ci_high: 0.064599503
-      ci_level: 0.9572
+      samples: [0.039385943, 0.039339397, 0.040862443, 0.040684018, 0.041014308, 0.040677846]
+      mean: 0.04032732583333333
+      stddev: 0.0007577062210391088
+      min: 0.039339397
+      max: 0.041014308
+      p50: 0.040680932
+      p90: 0.0409383755
+      p95: 0.04097634175
+      p99: 0.04100671475
+      ci_low: 0.039339397
+      ci_high: 0.041014308
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68980736
+    growth_per_pass_bytes: 104
+    leaking: false
   - layer: 30
     name: vit.layers.7.attention.o_proj
+    heaviest_module: vit.layers.7.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.016114161000000002
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.011063796
-    first_pass_time: 0.054031977
-    warmup_passes: 5
+    load_time: 0.007294468
+    first_pass_time: 0.02820643
+    compiled_bytes: 91728
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.02192889, 0.01604151, 0.015169344, 0.017370341, 0.015726799, 0.016055075, 0.017099334, 0.016365788, 0.014364255, 0.016173247, 0.024719202, 0.012181632, 0.035897112, 0.017175496, 0.013195133, 0.016936388, 0.014504658, 0.013267108, 0.028740061, 0.01274566, 0.014717868, 0.015686785, 0.021112108, 0.014898316, 0.016803398, 0.020777551, 0.018504168, 0.012250071, 0.014696508, 0.017977561]
-      mean: 0.017436045566666662
-      stddev: 0.005043646036259748
-      min: 0.012181632
-      max: 0.035897112
-      p50: 0.016114161000000002
-      p90: 0.022207921200000005
-      p95: 0.02693067444999999
-      p99: 0.03382156721000001
-      ci_low: 0.014898316
-      ci_high: 0.017175496
-      ci_level: 0.9572
+      samples: [0.010405812, 0.010422113, 0.010556775, 0.010526298, 0.010705584, 0.010793579, 0.01047953]
+      mean: 0.010555670142857144
+      stddev: 0.0001449316086405681
+      min: 0.010405812
+      max: 0.010793579
+      p50: 0.010526298
+      p90: 0.010740782
+      p95: 0.0107671805
+      p99: 0.0107882993
+      ci_low: 0.010405812
+      ci_high: 0.010793579
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 31
     name: vit.layers.7.layernorm_after
+    heaviest_module: vit.layers.7.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.06842543200000001
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12892896
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.029502682
-    first_pass_time: 0.152201468
-    warmup_passes: 4
+    load_time: 0.010739558
+    first_pass_time: 0.105911178
+    compiled_bytes: 117776
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.080647114, 0.065506664, 0.062842849, 0.071630577, 0.069774216, 0.080622157, 0.069211712, 0.075076739, 0.059620967, 0.061918345, 0.101649406, 0.054343541, 0.076674184, 0.068342632, 0.056431205, 0.068508232, 0.06333455, 0.054936233, 0.086833564, 0.055466918, 0.062902851, 0.068164248, 0.092748876, 0.061274067, 0.073942862, 0.088439836, 0.079334894, 0.054036025, 0.059460646, 0.077453786]
-      mean: 0.07003766319999999
-      stddev: 0.012116761057980823
-      min: 0.054036025
-      max: 0.101649406
-      p50: 0.06842543200000001
-      p90: 0.0869941912
-      p95: 0.09080980799999998
-      p99: 0.0990682523
-      ci_low: 0.062842849
-      ci_high: 0.075076739
-      ci_level: 0.9572
+      samples: [0.047546856, 0.04498884, 0.044745694, 0.044243252, 0.043866566, 0.044473063]
+      mean: 0.044977378500000005
+      stddev: 0.001317816675279797
+      min: 0.043866566
+      max: 0.047546856
+      p50: 0.044609378500000005
+      p90: 0.046267848
+      p95: 0.046907352
+      p99: 0.0474189552
+      ci_low: 0.043866566
+      ci_high: 0.047546856
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72450048
+    growth_per_pass_bytes: 920
+    leaking: false
   - layer: 32
     name: vit.layers.7.mlp.fc2
+    heaviest_module: vit.layers.7.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.0591291655
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.029865271
-    first_pass_time: 0.090966825
-    warmup_passes: 5
+    load_time: 0.007441113
+    first_pass_time: 0.058447778
+    compiled_bytes: 91408
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.070791353, 0.055295026, 0.054186386, 0.063317308, 0.075613916, 0.064313196, 0.063877078, 0.06130756, 0.053994977, 0.048495075, 0.095821468, 0.044798493, 0.072065723, 0.054146672, 0.0506258, 0.054155328, 0.056469658, 0.047673063, 0.073709936, 0.047743806, 0.049841109, 0.058945321, 0.070802614, 0.06167552, 0.05931301, 0.076696135, 0.071145106, 0.047851097, 0.053132911, 0.067283766]
-      mean: 0.060836280366666676
-      stddev: 0.011452724450725147
-      min: 0.044798493
-      max: 0.095821468
-      p50: 0.0591291655
-      p90: 0.07390033400000001
-      p95: 0.07620913644999999
-      p99: 0.09027512143000002
-      ci_low: 0.054146672
-      ci_high: 0.064313196
-      ci_level: 0.9572
+      samples: [0.039637195, 0.040043126, 0.040548794, 0.042571708, 0.040681534, 0.040207094]
+      mean: 0.0406149085
+      stddev: 0.0010283040357170151
+      min: 0.039637195
+      max: 0.042571708
+      p50: 0.040377944
+      p90: 0.041626621
+      p95: 0.0420991645
+      p99: 0.0424771993
+      ci_low: 0.039637195
+      ci_high: 0.042571708
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 33
     name: vit.layers.8
+    heaviest_module: vit.layers.8.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.0618651555
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933472
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.018600008
-    first_pass_time: 0.105361797
-    warmup_passes: 5
+    load_time: 0.006933982
+    first_pass_time: 0.069020783
+    compiled_bytes: 330512
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.067807949, 0.056740015, 0.061449015, 0.064392985, 0.064328394, 0.065126902, 0.064812041, 0.060850984, 0.055533052, 0.061852502, 0.090842722, 0.046861171, 0.074829315, 0.058542916, 0.05832116, 0.064663383, 0.057336764, 0.047040277, 0.073708533, 0.046166719, 0.061877809, 0.061377581, 0.071596634, 0.058253834, 0.070396092, 0.082374814, 0.071682574, 0.046836044, 0.054474938, 0.067506143]
-      mean: 0.06291944206666666
-      stddev: 0.010175558673855093
-      min: 0.046166719
-      max: 0.090842722
-      p50: 0.0618651555
-      p90: 0.07382061120000001
-      p95: 0.07897933944999998
-      p99: 0.08838702868000001
-      ci_low: 0.05832116
-      ci_high: 0.065126902
-      ci_level: 0.9572
+      samples: [0.03956035, 0.039172563, 0.040292043, 0.04079711, 0.041156213, 0.040654172]
+      mean: 0.04027207516666667
+      stddev: 0.0007640991698033477
+      min: 0.039172563
+      max: 0.041156213
+      p50: 0.0404731075
+      p90: 0.0409766615
+      p95: 0.04106643725
+      p99: 0.04113825785
+      ci_low: 0.039172563
+      ci_high: 0.041156213
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68993024
+    growth_per_pass_bytes: 112
+    leaking: false
   - layer: 34
     name: vit.layers.8.attention.o_proj
+    heaviest_module: vit.layers.8.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.0169878095
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.010900368
-    first_pass_time: 0.044950949
-    warmup_passes: 5
+    load_time: 0.006652344
+    first_pass_time: 0.032674289
+    compiled_bytes: 91600
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.017951902, 0.015249355, 0.016147829, 0.018160283, 0.016195028, 0.017462004, 0.017153134, 0.016822485, 0.014490822, 0.017608989, 0.025050863, 0.012685587, 0.022075365, 0.017172851, 0.014886614, 0.017393836, 0.014897595, 0.012583235, 0.018557378, 0.012114286, 0.015448277, 0.016140175, 0.020053463, 0.015353509, 0.018566454, 0.019820165, 0.019224529, 0.013765562, 0.01485756, 0.018982575]
-      mean: 0.01689572366666667
-      stddev: 0.0027970721176615028
-      min: 0.012114286
-      max: 0.025050863
-      p50: 0.0169878095
-      p90: 0.0198434948
-      p95: 0.021165509099999993
-      p99: 0.024187968580000004
-      ci_low: 0.015353509
-      ci_high: 0.017951902
-      ci_level: 0.9572
+      samples: [0.010465654, 0.010417194, 0.01042028, 0.010407997, 0.010580549, 0.010679105, 0.010562436]
+      mean: 0.010504745
+      stddev: 0.00010421428493573529
+      min: 0.010407997
+      max: 0.010679105
+      p50: 0.010465654
+      p90: 0.010619971399999999
+      p95: 0.0106495382
+      p99: 0.01067319164
+      ci_low: 0.010407997
+      ci_high: 0.010679105
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 35
     name: vit.layers.8.layernorm_after
+    heaviest_module: vit.layers.8.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.0707703485
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12893024
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.032694746
-    first_pass_time: 0.156218892
-    warmup_passes: 5
+    load_time: 0.024546749
+    first_pass_time: 0.099619981
+    compiled_bytes: 117648
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.075668308, 0.090341562, 0.076898946, 0.070213269, 0.066740096, 0.082262393, 0.070166562, 0.073732168, 0.072498434, 0.069463253, 0.100914197, 0.057693183, 0.07915199, 0.067283815, 0.063436592, 0.071327428, 0.062177431, 0.058883484, 0.078413135, 0.055440598, 0.064894375, 0.065810363, 0.091868456, 0.058389097, 0.087292946, 0.077726848, 0.079467311, 0.056566009, 0.060937666, 0.077235306]
-      mean: 0.07209650736666666
-      stddev: 0.011255357943166636
-      min: 0.055440598
-      max: 0.100914197
-      p50: 0.0707703485
-      p90: 0.08759780760000001
-      p95: 0.0911813537
-      p99: 0.09829093211
-      ci_low: 0.065810363
-      ci_high: 0.077235306
-      ci_level: 0.9572
+      samples: [0.044624427, 0.059928775, 0.044623565, 0.045419227, 0.04470064, 0.044074616]
+      mean: 0.047228541666666665
+      stddev: 0.006236575933352327
+      min: 0.044074616
+      max: 0.059928775
+      p50: 0.044662533500000004
+      p90: 0.052674001
+      p95: 0.056301387999999994
+      p99: 0.059203297599999996
+      ci_low: 0.044074616
+      ci_high: 0.059928775
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72450048
+    growth_per_pass_bytes: 1408
+    leaking: false
   - layer: 36
     name: vit.layers.8.mlp.fc2
+    heaviest_module: vit.layers.8.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.0639350515
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.029025646
-    first_pass_time: 0.089346196
-    warmup_passes: 5
+    load_time: 0.02141239
+    first_pass_time: 0.058887793
+    compiled_bytes: 91408
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.067421414, 0.056007261, 0.062247402, 0.063056359, 0.065081797, 0.064813744, 0.066092071, 0.065217632, 0.055743536, 0.071906735, 0.095307865, 0.047133732, 0.070407834, 0.065077319, 0.056930763, 0.059838224, 0.054772526, 0.057430911, 0.072203711, 0.050020586, 0.056267017, 0.059355569, 0.083758418, 0.049978877, 0.067674449, 0.072004638, 0.069586885, 0.061358956, 0.06111582, 0.069542682]
-      mean: 0.06391182443333333
-      stddev: 0.009836683586145673
-      min: 0.047133732
-      max: 0.095307865
-      p50: 0.0639350515
-      p90: 0.07202454529999999
-      p95: 0.07855879984999997
-      p99: 0.09195852537000002
-      ci_low: 0.059355569
-      ci_high: 0.067421414
-      ci_level: 0.9572
+      samples: [0.039641353, 0.050087049, 0.040120852, 0.040439148, 0.04260495, 0.040442675]
+      mean: 0.04222267116666666
+      stddev: 0.003985593163837847
+      min: 0.039641353
+      max: 0.050087049
+      p50: 0.040440911499999996
+      p90: 0.0463459995
+      p95: 0.048216524250000004
+      p99: 0.04971294405
+      ci_low: 0.039641353
+      ci_high: 0.050087049
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 37
     name: vit.layers.9
+    heaviest_module: vit.layers.9.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.064661193
+    memory: 7.185872
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5932352
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.026030701
-    first_pass_time: 0.112232742
-    warmup_passes: 5
+    load_time: 0.018242337
+    first_pass_time: 0.06997906
+    compiled_bytes: 331632
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.06261956, 0.0492711, 0.070811009, 0.060908512, 0.066860662, 0.068178634, 0.065477149, 0.061678946, 0.060484898, 0.077957661, 0.092930768, 0.046163252, 0.071022747, 0.061955034, 0.067927543, 0.070569868, 0.064064038, 0.058033821, 0.070216194, 0.06218745, 0.054874067, 0.059096614, 0.070012633, 0.056249435, 0.073433948, 0.07213363, 0.067777492, 0.053653497, 0.058811499, 0.065258348]
-      mean: 0.06468733363333333
-      stddev: 0.009010125259972992
-      min: 0.046163252
-      max: 0.092930768
-      p50: 0.064661193
-      p90: 0.0722636618
-      p95: 0.07592199014999998
-      p99: 0.08858856697
-      ci_low: 0.060908512
-      ci_high: 0.068178634
-      ci_level: 0.9572
+      samples: [0.039056536, 0.040192736, 0.041055074, 0.042116143, 0.041472436, 0.041494548]
+      mean: 0.04089791216666667
+      stddev: 0.0011029757722659937
+      min: 0.039056536
+      max: 0.042116143
+      p50: 0.041263755
+      p90: 0.0418053455
+      p95: 0.04196074425
+      p99: 0.04208506325
+      ci_low: 0.039056536
+      ci_high: 0.042116143
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68976640
+    growth_per_pass_bytes: 104
+    leaking: false
   - layer: 38
     name: vit.layers.9.attention.o_proj
+    heaviest_module: vit.layers.9.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.0167924785
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.010749828
-    first_pass_time: 0.047673475
-    warmup_passes: 5
+    load_time: 0.008218741
+    first_pass_time: 0.028485164
+    compiled_bytes: 91600
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.015343802, 0.012259017, 0.018486635, 0.016551717, 0.018210247, 0.021019935, 0.017762878, 0.016882948, 0.016702009, 0.017552483, 0.024837955, 0.012061838, 0.020011694, 0.012916109, 0.015120753, 0.017074196, 0.015144848, 0.01564658, 0.027389158, 0.012373692, 0.014243429, 0.016134564, 0.017599731, 0.013504402, 0.022487217, 0.019255707, 0.01908136, 0.013821417, 0.014316255, 0.0171558]
-      mean: 0.01703161253333333
-      stddev: 0.003589817859769026
-      min: 0.012061838
-      max: 0.027389158
-      p50: 0.0167924785
-      p90: 0.0211666632
-      p95: 0.023780122899999992
-      p99: 0.026649309130000003
-      ci_low: 0.015144848
-      ci_high: 0.017762878
-      ci_level: 0.9572
+      samples: [0.01037764, 0.010413126, 0.01046314, 0.010667072, 0.010550193, 0.010531939, 0.01065542]
+      mean: 0.010522647142857144
+      stddev: 0.00011246876312474286
+      min: 0.01037764
+      max: 0.010667072
+      p50: 0.010531939
+      p90: 0.010660080800000001
+      p95: 0.0106635764
+      p99: 0.01066637288
+      ci_low: 0.01037764
+      ci_high: 0.010667072
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 39
     name: vit.layers.9.layernorm_after
+    heaviest_module: vit.layers.9.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.071291111
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12893024
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.030237519
-    first_pass_time: 0.159304116
-    warmup_passes: 4
+    load_time: 0.029807714000000003
+    first_pass_time: 0.09862241
+    compiled_bytes: 117648
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.060432339, 0.055780806, 0.095235719, 0.076831138, 0.075303854, 0.069126772, 0.073090314, 0.088306395, 0.065609816, 0.071941771, 0.104271192, 0.053508906, 0.082124665, 0.057515049, 0.066597069, 0.069190071, 0.072386804, 0.063477509, 0.085802932, 0.065622802, 0.065328058, 0.074908533, 0.079049669, 0.058233616, 0.085805647, 0.079598668, 0.07787188, 0.063374045, 0.065322959, 0.070640451]
-      mean: 0.07240964830000003
-      stddev: 0.011766029729885974
-      min: 0.053508906
-      max: 0.104271192
-      p50: 0.071291111
-      p90: 0.0860557218
-      p95: 0.09211752319999998
-      p99: 0.10165090483
-      ci_low: 0.065609816
-      ci_high: 0.076831138
-      ci_level: 0.9572
+      samples: [0.043902944, 0.044694728, 0.043504417, 0.046186255, 0.043918643, 0.045265689]
+      mean: 0.04457877933333334
+      stddev: 0.001011538907016566
+      min: 0.043504417
+      max: 0.046186255
+      p50: 0.0443066855
+      p90: 0.045725972000000004
+      p95: 0.0459561135
+      p99: 0.0461402267
+      ci_low: 0.043504417
+      ci_high: 0.046186255
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72450048
+    growth_per_pass_bytes: 1408
+    leaking: false
   - layer: 40
     name: vit.layers.9.mlp.fc2
+    heaviest_module: vit.layers.9.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.058646976
+    memory: 9.475056
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.028676973
-    first_pass_time: 0.086949081
-    warmup_passes: 5
+    load_time: 0.01896944
+    first_pass_time: 0.058265324
+    compiled_bytes: 91488
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.054265675, 0.046862092, 0.060589563, 0.059604987, 0.064098563, 0.065682013, 0.06814429, 0.057697691, 0.056456173, 0.051658137, 0.094785585, 0.04479694, 0.0500339, 0.047352462, 0.057225786, 0.061088038, 0.057146788, 0.054911386, 0.069905462, 0.055668035, 0.056848809, 0.06054472, 0.066639358, 0.050106997, 0.064106698, 0.076471594, 0.068756167, 0.055061267, 0.059596261, 0.065015632]
-      mean: 0.06003736896666667
-      stddev: 0.009888688981055644
-      min: 0.04479694
-      max: 0.094785585
-      p50: 0.058646976
-      p90: 0.0688710965
-      p95: 0.07351683459999998
-      p99: 0.08947452761000002
-      ci_low: 0.055668035
-      ci_high: 0.064098563
-      ci_level: 0.9572
+      samples: [0.039246001, 0.040271495, 0.040084294, 0.040427828, 0.040542182, 0.04002406]
+      mean: 0.04009931
+      stddev: 0.000462110733735973
+      min: 0.039246001
+      max: 0.040542182
+      p50: 0.0401778945
+      p90: 0.040485005000000004
+      p95: 0.0405135935
+      p99: 0.040536464300000005
+      ci_low: 0.039246001
+      ci_high: 0.040542182
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 128
+    leaking: false
   - layer: 41
     name: vit.layers.10
+    heaviest_module: vit.layers.10.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.061028270999999995
+    memory: 7.184672
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144535552
+    overhead_bytes: 5929104
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.023124853
-    first_pass_time: 0.117952406
-    warmup_passes: 5
+    load_time: 0.023060651999999997
+    first_pass_time: 0.070190817
+    compiled_bytes: 331984
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.053882286, 0.04530373, 0.064353311, 0.060165198, 0.080096301, 0.060506237, 0.069028487, 0.059050999, 0.05915327, 0.058398094, 0.092184728, 0.048912939, 0.046968171, 0.05399091, 0.062492001, 0.062663112, 0.071364819, 0.067173318, 0.061550305, 0.057828676, 0.057508356, 0.06040112, 0.067450689, 0.050141511, 0.072011501, 0.076044664, 0.076413335, 0.052915754, 0.073885014, 0.066452066]
-      mean: 0.06294303006666667
-      stddev: 0.010476404953412712
-      min: 0.04530373
-      max: 0.092184728
-      p50: 0.061028270999999995
-      p90: 0.0760815311
-      p95: 0.07843896629999998
-      p99: 0.08867908417
-      ci_low: 0.058398094
-      ci_high: 0.067173318
-      ci_level: 0.9572
+      samples: [0.039353413, 0.040540098, 0.040914661, 0.040703404, 0.041027803, 0.040544146]
+      mean: 0.040513920833333335
+      stddev: 0.0006014895957256185
+      min: 0.039353413
+      max: 0.041027803
+      p50: 0.040623775
+      p90: 0.040971231999999996
+      p95: 0.0409995175
+      p99: 0.0410221459
+      ci_low: 0.039353413
+      ci_high: 0.041027803
+      ci_level: 0.9688
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100265984
+      after_release: 93175808
+      after_trim: 69001216
+    growth_per_pass_bytes: 104
+    leaking: false
   - layer: 42
     name: vit.layers.10.attention.o_proj
+    heaviest_module: vit.layers.10.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.016793791000000002
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.010612129
-    first_pass_time: 0.048811528
-    warmup_passes: 5
+    load_time: 0.006337925
+    first_pass_time: 0.028886296
+    compiled_bytes: 91184
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.015376143, 0.012572184, 0.02025965, 0.015843779, 0.018476115, 0.015714387, 0.016920278, 0.017488202, 0.014646464, 0.013692114, 0.024244461, 0.011847736, 0.012294313, 0.015571468, 0.017795028, 0.016639601, 0.01891628, 0.016667304, 0.018965933, 0.014284305, 0.014435469, 0.017891208, 0.018229994, 0.013137143, 0.028347445, 0.020270079, 0.019885819, 0.013337089, 0.019069267, 0.017024032]
-      mean: 0.016994776333333333
-      stddev: 0.003538211226656538
-      min: 0.011847736
-      max: 0.028347445
-      p50: 0.016793791000000002
-      p90: 0.020260692900000002
-      p95: 0.022455989099999987
-      p99: 0.027157579640000002
-      ci_low: 0.015376143
-      ci_high: 0.018229994
-      ci_level: 0.9572
+      samples: [0.010415851, 0.010455435, 0.012313038, 0.010432162, 0.010574007, 0.010642797, 0.010530917]
+      mean: 0.010766315285714286
+      stddev: 0.000686917381910594
+      min: 0.010415851
+      max: 0.012313038
+      p50: 0.010530917
+      p90: 0.0113108934
+      p95: 0.0118119657
+      p99: 0.012212823539999999
+      ci_low: 0.010415851
+      ci_high: 0.012313038
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 43
     name: vit.layers.10.layernorm_after
+    heaviest_module: vit.layers.10.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.0691766155
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12893024
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.031471813
-    first_pass_time: 0.154380083
-    warmup_passes: 4
+    load_time: 0.028924136
+    first_pass_time: 0.101584064
+    compiled_bytes: 117648
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.07187248, 0.056542595, 0.078637005, 0.068238416, 0.075617874, 0.064371726, 0.070408155, 0.067376881, 0.075173109, 0.05581497, 0.100182386, 0.055940085, 0.057721536, 0.073196323, 0.073982867, 0.066652953, 0.075430231, 0.061347284, 0.067984971, 0.062800559, 0.070114815, 0.064588713, 0.071747857, 0.05983625, 0.086046429, 0.079230859, 0.077110192, 0.057426091, 0.102852993, 0.065781078]
-      mean: 0.07046758943333332
-      stddev: 0.011439626081893046
-      min: 0.05581497
-      max: 0.102852993
-      p50: 0.0691766155
-      p90: 0.07991241600000001
-      p95: 0.09382120534999995
-      p99: 0.10207851697
-      ci_low: 0.064588713
-      ci_high: 0.073982867
-      ci_level: 0.9572
+      samples: [0.044521353, 0.044907087, 0.044198418, 0.045456287, 0.045985158]
+      mean: 0.0450136606
+      stddev: 0.0007172988446723566
+      min: 0.044198418
+      max: 0.045985158
+      p50: 0.044907087
+      p90: 0.0457736096
+      p95: 0.0458793838
+      p99: 0.045964003159999996
+      ci_low: 0.044198418
+      ci_high: 0.045985158
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72454144
+    growth_per_pass_bytes: 2648
+    leaking: false
   - layer: 44
     name: vit.layers.10.mlp.fc2
+    heaviest_module: vit.layers.10.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.47264
-    time: 0.061948171499999996
+    memory: 9.475072
+    time: 0.040427828
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 174071808
-    overhead_bytes: 5199232
+    peak_rss_bytes: 169472000
+    overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.030142923
-    first_pass_time: 0.09453756
-    warmup_passes: 5
+    load_time: 0.019068235
+    first_pass_time: 0.058775943
+    compiled_bytes: 91568
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0236
+      scatter: 0.0086
     timing:
-      samples: [0.063028687, 0.048943626, 0.065844527, 0.058214721, 0.067208314, 0.06131803, 0.06436887, 0.06259827, 0.05609188, 0.049368362, 0.099328885, 0.050415196, 0.048132003, 0.056148506, 0.049814538, 0.061071727, 0.067419291, 0.056451864, 0.062578313, 0.05978774, 0.05392151, 0.064029664, 0.073677775, 0.053950445, 0.071405725, 0.073100683, 0.073570565, 0.050223345, 0.096453763, 0.064400078]
-      mean: 0.0627622301
-      stddev: 0.012216159452635768
-      min: 0.048132003
-      max: 0.099328885
-      p50: 0.061948171499999996
-      p90: 0.07358128600000001
-      p95: 0.08620456839999993
-      p99: 0.09849509962000001
-      ci_low: 0.056148506
-      ci_high: 0.064400078
-      ci_level: 0.9572
+      samples: [0.039550874, 0.039945863, 0.03984788, 0.040298494, 0.041434676]
+      mean: 0.0402155574
+      stddev: 0.0007319245867203791
+      min: 0.039550874
+      max: 0.041434676
+      p50: 0.039945863
+      p90: 0.040980203199999996
+      p95: 0.0412074396
+      p99: 0.04138922872
+      ci_low: 0.039550874
+      ci_high: 0.041434676
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 240
+    leaking: false
   - layer: 45
     name: vit.layers.11
+    heaviest_module: vit.layers.11.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.180128
-    time: 0.0620866905
+    memory: 7.184672
+    time: 0.040756494
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144056320
-    overhead_bytes: 6314784
+    peak_rss_bytes: 144539648
+    overhead_bytes: 5933840
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.02697421
-    first_pass_time: 0.113450945
-    warmup_passes: 4
+    load_time: 0.020150584
+    first_pass_time: 0.069980332
+    compiled_bytes: 331344
+    warmup_passes: 3
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0248
+      scatter: 0.0074
     timing:
-      samples: [0.061266312, 0.04688176, 0.062815608, 0.057513826, 0.072448391, 0.065496544, 0.068049693, 0.066412573, 0.063404221, 0.053197672, 0.101978093, 0.045334388, 0.047814308, 0.055803179, 0.050680963, 0.062315469, 0.05609722, 0.059967326, 0.064114944, 0.060988291, 0.054258662, 0.061857912, 0.071928545, 0.053385675, 0.073175224, 0.072900929, 0.07025054, 0.050011508, 0.077393253, 0.06672112]
-      mean: 0.0624821383
-      stddev: 0.011349667483606713
-      min: 0.045334388
-      max: 0.101978093
-      p50: 0.0620866905
-      p90: 0.0729283585
-      p95: 0.07549513994999998
-      p99: 0.09484848940000003
-      ci_low: 0.05609722
-      ci_high: 0.066412573
-      ci_level: 0.9572
+      samples: [0.042057673, 0.040756494, 0.040342107, 0.040525191, 0.041665178]
+      mean: 0.0410693286
+      stddev: 0.0007507768694307895
+      min: 0.040342107
+      max: 0.042057673
+      p50: 0.040756494
+      p90: 0.041900675
+      p95: 0.041979173999999994
+      p99: 0.0420419732
+      ci_low: 0.040342107
+      ci_high: 0.042057673
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73904128
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68993024
+    growth_per_pass_bytes: 104
+    leaking: false
   - layer: 46
     name: vit.layers.11.attention.o_proj
+    heaviest_module: vit.layers.11.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.394272
-    time: 0.0163223015
+    memory: 2.397216
+    time: 0.010555442
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 137945088
-    overhead_bytes: 5199712
+    peak_rss_bytes: 133345280
+    overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.011059027
-    first_pass_time: 0.049274958
-    warmup_passes: 5
+    load_time: 0.006526268
+    first_pass_time: 0.036577558
+    compiled_bytes: 91184
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0096
+      scatter: 0.0096
     timing:
-      samples: [0.017442576, 0.017069327, 0.014132661, 0.016719701, 0.018196301, 0.015878826, 0.016760669, 0.020319372, 0.013248072, 0.01375921, 0.025089886, 0.011710499, 0.012163337, 0.015457174, 0.01554029, 0.016718189, 0.012807636, 0.015926414, 0.016786988, 0.014392328, 0.014059954, 0.015889325, 0.019128238, 0.013440102, 0.019453388, 0.019221402, 0.018820861, 0.013850001, 0.03588012, 0.017387774]
-      mean: 0.01690835403333333
-      stddev: 0.004554103029296439
-      min: 0.011710499
-      max: 0.03588012
-      p50: 0.0163223015
-      p90: 0.0195399864
-      p95: 0.022943154699999985
-      p99: 0.03275095214000001
-      ci_low: 0.014392328
-      ci_high: 0.017387774
-      ci_level: 0.9572
+      samples: [0.01044723, 0.010478038, 0.010451808, 0.010593935, 0.010622278, 0.010437802, 0.010435709]
+      mean: 0.010495257142857144
+      stddev: 7.875026533802654e-05
+      min: 0.010435709
+      max: 0.010622278
+      p50: 0.010451808
+      p90: 0.0106052722
+      p95: 0.0106137751
+      p99: 0.010620577420000001
+      ci_low: 0.010435709
+      ci_high: 0.010622278
+      ci_level: 0.9844
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68804608
+    growth_per_pass_bytes: 0
+    leaking: false
   - layer: 47
     name: vit.layers.11.layernorm_after
+    heaviest_module: vit.layers.11.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.492096
-    time: 0.067178123
+    memory: 9.496848
+    time: 0.044915888
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172290048
-    overhead_bytes: 13080960
+    peak_rss_bytes: 172752896
+    overhead_bytes: 12893024
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.030282504
-    first_pass_time: 0.156974618
-    warmup_passes: 5
+    load_time: 0.019002914
+    first_pass_time: 0.100269719
+    compiled_bytes: 117648
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0143
+      scatter: 0.0136
     timing:
-      samples: [0.059239222, 0.053760608, 0.086092656, 0.066459931, 0.073714034, 0.064891039, 0.069455949, 0.071674819, 0.057908025, 0.063459846, 0.100812476, 0.052292495, 0.06679007, 0.077817087, 0.062696034, 0.067566176, 0.064502881, 0.062973143, 0.080648446, 0.078791334, 0.059411925, 0.065482779, 0.083336717, 0.056320379, 0.077157611, 0.079678077, 0.07790386, 0.064887142, 0.084744777, 0.072149981]
-      mean: 0.07008731729999998
-      stddev: 0.010985485555185722
-      min: 0.052292495
-      max: 0.100812476
-      p50: 0.067178123
-      p90: 0.08347752300000001
-      p95: 0.08548611045
-      p99: 0.09654372820000001
-      ci_low: 0.064502881
-      ci_high: 0.077157611
-      ci_level: 0.9572
+      samples: [0.044878142, 0.044013711, 0.044649764, 0.048658752, 0.046063625]
+      mean: 0.0456527988
+      stddev: 0.0018369345110198403
+      min: 0.044013711
+      max: 0.048658752
+      p50: 0.044878142
+      p90: 0.0476207012
+      p95: 0.0481397266
+      p99: 0.04855494692
+      ci_low: 0.044013711
+      ci_high: 0.048658752
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72454144
+    growth_per_pass_bytes: 2648
+    leaking: false
   - layer: 48
     name: vit.layers.11.mlp.fc2
+    heaviest_module: vit.layers.11.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[1000]]
-    memory: 12.577728
-    time: 0.060837854
+    memory: 12.578592
+    time: 0.0410762835
     complete: true
     weights_bytes: 12522400
     shared_weights: {}
     peak_bytes: 9695552
-    peak_rss_bytes: 178831360
-    overhead_bytes: 6841088
+    peak_rss_bytes: 179052544
+    overhead_bytes: 6341824
     bytes_in: 24207360
     bytes_out: 32000
-    load_time: 0.038780359
-    first_pass_time: 0.097716711
+    load_time: 0.024203215
+    first_pass_time: 0.059885553
+    compiled_bytes: 191200
     warmup_passes: 5
     timing:
-      samples: [0.054765242, 0.050216923, 0.054192558, 0.065493178, 0.059587134, 0.060994163, 0.065399101, 0.068086421, 0.049344958, 0.068945402, 0.097085158, 0.045487014, 0.060901258, 0.094370427, 0.048485406, 0.063885464, 0.056883795, 0.058470801, 0.064628858, 0.056996135, 0.048291002, 0.06077445, 0.072747281, 0.055979579, 0.075028648, 0.078119354, 0.073914059, 0.050639265, 0.051460545, 0.065470205]
-      mean: 0.0625547928
-      stddev: 0.012447555125842575
-      min: 0.045487014
-      max: 0.097085158
-      p50: 0.060837854
-      p90: 0.0753377186
-      p95: 0.08705744414999995
-      p99: 0.09629788601000001
-      ci_low: 0.055979579
-      ci_high: 0.065470205
-      ci_level: 0.9572
+      samples: [0.040608155, 0.040788574, 0.040662026, 0.040576786, 0.04162371, 0.041600757, 0.04160229, 0.041607159, 0.040852423, 0.041300144]
+      mean: 0.041122202399999995
+      stddev: 0.00046373238577035724
+      min: 0.040576786
+      max: 0.04162371
+      p50: 0.0410762835
+      p90: 0.041608814099999995
+      p95: 0.04161626205
+      p99: 0.04162222041
+      ci_low: 0.040608155
+      ci_high: 0.041607159
+      ci_level: 0.9785
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 79241216
+      after_passes: 95911936
+      after_release: 83394560
+      after_trim: 68907008
+    growth_per_pass_bytes: 0
+    leaking: false
 ranges:
   - layer_start: 1
     layer_end: 48
     name: vit.embeddings
     shape_in: [[3, 224, 224]]
     shape_out: [[1000]]
-    memory: 348.567264
-    time: 2.514505185
+    memory: 348.563408
+    time: 1.6721967850000001
     complete: true
     weights_bytes: 346270624
     shared_weights: {}
     peak_bytes: 43573248
-    peak_rss_bytes: 549076992
-    overhead_bytes: 46000416
+    peak_rss_bytes: 549683200
+    overhead_bytes: 37217424
     bytes_in: 4816896
     bytes_out: 32000
-    load_time: 1.132740488
-    first_pass_time: 2.740035649
+    load_time: 0.640735304
+    first_pass_time: 1.782190503
+    compiled_bytes: 8864672
     warmup_passes: 4
     timing:
-      samples: [2.49756302, 2.176291916, 2.549244791, 2.52142733, 2.261749178, 2.676965855, 2.524939756, 2.523340408, 2.284047121, 2.50758304, 3.766221153, 1.909979124, 2.443370052, 2.482707454, 2.306486868, 2.343947561, 2.570598052, 2.594365438, 2.819203429, 2.359317512, 2.246085868, 2.43615304, 2.740840358, 2.705763604, 2.922372004, 3.006420196, 2.976959543, 2.100756747, 2.272659517, 2.978511523]
-      mean: 2.5501957152666663
-      stddev: 0.3519228119571718
-      min: 1.909979124
-      max: 3.766221153
-      p50: 2.514505185
-      p90: 2.977114741
-      p95: 2.9938612931499997
-      p99: 3.5458788754700006
-      ci_low: 2.359317512
-      ci_high: 2.594365438
-      ci_level: 0.9572
+      samples: [1.620741324, 1.643381938, 1.638807872, 1.648111757, 1.727397168, 1.7008506, 1.686140697, 1.676913284, 1.674023285, 1.670370285]
+      mean: 1.668673821
+      stddev: 0.031868181366663424
+      min: 1.620741324
+      max: 1.727397168
+      p50: 1.6721967850000001
+      p90: 1.7035052568
+      p95: 1.7154512124
+      p99: 1.72500797688
+      ci_low: 1.638807872
+      ci_high: 1.7008506
+      ci_level: 0.9785
+    factors:
+      - stages: 1
+        factor: 1.0048
+        error: 0.0
+    memory_phases:
+      before_load: 66740224
+      after_load: 415186944
+      after_passes: 492240896
+      after_release: 146767872
+      after_trim: 75784192
+    growth_per_pass_bytes: 0
+    leaking: false
 failures: []
 structure:
   - module: vit.embeddings
@@ -1517,142 +2453,166 @@ structure:
   - module: vit.layers.0.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.0.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.0.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.1
     blocks: 1
     holds: [vit.layers.1]
   - module: vit.layers.1.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.1.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.1.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.2
     blocks: 1
     holds: [vit.layers.2]
   - module: vit.layers.2.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.2.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.2.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.3
     blocks: 1
     holds: [vit.layers.3]
   - module: vit.layers.3.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.3.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.3.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.4
     blocks: 1
     holds: [vit.layers.4]
   - module: vit.layers.4.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.4.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.4.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.5
     blocks: 1
     holds: [vit.layers.5]
   - module: vit.layers.5.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.5.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.5.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.6
     blocks: 1
     holds: [vit.layers.6]
   - module: vit.layers.6.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.6.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.6.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.7
     blocks: 1
     holds: [vit.layers.7]
   - module: vit.layers.7.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.7.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.7.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.8
     blocks: 1
     holds: [vit.layers.8]
   - module: vit.layers.8.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.8.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.8.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.9
     blocks: 1
     holds: [vit.layers.9]
   - module: vit.layers.9.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.9.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.9.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.10
     blocks: 1
     holds: [vit.layers.10]
   - module: vit.layers.10.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.10.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.10.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.11
     blocks: 1
     holds: [vit.layers.11, vit.layernorm, classifier]
   - module: vit.layers.11.attention.o_proj
     blocks: 0
     mid_block: true
+    takes_several: true
   - module: vit.layers.11.layernorm_after
     blocks: 0
     mid_block: true
   - module: vit.layers.11.mlp.fc2
     blocks: 0
     mid_block: true
+    takes_several: true
 # End of shardprof file.

@@ -207,10 +207,15 @@ def test_shown_output_may_only_leave_out_marked_lines(shown, matches):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_no_example_escapes_being_run(page):
-    """As one would that is indented, or marked as another shell's."""
+    """As one would that is indented, marked as another shell's, or Python that no command names."""
     text = page.read_text()
     assert "```" not in BLOCK.sub("", text)
-    assert {language for _, language, _ in BLOCK.findall(text)} <= LANGUAGES
+    for not_run, language, code in BLOCK.findall(text):
+        assert language in LANGUAGES
+        if language == "python" and not not_run:
+            name = re.match(r"# (\S+\.py)\n", code)
+            assert name, code
+            assert examples_of(page)[0].count(name[1]) > 1, f"nothing runs {name[1]}"
 
 
 def anchors_of(page):
