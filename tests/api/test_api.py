@@ -72,7 +72,7 @@ def test_a_live_module_is_profiled_planned_and_verified():
     assert results.data["settings"]["warmup_passes"] == 0
     assert api.load(results.path).rows == results.rows
 
-    plan = api.plan(results, stages=2)
+    plan = api.plan(results, stages=2, partition=(1, 2, 3, 4))
     assert (len(plan.stages), plan.stages[-1].layer_end) == (2, 4)
     assert plan.format("pt").endswith(",4\n")
     run = api.verify(plan, microbatches=2, oversubscribe=True)

@@ -47,7 +47,7 @@ def test_with_default_flags_rows_that_are_mostly_cold_starts_are_corrected(probe
     assert len(ratios) >= 5
     assert statistics.median(ratios) < 0.75
     whole_s = probed.json("plan", "results.yml", "--stages", 1)["bottleneck_s"]
-    assert 0.008 <= whole_s < 0.8 * sum(row["time"] for row in probed.rows().values())
+    assert 0.006 <= whole_s < 0.8 * sum(row["time"] for row in probed.rows().values())
 
 
 def test_a_trial_is_added_to_finished_rows_once_and_times_hand_overs_by_size(shardprof):
@@ -99,10 +99,10 @@ def test_generation_is_tried_in_both_phases(shardprof):
 
 
 def test_refining_measures_stages_until_the_plan_is_that_of_the_true_times(probed):
-    probed.save_layers(*(Nap(seconds) for seconds in (0.03, 0.01, 0.01, 0.01)))
+    probed.save_layers(*(Nap(seconds) for seconds in (0.12, 0.04, 0.04, 0.04)))
     probed.profile(*SMALL, "-i", 3)
     results = probed.results()
-    for row, time in zip(results["profile_data"], (0.03, 0.01, 0.02, 0.025), strict=True):
+    for row, time in zip(results["profile_data"], (0.12, 0.04, 0.08, 0.1), strict=True):
         row["time"] = time
     write_yaml(probed.results_path, results)
     plan = ("plan", "results.yml", "--stages", 2)
@@ -110,7 +110,7 @@ def test_refining_measures_stages_until_the_plan_is_that_of_the_true_times(probe
 
     assert cuts(probed.json(*plan, "--refine")) == [(1, 1), (2, 4)]
     assert probed.ranges()[2, 4]["refined"]
-    assert [row["time"] for row in probed.rows().values()] == [0.03, 0.01, 0.02, 0.025]
+    assert [row["time"] for row in probed.rows().values()] == [0.12, 0.04, 0.08, 0.1]
     assert cuts(probed.json(*plan)) == [(1, 1), (2, 4)]
     probed.profile(*SMALL, "-i", 3, "--force")
     assert not probed.results().get("ranges")

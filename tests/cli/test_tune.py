@@ -103,7 +103,8 @@ def test_it_compares_a_repositorys_files_by_their_headers(shardprof, served, fil
     again = shardprof.run("tune", REPOSITORY, *QUICK, "-c", "2k", "--min-speed", "1e9")
     assert not served.tries
     assert "measuring" not in again.stderr
-    fastest = max(answer["files"], key=lambda file: file["tokens_per_s"])
+    files_then = tune(shardprof, REPOSITORY, "-c", "2k")["files"]
+    fastest = max(files_then, key=lambda file: file["tokens_per_s"])
     assert f"{fastest['name']}: no file reaches 1e+09 tokens/s" in again.stdout
     assert "does not judge" in again.stdout
 
@@ -194,6 +195,7 @@ def test_the_recommendation_has_the_most_bits_among_the_files_that_will_do(shard
     assert "little room for a context" in rule
 
 
+@pytest.mark.alone
 def test_a_context_that_nobody_asked_for_takes_only_free_memory(shardprof):
     shape = Shape(blocks=64, kv_heads=4, positions=1 << 20, vocabulary=512)
     model = write_large_model(shardprof.folder / "long.gguf", shape, "Q8_0", has_weights=False)
@@ -393,15 +395,17 @@ def test_a_file_that_has_changed_on_the_hub_is_not_taken_from_an_old_download(sh
 
 
 def test_an_interruption_keeps_the_samples(shardprof, files):
-    flags = ("tune", files / "tiny-Q4_K_M.gguf", *QUICK, "-i", 60, "--flash-attn", "on")
-    process = shardprof.start(*flags)
+    flags = ("tune", files / "tiny-Q4_K_M.gguf", *QUICK, "--flash-attn", "on")
+    process = shardprof.start(*flags, "-i", 1000)
     wait_until(lambda: any(shardprof.folder.rglob("*.partial")) or process.poll() is not None)
     process.send_signal(signal.SIGINT)
     assert "all that was measured is kept" in shardprof.finish(process, 130).stderr
     before = read_yaml(next(shardprof.folder.rglob("*.partial")))["profile_data"][1]["timing"]
-    after = read_yaml(shardprof.json(*flags)["files"][0]["results"]["cpu"])["profile_data"][1]
+    count = len(before["samples"]) + 3
+    (file,) = shardprof.json(*flags, "-i", count)["files"]
+    after = read_yaml(file["results"]["cpu"])["profile_data"][1]
     assert after["timing"]["samples"][: len(before["samples"])] == before["samples"]
-    assert len(before["samples"]) < len(after["timing"]["samples"]) == 60
+    assert len(after["timing"]["samples"]) == count
 
 
 def test_a_full_disk_is_named(shardprof, files):

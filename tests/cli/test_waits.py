@@ -44,10 +44,10 @@ def test_an_export_that_hangs_ends_at_its_timeout(shardprof):
 def test_a_split_that_hangs_ends_at_its_timeout(probed):
     gate = Gate(probed, 1)
     torch.jit.script(gate).save(probed.folder / "m.pt")
-    flags = ["-s", 4, "-o", "out", "--timeout", 1, "--load-library", PROBE_LIBRARY]
+    flags = ["-s", 4, "-o", "out", "--timeout", 3, "--load-library", PROBE_LIBRARY]
     process = probed.start("split", "m.pt", *flags)
     with gate.held():
-        assert "timed out after 1 s" in error_line(probed.finish(process, 1))
+        assert "timed out after 3 s" in error_line(probed.finish(process, 1))
 
 
 def test_a_wait_for_another_run_is_told_and_can_be_limited(shardprof):

@@ -1,5 +1,6 @@
 #include "worker/runtimes/llama_cpp/gguf_header.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 
