@@ -118,13 +118,17 @@ test-gpu: venv
 soak: build-tests
 	$(RUN) SHARDPROF_KILLS=200 pytest -s tests/cli/test_kills.py
 
-# The worker stays the usual one, as LibTorch is not built for the sanitizers.
+# The worker stays the usual one, as LibTorch is not built for the sanitizers, so this build cannot
+# be installed. Open MPI must not rewrite the functions that ASan has taken over.
+SANITIZED := SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" \
+	OMPI_MCA_patcher=^overwrite ASAN_OPTIONS=verify_asan_link_order=0 \
+	LSAN_OPTIONS=print_suppressions=0:suppressions="$(CURDIR)/tests/support/leaks.txt"
 sanitize: build-tests llama-cpp
 	@$(CONFIGURE) -B build/sanitize -DSHARDPROF_SANITIZE=ON -DSHARDPROF_WORKER=OFF -DSHARDPROF_WERROR=OFF
 	@$(RUN) cmake --build build/sanitize -j $(JOBS)
 	@ln -sf ../../bin/shardprof-worker $(addprefix ../../bin/libshardprof-,worker.so llama.so) build/sanitize/bin/
-	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error
-	$(RUN) SHARDPROF_PROGRAM="$(CURDIR)/build/sanitize/bin/shardprof" PYTEST_ADDOPTS=tests/cli \
+	$(RUN) ctest --test-dir build/sanitize --output-on-failure --no-tests=error -j $(JOBS)
+	$(RUN) $(SANITIZED) PYTEST_ADDOPTS="tests/cli --ignore tests/cli/test_install.py" \
 		python scripts/run_tests.py
 
 FUZZ_SECONDS ?= 180

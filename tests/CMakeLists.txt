@@ -1,5 +1,10 @@
 find_package(GTest CONFIG REQUIRED)
 
+# These repeat the searches so often that they would take most of an hour under the sanitizers.
+if(SHARDPROF_SANITIZE)
+  set(left_out "--gtest_filter=-*BruteForce*:*NeverMadeWorse*")
+endif()
+
 function(add_unit_tests name library)
   add_executable(${name} ${ARGN})
   compile_by_folder(${name})
@@ -12,7 +17,7 @@ function(add_unit_tests name library)
   # No test depends on the variables of whoever runs it.
   foreach(shard 0 1)
     add_test(NAME ${name}_${shard} COMMAND env -i GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${shard}
-                                           $<TARGET_FILE:${name}> --gtest_brief=1)
+                                           $<TARGET_FILE:${name}> --gtest_brief=1 ${left_out})
   endforeach()
 endfunction()
 

@@ -136,7 +136,7 @@ def give_files(page, shardprof):
             ("second", whole["profile_data"][24:]),
         ):
             write_yaml(folder / f"{name}-half.yml", {**whole, "profile_data": rows})
-    if page in {"llama-cpp", "tune"}:
+    if page in {"README", "llama-cpp", "tune"}:
         whole = write_model(folder / "model.gguf", Shape(blocks=1, inner=256, vocabulary=512))
         for kind in ("Q4_K_M", "Q8_0"):
             quantise(whole, kind)

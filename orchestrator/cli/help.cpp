@@ -30,7 +30,7 @@ const std::map<std::string, Guide>& guides() {
          {"Print only the flags for a file", "tune model.gguf --format llama.cpp"},
          {"A device map for a model of transformers", "tune OWNER/MODEL --format device-map"}},
         "--min-speed --format --html --verify --prompt --gen --context --users --device --memory "
-        "--threads --llama-cpp --rpc"}},
+        "--threads --llama-cpp --rpc --force"}},
       {"shardprof profile",
        {{{"A language model: a prompt of 512 tokens, an answer of 128",
           "profile -m OWNER/MODEL -p 512 -n 128 -o r.yml"},
@@ -50,7 +50,7 @@ const std::map<std::string, Guide>& guides() {
        {{{"Split over two equal hosts, for four users",
           "plan r.yml --stages 2 --memory 24GB -c 8k --users 4"},
          {"The commands that start vLLM on two nodes",
-          "plan r.yml --stages 2 --devices-per-host 1 --memory 80GB --format vllm-serve"},
+          "plan r.yml --stages 2 --devices-per-host 1 --memory 80GB -c 8k --format vllm-serve"},
          {"Megatron's layout, from a profile of training",
           "plan r.yml --stages 4 --memory 80GB --format megatron"}},
         "--stages --cluster --memory --bandwidth --devices-per-host --format --html --emit "

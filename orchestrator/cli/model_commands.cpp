@@ -223,7 +223,7 @@ void add_libraries(CLI::App& app, Texts& libraries) {
 void add_llama_cpp(CLI::App& app) {
   add_flag(app, "--llama-cpp", "DIR",
            "The folder with llama.cpp's programs, or a checkout or prefix that has one; by default "
-           "that on the PATH",
+           "that on the PATH, or else that of `make llama-cpp`",
            [](const std::string& folder) {
              ::setenv(llama_cpp_variable, folder.c_str(), 1);
              llama_cpp_folder();
@@ -231,8 +231,9 @@ void add_llama_cpp(CLI::App& app) {
 }
 
 void add_export_options(CLI::App& app, ExportOptions& options) {
-  app.add_flag("--random-weights", options.random_weights,
-               "Seeded random weights in place of pretrained ones");
+  app.add_flag(
+      "--random-weights", options.random_weights,
+      "Seeded random weights in place of pretrained ones, so that only the config is needed");
   add_tokens(app, "--seq-len", options.seq_len, 1, "Tokens per sample of a text model");
   app.add_option_function<std::string>(
          "--dtype", [&](const std::string& name) { options.dtype = name == "auto" ? "" : name; },

@@ -27,11 +27,11 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
   app.add_option("results", options.results, "A results file for equal hosts, or one for each host")
       ->take_all()
       ->type_name("FILE");
-  add_count(
-      app, "--stages", options.stages, 1, limits::hosts,
-      "Use at most this many equal hosts; by default one file is the one machine that it is of");
+  add_count(app, "--stages", options.stages, 1, limits::hosts,
+            "Use at most this many equal hosts, which may be machines or GPUs; by default only the "
+            "profiled one");
   app.add_option("--cluster", options.cluster,
-                 "Unequal hosts: their types, results and resources, which win over flags")
+                 "Named or unequal hosts: their types, results and resources, which win over flags")
       ->type_name("FILE");
   Resources& resources = options.resources;
   add_value(app, "--memory", "SIZE", resources.memory_bytes,
@@ -47,7 +47,7 @@ void add_plan_options(CLI::App& app, PlanRequest& options) {
   add_value(app, "--runtime-memory", "SIZE", resources.runtime_bytes,
             "That a stage's process takes with no model; by default measured", parse_size);
   add_count(app, "--devices-per-host", resources.devices, 1, limits::devices,
-            "Each has that memory; by default a host has those of one stage");
+            "GPUs in each host, which is then a machine; --memory is that of each GPU");
   add_value(app, "--interconnect", "RATE", resources.interconnect_bytes_per_s,
             "Between a host's devices, such as 450GB/s; by default the measured all-reduce",
             parse_bandwidth);
@@ -141,9 +141,9 @@ void add_plan_training(CLI::App& app, TrainingRequest& options) {
       ->default_str("1f1b");
   add_count(app, "--stages-per-host", options.stages_per_host, 2, limits::layers,
             "With the interleaved schedule; by default 2");
-  add_count(
-      app, "--global-batch", options.global_batch, 1, std::numeric_limits<int>::max(),
-      "Samples in a step. The plan chooses the replicas, and among results at several batch sizes");
+  add_count(app, "--global-batch", options.global_batch, 1, std::numeric_limits<int>::max(),
+            "Samples in a step; by default 4 microbatches for each host. The plan chooses the "
+            "replicas, and among results at several batch sizes");
   app.add_option_function<std::string>(
          "--recompute",
          [&](const std::string& name) {
@@ -341,18 +341,18 @@ struct PlanCommand {
     if (options.is_one_machine)
       note_unmeasured_sharing(pipeline->scenario.problem, pipeline->plan.stages, console);
     if (emitted) emit_plan(*emitted, model, *pipeline, console);
-    const std::string text = text_of(*pipeline, console);
-    print_result(text);
+    const ConsumerPlan given = as_asked_for(*pipeline, console);
+    print_result(given.text);
     page.write(
         [&](const Texts& warnings) {
-          return html::plan_page(*pipeline, notes_for(text, app), warnings);
+          return html::plan_page(*pipeline, notes_for(given, app), warnings);
         },
         console);
     return 0;
   }
 
-  std::string text_of(const Pipeline& pipeline, Console& console) const {
-    if (format == "table") return plan_table(pipeline, stdout_style());
+  ConsumerPlan as_asked_for(const Pipeline& pipeline, Console& console) const {
+    if (format == "table") return {plan_table(pipeline, stdout_style())};
     if (pipeline.plan.bound_s) console.note(pipeline.describe_gap());
     const bool is_json = format == "json";
     const std::string& consumer = is_json ? pipeline.scenario.consumer : format;
@@ -363,13 +363,15 @@ struct PlanCommand {
     std::ranges::for_each(given.warnings, warnings_to(console));
     if (is_json) given = {plan_json(pipeline)};
     for (const std::string& note : given.notes) console.note(note);
-    return given.text;
+    return given;
   }
 
-  /// llama.cpp's flags are in the plan itself.
-  html::PlanNotes notes_for(const std::string& printed, const CLI::App& app) const {
-    if (format != "table" && format != "json")
-      return {printed, "This is the plan as --format " + format + " prints it."};
+  html::PlanNotes notes_for(const ConsumerPlan& given, const CLI::App& app) const {
+    if (format != "table" && format != "json") {
+      return {.command = given.text,
+              .purpose = "This is the plan as --format " + format + " prints it.",
+              .advice = given.notes};
+    }
     return how_to_verify(deciding_arguments(app));
   }
 };

@@ -13,8 +13,8 @@ namespace {
 void define_model(CLI::App& app, ProfileRequest& request, const std::string& of_batch_size) {
   app.option_defaults()->group("Model");
   app.add_option("-m,--model-name", request.model.name,
-                 "Any source that `export` takes, or any GGUF model that `tune` does. With -M, "
-                 "only a label")
+                 "OWNER/MODEL on the hub, a folder, a GGUF model, or another source that `export` "
+                 "takes. With -M, only a label")
       ->type_name("NAME")
       ->default_str(default_model);
   add_value(app, "-M,--model-file", "PATH", request.model.source.file,

@@ -58,7 +58,9 @@ DrawnTokens read_tokens(const yaml::Node& root, bool has_speed) {
     return rate;
   };
   std::ranges::for_each(root.section("latency_curve").as_list(), add_point);
-  if (!tokens.curve.empty()) tokens.rate = add_point(root);
+  if (tokens.curve.empty()) return tokens;
+  tokens.rate = add_point(root);
+  tokens.most_rate = root.at("requests_per_s").as_quantity();
   return tokens;
 }
 
@@ -118,9 +120,16 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
       batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {
     batch->reject(fmt::format("{}, as in the results", results.batch_size));
   }
+  if (const yaml::Node* replicas = root.find("replicas"))
+    plan.replicas = static_cast<int>(replicas->as_int(1, limits::hosts));
   plan.flags = root.text_or("flags", "");
-  if (const yaml::Node* speed = root.section("baseline").find("tokens_per_s"))
-    plan.default_tokens_per_s = speed->as_quantity();
+  for (const yaml::Node& server : root.section("servers").as_list())
+    plan.rpc_servers.emplace_back(server.at("host").as_text(), server.at("command").as_text());
+  if (results.under_llama_cpp()) plan.gain.reset();  // Its default is the baseline.
+  if (const yaml::Node& usual = root.section("baseline"); usual.find("tpot_s") != nullptr) {
+    const auto number = [&](const char* key) { return usual.at(key).as_quantity(); };
+    plan.default_cost = {number("ttft_s"), number("tpot_s"), number("tokens_per_s")};
+  }
   int next = 1;
   for (const yaml::Node& stage : root.at("stages").as_list()) {
     const std::int64_t last = stage.at("layer_end").as_int(1);

@@ -24,6 +24,7 @@ struct DrawnTokens {
   /// With arriving requests, these are by their rate, and the plan is for one of those.
   std::map<double, Latencies> curve;
   double rate = 0;
+  double most_rate = 0;
 };
 
 struct DrawnStep {
@@ -40,6 +41,7 @@ struct PlanNotes {
   std::string limit;           // It takes the place of what the stages show.
   std::string choice;          // These two are as a terminal would show them.
   std::string verification;
+  std::vector<std::string> advice;  // It is what a user of the command must know.
 };
 
 struct DrawnPlan {
@@ -48,9 +50,11 @@ struct DrawnPlan {
   std::optional<DrawnTokens> tokens;
   std::optional<DrawnStep> step;
   int degree = 1;
-  /// Under llama.cpp, this is the speed of its own choice, if that is known.
-  std::optional<double> default_tokens_per_s;
+  int replicas = 1;
+  /// Under llama.cpp, these are the times of its own choice, if they are known.
+  std::optional<TokenCost> default_cost;
   std::string flags;
+  std::vector<std::pair<std::string, std::string>> rpc_servers;  // Each is a host and its command.
   PlanNotes notes;
 };
 

@@ -168,7 +168,7 @@ Markup load_section(const DrawnPlan& plan) {
       "Latency against rate",
       fmt::format(
           "By requests a second. The dashed line and the figures are at the plan's {}.{}",
-          rate_text(tokens.rate, "requests"),
+          requests_text(tokens.rate),
           tokens.lacks_servers_times ? " The times are PyTorch's, and not a server's." : ""),
       legend({{"first", "median"}, {"second", "99th percentile"}}) +
           latency_plot("First token", tokens, &Latencies::ttft_p50_s, &Latencies::ttft_p99_s) +

@@ -48,6 +48,22 @@ Markup step_section(const DrawnPlan& plan, int batch_size) {
                                             lines));
 }
 
+bool has_arrivals(const DrawnPlan& plan) { return plan.tokens && !plan.tokens->curve.empty(); }
+
+std::string describe_tokens(const DrawnPlan& plan) {
+  const DrawnTokens& tokens = plan.tokens.value();
+  const std::string longest =
+      tokens.max_context ? fmt::format(" Longest context: {}.", *tokens.max_context) : "";
+  if (has_arrivals(plan)) {
+    return fmt::format("For up to {} at once.{}", counted(tokens.generation.users, "request"),
+                       longest);
+  }
+  return fmt::format("For {}. First token: {}. Per token: {}. Throughput: {}.{}",
+                     to_string(tokens.generation), format_seconds(tokens.cost.ttft_s),
+                     format_seconds(tokens.cost.tpot_s),
+                     describe_throughput(tokens.cost, tokens.generation), longest);
+}
+
 Markup plan_section(const DrawnPlan& plan, const Results& results) {
   const bool has_speed = !results.is_of_stand_in();
   const double slowest_s = pace_s_of(slowest_stage(plan));
@@ -72,14 +88,7 @@ Markup plan_section(const DrawnPlan& plan, const Results& results) {
   const std::string figures =
       !has_speed ? "The model's speed is " + describe_stand_in(results) + "."
       : plan.tokens
-          ? fmt::format("For {}. First token: {}. Per token: {}. Throughput: {}.{}",
-                        to_string(plan.tokens->generation),
-                        format_seconds(plan.tokens->cost.ttft_s),
-                        format_seconds(plan.tokens->cost.tpot_s),
-                        describe_throughput(plan.tokens->cost, plan.tokens->generation),
-                        plan.tokens->max_context
-                            ? fmt::format(" Longest context: {}.", *plan.tokens->max_context)
-                            : "")
+          ? describe_tokens(plan)
           : fmt::format("The slowest stage takes {}. Throughput: {}. Latency: {}.",
                         format_seconds(slowest_s), throughput_text(results.batch_size / slowest_s),
                         format_seconds(latency_s));
@@ -93,30 +102,50 @@ Markup plan_section(const DrawnPlan& plan, const Results& results) {
 
 Markup baseline_tile(const DrawnPlan& plan) {
   const auto share = [](double gain) { return fmt::format("{:+.0f}%", 100 * gain); };
-  if (plan.tokens && plan.default_tokens_per_s > 0) {
-    return tile(
-        share(plan.tokens->cost.tokens_per_s / *plan.default_tokens_per_s - 1),
-        "against llama.cpp's default, which gives " + token_rate_text(*plan.default_tokens_per_s));
+  if (plan.tokens && plan.default_cost) {
+    const Generation& asked = plan.tokens->generation;
+    return tile(share(plan.default_cost->answer_s(asked) / plan.tokens->cost.answer_s(asked) - 1),
+                "for a whole answer, against llama.cpp's default of " +
+                    token_rate_text(plan.default_cost->tokens_per_s));
   }
   if (!plan.gain || plan.gain->hosts < 2) return {};
   const Gain& gain = *plan.gain;
   if (!gain.fits) return tile("It fits", "where an even split does not");
+  if (!gain.is_within_limits) return tile("Within the limits", "where an even split is not");
   if (!std::isfinite(gain.share)) return {};
+  if (gain.share == 0) return tile("The same", "as an even split");
   const bool is_noise = gain.noise && std::abs(gain.share) <= *gain.noise;
   return tile(share(gain.share), std::string("against an even split") +
                                      (is_noise ? ", which is within the profile's noise" : ""));
 }
 
+Markup arrival_tiles(const DrawnTokens& tokens) {
+  const Latencies& at_rate = tokens.curve.at(tokens.rate);
+  const auto latency = [](const char* what, double median_s, double slow_s) {
+    return tile(format_seconds(median_s),
+                fmt::format("{} at the median, and {} at the 99th percentile", what,
+                            format_seconds(slow_s)));
+  };
+  return tile(requests_text(tokens.rate),
+              fmt::format("of at most {}{}", requests_text(tokens.most_rate),
+                          tokens.lacks_servers_times ? " in PyTorch" : "")) +
+         latency("to the first token", at_rate.ttft_p50_s, at_rate.ttft_p99_s) +
+         latency("per token", at_rate.tpot_p50_s, at_rate.tpot_p99_s);
+}
+
 Markup plan_tiles(const Results& results, const DrawnPlan& plan) {
   if (results.is_of_stand_in()) return {};
   Markup all;
-  if (plan.tokens) {
+  if (has_arrivals(plan)) {
+    all = arrival_tiles(*plan.tokens);
+  } else if (plan.tokens) {
     const TokenCost& cost = plan.tokens->cost;
     const int users = plan.tokens->generation.users;
     all = tile(token_rate_text(cost.tokens_per_s),
-               fmt::format("{} per token{}{}", format_seconds(cost.tpot_s),
-                           plan.tokens->lacks_servers_times ? " in PyTorch" : "",
-                           users > 1 ? fmt::format(", for each of {} users", users) : "")) +
+               fmt::format("{}{} per token{}",
+                           users > 1 ? fmt::format("over all {} users, who each wait ", users) : "",
+                           format_seconds(cost.tpot_s),
+                           plan.tokens->lacks_servers_times ? " in PyTorch" : "")) +
           tile(format_seconds(cost.ttft_s), "to the first token");
   } else if (plan.step) {
     all = tile(format_seconds(plan.step->step_s), "for a step");
@@ -128,21 +157,45 @@ Markup plan_tiles(const Results& results, const DrawnPlan& plan) {
   return element("div", all + baseline_tile(plan), {{"class", "tiles"}});
 }
 
-Markup command_section(const DrawnPlan& plan) {
-  const auto paste = [](const std::string& purpose, const std::string& text) {
-    return section("Use it", purpose, preformatted(text, "command"));
+Markup servers_to_start(const DrawnPlan& plan) {
+  if (plan.rpc_servers.empty()) return {};
+  Markup all = element("p",
+                       "Start these servers first. One that was profiled with --rpc must keep "
+                       "its -t and -d, and ADDRESS stands for a host's IP address.");
+  for (const auto& [host, command] : plan.rpc_servers)
+    all += element("h3", "On " + host) + preformatted(command, "command");
+  return all;
+}
+
+Markup command_section(const Results& results, const DrawnPlan& plan) {
+  Markup after = servers_to_start(plan);
+  for (const std::string& advice : plan.notes.advice) after += element("p", advice);
+  const auto paste = [&](const std::string& purpose, const std::string& text) {
+    return section("Use it", purpose, preformatted(text, "command") + after);
   };
   if (!plan.notes.command.empty()) return paste(plan.notes.purpose, plan.notes.command);
   if (!plan.flags.empty())
     return paste("Give llama.cpp these flags.", join(split(plan.flags, ' '), " ", shell_word));
-  if (!plan.notes.verify_command.empty()) {
-    return paste("This runs the plan. With another --format, plan writes it for your own runtime.",
-                 plan.notes.verify_command);
+  if (results.under_llama_cpp()) {
+    return section("Use it", "",
+                   element("p",
+                           "There are no flags yet. Give the address of each other host's "
+                           "rpc-server with the key rpc in a cluster file."));
   }
-  return paste("This is each stage's first and last layer, as --partition takes them.",
-               join(plan.stages, ",", [](const DrawnStage& stage) {
-                 return fmt::format("{},{}", stage.layers.first, stage.layers.last);
-               }));
+  if (plan.notes.verify_command.empty()) {
+    return paste("This is each stage's first and last layer, as --partition takes them.",
+                 join(plan.stages, ",", [](const DrawnStage& stage) {
+                   return fmt::format("{},{}", stage.layers.first, stage.layers.last);
+                 }));
+  }
+  if (has_arrivals(plan)) {
+    return paste(
+        "With --format vllm-serve or sglang-serve, plan prints the commands that start a "
+        "server. This then measures it against the plan.",
+        plan.notes.verify_command + " --server http://127.0.0.1:8000");
+  }
+  return paste("This runs the plan. With another --format, plan writes it for your own runtime.",
+               plan.notes.verify_command);
 }
 
 /// The ends are shares of the track.
@@ -191,11 +244,18 @@ Markup devices_section(const Results& results, const DrawnPlan& plan) {
   Markup rows = legend(keys);
   for (const std::string& host : hosts)
     rows += device_row(stages.at(host), results.layers, largest);
-  return section("What each device holds", "", rows);
+  std::vector<std::string> copies;
+  if (plan.replicas > 1)
+    copies.push_back(fmt::format("This is one of {} replicas.", plan.replicas));
+  if (plan.degree > 1) {
+    copies.push_back(fmt::format(
+        "Each stage is shared by {} devices, and its memory is that of one.", plan.degree));
+  }
+  return section("What each device holds", join(copies, " "), rows);
 }
 
 std::string describe_pace(const Results& results, const DrawnPlan& plan) {
-  if (plan.stages.size() == 1) return "One device does all the work, so its speed is the limit.";
+  if (plan.stages.size() == 1) return "One stage has all the layers, so its speed is the limit.";
   const DrawnStage& slowest = slowest_stage(plan);
   const std::string name =
       fmt::format("stage {}, on {}", &slowest - plan.stages.data() + 1, slowest.host);
@@ -231,14 +291,15 @@ Markup limit_section(const Results& results, const DrawnPlan& plan) {
 
 std::string plan_heading(const Results& results, const DrawnPlan& plan) {
   return fmt::format("{} in {}: {}", results.model_name, counted(std::ssize(plan.stages), "stage"),
-                     plan.tokens        ? to_string(plan.tokens->generation)
+                     has_arrivals(plan) ? "requests that arrive"
+                     : plan.tokens      ? to_string(plan.tokens->generation)
                      : results.training ? "training"
                                         : "forward passes");
 }
 
 Markup plan_sections(const Results& results, const DrawnPlan& plan, const Markup& warnings) {
-  return plan_tiles(results, plan) + command_section(plan) + devices_section(results, plan) +
-         limit_section(results, plan) + warnings +
+  return plan_tiles(results, plan) + command_section(results, plan) +
+         devices_section(results, plan) + limit_section(results, plan) + warnings +
          section("The files that were compared", "", preformatted(plan.notes.choice)) +
          section("The run against the plan", "", preformatted(plan.notes.verification)) +
          (plan.step ? step_section(plan, results.batch_size) : plan_section(plan, results));

@@ -363,6 +363,7 @@ section { padding: 14px 18px; margin: 12px 0; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; min-width: 640px; margin-top: 8px; }
 th, td { text-align: left; padding: 3px 10px; border-top: 1px solid var(--rule); }
+td { min-width: 6em; } td.number { min-width: 0; }
 th { color: var(--soft); font-weight: 600; border-top: 0; white-space: nowrap; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 summary { cursor: pointer; color: var(--soft); }
@@ -433,7 +434,10 @@ Markup notes(const Results& results) {
 
 Markup warnings_section(const Results& results, const std::vector<std::string>& more) {
   Markup markup;
-  for (const std::string& warning : all_warnings(results)) markup += element("p", warning);
+  for (const std::string& warning : all_warnings(results)) {
+    const auto repeats = [&](const std::string& other) { return other.ends_with(warning); };
+    if (std::ranges::none_of(more, repeats)) markup += element("p", warning);
+  }
   for (const std::string& warning : more) markup += element("p", warning);
   return section("Warnings", "", markup);
 }

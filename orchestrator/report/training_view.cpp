@@ -16,7 +16,7 @@ std::string training_layers_table(const Results& results, const Style& style) {
                {"backward", Look::number},
                {"+/-", Look::number, Table::unless_empty},
                {"optimiser", Look::number},
-               {"weights", Look::number},
+               {"memory", Look::number},
                {"gradients", Look::number},
                {"state", Look::number, Table::unless_empty},
                {"float32 copy", Look::number, Table::unless_empty},

@@ -79,8 +79,8 @@ std::string describe_poor_fit(const Results& results) {
     misses.push_back(fmt::format("the {} by {:+.0f}%", to_string(workload), 100 * error));
   }
   if (misses.empty()) return "";
-  return "the other points alone would miss " + join(misses, " and ") +
-         ", so times between points are less sure; profile at the -p and -n that you will plan for";
+  return "times between the measured lengths are unsure, as interpolating would miss " +
+         join(misses, " and ") + "; profile at the -p and -n that you will plan for";
 }
 
 }  // namespace

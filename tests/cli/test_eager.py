@@ -7,6 +7,7 @@ import subprocess
 import sys
 import wave
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,7 +160,9 @@ def test_a_host_says_which_packages_it_lacks(shardprof):
         for own, content in (records | {name: json.dumps(whole)}).items():
             new.writestr(own, content)
     error = shardprof.error("profile", "-M", "layers", "-p", 8, *QUICK)
-    assert f"`{sys.executable} -m pip install some_kernels==1.2`" in error
+    python, _, command = error.split("`")[1].partition(" ")
+    assert Path(python).samefile(sys.executable)
+    assert command == "-m pip install some_kernels==1.2"
 
 
 @pytest.mark.parametrize(

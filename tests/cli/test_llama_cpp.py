@@ -85,6 +85,10 @@ def test_each_layer_has_a_row_with_its_own_time_and_both_kinds_of_attention(shar
     shardprof.run("show", "results.yml", "--html", "report.html", "--plan", "plan.json")
     page = html.unescape((shardprof.folder / "report.html").read_text())
     assert r">-ot 'blk\.(1|2)\.ffn=CPU' -fa on<" in page
+    plan |= {"flags": None}
+    (shardprof.folder / "plan.json").write_text(json.dumps(plan))
+    shardprof.run("show", "results.yml", "--html", "report.html", "--plan", "plan.json")
+    assert "no flags yet" in (shardprof.folder / "report.html").read_text()
     csv = shardprof.run("show", "results.yml", "--format", "csv").stdout
     assert "prefill_1_24_without_flash_time" in csv
 

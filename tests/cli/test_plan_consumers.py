@@ -177,6 +177,7 @@ def test_a_device_map_names_the_devices_that_were_profiled(shardprof):
     mapped, finished = devices("a.yml", "b.yml")
     assert mapped == ["cpu"] * 4
     assert warning(finished, "one process")
+    assert warning(devices("a.yml")[1], "profile with -d cuda")
     mapped, finished = devices("a.yml", "gpu.yml")
     assert mapped == [0, 0, 0, "cpu"]
     assert warning(finished, 'main_device="cpu"')

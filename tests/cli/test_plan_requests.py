@@ -177,4 +177,9 @@ def test_the_report_draws_latency_against_rate(shardprof):
     shardprof.run("show", "r.yml", "--plan", "p.json", "--html", "r.html")
     page = (shardprof.folder / "r.html").read_text()
     assert "First token against requests a second" in page
+    opening = page[page.index("<h1>") : page.index("Use it")]
+    assert ">0.5 requests/s<" in opening
+    assert opening.count("at the median") == 2
+    assert "tokens/s" not in opening
+    assert "verify --plan p.json --server" in page
     assert "and not a server" in page

@@ -100,6 +100,14 @@ def test_two_nodes_get_ranks_within_and_a_pipeline_between_where_the_model_needs
     same |= {"--dtype": "float32", "--max-model-len": "200", "--gpu-memory-utilization": "0.92"}
     assert first.items() >= (same | {"--node-rank": "0", "--host": "127.0.0.1"}).items()
     assert second.items() >= (same | {"--node-rank": "1", "--headless": ""}).items()
+    notes = shardprof.run("plan", *flags, "--format", "vllm-serve").stderr
+    assert "together, is 200 tokens" in notes
+    assert "must reach the first" in notes
+    assert "for CPUs" not in notes
+    shardprof.run("plan", *flags, "--format", "vllm-serve", "--html", "page.html")
+    page = (shardprof.folder / "page.html").read_text()
+    assert "must reach the first" in page
+    assert "shared by 2 devices" in page
     # A page has 16 tokens of 4 blocks, and a request takes 13 pages.
     pages = int(first["--kv-cache-memory-bytes"]) / (16 * 4 * 500)
     assert 0.92 * 30 * MB - 20.6 * MB < pages * 16 * 4 * 500 <= 0.92 * 30 * MB - 20 * MB

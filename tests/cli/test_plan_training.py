@@ -187,6 +187,7 @@ def test_the_formats_give_each_consumer_its_layout(shardprof):
         *("--pipeline-model-parallel-layout", "Et*2|t*3|L", "--pipeline-model-parallel-size", "3"),
         *("--micro-batch-size", "8", "--global-batch-size", "48"),
     ]
+    assert "a global batch of 48; give" in shardprof.run(*plan, "--format", "megatron").stderr
     assert tomllib.loads(shardprof.run(*plan, "--format", "torchtitan").stdout) == {
         "pipeline_parallel_module_fqns_per_model_part": [
             ["tok_embeddings", "layers.0", "layers.1"],

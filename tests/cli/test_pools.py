@@ -26,12 +26,12 @@ class Repeats(nn.Module):
 
 @pytest.mark.alone
 def test_equal_layers_share_a_time_and_one_that_differs_has_its_own(shardprof):
-    shardprof.save_layers(*(Repeats(80 if layer == 5 else 4) for layer in range(1, 13)))
+    shardprof.save_layers(*(Repeats(96 if layer == 5 else 12) for layer in range(1, 13)))
     shardprof.quick = {}
     shardprof.profile("-s", 256, "-b", 64, "--threads", 1, "--no-trial")
     rows = shardprof.rows()
     pooled = [row for row in rows.values() if "pool" in row]
-    assert len(pooled) >= 3
+    assert len(pooled) >= 6
     assert "pool" not in rows[5]
     together = statistics.median(one for row in pooled for one in row["timing"]["samples"])
     assert [row["time"] for row in pooled] == pytest.approx([together] * len(pooled))

@@ -172,3 +172,17 @@ def test_each_dot_has_the_colour_of_its_line(shardprof):
     shardprof.run("show", ROOT / "results/smollm2-cpu.yml", "--html", "page.html")
     page = Page((shardprof.folder / "page.html").read_text())
     assert {dot["class"] for dot in page.all("circle")} == {"first", "second", "third", "fourth"}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "text"),
+    [
+        ("smollm2", "--stages 2 --devices-per-host 2 --users 16", "This is one of 4 replicas."),
+        ("smollm2", "--users 4", "over all 4 users, who each wait"),
+        ("vit-base", "--stages 4 --max-latency 1.9s --bandwidth 100Mbps", "Within the limits"),
+    ],
+)
+def test_the_answer_says_what_its_figures_are_of(shardprof, name, flags, text):
+    results = ROOT / f"results/{name}-cpu.yml"
+    shardprof.run("plan", results, *flags.split(), "--memory", "8GB", "--html", "page.html")
+    assert text in (shardprof.folder / "page.html").read_text()

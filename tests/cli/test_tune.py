@@ -123,6 +123,8 @@ def test_the_command_downloads_the_file_and_starts_a_server_that_answers(shardpr
     page = html.unescape((shardprof.folder / "page.html").read_text())
     assert answer["files"][0]["command"] in page
     assert "The run against the plan" in page
+    assert f">{answer['files'][0]['gain']:+.0%}<" in page
+    assert "even split" not in page
     assert answer["files"][0]["path"].startswith(shardprof.env["HF_HOME"])
     assert answer["verification"]["outputs_match"]
     assert value_of(answer["verification"]["flags"], "-t") == "1"
@@ -395,17 +397,15 @@ def test_a_file_that_has_changed_on_the_hub_is_not_taken_from_an_old_download(sh
 
 
 def test_an_interruption_keeps_the_samples(shardprof, files):
-    flags = ("tune", files / "tiny-Q4_K_M.gguf", *QUICK, "--flash-attn", "on")
-    process = shardprof.start(*flags, "-i", 1000)
+    flags = ("tune", files / "tiny-Q4_K_M.gguf", *QUICK, "-i", 200, "--flash-attn", "on")
+    process = shardprof.start(*flags)
     wait_until(lambda: any(shardprof.folder.rglob("*.partial")) or process.poll() is not None)
     process.send_signal(signal.SIGINT)
     assert "all that was measured is kept" in shardprof.finish(process, 130).stderr
     before = read_yaml(next(shardprof.folder.rglob("*.partial")))["profile_data"][1]["timing"]
-    count = len(before["samples"]) + 3
-    (file,) = shardprof.json(*flags, "-i", count)["files"]
-    after = read_yaml(file["results"]["cpu"])["profile_data"][1]
+    after = read_yaml(shardprof.json(*flags)["files"][0]["results"]["cpu"])["profile_data"][1]
     assert after["timing"]["samples"][: len(before["samples"])] == before["samples"]
-    assert len(after["timing"]["samples"]) == count
+    assert len(before["samples"]) < len(after["timing"]["samples"]) == 200
 
 
 def test_a_full_disk_is_named(shardprof, files):

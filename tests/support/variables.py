@@ -5,6 +5,8 @@ import re
 
 # These say where things are, and which tests to run.
 _ALWAYS = r"PATH|HOME|USER|LOGNAME|TMPDIR|CI|PYTEST_.*|SHARDPROF_(PROGRAM|KILLS|REAL_PLANS)"
+# `make sanitize` sets these.
+_ALWAYS += r"|[AL]SAN_OPTIONS|OMPI_MCA_patcher"
 _NETWORK = r"(?i:.*_proxy)|SSL_CERT_.*|.*_CA_BUNDLE|XDG_CACHE_HOME"
 _LIBRARIES = r"LD_LIBRARY_PATH|CUDA_(HOME|PATH|VISIBLE_DEVICES)"
 # What the tests with each mark need to reach the world outside.

@@ -95,6 +95,9 @@ std::string other_advice(const Scenario& scenario, const Stages& stages,
       return "accelerate runs in one process, so the stages that were profiled on CPUs all get "
              "\"cpu\"; profile with -d cuda for a map of GPUs";
     }
+    if (on_cpu == std::ssize(scenario.profiles) && on_cpu == std::ssize(stages))
+      return "a profile of a CPU maps everything to \"cpu\"; profile with -d cuda for a map of "
+             "GPUs";
     if (on_cpu == 1 && stages.size() > 1) {
       return "give dispatch_model main_device=\"cpu\", or it will run the CPU's layers on a GPU";
     }

@@ -209,8 +209,10 @@ ConsumerPlan server_commands(const Scenario& scenario, const Stages& stages, con
   ConsumerPlan plan;
   CommandWriter writer(scenario, stages, server);
   std::map<std::string, int> started;  // So many replicas have their first rank on each machine.
+  bool spans_machines = false;
   for (int replica = 0; replica < scenario.replicas; ++replica) {
     const std::vector<Machine> machines = machines_of(scenario, stages, replica, has_machines);
+    spans_machines = spans_machines || machines.size() > 1;
     const int number = started[machines.front().name]++;
     for (std::size_t node = 0; node < machines.size(); ++node) {
       const std::string place = has_machines ? " on " + printable(machines[node].name) : "";
@@ -221,6 +223,16 @@ ConsumerPlan server_commands(const Scenario& scenario, const Stages& stages, con
       }
       plan.text += writer.command(machines, node, number);
     }
+  }
+  if (!scenario.profiles[stages.front().type].is_accelerated())
+    plan.notes.emplace_back(
+        "the commands are for CPUs, as profiled; profile with -d cuda for GPUs");
+  plan.notes.push_back(
+      fmt::format("the context, which limits a prompt and its answer together, is {}; -c sets it",
+                  counted(server.context, "token")));
+  if (spans_machines) {
+    plan.notes.emplace_back(
+        "each node needs the model, and must reach the first by the name in the commands");
   }
   plan.notes.emplace_back("the server listens only on its own machine until you change --host");
   if (scenario.replicas > 1)

@@ -525,13 +525,16 @@ std::string GenerationPipeline::describe_capacity() const {
   if (cache_capacity(cost({}), generation_) == unlimited) return "";
   const EvenSplit even = even_split();
   const Json& even_tokens = even.values.at("kv_capacity_tokens");
-  return fmt::format(
-      "{} room for the cache of {:.0f} tokens over all users; with an even split over {}, for "
-      "{:.0f}",
-      counts_blocks(scenario.consumer) ? server_name(scenario.consumer) + " will have"
-                                       : "the fullest stage has",
-      tokens, counted(std::ssize(even.stages), "host"),
-      even_tokens.is_null() ? unlimited : even_tokens.get<double>());
+  const double even_capacity = even_tokens.is_null() ? unlimited : even_tokens.get<double>();
+  return fmt::format("{} room for the cache of {:.0f} tokens over all users{}",
+                     counts_blocks(scenario.consumer)
+                         ? server_name(scenario.consumer) + " will have"
+                         : "the fullest stage has",
+                     tokens,
+                     even_capacity == tokens
+                         ? ""
+                         : fmt::format("; with an even split over {}, for {:.0f}",
+                                       counted(std::ssize(even.stages), "host"), even_capacity));
 }
 
 SummaryLines GenerationPipeline::room() const {

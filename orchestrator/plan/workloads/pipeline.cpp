@@ -226,8 +226,9 @@ std::string Pipeline::describe_gap() const {
 void Pipeline::note_choice(const std::optional<std::string>& reason) {
   const int hosts = scenario.problem.usable_hosts();
   if (reason && std::ssize(plan.stages) < hosts && !plan.bound_s && !plan.is_preferred) {
+    const char* place = scenario.seats.empty() ? "host" : "possible stage";
     notes.push_back(fmt::format("the plan uses {} of {}, as more would be no faster{}",
-                                plan.stages.size(), counted(hosts, "host"), *reason));
+                                plan.stages.size(), counted(hosts, place), *reason));
   }
   if (plan.ties.empty()) return;
   const Stages& other = plan.ties.front();
@@ -380,6 +381,12 @@ std::string describe_stand_in(const Results& profile) {
   return printable(fmt::format(
       "not known, as the kernels for {} were not run; the stages are balanced by layers in {}",
       profile.settings.quantisation.text(), profile.dtype));
+}
+
+std::string requests_text(double per_s) {
+  if (per_s <= 0 || !std::isfinite(per_s)) return rate_text(per_s, "requests");
+  const double unit = std::pow(10, std::floor(std::log10(per_s)) - 2);
+  return rate_text(std::floor(per_s / unit * (1 + 1e-12)) * unit, "requests");
 }
 
 std::string rate_text(double per_s, const char* unit) {

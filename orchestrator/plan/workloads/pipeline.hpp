@@ -224,6 +224,8 @@ std::string describe_gain(const Gain& gain);
 /// Stands in place of a speed, for results of a stand-in.
 std::string describe_stand_in(const Results& profile);
 std::string rate_text(double per_s, const char* unit);
+/// It rounds down, so that a user who types the rate is within it.
+std::string requests_text(double per_s);
 inline std::string throughput_text(double per_s) { return rate_text(per_s, "samples"); }
 inline std::string token_rate_text(double per_s) { return rate_text(per_s, "tokens"); }
 

@@ -61,13 +61,6 @@ Stages host_by_host(const Scenario& scenario, const Stages& stages) {
   return all;
 }
 
-/// Rounded down, so that a user who types it is within it.
-std::string requests_text(double per_s) {
-  if (per_s <= 0 || !std::isfinite(per_s)) return rate_text(per_s, "requests");
-  const double unit = std::pow(10, std::floor(std::log10(per_s)) - 2);
-  return rate_text(std::floor(per_s / unit * (1 + 1e-12)) * unit, "requests");
-}
-
 std::string percentiles_text(double median_s, double tail_s) {
   return fmt::format("{} at the median, and {} at the 99th percentile", format_seconds(median_s),
                      format_seconds(tail_s));

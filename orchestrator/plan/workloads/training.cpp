@@ -154,6 +154,11 @@ class TrainingPipeline final : public Pipeline {
     ConsumerPlan given = Pipeline::for_consumer(format);
     std::ranges::move(training_advice(scenario, plan.stages, format),
                       std::back_inserter(given.warnings));
+    if (format == "megatron" && !request.training.global_batch) {
+      given.notes.push_back(
+          fmt::format("the plan is for a global batch of {}; give yours with --global-batch",
+                      samples_in_step(scenario)));
+    }
     return given;
   }
 
