@@ -17,7 +17,8 @@ import random_models
 
 FOLDER = Path(__file__).resolve().parent
 
-# What docs/models.md promises for random weights.
+# `export --random-weights` gives a model of up to 600 MB the library's initial weights, after
+# torch.manual_seed with this seed.
 _SEED = 0
 
 

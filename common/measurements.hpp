@@ -161,7 +161,11 @@ struct ComputeBuffer {
   }
 };
 
-/// How llama.cpp works with a device other than the CPU. docs/formats.md has the meanings.
+/// How llama.cpp works with a device other than the CPU. The latency and the rate are of a copy
+/// to it. A detour is what a token loses when a block on the device has a weight on the CPU. A
+/// device that is lent computes the CPU's blocks for a prompt. One that overlaps can work on a
+/// micro-batch while another device works on the next. A host buffer is memory of the host that
+/// the device's backend offers for the CPU's weights.
 struct LlamaDevice {
   double latency_s = 0;
   double bytes_per_s = 0;

@@ -1,4 +1,5 @@
-// All that the worker's library exports.
+// All that the worker's library exports. The worker's code is in a library, and not in its program,
+// so that a Python process can become a worker too.
 #pragma once
 
 extern "C" {

@@ -1,4 +1,7 @@
 // The CPUs and memory that this process and its workers may use. `root` holds proc/ and sys/.
+//
+// hwloc is not used, since it would replace only `cores_of` and `cpu_cache_bytes`, and would have
+// to ship in the wheel.
 #pragma once
 
 #include <cstdint>

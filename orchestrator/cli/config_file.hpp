@@ -1,4 +1,7 @@
 // `--config FILE.yml`: flags as keys, such as `batch_size: 4` for `--batch-size 4`.
+//
+// CLI11 can read config files, but its errors name no line and suggest no key, and it cannot let a
+// flag win over a key that contradicts it. So this code applies the keys to CLI11's options itself.
 #pragma once
 
 #include <map>

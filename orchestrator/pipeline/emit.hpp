@@ -1,4 +1,6 @@
-// A plan's stages as modules that run without shardprof. docs/compiling.md describes their folder.
+// A plan's stages as modules that run without shardprof. Their folder has a file for each stage,
+// `stages.json`, whose keys are in docs/formats.md, and the example `run.py`, which a later plan
+// leaves as it is.
 #pragma once
 
 #include "orchestrator/plan/workloads/pipeline.hpp"

@@ -1,5 +1,12 @@
 // The ways to divide hosts with several devices into tensor-parallel groups, and those among
-// replicas. docs/serving.md describes them.
+// replicas.
+//
+// A group is the devices that run one stage, and never spans hosts. Every replica has as many
+// devices of each type of host. A replica within one host passes its stages' outputs over the
+// interconnect. For one that spans hosts, all those transfers count at the network's rate.
+//
+// The searches know nothing of tensor ranks. A layout turns each group of devices into one host,
+// and adds the collectives to the layers' times. The workload's own pipeline then plans for those.
 #pragma once
 
 #include "orchestrator/plan/scenario.hpp"

@@ -1,4 +1,12 @@
-// What training adds to the cost of a layer, and of a stage. docs/training.md has the model.
+// What training adds to the cost of a layer, and of a stage.
+//
+// A step has four parts: the passes, whose transfers overlap them; the exchange of tied weights'
+// gradients; the replicas' ring all-reduce, which overlaps nothing; and the optimiser. A stage that
+// recomputes keeps only each layer's input, and adds its forward time to its backward time.
+//
+// A stage's memory is its weights, gradients and state, the activations of the microbatches that it
+// holds, and the peak of a pass or of the optimiser. An activation that two neighbouring layers
+// save counts once. Each stage that holds a tied weight keeps its own state for it.
 #pragma once
 
 #include "orchestrator/plan/simulate.hpp"

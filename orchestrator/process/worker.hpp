@@ -1,5 +1,9 @@
 // Worker processes, as the orchestrator holds them.
 //
+// A process that links LibTorch takes about a third of a second to start. So the orchestrator
+// starts one, which primes the runtimes and forks the rest. `--spawn exec` starts each worker anew,
+// and runs the same code.
+//
 // A forked worker is the primed process's child, so that process waits for it on our behalf. If
 // the primed process dies its workers die too, and pass to us, as the orchestrator is a subreaper.
 // Either way an id is never signalled after it has been reaped.

@@ -1,4 +1,9 @@
-// Measuring only a few of the layers that do the same work. docs/large-models.md has the rules.
+// Measuring only a few of the layers that do the same work.
+//
+// Layers with the same graph, shapes and types form a class. The first few of each are measured,
+// and the other rows copy those in turn. A layer that follows one which is left out gets the
+// outputs of an earlier layer of that one's class. So few layers would keep their weights in the
+// cache, as those of a long stage do not, so another process evicts them before each round.
 #pragma once
 
 #include "orchestrator/profile/job.hpp"

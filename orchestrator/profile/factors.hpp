@@ -2,7 +2,8 @@
 // clock of its own.
 //
 // Each factor is a ratio of two ways to run that take turns, so the machine's drift cancels.
-// docs/benchmarks.md has the error with and without each one.
+// docs/benchmarks.md has the error with and without each one. A correction is kept only if it
+// lowers the error on some model by a percentage point.
 #pragma once
 
 #include <functional>

@@ -1,7 +1,8 @@
 // The trial: after a sweep, the layers run as a pipeline would run them, to correct its rows.
 //
 // It sets stages against their single layers, and stages that work at once against the same stages
-// in turn.
+// in turn. Each round runs all three, so that a change in the machine's speed falls on them alike.
+// The results keep the raw samples, so that another estimator can be tried on an old profile.
 #pragma once
 
 #include "orchestrator/profile/host.hpp"

@@ -3,7 +3,12 @@
 // Layers that do the same work form a pool, and any other job is a pool of one. A *turn* is one
 // workload's way through the group, and takes at least one layer of every pool, so that none finds
 // its own weights still in the cache. A round gives a turn to each workload that is among the least
-// sure. docs/profiling.md has the rules.
+// sure, which are those with at least half the largest margin.
+//
+// The first five turns of the main workload take every layer. After that a pool's layers rotate,
+// and a further workload runs in only a few of them. Every layer still runs the whole prompt and
+// the largest batches once, for its memory. A layer that differs from its pool in turn after turn
+// leaves it. Pools do not reach across groups.
 #pragma once
 
 #include <map>

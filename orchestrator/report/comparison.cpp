@@ -107,7 +107,7 @@ std::vector<int> layers_outside(const Results& results, const std::set<int>& mat
   return layers;
 }
 
-// How much two runs of the same thing differ. docs/explaining.md has the rule.
+// How much two runs of the same thing differ. docs/explaining.md lists the main thresholds.
 //
 // The samples of one run do not show that: a process has its own luck with memory and caches, and
 // the whole machine drifts. But most layers do not change, so how their ratios scatter shows the

@@ -84,7 +84,7 @@ struct System {
 Recorded<std::string> read_device(const yaml::Node& node);
 
 /// Starts the hash of layers that refer to their weights. It says nothing of one of layers that
-/// hold theirs.
+/// hold theirs, so the commit and each layer's size are compared instead.
 constexpr std::string_view reference_hash_prefix = "ref-";
 
 /// What a run was told or chose. The file has the labels and the inputs among them too.

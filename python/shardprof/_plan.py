@@ -222,7 +222,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Verification:
-    """What a plan did when it ran. docs/planning.md describes the figures."""
+    """What a plan did when it ran. docs/formats.md describes the figures."""
 
     outputs_match: bool | None
     """None for a `server`, whose outputs are not compared."""

@@ -12,7 +12,7 @@ from shardprof._results import Row
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `tune` has found. docs/tune.md describes the keys."""
+    """What `tune` has found. docs/formats.md describes the keys."""
 
     files: list[Row]
     """One for each GGUF file, the smallest first."""

@@ -17,7 +17,7 @@ TODAYS = (
     *("qwen3_5_text", "qwen3_5_moe_text", "gemma4_text", "nemotron_h", "llama4_text", "gpt_oss"),
     *("deepseek_v3", "glm_moe_dsa", "mamba2", "prophetnet"),
 )
-# docs/eager.md lists these two sets.
+# The first set does not generate in transformers itself. docs/eager.md lists the second.
 NOT_RUN = {"gemma4_assistant", "gemma4_unified_assistant", "musicgen", "musicgen_melody"}
 REFUSED = {
     "blt": "its blocks share their state",

@@ -7,6 +7,9 @@
 //
 // With $MOCK_DRIVER it also stands in for NVIDIA's driver, whose file name it has, and takes memory
 // as CUDA's libraries do. $MOCK_FIRST_UUID numbers its devices as CUDA_VISIBLE_DEVICES would.
+//
+// It lacks what only CUDA has: kernel times in `--ops`, the fuser, cuDNN's weights, and the
+// segments of PyTorch's allocator.
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>

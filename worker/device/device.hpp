@@ -1,3 +1,8 @@
+// The hardware that passes run on.
+//
+// A device that LibTorch knows as its accelerator needs no code here: `-d` names it, and
+// `--load-library` loads an out-of-tree backend, as tests/support/mock_accelerator.cpp shows. Any
+// other needs a `Device` of its own, which `open_device` returns.
 #pragma once
 
 #include <ATen/core/ivalue.h>

@@ -1,4 +1,8 @@
 // All that the rest of the worker knows of a model's format. Each runtime has a folder here.
+//
+// Timing, memory, pipelines and fleets work for any runtime with LibTorch's tensors. One that runs
+// a model only whole needs a worker of its own, which answers `LoadTogether`, `PassTogether` and
+// `WatchPlan` as worker/runtimes/llama_cpp does.
 #pragma once
 
 #include <ATen/core/ivalue.h>

@@ -235,6 +235,8 @@ void place_unused_weights(Scenario& scenario, const std::string& format) {
 
 }  // namespace
 
+// Later blocks may read the keys and values of earlier ones, as in Gemma 3n. If a cut parted them,
+// llama.cpp would send that cache for every token.
 bool parts_shared_cache(const Scenario& scenario, int end) {
   const std::vector<Structure>& layers = scenario.structure;
   const auto reads_across = [&](const Structure& later) {

@@ -1,5 +1,11 @@
 // How each server turns the memory that its devices have left into a cache. The rules are those of
-// vLLM 0.32 and SGLang 1.0; docs/serving.md states them.
+// vLLM 0.32 and SGLang 1.0.
+//
+// vLLM counts in pages of 16 tokens, or 128 on a CPU, and every stage has as many as the fullest.
+// In a block with a window, a request needs pages for the window and for the batches under way.
+//
+// SGLang counts in tokens. Beside full attention, blocks with a window get 80% as many. Recurrent
+// states get 47% of the room.
 #pragma once
 
 #include <cstdint>

@@ -1,7 +1,9 @@
-// What a pipeline takes to serve conversations. docs/generation.md has the model.
+// What a pipeline takes to serve conversations.
 //
 // All users send their prompts at once, and those go through one by one. Then the users go round
 // in groups, each a batch. A group's next token can start only when its last has come back.
+// The token's id returns over the link from the last stage to the first. A stage needs memory for
+// its caches, and for the larger of a prompt's pass and a group's token at the full context.
 #pragma once
 
 #include "orchestrator/plan/search/timing_search.hpp"

@@ -1,7 +1,9 @@
 // Finds out which batch sizes a model takes, by running it.
 //
 // Tracing records a size that Python turned into a number as a constant. At another batch size the
-// model then fails, or worse, runs and gives nonsense.
+// model then fails, or worse, runs and gives nonsense. A fixed size is found only if an operator's
+// arguments show it, or if it is a common one. A model that only reads its first sample, or only
+// reduces over the batch, is taken to mean that.
 #pragma once
 
 #include <cstdint>

@@ -118,6 +118,8 @@ void JointJob::load(const GgufFile& file, const msg::LoadTogether& request, Devi
   loaded_.is_repacked = weights.are_repacked();
 }
 
+// These are upper bounds. One can be twice too high for a device without the first block, and is
+// too high for a context that is shorter than the micro-batch.
 void JointJob::add_compute_buffers(const GgufFile& file, Device device) {
   const Model whole(file.path(), all_on(device), Weights::absent);
   const ScratchFile outline = file.outline(whole.vocabulary());

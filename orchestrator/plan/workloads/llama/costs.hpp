@@ -1,7 +1,13 @@
-// The time and the memory of a placement. docs/llama-cpp.md has the model.
+// The time and the memory of a placement.
 //
 // llama.cpp is a relay: the main host hands each device its input and takes its output, and a
-// block whose experts are elsewhere makes a detour to them.
+// block whose experts are elsewhere makes a detour to them. These of its habits count too:
+// - From 32 tokens on, the first GPU computes the CPU's blocks. It copies in their weights for each
+//   micro-batch, and needs a buffer for them.
+// - Several GPUs that hold the whole model overlap a prompt's micro-batches, and each then keeps
+//   four copies of the inputs.
+// - A server gets the attention mask with every micro-batch.
+// - A server does not repack its weights, and nor does the CPU beside a GPU.
 #pragma once
 
 #include "orchestrator/plan/workloads/llama/placement.hpp"
