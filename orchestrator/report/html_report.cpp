@@ -383,6 +383,7 @@ polyline { fill: none; stroke: var(--mark); stroke-width: 1.5; stroke-linejoin: 
 h2.part { font-size: 20px; margin-top: 32px; }
 pre { margin: 6px 0 0; padding: 10px 12px; background: var(--band); border-radius: 6px;
   font: 13px/1.45 ui-monospace, monospace; overflow-x: auto; }
+pre + p { margin-top: 8px; }
 pre.command { white-space: pre-wrap; user-select: all; }
 .device { display: grid; grid-template-columns: 140px 3fr 2fr; gap: 2px 16px; margin-top: 10px; }
 .device small { display: block; color: var(--soft); font-size: 13px; }

@@ -246,6 +246,4 @@ def test_a_pretrained_model_answers_as_in_transformers(shardprof, name):
         "verify", "r.yml", "--partition", f"1,7,8,{layers}", "--text", text, "--microbatches", 2
     )
     assert verdict["prompt"] == [transformers.AutoTokenizer.from_pretrained(name)(text).input_ids]
-    decoders.assert_same_tokens(
-        transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32"), verdict
-    )
+    decoders.assert_same_tokens(transformers.AutoModelForCausalLM.from_pretrained(name), verdict)
