@@ -106,7 +106,9 @@ venv: wheel
 		accelerate pandas pytest timm torchgpipe
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
 
-WHEEL_TEST := SHARDPROF_PROGRAM="$(abspath $(VENV))/bin/shardprof" $(VENV)/bin/pytest -o pythonpath="tests benchmarks"
+# Tests make their models with the wheel's own exporter, as python/ would hide its package.
+WHEEL_TEST := SHARDPROF_PROGRAM="$(abspath $(VENV))/bin/shardprof" $(VENV)/bin/pytest \
+	-o pythonpath="tests benchmarks $$(echo $(abspath $(VENV))/lib/python*/site-packages/shardprof/prefix/share/shardprof/python)"
 test-wheel: venv llama-cpp
 	$(WHEEL_TEST) -m "not gpu" $(WHEEL_TESTS)
 
