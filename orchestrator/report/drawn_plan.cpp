@@ -86,6 +86,17 @@ DrawnStep read_step(const yaml::Node& root) {
   return drawn;
 }
 
+void read_llama_cpp(const yaml::Node& root, DrawnPlan& plan) {
+  plan.flags = root.text_or("flags", "");
+  for (const yaml::Node& server : root.section("servers").as_list())
+    plan.rpc_servers.emplace_back(server.at("host").as_text(), server.at("command").as_text());
+  plan.gain.reset();  // Its default is the baseline.
+  if (const yaml::Node& usual = root.section("baseline"); usual.find("tpot_s") != nullptr) {
+    const auto number = [&](const char* key) { return usual.at(key).as_quantity(); };
+    plan.default_cost = {number("ttft_s"), number("tpot_s"), number("tokens_per_s")};
+  }
+}
+
 }  // namespace
 
 DrawnPlan parse_plan(const std::string& text, const Results& results) {
@@ -122,14 +133,7 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
   }
   if (const yaml::Node* replicas = root.find("replicas"))
     plan.replicas = static_cast<int>(replicas->as_int(1, limits::hosts));
-  plan.flags = root.text_or("flags", "");
-  for (const yaml::Node& server : root.section("servers").as_list())
-    plan.rpc_servers.emplace_back(server.at("host").as_text(), server.at("command").as_text());
-  if (results.under_llama_cpp()) plan.gain.reset();  // Its default is the baseline.
-  if (const yaml::Node& usual = root.section("baseline"); usual.find("tpot_s") != nullptr) {
-    const auto number = [&](const char* key) { return usual.at(key).as_quantity(); };
-    plan.default_cost = {number("ttft_s"), number("tpot_s"), number("tokens_per_s")};
-  }
+  if (results.under_llama_cpp()) read_llama_cpp(root, plan);
   int next = 1;
   for (const yaml::Node& stage : root.at("stages").as_list()) {
     const std::int64_t last = stage.at("layer_end").as_int(1);
