@@ -214,6 +214,9 @@ def test_the_launchers_give_the_partition_and_the_order(tmp_path, monkeypatch):
     assert started == "1 2 -pt 1,3,4,4 -r 1,0 -D 1 -b 8\n"
 
 
+@pytest.mark.skipif(
+    torch.__version__.startswith("2.11."), reason="its pipeline() wants a gradient for a mask"
+)
 def test_a_plan_for_training_gives_the_unsplit_losses_in_pipelining(shardprof):
     torch.manual_seed(0)
     model, _ = gpt2()
