@@ -13,7 +13,7 @@ import remote_headers
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PROGRAM = FIXTURES.parents[1] / "build/bin/shardprof"
-CALIBRATION = b"""{format_version: 2, server: vllm, model_name: m, setting: s, tensor_parallel: 1,
+CALIBRATION = b"""{format_version: 1, server: vllm, model_name: m, setting: s, tensor_parallel: 1,
 stages: 2, request_time: 0.01, prefill: [{size: 8, factor: 1.5}, {size: 64, factor: 2}],
 decode: [{size: 1, factor: 0.8}]}"""
 TRACE = b"""{"traceEvents": [
