@@ -177,7 +177,8 @@ def test_a_device_map_names_the_devices_that_were_profiled(shardprof):
     mapped, finished = devices("a.yml", "b.yml")
     assert mapped == ["cpu"] * 4
     assert warning(finished, "one process")
-    assert warning(devices("a.yml")[1], "profile with -d cuda")
+    for hosts in (["a.yml"], ["a.yml", "b.yml", "--partition", "1,4"]):
+        assert warning(devices(*hosts)[1], "profile with -d cuda")
     mapped, finished = devices("a.yml", "gpu.yml")
     assert mapped == [0, 0, 0, "cpu"]
     assert warning(finished, 'main_device="cpu"')

@@ -91,13 +91,11 @@ std::string other_advice(const Scenario& scenario, const Stages& stages,
   if (format == "device-map") {
     const auto on_cpu = std::ranges::count_if(
         stages, [&](const Stage& stage) { return is_on_cpu(scenario, stage.type); });
-    if (on_cpu > 1) {
-      return "accelerate runs in one process, so the stages that were profiled on CPUs all get "
-             "\"cpu\"; profile with -d cuda for a map of GPUs";
+    const bool has_gpu = std::ranges::any_of(scenario.profiles, &Results::is_accelerated);
+    if (on_cpu > 1 || (on_cpu == 1 && !has_gpu)) {
+      return "accelerate runs in one process, so all that was profiled on CPUs gets \"cpu\"; "
+             "profile with -d cuda for a map of GPUs";
     }
-    if (on_cpu == std::ssize(scenario.profiles) && on_cpu == std::ssize(stages))
-      return "a profile of a CPU maps everything to \"cpu\"; profile with -d cuda for a map of "
-             "GPUs";
     if (on_cpu == 1 && stages.size() > 1) {
       return "give dispatch_model main_device=\"cpu\", or it will run the CPU's layers on a GPU";
     }
