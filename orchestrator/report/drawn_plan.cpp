@@ -45,8 +45,6 @@ DrawnTokens read_tokens(const yaml::Node& root, bool has_speed) {
     tokens.cost = {root.at("ttft_s").as_quantity(), tpot_s, generation.users / tpot_s};
   }
   if (const yaml::Node* longest = root.find("max_context")) tokens.max_context = longest->as_int(0);
-  if (const yaml::Node* replicas = root.find("replicas"))
-    tokens.replicas = static_cast<int>(replicas->as_int(1, generation.users));
   const std::string consumer = root.section("made_from").text_or("cuts_for", "");
   if (counts_blocks(consumer) || root.find("request_rate") != nullptr)
     tokens.lacks_servers_times = root.text_or("times_of", "pytorch") == "pytorch";
@@ -131,8 +129,10 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
       batch != nullptr && !plan.tokens && batch->as_int(1) != results.batch_size) {
     batch->reject(fmt::format("{}, as in the results", results.batch_size));
   }
-  if (const yaml::Node* replicas = root.find("replicas"))
-    plan.replicas = static_cast<int>(replicas->as_int(1, limits::hosts));
+  if (const yaml::Node* replicas = root.find("replicas")) {
+    plan.replicas = static_cast<int>(
+        replicas->as_int(1, plan.tokens ? plan.tokens->generation.users : limits::hosts));
+  }
   if (results.under_llama_cpp()) read_llama_cpp(root, plan);
   int next = 1;
   for (const yaml::Node& stage : root.at("stages").as_list()) {

@@ -19,7 +19,6 @@ struct DrawnTokens {
   Generation generation;
   TokenCost cost;
   std::optional<std::int64_t> max_context;
-  int replicas = 1;                  // The users are those of them all.
   bool lacks_servers_times = false;  // It is for a server, but has the times of PyTorch.
   /// With arriving requests, these are by their rate, and the plan is for one of those.
   std::map<double, Latencies> curve;
@@ -50,12 +49,14 @@ struct DrawnPlan {
   std::optional<DrawnTokens> tokens;
   std::optional<DrawnStep> step;
   int degree = 1;
-  int replicas = 1;
+  int replicas = 1;  // The users are those of them all.
   /// Under llama.cpp, these are the times of its own choice, if they are known.
   std::optional<TokenCost> default_cost;
   std::string flags;
   std::vector<std::pair<std::string, std::string>> rpc_servers;  // Each is a host and its command.
   PlanNotes notes;
+
+  bool has_arrivals() const { return tokens && !tokens->curve.empty(); }
 };
 
 /// From the output of `plan --format json`. Throws `BadValue` unless it covers these results'

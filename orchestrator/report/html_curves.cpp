@@ -108,7 +108,7 @@ Markup memory_plot(const std::string& name, const Curve& bytes, std::optional<do
 
 Markup memories_section(const Results& results, const DrawnPlan& plan) {
   Generation generation = plan.tokens ? plan.tokens->generation : results.generation.value();
-  generation.users /= plan.tokens ? plan.tokens->replicas : 1;
+  generation.users /= plan.replicas;
   const auto longest = static_cast<int>(
       std::clamp<std::int64_t>(results.generation->positions, generation.context, limits::tokens));
   Markup plots;
@@ -162,7 +162,7 @@ Markup latency_plot(const char* title, const DrawnTokens& tokens, double Latenci
 }  // namespace
 
 Markup load_section(const DrawnPlan& plan) {
-  if (!plan.tokens || plan.tokens->curve.empty()) return {};
+  if (!plan.has_arrivals()) return {};
   const DrawnTokens& tokens = *plan.tokens;
   return section(
       "Latency against rate",

@@ -48,13 +48,11 @@ Markup step_section(const DrawnPlan& plan, int batch_size) {
                                             lines));
 }
 
-bool has_arrivals(const DrawnPlan& plan) { return plan.tokens && !plan.tokens->curve.empty(); }
-
 std::string describe_tokens(const DrawnPlan& plan) {
   const DrawnTokens& tokens = plan.tokens.value();
   const std::string longest =
       tokens.max_context ? fmt::format(" Longest context: {}.", *tokens.max_context) : "";
-  if (has_arrivals(plan)) {
+  if (plan.has_arrivals()) {
     return fmt::format("For up to {} at once.{}", counted(tokens.generation.users, "request"),
                        longest);
   }
@@ -136,7 +134,7 @@ Markup arrival_tiles(const DrawnTokens& tokens) {
 Markup plan_tiles(const Results& results, const DrawnPlan& plan) {
   if (results.is_of_stand_in()) return {};
   Markup all;
-  if (has_arrivals(plan)) {
+  if (plan.has_arrivals()) {
     all = arrival_tiles(*plan.tokens);
   } else if (plan.tokens) {
     const TokenCost& cost = plan.tokens->cost;
@@ -188,7 +186,7 @@ Markup command_section(const Results& results, const DrawnPlan& plan) {
                    return fmt::format("{},{}", stage.layers.first, stage.layers.last);
                  }));
   }
-  if (has_arrivals(plan)) {
+  if (plan.has_arrivals()) {
     return paste(
         "With --format vllm-serve or sglang-serve, plan prints the commands that start a "
         "server. This then measures it against the plan.",
@@ -291,10 +289,10 @@ Markup limit_section(const Results& results, const DrawnPlan& plan) {
 
 std::string plan_heading(const Results& results, const DrawnPlan& plan) {
   return fmt::format("{} in {}: {}", results.model_name, counted(std::ssize(plan.stages), "stage"),
-                     has_arrivals(plan) ? "requests that arrive"
-                     : plan.tokens      ? to_string(plan.tokens->generation)
-                     : results.training ? "training"
-                                        : "forward passes");
+                     plan.has_arrivals() ? "requests that arrive"
+                     : plan.tokens       ? to_string(plan.tokens->generation)
+                     : results.training  ? "training"
+                                         : "forward passes");
 }
 
 Markup plan_sections(const Results& results, const DrawnPlan& plan, const Markup& warnings) {

@@ -8,6 +8,7 @@
 #include "orchestrator/base/signals.hpp"
 #include "orchestrator/plan/workloads/choose.hpp"
 #include "orchestrator/plan/workloads/llama_cpp.hpp"
+#include "orchestrator/plan/workloads/serving.hpp"
 #include "orchestrator/process/llama_cpp.hpp"
 #include "orchestrator/tune/kept_profiles.hpp"
 #include "orchestrator/tune/limit.hpp"
@@ -280,8 +281,7 @@ std::string TunedFile::quantisation() const {
 
 std::optional<double> TunedFile::gain() const {
   const auto answer_s = [&](const Json& times) {
-    return times.at("ttft_s").get<double>() +
-           (plan.at("gen").get<double>() - 1) * times.at("tpot_s").get<double>();
+    return TokenCost{times.at("ttft_s"), times.at("tpot_s")}.answer_s({.gen = plan.at("gen")});
   };
   if (!pipeline || plan.at("baseline").at("tpot_s").is_null()) return std::nullopt;
   return answer_s(plan.at("baseline")) / answer_s(plan) - 1;
