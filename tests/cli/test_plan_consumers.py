@@ -9,7 +9,7 @@ import transformers
 from accelerate.utils import check_device_map
 from torch import nn
 
-from support.product import PROGRAM, warning
+from support.product import PROGRAM, read_yaml, warning
 from support.profiles import MB, row, write_profile, write_yaml
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -177,8 +177,12 @@ def test_a_device_map_names_the_devices_that_were_profiled(shardprof):
     mapped, finished = devices("a.yml", "b.yml")
     assert mapped == ["cpu"] * 4
     assert warning(finished, "one process")
-    for hosts in (["a.yml"], ["a.yml", "b.yml", "--partition", "1,4"]):
-        assert warning(devices(*hosts)[1], "profile with -d cuda")
+    assert warning(devices("a.yml")[1], "profile with -d cuda")
+    slow = read_yaml(shardprof.folder / "a.yml")
+    for row in slow["profile_data"]:
+        row["time"] = 1000
+    write_yaml(shardprof.folder / "slow.yml", slow)
+    assert warning(devices("slow.yml", "b.yml")[1], "profile with -d cuda")
     mapped, finished = devices("a.yml", "gpu.yml")
     assert mapped == [0, 0, 0, "cpu"]
     assert warning(finished, 'main_device="cpu"')
