@@ -1,4 +1,6 @@
+#include <cstring>
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include "worker/measure/passes.hpp"
 
@@ -57,6 +59,56 @@ TEST(TimedPass, ChargesEachStepWithItsOwnQueuedWorkAndNoOther) {
   EXPECT_EQ(result.time.parts.value().compute_s, 20);
   EXPECT_EQ(result.time.parts.value().copy_out_s, 300);
   EXPECT_EQ(result.memory.peak - result.bytes_before, 500);
+}
+
+/// Its first pass touches new memory, and takes twice as long.
+class Growing final : public Shard {
+ public:
+  std::size_t pages = 2000;
+  std::chrono::milliseconds time = 10ms;
+  bool is_stateful = false;
+  bool is_usual = false;
+
+  /// Returns the time that is reported.
+  double measure() {
+    const auto device = open_device("cpu");
+    const auto input = [] { return c10::IValue(1); };
+    return steady_pass(*this, *device, input, [&] { return now_; }).time.total_s;
+  }
+
+  c10::IValue forward(c10::IValue value) override {
+    now_ += pages > 0 ? 2 * time : time;
+    for (; pages > 0; --pages) {
+      void* page = ::mmap(nullptr, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      std::memset(page, 1, 1);
+      ::munmap(page, 1);
+    }
+    return value;
+  }
+  std::uint64_t weights_bytes() const override { return 0; }
+  void move_to(c10::Device /*device*/) override {}
+  bool has_side_effects() const override { return is_stateful; }
+  bool keeps_usual_allocator() const override { return is_usual; }
+
+ private:
+  std::chrono::steady_clock::time_point now_;
+};
+
+TEST(SteadyPass, LeavesOutAShortPassThatTookNewMemory) {
+  EXPECT_DOUBLE_EQ(Growing().measure(), 0.01);
+}
+
+TEST(SteadyPass, KeepsAPassThatIsNotWorthRepeatingOrMustNotBe) {
+  const auto measured = [](const auto& change) {
+    Growing shard;
+    change(shard);
+    return shard.measure();
+  };
+  EXPECT_DOUBLE_EQ(measured([](Growing& shard) { shard.time = 1s; }), 2);
+  EXPECT_DOUBLE_EQ(measured([](Growing& shard) { shard.is_stateful = true; }), 0.02);
+  EXPECT_DOUBLE_EQ(measured([](Growing& shard) { shard.is_usual = true; }), 0.02);
+  const auto few = [](Growing& shard) { std::tie(shard.pages, shard.time) = std::pair(100, 1ms); };
+  EXPECT_DOUBLE_EQ(measured(few), 0.002);
 }
 
 }  // namespace

@@ -123,6 +123,12 @@ std::uint64_t anonymous_bytes() { return mapped_bytes("Anonymous"); }
 
 std::uint64_t settled_anonymous_bytes() { return settled_bytes("Anonymous"); }
 
+std::uint64_t page_faults() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::uint64_t>(usage.ru_minflt);
+}
+
 std::uint64_t heap_bytes_in_use() { return read_heap().used_bytes; }
 
 std::uint64_t memory_added_by(const std::function<void()>& construct, MemoryPhases& phases) {

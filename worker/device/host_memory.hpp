@@ -34,6 +34,9 @@ void forget_resident_peak();
 std::uint64_t anonymous_bytes();
 std::uint64_t settled_anonymous_bytes();
 
+/// How often this process has touched a page for the first time.
+std::uint64_t page_faults();
+
 /// What the C library has handed out and not got back.
 std::uint64_t heap_bytes_in_use();
 

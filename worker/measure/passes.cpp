@@ -75,6 +75,30 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input, co
   return result;
 }
 
+PassResult steady_pass(Shard& shard, Device& device, const std::function<c10::IValue()>& input,
+                       const Clock& now) {
+  // A pass that needs less memory may be one that mostly fetches weights, and its repeat would find
+  // them in the cache.
+  constexpr std::uint64_t least_faults = 256;
+  // A fault takes about this long, and ten times as long in some virtual machines.
+  constexpr double fault_s = 1e-6;
+  constexpr double most_share = 0.02;
+  if (!device.id().is_cpu() || shard.keeps_usual_allocator() || shard.has_side_effects())
+    return timed_pass(shard, device, input(), now);
+  {
+    const c10::IValue first = input();
+    const std::uint64_t before = page_faults();
+    PassResult result = timed_pass(shard, device, first, now);
+    const std::uint64_t faults = page_faults() - before;
+    if (faults < least_faults ||
+        static_cast<double>(faults) * fault_s < most_share * result.time.total_s)
+      return result;
+  }
+  PassResult repeat = timed_pass(shard, device, input(), now);
+  repeat.is_repeat = true;
+  return repeat;
+}
+
 std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,
                                       const std::function<c10::IValue()>& input, double compute_s) {
   // Queuing two passes takes no longer than running them, unless the system holds this process up.

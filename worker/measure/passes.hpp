@@ -22,6 +22,7 @@ struct PassResult {
   std::uint64_t bytes_before = 0;  // that the device's allocator had given out, with the inputs
   AllocatorBytes memory;           // with the peak of this pass
   bool leaves_on_host = false;  // an output other than a scalar was on the CPU before the copy out
+  bool is_repeat = false;       // of `steady_pass`
 };
 
 /// A shard that is ready for passes.
@@ -32,6 +33,12 @@ std::unique_ptr<Shard> load_onto(Device& device, const Runtime& runtime,
 /// is timed from an idle device to an idle device.
 PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
                       const Clock& now = std::chrono::steady_clock::now);
+
+/// A `timed_pass` of a shard that is warm. Its passes of other workloads may since have left small
+/// objects in the memory that this one used, so that the heap grows again. A stage pays for those
+/// page faults only once, and so the pass is repeated if they can show in its time.
+PassResult steady_pass(Shard& shard, Device& device, const std::function<c10::IValue()>& input,
+                       const Clock& now = std::chrono::steady_clock::now);
 
 /// The pass as it goes within a stage: queued behind a pass of `before`, which may be null.
 /// `compute_s` is what `timed_pass` found. Empty if the shard waits for the device.

@@ -142,17 +142,22 @@ c10::IValue RangeJob::forward(const msg::Pass& request, msg::Passed& reply) {
     inputs_.reader().unshare();  // otherwise the warm-up takes those faults
   }
   PassResult result;
-  const auto run = [&] {
-    const c10::IValue input = inputs_.next(workload);
+  const auto next_input = [&] {
+    c10::IValue input = inputs_.next(workload);
     if (workload.generates()) reply.inputs = describe_tensors(input);
-    result = timed_pass(*shard_, *device_, input);
+    return input;
+  };
+  const auto run = [&] {
+    result = request.timed && request.lead_in && shortest_s
+                 ? steady_pass(*shard_, *device_, next_input)
+                 : timed_pass(*shard_, *device_, next_input());
   };
   if (passes_ < loading_passes || !shortest_s) {
     watching_libraries(run);
   } else {
     run();
   }
-  ++passes_;
+  passes_ += result.is_repeat ? 2 : 1;
   const double compute_s = result.time.parts ? result.time.parts->compute_s : result.time.total_s;
   shortest_s = std::min(compute_s, shortest_s.value_or(compute_s));
   reply.time = result.time;
