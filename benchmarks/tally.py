@@ -45,6 +45,9 @@ class Tally:
         return found
 
     def _median_and_worst(self, part: str) -> list[str]:
+        # Drift is unknown without a reference, as in a fleet or on a GPU.
+        if any(one["errors"][self.key][part] is None for one in self.verdicts):
+            return ["", ""]
         middle, worst = absolute_errors(self.errors(part))
         return [
             against(f"{middle:.1%}", middle <= self.target),
