@@ -48,6 +48,7 @@ TESTS_OF = {
     "docs/": "test_docs",
     "benchmarks/gguf_models.py": "cli/test_llama_cpp* cli/test_tune",
     "benchmarks/loopback_hub.py": "cli/test_tune cli/test_large_models export/test_repositories",
+    "benchmarks/tally.py": "test_benchmark_tally",
     "benchmarks/": "",
     "tests/common/": "",
     "tests/fuzz/": "",
