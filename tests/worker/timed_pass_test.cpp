@@ -68,6 +68,8 @@ class Growing final : public Shard {
   std::chrono::milliseconds time = 10ms;
   bool is_stateful = false;
   bool is_usual = false;
+  std::size_t later_pages = 0;
+  mutable int questions = 0;
 
   /// Returns the time that is reported.
   double measure() {
@@ -77,20 +79,25 @@ class Growing final : public Shard {
   }
 
   c10::IValue forward(c10::IValue value) override {
-    now_ += pages > 0 ? 2 * time : time;
+    now_ += std::exchange(is_first_, false) ? 2 * time : time;
     for (; pages > 0; --pages) {
       void* page = ::mmap(nullptr, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       std::memset(page, 1, 1);
       ::munmap(page, 1);
     }
+    pages = later_pages;
     return value;
   }
   std::uint64_t weights_bytes() const override { return 0; }
   void move_to(c10::Device /*device*/) override {}
-  bool has_side_effects() const override { return is_stateful; }
+  bool has_side_effects() const override {
+    ++questions;
+    return is_stateful;
+  }
   bool keeps_usual_allocator() const override { return is_usual; }
 
  private:
+  bool is_first_ = true;
   std::chrono::steady_clock::time_point now_;
 };
 
@@ -109,6 +116,14 @@ TEST(SteadyPass, KeepsAPassThatIsNotWorthRepeatingOrMustNotBe) {
   EXPECT_DOUBLE_EQ(measured([](Growing& shard) { shard.is_usual = true; }), 0.02);
   const auto few = [](Growing& shard) { std::tie(shard.pages, shard.time) = std::pair(100, 1ms); };
   EXPECT_DOUBLE_EQ(measured(few), 0.002);
+  EXPECT_DOUBLE_EQ(measured([](Growing& shard) { shard.later_pages = 2000; }), 0.02);
+}
+
+TEST(SteadyPass, DoesNotSearchTheCodeAroundAPassWithoutFaults) {
+  Growing shard;
+  shard.pages = 0;
+  shard.measure();
+  EXPECT_EQ(shard.questions, 0);
 }
 
 }  // namespace

@@ -83,20 +83,25 @@ PassResult steady_pass(Shard& shard, Device& device, const std::function<c10::IV
   // A fault takes about this long, and ten times as long in some virtual machines.
   constexpr double fault_s = 1e-6;
   constexpr double most_share = 0.02;
-  if (!device.id().is_cpu() || shard.keeps_usual_allocator() || shard.has_side_effects())
+  if (!device.id().is_cpu() || shard.keeps_usual_allocator())
     return timed_pass(shard, device, input(), now);
-  {
-    const c10::IValue first = input();
+  const auto pass_and_faults = [&] {
+    const c10::IValue value = input();
     const std::uint64_t before = page_faults();
-    PassResult result = timed_pass(shard, device, first, now);
-    const std::uint64_t faults = page_faults() - before;
-    if (faults < least_faults ||
-        static_cast<double>(faults) * fault_s < most_share * result.time.total_s)
-      return result;
-  }
-  PassResult repeat = timed_pass(shard, device, input(), now);
+    PassResult result = timed_pass(shard, device, value, now);
+    return std::pair(std::move(result), page_faults() - before);
+  };
+  auto [first, faults] = pass_and_faults();
+  // The last question can take milliseconds, and so must not come between a lead-in and its pass.
+  if (faults < least_faults ||
+      static_cast<double>(faults) * fault_s < most_share * first.time.total_s ||
+      shard.has_side_effects())
+    return std::move(first);
+  first.output = {};
+  auto [repeat, faults_again] = pass_and_faults();
+  if (2 * faults_again > faults) repeat.time = first.time;
   repeat.is_repeat = true;
-  return repeat;
+  return std::move(repeat);
 }
 
 std::optional<QueuedTime> queued_pass(Shard& shard, Shard* before, Device& device,

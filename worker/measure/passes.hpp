@@ -36,7 +36,8 @@ PassResult timed_pass(Shard& shard, Device& device, const c10::IValue& input,
 
 /// A `timed_pass` of a shard that is warm. Its passes of other workloads may since have left small
 /// objects in the memory that this one used, so that the heap grows again. A stage pays for those
-/// page faults only once, and so the pass is repeated if they can show in its time.
+/// page faults only once, and so the pass is repeated if they can show in its time. If the repeat
+/// has over half as many, they are the shard's own, and the first time counts.
 PassResult steady_pass(Shard& shard, Device& device, const std::function<c10::IValue()>& input,
                        const Clock& now = std::chrono::steady_clock::now);
 
