@@ -36,16 +36,19 @@ def report_readme(runs: int, flags: list[Argument], folder: Path) -> None:
     command = ("-m", MODEL, "-p", _PROMPT, "-n", _GEN, *flags)
     tallies = {key: Tally(key, 0.05) for key in TIMES}
     ratios: dict[str, list[float]] = {"with its export": [], "of a cached model": []}
+    scatter: dict[str, list[float]] = {key: [] for key in TIMES}
     starts = []
     for _ in range((runs + 1) // 2):
         with fresh_cache(folder):
             for found in ratios.values():
                 seconds = profile(results, *command)
-                verdict = json_of("verify", results, "--stages", 2, "--no-original")
+                verify: list[Argument] = ["verify", results, "--stages", 2, "--no-original"]
+                verdict, again = json_of(*verify), json_of(*verify)
                 measured = verdict["measured"]
                 found.append(seconds / (measured["ttft_s"] + (_GEN - 1) * measured["tpot_s"]))
-                for tally in tallies.values():
+                for key, tally in tallies.items():
                     tally.verdicts.append(verdict)
+                    scatter[key].append(again["measured"][key] / measured[key] - 1)
             starts.append(profile(results, *command, "-L", 1, "-i", 1, "--no-warmup"))
     print_heading(["Figure", "Result", "Target"])
     for name, found in ratios.items():
@@ -53,6 +56,7 @@ def report_readme(runs: int, flags: list[Argument], folder: Path) -> None:
         print_row([f"The profile {name}, over its conversation", cell, str(_MOST_CONVERSATIONS)])
     for key, tally in tallies.items():
         print_row([f"{TIMES[key]}: error", error_cell(tally.errors("total"), 0.05), "5%"])
+        print_row([f"{TIMES[key]}: one run against the next", error_cell(scatter[key], 0.05), ""])
         print_row([f"{TIMES[key]}: intervals", ", ".join(interval_cells([tally])), "80%, ±10%"])
     start = statistics.median(starts)
     print_row(["A cached model's first finished row", against(f"{start:.2f} s", start <= 1), "1 s"])

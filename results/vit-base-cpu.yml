@@ -8,9 +8,9 @@ system:
   cpu: "AMD EPYC"
   architecture: x86_64
   cores: 2
-  memory_bytes: 25273536512
+  memory_bytes: 25273532416
   os: "Debian GNU/Linux 12 (bookworm), kernel 7.3.0-fc-v793"
-  cpu_capability: AVX2
+  cpu_capability: AVX512
   libtorch: "2.13.0"
   blas: "Intel(R) oneAPI Math Kernel Library Version 2026.1-Product Build 20260612 for Intel(R) 64 architecture applications"
   shardprof: "0.1.0"
@@ -24,10 +24,12 @@ settings:
   iterations: auto
   max_time: auto
   trial: true
-  memory_budget_bytes: 12067768320
+  memory_budget_bytes: 12140380160
   spawn: fork
   libraries: []
-  environment: {}
+  environment:
+    OPENBLAS_CORETYPE: Haswell
+    OPENBLAS_L2_SIZE: "512"
   model_path: /home/user/.cache/shardprof/vit_base_patch16_224-a7a6224d37bb9e7c/layers
   model_hash: ref-1b37ff347e814281062a2189f7526bc8
   model_source: google/vit-base-patch16-224
@@ -39,24 +41,24 @@ settings:
           dtype: torch.float32
           shape: [batch, 3, 224, 224]
 runtime:
-  resident_bytes: 141062144
+  resident_bytes: 142491648
   hand_over:
     - bytes: 1024
-      send_time: 2.44e-05
-      receive_time: 1.94e-05
+      send_time: 1.9e-05
+      receive_time: 1.99e-05
     - bytes: 16384
-      send_time: 2.08e-05
-      receive_time: 2.54e-05
+      send_time: 1.97e-05
+      receive_time: 2.04e-05
     - bytes: 262144
-      send_time: 3.78e-05
-      receive_time: 2.5e-05
+      send_time: 2.46e-05
+      receive_time: 1.99e-05
     - bytes: 4194304
-      send_time: 0.000256
-      receive_time: 3.1e-05
+      send_time: 0.0001318
+      receive_time: 2.79e-05
     - bytes: 24207360
-      send_time: 0.0022973
-      receive_time: 4.42e-05
-  reference_time: 0.00019909015841584158
+      send_time: 0.0012921
+      receive_time: 6.14e-05
+  reference_time: 0.0001816025045045045
 profile_data:
   - layer: 1
     name: vit.embeddings
@@ -64,91 +66,91 @@ profile_data:
     shape_in: [[3, 224, 224]]
     shape_out: [[197, 768], [197, 768]]
     memory: 10.215424
-    time: 0.0545499535
+    time: 0.040993693
     complete: true
     weights_bytes: 10063872
     shared_weights: {}
     peak_bytes: 24417664
-    peak_rss_bytes: 159965184
-    overhead_bytes: 13384928
+    peak_rss_bytes: 160370688
+    overhead_bytes: 13508304
     bytes_in: 4816896
     bytes_out: 9682944
-    load_time: 0.008190257
-    first_pass_time: 0.072851025
-    compiled_bytes: 482720
+    load_time: 0.006575293
+    first_pass_time: 0.054717525
+    compiled_bytes: 482224
     warmup_passes: 4
     timing:
-      samples: [0.054410117, 0.051673024, 0.053393209, 0.053325483, 0.05468979, 0.055525849, 0.05517469, 0.055419079, 0.054202667, 0.054796691]
-      mean: 0.054261059900000005
-      stddev: 0.0011831294062296036
-      min: 0.051673024
-      max: 0.055525849
-      p50: 0.0545499535
-      p90: 0.055429756000000004
-      p95: 0.0554778025
-      p99: 0.055516239700000004
-      ci_low: 0.053325483
-      ci_high: 0.055419079
-      ci_level: 0.9785
+      samples: [0.042131582, 0.040148844, 0.039528614, 0.04591298, 0.040993693]
+      mean: 0.0417431426
+      stddev: 0.002527153970330617
+      min: 0.039528614
+      max: 0.04591298
+      p50: 0.040993693
+      p90: 0.0444004208
+      p95: 0.0451567004
+      p99: 0.045761724079999996
+      ci_low: 0.039528614
+      ci_high: 0.04591298
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76939264
-      after_passes: 104955904
-      after_release: 95502336
-      after_trim: 69619712
-    growth_per_pass_bytes: 80
+      after_passes: 104960000
+      after_release: 95506432
+      after_trim: 69636096
+    growth_per_pass_bytes: 616
     leaking: false
   - layer: 2
     name: vit.layers.0.attention.o_proj
     heaviest_module: vit.layers.0.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
-    overhead_bytes: 0
+    peak_rss_bytes: 133672960
+    overhead_bytes: 24032
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.0032590799999999997
-    first_pass_time: 0.020568589
-    compiled_bytes: 91728
+    load_time: 0.0027000540000000003
+    first_pass_time: 0.01611387
+    compiled_bytes: 89296
     warmup_passes: 5
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.01084711, 0.010525738, 0.010484039, 0.010490632, 0.010700766, 0.010872187, 0.010998363, 0.010925266]
-      mean: 0.010730512624999999
-      stddev: 0.00020854898282584943
-      min: 0.010484039
-      max: 0.010998363
-      p50: 0.010773938
-      p90: 0.0109471951
-      p95: 0.010972779050000001
-      p99: 0.01099324621
-      ci_low: 0.010484039
-      ci_high: 0.010998363
-      ci_level: 0.9922
+      samples: [0.009302658, 0.008887064, 0.008886964, 0.009122487, 0.008947444]
+      mean: 0.0090293234
+      stddev: 0.00018069271687259548
+      min: 0.008886964
+      max: 0.009302658
+      p50: 0.008947444
+      p90: 0.0092305896
+      p95: 0.0092666238
+      p99: 0.00929545116
+      ci_low: 0.008886964
+      ci_high: 0.009302658
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 3
@@ -156,41 +158,41 @@ profile_data:
     heaviest_module: vit.layers.0.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892704
+    peak_rss_bytes: 173109248
+    overhead_bytes: 12967808
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.010824107000000001
-    first_pass_time: 0.070249317
-    compiled_bytes: 117968
+    load_time: 0.008356538
+    first_pass_time: 0.050214694
+    compiled_bytes: 116480
     warmup_passes: 4
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.04800218, 0.045256883, 0.044711691, 0.044454018, 0.047885542, 0.046455751]
-      mean: 0.0461276775
-      stddev: 0.0015669024472264714
-      min: 0.044454018
-      max: 0.04800218
-      p50: 0.045856317
-      p90: 0.047943861000000004
-      p95: 0.0479730205
-      p99: 0.047996348099999996
-      ci_low: 0.044454018
-      ci_high: 0.04800218
-      ci_level: 0.9688
+      samples: [0.036899185, 0.03548376, 0.035193805, 0.036401017, 0.036145403]
+      mean: 0.036024634
+      stddev: 0.0006899112763189185
+      min: 0.035193805
+      max: 0.036899185
+      p50: 0.036145403
+      p90: 0.0366999178
+      p95: 0.0367995514
+      p99: 0.03687925828
+      ci_low: 0.035193805
+      ci_high: 0.036899185
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
@@ -198,55 +200,55 @@ profile_data:
       after_passes: 125431808
       after_release: 115990528
       after_trim: 72466432
-    growth_per_pass_bytes: 1541
+    growth_per_pass_bytes: 552
     leaking: false
   - layer: 4
     name: vit.layers.0.mlp.fc2
     heaviest_module: vit.layers.0.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.012975811
-    first_pass_time: 0.051091523
-    compiled_bytes: 91408
+    load_time: 0.0055777959999999994
+    first_pass_time: 0.041563969
+    compiled_bytes: 89168
     warmup_passes: 4
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.046531884, 0.039811191, 0.040948244, 0.044531373, 0.040832276, 0.04152792]
-      mean: 0.042363814666666666
-      stddev: 0.002593652620266921
-      min: 0.039811191
-      max: 0.046531884
-      p50: 0.041238082
-      p90: 0.045531628500000004
-      p95: 0.04603175625
-      p99: 0.04643185845
-      ci_low: 0.039811191
-      ci_high: 0.046531884
-      ci_level: 0.9688
+      samples: [0.040865571, 0.034318991, 0.034208816, 0.034512942, 0.035028447]
+      mean: 0.0357869534
+      stddev: 0.0028564061770996975
+      min: 0.034208816
+      max: 0.040865571
+      p50: 0.034512942
+      p90: 0.0385307214
+      p95: 0.0396981462
+      p99: 0.04063208604
+      ci_low: 0.034208816
+      ci_high: 0.040865571
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 5
@@ -254,97 +256,97 @@ profile_data:
     heaviest_module: vit.layers.1.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
+    memory: 7.183104
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933696
+    peak_rss_bytes: 144883712
+    overhead_bytes: 5994144
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.012552227
-    first_pass_time: 0.055235333
-    compiled_bytes: 330288
-    warmup_passes: 5
+    load_time: 0.0053447550000000005
+    first_pass_time: 0.044306032
+    compiled_bytes: 334048
+    warmup_passes: 6
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.040872211, 0.039617879, 0.040573571, 0.040403342, 0.041637987, 0.041814458]
-      mean: 0.040819908
-      stddev: 0.0008173373138816057
-      min: 0.039617879
-      max: 0.041814458
-      p50: 0.040722891
-      p90: 0.0417262225
-      p95: 0.041770340249999996
-      p99: 0.04180563445
-      ci_low: 0.039617879
-      ci_high: 0.041814458
-      ci_level: 0.9688
+      samples: [0.035139013, 0.033624979, 0.033198278, 0.034249487, 0.03315971]
+      mean: 0.0338742934
+      stddev: 0.0008321763380956577
+      min: 0.03315971
+      max: 0.035139013
+      p50: 0.033624979
+      p90: 0.0347832026
+      p95: 0.034961107799999995
+      p99: 0.035103431959999994
+      ci_low: 0.03315971
+      ci_high: 0.035139013
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
+      after_load: 73895936
       after_passes: 100270080
       after_release: 93179904
-      after_trim: 68997120
-    growth_per_pass_bytes: 69
+      after_trim: 68988928
+    growth_per_pass_bytes: 112
     leaking: false
   - layer: 6
     name: vit.layers.1.attention.o_proj
     heaviest_module: vit.layers.1.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.00483185
-    first_pass_time: 0.020075784
-    compiled_bytes: 91728
+    load_time: 0.0026680650000000003
+    first_pass_time: 0.017122585
+    compiled_bytes: 89296
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.010638228, 0.010425469, 0.010498927, 0.010438073, 0.010593935, 0.010804329, 0.010643699]
-      mean: 0.010577522857142857
-      stddev: 0.00013448589022202093
-      min: 0.010425469
-      max: 0.010804329
-      p50: 0.010593935
-      p90: 0.010707951
-      p95: 0.010756139999999999
-      p99: 0.0107946912
-      ci_low: 0.010425469
-      ci_high: 0.010804329
-      ci_level: 0.9844
+      samples: [0.009146193, 0.008965552, 0.008753194, 0.008905342, 0.008772311]
+      mean: 0.0089085184
+      stddev: 0.00016002364011389074
+      min: 0.008753194
+      max: 0.009146193
+      p50: 0.008905342
+      p90: 0.0090739366
+      p95: 0.0091100648
+      p99: 0.00913896736
+      ci_low: 0.008753194
+      ci_high: 0.009146193
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 7
@@ -352,629 +354,41 @@ profile_data:
     heaviest_module: vit.layers.1.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892864
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.009380409000000001
-    first_pass_time: 0.074343013
-    compiled_bytes: 117808
+    load_time: 0.008014745
+    first_pass_time: 0.055502309
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.045543249, 0.044100093, 0.045014959, 0.044633443, 0.044828609, 0.046753449]
-      mean: 0.04514563366666667
-      stddev: 0.0009182857041097113
-      min: 0.044100093
-      max: 0.046753449
-      p50: 0.044921784
-      p90: 0.046148349000000005
-      p95: 0.046450899000000004
-      p99: 0.046692939
-      ci_low: 0.044100093
-      ci_high: 0.046753449
-      ci_level: 0.9688
+      samples: [0.036974438, 0.035474556, 0.035366163, 0.035481397, 0.035211111]
+      mean: 0.035701532999999994
+      stddev: 0.0007199396382742784
+      min: 0.035211111
+      max: 0.036974438
+      p50: 0.035474556
+      p90: 0.036377221599999995
+      p95: 0.0366758298
+      p99: 0.036914716359999995
+      ci_low: 0.035211111
+      ci_high: 0.036974438
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 76177408
-      after_passes: 125431808
-      after_release: 115990528
-      after_trim: 72466432
-    growth_per_pass_bytes: 1880
-    leaking: false
-  - layer: 8
-    name: vit.layers.1.mlp.fc2
-    heaviest_module: vit.layers.1.mlp.fc2
-    shape_in: [[197, 3072], [197, 768]]
-    shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
-    complete: true
-    weights_bytes: 9440256
-    shared_weights: {}
-    peak_bytes: 9682944
-    peak_rss_bytes: 169472000
-    overhead_bytes: 0
-    bytes_in: 24207360
-    bytes_out: 4841472
-    load_time: 0.006516109
-    first_pass_time: 0.051188816
-    compiled_bytes: 91488
-    warmup_passes: 2
-    pool:
-      first_layer: 4
-      layers: 11
-      margin: 0.0236
-      scatter: 0.0086
-    timing:
-      samples: [0.040800366, 0.041880522, 0.040084644, 0.039935193, 0.043054273, 0.040758107]
-      mean: 0.0410855175
-      stddev: 0.001185034480980658
-      min: 0.039935193
-      max: 0.043054273
-      p50: 0.040779236499999996
-      p90: 0.042467397500000004
-      p95: 0.04276083525
-      p99: 0.04299558545
-      ci_low: 0.039935193
-      ci_high: 0.043054273
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 76165120
-      after_passes: 87932928
-      after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 9
-    name: vit.layers.2
-    heaviest_module: vit.layers.2.attention.q_proj
-    shape_in: [[197, 768]]
-    shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
-    complete: true
-    weights_bytes: 7093248
-    shared_weights: {}
-    peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933584
-    bytes_in: 4841472
-    bytes_out: 9682944
-    load_time: 0.006648497
-    first_pass_time: 0.054713535
-    compiled_bytes: 330400
-    warmup_passes: 3
-    pool:
-      first_layer: 5
-      layers: 11
-      margin: 0.0248
-      scatter: 0.0074
-    timing:
-      samples: [0.041674285, 0.038990923, 0.040906866, 0.040550347, 0.041093967, 0.041843934]
-      mean: 0.040843387
-      stddev: 0.0010272099121747228
-      min: 0.038990923
-      max: 0.041843934
-      p50: 0.0410004165
-      p90: 0.0417591095
-      p95: 0.04180152175
-      p99: 0.04183545155
-      ci_low: 0.038990923
-      ci_high: 0.041843934
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 73904128
-      after_passes: 100270080
-      after_release: 93179904
-      after_trim: 68988928
-    growth_per_pass_bytes: 43
-    leaking: false
-  - layer: 10
-    name: vit.layers.2.attention.o_proj
-    heaviest_module: vit.layers.2.attention.o_proj
-    shape_in: [[197, 768], [197, 768]]
-    shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
-    complete: true
-    weights_bytes: 2362368
-    shared_weights: {}
-    peak_bytes: 9682944
-    peak_rss_bytes: 133345280
-    overhead_bytes: 0
-    bytes_in: 9682944
-    bytes_out: 4841472
-    load_time: 0.0035740819999999997
-    first_pass_time: 0.019789168
-    compiled_bytes: 91728
-    warmup_passes: 3
-    pool:
-      first_layer: 2
-      layers: 12
-      margin: 0.0096
-      scatter: 0.0096
-    timing:
-      samples: [0.010681019, 0.010419618, 0.010555442, 0.010502404, 0.01058023, 0.011650717, 0.010595027]
-      mean: 0.010712065285714285
-      stddev: 0.00042172730896228593
-      min: 0.010419618
-      max: 0.011650717
-      p50: 0.01058023
-      p90: 0.0110688982
-      p95: 0.011359807599999999
-      p99: 0.011592535119999999
-      ci_low: 0.010419618
-      ci_high: 0.011650717
-      ci_level: 0.9844
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 69087232
-      after_passes: 80855040
-      after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 11
-    name: vit.layers.2.layernorm_after
-    heaviest_module: vit.layers.2.mlp.fc1
-    shape_in: [[197, 768]]
-    shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
-    complete: true
-    weights_bytes: 9455616
-    shared_weights: {}
-    peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892864
-    bytes_in: 4841472
-    bytes_out: 24207360
-    load_time: 0.010496723
-    first_pass_time: 0.067363716
-    compiled_bytes: 117808
-    warmup_passes: 2
-    pool:
-      first_layer: 3
-      layers: 12
-      margin: 0.0143
-      scatter: 0.0136
-    timing:
-      samples: [0.047291377, 0.044127555, 0.046048637, 0.044764971, 0.045450526, 0.045393699]
-      mean: 0.04551279416666666
-      stddev: 0.0010905661335138595
-      min: 0.044127555
-      max: 0.047291377
-      p50: 0.0454221125
-      p90: 0.046670007
-      p95: 0.046980692000000004
-      p99: 0.047229240000000006
-      ci_low: 0.044127555
-      ci_high: 0.047291377
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 76177408
-      after_passes: 125431808
-      after_release: 115990528
-      after_trim: 72466432
-    growth_per_pass_bytes: 1880
-    leaking: false
-  - layer: 12
-    name: vit.layers.2.mlp.fc2
-    heaviest_module: vit.layers.2.mlp.fc2
-    shape_in: [[197, 3072], [197, 768]]
-    shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
-    complete: true
-    weights_bytes: 9440256
-    shared_weights: {}
-    peak_bytes: 9682944
-    peak_rss_bytes: 169472000
-    overhead_bytes: 0
-    bytes_in: 24207360
-    bytes_out: 4841472
-    load_time: 0.015670665
-    first_pass_time: 0.050020826
-    compiled_bytes: 91408
-    warmup_passes: 2
-    pool:
-      first_layer: 4
-      layers: 11
-      margin: 0.0236
-      scatter: 0.0086
-    timing:
-      samples: [0.041525636, 0.03950107, 0.040323281, 0.040000116, 0.040625157, 0.041241844]
-      mean: 0.040536184
-      stddev: 0.0007601374969914315
-      min: 0.03950107
-      max: 0.041525636
-      p50: 0.040474219000000006
-      p90: 0.04138374
-      p95: 0.041454687999999996
-      p99: 0.0415114464
-      ci_low: 0.03950107
-      ci_high: 0.041525636
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 76165120
-      after_passes: 87932928
-      after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 13
-    name: vit.layers.3
-    heaviest_module: vit.layers.3.attention.q_proj
-    shape_in: [[197, 768]]
-    shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
-    complete: true
-    weights_bytes: 7093248
-    shared_weights: {}
-    peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5932832
-    bytes_in: 4841472
-    bytes_out: 9682944
-    load_time: 0.01072951
-    first_pass_time: 0.055545475
-    compiled_bytes: 331152
-    warmup_passes: 3
-    pool:
-      first_layer: 5
-      layers: 11
-      margin: 0.0248
-      scatter: 0.0074
-    timing:
-      samples: [0.042207925, 0.039281548, 0.04205578, 0.040462172, 0.041324048, 0.041739297]
-      mean: 0.04117846166666666
-      stddev: 0.0011204076231094951
-      min: 0.039281548
-      max: 0.042207925
-      p50: 0.041531672500000005
-      p90: 0.0421318525
-      p95: 0.04216988875
-      p99: 0.04220031775
-      ci_low: 0.039281548
-      ci_high: 0.042207925
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 73904128
-      after_passes: 100270080
-      after_release: 93179904
-      after_trim: 68997120
-    growth_per_pass_bytes: 104
-    leaking: false
-  - layer: 14
-    name: vit.layers.3.attention.o_proj
-    heaviest_module: vit.layers.3.attention.o_proj
-    shape_in: [[197, 768], [197, 768]]
-    shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
-    complete: true
-    weights_bytes: 2362368
-    shared_weights: {}
-    peak_bytes: 9682944
-    peak_rss_bytes: 133345280
-    overhead_bytes: 0
-    bytes_in: 9682944
-    bytes_out: 4841472
-    load_time: 0.003297102
-    first_pass_time: 0.019750254
-    compiled_bytes: 91728
-    warmup_passes: 3
-    pool:
-      first_layer: 2
-      layers: 12
-      margin: 0.0096
-      scatter: 0.0096
-    timing:
-      samples: [0.010956375, 0.010500971, 0.010754286, 0.010644199, 0.010659568, 0.013058897, 0.012795433]
-      mean: 0.011338532714285716
-      stddev: 0.0010965250016220507
-      min: 0.010500971
-      max: 0.013058897
-      p50: 0.010754286
-      p90: 0.0129008186
-      p95: 0.0129798578
-      p99: 0.01304308916
-      ci_low: 0.010500971
-      ci_high: 0.013058897
-      ci_level: 0.9844
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 69087232
-      after_passes: 80855040
-      after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 15
-    name: vit.layers.3.layernorm_after
-    heaviest_module: vit.layers.3.mlp.fc1
-    shape_in: [[197, 768]]
-    shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
-    complete: true
-    weights_bytes: 9455616
-    shared_weights: {}
-    peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892864
-    bytes_in: 4841472
-    bytes_out: 24207360
-    load_time: 0.00693837
-    first_pass_time: 0.074125274
-    compiled_bytes: 117808
-    warmup_passes: 2
-    pool:
-      first_layer: 3
-      layers: 12
-      margin: 0.0143
-      scatter: 0.0136
-    timing:
-      samples: [0.046190514, 0.045606077, 0.045051417, 0.044214448, 0.044436395, 0.046265504]
-      mean: 0.045294059166666664
-      stddev: 0.0008723204429284954
-      min: 0.044214448
-      max: 0.046265504
-      p50: 0.045328747
-      p90: 0.046228009
-      p95: 0.0462467565
-      p99: 0.0462617545
-      ci_low: 0.044214448
-      ci_high: 0.046265504
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 76177408
-      after_passes: 125431808
-      after_release: 115990528
-      after_trim: 72466432
-    growth_per_pass_bytes: 1880
-    leaking: false
-  - layer: 16
-    name: vit.layers.3.mlp.fc2
-    heaviest_module: vit.layers.3.mlp.fc2
-    shape_in: [[197, 3072], [197, 768]]
-    shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
-    complete: true
-    weights_bytes: 9440256
-    shared_weights: {}
-    peak_bytes: 9682944
-    peak_rss_bytes: 169472000
-    overhead_bytes: 0
-    bytes_in: 24207360
-    bytes_out: 4841472
-    load_time: 0.006524165
-    first_pass_time: 0.050593499
-    compiled_bytes: 91408
-    warmup_passes: 2
-    pool:
-      first_layer: 4
-      layers: 11
-      margin: 0.0236
-      scatter: 0.0086
-    timing:
-      samples: [0.040858645, 0.040071099, 0.040271073, 0.039975108, 0.040358658, 0.043321093]
-      mean: 0.04080927933333334
-      stddev: 0.0012684732970204239
-      min: 0.039975108
-      max: 0.043321093
-      p50: 0.0403148655
-      p90: 0.042089869
-      p95: 0.042705480999999997
-      p99: 0.043197970599999996
-      ci_low: 0.039975108
-      ci_high: 0.043321093
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 76165120
-      after_passes: 87932928
-      after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 17
-    name: vit.layers.4
-    heaviest_module: vit.layers.4.attention.q_proj
-    shape_in: [[197, 768]]
-    shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
-    complete: true
-    weights_bytes: 7093248
-    shared_weights: {}
-    peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933008
-    bytes_in: 4841472
-    bytes_out: 9682944
-    load_time: 0.011180635
-    first_pass_time: 0.054579794
-    compiled_bytes: 330976
-    warmup_passes: 3
-    pool:
-      first_layer: 5
-      layers: 11
-      margin: 0.0248
-      scatter: 0.0074
-    timing:
-      samples: [0.044027727, 0.039900589, 0.040647709, 0.04031719, 0.041008406, 0.041553349]
-      mean: 0.041242495000000004
-      stddev: 0.0014778103129101526
-      min: 0.039900589
-      max: 0.044027727
-      p50: 0.0408280575
-      p90: 0.042790538
-      p95: 0.0434091325
-      p99: 0.0439040081
-      ci_low: 0.039900589
-      ci_high: 0.044027727
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 73904128
-      after_passes: 100270080
-      after_release: 93179904
-      after_trim: 68993024
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 18
-    name: vit.layers.4.attention.o_proj
-    heaviest_module: vit.layers.4.attention.o_proj
-    shape_in: [[197, 768], [197, 768]]
-    shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
-    complete: true
-    weights_bytes: 2362368
-    shared_weights: {}
-    peak_bytes: 9682944
-    peak_rss_bytes: 133345280
-    overhead_bytes: 0
-    bytes_in: 9682944
-    bytes_out: 4841472
-    load_time: 0.010786496
-    first_pass_time: 0.019559927
-    compiled_bytes: 91728
-    warmup_passes: 3
-    pool:
-      first_layer: 2
-      layers: 12
-      margin: 0.0096
-      scatter: 0.0096
-    timing:
-      samples: [0.010666551, 0.010445337, 0.010681379, 0.010426832, 0.010537259, 0.010710043, 0.010566213]
-      mean: 0.010576230571428572
-      stddev: 0.00011415773677366623
-      min: 0.010426832
-      max: 0.010710043
-      p50: 0.010566213
-      p90: 0.0106928446
-      p95: 0.0107014438
-      p99: 0.01070832316
-      ci_low: 0.010426832
-      ci_high: 0.010710043
-      ci_level: 0.9844
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66723840
-      after_load: 69087232
-      after_passes: 80855040
-      after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 0
-    leaking: false
-  - layer: 19
-    name: vit.layers.4.layernorm_after
-    heaviest_module: vit.layers.4.mlp.fc1
-    shape_in: [[197, 768]]
-    shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
-    complete: true
-    weights_bytes: 9455616
-    shared_weights: {}
-    peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12893296
-    bytes_in: 4841472
-    bytes_out: 24207360
-    load_time: 0.007584151
-    first_pass_time: 0.066098914
-    compiled_bytes: 117376
-    warmup_passes: 2
-    pool:
-      first_layer: 3
-      layers: 12
-      margin: 0.0143
-      scatter: 0.0136
-    timing:
-      samples: [0.048388875, 0.044924689, 0.044783676, 0.04637005, 0.046298626, 0.046193249]
-      mean: 0.04615986083333334
-      stddev: 0.0013001990874858226
-      min: 0.044783676
-      max: 0.048388875
-      p50: 0.0462459375
-      p90: 0.0473794625
-      p95: 0.04788416875
-      p99: 0.04828793375
-      ci_low: 0.044783676
-      ci_high: 0.048388875
-      ci_level: 0.9688
-    factors:
-      - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
@@ -982,55 +396,643 @@ profile_data:
       after_passes: 125431808
       after_release: 115990528
       after_trim: 72458240
-    growth_per_pass_bytes: 512
+    growth_per_pass_bytes: 880
     leaking: false
-  - layer: 20
-    name: vit.layers.4.mlp.fc2
-    heaviest_module: vit.layers.4.mlp.fc2
+  - layer: 8
+    name: vit.layers.1.mlp.fc2
+    heaviest_module: vit.layers.1.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.010576513
-    first_pass_time: 0.05054048
-    compiled_bytes: 91200
+    load_time: 0.013529194
+    first_pass_time: 0.044245863
+    compiled_bytes: 89600
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.041924534, 0.039695815, 0.040456061, 0.040356684, 0.04087702, 0.042829962]
-      mean: 0.041023346
-      stddev: 0.0011511734474444755
-      min: 0.039695815
-      max: 0.042829962
-      p50: 0.0406665405
-      p90: 0.042377248
-      p95: 0.042603605
-      p99: 0.0427846906
-      ci_low: 0.039695815
-      ci_high: 0.042829962
-      ci_level: 0.9688
+      samples: [0.034885872, 0.040467403, 0.034111179, 0.034240453, 0.034342297]
+      mean: 0.0356094408
+      stddev: 0.0027316624046873363
+      min: 0.034111179
+      max: 0.040467403
+      p50: 0.034342297
+      p90: 0.0382347906
+      p95: 0.0393510968
+      p99: 0.04024414176
+      ci_low: 0.034111179
+      ci_high: 0.040467403
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 9
+    name: vit.layers.2
+    heaviest_module: vit.layers.2.attention.q_proj
+    shape_in: [[197, 768]]
+    shape_out: [[197, 768], [197, 768]]
+    memory: 7.183104
+    time: 0.034026842
+    complete: true
+    weights_bytes: 7093248
+    shared_weights: {}
+    peak_bytes: 19576192
+    peak_rss_bytes: 144879616
+    overhead_bytes: 5991008
+    bytes_in: 4841472
+    bytes_out: 9682944
+    load_time: 0.010383061
+    first_pass_time: 0.045718283
+    compiled_bytes: 333088
+    warmup_passes: 4
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0173
+      scatter: 0.0228
+    timing:
+      samples: [0.038684405, 0.034081845, 0.033229796, 0.034062045, 0.033457508]
+      mean: 0.0347031198
+      stddev: 0.0022566470091706188
+      min: 0.033229796
+      max: 0.038684405
+      p50: 0.034062045
+      p90: 0.036843381
+      p95: 0.037763893
+      p99: 0.038500302599999994
+      ci_low: 0.033229796
+      ci_high: 0.038684405
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73895936
+      after_passes: 100265984
+      after_release: 93175808
+      after_trim: 69001216
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 10
+    name: vit.layers.2.attention.o_proj
+    heaviest_module: vit.layers.2.attention.o_proj
+    shape_in: [[197, 768], [197, 768]]
+    shape_out: [[197, 768]]
+    memory: 2.39752
+    time: 0.008902728
+    complete: true
+    weights_bytes: 2362368
+    shared_weights: {}
+    peak_bytes: 9682944
+    peak_rss_bytes: 133644288
+    overhead_bytes: 0
+    bytes_in: 9682944
+    bytes_out: 4841472
+    load_time: 0.0026716329999999996
+    first_pass_time: 0.017238765
+    compiled_bytes: 89056
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0146
+      scatter: 0.007
+    timing:
+      samples: [0.008987495, 0.012956144, 0.008806293, 0.009070139, 0.008879473]
+      mean: 0.009739908799999999
+      stddev: 0.001800755063929628
+      min: 0.008806293
+      max: 0.012956144
+      p50: 0.008987495
+      p90: 0.011401742
+      p95: 0.012178942999999998
+      p99: 0.012800703799999999
+      ci_low: 0.008806293
+      ci_high: 0.012956144
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 11
+    name: vit.layers.2.layernorm_after
+    heaviest_module: vit.layers.2.mlp.fc1
+    shape_in: [[197, 768]]
+    shape_out: [[197, 3072], [197, 768]]
+    memory: 9.49696
+    time: 0.035825138
+    complete: true
+    weights_bytes: 9455616
+    shared_weights: {}
+    peak_bytes: 38731776
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
+    bytes_in: 4841472
+    bytes_out: 24207360
+    load_time: 0.005451907000000001
+    first_pass_time: 0.052730957
+    compiled_bytes: 116480
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0214
+      scatter: 0.0103
+    timing:
+      samples: [0.036207577, 0.036355119, 0.0352042, 0.036973968, 0.035191882]
+      mean: 0.035986549199999995
+      stddev: 0.0007751224261261581
+      min: 0.035191882
+      max: 0.036973968
+      p50: 0.036207577
+      p90: 0.036726428400000004
+      p95: 0.0368501982
+      p99: 0.036949214040000004
+      ci_low: 0.035191882
+      ci_high: 0.036973968
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
+    leaking: false
+  - layer: 12
+    name: vit.layers.2.mlp.fc2
+    heaviest_module: vit.layers.2.mlp.fc2
+    shape_in: [[197, 3072], [197, 768]]
+    shape_out: [[197, 768]]
+    memory: 9.47536
+    time: 0.034459332
+    complete: true
+    weights_bytes: 9440256
+    shared_weights: {}
+    peak_bytes: 9682944
+    peak_rss_bytes: 169771008
+    overhead_bytes: 0
+    bytes_in: 24207360
+    bytes_out: 4841472
+    load_time: 0.0050887810000000006
+    first_pass_time: 0.04933626
+    compiled_bytes: 89600
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0116
+      scatter: 0.0067
+    timing:
+      samples: [0.034459332, 0.034476447, 0.034231269, 0.034854355, 0.033936617]
+      mean: 0.034391604
+      stddev: 0.0003386164449004192
+      min: 0.033936617
+      max: 0.034854355
+      p50: 0.034459332
+      p90: 0.0347031918
+      p95: 0.0347787734
+      p99: 0.034839238679999995
+      ci_low: 0.033936617
+      ci_high: 0.034854355
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 13
+    name: vit.layers.3
+    heaviest_module: vit.layers.3.attention.q_proj
+    shape_in: [[197, 768]]
+    shape_out: [[197, 768], [197, 768]]
+    memory: 7.183104
+    time: 0.034026842
+    complete: true
+    weights_bytes: 7093248
+    shared_weights: {}
+    peak_bytes: 19576192
+    peak_rss_bytes: 144879616
+    overhead_bytes: 5990448
+    bytes_in: 4841472
+    bytes_out: 9682944
+    load_time: 0.007306556
+    first_pass_time: 0.046334353
+    compiled_bytes: 333648
+    warmup_passes: 4
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0173
+      scatter: 0.0228
+    timing:
+      samples: [0.033770618, 0.034108946, 0.043178594, 0.0342648, 0.033087472]
+      mean: 0.035682086
+      stddev: 0.004215057324149934
+      min: 0.033087472
+      max: 0.043178594
+      p50: 0.034108946
+      p90: 0.0396130764
+      p95: 0.0413958352
+      p99: 0.04282204224
+      ci_low: 0.033087472
+      ci_high: 0.043178594
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73895936
+      after_passes: 100265984
+      after_release: 93175808
+      after_trim: 68997120
+    growth_per_pass_bytes: 112
+    leaking: false
+  - layer: 14
+    name: vit.layers.3.attention.o_proj
+    heaviest_module: vit.layers.3.attention.o_proj
+    shape_in: [[197, 768], [197, 768]]
+    shape_out: [[197, 768]]
+    memory: 2.39752
+    time: 0.008902728
+    complete: true
+    weights_bytes: 2362368
+    shared_weights: {}
+    peak_bytes: 9682944
+    peak_rss_bytes: 133644288
+    overhead_bytes: 0
+    bytes_in: 9682944
+    bytes_out: 4841472
+    load_time: 0.005137298
+    first_pass_time: 0.017700048
+    compiled_bytes: 89056
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0146
+      scatter: 0.007
+    timing:
+      samples: [0.008829728, 0.00905067, 0.008835156, 0.009160895, 0.00886384]
+      mean: 0.0089480578
+      stddev: 0.0001497250255808963
+      min: 0.008829728
+      max: 0.009160895
+      p50: 0.00886384
+      p90: 0.009116805
+      p95: 0.00913885
+      p99: 0.009156486
+      ci_low: 0.008829728
+      ci_high: 0.009160895
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 15
+    name: vit.layers.3.layernorm_after
+    heaviest_module: vit.layers.3.mlp.fc1
+    shape_in: [[197, 768]]
+    shape_out: [[197, 3072], [197, 768]]
+    memory: 9.49696
+    time: 0.035825138
+    complete: true
+    weights_bytes: 9455616
+    shared_weights: {}
+    peak_bytes: 38731776
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
+    bytes_in: 4841472
+    bytes_out: 24207360
+    load_time: 0.004780538
+    first_pass_time: 0.053939542
+    compiled_bytes: 116480
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0214
+      scatter: 0.0103
+    timing:
+      samples: [0.03594357, 0.036117561, 0.036010891, 0.046434043, 0.035298002]
+      mean: 0.0379608134
+      stddev: 0.004747505453321176
+      min: 0.035298002
+      max: 0.046434043
+      p50: 0.036010891
+      p90: 0.0423074502
+      p95: 0.0443707466
+      p99: 0.04602138372
+      ci_low: 0.035298002
+      ci_high: 0.046434043
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
+    leaking: false
+  - layer: 16
+    name: vit.layers.3.mlp.fc2
+    heaviest_module: vit.layers.3.mlp.fc2
+    shape_in: [[197, 3072], [197, 768]]
+    shape_out: [[197, 768]]
+    memory: 9.47536
+    time: 0.034459332
+    complete: true
+    weights_bytes: 9440256
+    shared_weights: {}
+    peak_bytes: 9682944
+    peak_rss_bytes: 169799680
+    overhead_bytes: 23776
+    bytes_in: 24207360
+    bytes_out: 4841472
+    load_time: 0.006708037
+    first_pass_time: 0.044329332
+    compiled_bytes: 89600
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0116
+      scatter: 0.0067
+    timing:
+      samples: [0.034426212, 0.034352902, 0.034680825, 0.035020535, 0.03393201]
+      mean: 0.034482496800000005
+      stddev: 0.0004036761348676684
+      min: 0.03393201
+      max: 0.035020535
+      p50: 0.034426212
+      p90: 0.034884650999999996
+      p95: 0.034952593
+      p99: 0.0350069466
+      ci_low: 0.03393201
+      ci_high: 0.035020535
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 17
+    name: vit.layers.4
+    heaviest_module: vit.layers.4.attention.q_proj
+    shape_in: [[197, 768]]
+    shape_out: [[197, 768], [197, 768]]
+    memory: 7.183104
+    time: 0.034026842
+    complete: true
+    weights_bytes: 7093248
+    shared_weights: {}
+    peak_bytes: 19576192
+    peak_rss_bytes: 144879616
+    overhead_bytes: 5991456
+    bytes_in: 4841472
+    bytes_out: 9682944
+    load_time: 0.0081511
+    first_pass_time: 0.047612468
+    compiled_bytes: 332640
+    warmup_passes: 4
+    pool:
+      first_layer: 5
+      layers: 11
+      margin: 0.0173
+      scatter: 0.0228
+    timing:
+      samples: [0.033735645, 0.033481794, 0.034026842, 0.033657769, 0.036718694]
+      mean: 0.0343241488
+      stddev: 0.0013529780502390654
+      min: 0.033481794
+      max: 0.036718694
+      p50: 0.033735645
+      p90: 0.0356419532
+      p95: 0.0361803236
+      p99: 0.03661101992
+      ci_low: 0.033481794
+      ci_high: 0.036718694
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 73895936
+      after_passes: 100265984
+      after_release: 93175808
+      after_trim: 68984832
+    growth_per_pass_bytes: 168
+    leaking: false
+  - layer: 18
+    name: vit.layers.4.attention.o_proj
+    heaviest_module: vit.layers.4.attention.o_proj
+    shape_in: [[197, 768], [197, 768]]
+    shape_out: [[197, 768]]
+    memory: 2.39752
+    time: 0.008902728
+    complete: true
+    weights_bytes: 2362368
+    shared_weights: {}
+    peak_bytes: 9682944
+    peak_rss_bytes: 133672960
+    overhead_bytes: 24272
+    bytes_in: 9682944
+    bytes_out: 4841472
+    load_time: 0.002546884
+    first_pass_time: 0.017947574
+    compiled_bytes: 89056
+    warmup_passes: 3
+    pool:
+      first_layer: 2
+      layers: 12
+      margin: 0.0146
+      scatter: 0.007
+    timing:
+      samples: [0.008833394, 0.008845592, 0.009003779, 0.008899183, 0.008825973]
+      mean: 0.0088815842
+      stddev: 7.408040616586812e-05
+      min: 0.008825973
+      max: 0.009003779
+      p50: 0.008845592
+      p90: 0.0089619406
+      p95: 0.0089828598
+      p99: 0.00899959516
+      ci_low: 0.008825973
+      ci_high: 0.009003779
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 69087232
+      after_passes: 80855040
+      after_release: 78491648
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
+    leaking: false
+  - layer: 19
+    name: vit.layers.4.layernorm_after
+    heaviest_module: vit.layers.4.mlp.fc1
+    shape_in: [[197, 768]]
+    shape_out: [[197, 3072], [197, 768]]
+    memory: 9.49696
+    time: 0.035825138
+    complete: true
+    weights_bytes: 9455616
+    shared_weights: {}
+    peak_bytes: 38731776
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939392
+    bytes_in: 4841472
+    bytes_out: 24207360
+    load_time: 0.006148832
+    first_pass_time: 0.057113453
+    compiled_bytes: 116224
+    warmup_passes: 2
+    pool:
+      first_layer: 3
+      layers: 12
+      margin: 0.0214
+      scatter: 0.0103
+    timing:
+      samples: [0.036485584, 0.035297941, 0.036179094, 0.035840676, 0.035019704]
+      mean: 0.0357645998
+      stddev: 0.0006062283883085661
+      min: 0.035019704
+      max: 0.036485584
+      p50: 0.035840676
+      p90: 0.036362988
+      p95: 0.036424286
+      p99: 0.0364733244
+      ci_low: 0.035019704
+      ci_high: 0.036485584
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76177408
+      after_passes: 125431808
+      after_release: 115990528
+      after_trim: 72474624
+    growth_per_pass_bytes: 2080
+    leaking: false
+  - layer: 20
+    name: vit.layers.4.mlp.fc2
+    heaviest_module: vit.layers.4.mlp.fc2
+    shape_in: [[197, 3072], [197, 768]]
+    shape_out: [[197, 768]]
+    memory: 9.47536
+    time: 0.034459332
+    complete: true
+    weights_bytes: 9440256
+    shared_weights: {}
+    peak_bytes: 9682944
+    peak_rss_bytes: 169771008
+    overhead_bytes: 0
+    bytes_in: 24207360
+    bytes_out: 4841472
+    load_time: 0.0052174940000000005
+    first_pass_time: 0.045051051
+    compiled_bytes: 88960
+    warmup_passes: 2
+    pool:
+      first_layer: 4
+      layers: 11
+      margin: 0.0116
+      scatter: 0.0067
+    timing:
+      samples: [0.035163699, 0.034155725, 0.03507784, 0.034955698, 0.039609885]
+      mean: 0.0357925694
+      stddev: 0.002171280026572643
+      min: 0.034155725
+      max: 0.039609885
+      p50: 0.03507784
+      p90: 0.0378314106
+      p95: 0.038720647799999994
+      p99: 0.039432037559999994
+      ci_low: 0.034155725
+      ci_high: 0.039609885
+      ci_level: 0.9375
+    factors:
+      - stages: 1
+        factor: 1.0054
+        error: 0.0
+    memory_phases:
+      before_load: 66723840
+      after_load: 76165120
+      after_passes: 87932928
+      after_release: 78491648
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 21
@@ -1038,48 +1040,48 @@ profile_data:
     heaviest_module: vit.layers.5.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
+    memory: 7.183104
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933008
+    peak_rss_bytes: 144912384
+    overhead_bytes: 6024784
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.009848868
-    first_pass_time: 0.0552657
-    compiled_bytes: 330976
-    warmup_passes: 3
+    load_time: 0.004905184
+    first_pass_time: 0.046756156
+    compiled_bytes: 332080
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.039517391, 0.039449483, 0.041182213, 0.040683807, 0.041224441, 0.041630292]
-      mean: 0.0406146045
-      stddev: 0.0009264853613534865
-      min: 0.039449483
-      max: 0.041630292
-      p50: 0.040933010000000006
-      p90: 0.0414273665
-      p95: 0.041528829249999996
-      p99: 0.04160999945
-      ci_low: 0.039449483
-      ci_high: 0.041630292
-      ci_level: 0.9688
+      samples: [0.035233124, 0.033353631, 0.034465702, 0.034133833, 0.033767744]
+      mean: 0.03419080680000001
+      stddev: 0.0007150321641602548
+      min: 0.033353631
+      max: 0.035233124
+      p50: 0.034133833
+      p90: 0.034926155199999996
+      p95: 0.0350796396
+      p99: 0.03520242712
+      ci_low: 0.033353631
+      ci_high: 0.035233124
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
+      after_load: 73895936
       after_passes: 100270080
       after_release: 93179904
-      after_trim: 68993024
+      after_trim: 68980736
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 22
@@ -1087,48 +1089,48 @@ profile_data:
     heaviest_module: vit.layers.5.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.006856577
-    first_pass_time: 0.019726639
-    compiled_bytes: 91728
+    load_time: 0.0031826790000000003
+    first_pass_time: 0.029033099
+    compiled_bytes: 89056
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.010488087, 0.010447391, 0.010459062, 0.01044752, 0.010626075, 0.01074069, 0.010720393]
-      mean: 0.010561316857142858
-      stddev: 0.00013128915547933206
-      min: 0.010447391
-      max: 0.01074069
-      p50: 0.010488087
-      p90: 0.0107285118
-      p95: 0.0107346009
-      p99: 0.010739472180000001
-      ci_low: 0.010447391
-      ci_high: 0.01074069
-      ci_level: 0.9844
+      samples: [0.009258132, 0.00888429, 0.009032783, 0.009074886, 0.008925442]
+      mean: 0.0090351066
+      stddev: 0.00014671409284318967
+      min: 0.00888429
+      max: 0.009258132
+      p50: 0.009032783
+      p90: 0.009184833600000001
+      p95: 0.0092214828
+      p99: 0.00925080216
+      ci_low: 0.00888429
+      ci_high: 0.009258132
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 23
@@ -1136,97 +1138,97 @@ profile_data:
     heaviest_module: vit.layers.5.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892864
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.006513875000000001
-    first_pass_time: 0.065522543
-    compiled_bytes: 117808
+    load_time: 0.007506786
+    first_pass_time: 0.123063049
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.044285792, 0.047293622, 0.044655786, 0.044293487, 0.047081454, 0.045721925]
-      mean: 0.04555534433333333
-      stddev: 0.0013705197066413413
-      min: 0.044285792
-      max: 0.047293622
-      p50: 0.0451888555
-      p90: 0.047187538
-      p95: 0.047240580000000004
-      p99: 0.0472830136
-      ci_low: 0.044285792
-      ci_high: 0.047293622
-      ci_level: 0.9688
+      samples: [0.038373439, 0.035309208, 0.035775068, 0.035695458, 0.035515798]
+      mean: 0.0361337942
+      stddev: 0.001264781961980879
+      min: 0.035309208
+      max: 0.038373439
+      p50: 0.035695458
+      p90: 0.0373340906
+      p95: 0.0378537648
+      p99: 0.03826950416
+      ci_low: 0.035309208
+      ci_high: 0.038373439
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72466432
-    growth_per_pass_bytes: 1880
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 24
     name: vit.layers.5.mlp.fc2
     heaviest_module: vit.layers.5.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.006463509
-    first_pass_time: 0.05527064
-    compiled_bytes: 91408
+    load_time: 0.007805971
+    first_pass_time: 0.069585736
+    compiled_bytes: 88960
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.039835076, 0.039856286, 0.040720146, 0.040266415, 0.040969483, 0.040869816]
-      mean: 0.040419537
-      stddev: 0.0005055393650437143
-      min: 0.039835076
-      max: 0.040969483
-      p50: 0.0404932805
-      p90: 0.0409196495
-      p95: 0.04094456625
-      p99: 0.04096449965
-      ci_low: 0.039835076
-      ci_high: 0.040969483
-      ci_level: 0.9688
+      samples: [0.036131182, 0.034323959, 0.034157499, 0.0339724, 0.034248405]
+      mean: 0.034566689
+      stddev: 0.0008843750302086201
+      min: 0.0339724
+      max: 0.036131182
+      p50: 0.034248405
+      p90: 0.0354082928
+      p95: 0.0357697374
+      p99: 0.03605889308
+      ci_low: 0.0339724
+      ci_high: 0.036131182
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 25
@@ -1234,48 +1236,48 @@ profile_data:
     heaviest_module: vit.layers.6.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
+    memory: 7.183104
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5932480
+    peak_rss_bytes: 144879616
+    overhead_bytes: 5992016
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.0064203
-    first_pass_time: 0.053895501
-    compiled_bytes: 331504
-    warmup_passes: 3
+    load_time: 0.005308121
+    first_pass_time: 0.079686448
+    compiled_bytes: 332080
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.039411622, 0.039829666, 0.04121332, 0.040511675, 0.041568917, 0.041584907]
-      mean: 0.040686684499999994
-      stddev: 0.0009223205740697198
-      min: 0.039411622
-      max: 0.041584907
-      p50: 0.0408624975
-      p90: 0.041576911999999994
-      p95: 0.0415809095
-      p99: 0.041584107499999995
-      ci_low: 0.039411622
-      ci_high: 0.041584907
-      ci_level: 0.9688
+      samples: [0.039328222, 0.038943846, 0.032953651, 0.033005819, 0.036439966]
+      mean: 0.0361343008
+      stddev: 0.003085937442670979
+      min: 0.032953651
+      max: 0.039328222
+      p50: 0.036439966
+      p90: 0.0391744716
+      p95: 0.0392513468
+      p99: 0.03931284696
+      ci_low: 0.032953651
+      ci_high: 0.039328222
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
-      after_passes: 100270080
-      after_release: 93179904
-      after_trim: 68993024
+      after_load: 73895936
+      after_passes: 100265984
+      after_release: 93175808
+      after_trim: 68976640
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 26
@@ -1283,48 +1285,48 @@ profile_data:
     heaviest_module: vit.layers.6.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.006646473
-    first_pass_time: 0.019650958
-    compiled_bytes: 91728
+    load_time: 0.004834608
+    first_pass_time: 0.032756935
+    compiled_bytes: 89056
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.010470975, 0.01053758, 0.010519736, 0.010461536, 0.010716023, 0.010623852, 0.010633099]
-      mean: 0.010566114428571428
-      stddev: 9.420409633141761e-05
-      min: 0.010461536
-      max: 0.010716023
-      p50: 0.01053758
-      p90: 0.0106662686
-      p95: 0.0106911458
-      p99: 0.010711047559999999
-      ci_low: 0.010461536
-      ci_high: 0.010716023
-      ci_level: 0.9844
+      samples: [0.009404641, 0.008869798, 0.008931371, 0.008785551, 0.009194105]
+      mean: 0.0090370932
+      stddev: 0.0002560187671445198
+      min: 0.008785551
+      max: 0.009404641
+      p50: 0.008931371
+      p90: 0.009320426599999999
+      p95: 0.0093625338
+      p99: 0.00939621956
+      ci_low: 0.008785551
+      ci_high: 0.009404641
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 27
@@ -1332,97 +1334,97 @@ profile_data:
     heaviest_module: vit.layers.6.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892864
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.012371749
-    first_pass_time: 0.07593617
-    compiled_bytes: 117808
+    load_time: 0.0052685909999999996
+    first_pass_time: 0.120130355
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.045087595, 0.04549505, 0.043641905, 0.044278688, 0.043705264, 0.043968767]
-      mean: 0.04436287816666667
-      stddev: 0.0007644210677131861
-      min: 0.043641905
-      max: 0.04549505
-      p50: 0.0441237275
-      p90: 0.0452913225
-      p95: 0.04539318625
-      p99: 0.045474677250000005
-      ci_low: 0.043641905
-      ci_high: 0.04549505
-      ci_level: 0.9688
+      samples: [0.036870642, 0.038961502, 0.0358096, 0.035917872, 0.036307096]
+      mean: 0.0367733424
+      stddev: 0.0012918518076369297
+      min: 0.0358096
+      max: 0.038961502
+      p50: 0.036307096
+      p90: 0.038125158
+      p95: 0.03854333
+      p99: 0.038877867600000005
+      ci_low: 0.0358096
+      ci_high: 0.038961502
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72466432
-    growth_per_pass_bytes: 1880
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 28
     name: vit.layers.6.mlp.fc2
     heaviest_module: vit.layers.6.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.009790359
-    first_pass_time: 0.058108852
-    compiled_bytes: 91408
+    load_time: 0.009490921
+    first_pass_time: 0.059893602
+    compiled_bytes: 89600
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.039744836, 0.039617618, 0.042515683, 0.040060038, 0.040635947, 0.040239574]
-      mean: 0.04046894933333334
-      stddev: 0.001066389572683016
-      min: 0.039617618
-      max: 0.042515683
-      p50: 0.040149805999999996
-      p90: 0.041575815
-      p95: 0.042045749
-      p99: 0.0424216962
-      ci_low: 0.039617618
-      ci_high: 0.042515683
-      ci_level: 0.9688
+      samples: [0.035628707, 0.034217939, 0.034802447, 0.034437469, 0.034993273]
+      mean: 0.034815967
+      stddev: 0.000546137514831201
+      min: 0.034217939
+      max: 0.035628707
+      p50: 0.034802447
+      p90: 0.0353745334
+      p95: 0.0355016202
+      p99: 0.03560328964
+      ci_low: 0.034217939
+      ci_high: 0.035628707
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 29
@@ -1430,97 +1432,97 @@ profile_data:
     heaviest_module: vit.layers.7.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
+    memory: 7.183104
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933120
+    peak_rss_bytes: 144879616
+    overhead_bytes: 5991472
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.009001609
-    first_pass_time: 0.069593767
-    compiled_bytes: 330864
-    warmup_passes: 3
+    load_time: 0.0071847280000000005
+    first_pass_time: 0.073785637
+    compiled_bytes: 332624
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.039385943, 0.039339397, 0.040862443, 0.040684018, 0.041014308, 0.040677846]
-      mean: 0.04032732583333333
-      stddev: 0.0007577062210391088
-      min: 0.039339397
-      max: 0.041014308
-      p50: 0.040680932
-      p90: 0.0409383755
-      p95: 0.04097634175
-      p99: 0.04100671475
-      ci_low: 0.039339397
-      ci_high: 0.041014308
-      ci_level: 0.9688
+      samples: [0.034788876, 0.033385119, 0.034441615, 0.034123948, 0.034734184]
+      mean: 0.034294748400000005
+      stddev: 0.0005734618452454375
+      min: 0.033385119
+      max: 0.034788876
+      p50: 0.034441615
+      p90: 0.0347669992
+      p95: 0.0347779376
+      p99: 0.03478668832
+      ci_low: 0.033385119
+      ci_high: 0.034788876
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
-      after_passes: 100270080
-      after_release: 93179904
-      after_trim: 68980736
-    growth_per_pass_bytes: 104
+      after_load: 73895936
+      after_passes: 100265984
+      after_release: 93175808
+      after_trim: 68988928
+    growth_per_pass_bytes: 0
     leaking: false
   - layer: 30
     name: vit.layers.7.attention.o_proj
     heaviest_module: vit.layers.7.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.007294468
-    first_pass_time: 0.02820643
-    compiled_bytes: 91728
+    load_time: 0.002064028
+    first_pass_time: 0.033357814
+    compiled_bytes: 89056
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.010405812, 0.010422113, 0.010556775, 0.010526298, 0.010705584, 0.010793579, 0.01047953]
-      mean: 0.010555670142857144
-      stddev: 0.0001449316086405681
-      min: 0.010405812
-      max: 0.010793579
-      p50: 0.010526298
-      p90: 0.010740782
-      p95: 0.0107671805
-      p99: 0.0107882993
-      ci_low: 0.010405812
-      ci_high: 0.010793579
-      ci_level: 0.9844
+      samples: [0.00919047, 0.008818821, 0.008935877, 0.008996028, 0.008879012]
+      mean: 0.008964041599999998
+      stddev: 0.00014265802671528842
+      min: 0.008818821
+      max: 0.00919047
+      p50: 0.008935877
+      p90: 0.009112693199999999
+      p95: 0.0091515816
+      p99: 0.00918269232
+      ci_low: 0.008818821
+      ci_high: 0.00919047
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 31
@@ -1528,97 +1530,97 @@ profile_data:
     heaviest_module: vit.layers.7.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12892896
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.010739558
-    first_pass_time: 0.105911178
-    compiled_bytes: 117776
+    load_time: 0.0047543789999999995
+    first_pass_time: 0.123511627
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.047546856, 0.04498884, 0.044745694, 0.044243252, 0.043866566, 0.044473063]
-      mean: 0.044977378500000005
-      stddev: 0.001317816675279797
-      min: 0.043866566
-      max: 0.047546856
-      p50: 0.044609378500000005
-      p90: 0.046267848
-      p95: 0.046907352
-      p99: 0.0474189552
-      ci_low: 0.043866566
-      ci_high: 0.047546856
-      ci_level: 0.9688
+      samples: [0.037011855, 0.035306383, 0.035309789, 0.041005461, 0.035379233]
+      mean: 0.0368025442
+      stddev: 0.0024597231467320055
+      min: 0.035306383
+      max: 0.041005461
+      p50: 0.035379233
+      p90: 0.039408018600000004
+      p95: 0.0402067398
+      p99: 0.04084571676
+      ci_low: 0.035306383
+      ci_high: 0.041005461
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72450048
-    growth_per_pass_bytes: 920
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 32
     name: vit.layers.7.mlp.fc2
     heaviest_module: vit.layers.7.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.007441113
-    first_pass_time: 0.058447778
-    compiled_bytes: 91408
+    load_time: 0.00513431
+    first_pass_time: 0.05988136
+    compiled_bytes: 89600
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.039637195, 0.040043126, 0.040548794, 0.042571708, 0.040681534, 0.040207094]
-      mean: 0.0406149085
-      stddev: 0.0010283040357170151
-      min: 0.039637195
-      max: 0.042571708
-      p50: 0.040377944
-      p90: 0.041626621
-      p95: 0.0420991645
-      p99: 0.0424771993
-      ci_low: 0.039637195
-      ci_high: 0.042571708
-      ci_level: 0.9688
+      samples: [0.035122828, 0.034332742, 0.034919002, 0.034395506, 0.033975045]
+      mean: 0.0345490246
+      stddev: 0.00046527742347635945
+      min: 0.033975045
+      max: 0.035122828
+      p50: 0.034395506
+      p90: 0.0350412976
+      p95: 0.0350820628
+      p99: 0.03511467496
+      ci_low: 0.033975045
+      ci_high: 0.035122828
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 33
@@ -1626,97 +1628,97 @@ profile_data:
     heaviest_module: vit.layers.8.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
+    memory: 7.183104
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933472
+    peak_rss_bytes: 144879616
+    overhead_bytes: 5991424
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.006933982
-    first_pass_time: 0.069020783
-    compiled_bytes: 330512
-    warmup_passes: 3
+    load_time: 0.004345364
+    first_pass_time: 0.075258303
+    compiled_bytes: 332672
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.03956035, 0.039172563, 0.040292043, 0.04079711, 0.041156213, 0.040654172]
-      mean: 0.04027207516666667
-      stddev: 0.0007640991698033477
-      min: 0.039172563
-      max: 0.041156213
-      p50: 0.0404731075
-      p90: 0.0409766615
-      p95: 0.04106643725
-      p99: 0.04113825785
-      ci_low: 0.039172563
-      ci_high: 0.041156213
-      ci_level: 0.9688
+      samples: [0.034656177, 0.03327983, 0.034585061, 0.033926311, 0.037437483]
+      mean: 0.0347769724
+      stddev: 0.0015886156198205398
+      min: 0.03327983
+      max: 0.037437483
+      p50: 0.034585061
+      p90: 0.036324960600000004
+      p95: 0.0368812218
+      p99: 0.03732623076
+      ci_low: 0.03327983
+      ci_high: 0.037437483
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
-      after_passes: 100270080
-      after_release: 93179904
+      after_load: 73895936
+      after_passes: 100265984
+      after_release: 93175808
       after_trim: 68993024
-    growth_per_pass_bytes: 112
+    growth_per_pass_bytes: 139
     leaking: false
   - layer: 34
     name: vit.layers.8.attention.o_proj
     heaviest_module: vit.layers.8.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.006652344
-    first_pass_time: 0.032674289
-    compiled_bytes: 91600
+    load_time: 0.009020503999999999
+    first_pass_time: 0.03284934
+    compiled_bytes: 89360
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.010465654, 0.010417194, 0.01042028, 0.010407997, 0.010580549, 0.010679105, 0.010562436]
-      mean: 0.010504745
-      stddev: 0.00010421428493573529
-      min: 0.010407997
-      max: 0.010679105
-      p50: 0.010465654
-      p90: 0.010619971399999999
-      p95: 0.0106495382
-      p99: 0.01067319164
-      ci_low: 0.010407997
-      ci_high: 0.010679105
-      ci_level: 0.9844
+      samples: [0.009106344, 0.008803319, 0.008820675, 0.008889278, 0.008815166]
+      mean: 0.0088869564
+      stddev: 0.00012715994756329555
+      min: 0.008803319
+      max: 0.009106344
+      p50: 0.008820675
+      p90: 0.0090195176
+      p95: 0.0090629308
+      p99: 0.00909766136
+      ci_low: 0.008803319
+      ci_high: 0.009106344
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 35
@@ -1724,97 +1726,97 @@ profile_data:
     heaviest_module: vit.layers.8.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12893024
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.024546749
-    first_pass_time: 0.099619981
-    compiled_bytes: 117648
+    load_time: 0.044213607
+    first_pass_time: 0.115514859
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.044624427, 0.059928775, 0.044623565, 0.045419227, 0.04470064, 0.044074616]
-      mean: 0.047228541666666665
-      stddev: 0.006236575933352327
-      min: 0.044074616
-      max: 0.059928775
-      p50: 0.044662533500000004
-      p90: 0.052674001
-      p95: 0.056301387999999994
-      p99: 0.059203297599999996
-      ci_low: 0.044074616
-      ci_high: 0.059928775
-      ci_level: 0.9688
+      samples: [0.036761548, 0.035578252, 0.03532405, 0.041774576, 0.036067366]
+      mean: 0.0371011584
+      stddev: 0.0026693750290370973
+      min: 0.03532405
+      max: 0.041774576
+      p50: 0.036067366
+      p90: 0.0397693648
+      p95: 0.040771970399999996
+      p99: 0.04157405488
+      ci_low: 0.03532405
+      ci_high: 0.041774576
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72450048
-    growth_per_pass_bytes: 1408
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 36
     name: vit.layers.8.mlp.fc2
     heaviest_module: vit.layers.8.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.02141239
-    first_pass_time: 0.058887793
-    compiled_bytes: 91408
+    load_time: 0.032139889
+    first_pass_time: 0.059566717
+    compiled_bytes: 89408
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.039641353, 0.050087049, 0.040120852, 0.040439148, 0.04260495, 0.040442675]
-      mean: 0.04222267116666666
-      stddev: 0.003985593163837847
-      min: 0.039641353
-      max: 0.050087049
-      p50: 0.040440911499999996
-      p90: 0.0463459995
-      p95: 0.048216524250000004
-      p99: 0.04971294405
-      ci_low: 0.039641353
-      ci_high: 0.050087049
-      ci_level: 0.9688
+      samples: [0.034461135, 0.034128956, 0.034470889, 0.035173764, 0.034119061]
+      mean: 0.034470760999999996
+      stddev: 0.0004286109664643463
+      min: 0.034119061
+      max: 0.035173764
+      p50: 0.034461135
+      p90: 0.034892614
+      p95: 0.035033189
+      p99: 0.035145649
+      ci_low: 0.034119061
+      ci_high: 0.035173764
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 37
@@ -1822,97 +1824,97 @@ profile_data:
     heaviest_module: vit.layers.9.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.185872
-    time: 0.040756494
+    memory: 7.183104
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5932352
+    peak_rss_bytes: 144883712
+    overhead_bytes: 5995120
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.018242337
-    first_pass_time: 0.06997906
-    compiled_bytes: 331632
-    warmup_passes: 3
+    load_time: 0.029637036
+    first_pass_time: 0.074024266
+    compiled_bytes: 333072
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.039056536, 0.040192736, 0.041055074, 0.042116143, 0.041472436, 0.041494548]
-      mean: 0.04089791216666667
-      stddev: 0.0011029757722659937
-      min: 0.039056536
-      max: 0.042116143
-      p50: 0.041263755
-      p90: 0.0418053455
-      p95: 0.04196074425
-      p99: 0.04208506325
-      ci_low: 0.039056536
-      ci_high: 0.042116143
-      ci_level: 0.9688
+      samples: [0.034388956, 0.033205179, 0.033697097, 0.034407083, 0.033354283]
+      mean: 0.0338105196
+      stddev: 0.0005652279014793934
+      min: 0.033205179
+      max: 0.034407083
+      p50: 0.033697097
+      p90: 0.0343998322
+      p95: 0.0344034576
+      p99: 0.03440635792
+      ci_low: 0.033205179
+      ci_high: 0.034407083
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
+      after_load: 73895936
       after_passes: 100270080
       after_release: 93179904
-      after_trim: 68976640
-    growth_per_pass_bytes: 104
+      after_trim: 68984832
+    growth_per_pass_bytes: 21
     leaking: false
   - layer: 38
     name: vit.layers.9.attention.o_proj
     heaviest_module: vit.layers.9.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.008218741
-    first_pass_time: 0.028485164
-    compiled_bytes: 91600
+    load_time: 0.00930362
+    first_pass_time: 0.038158376
+    compiled_bytes: 89360
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.01037764, 0.010413126, 0.01046314, 0.010667072, 0.010550193, 0.010531939, 0.01065542]
-      mean: 0.010522647142857144
-      stddev: 0.00011246876312474286
-      min: 0.01037764
-      max: 0.010667072
-      p50: 0.010531939
-      p90: 0.010660080800000001
-      p95: 0.0106635764
-      p99: 0.01066637288
-      ci_low: 0.01037764
-      ci_high: 0.010667072
-      ci_level: 0.9844
+      samples: [0.008941436, 0.008862958, 0.008888687, 0.008941226, 0.008900114]
+      mean: 0.0089068842
+      stddev: 3.420405989352726e-05
+      min: 0.008862958
+      max: 0.008941436
+      p50: 0.008900114
+      p90: 0.008941352
+      p95: 0.008941394
+      p99: 0.008941427600000001
+      ci_low: 0.008862958
+      ci_high: 0.008941436
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 39
@@ -1920,195 +1922,195 @@ profile_data:
     heaviest_module: vit.layers.9.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12893024
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.029807714000000003
-    first_pass_time: 0.09862241
-    compiled_bytes: 117648
+    load_time: 0.034437505
+    first_pass_time: 0.112946893
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.043902944, 0.044694728, 0.043504417, 0.046186255, 0.043918643, 0.045265689]
-      mean: 0.04457877933333334
-      stddev: 0.001011538907016566
-      min: 0.043504417
-      max: 0.046186255
-      p50: 0.0443066855
-      p90: 0.045725972000000004
-      p95: 0.0459561135
-      p99: 0.0461402267
-      ci_low: 0.043504417
-      ci_high: 0.046186255
-      ci_level: 0.9688
+      samples: [0.044805687, 0.035138041, 0.035696249, 0.036370432, 0.035722489]
+      mean: 0.0375465796
+      stddev: 0.004081361643364722
+      min: 0.035138041
+      max: 0.044805687
+      p50: 0.035722489
+      p90: 0.041431585
+      p95: 0.043118635999999995
+      p99: 0.0444682768
+      ci_low: 0.035138041
+      ci_high: 0.044805687
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72450048
-    growth_per_pass_bytes: 1408
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 40
     name: vit.layers.9.mlp.fc2
     heaviest_module: vit.layers.9.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475056
-    time: 0.040427828
+    memory: 9.47536
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.01896944
-    first_pass_time: 0.058265324
-    compiled_bytes: 91488
+    load_time: 0.051214796
+    first_pass_time: 0.060635056
+    compiled_bytes: 89408
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.039246001, 0.040271495, 0.040084294, 0.040427828, 0.040542182, 0.04002406]
-      mean: 0.04009931
-      stddev: 0.000462110733735973
-      min: 0.039246001
-      max: 0.040542182
-      p50: 0.0401778945
-      p90: 0.040485005000000004
-      p95: 0.0405135935
-      p99: 0.040536464300000005
-      ci_low: 0.039246001
-      ci_high: 0.040542182
-      ci_level: 0.9688
+      samples: [0.03519087, 0.034000984, 0.034659122, 0.034436227, 0.034327664]
+      mean: 0.0345229734
+      stddev: 0.00044237030385390946
+      min: 0.034000984
+      max: 0.03519087
+      p50: 0.034436227
+      p90: 0.0349781708
+      p95: 0.0350845204
+      p99: 0.03516960008
+      ci_low: 0.034000984
+      ci_high: 0.03519087
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 128
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
     leaking: false
   - layer: 41
     name: vit.layers.10
     heaviest_module: vit.layers.10.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.184672
-    time: 0.040756494
+    memory: 7.18432
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144535552
-    overhead_bytes: 5929104
+    peak_rss_bytes: 144883712
+    overhead_bytes: 5995888
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.023060651999999997
-    first_pass_time: 0.070190817
-    compiled_bytes: 331984
-    warmup_passes: 3
+    load_time: 0.03925304
+    first_pass_time: 0.074168162
+    compiled_bytes: 331088
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.039353413, 0.040540098, 0.040914661, 0.040703404, 0.041027803, 0.040544146]
-      mean: 0.040513920833333335
-      stddev: 0.0006014895957256185
-      min: 0.039353413
-      max: 0.041027803
-      p50: 0.040623775
-      p90: 0.040971231999999996
-      p95: 0.0409995175
-      p99: 0.0410221459
-      ci_low: 0.039353413
-      ci_high: 0.041027803
-      ci_level: 0.9688
+      samples: [0.034569196, 0.033681183, 0.033648104, 0.034219661, 0.034066091]
+      mean: 0.034036847
+      stddev: 0.0003857750733516883
+      min: 0.033648104
+      max: 0.034569196
+      p50: 0.034066091
+      p90: 0.034429382
+      p95: 0.034499289
+      p99: 0.0345552146
+      ci_low: 0.033648104
+      ci_high: 0.034569196
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
-      after_passes: 100265984
-      after_release: 93175808
-      after_trim: 69001216
-    growth_per_pass_bytes: 104
+      after_load: 73895936
+      after_passes: 100270080
+      after_release: 93179904
+      after_trim: 68988928
+    growth_per_pass_bytes: 43
     leaking: false
   - layer: 42
     name: vit.layers.10.attention.o_proj
     heaviest_module: vit.layers.10.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.006337925
-    first_pass_time: 0.028886296
-    compiled_bytes: 91184
+    load_time: 0.009273684
+    first_pass_time: 0.035701888
+    compiled_bytes: 89360
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.010415851, 0.010455435, 0.012313038, 0.010432162, 0.010574007, 0.010642797, 0.010530917]
-      mean: 0.010766315285714286
-      stddev: 0.000686917381910594
-      min: 0.010415851
-      max: 0.012313038
-      p50: 0.010530917
-      p90: 0.0113108934
-      p95: 0.0118119657
-      p99: 0.012212823539999999
-      ci_low: 0.010415851
-      ci_high: 0.012313038
-      ci_level: 0.9844
+      samples: [0.012895804, 0.00882422, 0.008845892, 0.008974676, 0.008805892]
+      mean: 0.0096692968
+      stddev: 0.0018048867608986446
+      min: 0.008805892
+      max: 0.012895804
+      p50: 0.008845892
+      p90: 0.0113273528
+      p95: 0.0121115784
+      p99: 0.01273895888
+      ci_low: 0.008805892
+      ci_high: 0.012895804
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 43
@@ -2116,146 +2118,146 @@ profile_data:
     heaviest_module: vit.layers.10.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12893024
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.028924136
-    first_pass_time: 0.101584064
-    compiled_bytes: 117648
+    load_time: 0.039924929
+    first_pass_time: 0.136897075
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.044521353, 0.044907087, 0.044198418, 0.045456287, 0.045985158]
-      mean: 0.0450136606
-      stddev: 0.0007172988446723566
-      min: 0.044198418
-      max: 0.045985158
-      p50: 0.044907087
-      p90: 0.0457736096
-      p95: 0.0458793838
-      p99: 0.045964003159999996
-      ci_low: 0.044198418
-      ci_high: 0.045985158
+      samples: [0.036934518, 0.035342057, 0.035964943, 0.03527082, 0.035402067]
+      mean: 0.035782881
+      stddev: 0.0007001724646303211
+      min: 0.03527082
+      max: 0.036934518
+      p50: 0.035402067
+      p90: 0.036546688
+      p95: 0.036740603
+      p99: 0.036895735
+      ci_low: 0.03527082
+      ci_high: 0.036934518
       ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72454144
-    growth_per_pass_bytes: 2648
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 44
     name: vit.layers.10.mlp.fc2
     heaviest_module: vit.layers.10.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 9.475072
-    time: 0.040427828
+    memory: 9.475376
+    time: 0.034459332
     complete: true
     weights_bytes: 9440256
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 169472000
+    peak_rss_bytes: 169771008
     overhead_bytes: 0
     bytes_in: 24207360
     bytes_out: 4841472
-    load_time: 0.019068235
-    first_pass_time: 0.058775943
-    compiled_bytes: 91568
+    load_time: 0.032006879
+    first_pass_time: 0.060289247
+    compiled_bytes: 89104
     warmup_passes: 2
     pool:
       first_layer: 4
       layers: 11
-      margin: 0.0236
-      scatter: 0.0086
+      margin: 0.0116
+      scatter: 0.0067
     timing:
-      samples: [0.039550874, 0.039945863, 0.03984788, 0.040298494, 0.041434676]
-      mean: 0.0402155574
-      stddev: 0.0007319245867203791
-      min: 0.039550874
-      max: 0.041434676
-      p50: 0.039945863
-      p90: 0.040980203199999996
-      p95: 0.0412074396
-      p99: 0.04138922872
-      ci_low: 0.039550874
-      ci_high: 0.041434676
+      samples: [0.034748617, 0.037968151, 0.03447116, 0.034100693, 0.034357389]
+      mean: 0.035129202000000005
+      stddev: 0.001603981118236744
+      min: 0.034100693
+      max: 0.037968151
+      p50: 0.03447116
+      p90: 0.0366803374
+      p95: 0.037324244199999995
+      p99: 0.037839369639999995
+      ci_low: 0.034100693
+      ci_high: 0.037968151
       ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76165120
       after_passes: 87932928
       after_release: 78491648
-      after_trim: 68804608
-    growth_per_pass_bytes: 240
+      after_trim: 68808704
+    growth_per_pass_bytes: 0
     leaking: false
   - layer: 45
     name: vit.layers.11
     heaviest_module: vit.layers.11.attention.q_proj
     shape_in: [[197, 768]]
     shape_out: [[197, 768], [197, 768]]
-    memory: 7.184672
-    time: 0.040756494
+    memory: 7.18432
+    time: 0.034026842
     complete: true
     weights_bytes: 7093248
     shared_weights: {}
     peak_bytes: 19576192
-    peak_rss_bytes: 144539648
-    overhead_bytes: 5933840
+    peak_rss_bytes: 144883712
+    overhead_bytes: 5994656
     bytes_in: 4841472
     bytes_out: 9682944
-    load_time: 0.020150584
-    first_pass_time: 0.069980332
-    compiled_bytes: 331344
-    warmup_passes: 3
+    load_time: 0.033642655
+    first_pass_time: 0.074806514
+    compiled_bytes: 332320
+    warmup_passes: 4
     pool:
       first_layer: 5
       layers: 11
-      margin: 0.0248
-      scatter: 0.0074
+      margin: 0.0173
+      scatter: 0.0228
     timing:
-      samples: [0.042057673, 0.040756494, 0.040342107, 0.040525191, 0.041665178]
-      mean: 0.0410693286
-      stddev: 0.0007507768694307895
-      min: 0.040342107
-      max: 0.042057673
-      p50: 0.040756494
-      p90: 0.041900675
-      p95: 0.041979173999999994
-      p99: 0.0420419732
-      ci_low: 0.040342107
-      ci_high: 0.042057673
+      samples: [0.033945571, 0.033144037, 0.033917979, 0.033409952, 0.033924229]
+      mean: 0.0336683536
+      stddev: 0.0003695652281503226
+      min: 0.033144037
+      max: 0.033945571
+      p50: 0.033917979
+      p90: 0.0339370342
+      p95: 0.0339413026
+      p99: 0.03394471732
+      ci_low: 0.033144037
+      ci_high: 0.033945571
       ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
-      after_load: 73904128
+      after_load: 73895936
       after_passes: 100270080
       after_release: 93179904
-      after_trim: 68993024
+      after_trim: 68988928
     growth_per_pass_bytes: 104
     leaking: false
   - layer: 46
@@ -2263,48 +2265,48 @@ profile_data:
     heaviest_module: vit.layers.11.attention.o_proj
     shape_in: [[197, 768], [197, 768]]
     shape_out: [[197, 768]]
-    memory: 2.397216
-    time: 0.010555442
+    memory: 2.39752
+    time: 0.008902728
     complete: true
     weights_bytes: 2362368
     shared_weights: {}
     peak_bytes: 9682944
-    peak_rss_bytes: 133345280
+    peak_rss_bytes: 133644288
     overhead_bytes: 0
     bytes_in: 9682944
     bytes_out: 4841472
-    load_time: 0.006526268
-    first_pass_time: 0.036577558
-    compiled_bytes: 91184
+    load_time: 0.011463251999999998
+    first_pass_time: 0.032391808
+    compiled_bytes: 89360
     warmup_passes: 3
     pool:
       first_layer: 2
       layers: 12
-      margin: 0.0096
-      scatter: 0.0096
+      margin: 0.0146
+      scatter: 0.007
     timing:
-      samples: [0.01044723, 0.010478038, 0.010451808, 0.010593935, 0.010622278, 0.010437802, 0.010435709]
-      mean: 0.010495257142857144
-      stddev: 7.875026533802654e-05
-      min: 0.010435709
-      max: 0.010622278
-      p50: 0.010451808
-      p90: 0.0106052722
-      p95: 0.0106137751
-      p99: 0.010620577420000001
-      ci_low: 0.010435709
-      ci_high: 0.010622278
-      ci_level: 0.9844
+      samples: [0.009023189, 0.008774996, 0.00893779, 0.008687454, 0.008934225]
+      mean: 0.008871530800000001
+      stddev: 0.0001364956865937523
+      min: 0.008687454
+      max: 0.009023189
+      p50: 0.008934225
+      p90: 0.0089890294
+      p95: 0.0090061092
+      p99: 0.00901977304
+      ci_low: 0.008687454
+      ci_high: 0.009023189
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 69087232
       after_passes: 80855040
       after_release: 78491648
-      after_trim: 68804608
+      after_trim: 68808704
     growth_per_pass_bytes: 0
     leaking: false
   - layer: 47
@@ -2312,139 +2314,95 @@ profile_data:
     heaviest_module: vit.layers.11.mlp.fc1
     shape_in: [[197, 768]]
     shape_out: [[197, 3072], [197, 768]]
-    memory: 9.496848
-    time: 0.044915888
+    memory: 9.49696
+    time: 0.035825138
     complete: true
     weights_bytes: 9455616
     shared_weights: {}
     peak_bytes: 38731776
-    peak_rss_bytes: 172752896
-    overhead_bytes: 12893024
+    peak_rss_bytes: 173080576
+    overhead_bytes: 12939136
     bytes_in: 4841472
     bytes_out: 24207360
-    load_time: 0.019002914
-    first_pass_time: 0.100269719
-    compiled_bytes: 117648
+    load_time: 0.029064189999999997
+    first_pass_time: 0.121420847
+    compiled_bytes: 116480
     warmup_passes: 2
     pool:
       first_layer: 3
       layers: 12
-      margin: 0.0143
-      scatter: 0.0136
+      margin: 0.0214
+      scatter: 0.0103
     timing:
-      samples: [0.044878142, 0.044013711, 0.044649764, 0.048658752, 0.046063625]
-      mean: 0.0456527988
-      stddev: 0.0018369345110198403
-      min: 0.044013711
-      max: 0.048658752
-      p50: 0.044878142
-      p90: 0.0476207012
-      p95: 0.0481397266
-      p99: 0.04855494692
-      ci_low: 0.044013711
-      ci_high: 0.048658752
+      samples: [0.037117343, 0.035179393, 0.038870555, 0.034993675, 0.034778181]
+      mean: 0.036187829399999996
+      stddev: 0.0017671353579301159
+      min: 0.034778181
+      max: 0.038870555
+      p50: 0.035179393
+      p90: 0.0381692702
+      p95: 0.0385199126
+      p99: 0.03880042652
+      ci_low: 0.034778181
+      ci_high: 0.038870555
       ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 76177408
       after_passes: 125431808
       after_release: 115990528
-      after_trim: 72454144
-    growth_per_pass_bytes: 2648
+      after_trim: 72458240
+    growth_per_pass_bytes: 880
     leaking: false
   - layer: 48
     name: vit.layers.11.mlp.fc2
     heaviest_module: vit.layers.11.mlp.fc2
     shape_in: [[197, 3072], [197, 768]]
     shape_out: [[1000]]
-    memory: 12.578592
-    time: 0.0410762835
+    memory: 12.579936
+    time: 0.034876538
     complete: true
     weights_bytes: 12522400
     shared_weights: {}
     peak_bytes: 9695552
-    peak_rss_bytes: 179052544
-    overhead_bytes: 6341824
+    peak_rss_bytes: 179392512
+    overhead_bytes: 6399648
     bytes_in: 24207360
     bytes_out: 32000
-    load_time: 0.024203215
-    first_pass_time: 0.059885553
-    compiled_bytes: 191200
+    load_time: 0.03654316
+    first_pass_time: 0.060495206
+    compiled_bytes: 189376
     warmup_passes: 5
     timing:
-      samples: [0.040608155, 0.040788574, 0.040662026, 0.040576786, 0.04162371, 0.041600757, 0.04160229, 0.041607159, 0.040852423, 0.041300144]
-      mean: 0.041122202399999995
-      stddev: 0.00046373238577035724
-      min: 0.040576786
-      max: 0.04162371
-      p50: 0.0410762835
-      p90: 0.041608814099999995
-      p95: 0.04161626205
-      p99: 0.04162222041
-      ci_low: 0.040608155
-      ci_high: 0.041607159
-      ci_level: 0.9785
+      samples: [0.035842719, 0.03478453, 0.034876538, 0.03884709, 0.034435346]
+      mean: 0.0357572446
+      stddev: 0.0018044170932724514
+      min: 0.034435346
+      max: 0.03884709
+      p50: 0.034876538
+      p90: 0.0376453416
+      p95: 0.0382462158
+      p99: 0.03872691516
+      ci_low: 0.034435346
+      ci_high: 0.03884709
+      ci_level: 0.9375
     factors:
       - stages: 1
-        factor: 1.0048
+        factor: 1.0054
         error: 0.0
     memory_phases:
       before_load: 66723840
       after_load: 79241216
       after_passes: 95911936
       after_release: 83394560
-      after_trim: 68907008
+      after_trim: 68898816
     growth_per_pass_bytes: 0
     leaking: false
-ranges:
-  - layer_start: 1
-    layer_end: 48
-    name: vit.embeddings
-    shape_in: [[3, 224, 224]]
-    shape_out: [[1000]]
-    memory: 348.563408
-    time: 1.6721967850000001
-    complete: true
-    weights_bytes: 346270624
-    shared_weights: {}
-    peak_bytes: 43573248
-    peak_rss_bytes: 549683200
-    overhead_bytes: 37217424
-    bytes_in: 4816896
-    bytes_out: 32000
-    load_time: 0.640735304
-    first_pass_time: 1.782190503
-    compiled_bytes: 8864672
-    warmup_passes: 4
-    timing:
-      samples: [1.620741324, 1.643381938, 1.638807872, 1.648111757, 1.727397168, 1.7008506, 1.686140697, 1.676913284, 1.674023285, 1.670370285]
-      mean: 1.668673821
-      stddev: 0.031868181366663424
-      min: 1.620741324
-      max: 1.727397168
-      p50: 1.6721967850000001
-      p90: 1.7035052568
-      p95: 1.7154512124
-      p99: 1.72500797688
-      ci_low: 1.638807872
-      ci_high: 1.7008506
-      ci_level: 0.9785
-    factors:
-      - stages: 1
-        factor: 1.0048
-        error: 0.0
-    memory_phases:
-      before_load: 66740224
-      after_load: 415186944
-      after_passes: 492240896
-      after_release: 146767872
-      after_trim: 75784192
-    growth_per_pass_bytes: 0
-    leaking: false
+ranges: []
 failures: []
 structure:
   - module: vit.embeddings
