@@ -1,6 +1,7 @@
 """Hosts with several devices, and the servers' commands, from made-up profiles."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -156,6 +157,21 @@ def test_every_node_of_a_server_runs_as_many_stages_in_a_row(shardprof):
     nodes = [host.partition(":")[0] for host in hosts]
     assert nodes in (sorted(nodes), sorted(nodes, reverse=True))
     assert nodes.count("large-0") == nodes.count("small-0") or len(set(nodes)) == 1
+
+
+def test_a_plan_that_gives_up_time_per_token_for_its_prompts_says_what_it_gains(shardprof):
+    path = shardprof.folder / "r.yml"
+    write_generation_profile(path, 8, **GPU)
+    results = read_yaml(path)
+    results["profile_data"][0]["points"][0]["time"] = 0.45
+    write_yaml(path, results)
+    flags = ("plan", "r.yml", "--stages", 2, "--cuts-for", "vllm", "-n", 16)
+    text = shardprof.run(*flags).stdout
+    assert "33.3% less throughput than an even split" in text  # 6 blocks in a stage, against 4
+    rates = re.search(r"that is between prompts\D+([\d.]+)\D+([\d.]+) requests/s", text)
+    highest = shardprof.json(*flags, "--request-rate", "max")["requests_per_s"]
+    assert float(rates[1]) == pytest.approx(highest, rel=0.1)
+    assert float(rates[1]) > float(rates[2])
 
 
 def test_sglang_holds_back_ten_gibibytes_and_shares_its_cache_with_the_windows(shardprof):

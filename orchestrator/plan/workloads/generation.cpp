@@ -179,6 +179,11 @@ Grouped GenerationPipeline::on_every_host(Grouped best) {
 }
 
 /// The simulator has the last word, unless the user has said what the plan is for.
+bool GenerationPipeline::is_ranked_by_load() const {
+  return request.traffic.any() ||
+         (counts_blocks(scenario.consumer) && !is_for_users(request) && !request.objective);
+}
+
 Grouped GenerationPipeline::as_server_runs_it(Grouped found) const {
   const Problem& problem = scenario.problem;
   const int batch = group_sizes(generation_.users, found.groups).front();
@@ -189,9 +194,8 @@ Grouped GenerationPipeline::as_server_runs_it(Grouped found) const {
     throw Error("no plan fits with as many stages on each host, as " +
                 server_name(scenario.consumer) + " needs; give fewer --users or a shorter -c");
   }
-  const bool ranks = request.traffic.any() || (!is_for_users(request) && !request.objective);
   const Stages* best = &candidates.front();
-  if (ranks && candidates.size() > 1) {
+  if (is_ranked_by_load() && candidates.size() > 1) {
     Merit most;
     for (const Stages& stages : candidates) {
       if (Merit own = merit_of(load_on(stages), asked_rate()); own.beats(most))
@@ -555,9 +559,17 @@ SummaryLines GenerationPipeline::room() const {
 
 SummaryLines GenerationPipeline::gain() const {
   SummaryLines all = Pipeline::gain();
-  if (objective_ == Objective::latency && generation_.users > 1 &&
-      all[0].values["even_split"]["gain"] < 0)
-    all[0].text += "; this plan is for a lone user's latency";
+  const Json& even = all[0].values["even_split"];
+  const bool is_slower = even["fits"] == true && even["gain"].is_number() && even["gain"] < 0;
+  if (!is_slower) return all;
+  if (objective_ == Objective::latency) {
+    if (generation_.users > 1) all[0].text += "; this plan is for a lone user's latency";
+  } else if (is_ranked_by_load()) {
+    all[0].text +=
+        fmt::format("; that is between prompts, and with them this plan gives {}, against {}",
+                    merit_of(load_on(plan.stages), asked_rate()).text,
+                    merit_of(load_on(even_stages()), asked_rate()).text);
+  }
   return all;
 }
 
