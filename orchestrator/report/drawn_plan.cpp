@@ -95,6 +95,30 @@ void read_llama_cpp(const yaml::Node& root, DrawnPlan& plan) {
   }
 }
 
+void read_stages(const yaml::Node& root, const Results& results, DrawnPlan& plan) {
+  const auto mismatch = [&] {
+    return yaml::BadValue(0, "the plan is not one for the " + std::to_string(results.layers) +
+                                 " layers of these results");
+  };
+  int next = 1;
+  for (const yaml::Node& stage : root.at("stages").as_list()) {
+    const std::int64_t last = stage.at("layer_end").as_int(1);
+    if (stage.at("layer_start").as_int(1) != next || last < next || last > results.layers)
+      throw mismatch();
+    plan.stages.push_back({stage.at("host").as_text(),
+                           {next, static_cast<int>(last)},
+                           stage.at(results.is_of_stand_in() ? "load" : "compute_s").as_quantity(),
+                           stage.at("transfer_s").as_quantity(),
+                           stage.at("memory_bytes").as_quantity()});
+    DrawnStage& drawn = plan.stages.back();
+    next = drawn.layers.last + 1;
+    if (plan.tokens) drawn.cache_bytes = stage.at("kv_cache_bytes").as_quantity();
+    if (const yaml::Node* headroom = stage.find("headroom_bytes"))
+      drawn.limit_bytes = drawn.memory_bytes + signed_number(*headroom);
+  }
+  if (next != results.layers + 1) throw mismatch();
+}
+
 }  // namespace
 
 DrawnPlan parse_plan(const std::string& text, const Results& results) {
@@ -102,10 +126,6 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
   if (root.kind != yaml::Node::Kind::map || root.find("stages") == nullptr) {
     throw yaml::BadValue(0, "this is not the output of `shardprof plan --format json`");
   }
-  const auto mismatch = [&] {
-    return yaml::BadValue(0, "the plan is not one for the " + std::to_string(results.layers) +
-                                 " layers of these results");
-  };
   DrawnPlan plan;
   refuse_misspelt_keys(root, {"even_split", "batch_size"});
   if (const yaml::Node* degree = root.find("tensor_parallel")) {
@@ -134,23 +154,7 @@ DrawnPlan parse_plan(const std::string& text, const Results& results) {
         replicas->as_int(1, plan.tokens ? plan.tokens->generation.users : limits::hosts));
   }
   if (results.under_llama_cpp()) read_llama_cpp(root, plan);
-  int next = 1;
-  for (const yaml::Node& stage : root.at("stages").as_list()) {
-    const std::int64_t last = stage.at("layer_end").as_int(1);
-    if (stage.at("layer_start").as_int(1) != next || last < next || last > results.layers)
-      throw mismatch();
-    plan.stages.push_back({stage.at("host").as_text(),
-                           {next, static_cast<int>(last)},
-                           stage.at(has_speed ? "compute_s" : "load").as_quantity(),
-                           stage.at("transfer_s").as_quantity(),
-                           stage.at("memory_bytes").as_quantity()});
-    DrawnStage& drawn = plan.stages.back();
-    next = drawn.layers.last + 1;
-    if (plan.tokens) drawn.cache_bytes = stage.at("kv_cache_bytes").as_quantity();
-    if (const yaml::Node* headroom = stage.find("headroom_bytes"))
-      drawn.limit_bytes = drawn.memory_bytes + signed_number(*headroom);
-  }
-  if (next != results.layers + 1) throw mismatch();
+  read_stages(root, results, plan);
   return plan;
 }
 

@@ -179,8 +179,8 @@ def test_a_device_map_names_the_devices_that_were_profiled(shardprof):
     assert warning(finished, "one process")
     assert warning(devices("a.yml")[1], "profile with -d cuda")
     slow = read_yaml(shardprof.folder / "a.yml")
-    for row in slow["profile_data"]:
-        row["time"] = 1000
+    for layer in slow["profile_data"]:
+        layer["time"] = 1000
     write_yaml(shardprof.folder / "slow.yml", slow)
     assert warning(devices("slow.yml", "b.yml")[1], "profile with -d cuda")
     mapped, finished = devices("a.yml", "gpu.yml")
