@@ -178,11 +178,12 @@ Grouped GenerationPipeline::on_every_host(Grouped best) {
   return {{stages}, groups};
 }
 
-/// The simulator has the last word, unless the user has said what the plan is for.
-bool GenerationPipeline::is_ranked_by_load() const {
-  return request.traffic.any() ||
-         (counts_blocks(scenario.consumer) && !is_for_users(request) && !request.objective);
+bool GenerationPipeline::is_for_load() const {
+  return request.traffic.any() || (counts_blocks(scenario.consumer) && !is_for_users(request));
 }
+
+/// The simulator has the last word, unless the user has said what the plan is for.
+bool GenerationPipeline::is_ranked_by_load() const { return is_for_load() && !request.objective; }
 
 Grouped GenerationPipeline::as_server_runs_it(Grouped found) const {
   const Problem& problem = scenario.problem;
@@ -305,8 +306,7 @@ Merit GenerationPipeline::merit() const {
     const double seconds = objective_s(plan.stages);
     return {1 / seconds, format_seconds(seconds) + " per token"};
   }
-  if (request.traffic.any() || (counts_blocks(scenario.consumer) && !is_for_users(request)))
-    return merit_of(load(), asked_rate());
+  if (is_for_load()) return merit_of(load(), asked_rate());
   const double rate =
       scenario.replicas * token_times(generation_).sustained_tokens_per_s(generation_);
   return {rate, token_rate_text(rate)};
@@ -560,15 +560,14 @@ SummaryLines GenerationPipeline::room() const {
 SummaryLines GenerationPipeline::gain() const {
   SummaryLines all = Pipeline::gain();
   const Json& even = all[0].values["even_split"];
-  const bool is_slower = even["fits"] == true && even["gain"].is_number() && even["gain"] < 0;
+  const bool is_slower = even["fits"] == true && even["gain"] < 0;
   if (!is_slower) return all;
   if (objective_ == Objective::latency) {
     if (generation_.users > 1) all[0].text += "; this plan is for a lone user's latency";
   } else if (is_ranked_by_load()) {
-    all[0].text +=
-        fmt::format("; that is between prompts, and with them this plan gives {}, against {}",
-                    merit_of(load_on(plan.stages), asked_rate()).text,
-                    merit_of(load_on(even_stages()), asked_rate()).text);
+    all[0].text += fmt::format(
+        "; that is between prompts, and with them this plan gives {}, against {}",
+        merit_of(load(), asked_rate()).text, merit_of(load_on(even_stages()), asked_rate()).text);
   }
   return all;
 }

@@ -76,6 +76,7 @@ class GenerationPipeline : public Pipeline {
   Grouped search_or_explain();
   Grouped settle_ties(Grouped found, bool keeps_hosts) const;
   Grouped on_every_host(Grouped best);
+  bool is_for_load() const;
   bool is_ranked_by_load() const;
   Grouped as_server_runs_it(Grouped found) const;
   int usual_load() const;
